@@ -1,0 +1,25 @@
+"""The errors that nasq raises on purpose. Each message is written for the user."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class NasqError(Exception):
+    """Something went wrong that the message explains."""
+
+
+class InputError(NasqError, ValueError):
+    """A job, an argument or a setting was refused, and nothing was changed."""
+
+
+class UnreachableError(NasqError, ConnectionError):
+    """Redis does not answer, or cannot take writes for now."""
+
+
+def nearest(name: object, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the closest known one, or else all of them."""
+    names = list(known)
+    by_lower = {each.lower(): each for each in names}
+    if close := difflib.get_close_matches(str(name).lower(), by_lower, n=1):
+        return f"did you mean {by_lower[close[0]]!r}?"
+    return f"expected one of: {', '.join(names)}" if names else "none is expected here"

@@ -1,0 +1,108 @@
+"""The base model and the field types that all specs share."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any, NoReturn
+
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from nasq.errors import nearest
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*([dhms])\s*")
+
+
+def refuse(cause: str, *path: str | int) -> NoReturn:
+    """Fail validation at `path`, counted from the value being validated."""
+    error = PydanticCustomError("refused", "{cause}", {"cause": cause})
+    raise ValidationError.from_exception_data("spec", [{"type": error, "loc": path, "input": None}])
+
+
+def dotted(path: tuple[str | int, ...]) -> str:
+    return ".".join(map(str, path))
+
+
+class Spec(BaseModel):
+    """A model that refuses unknown keys and names the nearest known one."""
+
+    model_config = ConfigDict(extra="forbid", validate_assignment=True, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            known = set(cls.model_fields)
+            for field in cls.model_fields.values():
+                if isinstance(field.validation_alias, AliasChoices):
+                    known.update(map(str, field.validation_alias.choices))
+            for key in data:
+                if key not in known:
+                    refuse(f"unknown key; {nearest(key, cls.model_fields)}", str(key))
+        return data
+
+
+def one_of(*names: str) -> BeforeValidator:
+    """Accept any of `names` in any letter case."""
+
+    def check(value: object) -> str:
+        if isinstance(value, str) and value.lower() in names:
+            return value.lower()
+        raise ValueError(f"unknown value {value!r}; {nearest(value, names)}")
+
+    return BeforeValidator(check)
+
+
+def _number(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false")
+    if isinstance(value, str) and re.fullmatch(r"[-+]?\d+,\d+", value.strip()):
+        raise ValueError(f"{value!r} has a comma; write numbers like 1500 or 0.5")
+    return value
+
+
+def _seconds(value: object) -> object:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if not isinstance(_number(value), str):
+        return value
+    text = str(value).strip().lower()
+    if text and not _DURATION_PART.sub("", text):
+        return sum(float(count) * _SECONDS[unit] for count, unit in _DURATION_PART.findall(text))
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"{value!r} is not a duration; write it like 90, 45s, 10m, 1h30m or 3d") from None
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, dict):
+        raise ValueError('expected text; in YAML, put a placeholder in quotes, as in "{lr}"')
+    if isinstance(value, int | float) or hasattr(value, "__fspath__"):
+        return str(value)
+    return value
+
+
+def _passable(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("may not hold a NUL character")
+    return text
+
+
+Integer = Annotated[int, BeforeValidator(_number)]
+Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_number)]
+Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
+Duration = Annotated[float, Field(gt=0, le=10**9), BeforeValidator(_seconds)]
+Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(_passable)]
+"""Text that can go into a command line or an environment. A number is taken as it was written."""

@@ -1,0 +1,121 @@
+"""The job: a space, a metric and the two stages."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AliasChoices, Field, ValidationError, field_validator, model_validator
+
+from nasq.errors import InputError
+from nasq.spec.fields import Count, Duration, Integer, Spec, Text, one_of, refuse
+from nasq.spec.files import read_document
+from nasq.spec.problems import explain
+from nasq.spec.space import Space
+from nasq.spec.trial import TrialJobSpec
+
+Stage = Literal["search", "train"]
+
+
+class MetricSpec(Spec):
+    name: Annotated[str, Field(min_length=1)]
+    goal: Annotated[Literal["maximize", "minimize"], one_of("maximize", "minimize")] = "maximize"
+
+    @field_validator("name")
+    @classmethod
+    def _not_step(cls, name: str) -> str:
+        if name == "step":
+            raise ValueError("step numbers the reports, so it cannot be the metric")
+        return name
+
+
+class SearchTrialSpec(Spec):
+    """The cheap trials that score architectures."""
+
+    max_trial_count: Count
+    max_parallel_trial_count: Count
+    max_failed_trial_count: Annotated[Integer, Field(ge=0, le=10**9)] | None = None
+    """Unset or 0: half the budget (at least 5), or the first 5 completions all failing."""
+    job: TrialJobSpec = Field(validation_alias=AliasChoices("job", "search_trial_job_spec"))
+
+    @property
+    def failure_limit(self) -> int:
+        return self.max_failed_trial_count or max(5, math.ceil(self.max_trial_count / 2))
+
+
+class TrainTrialSpec(Spec):
+    """The full training of the best `max_parallel_trial_count`, every `frequency` completions."""
+
+    frequency: Count
+    max_parallel_trial_count: Count
+    job: TrialJobSpec = Field(validation_alias=AliasChoices("job", "train_trial_job_spec"))
+    skip_superseded: bool = False
+
+
+class NasJobSpec(Spec):
+    """A whole search. Build it in Python, or read it with `from_file`."""
+
+    name: Annotated[Text, Field(min_length=1, max_length=200)] = "search"
+    code: Path = Path()
+    """The folder that is sent to the workers."""
+    metric: MetricSpec
+    algorithm: Annotated[Literal["random", "grid"], one_of("random", "grid")] = "random"
+    seed: Integer = 0
+    timeout: Duration | None = None
+    """Seconds for the whole job."""
+    space: Space
+    search: SearchTrialSpec
+    train: TrainTrialSpec | None = None
+
+    @model_validator(mode="after")
+    def _searchable(self) -> Self:
+        if not self.space.root:
+            refuse("needs at least one decision", "space")
+        if self.algorithm == "grid" and self.space.count() is None:
+            refuse("grid needs a finite space; give every float a step, or use random", "algorithm")
+        return self
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Self:
+        """Read a YAML or JSON job file. Its `code` is counted from the file's own folder."""
+        path = Path(path)
+        data, lines = read_document(path)
+        try:
+            spec = cls.model_validate({"name": path.stem[:200], **data})
+        except ValidationError as error:
+            raise InputError(explain(error, str(path), lines)) from None
+        spec.code = (path.parent / spec.code.expanduser()).absolute()
+        if not spec.code.is_dir():
+            raise InputError(f"{path}:{lines.get(('code',), 1)}: code: {spec.code} is not a folder")
+        return spec
+
+    def stages(self) -> dict[Stage, TrialJobSpec]:
+        stages: dict[Stage, TrialJobSpec] = {"search": self.search.job}
+        if self.train:
+            stages["train"] = self.train.job
+        return stages
+
+    def with_budget(self, max_trial_count: int) -> Self:
+        data = self.model_dump()
+        data["search"]["max_trial_count"] = max_trial_count
+        return self.checked(data)
+
+    @classmethod
+    def checked(cls, spec: Any) -> Self:
+        """A validated copy of a spec or a dict: a spec may have been edited since it was built."""
+        if isinstance(spec, str | Path):
+            return cls.from_file(spec)
+        try:
+            return cls.model_validate(spec.model_dump(warnings=False) if isinstance(spec, cls) else spec)
+        except ValidationError as error:
+            raise InputError(explain(error, "job", {})) from None
+
+    def most_search_trials(self) -> int:
+        return min(self.search.max_trial_count, self.space.count() or self.search.max_trial_count)
+
+    def most_train_trials(self) -> int:
+        """How many train trials the rounds start if every round finds a whole new top N."""
+        if self.train is None:
+            return 0
+        every, top = self.train.frequency, self.train.max_parallel_trial_count
+        rounds, remainder = divmod(self.most_search_trials(), every)
+        return rounds * min(top, every) + min(top, remainder)

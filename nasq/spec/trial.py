@@ -1,0 +1,133 @@
+"""How one trial runs: its tool, its code and the hardware that it needs."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from nasq.spec.fields import Count, Duration, Real, Spec, Text, refuse
+from nasq.spec.tools import ToolType, accelerator_name
+from nasq.spec.values import Json
+
+
+class Need(Spec):
+    """What a worker must have to run a trial."""
+
+    tool: ToolType = ToolType.CUSTOM
+    gpus: Annotated[Real, Field(ge=0, le=1024)] = 0
+    """Whole GPUs, or below 1 a share of one."""
+    accelerator: Annotated[str, AfterValidator(accelerator_name)] | None = None
+
+    @field_validator("gpus")
+    @classmethod
+    def _whole_or_share(cls, gpus: float) -> float:
+        if 0 < gpus < 0.001 or (gpus > 1 and not gpus.is_integer()):
+            raise ValueError("give a whole number of GPUs, or a share of one from 0.001 to 1")
+        return gpus
+
+    @model_validator(mode="after")
+    def _accelerator_has_gpus(self) -> Self:
+        if self.accelerator and not self.gpus:
+            refuse("is set, but gpus is 0; add gpus: 1", "accelerator")
+        return self
+
+    @property
+    def queue(self) -> str:
+        return queue_name(self.tool, self.accelerator or ("gpu" if self.gpus else "cpu"))
+
+    @property
+    def share(self) -> int:
+        """How much of each of its GPUs the trial holds, in thousandths."""
+        return int(min(self.gpus, 1) * 1000 + 1e-6)
+
+    def describe(self) -> str:
+        if not self.gpus:
+            return f"tool {self.tool}"
+        kind = f"{self.accelerator} " if self.accelerator else ""
+        return f"tool {self.tool} and {self.gpus:g} {kind}GPU{'s' if self.gpus > 1 else ''}"
+
+
+def queue_name(tool: str, hardware: str) -> str:
+    return f"nasq.{tool}.{hardware}"
+
+
+class TrialJobSpec(Need):
+    """What the trials of one stage run. Give `function` or `command`."""
+
+    function: str | None = None
+    """`module:name`, called with the trial. From Python, the function itself will do."""
+    command: Annotated[list[Text], Field(min_length=1)] | None = None
+    args: dict[str, Json] = {}
+    env: dict[str, Text] = {}
+    metric_patterns: dict[str, str] = {}
+    """Metric names, each with a regular expression whose one group finds its value in the output."""
+    replicas: Count = 1
+    timeout: Duration | None = None
+    """Seconds for one attempt."""
+    max_attempts: Count = 3
+    """How many lost workers fail the trial."""
+
+    @field_validator("function", mode="before")
+    @classmethod
+    def _importable(cls, function: Any) -> Any:
+        if callable(function):
+            function = f"{function.__module__}:{getattr(function, '__qualname__', '<object>')}"
+        if not isinstance(function, str):
+            return function
+        module, _, name = function.partition(":")
+        if module == "__main__" or "<" in name:
+            raise ValueError(
+                "workers cannot import a function from __main__, a notebook cell, a lambda or another "
+                'function; move it to the top of a file such as model.py and give "model:train"'
+            )
+        if module.endswith(".py") or not all(p.isidentifier() for p in f"{module}.{name}".split(".")):
+            raise ValueError(f'{function!r} is not "module:name"; for train in model.py, give "model:train"')
+        return function
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _no_shell(cls, command: Any) -> Any:
+        if isinstance(command, str):
+            raise ValueError("a command runs without a shell; give a list, as in [python, train.py]")
+        return command
+
+    @field_validator("env")
+    @classmethod
+    def _settable(cls, env: dict[str, str]) -> dict[str, str]:
+        for name in env:
+            if not name or "=" in name or "\0" in name:
+                refuse("not the name of an environment variable", name)
+            if name.startswith("NASQ_"):
+                refuse("NASQ_ variables are set by the worker", name)
+            if name == "CUDA_VISIBLE_DEVICES":
+                refuse("the worker sets this; ask for GPUs with gpus", name)
+        return env
+
+    @field_validator("metric_patterns")
+    @classmethod
+    def _one_group_each(cls, patterns: dict[str, str]) -> dict[str, str]:
+        for name, pattern in patterns.items():
+            try:
+                groups = re.compile(pattern).groups
+            except (re.error, OverflowError) as error:
+                refuse(f"not a regular expression: {error}", name)
+            if groups != 1:
+                refuse(rf"needs one group around the value, as in 'acc=(\S+)', but has {groups}", name)
+        return patterns
+
+    @field_validator("replicas")
+    @classmethod
+    def _single_process(cls, replicas: int) -> int:
+        if replicas > 1:
+            raise ValueError("this version runs each trial as one process, so replicas must be 1")
+        return replicas
+
+    @model_validator(mode="after")
+    def _function_or_command(self) -> Self:
+        if (self.function is None) == (self.command is None):
+            raise ValueError("give either function or command" + (", not both" if self.function else ""))
+        return self
+
+    @property
+    def need(self) -> Need:
+        return Need(tool=self.tool, gpus=self.gpus, accelerator=self.accelerator)
