@@ -1,0 +1,74 @@
+-- What the coordinator and its reconciler do to a job.
+
+function ops.demand(job, args)
+  return {count = proposals_wanted(job), fingerprints = call('LRANGE', job.key .. ':order', args.known, -1)}
+end
+
+-- `known` is how many architectures the sampler had seen. If that has changed, it must look again.
+function ops.propose(job, args)
+  if call('LLEN', job.key .. ':order') ~= args.known then return {accepted = false} end
+  add_proposals(job, args.proposals, args.exhausted)
+  settle(job)
+  return {accepted = true}
+end
+
+function ops.fire(job)
+  local round = job.state == 'running' and current_round(job)
+  if round and round.state == 'waiting' then fire_round(job, round) end
+end
+
+function ops.close(job, args)
+  local round = get_round(job, args.round)
+  if round.state ~= 'training' or round.chord ~= args.chord or #unended_trials(job, round) > 0 then return end
+  move_round(job, round, 'closed', args.by)
+  ops.fire(job)
+  settle(job)
+end
+
+function ops.survey(job)
+  local survey = {job = job.id, fleet = job.fleet, now = now, sent = {}, expired = {}}
+  survey.overdue = job.state == 'running' and job.deadline ~= nil and now >= num(job.deadline)
+  survey.stalled_at = needs_advancing(job) and call('LLEN', job.key .. ':order') .. ':' .. num(job.rounds) or nil
+  survey.expired = call('ZRANGE', job.key .. ':leases', '-inf', now, 'BYSCORE')
+  local function look_at(trial)
+    if trial.state == 'queued' and trial.gate == 'sent' and not trial.token then
+      table.insert(survey.sent, {trial = trial.id, queue = trial.sent_to, at = trial.sent_at, shared = trial.sent_to == trial.queue})
+    end
+  end
+  for _, id in ipairs(call('SUNION', job.key .. ':released:search', job.key .. ':released:manual')) do
+    look_at(get_trial(job, id))
+  end
+  local round = current_round(job)
+  if round and round.state == 'training' then
+    local unended = unended_trials(job, round)
+    for _, trial in ipairs(unended) do look_at(trial) end
+    if #unended == 0 then survey.unclosed = {round = round.id, chord = round.chord} end
+  end
+  return survey
+end
+
+function ops.expire(job, args)
+  local expiry = tonumber(call('ZSCORE', job.key .. ':leases', args.trial))
+  if not expiry or expiry > now then return end
+  local trial = get_trial(job, args.trial)
+  release_lease(job, trial)
+  if trial.state == 'running' then
+    run_again(job, trial, 'worker ' .. trial.worker .. ' was lost')
+    if has_ended(trial) then answer_header(job, trial) end
+  else
+    resend_if_resumed(job, trial)
+  end
+  settle(job)
+end
+
+function ops.resend(job, args)
+  local trial = get_trial(job, args.trial)
+  if trial.state == 'queued' and num(trial.sent_at) == args.sent_at then deliver(job, trial) end
+end
+
+function ops.time_out(job)
+  if job.state ~= 'running' or not job.deadline or now < num(job.deadline) then return end
+  end_job(job, 'failed', 'the job reached its timeout of ' .. job.timeout .. ' s')
+  stop_trials(job, 'the job reached its timeout')
+  settle(job)
+end

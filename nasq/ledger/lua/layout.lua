@@ -1,0 +1,105 @@
+-- The ledger is one script, joined from the files of this folder. Each call runs one of `ops`
+-- atomically, on Redis's own clock, and may be repeated after a lost reply.
+--
+-- nasq:format                  string  the layout's version
+-- nasq:jobs                    zset    every job, by when it was submitted
+-- nasq:active                  set     jobs with anything left to do
+-- nasq:members                 hash    workers and coordinators: id -> JSON
+-- nasq:members:expiry          zset    the same ids, by when they count as gone
+-- nasq:busy                    hash    worker -> leases that it holds
+-- nasq:cards                   hash    GPU -> thousandths of it that are leased
+-- nasq:parked                  zset    "JOB:TRIAL" waiting for GPU room, train trials first
+-- nasq:code:DIGEST             string  a code bundle
+-- nasq:code:DIGEST:jobs        set     the jobs that use it
+-- nasq:job:JOB                 hash    state, limits and counters
+--   :spec                      string  the job as JSON; no script reads inside users' JSON
+--   :trial:T                   hash    a trial
+--   :trial:T:steps             hash    "STEP METRIC" -> value
+--   :trial:T:logs              hash    ATTEMPT -> the log's tail, "ATTEMPT:end" -> the log's length
+--   :open                      zset    trials that have not ended, by id
+--   :leases                    zset    trials that a worker holds, by expiry
+--   :held:LANE                 zset    trials that wait for their turn in a lane, in order
+--   :released:LANE             set     trials whose turn has come and that have not ended
+--   :resumable                 zset    cancelled trials that resuming requeues, by id
+--   :retryable                 zset    failed trials that have not been retried, by id
+--   :ranking:STAGE             zset    succeeded trials as "TIE_BREAK:TRIAL", best first
+--   :ready                     list    "FINGERPRINT PARAMS": proposals that are not yet trials
+--   :seen                      hash    fingerprint -> its newest search trial, or 0 while it is ready
+--   :order                     list    those fingerprints, oldest first
+--   :round:R                   hash    a round
+--   :rounds                    zset    rounds that are waiting or training, by number
+--
+-- Times are milliseconds. An absent field means null.
+
+local FORMAT = 1
+
+local call = redis.call
+local clock = call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+local ops = {}
+
+-- What the caller must now tell Celery. If that is lost, the reconciler works it out again.
+local outbox = {deliveries = {}, dropped_chords = {}}
+
+local function hash(key)
+  local flat, fields = call('HGETALL', key), {}
+  for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] end
+  return fields
+end
+
+-- A record is a hash's fields, with its key and id. `set` and `add` write through to Redis.
+local function record(key, id)
+  local fields = hash(key)
+  if not next(fields) then return nil end
+  fields.key, fields.id = key, id
+  return fields
+end
+
+-- A change to `false` removes the field.
+local function set(target, changes)
+  local written, removed = {}, {}
+  for field, value in pairs(changes) do
+    if value then
+      written[#written + 1], written[#written + 2] = field, value
+    elseif target[field] then
+      removed[#removed + 1] = field
+    end
+    target[field] = value or nil
+  end
+  if #written > 0 then call('HSET', target.key, unpack(written)) end
+  if #removed > 0 then call('HDEL', target.key, unpack(removed)) end
+end
+
+local function num(value) return tonumber(value) or 0 end
+
+local function add(target, field, amount)
+  target[field] = call('HINCRBY', target.key, field, amount)
+  return target[field]
+end
+
+local function tally(key, field, amount)
+  if call('HINCRBY', key, field, amount) <= 0 then call('HDEL', key, field) end
+end
+
+local function numbers(text)
+  local list = {}
+  for digits in string.gmatch(text or '', '%d+') do list[#list + 1] = tonumber(digits) end
+  return list
+end
+
+local function members_of(key) return call('ZRANGE', key, 0, -1) end
+
+local function get_job(id) return record('nasq:job:' .. id, id) end
+
+-- One table per trial and call, so that no part of a transition acts on an outdated copy.
+local loaded = {}
+local function get_trial(job, id)
+  local key = job.key .. ':trial:' .. id
+  loaded[key] = loaded[key] or record(key, tonumber(id))
+  return loaded[key]
+end
+
+local function get_round(job, number) return record(job.key .. ':round:' .. number, tonumber(number)) end
+
+local function refuse(cause) return {refused = cause} end

@@ -1,0 +1,71 @@
+-- Reading. None of these grows with the job, but for the page that is asked for.
+
+function ops.ping() end
+
+function ops.jobs() return {jobs = members_of('nasq:jobs')} end
+
+function ops.active()
+  local jobs = {}
+  for i, id in ipairs(call('SMEMBERS', 'nasq:active')) do
+    jobs[i] = {job = id, fleet = call('HGET', 'nasq:job:' .. id, 'fleet')}
+  end
+  return {jobs = jobs}
+end
+
+function ops.summary(job)
+  local best = ranked(job, 'train', 0, 0)[1] or ranked(job, 'search', 0, 0)[1]
+  job.best = best and get_trial(job, best)
+  job.budget = budget(job)
+  job.active = call('SISMEMBER', 'nasq:active', job.id) == 1
+  return job
+end
+
+function ops.spec(job) return {spec = call('GET', job.key .. ':spec')} end
+
+function ops.trials(job, args)
+  local trials = {}
+  for id = args.first, math.min(args.last, num(job.trials)) do table.insert(trials, get_trial(job, id)) end
+  return {trials = trials}
+end
+
+function ops.unended(job, args)
+  local trials = {}
+  for i, id in ipairs(call('ZRANGE', job.key .. ':open', 0, args.most - 1)) do trials[i] = get_trial(job, id) end
+  return {trials = trials}
+end
+
+function ops.leaders(job, args)
+  local trials = {}
+  for i, id in ipairs(ranked(job, args.stage, 0, args.most - 1)) do trials[i] = get_trial(job, id) end
+  return {trials = trials}
+end
+
+function ops.rounds(job, args)
+  local rounds = {}
+  for number = args.first, math.min(args.last, num(job.rounds)) do table.insert(rounds, get_round(job, number)) end
+  return {rounds = rounds}
+end
+
+function ops.steps(job, args) return {steps = hash(job.key .. ':trial:' .. args.trial .. ':steps')} end
+
+function ops.log_tail(job, args)
+  local tail = call('HMGET', job.key .. ':trial:' .. args.trial .. ':logs', args.attempt, args.attempt .. ':end')
+  return {log_end = num(tail[2])}, tail[1]
+end
+
+function ops.code(_, args) return {}, call('GET', 'nasq:code:' .. args.digest) end
+
+function ops.fleet(_, args)
+  local live, gone, parked = {}, {}, {}
+  for id, member in pairs(hash('nasq:members')) do
+    table.insert(num(call('ZSCORE', 'nasq:members:expiry', id)) > now and live or gone, member)
+  end
+  local jobs = {}
+  for i, member in ipairs(args.parked and members_of('nasq:parked') or {}) do
+    local id, trial = string.match(member, '^(.*):(%d+)$')
+    jobs[id] = jobs[id] or get_job(id)
+    local stage = call('HGET', jobs[id].key .. ':trial:' .. trial, 'stage')
+    parked[i] = {job = id, trial = tonumber(trial), fleet = jobs[id].fleet, need = jobs[id][stage .. '_need']}
+  end
+  return {live = live, gone = gone, parked = parked, busy = hash('nasq:busy'), loads = hash('nasq:cards')}
+end

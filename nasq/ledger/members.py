@@ -1,0 +1,61 @@
+"""The workers and coordinators of a fleet, as they describe themselves."""
+
+from pydantic import Json
+
+from nasq.ledger.messages import Items, JobRef, Message, Table
+from nasq.spec.trial import Need, queue_name
+
+
+class Gpu(Message):
+    id: str
+    """The same for every worker that can reach this card: its UUID, or host and index."""
+    device: str
+    """Its name in CUDA_VISIBLE_DEVICES."""
+    accelerator: str | None = None
+
+
+class Member(Message):
+    """A worker, or with no slots a coordinator."""
+
+    id: str
+    """New at each start, unlike the name."""
+    name: str
+    host: str
+    fleet: str
+    slots: int = 0
+    tools: list[str] = []
+    gpus: list[Gpu] = []
+
+    @property
+    def queues(self) -> list[str]:
+        """The queues that this worker shares with others."""
+        models = sorted({gpu.accelerator for gpu in self.gpus if gpu.accelerator})
+        hardware = ["cpu", "gpu", *models] if self.gpus else ["cpu"]
+        return [queue_name(tool, each) for tool in self.tools for each in hardware]
+
+    @property
+    def own_queue(self) -> str:
+        return f"nasq.worker-{self.id}"
+
+
+class Parked(JobRef):
+    trial: int
+    need: Json[Need]
+
+
+class Fleet(Message):
+    """Everyone who uses this Redis, embedded fleets included, at one moment."""
+
+    live: Items[Json[Member]]
+    gone: Items[Json[Member]]
+    parked: Items[Parked]
+    busy: Table[int]
+    """Slots in use, by worker id."""
+    loads: Table[int]
+    """Thousandths in use, by GPU id."""
+
+    def workers(self, fleet: str) -> list[Member]:
+        return [member for member in self.live if member.fleet == fleet and member.slots]
+
+    def has_coordinator(self, fleet: str) -> bool:
+        return any(member.fleet == fleet and not member.slots for member in self.live)

@@ -1,0 +1,133 @@
+"""What the ledger asks its caller to publish, and what it tells workers and the reconciler."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Json
+
+from nasq.spec.job import Stage
+from nasq.spec.trial import Need
+
+SHARED_FLEET = ""
+"""The fleet of a job that is not run by an embedded one."""
+
+_T = TypeVar("_T")
+# Lua has one empty table, which Redis writes as either JSON container.
+Items = Annotated[list[_T], BeforeValidator(lambda items: items or [])]
+Table = Annotated[dict[str, _T], BeforeValidator(lambda table: table or {})]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class JobRef(Message):
+    job: str
+    fleet: str
+
+
+class Seat(Message):
+    """A train trial's place in the header of its round's chord."""
+
+    round: int
+    chord: str
+    index: int
+
+
+class Delivery(JobRef):
+    trial: int
+    stage: Stage
+    queue: str | None = None
+    """None for a trial that has ended: the coordinator answers its header."""
+    urgent: bool = False
+    seat: Seat | None = None
+
+
+class Chord(JobRef):
+    round: int
+    id: str
+    header: Items[Delivery]
+
+
+class Outbox(Message):
+    deliveries: Items[Delivery] = []
+    chord: Chord | None = None
+    dropped_chords: Items[str] = []
+    advance: JobRef | None = None
+    place: bool = False
+    """A parked trial may now have room."""
+
+
+class Lease(Message):
+    job: str
+    trial: int
+    token: str
+    attempt: int
+    stage: Stage
+    params: Json[dict[str, Any]]
+    metrics: Json[dict[str, float]]
+    """The last values from earlier attempts."""
+    revision: int
+    code: str
+
+
+class NoRoom(Message):
+    """The trial needs GPUs that the claim did not name, or that were taken meanwhile."""
+
+    need: Json[Need]
+    loads: Table[int]
+
+
+class Standing(Message):
+    """Where a trial stands for a message that does not, or no longer, hold its lease."""
+
+    state: str
+    header: bool = False
+    """Whether a chord is waiting for this very message."""
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("queued", "running")
+
+
+class Progress(Message):
+    """What an attempt has reported since the ledger last heard from it."""
+
+    metrics: dict[str, float] | None = None
+    value: float | None = None
+    steps: dict[tuple[int, str], float] = {}
+    log_tail: bytes = b""
+    log_end: int | None = None
+
+
+class Outcome(Message):
+    """How an attempt ended. `queued` hands the trial back, and with a reason uses up an attempt."""
+
+    state: Literal["succeeded", "infeasible", "failed", "queued"]
+    reason: str | None = None
+    score: float | None = None
+    """The value, negated where higher is better."""
+
+
+class Sent(Message):
+    trial: int
+    queue: str
+    at: int
+    shared: bool
+    """False when the message went to one worker's own queue."""
+
+
+class UnclosedRound(Message):
+    round: int
+    chord: str
+
+
+class Survey(JobRef):
+    """Whatever about a job might need a repair."""
+
+    now: int
+    overdue: bool
+    stalled_at: str | None = None
+    """Set while the job waits for the coordinator; it changes as the job moves."""
+    expired: Items[int]
+    sent: Items[Sent]
+    unclosed: UnclosedRound | None = None

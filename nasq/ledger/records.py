@@ -1,0 +1,110 @@
+"""Jobs, trials, rounds and workers as users read them."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any, Literal, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from nasq.spec.job import Stage
+
+TrialState = Literal["queued", "running", "succeeded", "stopped", "infeasible", "failed", "cancelled"]
+JobState = Literal["running", "succeeded", "failed", "cancelled"]
+
+
+class Record(BaseModel):
+    """A snapshot. In JSON, times are RFC 3339, and NaN and infinity are null."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+def _times(fields: dict[str, Any]) -> dict[str, datetime]:
+    return {
+        name: datetime.fromtimestamp(int(fields[name]) / 1000, UTC)
+        for name in ("created_at", "started_at", "ended_at")
+        if name in fields
+    }
+
+
+class TrialRecord(Record):
+    id: int
+    stage: Stage
+    state: TrialState
+    reason: str | None = None
+    params: dict[str, Any]
+    metrics: dict[str, float]
+    """The last value reported for each metric."""
+    value: float | None = None
+    completion: int | None = None
+    attempts: int = 0
+    worker: str | None = None
+    accelerator: str | None = None
+    queue: str
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    search_trial: int | None = None
+    round: int | None = None
+    gate: Literal["held", "round", "sent", "parked"] | None = Field(default=None, exclude=True, repr=False)
+    leased: bool = Field(default=False, exclude=True, repr=False)
+
+    @classmethod
+    def _from_hash(cls, fields: dict[str, Any]) -> Self:
+        decoded = {"params": json.loads(fields["params"]), "metrics": json.loads(fields.get("metrics", "{}"))}
+        return cls.model_validate({**fields, **decoded, **_times(fields), "leased": "token" in fields})
+
+
+class RoundRecord(Record):
+    number: int
+    after: int
+    top: list[int]
+    promoted: list[int]
+    state: Literal["waiting", "training", "closed", "cancelled"]
+    closed_by: Literal["chord", "reconciler"] | None = None
+
+    @classmethod
+    def _from_hash(cls, fields: dict[str, Any]) -> Self:
+        lists = {name: fields[name].split() for name in ("top", "promoted")}
+        return cls.model_validate({**fields, **lists, "number": fields["id"]})
+
+
+class JobSummary(Record):
+    id: str
+    name: str
+    state: JobState
+    reason: str | None = None
+    best: TrialRecord | None = None
+    active: bool
+    """Whether anything is left to do. Train trials can still run after the job has ended."""
+    completions: int = 0
+    budget: int
+    counts: dict[Stage, dict[TrialState, int]]
+    created_at: datetime
+    ended_at: datetime | None = None
+    fleet: str = Field(exclude=True, repr=False)
+    revision: int = Field(exclude=True, repr=False)
+
+    @classmethod
+    def _from_hash(cls, fields: dict[str, Any]) -> Self:
+        counts = {
+            stage: {state: fields.get(f"{stage}:{state}", 0) for state in get_args(TrialState)}
+            for stage in get_args(Stage)
+        }
+        best = fields.get("best") and TrialRecord._from_hash(fields["best"])
+        return cls.model_validate({**fields, **_times(fields), "counts": counts, "best": best})
+
+
+class GpuRecord(Record):
+    device: str
+    accelerator: str | None
+    used: float
+    """The share of this GPU that trials hold, from 0 to 1."""
+
+
+class WorkerRecord(Record):
+    name: str
+    host: str
+    tools: list[str]
+    slots: int
+    running: int
+    gpus: list[GpuRecord]
+    queues: list[str]
