@@ -1,0 +1,76 @@
+"""The coordinator's process. Any number of them may serve one fleet."""
+
+import logging
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nasq.coordinator.advance import Advancer
+from nasq.coordinator.reconciler import Reconciler
+from nasq.errors import UnreachableError
+from nasq.ledger.ledger import Ledger
+from nasq.ledger.members import Member
+from nasq.ledger.messages import Standing
+from nasq.ledger.script import NoSuchJob
+from nasq.queue.consume import consume_coordination
+from nasq.queue.dispatch import Dispatcher
+from nasq.queue.presence import Presence
+from nasq.settings import Settings
+from nasq.ticker import Ticker
+
+log = logging.getLogger(__name__)
+
+
+class Coordinator:
+    def __init__(self, settings: Settings, fleet: str, reconcile: bool) -> None:
+        identity, lease = secrets.token_hex(6), settings.lease_seconds
+        self.member = Member(
+            id=identity, name=f"coordinator-{identity[:4]}", host=socket.gethostname(), fleet=fleet
+        )
+        self._ledger = Ledger(settings.fleet_url())
+        self._dispatcher = Dispatcher(self._ledger)
+        self._advancer = Advancer(self._ledger, self._dispatcher)
+        self._tickers: list[Ticker] = [Presence(self._ledger, self._dispatcher, self.member, lease)]
+        if reconcile:
+            reconciler = Reconciler(self._ledger, self._dispatcher, self._advancer.advance, fleet, lease)
+            self._tickers.append(Ticker(min(lease / 8, 1), reconciler.reconcile))
+
+    def serve(self) -> int:
+        try:
+            return consume_coordination(self._dispatcher.app, self)
+        finally:
+            for ticker in self._tickers:
+                ticker.stop()
+
+    def on_ready(self) -> None:
+        for ticker in self._tickers:
+            ticker.start()
+        log.info("%s is ready on %s", self.member.name, self._ledger.address.shown)
+
+    def on_shutdown(self) -> None:
+        """Nothing to hand over: whatever is cut short is in the ledger."""
+
+    def on_trial(self, job: str, trial: int, chord: str | None) -> Standing:
+        """Answer the header of a trial that ended away from a worker."""
+        with _left_to_the_reconciler():
+            return self._ledger.worker.standing(job, trial, chord)
+        return Standing(state="queued")
+
+    def advance(self, job: str) -> None:
+        with _left_to_the_reconciler():
+            self._advancer.advance(job)
+
+    def close_round(self, job: str, round: int, chord: str) -> None:
+        with _left_to_the_reconciler():
+            self._dispatcher.send(self._ledger.coordinator.close(job, round, chord, "chord"))
+
+
+@contextmanager
+def _left_to_the_reconciler() -> Iterator[None]:
+    try:
+        yield
+    except NoSuchJob:
+        pass
+    except UnreachableError as error:
+        log.warning("%s", error)

@@ -1,0 +1,1 @@
+"""Celery: the app, routes, chords and the processes that consume. It delivers; the ledger decides."""

@@ -1,0 +1,86 @@
+"""The two kinds of Celery worker: one that runs trials, and the coordinator."""
+
+import os
+import warnings
+from typing import Any, Protocol
+
+from celery import Celery, signals
+from celery.exceptions import Ignore, SecurityWarning
+
+from nasq.ledger.members import Member
+from nasq.ledger.messages import Standing
+from nasq.queue.app import ADVANCE_TASK, CLOSE_ROUND_TASK, COORDINATOR_QUEUE, TRIAL_TASKS, queue_of
+
+
+class Service(Protocol):
+    member: Member
+
+    def on_ready(self) -> None:
+        """The queues are being consumed."""
+
+    def on_shutdown(self) -> None:
+        """SIGTERM or Ctrl-C came. Called in a signal handler."""
+
+    def on_trial(self, job: str, trial: int, chord: str | None) -> Standing:
+        """A trial's message came, as a header of `chord` if that is set."""
+
+
+class CoordinatorService(Service, Protocol):
+    def advance(self, job: str) -> None: ...
+
+    def close_round(self, job: str, round: int, chord: str) -> None: ...
+
+
+def consume_trials(app: Celery, service: Service) -> int:
+    """Run until told to stop, and return the exit status."""
+    member = service.member
+    app.conf.worker_disable_prefetch = True  # a busy worker must leave messages to idle ones
+    return _consume(
+        app, service, [member.own_queue, *member.queues], pool="prefork", concurrency=member.slots
+    )
+
+
+def consume_coordination(app: Celery, service: CoordinatorService) -> int:
+    def advance(job: str) -> None:
+        service.advance(job)
+
+    def close_round(job: str, round: int, chord: str) -> None:
+        service.close_round(job, round, chord)
+
+    app.task(name=ADVANCE_TASK, shared=False)(advance)
+    app.task(name=CLOSE_ROUND_TASK, shared=False)(close_round)
+    return _consume(app, service, [COORDINATOR_QUEUE], pool="solo", concurrency=1)
+
+
+def _consume(app: Celery, service: Service, queues: list[str], **options: Any) -> int:
+    def run_trial(task: Any, job: str, trial: int) -> str:
+        standing = service.on_trial(job, trial, task.request.group)
+        # A chord takes a header's first outcome as final. So a trial that is not over leaves it
+        # unanswered, and one that is over returns normally whatever became of it.
+        if not standing.ended:
+            raise Ignore
+        if not standing.header:
+            task.request.chord = None  # answering a dropped chord would bring its keys back
+        return standing.state
+
+    # Retrying keeps the death of a pool process from failing the chord.
+    survive = {"retry_on_worker_lost": True, "default_retry_delay": 0, "max_retries": None}
+    for name in TRIAL_TASKS.values():
+        app.task(name=name, bind=True, shared=False, **survive)(run_trial)
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]
+    warnings.simplefilter("ignore", SecurityWarning)  # about pickle as root; only JSON is accepted
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps the caller's logging
+    signals.worker_ready.connect(lambda **_: service.on_ready(), weak=False)
+    signals.worker_shutting_down.connect(lambda **_: service.on_shutdown(), weak=False)
+    member = service.member
+    worker = app.Worker(
+        hostname=f"{member.name}@{member.host}",
+        queues=[queue_of(member.fleet, queue) for queue in queues],
+        without_mingle=True,
+        without_gossip=True,
+        quiet=True,
+        **options,
+    )
+    worker.start()
+    return int(worker.exitcode or 0)

@@ -1,0 +1,21 @@
+"""Flower, Celery's monitor, on nasq's app."""
+
+from celery.bin.base import CLIContext
+from flower.command import flower
+
+from nasq.ledger.address import Address
+from nasq.queue.app import make_app
+
+
+def serve_flower(redis: Address, address: str, port: int, auth: str | None) -> None:
+    app = make_app(redis)
+    app.set_default()
+    options = [
+        f"--address={address}",
+        f"--port={port}",
+        "--read_only",  # revoking a task would not cancel its trial
+        "--tasks_columns=name,uuid,state,result,received,runtime,worker",
+        *([f"--basic_auth={auth}"] if auth else []),
+    ]
+    context = CLIContext(app=app, no_color=True, workdir=None, quiet=True)
+    flower.main(options, obj=context, standalone_mode=False)
