@@ -1,0 +1,1 @@
+"""Starting and killing process trees that cannot outlive whoever started them."""

@@ -1,0 +1,102 @@
+"""The owner's end of a guard."""
+
+import json
+import os
+import select
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int | None = None
+    """The exit status, or minus the number of the signal."""
+    not_started: str | None = None
+    abandoned: bool = False
+    """The tree was stopped because its owner fell silent, or because its guard was killed."""
+
+
+class GuardedProcess:
+    """A process tree that is killed when this object's process dies.
+
+    `output` is a file descriptor for stdout and stderr. `grace` is the seconds from SIGTERM to
+    SIGKILL; with `root_only`, SIGTERM goes to the first process alone. With `silence`, the tree is
+    also killed when that many seconds pass without `beat`.
+    """
+
+    def __init__(
+        self,
+        command: list[str],
+        *,
+        cwd: Path,
+        env: dict[str, str],
+        output: int,
+        grace: float,
+        silence: float | None = None,
+        root_only: bool = False,
+    ) -> None:
+        self._lifeline, theirs = socket.socketpair()
+        with theirs:
+            self._guard = subprocess.Popen(
+                [sys.executable, "-P", str(Path(__file__).with_name("main.py")), str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        order = {"command": command, "cwd": str(cwd), "env": env}
+        order_limits = {"grace": grace, "silence": silence, "root_only": root_only}
+        with suppress(OSError):  # a guard that is gone shows in `wait`
+            self._lifeline.sendall(json.dumps(order | order_limits).encode() + b"\n")
+        self._exit: Exit | None = None
+
+    def fileno(self) -> int:
+        """Readable once the whole tree is gone."""
+        return self._lifeline.fileno()
+
+    def has_ended(self, within: float = 0) -> bool:
+        if self._exit is not None:
+            return True
+        poller = select.poll()  # a client may hold more files than select() can name
+        poller.register(self, select.POLLIN)
+        return bool(poller.poll(within * 1000))
+
+    def beat(self) -> None:
+        self._say(b".")
+
+    def stop(self) -> None:
+        self._say(b"s")
+
+    def wait(self) -> Exit:
+        if self._exit is None:
+            line = b""
+            with self._lifeline, self._lifeline.makefile("rb") as answer, suppress(OSError):
+                line = answer.readline()
+            if not line:
+                self._kill_session()
+            self._guard.wait()
+            self._exit = Exit(**json.loads(line)) if line else Exit(abandoned=True)
+        return self._exit
+
+    def kill(self) -> Exit:
+        with suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+        return self.wait()
+
+    def _say(self, word: bytes) -> None:
+        with suppress(OSError):
+            self._lifeline.send(word, socket.MSG_DONTWAIT)
+
+    def _kill_session(self) -> None:
+        """Clear up after a guard that was killed. It is not yet reaped, so its id is still its own."""
+        for process in psutil.process_iter():
+            with suppress(OSError, psutil.Error):
+                if os.getsid(process.pid) == self._guard.pid:
+                    process.kill()

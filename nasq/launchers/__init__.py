@@ -1,0 +1,1 @@
+"""Launchers turn a trial into a command and an environment. They start nothing themselves."""

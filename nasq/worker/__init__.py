@@ -1,0 +1,1 @@
+"""Running trials: GPUs, leases, processes, metrics and logs."""

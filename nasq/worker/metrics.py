@@ -1,0 +1,133 @@
+"""Reading a trial's metrics from the lines of its metrics file and of its output. Pure."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+
+from nasq.runtime.trial import ERROR, REJECT
+
+MAX_NAMES = 200
+MAX_NAME_LENGTH = 200
+MAX_POINTS = 100_000
+"""Per attempt. Past it the curves end, and last values still count."""
+MAX_LINE_BYTES = 65_536
+
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_COMPLAINTS_KEPT = 5
+
+
+class LineBuffer:
+    """Whole lines from a stream that arrives in pieces. A progress bar's carriage return ends one too."""
+
+    def __init__(self) -> None:
+        self._rest = b""
+
+    def feed(self, data: bytes) -> list[str]:
+        whole, _, rest = (self._rest + data).replace(b"\r", b"\n").rpartition(b"\n")
+        self._rest = rest[-MAX_LINE_BYTES:]
+        return list(filter(None, whole.decode(errors="replace").split("\n")))
+
+    def flush(self) -> list[str]:
+        return self.feed(b"\n")
+
+
+class Metrics:
+    def __init__(self, earlier: Mapping[str, float], patterns: Mapping[str, str], objective: str) -> None:
+        self.latest = dict(earlier)
+        self.rejection: str | None = None
+        self.error: str | None = None
+        self.complaints: list[str] = []
+        """What could not be read."""
+        self.objective = objective
+        self._patterns = {name: re.compile(pattern) for name, pattern in patterns.items()}
+        self._step_pattern = self._patterns.pop("step", None)
+        self._printed_step: int | None = None
+        self._next_step: dict[str, int] = {}
+        self._new_points: dict[tuple[int, str], float] = {}
+        self._points = 0
+
+    @property
+    def value(self) -> float | None:
+        return self.latest.get(self.objective)
+
+    @property
+    def reads_output(self) -> bool:
+        return bool(self._patterns)
+
+    def take_points(self) -> dict[tuple[int, str], float]:
+        """The values by step and name that came since the last call."""
+        points, self._new_points = self._new_points, {}
+        return points
+
+    def read_report(self, line: str) -> None:
+        if not (line := line.lstrip("\ufeff").strip()):
+            return
+        try:
+            report = json.loads(line)
+        except (ValueError, RecursionError):
+            report = None
+        if not isinstance(report, dict):
+            self._complain(f"a line of the metrics file is not a JSON object: {line!r:.120}")
+            return
+        if REJECT in report:
+            self.rejection = str(report.pop(REJECT))
+        if ERROR in report:
+            self.error = str(report.pop(ERROR))
+        final = report.get("step", 0) is None
+        step = self._step(report.pop("step", None))
+        for name, value in report.items():
+            self._record(name, value, step, on_curve=not final)
+
+    def read_output(self, line: str) -> None:
+        line = _COLOUR.sub("", line).replace("\b", " ")
+        if self._step_pattern and (found := self._step_pattern.search(line)):
+            self._printed_step = self._step(found[1])
+        for name, pattern in self._patterns.items():
+            for found in pattern.finditer(line):
+                if found[1] is not None:  # `\S+` also takes the punctuation after a number
+                    self._record(name, found[1].rstrip(",;.)]}"), self._printed_step, on_curve=True)
+
+    def _step(self, given: object) -> int | None:
+        if given is None:
+            return None
+        number = _number(given)
+        if number is not None and number.is_integer():
+            return int(number)
+        self._complain(f"step {given!r:.40} is not a whole number")
+        return None
+
+    def _record(self, name: str, given: object, step: int | None, on_curve: bool) -> None:
+        name = name.encode(errors="replace").decode()
+        if (value := _number(given)) is None:
+            self._complain(f"{name:.80} is {given!r:.80}, which is not a number")
+            return
+        is_extra = name not in self.latest and name != self.objective
+        if is_extra and (len(self.latest) >= MAX_NAMES or len(name) > MAX_NAME_LENGTH):
+            self._complain(
+                f"only {MAX_NAMES} metrics are kept, with names of up to {MAX_NAME_LENGTH} characters"
+            )
+            return
+        self.latest[name] = value
+        if on_curve and self._points >= MAX_POINTS:
+            self._complain(f"only the first {MAX_POINTS:,} values are kept by step")
+        elif on_curve:
+            step = self._next_step.get(name, 0) if step is None else step
+            self._next_step[name] = step + 1
+            self._new_points[step, name] = value
+            self._points += 1
+
+    def _complain(self, text: str) -> None:
+        if len(self.complaints) < _COMPLAINTS_KEPT and text not in self.complaints:
+            self.complaints.append(text)
+
+
+def _number(given: object) -> float | None:
+    if given is None:  # how strict JSON writers spell NaN
+        return math.nan
+    if isinstance(given, bool) or not isinstance(given, int | float | str):
+        return None
+    try:
+        return float(given)
+    except (ValueError, OverflowError):
+        return None

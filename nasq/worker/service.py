@@ -1,0 +1,93 @@
+"""A worker's process: a Celery worker with one pool process a slot."""
+
+import logging
+import mmap
+import os
+import secrets
+import socket
+import tempfile
+
+from nasq.errors import InputError
+from nasq.ledger.ledger import Ledger
+from nasq.ledger.members import Member
+from nasq.ledger.messages import Standing
+from nasq.queue.consume import consume_trials
+from nasq.queue.dispatch import Dispatcher
+from nasq.queue.presence import Presence
+from nasq.settings import Settings
+from nasq.worker.equipment import Equipment
+from nasq.worker.runner import Runner
+from nasq.worker.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(
+        self, settings: Settings, fleet: str, equipment: Equipment, name: str | None, slots: int | None
+    ) -> None:
+        identity, host = secrets.token_hex(6), socket.gethostname()
+        self.member = Member(
+            id=identity,
+            name=name or f"{host}-{identity[:4]}",
+            host=host,
+            fleet=fleet,
+            slots=slots or len(equipment.gpus) or 1,
+            tools=list(equipment.pythons),
+            gpus=equipment.gpus,
+        )
+        self._equipment = equipment
+        self._pid = os.getpid()
+        self._leaving = mmap.mmap(-1, 1)  # shared with the pool's processes
+        ledger = Ledger(settings.fleet_url())
+        self._dispatcher = Dispatcher(ledger)
+        self._presence = Presence(ledger, self._dispatcher, self.member, settings.lease_seconds)
+        try:
+            settings.artifact_folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=settings.artifact_folder).close()
+            self._workspace = Workspace(settings.home, identity)
+        except OSError as error:
+            raise InputError(
+                f"cannot write to {error.filename}: {error.strerror}; check NASQ_HOME and NASQ_ARTIFACTS"
+            ) from None
+        self._runner = Runner(
+            ledger,
+            self._dispatcher,
+            self.member,
+            equipment.pythons,
+            settings,
+            self._workspace,
+            self._is_leaving,
+        )
+
+    def serve(self) -> int:
+        try:
+            return consume_trials(self._dispatcher.app, self)
+        finally:
+            self._presence.stop()
+            self._workspace.remove()
+
+    def on_ready(self) -> None:
+        self._presence.start()
+        for tool, python in self._equipment.pythons.items():
+            log.info("Serving %s with %s", tool, python)
+        for tool, cause in self._equipment.unserved.items():
+            log.info("Not serving %s: %s", tool, cause)
+        for gpu in self.member.gpus:
+            log.info("GPU %s: %s", gpu.device, gpu.accelerator or "model unknown")
+        log.info(
+            "%s is ready; slots: %d; queues: %s",
+            self.member.name,
+            self.member.slots,
+            ", ".join(self.member.queues),
+        )
+
+    def on_shutdown(self) -> None:
+        self._leaving[0] = 1
+
+    def on_trial(self, job: str, trial: int, chord: str | None) -> Standing:
+        return self._runner.run(job, trial, chord)
+
+    def _is_leaving(self) -> bool:
+        """Asked in a pool process. Outside Linux, one outlives a worker that was killed."""
+        return bool(self._leaving[0]) or os.getppid() != self._pid
