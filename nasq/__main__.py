@@ -1,0 +1,3 @@
+from nasq.cli.main import main
+
+main()

@@ -1,0 +1,84 @@
+"""Commands that make up a fleet: worker, coordinator, workers and flower."""
+
+import logging
+import sys
+from typing import Any
+
+import click
+
+from nasq.cli import options
+from nasq.errors import InputError
+
+_fleet = click.option("--fleet", default="", hidden=True, help="The embedded fleet that this process serves.")
+
+
+def _log_to_stderr() -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", level=logging.WARNING)
+    logging.getLogger("nasq").setLevel(logging.INFO)
+
+
+@click.command()
+@click.option("--name", help="By default, the host's name and a few letters.")
+@click.option("--tools", callback=options.listed, metavar="a,b", help="By default, all that can run here.")
+@options.hardware
+@_fleet
+def worker(name: str | None, slots: int | None, fleet: str, **hardware: Any) -> None:
+    """Serve trials for the fleet at NASQ_REDIS_URL, by default one for each GPU."""
+    from nasq.settings import load_settings
+    from nasq.worker.equipment import find_equipment
+    from nasq.worker.service import Worker
+
+    _log_to_stderr()
+    if hardware["tools"] == []:
+        raise InputError("tools: name at least one")
+    sys.exit(Worker(load_settings(), fleet, find_equipment(**hardware), name, slots).serve())
+
+
+@click.command()
+@click.option(
+    "--no-reconciler", is_flag=True, help="Repair nothing and enforce no job's timeout; for diagnosis."
+)
+@_fleet
+def coordinator(no_reconciler: bool, fleet: str) -> None:
+    """Advance the jobs of the fleet at NASQ_REDIS_URL, and repair what faults drop."""
+    from nasq.coordinator.service import Coordinator
+    from nasq.settings import load_settings
+
+    _log_to_stderr()
+    sys.exit(Coordinator(load_settings(), fleet, reconcile=not no_reconciler).serve())
+
+
+@click.command()
+@options.as_json
+@options.local
+def workers(as_json: bool, local: bool) -> None:
+    """List the live workers."""
+    from nasq.cli.tables import print_records, print_workers
+
+    with options.open_client(local) as client:
+        live = client.workers()
+    print_records(live) if as_json else print_workers(live)
+
+
+@click.command()
+@click.option("--address", default="127.0.0.1", show_default=True, help="Any other needs NASQ_FLOWER_AUTH.")
+@click.option("--port", type=click.IntRange(1, 65535), default=5555, show_default=True)
+@options.local
+def flower(address: str, port: int, local: bool) -> None:
+    """Watch the fleet's workers and tasks in Flower."""
+    from nasq.queue.flower import serve_flower
+
+    with options.open_client(local) as client:
+        connection = client._connection
+        auth = connection.settings.flower_auth
+        if auth is not None and (":" not in auth or "," in auth):
+            raise InputError("NASQ_FLOWER_AUTH: expected user:password, without a comma")
+        if auth is None and address not in ("127.0.0.1", "::1", "localhost"):
+            raise InputError(
+                f"to listen on {address!r}, Flower needs a password; set NASQ_FLOWER_AUTH=user:password"
+            )
+        click.echo(f"Flower: http://{address}:{port}", err=True)
+        serve_flower(connection.ledger.address, address, port, auth)
+
+
+COMMANDS = (worker, coordinator, workers, flower)

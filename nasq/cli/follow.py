@@ -1,0 +1,99 @@
+"""Commands that follow and manage jobs."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from nasq.cli import options
+
+
+@click.command()
+@options.job_id
+@options.local
+def wait(id: str, local: bool) -> None:
+    """Show a job's progress until it ends. Ctrl-C leaves it running."""
+    with options.open_job(id, local) as job:
+        sys.exit(0 if job.wait(progress=True).state == "succeeded" else 1)
+
+
+@click.command()
+@options.job_id
+@click.option("--state", metavar="STATE", help="List all the trials in this state, and no others.")
+@options.as_json
+@options.local
+def show(id: str, state: str | None, as_json: bool, local: bool) -> None:
+    """Show a job's leaders and rounds, and the trials that need attention."""
+    from nasq.cli.tables import print_job, print_json
+
+    state = state and state.lower()
+    with options.open_job(id, local) as job:
+        print_json(job, state) if as_json else print_job(job, state)
+
+
+@click.command("list")
+@options.as_json
+@options.local
+def list_jobs(as_json: bool, local: bool) -> None:
+    """List the jobs."""
+    from nasq.cli.tables import print_jobs, print_records
+
+    with options.open_client(local) as client:
+        jobs = [job.summary() for job in client.jobs()]
+    print_records(jobs) if as_json else print_jobs(jobs)
+
+
+@click.command()
+@options.job_id
+@click.argument("trial", type=int)
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the trial ends.")
+@click.option("--attempt", type=int, metavar="N", help="By default, the latest.")
+@click.option("--rank", type=int, default=0, metavar="N", help="Which of the trial's processes.")
+@options.local
+def logs(id: str, trial: int, follow: bool, attempt: int | None, rank: int, local: bool) -> None:
+    """Print a trial's output."""
+    with options.open_job(id, local) as job:
+        for piece in job.follow_logs(trial, attempt, rank) if follow else [job.logs(trial, attempt, rank)]:
+            click.echo(piece, nl=False)
+
+
+@click.command()
+@options.job_id
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.option("--trial", type=int, metavar="N", help="By default, the best.")
+@options.local
+def download(id: str, folder: Path, trial: int | None, local: bool) -> None:
+    """Copy a trial's output folder into DIR."""
+    from nasq.cli.tables import NOT_TRAINED
+
+    with options.open_job(id, local) as job:
+        record = job.best() if trial is None else job.trial(trial)
+        job.download(folder, record.id if record else None)
+    if record:
+        empty = "" if any(folder.expanduser().iterdir()) else ", but it saved nothing in its output folder"
+        click.echo(f"Downloaded {record.stage} trial {record.id} to {folder}{empty}")
+        if trial is None and record.stage == "search":
+            click.echo(NOT_TRAINED, err=True)
+
+
+@click.command()
+@options.job_id
+@options.local
+def cancel(id: str, local: bool) -> None:
+    """Stop a job. `nasq resume` carries on from there."""
+    with options.open_job(id, local) as job:
+        job.cancel()
+        click.echo(f"Job {id}: {job.state}")
+
+
+@click.command()
+@options.job_id
+@options.local
+def delete(id: str, local: bool) -> None:
+    """Remove a job that has ended, with its trials and their files."""
+    with options.open_job(id, local) as job:
+        job.delete()
+    click.echo(f"Job {id}: deleted")
+
+
+COMMANDS = (wait, show, list_jobs, logs, download, cancel, delete)

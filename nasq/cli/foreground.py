@@ -1,0 +1,42 @@
+"""Running a job on an embedded fleet until it ends."""
+
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from nasq.client.client import Client
+from nasq.client.job import Job
+from nasq.embedded.fleet import check_fit, cores, open_fleet
+from nasq.settings import load_settings
+from nasq.spec.job import NasJobSpec
+from nasq.worker.equipment import find_equipment
+
+
+@contextmanager
+def run_to_end(
+    spec: NasJobSpec, start: Callable[[Client], Job], slots: int | None, **hardware: Any
+) -> Iterator[Job]:
+    """Yields the job once it has ended. Ctrl-C cancels it, and a second one skips its grace period."""
+    equipment = find_equipment(**hardware)
+    check_fit(spec, equipment)
+    at_once = spec.search.max_parallel_trial_count + (
+        spec.train.max_parallel_trial_count if spec.train else 0
+    )
+    settings = load_settings()
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # a shell ignores it for a command put in the background
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with open_fleet(settings, equipment, slots or min(at_once, max(cores(), len(equipment.gpus)))) as client:
+        job = start(client)
+        try:
+            job.wait(progress=True)
+        except KeyboardInterrupt:
+            job.cancel()
+            local = " --local" if settings.redis_url else ""
+            click.echo(f"Cancelled. To carry on: nasq resume {job.id}{local}", err=True)
+            job.wait()
+        yield job

@@ -1,0 +1,34 @@
+"""The entry point, and how errors become one message and an exit status."""
+
+import io
+import os
+import sys
+
+import click
+
+from nasq.cli import fleet, follow, start
+from nasq.errors import InputError, NasqError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="nasq")
+def nasq() -> None:
+    """Neural architecture search on your own machines. Start with `nasq demo`."""
+
+
+for _command in (*start.COMMANDS, *follow.COMMANDS, *fleet.COMMANDS):
+    nasq.add_command(_command)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        nasq(prog_name="nasq")
+    except NasqError as error:
+        click.echo(f"nasq: {error}", err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        click.echo(f"nasq: {where}{error.strerror or error}", err=True)
+        sys.exit(1)

@@ -1,0 +1,74 @@
+"""Options that several commands share, and the client that they choose."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from nasq.client.client import Client
+    from nasq.client.job import Job
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def listed(context: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _by_tool(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise click.BadParameter(f"{pair!r} is not TOOL=PATH")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+job_id = click.argument("id")
+local = click.option("--local", is_flag=True, help="Use the embedded store even if NASQ_REDIS_URL is set.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON alone on stdout.")
+slots = click.option(
+    "--slots", type=click.IntRange(1, 4096), metavar="N", help="How many trials run at once."
+)
+
+
+def hardware(command: _F) -> _F:
+    for option in (
+        click.option(
+            "--python", multiple=True, callback=_by_tool, metavar="TOOL=PATH", help="A tool's interpreter."
+        ),
+        click.option("--accelerator", metavar="NAME", help="The GPUs' model, in place of the driver's name."),
+        click.option("--gpus", callback=listed, metavar="0,1", help="The GPUs to use; by default, all."),
+        slots,
+    ):
+        command = option(command)
+    return command
+
+
+def uses_embedded_store(local: bool) -> bool:
+    from nasq.settings import load_settings
+
+    return local or load_settings().redis_url is None
+
+
+def open_client(local: bool) -> "Client":
+    from nasq.client.client import Client
+    from nasq.embedded.connection import StoreConnection
+    from nasq.settings import load_settings
+
+    return Client._over(StoreConnection(load_settings())) if uses_embedded_store(local) else Client()
+
+
+@contextmanager
+def open_job(id: str, local: bool) -> Iterator["Job"]:
+    from nasq.errors import InputError
+    from nasq.ledger.script import NoSuchJob
+
+    with open_client(local) as client:
+        try:
+            job = client.job(id)
+        except NoSuchJob:
+            if uses_embedded_store(local):
+                raise
+            raise InputError(f"the fleet has no job {id!r}; for one from `nasq run`, add --local") from None
+        yield job

@@ -1,0 +1,123 @@
+"""Jobs and workers on stdout, as tables or as JSON."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from nasq.client import display
+from nasq.client.display import number, text
+from nasq.client.job import Job
+from nasq.ledger.records import JobSummary, Record, RoundRecord, TrialRecord, WorkerRecord
+
+NOT_TRAINED = "The best trial is a search trial: no train trial has succeeded."
+
+
+def _plain(record: Record) -> dict[str, Any]:
+    fields: dict[str, Any] = json.loads(record.model_dump_json())  # by way of text, for null in place of NaN
+    return fields
+
+
+def _trial(trial: TrialRecord) -> dict[str, Any]:
+    other_stages = ("search_trial", "round") if trial.stage == "search" else ("completion",)
+    return {name: value for name, value in _plain(trial).items() if name not in other_stages}
+
+
+def print_json(job: Job, state: Any = None) -> None:
+    summary, trials = job.summary(), job.trials(state=state)
+    document = {
+        **_plain(summary),
+        "best": summary.best and _trial(summary.best),
+        "search_trials": [_trial(trial) for trial in trials if trial.stage == "search"],
+        "train_trials": [_trial(trial) for trial in trials if trial.stage == "train"],
+        "rounds": list(map(_plain, job.rounds())),
+    }
+    click.echo(json.dumps(document, indent=2))
+
+
+def print_records(records: Sequence[Record]) -> None:
+    click.echo(json.dumps(list(map(_plain, records)), indent=2))
+
+
+def print_job(job: Job, state: Any = None, most: int = 10) -> None:
+    """The `most` leaders of each stage and what else needs attention; with `state`, all trials in it."""
+    summary, trials, metric = job.summary(), job.trials(state=state), job.spec.metric
+    _print(Text.assemble(text(f"{summary.name} ({summary.id}) ", "bold"), display.state(summary.state)))
+    _print(text(display.tally(summary)))
+    if summary.reason:
+        _print(text(summary.reason))
+    if state:
+        _print_trials(f"Trials that are {state}", trials, metric.name, len(trials))
+        return
+    sign = -1 if metric.goal == "maximize" else 1
+    succeeded = [trial for trial in trials if trial.state == "succeeded"]
+    succeeded.sort(key=lambda trial: (sign * (trial.value or 0), trial.completion or trial.id))
+    for stage in ("search", "train"):
+        _print_trials(f"Best {stage} trials", [t for t in succeeded if t.stage == stage], metric.name, most)
+    _print_rounds(job.rounds()[-most:])
+    for other in ("running", "queued", "failed", "infeasible", "cancelled"):
+        _print_trials(f"Trials that are {other}", [t for t in trials if t.state == other], metric.name, most)
+    if summary.best and summary.best.stage == "search":
+        _print(text(""), text(NOT_TRAINED))
+
+
+def print_jobs(jobs: list[JobSummary]) -> None:
+    table = _table("id", "name", "state", "submitted", "progress")
+    for job in jobs:
+        submitted = job.created_at.astimezone().strftime("%Y-%m-%d %H:%M")
+        table.add_row(job.id, text(job.name), display.state(job.state), submitted, display.tally(job))
+    _print(table if jobs else text("No jobs."))
+
+
+def print_workers(workers: list[WorkerRecord]) -> None:
+    table = _table("name", "host", "tools", "slots in use", "GPUs")
+    for worker in workers:
+        gpus = ", ".join(
+            f"{gpu.device[:12]} {gpu.accelerator or 'gpu'} ({gpu.used:.0%} used)" for gpu in worker.gpus
+        )
+        slots = f"{worker.running}/{worker.slots}"
+        table.add_row(text(worker.name), text(worker.host), ", ".join(worker.tools), slots, text(gpus))
+    _print(table if workers else text("No worker is running."))
+
+
+def _print_trials(title: str, trials: list[TrialRecord], metric: str, most: int) -> None:
+    if not trials:
+        return
+    table = _table("trial", "stage", metric, "architecture")
+    for trial in trials[:most]:
+        stage = f"train of {trial.search_trial}" if trial.stage == "train" else "search"
+        about = [
+            text(display.architecture(trial.params)),
+            *([text(trial.reason, "yellow")] if trial.reason else []),
+        ]
+        table.add_row(str(trial.id), stage, number(trial.value), Text("\n").join(about))
+    _print(
+        text(""), text(title + (f" ({most} of {len(trials)})" if len(trials) > most else ""), "bold"), table
+    )
+
+
+def _print_rounds(rounds: list[RoundRecord]) -> None:
+    table = _table("round", "after", "top", "promoted", "state")
+    for each in rounds:
+        top, promoted = (" ".join(map(str, ids)) or "-" for ids in (each.top, each.promoted))
+        state = each.state + (f" by {each.closed_by}" if each.closed_by else "")
+        table.add_row(str(each.number), str(each.after), top, promoted, state)
+    if rounds:
+        _print(text(""), text("Rounds", "bold"), table)
+
+
+def _table(*headers: str) -> Table:
+    columns = (Column(text(header), overflow="fold") for header in headers)
+    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+
+
+def _print(*parts: Text | Table) -> None:
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    for part in parts:
+        console.print(part)

@@ -1,0 +1,1 @@
+"""The producer: submitting jobs, following them and fetching what they made."""

@@ -1,0 +1,98 @@
+"""The way in from Python."""
+
+import re
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+from nasq.client.connection import Connection, pack_code
+from nasq.client.job import Job
+from nasq.errors import InputError
+from nasq.ledger.encoding import lookahead
+from nasq.ledger.records import GpuRecord, WorkerRecord
+from nasq.ledger.script import NoSuchJob
+from nasq.search.samplers import sampler_for
+from nasq.settings import load_settings
+from nasq.spec.job import NasJobSpec
+from nasq.spec.values import Params, fingerprint
+
+
+class Client:
+    """A fleet's producer. Jobs go on when it closes or its program exits.
+
+    `redis_url` defaults to NASQ_REDIS_URL.
+    """
+
+    def __init__(self, redis_url: str | None = None) -> None:
+        settings = load_settings()
+        self._connection = Connection(redis_url or settings.fleet_url(), settings)
+
+    @classmethod
+    def _over(cls, connection: Connection) -> Self:
+        client = cls.__new__(cls)
+        client._connection = connection
+        return client
+
+    def submit(self, spec: NasJobSpec | dict[str, Any] | str | Path, first: Iterable[Params] = ()) -> Job:
+        """Start a job, from a spec, a dict or a job file. `first` lists architectures to try first."""
+        connection = self._connection
+        spec = NasJobSpec.checked(spec)
+        if isinstance(first, dict):
+            raise InputError("first: expected a list of architectures; put this one in a list")
+        checked = (spec.space.architecture(params, "first", index) for index, params in enumerate(first))
+        given = {fingerprint(params): params for params in checked}
+        left = spec.search.max_trial_count - len(given)
+        if left < 0:
+            raise InputError(f"first: has {len(given)} architectures, more than search.max_trial_count")
+        connection.admit(spec)
+        code = pack_code(spec, connection.settings)
+        count = min(left, 2 * lookahead(spec))
+        proposals = sampler_for(spec).propose(given.keys(), count)
+        job = secrets.token_hex(5)
+        outbox = connection.ledger.producer.create(
+            job, connection.fleet, spec, code, list(given.values()), proposals, len(proposals) < count
+        )
+        connection.send(outbox)
+        return Job(connection, job)
+
+    def job(self, id: str) -> Job:
+        if not isinstance(id, str) or not re.fullmatch(r"[0-9a-f]+", id):
+            raise NoSuchJob(id)
+        self._connection.ledger.read.summary(id)
+        return Job(self._connection, id)
+
+    def jobs(self) -> list[Job]:
+        """Every job, oldest first."""
+        return [Job(self._connection, job) for job in self._connection.ledger.read.jobs()]
+
+    def workers(self) -> list[WorkerRecord]:
+        """The live workers."""
+        fleet, own = self._connection.ledger.read.fleet(), self._connection.fleet
+        return [
+            WorkerRecord(
+                name=worker.name,
+                host=worker.host,
+                tools=worker.tools,
+                slots=worker.slots,
+                running=fleet.busy.get(worker.id, 0),
+                gpus=[
+                    GpuRecord(
+                        device=gpu.device, accelerator=gpu.accelerator, used=fleet.loads.get(gpu.id, 0) / 1000
+                    )
+                    for gpu in worker.gpus
+                ],
+                queues=worker.queues,
+            )
+            for worker in sorted(fleet.live, key=lambda member: member.name)
+            if worker.slots and (not own or worker.fleet == own)
+        ]
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,63 @@
+"""Users' values as text for a terminal."""
+
+import json
+import re
+from typing import Any
+
+from rich.text import Text
+
+from nasq.ledger.records import JobSummary
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
+_STYLES = {
+    "succeeded": "green",
+    "running": "cyan",
+    "failed": "red",
+    "infeasible": "yellow",
+    "cancelled": "dim",
+}
+
+
+def text(value: object, style: str = "") -> Text:
+    """On one line, with neither markup nor escape sequences taking effect."""
+    return Text(_CONTROL.sub(" ", "" if value is None else str(value)), style)
+
+
+def state(name: str) -> Text:
+    return text(name, _STYLES.get(name, ""))
+
+
+def number(value: float | None) -> str:
+    return "" if value is None else f"{value:.5g}"
+
+
+def architecture(value: Any, outermost: bool = True) -> str:
+    """A short form, such as `lr=0.003 blocks=[conv(kernel=3), pool]`."""
+    if isinstance(value, list):
+        return f"[{', '.join(architecture(item, False) for item in value)}]"
+    if not isinstance(value, dict):
+        return (
+            value
+            if isinstance(value, str)
+            else f"{value:.3g}"
+            if isinstance(value, float)
+            else json.dumps(value)
+        )
+    kind = value["kind"] if isinstance(value.get("kind"), str) and not outermost else ""
+    inside = " ".join(f"{k}={architecture(v, False)}" for k, v in value.items() if not (kind and k == "kind"))
+    return inside if outermost else f"{kind}({inside})" if inside or not kind else kind
+
+
+def tally(job: JobSummary) -> str:
+    """Such as `search 12/40 (1 failed), train 2/4, best 0.97`."""
+    search, train = job.counts["search"], job.counts["train"]
+    parts = [
+        f"search {job.completions}/{job.budget}"
+        + (f" ({search['failed']} failed)" if search["failed"] else "")
+    ]
+    if total := sum(train.values()) - train["cancelled"]:
+        done = total - train["queued"] - train["running"]
+        parts.append(f"train {done}/{total}" + (f" ({train['failed']} failed)" if train["failed"] else ""))
+    if job.best:
+        parts.append(f"best {number(job.best.value)} ({job.best.stage} trial {job.best.id})")
+    return ", ".join(parts)

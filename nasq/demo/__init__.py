@@ -1,0 +1,1 @@
+"""The search that `nasq demo` runs. `digits/` is an ordinary job folder."""

@@ -1,0 +1,39 @@
+name: digits
+metric: {name: accuracy, goal: maximize}
+space:
+  activation: [relu, gelu]
+  lr: {type: float, low: 2e-3, high: 2e-2, log: true}
+  head: {type: int, low: 32, high: 128, step: 32}
+  blocks:
+    type: repeat
+    min: 1
+    max: 3
+    of:
+      filters: [16, 32]
+      kernel: [3, 5]
+      then:
+        type: branch
+        options:
+          nothing: {}
+          pool: {}
+          dropout: {rate: [0.1, 0.25]}
+search:
+  max_trial_count: 12
+  max_parallel_trial_count: 4
+  job:
+    tool: tensorflow
+    function: "model:train"
+    args: {epochs: 3}
+    env: &one_thread  # the networks are tiny, so trials side by side beat threads within one
+      KERAS_BACKEND: tensorflow
+      OMP_NUM_THREADS: 1
+      TF_NUM_INTRAOP_THREADS: 1
+      TF_NUM_INTEROP_THREADS: 1
+train:
+  frequency: 6
+  max_parallel_trial_count: 2
+  job:
+    tool: tensorflow
+    function: "model:train"
+    args: {epochs: 30}
+    env: *one_thread

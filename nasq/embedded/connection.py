@@ -1,0 +1,51 @@
+"""A connection to the embedded store, with no workers of its own."""
+
+import shutil
+from pathlib import Path
+
+from nasq.client.connection import Connection
+from nasq.embedded.store import Store
+from nasq.ledger.messages import SHARED_FLEET
+from nasq.locks import FileLock
+from nasq.settings import Settings
+
+
+class StoreConnection(Connection):
+    """Each embedded fleet holds a lock in its folder, which tells for certain whether it lives."""
+
+    def __init__(self, settings: Settings, fleet: str = SHARED_FLEET) -> None:
+        self._store = Store(settings.home)
+        self._fleets = settings.home / "fleets"
+        self._ledger = None
+        try:
+            self._fleets.mkdir(exist_ok=True)
+            super().__init__(self._store.url, settings, fleet)
+            self.tidy()
+        except BaseException:
+            StoreConnection.close(self)
+            raise
+
+    def tidy(self) -> None:
+        """Cancel the jobs of fleets that were killed, so that they show as they are and can be resumed."""
+        with self._store.door():
+            for folder in filter(Path.is_dir, self._fleets.iterdir()):
+                if self._lock_of(folder.name).is_free():
+                    self._clear(folder.name, "the process that ran it was killed")
+
+    def close(self) -> None:
+        super().close()
+        self._store.close()
+
+    def _lock_of(self, fleet: str) -> FileLock:
+        return FileLock(self._fleets / fleet / "alive.lock")
+
+    def _cancel_jobs(self, fleet: str, reason: str, *, workers_gone: bool) -> None:
+        for active in self.ledger.read.active():
+            if active.fleet == fleet:
+                self.send(self.ledger.producer.cancel(active.job, reason, workers_gone=workers_gone))
+
+    def _clear(self, fleet: str, reason: str) -> None:
+        """Remove what a fleet whose processes are gone has left. The caller holds the door."""
+        self._cancel_jobs(fleet, reason, workers_gone=True)
+        self.dispatcher.forget_fleet(fleet)
+        shutil.rmtree(self._fleets / fleet)

@@ -1,0 +1,143 @@
+"""An embedded fleet: a coordinator and a worker on the embedded store, for as long as a client is open."""
+
+import atexit
+import os
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+
+from nasq.client.client import Client
+from nasq.embedded.connection import StoreConnection
+from nasq.embedded.services import Service
+from nasq.errors import InputError, NasqError, nearest
+from nasq.placement import pick_gpus
+from nasq.settings import Settings, load_settings
+from nasq.spec.job import NasJobSpec
+from nasq.ticker import Ticker
+from nasq.worker.equipment import Equipment, find_equipment
+
+_START_SECONDS = 120
+_CLOSED = "its embedded fleet was closed"
+
+
+def local(
+    slots: int | None = None,
+    *,
+    gpus: Sequence[int | str] | None = None,
+    accelerator: str | None = None,
+    python: Mapping[str, str] | None = None,
+) -> Client:
+    """Start an embedded fleet, and return its client.
+
+    Closing the client, by `with`, `close()` or the program's exit, stops the fleet and cancels the
+    jobs that still run; they can be resumed. `slots` is how many trials run at once: by default one
+    for each GPU, or for each of up to 4 cores. The rest is as for `nasq worker`.
+    """
+    if slots is not None and (type(slots) is not int or slots < 1):
+        raise InputError(f"slots: expected a whole number from 1, not {slots!r}")
+    if isinstance(gpus, str | int):
+        raise InputError(f"gpus: expected a list of devices, such as [0, 1], not {gpus!r}")
+    equipment = find_equipment(None, python, None if gpus is None else list(map(str, gpus)), accelerator)
+    return open_fleet(load_settings(), equipment, slots or len(equipment.gpus) or min(cores(), 4))
+
+
+def open_fleet(settings: Settings, equipment: Equipment, slots: int) -> Client:
+    return Client._over(EmbeddedFleet(settings, equipment, slots))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def check_fit(spec: NasJobSpec, equipment: Equipment) -> None:
+    """An embedded fleet cannot grow, so a job that it cannot hold would wait for ever."""
+    for stage, job in spec.stages().items():
+        if job.tool in equipment.unserved:
+            raise InputError(
+                f"{stage}.job.tool: this machine cannot run {job.tool}: {equipment.unserved[job.tool]}; "
+                f"install it, or name another interpreter with --python {job.tool}=PATH"
+            )
+        if job.tool not in equipment.pythons:
+            known = [*equipment.pythons, *equipment.unserved]
+            raise InputError(
+                f"{stage}.job.tool: no launcher for {job.tool} is installed; {nearest(job.tool, known)}"
+            )
+        if pick_gpus(job, equipment.gpus, {}) is None:
+            models = ", ".join(gpu.accelerator or "unknown model" for gpu in equipment.gpus)
+            has = f"these GPUs: {models}" if models else "no GPU"
+            raise InputError(f"{stage}.job.gpus: needs {job.describe()}, but this machine has {has}")
+
+
+class EmbeddedFleet(StoreConnection):
+    def __init__(self, settings: Settings, equipment: Equipment, slots: int) -> None:
+        super().__init__(settings, secrets.token_hex(4))
+        self._equipment = equipment
+        self._owner = os.getpid()
+        self._services: list[Service] = []
+        self._alive = self._lock_of(self.fleet)
+        self._supervisor = Ticker(0.5, self._revive)
+        atexit.register(self.close)
+        try:
+            self._start(slots)
+        except BaseException:
+            self.close()
+            raise
+
+    def admit(self, spec: NasJobSpec) -> None:
+        check_fit(spec, self._equipment)
+
+    def close(self) -> None:
+        if self._ledger is None or os.getpid() != self._owner:
+            return
+        atexit.unregister(self.close)
+        # These run last to first, and all of them, also when a second Ctrl-C cuts the wait short.
+        with ExitStack() as steps:
+            steps.callback(super().close)
+            steps.callback(self._alive.release)
+            steps.callback(self._clear_own)
+            for service in self._services:
+                steps.callback(service.kill)
+            self._supervisor.stop()
+            with suppress(NasqError):
+                self._cancel_jobs(self.fleet, _CLOSED, workers_gone=False)
+            for service in self._services:
+                service.process.stop()
+            for service in self._services:
+                service.process.has_ended(within=60)
+
+    def _clear_own(self) -> None:
+        with self._store.door(), suppress(NasqError, FileNotFoundError):  # else the next user tidies up
+            self._clear(self.fleet, _CLOSED)
+
+    def _start(self, slots: int) -> None:
+        folder = self._fleets / self.fleet
+        with self._store.door():
+            folder.mkdir()
+            self._alive.acquire()
+        env = os.environ | {
+            "NASQ_REDIS_URL": self._store.url,
+            "NASQ_HOME": str(self.settings.home),
+            "NASQ_ARTIFACTS": str(self.settings.artifact_folder),
+            "NASQ_LEASE_SECONDS": str(self.settings.lease_seconds),
+        }
+        for arguments in (["coordinator"], ["worker", f"--slots={slots}", *self._equipment.options()]):
+            self._services.append(Service([*arguments, f"--fleet={self.fleet}"], env, folder))
+        deadline = time.monotonic() + _START_SECONDS
+        while not (
+            (fleet := self.ledger.read.fleet()).workers(self.fleet) and fleet.has_coordinator(self.fleet)
+        ):
+            for service in self._services:
+                service.check()
+            if time.monotonic() > deadline:
+                raise NasqError(f"the embedded fleet did not start within {_START_SECONDS} s")
+            time.sleep(0.02)
+        self._supervisor.start()
+
+    def _revive(self) -> None:
+        for service in self._services:
+            try:
+                service.revive()
+            except NasqError as error:
+                self._cancel_jobs(self.fleet, str(error), workers_gone=True)
+                raise

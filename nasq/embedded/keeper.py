@@ -1,0 +1,36 @@
+"""The parent of the embedded redis-server: `python -m nasq.embedded.keeper FOLDER COMMAND...`.
+
+The store's last user shuts Redis down. The keeper does so when that user was killed instead, and
+starts Redis again if it is killed while in use.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from nasq.locks import FileLock
+
+
+def keep(folder: Path, command: list[str]) -> None:
+    door, users = FileLock(folder / "door.lock"), FileLock(folder / "users.lock")
+    server = subprocess.Popen(command)
+    while True:
+        try:
+            if server.wait(0.25) >= 0:  # shut down, or unable to start
+                return
+        except subprocess.TimeoutExpired:
+            pass
+        if door.acquire(wait=False):
+            if users.is_free():
+                server.terminate()
+                server.wait()
+                return  # the door stays locked until this process is gone
+            door.release()
+        if server.returncode is not None:
+            server = subprocess.Popen(command)
+
+
+if __name__ == "__main__":
+    alive = FileLock(Path(sys.argv[1]) / "keeper.lock")
+    if alive.acquire(wait=False):
+        keep(Path(sys.argv[1]), sys.argv[2:])

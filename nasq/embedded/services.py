@@ -1,0 +1,55 @@
+"""The embedded fleet's worker and coordinator: the `nasq` commands of a real fleet, kept running."""
+
+import sys
+import time
+from pathlib import Path
+
+from nasq.errors import NasqError
+from nasq.guard.process import GuardedProcess
+from nasq.worker.supervise import GRACE_SECONDS
+
+_MOST_RESTARTS_A_MINUTE = 5
+
+
+class Service:
+    def __init__(self, arguments: list[str], env: dict[str, str], folder: Path) -> None:
+        self._name = arguments[0]
+        self._command = [sys.executable, "-P", "-m", "nasq", *arguments]
+        self._env = env
+        self._cwd = Path.cwd()
+        self._log = folder / f"{self._name}.log"
+        self._restarts: list[float] = []
+        self.process = self._start()
+
+    def check(self) -> None:
+        if self.process.has_ended():
+            raise self._stopped()
+
+    def revive(self) -> None:
+        """Start it again if it has died, unless it keeps dying."""
+        if not self.process.has_ended():
+            return
+        self._restarts = [at for at in self._restarts if time.monotonic() - at < 60]
+        if len(self._restarts) >= _MOST_RESTARTS_A_MINUTE:
+            raise self._stopped()
+        self._restarts.append(time.monotonic())
+        self.process.wait()
+        self.process = self._start()
+
+    def kill(self) -> None:
+        self.process.kill()
+
+    def _stopped(self) -> NasqError:
+        last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+        return NasqError(f"the embedded {self._name} stopped: {last or self.process.wait().not_started}")
+
+    def _start(self) -> GuardedProcess:
+        with self._log.open("ab") as log:
+            return GuardedProcess(
+                self._command,
+                cwd=self._cwd,
+                env=self._env,
+                output=log.fileno(),
+                grace=GRACE_SECONDS + 5,
+                root_only=True,
+            )
