@@ -119,5 +119,7 @@ def _table(*headers: str) -> Table:
 
 def _print(*parts: Text | Table) -> None:
     console = Console(width=None if sys.stdout.isatty() else 200)
-    for part in parts:
-        console.print(part)
+    with console.capture() as printed:
+        for part in parts:
+            console.print(part)
+    click.echo("\n".join(line.rstrip() for line in printed.get().splitlines()))

@@ -9,7 +9,7 @@ space:
     min: 1
     max: 3
     of:
-      filters: [16, 32]
+      filters: [8, 16]
       kernel: [3, 5]
       then:
         type: branch
@@ -18,22 +18,22 @@ space:
           pool: {}
           dropout: {rate: [0.1, 0.25]}
 search:
-  max_trial_count: 12
+  max_trial_count: 10
   max_parallel_trial_count: 4
   job:
     tool: tensorflow
     function: "model:train"
-    args: {epochs: 3}
+    args: {epochs: 2, distorted_copies: 0}
     env: &one_thread  # the networks are tiny, so trials side by side beat threads within one
       KERAS_BACKEND: tensorflow
       OMP_NUM_THREADS: 1
       TF_NUM_INTRAOP_THREADS: 1
       TF_NUM_INTEROP_THREADS: 1
 train:
-  frequency: 6
+  frequency: 5
   max_parallel_trial_count: 2
   job:
     tool: tensorflow
     function: "model:train"
-    args: {epochs: 30}
+    args: {epochs: 8, distorted_copies: 7}
     env: *one_thread

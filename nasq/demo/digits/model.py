@@ -9,13 +9,15 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import keras
+import numpy as np
+from scipy.ndimage import affine_transform
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 if TYPE_CHECKING:
     import nasq
 
-BATCH = 32
+BATCH = 64
 
 
 def split() -> dict[str, tuple[Any, Any]]:
@@ -25,6 +27,19 @@ def split() -> dict[str, tuple[Any, Any]]:
     x, x_held, y, y_held = train_test_split(images, labels, test_size=0.2, stratify=labels, random_state=0)
     x_fit, x_valid, y_fit, y_valid = train_test_split(x, y, test_size=0.2, stratify=y, random_state=0)
     return {"fit": (x_fit, y_fit), "validation": (x_valid, y_valid), "held_out": (x_held, y_held)}
+
+
+def with_distortions(images: Any, labels: Any, copies: int) -> tuple[Any, Any]:
+    """The images, and copies of each that are slightly shifted, turned and stretched."""
+    rng, centre = np.random.default_rng(0), np.full(2, 3.5)
+    distorted = []
+    for image in [*images] * copies:
+        matrix = np.eye(2) + rng.normal(0, 0.08, (2, 2))
+        offset = centre - matrix @ centre + rng.normal(0, 0.3, 2)
+        distorted.append(
+            affine_transform(image[..., 0], matrix, offset, order=1, mode="grid-constant")[..., None]
+        )
+    return np.stack([*images, *distorted]), np.tile(labels, copies + 1)
 
 
 def build(params: dict[str, Any]) -> Any:
@@ -46,7 +61,8 @@ def build(params: dict[str, Any]) -> Any:
 def train(trial: "nasq.Trial") -> None:
     keras.utils.set_random_seed(0)
     data, epochs = split(), trial.args["epochs"]
-    steps = epochs * math.ceil(len(data["fit"][0]) / BATCH)
+    images, labels = with_distortions(*data["fit"], trial.args["distorted_copies"])
+    steps = epochs * math.ceil(len(images) / BATCH)
     model = build(trial.params)
     model.compile(
         optimizer=keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(trial.params["lr"], steps)),
@@ -60,7 +76,8 @@ def train(trial: "nasq.Trial") -> None:
         )
 
     model.fit(
-        *data["fit"],
+        images,
+        labels,
         validation_data=data["validation"],
         epochs=epochs,
         batch_size=BATCH,

@@ -1,0 +1,58 @@
+import os
+from contextlib import closing
+
+import pytest
+from hypothesis import settings
+
+from tests.harness import Fleet, Machine
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def apart_from_the_users_settings(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("NASQ_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("NASQ_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def machine(tmp_path):
+    with closing(Machine(tmp_path)) as machine:
+        yield machine
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    """Redis alone. The test starts the rest."""
+    with closing(Fleet(tmp_path)) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def hasty(tmp_path):
+    """The same, with leases that expire soon."""
+    with closing(Fleet(tmp_path, lease=3)) as fleet:
+        yield fleet
+
+
+@pytest.fixture(scope="module")
+def _standing(tmp_path_factory):
+    with closing(Fleet(tmp_path_factory.mktemp("fleet"))) as fleet:
+        fleet.coordinator("--no-reconciler")
+        fleet.worker("one", slots=2, env={"DATA_PATH": "/data", "CELERY_BROKER_URL": "memory://"})
+        fleet.worker("two", slots=2, env={"DATA_PATH": "/data", "CELERY_BROKER_URL": "memory://"})
+        yield fleet
+
+
+@pytest.fixture
+def ready(_standing):
+    """Two workers with two slots each. The reconciler is off, so that it can hide no mistake."""
+    yield _standing
+    for job in _standing.client.jobs():
+        job.cancel()
+        job.wait(30)
+    for gate in _standing.gates.iterdir():
+        gate.unlink()

@@ -1,0 +1,224 @@
+"""A real fleet for tests: a private redis-server, and workers and coordinators started by the CLI."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import redis
+
+import nasq
+from nasq.client.connection import Connection
+from nasq.settings import Settings
+
+ROOT = Path(__file__).parents[1]
+TRIALS = ROOT / "tests" / "trials"
+PASSWORD = "s3cret-of-the-tests"
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition did not come true in time"
+        time.sleep(0.02)
+    return result
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def redis_server():
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    found = shutil.which("redis-server", path=path) or shutil.which("valkey-server", path=path)
+    assert found, "the tests need redis-server; `make test` installs it"
+    return found
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def job_spec(count=4, parallel=2, *, size=None, job=None, args=None, failures=None, train=None, **top):
+    """A grid over x = 0, 1, ... `train` is (M, N) or (M, N, changes to its job block)."""
+    search_job = {"function": "scripted:run", "args": args or {}, **(job or {})}
+    search = {
+        "max_trial_count": count,
+        "max_parallel_trial_count": parallel,
+        "max_failed_trial_count": failures,
+    }
+    spec = {
+        "code": TRIALS,
+        "metric": {"name": "score"},
+        "algorithm": "grid",
+        "space": {"x": {"type": "int", "low": 0, "high": (size or 100) - 1}},
+        "search": {**search, "job": search_job},
+        **top,
+    }
+    if train:
+        train_job = {"function": "scripted:run", **(train[2] if len(train) > 2 else {})}
+        spec["train"] = {"frequency": train[0], "max_parallel_trial_count": train[1], "job": train_job}
+    return nasq.NasJobSpec.model_validate(spec)
+
+
+def command(*words, **more):
+    """A job block that runs a command in place of the usual function."""
+    return {"function": None, "command": list(words), **more}
+
+
+def running(job, trial, metric="waiting", value=1):
+    """Wait until a trial has reported that it is under way."""
+
+    def under_way():
+        found = [t for t in job.trials(state="running") if t.id == trial and t.metrics.get(metric) == value]
+        return found and found[0]
+
+    return until(under_way)
+
+
+class Machine:
+    """A folder, an environment, and the processes started with them."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.mark = secrets.token_hex(8)
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("NASQ_")}
+        self.env |= {"NASQ_HOME": str(folder / "home"), "TEST_MARK": self.mark, "CUDA_VISIBLE_DEVICES": ""}
+        self.gates = folder / "gates"
+        self.gates.mkdir()
+        self._started = []
+
+    def held(self, *xs, **more):
+        """The `args` that make trials wait for `open`: those with these x, or all."""
+        return {"gates": str(self.gates), "held": list(xs) or "all", **more}
+
+    def open(self, stage, *xs):
+        for x in xs:
+            (self.gates / f"{stage}-{x}").touch()
+
+    def start(self, *arguments, program=(sys.executable, "-m", "nasq"), env=None):
+        stem = self.folder / f"process-{len(self._started)}"
+        out, err = stem.with_suffix(".out"), stem.with_suffix(".err")
+        with out.open("wb") as stdout, err.open("wb") as stderr:
+            process = subprocess.Popen(
+                [*program, *map(str, arguments)],
+                cwd=self.folder,
+                env=self.env | (env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+            )
+        process.out, process.err = out.read_text, err.read_text
+        self._started.append(process)
+        return process
+
+    def nasq(self, *arguments, status=0, **options):
+        process = self.start(*arguments, **options)
+        assert process.wait(280) == status, process.err()
+        assert "Traceback" not in process.err()
+        return process
+
+    def write(self, spec, name="job.json"):
+        (self.folder / name).write_text(spec.model_dump_json())
+        return name
+
+    def processes(self):
+        """All that descend from what was started here. Redis overwrites its environment, but not its folder."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                ours = process.environ().get("TEST_MARK") == self.mark
+                ours = ours or ("redis" in process.name() and Path(process.cwd()).is_relative_to(self.folder))
+                if ours and is_alive(process.pid) and process.pid != os.getpid():
+                    found.append(process)
+        return found
+
+    def trial_processes(self):
+        found = []
+        for process in self.processes():
+            with suppress(psutil.Error):
+                found += [process] if "NASQ_TRIAL_ID" in process.environ() else []
+        return found
+
+    def close(self):
+        for process in self._started:
+            process.kill()
+            process.wait()
+        try:
+            until(lambda: not self.processes(), 20)
+        finally:
+            for process in self.processes():
+                print("left behind:", process)
+                process.kill()
+
+
+class Fleet(Machine):
+    def __init__(self, folder, lease=30):
+        super().__init__(folder)
+        self.port = free_port()
+        self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/1"
+        self.env |= {"NASQ_REDIS_URL": self.url, "NASQ_LEASE_SECONDS": str(lease)}
+        self.redis = redis.Redis.from_url(self.url, retry=None)
+        self.start_redis()
+        settings = Settings(_env_file=None, home=folder / "home", artifacts=None)
+        self.connection = Connection(self.url, settings)
+        self.ledger = self.connection.ledger
+        self.client = nasq.Client._over(self.connection)
+
+    def start_redis(self):
+        options = [
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            self.port,
+            "--requirepass",
+            PASSWORD,
+            "--appendonly",
+            "yes",
+        ]
+        self.server = self.start(*options, "--appendfsync", "always", "--save", "", program=[redis_server()])
+
+        def answers():
+            assert self.server.poll() is None, self.server.out()
+            with suppress(redis.ConnectionError):
+                return self.redis.ping()
+
+        until(answers)
+
+    def coordinator(self, *options):
+        return self._ready(self.start("coordinator", *options))
+
+    def worker(self, name, *options, slots=1, tools="custom", env=None):
+        tools = ["--tools", tools] if tools else []
+        process = self._ready(
+            self.start("worker", "--name", name, "--slots", slots, *tools, *options, env=env)
+        )
+        until(lambda: name in [worker.name for worker in self.client.workers()])
+        return process
+
+    def run(self, spec, **options):
+        job = self.client.submit(spec, **options)
+        job.wait(120)
+        return job
+
+    def _ready(self, process):
+        until(lambda: "is ready" in process.err() or process.poll() is not None)
+        assert process.poll() is None, process.err()
+        return process
+
+    def close(self):
+        self.client.close()
+        self.redis.close()
+        super().close()

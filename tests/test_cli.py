@@ -1,0 +1,149 @@
+"""Exit statuses and messages of the command line, and Flower."""
+
+import base64
+import json
+import socket
+import sys
+import urllib.error
+import urllib.request
+from contextlib import suppress
+
+import pytest
+
+from tests.harness import PASSWORD, free_port, job_spec, until
+
+
+def test_check_prints_the_size_and_the_most_train_trials(machine):
+    space = {"a": [1, 2, 3], "b": {"type": "repeat", "min": 0, "max": 2, "of": [0, 1, 2]}}
+    printed = machine.nasq("check", machine.write(job_spec(100, space=space, train=(12, 4)))).out()
+    assert "Architectures in the space: 39\nSearch trials: 39\nTrain trials: at most 15\n" in printed
+
+
+def test_a_bad_job_is_refused_before_anything_is_enqueued(fleet):
+    (fleet.folder / "job.yaml").write_text(
+        "metric: {name: a}\nspace: {x: [1]}\nsearch:\n  max_trail_count: 3\n"
+    )
+    refused = fleet.nasq("submit", "job.yaml", status=2)
+    expected = "nasq: job.yaml:4: search.max_trail_count: unknown key; did you mean 'max_trial_count'?\n"
+    assert (refused.out(), refused.err()) == ("", expected)
+    assert fleet.redis.keys() == [b"nasq:format"]
+
+
+@pytest.mark.parametrize(
+    "arguments", [["list"], ["worker"], ["coordinator"], ["flower"], ["submit", "job.json"]]
+)
+def test_an_unreachable_redis_is_one_line_without_the_password(machine, arguments):
+    machine.write(job_spec())
+    port = free_port()
+    failed = machine.nasq(*arguments, status=1, env={"NASQ_REDIS_URL": f"redis://:hunter2@127.0.0.1:{port}"})
+    assert failed.err() == f"nasq: cannot reach Redis at 127.0.0.1:{port}: Connection refused\n"
+
+
+def test_a_redis_that_never_answers_is_given_up(machine):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"redis://:hunter2@127.0.0.1:{silent.getsockname()[1]}"
+        failed = machine.nasq("list", status=1, env={"NASQ_REDIS_URL": url})
+    assert failed.err().startswith("nasq: cannot reach Redis at 127.0.0.1")
+    assert failed.err().count("\n") == 1
+
+
+def test_a_wrong_password_is_named_and_not_shown(fleet):
+    failed = fleet.nasq("list", status=1, env={"NASQ_REDIS_URL": fleet.url.replace(PASSWORD, "hunter2")})
+    assert (
+        failed.err() == f"nasq: Redis at 127.0.0.1:{fleet.port} refused the password; check NASQ_REDIS_URL\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "message"),
+    [
+        (["submit", "job.json"], {}, "NASQ_REDIS_URL is not set"),
+        (["list"], {"NASQ_REDIS_URL": "redis://:hunter2/x@127.0.0.1"}, "the Redis URL is not of the form"),
+        (
+            ["list"],
+            {"NASQ_LEASE_SECONDS": "soon"},
+            "NASQ_LEASE_SECONDS: should be a valid number (got 'soon')",
+        ),
+        (["list"], {"NASQ_HOME": "job.json/home"}, "check NASQ_HOME"),
+        (["check", "none.yaml"], {}, "none.yaml: No such file or directory"),
+        (["show", "abc:spec"], {}, "there is no job 'abc:spec'"),
+        (["worker", "--tools=custum"], {}, "did you mean 'custom'?"),
+        (["worker", "--gpus=0,0"], {}, "gpus: 0 is named twice"),
+        (["worker", "--python=custom=/none"], {}, "python: /none is not a program"),
+        (["flower", "--address=127.0.0.2"], {}, "Flower needs a password"),
+    ],
+)
+def test_bad_input_exits_with_2_and_names_the_cause(machine, arguments, env, message):
+    machine.write(job_spec())
+    refused = machine.nasq(*arguments, status=2, env=env).err()
+    assert message in refused
+    assert "hunter2" not in refused
+
+
+def test_settings_are_read_from_a_dotenv_file(fleet):
+    (fleet.folder / ".env").write_text(f"OTHER=1\nNASQ_REDIS_URL={fleet.env.pop('NASQ_REDIS_URL')}\n")
+    job = fleet.client.submit(job_spec())
+    assert job.id in fleet.nasq("list").out()
+    assert fleet.nasq("list", "--local").out() == "No jobs.\n"
+
+
+def test_show_keeps_users_text_as_text_and_points_out_an_untrained_best(ready):
+    name = "[bold]größe[/oops] \x1b[2J"
+    job = ready.run(job_spec(2, name=name, args={"values": [1, None]}))
+    shown = ready.nasq("show", job.id).out()
+    assert "[bold]größe[/oops]" in shown
+    assert "\x1b" not in shown
+    assert "RuntimeError: x=1 is broken" in shown
+    assert "The best trial is a search trial" in shown
+    assert "The best trial is a search trial" in ready.nasq("download", job.id, "out").err()
+    assert json.loads(ready.nasq("show", job.id, "--json").out())["name"] == name
+    assert "did you mean 'failed'?" in ready.nasq("show", job.id, "--state=faild", status=2).err()
+    assert "has no trial 9" in ready.nasq("logs", job.id, 9, status=2).err()
+    assert "has no attempt 2" in ready.nasq("logs", job.id, 1, "--attempt=2", status=2).err()
+
+
+def test_cancel_wait_and_resume_on_a_fleet(ready):
+    job = ready.client.submit(job_spec(1, args=ready.held(0)))
+    ready.nasq("cancel", job.id)
+    ready.nasq("wait", job.id, status=1)
+    ready.open("search", 0)
+    ready.nasq("resume", job.id, "--max-trial-count=2")
+    ready.nasq("wait", job.id)
+    assert job.summary().completions == 2
+
+
+def test_workers_lists_the_live_ones(ready):
+    listed = json.loads(ready.nasq("workers", "--json").out())
+    assert [(w["name"], w["slots"], w["queues"]) for w in listed] == [
+        ("one", 2, ["nasq.custom.cpu"]),
+        ("two", 2, ["nasq.custom.cpu"]),
+    ]
+    assert "0/2" in ready.nasq("workers").out()
+
+
+def test_flower_shows_trials_behind_its_password(ready):
+    port = free_port()
+    flower = ready.start("flower", "--port", port, env={"NASQ_FLOWER_AUTH": "me:open-sesame"})
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def get(path, auth=b"me:open-sesame"):
+        headers = {"Authorization": f"Basic {base64.b64encode(auth).decode()}"}
+        with opener.open(urllib.request.Request(f"http://127.0.0.1:{port}{path}", headers=headers)) as reply:
+            return json.load(reply)
+
+    def hears_the_workers():
+        assert flower.poll() is None, flower.err()
+        with suppress(urllib.error.URLError):
+            return get("/api/workers?status=1")
+
+    until(hears_the_workers)
+    job = ready.run(job_spec(1))
+    until(lambda: get("/api/tasks").get(f"{job.id}-1", {}).get("result") == "'succeeded'")
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        get("/api/tasks", b"me:wrong")
+    assert PASSWORD not in flower.err() + flower.out()
+
+
+def test_importing_nasq_and_asking_for_help_load_nothing_heavy(machine):
+    program = "import sys, nasq, nasq.cli.main; print({'celery', 'pydantic', 'redis'} & set(sys.modules))"
+    assert machine.nasq("-c", program, program=[sys.executable]).out() == "set()\n"

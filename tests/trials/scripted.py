@@ -1,0 +1,96 @@
+"""Trials whose behaviour the tests script through `args`. Their one parameter is `x`."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+
+def wait_for(path):
+    while not Path(path).exists():
+        time.sleep(0.01)
+
+
+def run(trial):
+    """`values[x]` is the result, and None raises. An x in `held` waits for the file `gates/STAGE-X`."""
+    x, args = trial.params["x"], trial.args
+    print(f"{trial.stage} trial for x={x}")
+    (trial.output_dir / "env.json").write_text(json.dumps(dict(os.environ)))
+    if args.get("held") == "all" or x in args.get("held", ()):
+        trial.report(waiting=1, pid=os.getpid())
+        wait_for(Path(args["gates"], f"{trial.stage}-{x}"))
+    if args.get("uneven"):
+        time.sleep(x * 7 % 5 * 0.04)
+    value = args["values"][x] if "values" in args else x
+    if value is None:
+        raise RuntimeError(f"x={x} is broken")
+    return float(value)
+
+
+def resumable(trial):
+    """Saves a checkpoint, starts descendants that are hard to reach, and waits for its gate."""
+    saved = trial.checkpoint_dir / "starts"
+    starts = int(saved.read_text()) + 1 if saved.exists() else 1
+    saved.write_text(str(starts))
+    print(f"start {starts}")
+
+    def save_and_exit(*_):
+        trial.report(told=starts)
+        sys.exit(1)
+
+    signal.signal(signal.SIGTERM, save_and_exit)
+    subprocess.run(["sh", "-c", "sleep 600 &"], start_new_session=trial.args.get("detach", True))
+    trial.report(starts, starts=starts, pid=os.getpid())
+    wait_for(Path(trial.args["gates"], f"{trial.stage}-{trial.params['x']}"))
+    return trial.params["x"]
+
+
+def misbehave(trial):
+    match trial.params["x"]:
+        case "crashes":
+            return {}["missing key"]
+        case "hangs":
+            time.sleep(600)
+        case "is killed":
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "exits":
+            print("out of cheese", file=sys.stderr)
+            sys.exit(3)
+        case "nan":
+            trial.report(0, score=0.9)
+            trial.report(1, score=float("nan"))
+        case "infinite":
+            return float("inf")
+        case "reports nothing":
+            trial.report(scor=1, loss=2)
+        case "returns text":
+            return "good"
+        case "rejects":
+            try:
+                trial.reject("too big")
+            except Exception:
+                return 1
+        case "floods":
+            while True:
+                os.write(1, b"flood " * 10_000 + b"\n")
+        case "talks a lot":
+            for _ in range(300):
+                os.write(1, b"a" * 99_999 + b"\n")
+            print("the last line")
+            return 2
+        case "leaves a daemon":
+            subprocess.Popen(["sleep", "600"], start_new_session=True)
+            return 1
+    return None
+
+
+def curve(trial):
+    trial.report(1, score=0.1, loss=9)
+    trial.report(2, score=0.2)
+    trial.report(1, score=0.15)
+    trial.report(lr=0.5)
+    trial.report(lr=0.25)
+    return {"score": 0.7, "size": 12}
