@@ -135,7 +135,7 @@ class Machine:
         return name
 
     def processes(self):
-        """All that descend from what was started here. Redis overwrites its environment, but not its folder."""
+        """All that descend from what was started here. Redis wipes its environment, so its folder tells."""
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):

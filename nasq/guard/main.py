@@ -54,13 +54,16 @@ class Tree:
             return False
         return True
 
+    def signal_all(self, number: int) -> None:
+        import psutil  # slow to import, and most trees end by themselves
+
+        for process in psutil.Process().children(recursive=True):
+            _signal(process.pid, number)
+
     def kill(self) -> None:
         _signal(-self.root.pid, signal.SIGKILL)
         while self.reap():
-            import psutil  # slow to import, and most trees leave nothing behind
-
-            for process in psutil.Process().children(recursive=True):
-                _signal(process.pid, signal.SIGKILL)
+            self.signal_all(signal.SIGKILL)
             time.sleep(0.005)
 
 
@@ -85,7 +88,10 @@ def watch(tree: Tree, order: dict[str, Any], lifeline: socket.socket, signals: s
             abandoned = stop = True
         if stop and kill_at == math.inf:
             kill_at = now + order["grace"]
-            _signal(tree.root.pid if order["root_only"] else -tree.root.pid, signal.SIGTERM)
+            if order["root_only"]:
+                _signal(tree.root.pid, signal.SIGTERM)
+            else:
+                tree.signal_all(signal.SIGTERM)
         if now >= heard + silence:
             return True
         if now >= kill_at:

@@ -1,7 +1,6 @@
 """Flower, Celery's monitor, on nasq's app."""
 
-from celery.bin.base import CLIContext
-from flower.command import flower
+from celery.bin.celery import celery
 
 from nasq.ledger.address import Address
 from nasq.queue.app import make_app
@@ -17,5 +16,4 @@ def serve_flower(redis: Address, address: str, port: int, auth: str | None) -> N
         "--tasks_columns=name,uuid,state,result,received,runtime,worker",
         *([f"--basic_auth={auth}"] if auth else []),
     ]
-    context = CLIContext(app=app, no_color=True, workdir=None, quiet=True)
-    flower.main(options, obj=context, standalone_mode=False)
+    celery.main(["--quiet", "flower", *options], standalone_mode=False)

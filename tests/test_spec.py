@@ -1,0 +1,181 @@
+"""Job files and the models behind them."""
+
+import json
+import pickle
+from datetime import timedelta
+
+import pytest
+
+import nasq
+from nasq import InputError, NasJobSpec, ToolType, TrialJobSpec
+
+JOB = """\
+name: größe 🙂
+metric: {name: accuracy, goal: maximize}
+algorithm: random
+space:
+  lr: {type: float, low: 1e-4, high: 0.1}
+  answer: [no, 2024-01-01]
+search:
+  max_trial_count: 40
+  max_parallel_trial_count: 4
+  job: &job
+    tool: tensorflow
+    command: [python, train.py, --version, 3.10, --id, 007, --fast, true]
+    gpus: 0
+train:
+  frequency: 10
+  max_parallel_trial_count: 3
+  job:
+    <<: *job
+    gpus: 1
+    timeout: 1h30m
+"""
+
+
+def read(tmp_path, text, name="job.yaml", encoding="utf-8"):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    return NasJobSpec.from_file(name)
+
+
+def test_a_job_file_is_read_as_written(tmp_path):
+    spec = read(tmp_path, JOB)
+    assert spec.code == tmp_path
+    assert spec.space.root["lr"].low == 0.0001
+    assert spec.space.root["answer"].values == ["no", "2024-01-01"]
+    assert spec.train.job.command == [
+        "python",
+        "train.py",
+        "--version",
+        "3.10",
+        "--id",
+        "007",
+        "--fast",
+        "true",
+    ]
+    assert (spec.train.job.tool, spec.train.job.gpus, spec.train.job.timeout) == (
+        ToolType.TENSORFLOW,
+        1,
+        5400,
+    )
+    assert (spec.search.job.queue, spec.train.job.queue) == ("nasq.tensorflow.cpu", "nasq.tensorflow.gpu")
+    assert pickle.loads(pickle.dumps(spec)) == spec
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_other_spellings_give_the_same_job(tmp_path, encoding):
+    spec = read(tmp_path, JOB)
+    other = JOB.replace("\n", "\r\n").replace("maximize", "MAXIMIZE").replace("tensorflow", "TensorFlow")
+    other = other.replace("40", "'40'").replace("  job: &", "  search_trial_job_spec: &")
+    assert read(tmp_path, other, encoding=encoding) == spec
+    assert read(tmp_path, json.dumps(spec.model_dump(mode="json"), indent="\t"), "job.json", encoding) == spec
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("frequency", "frequncy", "15: train.frequncy: unknown key; did you mean 'frequency'?"),
+        ("  frequency: 10\n", "", "14: train.frequency: is missing"),
+        ("count: 40", "count: 0", "8: search.max_trial_count: should be greater than or equal to 1 (got 0)"),
+        ("count: 40", "count: true", "8: search.max_trial_count: expected a number, not true or false"),
+        ("maximize", "maximise", "2: metric.goal: unknown value 'maximise'; did you mean 'maximize'?"),
+        ("algorithm: random", "algorithm: grid", "3: algorithm: grid needs a finite space"),
+        ("algorithm: random", "name: again", "3: name: this key is given twice"),
+        ("algorithm: random", "code: nowhere", "3: code: "),
+        ("algorithm: random", "seed: !!python/object:os.system 1", "3: seed: the tag !!python/object"),
+        ("type: float", "type: flaot", "5: space.lr.type: unknown type 'flaot'; did you mean 'float'?"),
+        ("type: float, ", "", "5: space.lr.type: is missing"),
+        ("high: 0.1", "hihg: 0.1", "5: space.lr.hihg: unknown key; did you mean 'high'?"),
+        ("high: 0.1", "high: 1e-5", "5: space.lr.low: 0.0001 is above high, 1e-05"),
+        ("high: 0.1", "high: .inf", "5: space.lr.high: should be a finite number"),
+        ("1e-4,", "0, log: true,", "5: space.lr.low: must be above 0 with log: true"),
+        ("[no, 2024-01-01]", "[1, 1.0]", "6: space.answer.values.1: 1.0 is listed twice"),
+        ("[no, 2024-01-01]", "[]", "6: space.answer.values: may not be empty"),
+        ("[no, 2024-01-01]", "3", "6: space.answer: expected a list of values or a mapping with a type"),
+        ("[no, 2024-01-01]", "[no", "7: not valid YAML"),
+        ("[no, 2024-01-01]", "{type: subset, values: [1], size: 2}", "6: space.answer.size: is 2, but"),
+        ("[no, 2024-01-01]", "{type: repeat, max: 99999, of: [1]}", "4: space: has up to 100,001 decisions"),
+        ("[no, 2024-01-01]", "{type: branch, options: {a: {kind: [1]}}}", "6: space.answer.options.a.kind: "),
+        ("answer:", "a.b:", "6: space.a.b: a name may not be empty, nor hold a dot or a brace"),
+        (
+            "--id, 007",
+            "--lr, {lr}",
+            "12: search.job.command.5: expected text; in YAML, put a placeholder in quotes",
+        ),
+        ("gpus: 0", "function: 'model:train'", "10: search.job: give either function or command, not both"),
+        ("gpus: 0", "accelerator: t4", "13: search.job.accelerator: is set, but gpus is 0"),
+        (
+            "gpus: 0",
+            "env: {NASQ_RANK: 1}",
+            "13: search.job.env.NASQ_RANK: NASQ_ variables are set by the worker",
+        ),
+        ("gpus: 0", "metric_patterns: {a: x}", "13: search.job.metric_patterns.a: needs one group"),
+        ("gpus: 0", "replicas: 2", "13: search.job.replicas: this version runs each trial as one process"),
+        ("gpus: 1", "gpus: 1.5", "19: train.job.gpus: give a whole number of GPUs"),
+        ("gpus: 1", "gpus: 0,5", "19: train.job.gpus: '0,5' has a comma"),
+        ("1h30m", "soon", "20: train.job.timeout: 'soon' is not a duration"),
+        ("tensorflow", "tensor flow", "11: search.job.tool: 'tensor flow' is not a tool's name"),
+    ],
+)
+def test_a_bad_job_names_the_file_the_line_the_field_and_the_cause(tmp_path, old, new, message):
+    assert old in JOB
+    with pytest.raises(InputError) as refusal:
+        read(tmp_path, JOB.replace(old, new))
+    assert str(refusal.value).startswith(f"job.yaml:{message}")
+
+
+BOMB = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        pytest.param("", "expected a job", id="empty"),
+        pytest.param("a: " + "[" * 2000 + "]" * 2000, "nested more than 64 levels", id="deep"),
+        pytest.param("a: &a [*a]", "nested more than 64 levels", id="circular"),
+        pytest.param(BOMB, "expands to more than", id="aliases"),
+        pytest.param("#" * 1_000_001, "larger than 1,000,000 bytes", id="large"),
+        pytest.param("a: 1\n---\nb: 2", "expected a single document", id="two documents"),
+        pytest.param("a: \0", "cannot be parsed", id="binary"),
+    ],
+)
+def test_a_file_that_is_no_job_is_refused(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text)
+
+
+def test_functions_that_workers_cannot_import_are_refused_with_a_hint():
+    assert TrialJobSpec(function=json.dumps).function == "json:dumps"
+    for function in ("__main__:train", lambda trial: 1):
+        with pytest.raises(ValueError, match=r"move it to the top of a file such as model\.py"):
+            TrialJobSpec(function=function)
+    with pytest.raises(ValueError, match='give "model:train"'):
+        TrialJobSpec(function="model.py:train")
+
+
+def test_specs_from_python_take_vertexs_names_and_pythons_types():
+    job = TrialJobSpec(command=["true"], timeout=timedelta(minutes=2))
+    spec = NasJobSpec(
+        metric={"name": "loss", "goal": "minimize"},
+        space={"width": range(3), "pair": ((1, 2), (3, 4))},
+        search=nasq.SearchTrialSpec(search_trial_job_spec=job, max_trial_count=9, max_parallel_trial_count=1),
+        train=nasq.TrainTrialSpec(train_trial_job_spec=job, frequency=4, max_parallel_trial_count=3),
+    )
+    assert (spec.train.job.timeout, spec.space.at(5)) == (120, {"width": 2, "pair": [3, 4]})
+    assert (spec.most_search_trials(), spec.most_train_trials()) == (6, 5)
+    spec.search.job.env["NASQ_STAGE"] = "edited in place"
+    with pytest.raises(InputError, match=r"job: search\.job\.env\.NASQ_STAGE"):
+        NasJobSpec.checked(spec)
+
+
+def test_tool_types_are_open_and_ignore_case():
+    known = {"caffe", "caffe2", "chainer", "cntk", "custom", "horovod", "mpi", "tensorflow"}
+    assert known <= set(ToolType.values())
+    assert ToolType.from_string("HoroVod") is ToolType.HOROVOD
+    assert "jax" not in ToolType.values()
+    assert ToolType.from_string("JAX") is ToolType.from_string("jax")
+    assert "jax" in ToolType.values()
+
+
+def test_every_public_name_loads():
+    assert [getattr(nasq, name).__name__ for name in nasq.__all__] == nasq.__all__
