@@ -1,4 +1,8 @@
-"""Which GPUs a trial gets, and which worker a parked trial goes to. Pure."""
+"""Which GPUs a trial gets, and which worker a parked trial goes to. Pure.
+
+Parked trials form one line. Each sets GPUs aside before those behind it are considered, also when it
+does not fit yet, so that a stream of smaller trials cannot keep it waiting.
+"""
 
 import math
 from collections import Counter
@@ -10,11 +14,7 @@ from nasq.spec.trial import Need
 
 def pick_gpus(need: Need, gpus: list[Gpu], loads: Mapping[str, int]) -> list[Gpu] | None:
     """The GPUs for a trial, or None if too few have room. Shares are packed, to keep whole cards free."""
-    fitting = [
-        gpu
-        for gpu in gpus
-        if need.accelerator in (None, gpu.accelerator) and loads.get(gpu.id, 0) + need.share <= 1000
-    ]
+    fitting = [gpu for gpu in _of_its_model(need, gpus) if loads.get(gpu.id, 0) + need.share <= 1000]
     fitting.sort(key=lambda gpu: -loads.get(gpu.id, 0))
     count = math.ceil(need.gpus)
     return fitting[:count] if len(fitting) >= count else None
@@ -26,16 +26,55 @@ def can_serve(worker: Member, need: Need) -> bool:
 
 
 def place_parked(fleet: Fleet) -> list[tuple[Parked, Member]]:
-    """The parked trials that now fit, in their order, each with a worker that has a slot and the GPUs."""
-    loads, busy = Counter(fleet.loads), Counter(fleet.busy)
-    placed = []
+    """The parked trials to send now, each with a worker that has a slot and the GPUs for it."""
+    line = _Line(fleet)
+    listening = {member.own_queue for member in fleet.live}
+    return [
+        (parked, worker)
+        for parked in fleet.parked
+        if (worker := line.seat(parked)) and parked.sent_to not in {*listening, parked.need.queue}
+    ]
+
+
+def loads_ahead_of(job: str, trial: int, rank: int, fleet: Fleet) -> Mapping[str, int]:
+    """The GPUs' loads, with what is set aside for the trials that go before this one."""
+    line = _Line(fleet)
     for parked in fleet.parked:
-        for worker in fleet.workers(parked.fleet):
-            if parked.need.tool not in worker.tools or busy[worker.id] >= worker.slots:
-                continue
-            if (gpus := pick_gpus(parked.need, worker.gpus, loads)) is not None:
-                loads.update({gpu.id: parked.need.share for gpu in gpus})
-                busy[worker.id] += 1
-                placed.append((parked, worker))
-                break
-    return placed
+        if (parked.job, parked.trial) == (job, trial) or parked.rank > rank:
+            break
+        line.seat(parked)
+    return line.loads
+
+
+class _Line:
+    def __init__(self, fleet: Fleet) -> None:
+        self.loads = Counter(fleet.loads)
+        self._busy = Counter(fleet.busy)
+        self._fleet = fleet
+
+    def seat(self, parked: Parked) -> Member | None:
+        """Set GPUs aside for the next in line. Returns their worker if the trial can start now."""
+        need = parked.need
+        able = [worker for worker in self._fleet.workers(parked.fleet) if can_serve(worker, need)]
+        able.sort(key=lambda worker: (worker.own_queue != parked.sent_to, worker.id))
+        for worker in able:
+            gpus = pick_gpus(need, worker.gpus, self.loads)
+            if gpus is not None and self._busy[worker.id] < worker.slots:
+                self._busy[worker.id] += 1
+                self.loads.update({gpu.id: need.share for gpu in gpus})
+                return worker
+        nearest_to_free = min(
+            (self._least_loaded(need, worker) for worker in able),
+            key=lambda gpus: sum(self.loads[gpu.id] for gpu in gpus),
+            default=[],
+        )
+        self.loads.update({gpu.id: need.share for gpu in nearest_to_free})
+        return None
+
+    def _least_loaded(self, need: Need, worker: Member) -> list[Gpu]:
+        gpus = sorted(_of_its_model(need, worker.gpus), key=lambda gpu: self.loads[gpu.id])
+        return gpus[: math.ceil(need.gpus)]
+
+
+def _of_its_model(need: Need, gpus: list[Gpu]) -> list[Gpu]:
+    return [gpu for gpu in gpus if need.accelerator in (None, gpu.accelerator)]

@@ -117,14 +117,15 @@ def test_a_program_that_never_closes_its_fleet_leaves_nothing(machine):
     assert not machine.processes()
 
 
-@pytest.mark.parametrize("victim", ["worker", "redis"])
+@pytest.mark.parametrize("victim", ["worker", "redis", "redis, gently"])
 def test_the_embedded_fleet_starts_again_what_is_killed(machine, victim):
     machine.env["NASQ_LEASE_SECONDS"] = "3"
     process, _ = start_run(machine, job_spec(2, 1, args=machine.held(0)))
     if victim == "worker":
         psutil.Process(machine.trial_processes()[0].ppid()).parent().parent().kill()
     else:
-        next(each for each in machine.processes() if "redis" in each.name()).kill()
+        server = next(each for each in machine.processes() if "redis" in each.name())
+        server.kill() if victim == "redis" else server.terminate()
     machine.open("search", 0)
     assert process.wait(90) == 0
 

@@ -91,17 +91,23 @@ def test_a_frozen_worker_loses_its_trial_and_carries_on_when_thawed(hasty):
 
 def test_a_stopped_worker_tells_its_trial_and_uses_up_no_attempt(fleet):
     job = fleet.client.submit(job_spec(1, job={**resumable(fleet), "max_attempts": 1}))
-    for start in (1, 2):
+    ways = [
+        (os.kill, signal.SIGTERM),
+        (os.killpg, signal.SIGTERM),
+        (os.killpg, signal.SIGINT),
+        (os.kill, signal.SIGHUP),
+    ]
+    for start, (send, number) in enumerate(ways, 1):
         worker = fleet.worker(f"worker-{start}")
         running(job, 1, "starts", start)
-        worker.terminate()
-        assert worker.wait(30) == 0
+        send(worker.pid, number)
+        worker.wait(30)
+        assert "Traceback" not in worker.err()
         assert (job.trial(1).state, job.trial(1).metrics["told"]) == ("queued", start)
         assert fleet.client.workers() == []
     fleet.open("search", 0)
-    fleet.coordinator()
     fleet.worker("last")
-    assert job.wait(90).state == "succeeded"
+    assert job.wait(60).best.attempts == 5
 
 
 def test_a_redis_restart_kills_no_running_trial(hasty):

@@ -162,6 +162,28 @@ def test_an_update_moves_queued_trials_to_the_new_queue(ready):
     assert {trial.queue for trial in job.trials()} == {"nasq.custom.cpu"}
 
 
+def test_an_update_also_moves_a_trial_that_was_promoted_after_the_end(ready):
+    job = ready.client.submit(job_spec(2, 1, train=(2, 1, {"gpus": 1})))
+    until(job.rounds)
+    job.cancel()
+    promoted = job.promote(1)
+    job.resume(update=job_spec(2, 1, train=(2, 1)))
+    assert job.wait(60).state == "succeeded"
+    assert job.trial(promoted.id).state == "succeeded"
+
+
+def test_turning_on_skip_superseded_spares_only_what_was_promoted_by_hand(ready):
+    job = ready.client.submit(job_spec(4, 1, train=(1, 1, {"gpus": 1})))
+    until(lambda: len(job.rounds()) == 4)
+    assert job.promote(3).round == 2
+    job.cancel()
+    update = job_spec(4, 1, train=(1, 1))
+    update.train.skip_superseded = True
+    job.resume(update=update)
+    job.wait(60)
+    assert [trial.state for trial in job.trials("train")] == ["cancelled", "succeeded"] * 2
+
+
 def test_download_and_delete(ready, tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code" / "scripted.py").write_text(

@@ -21,7 +21,7 @@ WORKER = Member(id="w", name="w", host="h", fleet="", slots=9, tools=["custom"],
 def claim(fleet, job, trial, gpus=(), token=None, lease=60):
     return fleet.ledger.worker.claim(
         job.id, trial, None, WORKER, token or secrets.token_hex(4), list(gpus), lease
-    )
+    )[0]
 
 
 def finish(fleet, lease, value):
@@ -104,6 +104,18 @@ def test_no_lease_expires_until_redis_has_been_back_for_one_lease():
     watch, expired = Watch(lease=10), [Fault("expired", "job", 1)]
     assert [second for second in range(12) if watch.due(expired, second, second)] == [10, 11]
     assert [second for second in range(20, 32) if watch.due(expired, second, second)] == [30, 31]
+
+
+def test_a_lease_that_is_renewed_just_after_the_clock_jumped_is_kept():
+    watch, expired = Watch(lease=10), [Fault("expired", "job", 1)]
+    assert not any(watch.due(expired if second in (20, 21) else [], second, second) for second in range(30))
+
+
+def test_a_full_redis_is_an_outage_for_the_reconciler_as_it_is_for_workers(fleet):
+    job = fleet.client.submit(job_spec())
+    fleet.redis.config_set("maxmemory", 1)
+    with pytest.raises(nasq.UnreachableError):
+        fleet.ledger.coordinator.survey(job.id)
 
 
 def test_a_chord_gets_one_lease_before_its_round_is_closed_for_it():

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.harness import job_spec, running, until
 from tests.rules import assert_closed_by_chords, most_at_once
 
@@ -54,6 +56,47 @@ def test_two_workers_never_hand_out_one_card_beyond_its_capacity(fleet):
     fleet.open("search", 0, 1, 2, 3)
     assert job.wait(60).state == "succeeded"
     assert most_at_once(job.trials()) == 2
+
+
+@pytest.mark.parametrize(("cards", "small", "large"), [("0", 0.5, 1), ("0,1", 1, 2)])
+def test_smaller_trials_do_not_keep_a_train_trial_from_its_gpus(fleet, cards, small, large):
+    fleet.coordinator("--no-reconciler")
+    fleet.worker("only", f"--gpus={cards}", slots=4)
+    search = fleet.client.submit(job_spec(3, 3, job={"gpus": small}, args=fleet.held()))
+    until(
+        lambda: len(search.trials(state="running")) == 2 and search.trials(state="queued")[0].gate == "parked"
+    )
+    job = fleet.client.submit(job_spec(1, train=(1, 1, {"gpus": large})))
+    until(lambda: [trial.gate for trial in job.trials("train")] == ["parked"])
+    for trial in search.trials(state="running"):
+        fleet.open("search", trial.params["x"])
+        until(lambda trial=trial: search.trial(trial.id).state == "succeeded")
+    assert job.wait(30).state == "succeeded"
+    assert_closed_by_chords(job)
+    until(lambda: search.trials(state="running"))
+
+
+def test_an_enqueued_trial_gets_the_next_free_gpu(fleet):
+    fleet.coordinator("--no-reconciler")
+    fleet.worker("only", "--gpus=0", slots=3)
+    job = fleet.client.submit(job_spec(5, 4, job={"gpus": 1}, args=fleet.held(0, 1, 2, 3)))
+    until(lambda: [trial.gate for trial in job.trials()].count("parked") == 3)
+    added = job.enqueue({"x": 50})
+    until(lambda: job.trial(added.id).gate == "parked")
+    fleet.open("search", 0, 1, 2, 3)
+    job.wait(60)
+    assert job.trial(added.id).completion == 2
+
+
+def test_a_parked_trial_is_not_lost_with_a_worker_that_leaves(fleet):
+    leaving = fleet.worker("leaving", "--gpus=0", slots=2)
+    job = fleet.client.submit(job_spec(2, 2, job={"gpus": 1}, args=fleet.held()))
+    until(lambda: "parked" in [trial.gate for trial in job.trials()])
+    leaving.terminate()
+    assert leaving.wait(30) == 0
+    fleet.open("search", 0, 1)
+    fleet.worker("heir", "--gpus=0")
+    assert job.wait(60).state == "succeeded"
 
 
 def test_a_trial_that_does_not_fit_moves_to_a_worker_that_comes_later(fleet, tmp_path):

@@ -118,6 +118,15 @@ def test_a_trial_that_cannot_work_says_why(ready, job, reason):
     assert one_trial(ready, job)[1].reason == reason
 
 
+def test_what_a_trial_leaves_in_its_working_folder_does_not_reach_the_next(ready, tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code" / "shipped").write_text("1")
+    script = "test -e result || echo {x} > result; echo score=$(cat shipped)$(cat result); echo 2 > shipped"
+    job = command("sh", "-c", script, metric_patterns={"score": r"score=(\d+)"})
+    found = ready.run(job_spec(9, 1, job=job, code=tmp_path / "code"))
+    assert [trial.value for trial in found.trials()] == list(range(10, 19))
+
+
 def test_the_environment_is_the_workers_without_the_fleets_settings(ready, tmp_path):
     job, _ = one_trial(ready, {"env": {"EXTRA": "1", "LANG": "C"}})
     env = json.loads((job.download(tmp_path / "out") / "env.json").read_text())

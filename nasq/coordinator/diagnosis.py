@@ -19,8 +19,9 @@ class Fault:
     """When the message was sent, the chord's id, or how far the job has come."""
 
 
-_PATIENCE = {"overdue": 0, "expired": 0, "undelivered": 0.5, "stalled": 0.5, "unclosed": 1}
-"""In leases. A message may be on its way, and a chord is given its chance."""
+_PATIENCE = {"overdue": 0, "expired": 0.25, "undelivered": 0.5, "stalled": 0.5, "unclosed": 1}
+"""In leases. A message may be on its way, a chord is given its chance, and so is a healthy worker
+whose lease ran out because the clock jumped, as when a laptop wakes."""
 
 
 def diagnose(survey: Survey, is_in_queue: Callable[[Sent], bool], lease: float) -> list[Fault]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 
 from nasq.coordinator.diagnosis import Fault, Watch, diagnose
+from nasq.errors import UnreachableError
 from nasq.ledger.ledger import Ledger
 from nasq.ledger.messages import Outbox
 from nasq.ledger.script import NoSuchJob
@@ -42,6 +43,10 @@ class Reconciler:
                 self._dispatcher.send(self._repair(fault))
             except NoSuchJob:
                 continue
+            except UnreachableError:
+                raise
+            except Exception:  # one job's trouble must not keep the others from their repairs
+                log.exception("Job %s cannot be repaired", fault.job)
         if self._watch.trusts_silence(time.monotonic()):
             for member in self._ledger.read.fleet().gone:
                 self._dispatcher.forget(member)

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from nasq.client.connection import Connection
 from nasq.embedded.store import Store
+from nasq.errors import NasqError
 from nasq.ledger.messages import SHARED_FLEET
 from nasq.locks import FileLock
 from nasq.settings import Settings
+from nasq.spec.job import NasJobSpec
 
 
 class StoreConnection(Connection):
@@ -24,6 +26,9 @@ class StoreConnection(Connection):
         except BaseException:
             StoreConnection.close(self)
             raise
+
+    def admit(self, spec: NasJobSpec) -> None:
+        raise NasqError("the job's embedded fleet has just stopped; run the command again")
 
     def tidy(self) -> None:
         """Cancel the jobs of fleets that were killed, so that they show as they are and can be resumed."""

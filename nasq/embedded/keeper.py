@@ -1,7 +1,7 @@
 """The parent of the embedded redis-server: `python -m nasq.embedded.keeper FOLDER COMMAND...`.
 
 The store's last user shuts Redis down. The keeper does so when that user was killed instead, and
-starts Redis again if it is killed while in use.
+starts Redis again if it is stopped while in use.
 """
 
 import subprocess
@@ -16,7 +16,7 @@ def keep(folder: Path, command: list[str]) -> None:
     server = subprocess.Popen(command)
     while True:
         try:
-            if server.wait(0.25) >= 0:  # shut down, or unable to start
+            if server.wait(0.25) > 0 or users.is_free():  # unable to start, or no longer wanted
                 return
         except subprocess.TimeoutExpired:
             pass

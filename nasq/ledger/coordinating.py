@@ -32,7 +32,8 @@ class Coordinating:
         return self._call("close", job=job, round=round, chord=chord, by=by).outbox
 
     def survey(self, job: str) -> Survey:
-        return Survey.model_validate(self._call("survey", grows=False, job=job).result)
+        """A full Redis refuses this, as it does renewals, so that the reconciler sees an outage."""
+        return Survey.model_validate(self._call("survey", job=job).result)
 
     def expire(self, job: str, trial: int) -> Outbox:
         return self._call("expire", job=job, trial=trial).outbox

@@ -41,6 +41,9 @@ class Member(Message):
 class Parked(JobRef):
     trial: int
     need: Json[Need]
+    rank: int
+    sent_to: str | None = None
+    """The queue that its message is on its way through, if any."""
 
 
 class Fleet(Message):

@@ -38,7 +38,8 @@ class Delivery(JobRef):
     stage: Stage
     queue: str | None = None
     """None for a trial that has ended: the coordinator answers its header."""
-    urgent: bool = False
+    rank: int = 0
+    """0 for a train trial, 1 for a search trial given by hand or run before, 2 for the rest."""
     seat: Seat | None = None
 
 
@@ -74,7 +75,7 @@ class NoRoom(Message):
     """The trial needs GPUs that the claim did not name, or that were taken meanwhile."""
 
     need: Json[Need]
-    loads: Table[int]
+    rank: int
 
 
 class Standing(Message):

@@ -3,13 +3,18 @@
 import json
 from typing import Any, Literal
 
-from nasq.ledger.members import Gpu, Member
+from nasq.ledger.members import Gpu, Member, Parked
 from nasq.ledger.messages import Lease, NoRoom, Outbox, Outcome, Progress, Standing
 from nasq.ledger.script import NoSuchJob, Script
 
 Verdict = Literal["keep", "cancelled", "lost"]
 
 _DELETED = Standing(state="deleted")
+_ANSWERS: dict[str, type[Lease | NoRoom | Standing]] = {
+    "lease": Lease,
+    "no_room": NoRoom,
+    "standing": Standing,
+}
 
 
 class Working:
@@ -27,9 +32,9 @@ class Working:
         token: str,
         gpus: list[Gpu],
         lease: float,
-    ) -> Lease | NoRoom | Standing:
+    ) -> tuple[Lease | NoRoom | Standing, Outbox]:
         try:
-            result = self._call(
+            reply = self._call(
                 "claim",
                 job=job,
                 trial=trial,
@@ -39,20 +44,22 @@ class Working:
                 cards=[gpu.id for gpu in gpus],
                 accelerator=gpus[0].accelerator if gpus else None,
                 lease=round(lease * 1000),
-            ).result
+            )
         except NoSuchJob:
-            return _DELETED
-        if "lease" in result:
-            return Lease.model_validate(result["lease"])
-        if "no_room" in result:
-            return NoRoom.model_validate(result["no_room"])
-        return Standing.model_validate(result["standing"])
+            return _DELETED, Outbox()
+        [(kind, fields)] = reply.result.items()
+        return _ANSWERS[kind].model_validate(fields), reply.outbox
 
     def park(self, job: str, trial: int) -> Outbox:
         return self._call("park", job=job, trial=trial).outbox
 
-    def place(self, job: str, trial: int, worker: Member) -> Outbox:
-        return self._call("place", job=job, trial=trial, queue=worker.own_queue).outbox
+    def place(self, parked: Parked, worker: Member) -> Outbox:
+        return self._call(
+            "place", job=parked.job, trial=parked.trial, sent_to=parked.sent_to, queue=worker.own_queue
+        ).outbox
+
+    def pass_on(self, job: str, trial: int) -> Outbox:
+        return self._call("pass_on", job=job, trial=trial).outbox
 
     def renew(self, held: Lease, progress: Progress, lease: float) -> Verdict:
         try:
@@ -93,8 +100,8 @@ class Working:
             "beat", id=member.id, member=member.model_dump_json(), lease=round(lease * 1000)
         ).outbox
 
-    def leave(self, member: Member) -> None:
-        self._call("leave", grows=False, id=member.id)
+    def leave(self, member: Member) -> Outbox:
+        return self._call("leave", grows=False, id=member.id).outbox
 
 
 def _report(held: Lease, progress: Progress) -> dict[str, Any]:

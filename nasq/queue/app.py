@@ -13,7 +13,7 @@ CLOSE_ROUND_TASK = "nasq.close_round"
 COORDINATOR_QUEUE = "nasq.coordinator"
 
 # Lower goes first, across all the queues of a worker.
-PLACED, TRAIN, URGENT, SEARCH = PRIORITIES = [0, 3, 6, 9]
+PLACED, *BY_RANK = PRIORITIES = [0, 3, 6, 9]
 
 
 def queue_of(fleet: str, queue: str) -> str:

@@ -1,6 +1,7 @@
 """The two kinds of Celery worker: one that runs trials, and the coordinator."""
 
 import os
+import signal
 import warnings
 from typing import Any, Protocol
 
@@ -63,6 +64,13 @@ def _consume(app: Celery, service: Service, queues: list[str], **options: Any) -
             task.request.chord = None  # answering a dropped chord would bring its keys back
         return standing.state
 
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+
+    def on_ready(**_: object) -> None:
+        # Celery would restart in place, with no warning to the trials.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN if under_nohup else signal.getsignal(signal.SIGTERM))
+        service.on_ready()
+
     # Retrying keeps the death of a pool process from failing the chord.
     survive = {"retry_on_worker_lost": True, "default_retry_delay": 0, "max_retries": None}
     for name in TRIAL_TASKS.values():
@@ -71,7 +79,7 @@ def _consume(app: Celery, service: Service, queues: list[str], **options: Any) -
         del os.environ[name]
     warnings.simplefilter("ignore", SecurityWarning)  # about pickle as root; only JSON is accepted
     signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps the caller's logging
-    signals.worker_ready.connect(lambda **_: service.on_ready(), weak=False)
+    signals.worker_ready.connect(on_ready, weak=False)
     signals.worker_shutting_down.connect(lambda **_: service.on_shutdown(), weak=False)
     member = service.member
     worker = app.Worker(

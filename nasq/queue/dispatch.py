@@ -52,7 +52,7 @@ class Dispatcher:
         queue = queue_of(member.fleet, member.own_queue)
         with self._translated():
             self._redis.delete(*lists_of(queue), f"_kombu.binding.{queue}")
-        self._ledger.worker.leave(member)
+        self.send(self._ledger.worker.leave(member))
 
     def forget_fleet(self, fleet: str) -> None:
         """Remove the members and queues of an embedded fleet that has stopped."""
@@ -77,7 +77,7 @@ class Dispatcher:
             fleet = self._ledger.read.fleet(parked=True)
             for parked, worker in place_parked(fleet):
                 with suppress(NoSuchJob):
-                    for delivery in self._ledger.worker.place(parked.job, parked.trial, worker).deliveries:
+                    for delivery in self._ledger.worker.place(parked, worker).deliveries:
                         self._deliver(delivery, priority=names.PLACED)
         for dropped in outbox.dropped_chords:
             self.app.backend.forget_chord(dropped)
@@ -102,13 +102,12 @@ class Dispatcher:
         self._trial(delivery).apply_async(**options)
 
     def _trial(self, delivery: Delivery) -> Any:
-        search = names.URGENT if delivery.urgent else names.SEARCH
         return self.app.signature(
             names.TRIAL_TASKS[delivery.stage],
             kwargs={"job": delivery.job, "trial": delivery.trial},
             task_id=task_id(delivery.job, delivery.trial),
             queue=queue_of(delivery.fleet, delivery.queue or names.COORDINATOR_QUEUE),
-            priority=names.TRAIN if delivery.stage == "train" else search,
+            priority=names.BY_RANK[delivery.rank],
         )
 
     def _body(self, job: JobRef, round: int, chord: str) -> Any:

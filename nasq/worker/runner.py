@@ -17,7 +17,7 @@ from nasq.ledger.ledger import Ledger
 from nasq.ledger.members import Gpu, Member
 from nasq.ledger.messages import Lease, NoRoom, Outcome, Standing
 from nasq.ledger.script import NoSuchJob
-from nasq.placement import pick_gpus
+from nasq.placement import loads_ahead_of, pick_gpus
 from nasq.queue.dispatch import Dispatcher
 from nasq.settings import Settings
 from nasq.spec.job import NasJobSpec
@@ -63,8 +63,10 @@ class Runner:
     def run(self, job: str, trial: int, chord: str | None) -> Standing:
         # Redis stayed away until the worker left, or the job is gone: the reconciler does the rest.
         with suppress(UnreachableError, NoSuchJob):
-            claimed = self._claim(job, trial, chord)
-            return claimed if isinstance(claimed, Standing) else self._hold(*claimed, chord)
+            if not self._is_leaving():
+                claimed = self._claim(job, trial, chord)
+                return claimed if isinstance(claimed, Standing) else self._hold(*claimed, chord)
+            self._dispatcher.send(self._ledger.worker.pass_on(job, trial))
         return _STILL_QUEUED
 
     def _claim(self, job: str, trial: int, chord: str | None) -> tuple[Lease, list[Gpu]] | Standing:
@@ -72,10 +74,12 @@ class Runner:
         gpus: list[Gpu] | None = []
         while gpus is not None:
             claim = (job, trial, chord, self._member, token, gpus, self._lease_seconds)
-            answer = self._insist(self._ledger.worker.claim, *claim)
+            answer, outbox = self._insist(self._ledger.worker.claim, *claim)
+            self._dispatcher.send(outbox)
             if not isinstance(answer, NoRoom):
                 return (answer, gpus) if isinstance(answer, Lease) else answer
-            gpus = pick_gpus(answer.need, self._member.gpus, answer.loads)
+            fleet = self._insist(lambda: self._ledger.read.fleet(parked=True))
+            gpus = pick_gpus(answer.need, self._member.gpus, loads_ahead_of(job, trial, answer.rank, fleet))
         self._dispatcher.send(self._insist(self._ledger.worker.park, job, trial))
         return _STILL_QUEUED
 
@@ -84,7 +88,7 @@ class Runner:
         keeper = LeaseKeeper(self._ledger, lease, self._lease_seconds)
         keeper.start()
         try:
-            outcome = _HANDED_BACK if self._is_leaving() else self._attempt(lease, gpus, keeper)
+            outcome = self._attempt(lease, gpus, keeper)
         except Interruption as interruption:
             outcome = interruption.outcome
         except UnreachableError:
@@ -117,9 +121,7 @@ class Runner:
         job = spec.stages()[lease.stage]
         python = self._pythons[job.tool]
         launch = launchers()[job.tool].launch(Request(job, lease.params, spec.metric.name, python))
-        code = self._workspace.code(
-            lease.job, lease.code, lambda: self._insist(self._ledger.read.code, lease.code)
-        )
+        code = self._workspace.code(lease.code, lambda: self._insist(self._ledger.read.code, lease.code))
         files = self._artifacts.prepare(lease.job, lease.trial, lease.attempt)
         metrics_file = self._workspace.empty_metrics_file()
         env = base_environment(os.environ, launch.defaults, job, python, self._workspace.runtime)
@@ -136,6 +138,8 @@ class Runner:
                 lease_seconds=self._lease_seconds,
                 interruption=interruption,
             )
+            if self._is_leaving():  # a supervisor may have signalled the trial itself, and cut it short
+                return _HANDED_BACK
             return judge(
                 ended,
                 metrics,

@@ -4,6 +4,7 @@ import logging
 import mmap
 import os
 import secrets
+import signal
 import socket
 import tempfile
 
@@ -39,6 +40,7 @@ class Worker:
         self._equipment = equipment
         self._pid = os.getpid()
         self._leaving = mmap.mmap(-1, 1)  # shared with the pool's processes
+        self._signalled: list[int] = []
         ledger = Ledger(settings.fleet_url())
         self._dispatcher = Dispatcher(ledger)
         self._presence = Presence(ledger, self._dispatcher, self.member, settings.lease_seconds)
@@ -86,8 +88,15 @@ class Worker:
         self._leaving[0] = 1
 
     def on_trial(self, job: str, trial: int, chord: str | None) -> Standing:
-        return self._runner.run(job, trial, chord)
+        # A supervisor may signal the whole process group. Dying of it would give the trial no warning.
+        signalled = self._signalled
+        previous = signal.signal(signal.SIGTERM, lambda number, _: signalled.append(number))
+        try:
+            return self._runner.run(job, trial, chord)
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+            signalled.clear()
 
     def _is_leaving(self) -> bool:
         """Asked in a pool process. Outside Linux, one outlives a worker that was killed."""
-        return bool(self._leaving[0]) or os.getppid() != self._pid
+        return bool(self._leaving[0] or self._signalled) or os.getppid() != self._pid

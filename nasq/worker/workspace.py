@@ -16,6 +16,7 @@ class Workspace:
         everyone = home / "work"
         everyone.mkdir(parents=True, exist_ok=True)
         self._folder = everyone / worker
+        self._copies: dict[Path, dict[Path, int]] = {}  # each pool process has its own; oldest first
         self._alive = FileLock(self._folder / "alive.lock")
         with FileLock(everyone / "sweep.lock"):
             for other in filter(Path.is_dir, everyone.iterdir()):
@@ -28,18 +29,22 @@ class Workspace:
         self.runtime.mkdir()
         (self.runtime / "nasq").symlink_to(Path(__file__).parents[1], target_is_directory=True)
 
-    def code(self, job: str, digest: str, fetch: Callable[[], bytes]) -> Path:
-        """The job's code. Each slot has a copy of its own, so trials that run at once share no folder."""
-        copies = self._slot() / "code"
-        folder = copies / f"{job}-{digest[:12]}"
-        if not folder.is_dir():
-            partial = copies / "partial"
-            shutil.rmtree(partial, ignore_errors=True)
-            unpack(fetch(), partial)
-            partial.rename(folder)
-            for old in sorted(copies.iterdir(), key=lambda copy: copy.stat().st_mtime)[:-_COPIES_KEPT]:
-                shutil.rmtree(old, ignore_errors=True)
-        os.utime(folder)
+    def code(self, digest: str, fetch: Callable[[], bytes]) -> Path:
+        """This slot's copy of a bundle. It is unpacked again if the last trial changed anything in it."""
+        home = self._slot() / digest[:16]
+        archive, folder = home / "bundle.zip", home / "code"
+        as_unpacked = self._copies.pop(home, None)
+        if as_unpacked is None:
+            home.mkdir(exist_ok=True)
+            archive.write_bytes(fetch())
+        if as_unpacked is None or as_unpacked != _contents(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+            unpack(archive.read_bytes(), folder)
+            as_unpacked = _contents(folder)
+        self._copies[home] = as_unpacked
+        for old in list(self._copies)[:-_COPIES_KEPT]:
+            del self._copies[old]
+            shutil.rmtree(old, ignore_errors=True)
         return folder
 
     def empty_metrics_file(self) -> Path:
@@ -56,3 +61,13 @@ class Workspace:
         folder = self._folder / f"slot-{os.getpid()}"
         folder.mkdir(exist_ok=True)
         return folder
+
+
+def _contents(folder: Path) -> dict[Path, int]:
+    """Every path, and when each file last changed. Bytecode may stay, to start trials sooner."""
+    contents: dict[Path, int] = {}
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        contents |= {Path(parent, name): 0 for name in folders}
+        contents |= {Path(parent, name): Path(parent, name).lstat().st_ctime_ns for name in files}
+    return contents

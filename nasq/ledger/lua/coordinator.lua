@@ -56,7 +56,7 @@ function ops.expire(job, args)
     run_again(job, trial, 'worker ' .. trial.worker .. ' was lost')
     if has_ended(trial) then answer_header(job, trial) end
   else
-    resend_if_resumed(job, trial)
+    send_again(job, trial)
   end
   settle(job)
 end

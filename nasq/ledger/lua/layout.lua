@@ -8,7 +8,7 @@
 -- nasq:members:expiry          zset    the same ids, by when they count as gone
 -- nasq:busy                    hash    worker -> leases that it holds
 -- nasq:cards                   hash    GPU -> thousandths of it that are leased
--- nasq:parked                  zset    "JOB:TRIAL" waiting for GPU room, train trials first
+-- nasq:parked                  zset    "JOB:TRIAL" in line for GPUs until claimed, by rank and then by time
 -- nasq:code:DIGEST             string  a code bundle
 -- nasq:code:DIGEST:jobs        set     the jobs that use it
 -- nasq:job:JOB                 hash    state, limits and counters

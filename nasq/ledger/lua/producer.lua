@@ -86,6 +86,7 @@ function ops.promote(job, args)
     trial = new_train_trial(job, source)
     settle(job)
   end
+  set(trial, {by_hand = 1})
   return {trial = trial.id}
 end
 
@@ -110,6 +111,22 @@ local function retry_failed(job)
     end
   end
   call('DEL', job.key .. ':retryable')
+end
+
+-- Trials that wait must follow limits and job blocks that have changed under them.
+local function apply_update(job)
+  local top = {}
+  for _, id in ipairs(job.skip_superseded and ranked(job, 'search', 0, job.top - 1) or {}) do top[id] = true end
+  for _, id in ipairs(members_of(job.key .. ':open')) do
+    local trial = get_trial(job, id)
+    if trial.state == 'queued' then
+      set(trial, {queue = job[trial.stage .. '_queue']})
+      if job.skip_superseded and trial.round and not top[num(trial.search_trial)] then
+        skip_if_superseded(job, trial.search_trial)
+      end
+      send_again(job, trial)
+    end
+  end
 end
 
 function ops.resume(job, args, bundle)
@@ -138,6 +155,7 @@ function ops.resume(job, args, bundle)
     local round = get_round(job, number)
     if round.state == 'cancelled' then move_round(job, round, 'waiting') end
   end
+  if args.spec then apply_update(job) end
   if args.retry_failed then retry_failed(job) end
   settle(job)
 end

@@ -57,7 +57,7 @@ end
 local function skip_if_superseded(job, source_id)
   local source = source_id and get_trial(job, source_id)
   local trial = source and source.train_trial and get_trial(job, source.train_trial)
-  if trial and trial.round and trial.state == 'queued' and not trial.attempts then
+  if trial and trial.round and trial.state == 'queued' and not trial.attempts and not trial.by_hand then
     end_trial(job, trial, 'cancelled', 'superseded: search trial ' .. source.id .. ' left the top ' .. job.top)
     answer_header(job, trial)
   end

@@ -21,7 +21,16 @@ local function live_chord(job, trial)
 end
 
 local function unpark(job, trial)
-  if trial.gate == 'parked' then call('ZREM', 'nasq:parked', job.id .. ':' .. trial.id) end
+  if not trial.in_line then return end
+  call('ZREM', 'nasq:parked', job.id .. ':' .. trial.id)
+  set(trial, {in_line = false})
+  outbox.place = true -- what was set aside for it may be free for the next
+end
+
+-- Lower goes first, in the queues and in the line for GPUs.
+local function rank(trial)
+  if trial.stage == 'train' then return 0 end
+  return (trial.by_hand or trial.attempts) and 1 or 2
 end
 
 -- An ended trial's message has no queue: the coordinator answers it, to complete its chord.
@@ -32,14 +41,17 @@ local function delivery(job, trial, queue)
   end
   if not has_ended(trial) then
     message.queue = queue or trial.queue
-    message.urgent = trial.by_hand ~= nil or num(trial.attempts) > 0
-    unpark(job, trial)
+    message.rank = rank(trial)
     set(trial, {gate = 'sent', sent_to = message.queue, sent_at = now})
   end
   return message
 end
 
 local function deliver(job, trial, queue) table.insert(outbox.deliveries, delivery(job, trial, queue)) end
+
+local function send_again(job, trial)
+  if trial.state == 'queued' and (trial.gate == 'sent' or trial.gate == 'parked') then deliver(job, trial) end
+end
 
 local function answer_header(job, trial)
   if live_chord(job, trial) then deliver(job, trial) end

@@ -64,8 +64,11 @@ function ops.fleet(_, args)
   for i, member in ipairs(args.parked and members_of('nasq:parked') or {}) do
     local id, trial = string.match(member, '^(.*):(%d+)$')
     jobs[id] = jobs[id] or get_job(id)
-    local stage = call('HGET', jobs[id].key .. ':trial:' .. trial, 'stage')
-    parked[i] = {job = id, trial = tonumber(trial), fleet = jobs[id].fleet, need = jobs[id][stage .. '_need']}
+    trial = get_trial(jobs[id], trial)
+    parked[i] = {
+      job = id, trial = trial.id, fleet = jobs[id].fleet, rank = rank(trial), sent_to = trial.sent_to,
+      need = jobs[id][trial.stage .. '_need'],
+    }
   end
   return {live = live, gone = gone, parked = parked, busy = hash('nasq:busy'), loads = hash('nasq:cards')}
 end

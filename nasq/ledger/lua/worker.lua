@@ -26,7 +26,7 @@ function ops.claim(job, args)
     if not may_start(job, trial, args.worker) then return {standing = standing(job, trial, args)} end
     local share = num(job[trial.stage .. '_share'])
     if not has_room(args.cards, num(job[trial.stage .. '_cards']), share) then
-      return {no_room = {need = job[trial.stage .. '_need'], loads = hash('nasq:cards')}}
+      return {no_room = {need = job[trial.stage .. '_need'], rank = rank(trial)}}
     end
     for _, card in ipairs(args.cards) do tally('nasq:cards', card, share) end
     tally('nasq:busy', args.worker.id, 1)
@@ -48,15 +48,21 @@ end
 function ops.park(job, args)
   local trial = get_trial(job, args.trial)
   if trial.state == 'queued' and trial.gate == 'sent' then
-    set(trial, {gate = 'parked', sent_to = false, sent_at = false})
-    call('ZADD', 'nasq:parked', trial.id + (trial.stage == 'train' and 0 or 1e12), job.id .. ':' .. trial.id)
+    set(trial, {gate = 'parked', in_line = 1, sent_to = false, sent_at = false})
+    call('ZADD', 'nasq:parked', 'NX', rank(trial) * 1e13 + now, job.id .. ':' .. trial.id)
   end
   outbox.place = true
 end
 
 function ops.place(job, args)
   local trial = get_trial(job, args.trial)
-  if trial.gate == 'parked' then deliver(job, trial, args.queue) end
+  if trial.in_line and trial.sent_to == args.sent_to then deliver(job, trial, args.queue) end
+end
+
+-- For a worker that is leaving, and took the trial's message all the same.
+function ops.pass_on(job, args)
+  local trial = get_trial(job, args.trial)
+  if has_ended(trial) then answer_header(job, trial) else send_again(job, trial) end
 end
 
 local function note(trial, args, log_tail)
@@ -75,18 +81,13 @@ function ops.renew(job, args, log_tail)
   return {verdict = trial.state == 'running' and 'keep' or 'cancelled'}
 end
 
--- A trial that was cancelled and resumed meanwhile could not start while this lease stood.
-local function resend_if_resumed(job, trial)
-  if trial.state == 'queued' and trial.gate == 'sent' then deliver(job, trial) end
-end
-
 function ops.finish(job, args, log_tail)
   local trial = get_trial(job, args.trial)
   if trial.token == args.token then
     note(trial, args, log_tail)
     release_lease(job, trial)
     if trial.state ~= 'running' then
-      resend_if_resumed(job, trial)
+      send_again(job, trial) -- if it was cancelled and resumed, it could not start while this lease stood
     else
       if args.state == 'queued' then
         run_again(job, trial, args.reason)
@@ -111,4 +112,5 @@ end
 function ops.leave(_, args)
   call('HDEL', 'nasq:members', args.id)
   call('ZREM', 'nasq:members:expiry', args.id)
+  outbox.place = true
 end
