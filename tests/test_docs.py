@@ -1,0 +1,33 @@
+"""The README's search runs, the manual's job is valid, and links resolve."""
+
+import json
+import re
+import sys
+
+from nasq import NasJobSpec
+from tests.harness import ROOT
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_readmes_search_runs(machine):
+    for block in blocks("README.md", "python"):
+        (machine.folder / re.match(r"# (\S+)", block)[1]).write_text(block)
+    assert "'layers': [" in machine.nasq("search.py", program=[sys.executable]).out()
+    assert (machine.folder / "winner" / "model.pkl").exists()
+    assert json.loads(machine.nasq("list", "--json").out())[0]["best"]["stage"] == "train"
+
+
+def test_the_manuals_job_is_valid_and_holds_the_manuals_architecture(tmp_path):
+    (tmp_path / "job.yaml").write_text(blocks("docs/job-files.md", "yaml")[0])
+    architecture = json.loads(blocks("docs/job-files.md", "json")[0])
+    assert NasJobSpec.from_file("job.yaml").space.architecture(architecture) == architecture
+
+
+def test_links_resolve():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
