@@ -18,7 +18,7 @@ space:
           pool: {}
           dropout: {rate: [0.1, 0.25]}
 search:
-  max_trial_count: 10
+  max_trial_count: 8
   max_parallel_trial_count: 4
   job:
     tool: tensorflow
@@ -30,10 +30,10 @@ search:
       TF_NUM_INTRAOP_THREADS: 1
       TF_NUM_INTEROP_THREADS: 1
 train:
-  frequency: 5
+  frequency: 4
   max_parallel_trial_count: 2
   job:
     tool: tensorflow
     function: "model:train"
-    args: {epochs: 8, distorted_copies: 7}
+    args: {epochs: 6, distorted_copies: 7}
     env: *one_thread
