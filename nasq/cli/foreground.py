@@ -26,10 +26,8 @@ def run_to_end(
         spec.train.max_parallel_trial_count if spec.train else 0
     )
     settings = load_settings()
-    signal.signal(
-        signal.SIGINT, signal.default_int_handler
-    )  # a shell ignores it for a command put in the background
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background commands start with SIGINT ignored
+        signal.signal(number, signal.default_int_handler)
     with open_fleet(settings, equipment, slots or min(at_once, max(cores(), len(equipment.gpus)))) as client:
         job = start(client)
         try:

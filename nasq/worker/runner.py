@@ -93,15 +93,9 @@ class Runner:
             outcome = interruption.outcome
         except UnreachableError:
             raise
-        except (
-            Exception
-        ) as error:  # the worker's trouble, such as a full disk; the user must still hear of it
-            log.error(
-                "Trial %d cannot run: %s",
-                lease.trial,
-                error,
-                exc_info=not isinstance(error, OSError | NasqError),
-            )
+        except Exception as error:  # the worker's trouble, such as a full disk, which the user must hear of
+            unforeseen = not isinstance(error, OSError | NasqError)
+            log.error("Trial %d cannot run: %s", lease.trial, error, exc_info=unforeseen)
             outcome = failed(f"worker {self._member.name} could not run it: {error}")
         finally:
             keeper.stop()

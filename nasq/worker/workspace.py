@@ -1,6 +1,7 @@
 """A worker's scratch folder under NASQ_HOME."""
 
 import os
+import secrets
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +17,7 @@ class Workspace:
         everyone = home / "work"
         everyone.mkdir(parents=True, exist_ok=True)
         self._folder = everyone / worker
-        self._copies: dict[Path, dict[Path, int]] = {}  # each pool process has its own; oldest first
+        self._copies: dict[Path, tuple[Path, dict[Path, int]]] = {}  # per pool process; oldest first
         self._alive = FileLock(self._folder / "alive.lock")
         with FileLock(everyone / "sweep.lock"):
             for other in filter(Path.is_dir, everyone.iterdir()):
@@ -32,16 +33,17 @@ class Workspace:
     def code(self, digest: str, fetch: Callable[[], bytes]) -> Path:
         """This slot's copy of a bundle. It is unpacked again if the last trial changed anything in it."""
         home = self._slot() / digest[:16]
-        archive, folder = home / "bundle.zip", home / "code"
-        as_unpacked = self._copies.pop(home, None)
+        archive = home / "bundle.zip"
+        folder, as_unpacked = self._copies.pop(home, (home / "code", None))
         if as_unpacked is None:
             home.mkdir(exist_ok=True)
             archive.write_bytes(fetch())
         if as_unpacked is None or as_unpacked != _contents(folder):
             shutil.rmtree(folder, ignore_errors=True)
+            folder = home / f"code-{secrets.token_hex(4)}"  # a trial may have left what cannot be removed
             unpack(archive.read_bytes(), folder)
             as_unpacked = _contents(folder)
-        self._copies[home] = as_unpacked
+        self._copies[home] = (folder, as_unpacked)
         for old in list(self._copies)[:-_COPIES_KEPT]:
             del self._copies[old]
             shutil.rmtree(old, ignore_errors=True)
