@@ -23,3 +23,8 @@ def nearest(name: object, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(str(name).lower(), by_lower, n=1):
         return f"did you mean {by_lower[close[0]]!r}?"
     return f"expected one of: {', '.join(names)}" if names else "none is expected here"
+
+
+def last_line(output: str) -> str:
+    """Where a program that stopped says why."""
+    return output.strip().rpartition("\n")[2]

@@ -4,7 +4,6 @@ Parked trials form one line. Each sets GPUs aside before those behind it are con
 does not fit yet, so that a stream of smaller trials cannot keep it waiting.
 """
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 
@@ -16,8 +15,7 @@ def pick_gpus(need: Need, gpus: list[Gpu], loads: Mapping[str, int]) -> list[Gpu
     """The GPUs for a trial, or None if too few have room. Shares are packed, to keep whole cards free."""
     fitting = [gpu for gpu in _of_its_model(need, gpus) if loads.get(gpu.id, 0) + need.share <= 1000]
     fitting.sort(key=lambda gpu: -loads.get(gpu.id, 0))
-    count = math.ceil(need.gpus)
-    return fitting[:count] if len(fitting) >= count else None
+    return fitting[: need.cards] if len(fitting) >= need.cards else None
 
 
 def can_serve(worker: Member, need: Need) -> bool:
@@ -73,7 +71,7 @@ class _Line:
 
     def _least_loaded(self, need: Need, worker: Member) -> list[Gpu]:
         gpus = sorted(_of_its_model(need, worker.gpus), key=lambda gpu: self.loads[gpu.id])
-        return gpus[: math.ceil(need.gpus)]
+        return gpus[: need.cards]
 
 
 def _of_its_model(need: Need, gpus: list[Gpu]) -> list[Gpu]:

@@ -35,17 +35,15 @@ def architecture(value: Any, outermost: bool = True) -> str:
     """A short form, such as `lr=0.003 blocks=[conv(kernel=3), pool]`."""
     if isinstance(value, list):
         return f"[{', '.join(architecture(item, False) for item in value)}]"
+    if isinstance(value, float):
+        return f"{value:.3g}"
     if not isinstance(value, dict):
-        return (
-            value
-            if isinstance(value, str)
-            else f"{value:.3g}"
-            if isinstance(value, float)
-            else json.dumps(value)
-        )
+        return value if isinstance(value, str) else json.dumps(value)
     kind = value["kind"] if isinstance(value.get("kind"), str) and not outermost else ""
     inside = " ".join(f"{k}={architecture(v, False)}" for k, v in value.items() if not (kind and k == "kind"))
-    return inside if outermost else f"{kind}({inside})" if inside or not kind else kind
+    if outermost:
+        return inside
+    return kind if kind and not inside else f"{kind}({inside})"
 
 
 def tally(job: JobSummary) -> str:

@@ -34,11 +34,11 @@ class Job:
 
     @property
     def name(self) -> str:
-        return self.summary().name
+        return self._connection.ledger.read.summary(self.id).name
 
     @property
     def state(self) -> JobState:
-        return self.summary().state
+        return self._connection.ledger.read.summary(self.id).state
 
     @property
     def reason(self) -> str | None:

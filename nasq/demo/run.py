@@ -6,7 +6,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from nasq.errors import NasqError
+from nasq.errors import NasqError, last_line
 from nasq.spec.job import NasJobSpec
 
 _FOLDER = Path(__file__).with_name("digits")
@@ -29,6 +29,6 @@ def held_out_accuracy(model: Path) -> tuple[int, int]:
         text=True,
     )
     if done.returncode:
-        raise NasqError(f"cannot score {model}: {done.stderr.strip().rpartition(chr(10))[2]}")
+        raise NasqError(f"cannot score {model}: {last_line(done.stderr)}")
     correct, images = map(int, done.stdout.split()[-2:])
     return correct, images

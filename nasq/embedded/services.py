@@ -4,7 +4,7 @@ import sys
 import time
 from pathlib import Path
 
-from nasq.errors import NasqError
+from nasq.errors import NasqError, last_line
 from nasq.guard.process import GuardedProcess
 from nasq.worker.supervise import GRACE_SECONDS
 
@@ -40,7 +40,7 @@ class Service:
         self.process.kill()
 
     def _stopped(self) -> NasqError:
-        last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+        last = last_line(self._log.read_text(errors="replace"))
         return NasqError(f"the embedded {self._name} stopped: {last or self.process.wait().not_started}")
 
     def _start(self) -> GuardedProcess:

@@ -15,7 +15,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from nasq.errors import InputError, NasqError, UnreachableError
+from nasq.errors import InputError, NasqError, UnreachableError, last_line
 from nasq.ledger.address import Address
 from nasq.ledger.script import Script
 from nasq.locks import FileLock
@@ -72,7 +72,7 @@ class Store:
                 self._start_keeper()
             elif (self._reaper and not self._reaper.is_alive()) or time.monotonic() > deadline:
                 log = self._folder / "redis.log"
-                last = log.read_text(errors="replace").strip().rpartition("\n")[2]
+                last = last_line(log.read_text(errors="replace"))
                 raise NasqError(f"the embedded redis-server did not start: {last} (see {log})")
             time.sleep(0.02)
 

@@ -51,10 +51,16 @@ class GuardedProcess:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        order = {"command": command, "cwd": str(cwd), "env": env}
-        order_limits = {"grace": grace, "silence": silence, "root_only": root_only}
+        order = {
+            "command": command,
+            "cwd": str(cwd),
+            "env": env,
+            "grace": grace,
+            "silence": silence,
+            "root_only": root_only,
+        }
         with suppress(OSError):  # a guard that is gone shows in `wait`
-            self._lifeline.sendall(json.dumps(order | order_limits).encode() + b"\n")
+            self._lifeline.sendall(json.dumps(order).encode() + b"\n")
         self._exit: Exit | None = None
 
     def fileno(self) -> int:

@@ -1,7 +1,6 @@
 """Specs and architectures, in the form that the script takes."""
 
 import json
-import math
 from typing import Any
 
 from nasq.spec.job import NasJobSpec
@@ -35,7 +34,7 @@ def configuration(spec: NasJobSpec) -> dict[str, Any]:
     for stage, job in spec.stages().items():
         limits[f"{stage}_queue"] = job.queue
         limits[f"{stage}_need"] = job.need.model_dump_json()
-        limits[f"{stage}_cards"] = math.ceil(job.gpus)
+        limits[f"{stage}_cards"] = job.cards
         limits[f"{stage}_share"] = job.share
         limits[f"{stage}_max_attempts"] = job.max_attempts
     return {"spec": json.dumps(spec.model_dump(mode="json")), "limits": limits}

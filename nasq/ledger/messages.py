@@ -122,9 +122,10 @@ class UnclosedRound(Message):
     chord: str
 
 
-class Survey(JobRef):
+class Survey(Message):
     """Whatever about a job might need a repair."""
 
+    job: str
     now: int
     overdue: bool
     stalled_at: str | None = None

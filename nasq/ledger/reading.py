@@ -9,7 +9,7 @@ from nasq.ledger.members import Fleet
 from nasq.ledger.messages import JobRef
 from nasq.ledger.records import JobSummary, RoundRecord, TrialRecord
 from nasq.ledger.script import Reply, Script
-from nasq.spec.job import NasJobSpec, Stage
+from nasq.spec.job import NasJobSpec
 
 _PAGE = 500
 
@@ -39,9 +39,6 @@ class Reading:
 
     def unended(self, job: str, most: int) -> list[TrialRecord]:
         return self._trials("unended", job=job, most=most)
-
-    def leaders(self, job: str, stage: Stage, most: int) -> list[TrialRecord]:
-        return self._trials("leaders", job=job, stage=stage, most=most)
 
     def rounds(self, job: str) -> list[RoundRecord]:
         return [RoundRecord._from_hash(fields) for fields in self._pages("rounds", job)]

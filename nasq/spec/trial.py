@@ -1,5 +1,6 @@
 """How one trial runs: its tool, its code and the hardware that it needs."""
 
+import math
 import re
 from typing import Annotated, Any, Self
 
@@ -34,6 +35,11 @@ class Need(Spec):
     @property
     def queue(self) -> str:
         return queue_name(self.tool, self.accelerator or ("gpu" if self.gpus else "cpu"))
+
+    @property
+    def cards(self) -> int:
+        """How many GPUs the trial is on. A share is on one."""
+        return math.ceil(self.gpus)
 
     @property
     def share(self) -> int:

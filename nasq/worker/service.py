@@ -40,7 +40,7 @@ class Worker:
         self._equipment = equipment
         self._pid = os.getpid()
         self._leaving = mmap.mmap(-1, 1)  # shared with the pool's processes
-        self._signalled: list[int] = []
+        self._signalled = False
         ledger = Ledger(settings.fleet_url())
         self._dispatcher = Dispatcher(ledger)
         self._presence = Presence(ledger, self._dispatcher, self.member, settings.lease_seconds)
@@ -89,13 +89,15 @@ class Worker:
 
     def on_trial(self, job: str, trial: int, chord: str | None) -> Standing:
         # A supervisor may signal the whole process group. Dying of it would give the trial no warning.
-        signalled = self._signalled
-        previous = signal.signal(signal.SIGTERM, lambda number, _: signalled.append(number))
+        previous = signal.signal(signal.SIGTERM, self._note_signal)
         try:
             return self._runner.run(job, trial, chord)
         finally:
             signal.signal(signal.SIGTERM, previous)
-            signalled.clear()
+            self._signalled = False
+
+    def _note_signal(self, *_: object) -> None:
+        self._signalled = True
 
     def _is_leaving(self) -> bool:
         """Asked in a pool process. Outside Linux, one outlives a worker that was killed."""

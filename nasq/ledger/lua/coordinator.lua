@@ -25,9 +25,10 @@ function ops.close(job, args)
   settle(job)
 end
 
+local function is_overdue(job) return job.state == 'running' and job.deadline ~= nil and now >= num(job.deadline) end
+
 function ops.survey(job)
-  local survey = {job = job.id, fleet = job.fleet, now = now, sent = {}, expired = {}}
-  survey.overdue = job.state == 'running' and job.deadline ~= nil and now >= num(job.deadline)
+  local survey = {job = job.id, now = now, sent = {}, overdue = is_overdue(job)}
   survey.stalled_at = needs_advancing(job) and call('LLEN', job.key .. ':order') .. ':' .. num(job.rounds) or nil
   survey.expired = call('ZRANGE', job.key .. ':leases', '-inf', now, 'BYSCORE')
   local function look_at(trial)
@@ -67,7 +68,7 @@ function ops.resend(job, args)
 end
 
 function ops.time_out(job)
-  if job.state ~= 'running' or not job.deadline or now < num(job.deadline) then return end
+  if not is_overdue(job) then return end
   end_job(job, 'failed', 'the job reached its timeout of ' .. job.timeout .. ' s')
   stop_trials(job, 'the job reached its timeout')
   settle(job)

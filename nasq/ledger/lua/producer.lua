@@ -26,11 +26,9 @@ local function start(job, fleet)
   call('SADD', 'nasq:active', job.id)
 end
 
-local function is_active_elsewhere(job, fleet)
-  return job.fleet ~= fleet and call('SISMEMBER', 'nasq:active', job.id) == 1
+local function release_leases(job)
+  for _, id in ipairs(members_of(job.key .. ':leases')) do release_lease(job, get_trial(job, id)) end
 end
-
-local ELSEWHERE = 'is at work in another embedded fleet; wait for it to end, or cancel it'
 
 function ops.create(job, args, bundle)
   if job then return end
@@ -82,7 +80,7 @@ function ops.promote(job, args)
   end
   local trial = source.train_trial and get_trial(job, source.train_trial)
   if not trial or trial.state == 'failed' or trial.state == 'cancelled' then
-    if call('SISMEMBER', 'nasq:active', job.id) == 0 then set(job, {fleet = args.fleet}) end
+    if not is_active(job) then set(job, {fleet = args.fleet}) end
     trial = new_train_trial(job, source)
     settle(job)
   end
@@ -94,9 +92,7 @@ end
 function ops.cancel(job, args)
   if job.state == 'running' then end_job(job, 'cancelled', args.reason) end
   stop_trials(job, 'the job was cancelled')
-  if args.workers_gone then
-    for _, id in ipairs(members_of(job.key .. ':leases')) do release_lease(job, get_trial(job, id)) end
-  end
+  if args.workers_gone then release_leases(job) end
   settle(job)
 end
 
@@ -130,7 +126,9 @@ local function apply_update(job)
 end
 
 function ops.resume(job, args, bundle)
-  if is_active_elsewhere(job, args.fleet) then return refuse(ELSEWHERE) end
+  if job.fleet ~= args.fleet and is_active(job) then
+    return refuse('is at work in another embedded fleet; wait for it to end, or cancel it')
+  end
   if job.state == 'running' then
     if args.spec or args.retry_failed then return refuse('is still running; cancel it first, or let it end') end
     return
@@ -163,7 +161,7 @@ end
 function ops.delete(job)
   if job.state == 'running' or not is_idle(job) then return refuse('is still running; cancel it first') end
   if call('ZCOUNT', job.key .. ':leases', now, '+inf') > 0 then return {stopping = true} end
-  for _, id in ipairs(members_of(job.key .. ':leases')) do release_lease(job, get_trial(job, id)) end
+  release_leases(job)
   for id = 1, num(job.trials) do
     local key = job.key .. ':trial:' .. id
     call('UNLINK', key, key .. ':steps', key .. ':logs')

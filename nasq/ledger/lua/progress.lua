@@ -92,6 +92,8 @@ end
 
 local function is_idle(job) return call('EXISTS', job.key .. ':open', job.key .. ':rounds') == 0 end
 
+local function is_active(job) return call('SISMEMBER', 'nasq:active', job.id) == 1 end
+
 local function conclude(job)
   if num(job['search:succeeded']) == 0 then
     end_job(job, 'failed', with_example(job, 'no search trial succeeded', 'search'))

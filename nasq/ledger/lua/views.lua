@@ -16,7 +16,7 @@ function ops.summary(job)
   local best = ranked(job, 'train', 0, 0)[1] or ranked(job, 'search', 0, 0)[1]
   job.best = best and get_trial(job, best)
   job.budget = budget(job)
-  job.active = call('SISMEMBER', 'nasq:active', job.id) == 1
+  job.active = is_active(job)
   return job
 end
 
@@ -31,12 +31,6 @@ end
 function ops.unended(job, args)
   local trials = {}
   for i, id in ipairs(call('ZRANGE', job.key .. ':open', 0, args.most - 1)) do trials[i] = get_trial(job, id) end
-  return {trials = trials}
-end
-
-function ops.leaders(job, args)
-  local trials = {}
-  for i, id in ipairs(ranked(job, args.stage, 0, args.most - 1)) do trials[i] = get_trial(job, id) end
   return {trials = trials}
 end
 
