@@ -16,6 +16,8 @@ _MODULES = {
     "NasJobSpec": "nasq.spec.job",
     "NasqError": "nasq.errors",
     "SearchTrialSpec": "nasq.spec.job",
+    "TensorFlowClusterSpec": "nasq.spec.cluster",
+    "TensorFlowServer": "nasq.spec.cluster",
     "ToolType": "nasq.spec.tools",
     "TrainTrialSpec": "nasq.spec.job",
     "Trial": "nasq.runtime.trial",
@@ -34,6 +36,8 @@ if TYPE_CHECKING:
     from nasq.errors import UnreachableError as UnreachableError
     from nasq.runtime.trial import Trial as Trial
     from nasq.runtime.trial import current_trial as current_trial
+    from nasq.spec.cluster import TensorFlowClusterSpec as TensorFlowClusterSpec
+    from nasq.spec.cluster import TensorFlowServer as TensorFlowServer
     from nasq.spec.job import NasJobSpec as NasJobSpec
     from nasq.spec.job import SearchTrialSpec as SearchTrialSpec
     from nasq.spec.job import TrainTrialSpec as TrainTrialSpec

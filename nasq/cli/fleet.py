@@ -20,9 +20,10 @@ def _log_to_stderr() -> None:
 @click.command()
 @click.option("--name", help="By default, the host's name and a few letters.")
 @click.option("--tools", callback=options.listed, metavar="a,b", help="By default, all that can run here.")
+@click.option("--address", metavar="IP", help="Where ranks on other machines reach this one.")
 @options.hardware
 @_fleet
-def worker(name: str | None, slots: int | None, fleet: str, **hardware: Any) -> None:
+def worker(name: str | None, address: str | None, slots: int | None, fleet: str, **hardware: Any) -> None:
     """Serve trials for the fleet at NASQ_REDIS_URL, by default one for each GPU."""
     from nasq.settings import load_settings
     from nasq.worker.equipment import find_equipment
@@ -31,7 +32,9 @@ def worker(name: str | None, slots: int | None, fleet: str, **hardware: Any) -> 
     _log_to_stderr()
     if hardware["tools"] == []:
         raise InputError("tools: name at least one")
-    sys.exit(Worker(load_settings(), fleet, find_equipment(**hardware), name, slots).serve())
+    settings = load_settings()
+    equipment = find_equipment(**hardware, scrutiny="import")
+    sys.exit(Worker(settings, fleet, equipment, name, slots, address).serve())
 
 
 @click.command()

@@ -21,14 +21,15 @@ def run_to_end(
 ) -> Iterator[Job]:
     """Yields the job once it has ended. Ctrl-C cancels it, and a second one skips its grace period."""
     equipment = find_equipment(**hardware)
-    check_fit(spec, equipment)
-    at_once = spec.search.max_parallel_trial_count + (
-        spec.train.max_parallel_trial_count if spec.train else 0
-    )
+    stages = [stage for stage in (spec.search, spec.train) if stage]
+    at_once = sum(stage.max_parallel_trial_count * stage.job.replicas for stage in stages)
+    largest = max(stage.job.replicas for stage in stages)
+    slots = slots or max(min(at_once, max(cores(), len(equipment.gpus))), largest)
+    check_fit(spec, equipment, slots)
     settings = load_settings()
     for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background commands start with SIGINT ignored
         signal.signal(number, signal.default_int_handler)
-    with open_fleet(settings, equipment, slots or min(at_once, max(cores(), len(equipment.gpus)))) as client:
+    with open_fleet(settings, equipment, slots) as client:
         job = start(client)
         try:
             job.wait(progress=True)

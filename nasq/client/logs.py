@@ -15,7 +15,10 @@ def read_log(
 ) -> Iterator[str]:
     """With `follow` and no `attempt`, the log goes on into the attempts after the latest."""
     if rank != 0:
-        raise InputError(f"trial {trial.id} has no rank {rank}; it runs as one process, rank 0")
+        ranks = max(trial.ranks, connection.ledger.read.spec(job).stages()[trial.stage].replicas)
+        if type(rank) is not int or not 0 <= rank < ranks:
+            has = f"its ranks are 0 to {ranks - 1}" if ranks > 1 else "it runs as one process, rank 0"
+            raise InputError(f"trial {trial.id} has no rank {rank!r}; {has}")
     if attempt is not None and not 1 <= attempt <= trial.attempts:
         raise InputError(f"trial {trial.id} has no attempt {attempt}; it has made {trial.attempts}")
 
@@ -24,9 +27,9 @@ def read_log(
 
         def look() -> tuple[TrialRecord, tuple[bytes, int]]:
             read = connection.ledger.read
-            return read.trial(job, trial.id) or trial, read.log_tail(job, trial.id, number)
+            return read.trial(job, trial.id) or trial, read.log_tail(job, trial.id, number, rank)
 
-        reader = _Reader(connection.artifacts.of(job, trial.id, number))
+        reader = _Reader(connection.artifacts.of(job, trial.id, number, rank))
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         while True:
             now, tail = connection.poll(look) if follow else look()

@@ -2,23 +2,40 @@
 
 from nasq.ledger.members import Member
 from nasq.ledger.records import TrialRecord
-from nasq.placement import can_serve
+from nasq.placement.seats import ONE_MACHINE_ONLY, can_serve, most_replicas
 from nasq.spec.job import NasJobSpec
+from nasq.spec.trial import Need
 
 NO_COORDINATOR = "no coordinator is running; start one with `nasq coordinator`"
 
 
 def unserved(spec: NasJobSpec, workers: list[Member]) -> dict[str, str]:
-    """The stages that no live worker could run, each with what it needs."""
-    return {
-        stage: f"needs a worker with {job.describe()}, and "
-        + ("no live worker has that" if workers else "no worker is running")
-        for stage, job in spec.stages().items()
-        if not any(can_serve(worker, job) for worker in workers)
-    }
+    """The stages that the live workers could not run, each with what it needs."""
+    return {stage: cause for stage, job in spec.stages().items() if (cause := shortfall(job, workers))}
+
+
+def shortfall(need: Need, workers: list[Member]) -> str | None:
+    able = [worker for worker in workers if can_serve(worker, need)]
+    needs = f"needs {need.replicas} slots at once, each" if need.replicas > 1 else "needs a worker"
+    needs += f" with {need.describe()}"
+    if not able:
+        return f"{needs}, and " + ("no live worker has that" if workers else "no worker is running")
+    if (most := most_replicas(need, able)) >= need.replicas:
+        return None
+    causes = [f"{needs}, and the workers can hold only {most}"]
+    causes += [f"on {w.name}, {w.alone[need.tool]}" for w in able if need.tool in w.alone][:1]
+    transports = {worker.transports.get(need.tool) for worker in able if need.tool not in worker.alone}
+    if len(transports) > 1:
+        causes.append(f"ranks cannot mix {' and '.join(sorted(map(str, transports)))}")
+    if ONE_MACHINE_ONLY in transports and len({worker.machine for worker in able}) > 1:
+        causes.append("Open MPI cannot span machines or containers here, so install MPICH for that")
+    return "; ".join(causes)
 
 
 def waits_for(trial: TrialRecord, spec: NasJobSpec) -> str:
+    need = spec.stages()[trial.stage]
+    if trial.gate == "gathering":
+        return f"has its {need.replicas} slots, and waits for their workers to answer"
     if trial.leased:
         return "waits for its cancelled attempt to stop"
     if trial.gate == "held":
@@ -27,4 +44,6 @@ def waits_for(trial: TrialRecord, spec: NasJobSpec) -> str:
         return f"waits for its turn, since {trial.stage}.max_parallel_trial_count is {limit}"
     if trial.gate == "round":
         return f"waits for round {trial.round} to start; rounds train one at a time"
-    return "waits for a free GPU" if trial.gate == "parked" else "waits for a free slot"
+    if need.replicas > 1:
+        return f"waits for {need.replicas} slots{' and their GPUs' if need.gpus else ''} to be free at once"
+    return "waits for a free GPU" if trial.gate == "parked" and need.gpus else "waits for a free slot"

@@ -26,12 +26,16 @@ class Coordinator:
     def __init__(self, settings: Settings, fleet: str, reconcile: bool) -> None:
         identity, lease = secrets.token_hex(6), settings.lease_seconds
         self.member = Member(
-            id=identity, name=f"coordinator-{identity[:4]}", host=socket.gethostname(), fleet=fleet
+            id=identity,
+            name=f"coordinator-{identity[:4]}",
+            host=socket.gethostname(),
+            fleet=fleet,
+            lease_seconds=lease,
         )
         self._ledger = Ledger(settings.fleet_url())
         self._dispatcher = Dispatcher(self._ledger)
         self._advancer = Advancer(self._ledger, self._dispatcher)
-        self._tickers: list[Ticker] = [Presence(self._ledger, self._dispatcher, self.member, lease)]
+        self._tickers: list[Ticker] = [Presence(self._ledger, self._dispatcher, self.member)]
         if reconcile:
             reconciler = Reconciler(self._ledger, self._dispatcher, self._advancer.advance, fleet, lease)
             self._tickers.append(Ticker(min(lease / 8, 1), reconciler.reconcile))

@@ -11,7 +11,7 @@ from nasq.client.client import Client
 from nasq.embedded.connection import StoreConnection
 from nasq.embedded.services import Service
 from nasq.errors import InputError, NasqError, nearest
-from nasq.placement import pick_gpus
+from nasq.placement.seats import most_replicas
 from nasq.settings import Settings, load_settings
 from nasq.spec.job import NasJobSpec
 from nasq.ticker import Ticker
@@ -50,29 +50,38 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def check_fit(spec: NasJobSpec, equipment: Equipment) -> None:
+def check_fit(spec: NasJobSpec, equipment: Equipment, slots: int) -> None:
     """An embedded fleet cannot grow, so a job that it cannot hold would wait for ever."""
+    worker = equipment.member("", "", "", slots, 0)
     for stage, job in spec.stages().items():
         if job.tool in equipment.unserved:
             raise InputError(
                 f"{stage}.job.tool: this machine cannot run {job.tool}: {equipment.unserved[job.tool]}; "
                 f"install it, or name another interpreter with --python {job.tool}=PATH"
             )
-        if job.tool not in equipment.pythons:
-            known = [*equipment.pythons, *equipment.unserved]
+        if job.tool not in equipment.tools:
+            known = [*equipment.tools, *equipment.unserved]
             raise InputError(
                 f"{stage}.job.tool: no launcher for {job.tool} is installed; {nearest(job.tool, known)}"
             )
-        if pick_gpus(job, equipment.gpus, {}) is None:
+        if job.replicas > slots:
+            raise InputError(
+                f"{stage}.job.replicas: needs {job.replicas} slots at once, but there are {slots}"
+            )
+        if job.replicas > 1 and job.tool in worker.alone:
+            raise InputError(f"{stage}.job.replicas: must be 1 here, since {worker.alone[job.tool]}")
+        if most_replicas(job, [worker]) < job.replicas:
+            each = f" for each of {job.replicas} replicas" if job.replicas > 1 else ""
             models = ", ".join(gpu.accelerator or "unknown model" for gpu in equipment.gpus)
             has = f"these GPUs: {models}" if models else "no GPU"
-            raise InputError(f"{stage}.job.gpus: needs {job.describe()}, but this machine has {has}")
+            raise InputError(f"{stage}.job.gpus: needs {job.describe()}{each}, but this machine has {has}")
 
 
 class EmbeddedFleet(StoreConnection):
     def __init__(self, settings: Settings, equipment: Equipment, slots: int) -> None:
         super().__init__(settings, secrets.token_hex(4))
         self._equipment = equipment
+        self._slots = slots
         self._owner = os.getpid()
         self._services: list[Service] = []
         self._alive = self._lock_of(self.fleet)
@@ -85,7 +94,7 @@ class EmbeddedFleet(StoreConnection):
             raise
 
     def admit(self, spec: NasJobSpec) -> None:
-        check_fit(spec, self._equipment)
+        check_fit(spec, self._equipment, self._slots)
 
     def close(self) -> None:
         if self._ledger is None or os.getpid() != self._owner:

@@ -36,6 +36,7 @@ class Tree:
     def __init__(self, order: dict[str, Any]) -> None:
         # Orphans, even those that started a session of their own, become the guard's children.
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        self.ended_at: float | None = None
         self.root = subprocess.Popen(
             order["command"],
             cwd=order["cwd"],
@@ -50,6 +51,7 @@ class Tree:
             while (dead := os.waitpid(-1, os.WNOHANG))[0]:
                 if dead[0] == self.root.pid:
                     self.root.returncode = os.waitstatus_to_exitcode(dead[1])
+                    self.ended_at = time.monotonic()
         except ChildProcessError:
             return False
         return True
@@ -120,7 +122,7 @@ def main(lifeline: socket.socket) -> None:
             abandoned = watch(tree, order, lifeline, signals)
         finally:
             tree.kill()
-        answer = {"status": tree.root.returncode, "abandoned": abandoned}
+        answer = {"status": tree.root.returncode, "abandoned": abandoned, "at": tree.ended_at}
     with contextlib.suppress(OSError):
         lifeline.sendall(json.dumps(answer).encode() + b"\n")
 

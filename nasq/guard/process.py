@@ -20,6 +20,8 @@ class Exit:
     not_started: str | None = None
     abandoned: bool = False
     """The tree was stopped because its owner fell silent, or because its guard was killed."""
+    at: float | None = None
+    """When its first process ended, by `time.monotonic`."""
 
 
 class GuardedProcess:

@@ -1,27 +1,31 @@
-"""Any function or program, as one process."""
+"""Any function or program. Each replica finds its rank and its peers in the environment."""
 
 import json
 import re
 
-from nasq.launchers.launcher import Launch, Request
-from nasq.spec.values import flatten
+from nasq.launchers.launcher import Launch, Launcher, Request
+from nasq.spec.values import Params, flatten
 
 
-class Custom:
-    modules: tuple[str, ...] = ()
-
+class Custom(Launcher):
     def launch(self, request: Request) -> Launch:
-        return Launch(command_line(request))
+        return Launch(self.command(request))
+
+    def command(self, request: Request) -> list[str]:
+        """The job's function or command, with its parameters filled in."""
+        if request.job.command is None:
+            return [request.python, "-m", "nasq.runtime", str(request.job.function), request.metric]
+        program, *arguments = _filled(request.job.command, request.params)
+        if program.endswith(".py"):
+            return [request.python, program, *arguments]
+        return [request.python if program == "python" else program, *arguments]
 
 
-def command_line(request: Request) -> list[str]:
-    if request.job.command is None:
-        return [request.python, "-m", "nasq.runtime", str(request.job.function), request.metric]
-    values = flatten(request.params)
+def _filled(command: list[str], params: Params) -> list[str]:
+    values = flatten(params)
 
     def fill(placeholder: re.Match[str]) -> str:
         value = values.get(placeholder[1], placeholder[0])
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
-    program, *arguments = (re.sub(r"\{([^{}]+)\}", fill, part) for part in request.job.command)
-    return [request.python if program == "python" else program, *arguments]
+    return [re.sub(r"\{([^{}]+)\}", fill, part) for part in command]

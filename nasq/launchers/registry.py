@@ -4,8 +4,14 @@ import logging
 from functools import cache
 from importlib.metadata import entry_points
 
+from nasq.launchers.caffe import Caffe
+from nasq.launchers.caffe2 import Caffe2
+from nasq.launchers.chainer import Chainer
+from nasq.launchers.cntk import Cntk
 from nasq.launchers.custom import Custom
+from nasq.launchers.horovod import Horovod
 from nasq.launchers.launcher import Launcher
+from nasq.launchers.mpi import Mpi
 from nasq.launchers.tensorflow import TensorFlow
 from nasq.spec.tools import ToolType
 
@@ -14,10 +20,13 @@ log = logging.getLogger(__name__)
 
 @cache
 def launchers() -> dict[ToolType, Launcher]:
-    found: dict[ToolType, Launcher] = {ToolType.CUSTOM: Custom(), ToolType.TENSORFLOW: TensorFlow()}
+    own = (Caffe, Caffe2, Chainer, Cntk, Custom, Horovod, Mpi, TensorFlow)
+    found: dict[ToolType, Launcher] = {ToolType(launcher.__name__): launcher() for launcher in own}
     for entry in entry_points(group="nasq.launchers"):
         try:
-            found[ToolType(entry.name)] = entry.load()()
+            if not isinstance(launcher := entry.load()(), Launcher):
+                raise TypeError("it is not a subclass of nasq.launchers.Launcher")
+            found[ToolType(entry.name)] = launcher
         except Exception as error:  # another package's fault must not stop the other tools
             log.warning("The launcher %s (%s) cannot be loaded: %s", entry.name, entry.value, error)
     return found

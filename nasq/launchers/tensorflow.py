@@ -1,13 +1,56 @@
-"""TensorFlow, as one process."""
+"""TensorFlow: one process, a multi-worker cluster, or a chief with parameter servers."""
 
-from nasq.launchers.custom import command_line
+import math
+
+from nasq.launchers.custom import Custom
 from nasq.launchers.launcher import Launch, Request
+from nasq.spec.cluster import TensorFlowClusterSpec, TensorFlowServer
+from nasq.spec.trial import TrialJobSpec
+
+_WORKER_PORT, _CHIEF_PORT, _FIRST_PS_PORT = range(3)
+_NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
-class TensorFlow:
-    modules: tuple[str, ...] = ("tensorflow",)
+class TensorFlow(Custom):
+    modules = ("tensorflow",)
+
+    def ports(self, job: TrialJobSpec) -> int:
+        return (
+            _FIRST_PS_PORT + math.ceil(job.parameter_servers / job.replicas) if job.parameter_servers else 1
+        )
 
     def launch(self, request: Request) -> Launch:
-        # TensorFlow takes all of a GPU's memory at once, which leaves none for the other shares.
-        shared = 0 < request.job.gpus < 1
-        return Launch(command_line(request), {"TF_FORCE_GPU_ALLOW_GROWTH": "true"} if shared else {})
+        command, defaults = self.command(request), memory_defaults(request.job)
+        workers = [replica.at(_WORKER_PORT) for replica in request.replicas]
+        if request.job.parameter_servers:
+            return _with_parameter_servers(request, command, workers, defaults)
+        if request.world_size == 1:
+            return Launch(command, defaults=defaults)
+        return Launch(command, _task(TensorFlowClusterSpec(worker=workers), "worker", request.rank), defaults)
+
+
+def memory_defaults(job: TrialJobSpec) -> dict[str, str]:
+    """TensorFlow takes all of a GPU's memory at once, which leaves none for the other shares."""
+    return {"TF_FORCE_GPU_ALLOW_GROWTH": "true"} if 0 < job.gpus < 1 else {}
+
+
+def _with_parameter_servers(
+    request: Request, command: list[str], workers: list[str], defaults: dict[str, str]
+) -> Launch:
+    """The chief and the parameter servers need no GPU, so they sit beside the workers and take no slot."""
+    rank, size, count = request.rank, request.world_size, request.job.parameter_servers
+    cluster = TensorFlowClusterSpec(
+        chief=[request.replicas[0].at(_CHIEF_PORT)],
+        worker=workers,
+        ps=[request.replicas[ps % size].at(_FIRST_PS_PORT + ps // size) for ps in range(count)],
+    )
+    serve = [request.python, "-m", "nasq.runtime.tensorflow_server"]
+    defaults = defaults | {"GRPC_FAIL_FAST": "use_caller"}  # as TensorFlow asks for this strategy
+    servers = {f"worker {rank}": Launch(serve, _task(cluster, "worker", rank), defaults)}
+    for ps in range(rank, count, size):
+        servers[f"ps {ps}"] = Launch(serve, _task(cluster, "ps", ps) | _NO_GPU, defaults)
+    return Launch(None if rank else command, _task(cluster, "chief", 0) | _NO_GPU, defaults, servers)
+
+
+def _task(cluster: TensorFlowClusterSpec, job_name: str, index: int) -> dict[str, str]:
+    return {"TF_CONFIG": TensorFlowServer(cluster, job_name, index).tf_config()}

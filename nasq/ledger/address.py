@@ -14,6 +14,7 @@ class Address:
     for_celery: str = field(repr=False)
     shown: str
     """Without the user, the password or the query."""
+    host: str | None = None
 
     @classmethod
     def parse(cls, url: str) -> "Address":
@@ -43,4 +44,4 @@ class Address:
         if parts.scheme == "rediss":
             query.setdefault("ssl_cert_reqs", "required")  # Celery's broker checks nothing by default
         full = f"{parts.scheme}://{parts.netloc}/{database}" + (f"?{urlencode(query)}" if query else "")
-        return cls(full, full, f"{parts.hostname}:{port or 6379}")
+        return cls(full, full, f"{parts.hostname}:{port or 6379}", parts.hostname)

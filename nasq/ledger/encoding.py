@@ -34,6 +34,7 @@ def configuration(spec: NasJobSpec) -> dict[str, Any]:
     for stage, job in spec.stages().items():
         limits[f"{stage}_queue"] = job.queue
         limits[f"{stage}_need"] = job.need.model_dump_json()
+        limits[f"{stage}_replicas"] = job.replicas
         limits[f"{stage}_cards"] = job.cards
         limits[f"{stage}_share"] = job.share
         limits[f"{stage}_max_attempts"] = job.max_attempts

@@ -25,6 +25,13 @@ class Member(Message):
     slots: int = 0
     tools: list[str] = []
     gpus: list[Gpu] = []
+    lease_seconds: float = 30
+    machine: str = ""
+    """The same for workers that share loopback and shared memory. Containers of one host differ."""
+    transports: dict[str, str] = {}
+    """By tool, how its ranks meet: gloo, mpich or openmpi. The others need only each other's addresses."""
+    alone: dict[str, str] = {}
+    """The tools that it can run only with one replica, each with the cause."""
 
     @property
     def queues(self) -> list[str]:
@@ -38,10 +45,18 @@ class Member(Message):
         return f"nasq.worker-{self.id}"
 
 
+class Seat(Message):
+    """Where one replica runs: a slot of this worker, and these GPUs."""
+
+    worker: Member
+    gpus: list[Gpu]
+
+
 class Parked(JobRef):
     trial: int
+    revision: int
     need: Json[Need]
-    rank: int
+    priority: int
     sent_to: str | None = None
     """The queue that its message is on its way through, if any."""
 

@@ -25,7 +25,7 @@ class JobRef(Message):
     fleet: str
 
 
-class Seat(Message):
+class Header(Message):
     """A train trial's place in the header of its round's chord."""
 
     round: int
@@ -38,9 +38,10 @@ class Delivery(JobRef):
     stage: Stage
     queue: str | None = None
     """None for a trial that has ended: the coordinator answers its header."""
-    rank: int = 0
+    priority: int = 0
     """0 for a train trial, 1 for a search trial given by hand or run before, 2 for the rest."""
-    seat: Seat | None = None
+    rank: int = 0
+    header: Header | None = None
 
 
 class Chord(JobRef):
@@ -69,13 +70,21 @@ class Lease(Message):
     """The last values from earlier attempts."""
     revision: int
     code: str
+    cards: Json[Items[str]]
+    rank: int = 0
+    gang: Json[list[str]] | None = None
+    """Its workers' names by rank, for a trial of several replicas."""
 
 
 class NoRoom(Message):
-    """The trial needs GPUs that the claim did not name, or that were taken meanwhile."""
+    """The claim did not name room that is free and that nobody is in line for, or the trial is a gang."""
 
     need: Json[Need]
-    rank: int
+    priority: int
+
+
+class Gathering(Message):
+    """The seat is this claim's, and other seats of its gang are still unclaimed."""
 
 
 class Standing(Message):
@@ -101,12 +110,17 @@ class Progress(Message):
 
 
 class Outcome(Message):
-    """How an attempt ended. `queued` hands the trial back, and with a reason uses up an attempt."""
+    """How an attempt ended. `queued` hands the trial back, and with a reason uses up an attempt.
 
-    state: Literal["succeeded", "infeasible", "failed", "queued"]
+    `dismissed` is for one that stopped because the ledger said so: it has no say in the trial's outcome.
+    """
+
+    state: Literal["succeeded", "infeasible", "failed", "queued", "dismissed"]
     reason: str | None = None
     score: float | None = None
     """The value, negated where higher is better."""
+    at: float | None = None
+    """When it came about, on this machine's steady clock. It tells which rank failed first."""
 
 
 class Sent(Message):

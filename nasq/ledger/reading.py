@@ -50,9 +50,9 @@ class Reading:
             steps.setdefault(int(step), {})[name] = float(value)
         return dict(sorted(steps.items()))
 
-    def log_tail(self, job: str, trial: int, attempt: int) -> tuple[bytes, int]:
+    def log_tail(self, job: str, trial: int, attempt: int, rank: int) -> tuple[bytes, int]:
         """The last bytes of a log, and how long the whole is."""
-        reply = self._call("log_tail", job=job, trial=trial, attempt=attempt)
+        reply = self._call("log_tail", job=job, trial=trial, attempt=attempt, rank=rank)
         return reply.data, reply.result["log_end"]
 
     def code(self, digest: str) -> bytes:

@@ -38,18 +38,26 @@ class TrialRecord(Record):
     completion: int | None = None
     attempts: int = 0
     worker: str | None = None
+    workers: list[str] = []
+    """Each rank's worker in the latest attempt. `worker` is the first."""
     accelerator: str | None = None
     queue: str
     started_at: datetime | None = None
     ended_at: datetime | None = None
     search_trial: int | None = None
     round: int | None = None
-    gate: Literal["held", "round", "sent", "parked"] | None = Field(default=None, exclude=True, repr=False)
+    gate: Literal["held", "round", "sent", "parked", "gathering"] | None = Field(
+        default=None, exclude=True, repr=False
+    )
+    ranks: int = Field(default=1, exclude=True, repr=False)
+    """The most that any attempt had."""
     leased: bool = Field(default=False, exclude=True, repr=False)
 
     @classmethod
     def _from_hash(cls, fields: dict[str, Any]) -> Self:
         decoded = {"params": json.loads(fields["params"]), "metrics": json.loads(fields.get("metrics", "{}"))}
+        alone = [fields["worker"]] if "worker" in fields else []
+        decoded["workers"] = json.loads(fields["workers"]) if "workers" in fields else alone
         return cls.model_validate({**fields, **decoded, **_times(fields), "leased": "token" in fields})
 
 

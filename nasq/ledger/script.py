@@ -14,7 +14,19 @@ from nasq.errors import InputError, NasqError, UnreachableError
 from nasq.ledger.address import Address
 from nasq.ledger.messages import Outbox
 
-_FILES = ("layout", "trials", "rounds", "progress", "producer", "worker", "coordinator", "views", "main")
+_FILES = (
+    "layout",
+    "leases",
+    "trials",
+    "rounds",
+    "progress",
+    "producer",
+    "worker",
+    "gangs",
+    "coordinator",
+    "views",
+    "main",
+)
 _SOURCE = "\n".join((files("nasq.ledger") / "lua" / f"{name}.lua").read_text() for name in _FILES)
 _PASSING = ("BUSY", "MISCONF", "LOADING", "MASTERDOWN")
 

@@ -1,16 +1,20 @@
-"""The transitions that a worker makes: `lua/worker.lua`."""
+"""The transitions that a worker makes: `lua/worker.lua` and `lua/gangs.lua`."""
 
 import json
+import time
 from typing import Any, Literal
 
-from nasq.ledger.members import Gpu, Member, Parked
-from nasq.ledger.messages import Lease, NoRoom, Outbox, Outcome, Progress, Standing
+from nasq.ledger.members import Gpu, Member, Parked, Seat
+from nasq.ledger.messages import Gathering, Lease, NoRoom, Outbox, Outcome, Progress, Standing
 from nasq.ledger.script import NoSuchJob, Script
 
-Verdict = Literal["keep", "cancelled", "lost"]
+Verdict = Literal["keep", "done", "cancelled", "lost"]
+"""In a gang, `done` says that rank 0 has succeeded, and `cancelled` also that another rank has ended it."""
+Answer = Lease | NoRoom | Gathering | Standing
 
 _DELETED = Standing(state="deleted")
-_ANSWERS: dict[str, type[Lease | NoRoom | Standing]] = {
+_ANSWERS: dict[str, type[Answer]] = {
+    "gathering": Gathering,
     "lease": Lease,
     "no_room": NoRoom,
     "standing": Standing,
@@ -27,23 +31,24 @@ class Working:
         self,
         job: str,
         trial: int,
+        rank: int,
         chord: str | None,
         worker: Member,
         token: str,
-        gpus: list[Gpu],
-        lease: float,
-    ) -> tuple[Lease | NoRoom | Standing, Outbox]:
+        gpus: list[Gpu] | None,
+    ) -> tuple[Answer, Outbox]:
+        """`gpus` is None until the worker has looked at the line of parked trials."""
         try:
             reply = self._call(
                 "claim",
                 job=job,
                 trial=trial,
+                rank=rank,
                 chord=chord,
-                worker={"id": worker.id, "name": worker.name, "fleet": worker.fleet, "queues": worker.queues},
                 token=token,
-                cards=[gpu.id for gpu in gpus],
-                accelerator=gpus[0].accelerator if gpus else None,
-                lease=round(lease * 1000),
+                saw_line=gpus is not None,
+                lease=round(worker.lease_seconds * 1000),
+                **_seat(worker, gpus or [], fleet=worker.fleet, queues=worker.queues),
             )
         except NoSuchJob:
             return _DELETED, Outbox()
@@ -53,10 +58,31 @@ class Working:
     def park(self, job: str, trial: int) -> Outbox:
         return self._call("park", job=job, trial=trial).outbox
 
-    def place(self, parked: Parked, worker: Member) -> Outbox:
+    def place(self, parked: Parked, seats: list[Seat]) -> Outbox:
+        """Send a parked trial to its workers. A gang's seats are booked now, and another's when it claims."""
+        first = seats[0].worker
+        if len(seats) == 1:
+            return self._call(
+                "place", job=parked.job, trial=parked.trial, sent_to=parked.sent_to, queue=first.own_queue
+            ).outbox
         return self._call(
-            "place", job=parked.job, trial=parked.trial, sent_to=parked.sent_to, queue=worker.own_queue
+            "gather",
+            job=parked.job,
+            trial=parked.trial,
+            revision=parked.revision,
+            lease=round(first.lease_seconds * 1000),
+            seats=[_seat(seat.worker, seat.gpus) | {"queue": seat.worker.own_queue} for seat in seats],
         ).outbox
+
+    def meet(self, held: Lease, number: int, text: str) -> tuple[Verdict, list[str] | None]:
+        """Leave a text at one of a gang's three meetings. Gives each rank's, once all have come."""
+        result = self._call("meet", number=number, text=text, **_holder(held)).result
+        texts = result.get("texts")
+        return result["verdict"], texts and [texts[str(rank)] for rank in range(len(texts))]
+
+    def report(self, held: Lease, outcome: Outcome) -> int:
+        """Give a rank's outcome, and keep its seat. Returns how many other seats are still held."""
+        return int(self._call("report", **_holder(held), **_outcome(outcome)).result["others"])
 
     def pass_on(self, job: str, trial: int) -> Outbox:
         return self._call("pass_on", job=job, trial=trial).outbox
@@ -76,13 +102,7 @@ class Working:
     ) -> tuple[Standing, Outbox]:
         try:
             reply = self._call(
-                "finish",
-                progress.log_tail,
-                chord=chord,
-                state=outcome.state,
-                reason=outcome.reason,
-                score=_exact(outcome.score),
-                **_report(held, progress),
+                "finish", progress.log_tail, chord=chord, **_outcome(outcome), **_report(held, progress)
             )
         except NoSuchJob:
             return _DELETED, Outbox()
@@ -95,20 +115,34 @@ class Working:
             return _DELETED
         return Standing.model_validate(reply.result["standing"])
 
-    def beat(self, member: Member, lease: float) -> Outbox:
-        return self._call(
-            "beat", id=member.id, member=member.model_dump_json(), lease=round(lease * 1000)
-        ).outbox
+    def beat(self, member: Member) -> Outbox:
+        lease = round(member.lease_seconds * 1000)
+        return self._call("beat", id=member.id, member=member.model_dump_json(), lease=lease).outbox
 
     def leave(self, member: Member) -> Outbox:
         return self._call("leave", grows=False, id=member.id).outbox
 
 
+def _seat(worker: Member, gpus: list[Gpu], **about_worker: object) -> dict[str, Any]:
+    return {
+        "worker": {"id": worker.id, "name": worker.name, "slots": worker.slots, **about_worker},
+        "cards": [gpu.id for gpu in gpus],
+        "accelerator": (gpus and gpus[0].accelerator) or False,
+    }
+
+
+def _holder(held: Lease) -> dict[str, Any]:
+    return {"job": held.job, "trial": held.trial, "rank": held.rank, "token": held.token}
+
+
+def _outcome(outcome: Outcome) -> dict[str, Any]:
+    ago = None if outcome.at is None else round((time.monotonic() - outcome.at) * 1000)
+    return {"state": outcome.state, "reason": outcome.reason, "score": _exact(outcome.score), "ago": ago}
+
+
 def _report(held: Lease, progress: Progress) -> dict[str, Any]:
     return {
-        "job": held.job,
-        "trial": held.trial,
-        "token": held.token,
+        **_holder(held),
         "metrics": None if progress.metrics is None else json.dumps(progress.metrics),
         "value": _exact(progress.value),
         "steps": {f"{step} {name}": repr(value) for (step, name), value in progress.steps.items()},

@@ -8,12 +8,13 @@ from celery.backends.redis import RedisBackend, ResultConsumer
 from nasq.ledger.address import Address
 
 TRIAL_TASKS = {"search": "nasq.search_trial", "train": "nasq.train_trial"}
+RANK_TASK = "nasq.rank"
 ADVANCE_TASK = "nasq.advance"
 CLOSE_ROUND_TASK = "nasq.close_round"
 COORDINATOR_QUEUE = "nasq.coordinator"
 
 # Lower goes first, across all the queues of a worker.
-PLACED, *BY_RANK = PRIORITIES = [0, 3, 6, 9]
+PLACED, *SHARED = PRIORITIES = [0, 3, 6, 9]
 
 
 def queue_of(fleet: str, queue: str) -> str:

@@ -10,7 +10,7 @@ from celery.exceptions import Ignore, SecurityWarning
 
 from nasq.ledger.members import Member
 from nasq.ledger.messages import Standing
-from nasq.queue.app import ADVANCE_TASK, CLOSE_ROUND_TASK, COORDINATOR_QUEUE, TRIAL_TASKS, queue_of
+from nasq.queue.app import ADVANCE_TASK, CLOSE_ROUND_TASK, COORDINATOR_QUEUE, RANK_TASK, TRIAL_TASKS, queue_of
 
 
 class Service(Protocol):
@@ -26,14 +26,24 @@ class Service(Protocol):
         """A trial's message came, as a header of `chord` if that is set."""
 
 
+class WorkerService(Service, Protocol):
+    def on_rank(self, job: str, trial: int, rank: int) -> None:
+        """The message of a gang's seat came. That of rank 0 is the trial's own."""
+
+
 class CoordinatorService(Service, Protocol):
     def advance(self, job: str) -> None: ...
 
     def close_round(self, job: str, round: int, chord: str) -> None: ...
 
 
-def consume_trials(app: Celery, service: Service) -> int:
+def consume_trials(app: Celery, service: WorkerService) -> int:
     """Run until told to stop, and return the exit status."""
+
+    def run_rank(job: str, trial: int, rank: int) -> None:
+        service.on_rank(job, trial, rank)
+
+    app.task(name=RANK_TASK, shared=False)(run_rank)
     member = service.member
     app.conf.worker_disable_prefetch = True  # a busy worker must leave messages to idle ones
     return _consume(

@@ -15,7 +15,7 @@ from nasq.ledger.ledger import Ledger
 from nasq.ledger.members import Member
 from nasq.ledger.messages import Chord, Delivery, JobRef, Outbox
 from nasq.ledger.script import NoSuchJob
-from nasq.placement import place_parked
+from nasq.placement.line import place_parked
 from nasq.queue import app as names
 from nasq.queue.app import lists_of, make_app, queue_of
 
@@ -72,12 +72,12 @@ class Dispatcher:
         return self.app.backend.client
 
     def _send(self, outbox: Outbox) -> None:
-        # Parked trials go first, or the trials released with them would take the GPUs that they wait for.
+        # Parked trials go first, or the trials released with them would take the room that they wait for.
         if outbox.place:
             fleet = self._ledger.read.fleet(parked=True)
-            for parked, worker in place_parked(fleet):
+            for parked, seats in place_parked(fleet):
                 with suppress(NoSuchJob):
-                    for delivery in self._ledger.worker.place(parked, worker).deliveries:
+                    for delivery in self._ledger.worker.place(parked, seats).deliveries:
                         self._deliver(delivery, priority=names.PLACED)
         for dropped in outbox.dropped_chords:
             self.app.backend.forget_chord(dropped)
@@ -96,18 +96,19 @@ class Dispatcher:
         chord(header, body, app=self.app, task_id=fired.id).apply_async(task_id=body.id)
 
     def _deliver(self, delivery: Delivery, **options: Any) -> None:
-        if seat := delivery.seat:  # a header that is sent again counts only with all of these
-            body = self._body(delivery, seat.round, seat.chord)
-            options.update(group_id=seat.chord, group_index=seat.index, chord=body)
+        if header := delivery.header:  # one that is sent again counts only with all of these
+            body = self._body(delivery, header.round, header.chord)
+            options.update(group_id=header.chord, group_index=header.index, chord=body)
         self._trial(delivery).apply_async(**options)
 
     def _trial(self, delivery: Delivery) -> Any:
+        rank = delivery.rank
         return self.app.signature(
-            names.TRIAL_TASKS[delivery.stage],
-            kwargs={"job": delivery.job, "trial": delivery.trial},
-            task_id=task_id(delivery.job, delivery.trial),
+            names.RANK_TASK if rank else names.TRIAL_TASKS[delivery.stage],
+            kwargs={"job": delivery.job, "trial": delivery.trial, **({"rank": rank} if rank else {})},
+            task_id=task_id(delivery.job, delivery.trial) + (f"-rank-{rank}" if rank else ""),
             queue=queue_of(delivery.fleet, delivery.queue or names.COORDINATOR_QUEUE),
-            priority=names.BY_RANK[delivery.rank],
+            priority=names.SHARED[delivery.priority],
         )
 
     def _body(self, job: JobRef, round: int, chord: str) -> Any:

@@ -1,5 +1,6 @@
 """Telling the fleet that a worker or coordinator is alive."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from nasq.errors import NasqError
@@ -10,8 +11,17 @@ from nasq.ticker import Ticker
 
 
 class Presence(Ticker):
-    def __init__(self, ledger: Ledger, dispatcher: Dispatcher, member: Member, lease: float) -> None:
-        super().__init__(lease / 4, lambda: dispatcher.send(ledger.worker.beat(member, lease)))
+    def __init__(
+        self,
+        ledger: Ledger,
+        dispatcher: Dispatcher,
+        member: Member,
+        is_leaving: Callable[[], bool] = lambda: False,
+    ) -> None:
+        def beat() -> None:
+            dispatcher.send(ledger.worker.leave(member) if is_leaving() else ledger.worker.beat(member))
+
+        super().__init__(member.lease_seconds / 4, beat)
         self._dispatcher = dispatcher
         self._member = member
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import traceback
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from functools import reduce
 from importlib import import_module
 from typing import Any
 
-from nasq.runtime.trial import ERROR, as_numbers, current_trial
+from nasq.runtime.trial import ERROR, Rejected, as_numbers, current_trial
 
 
 def call(target: str, metric: str) -> int:
@@ -25,8 +26,24 @@ def call(target: str, metric: str) -> int:
     except Exception as error:
         traceback.print_exc()
         trial._write({ERROR: _end_of_traceback(error)})
-        return 1
+        return _give_up(1)
+    except SystemExit as end:
+        if not end.code and not isinstance(end, Rejected):
+            raise
+        if isinstance(end.code, int):
+            return _give_up(end.code)
+        print(end.code, file=sys.stderr)
+        return _give_up(1)
     return 0
+
+
+def _give_up(status: int) -> int:
+    """A rank of a gang skips the exit handlers, in which its library would wait for the other ranks."""
+    if current_trial().world_size > 1:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    return status
 
 
 def _end_of_traceback(error: Exception) -> str:

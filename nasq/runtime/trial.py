@@ -37,6 +37,10 @@ class Trial:
         self.params = params
         self.args = args or {}
         self.stage = stage
+        self.rank = 0
+        self.world_size = 1
+        self.peers: list[str] = []
+        """A free `host:port` of each replica, by rank."""
         self._output_dir = output_dir
         self._checkpoint_dir = checkpoint_dir
         self._metrics_file: Path | None = None
@@ -106,6 +110,9 @@ def current_trial() -> Trial:
         output_dir=env.get("NASQ_OUTPUT_DIR"),
         checkpoint_dir=env.get("NASQ_CHECKPOINT_DIR"),
     )
+    trial.rank = int(env.get("NASQ_RANK", 0))
+    trial.world_size = int(env.get("NASQ_WORLD_SIZE", 1))
+    trial.peers = list(filter(None, env.get("NASQ_PEERS", "").split(",")))
     if "NASQ_METRICS_FILE" in env:
         trial._metrics_file = Path(env["NASQ_METRICS_FILE"])
     return trial

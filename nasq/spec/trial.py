@@ -6,17 +6,19 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from nasq.spec.fields import Count, Duration, Real, Spec, Text, refuse
+from nasq.spec.fields import Count, Duration, Integer, Real, Spec, Text, refuse
 from nasq.spec.tools import ToolType, accelerator_name
 from nasq.spec.values import Json
 
 
 class Need(Spec):
-    """What a worker must have to run a trial."""
+    """What a fleet must have to run a trial."""
 
     tool: ToolType = ToolType.CUSTOM
+    replicas: Annotated[Integer, Field(ge=1, le=1024)] = 1
+    """How many ranks train together. Each takes a slot."""
     gpus: Annotated[Real, Field(ge=0, le=1024)] = 0
-    """Whole GPUs, or below 1 a share of one."""
+    """For each replica: whole GPUs on one machine, or below 1 a share of one."""
     accelerator: Annotated[str, AfterValidator(accelerator_name)] | None = None
 
     @field_validator("gpus")
@@ -38,15 +40,16 @@ class Need(Spec):
 
     @property
     def cards(self) -> int:
-        """How many GPUs the trial is on. A share is on one."""
+        """How many GPUs a replica is on. A share is on one."""
         return math.ceil(self.gpus)
 
     @property
     def share(self) -> int:
-        """How much of each of its GPUs the trial holds, in thousandths."""
+        """How much of each of its GPUs a replica holds, in thousandths."""
         return int(min(self.gpus, 1) * 1000 + 1e-6)
 
     def describe(self) -> str:
+        """What one replica needs."""
         if not self.gpus:
             return f"tool {self.tool}"
         kind = f"{self.accelerator} " if self.accelerator else ""
@@ -67,7 +70,8 @@ class TrialJobSpec(Need):
     env: dict[str, Text] = {}
     metric_patterns: dict[str, str] = {}
     """Metric names, each with a regular expression whose one group finds its value in the output."""
-    replicas: Count = 1
+    parameter_servers: Annotated[Integer, Field(ge=0, le=64)] = 0
+    """With TensorFlow: nasq runs this many, and a worker server for each replica. The code is the chief."""
     timeout: Duration | None = None
     """Seconds for one attempt."""
     max_attempts: Count = 3
@@ -121,12 +125,11 @@ class TrialJobSpec(Need):
                 refuse(rf"needs one group around the value, as in 'acc=(\S+)', but has {groups}", name)
         return patterns
 
-    @field_validator("replicas")
-    @classmethod
-    def _single_process(cls, replicas: int) -> int:
-        if replicas > 1:
-            raise ValueError("this version runs each trial as one process, so replicas must be 1")
-        return replicas
+    @model_validator(mode="after")
+    def _servers_are_tensorflows(self) -> Self:
+        if self.parameter_servers and self.tool != ToolType.TENSORFLOW:
+            refuse(f"only tensorflow has these, and the tool is {self.tool}", "parameter_servers")
+        return self
 
     @model_validator(mode="after")
     def _function_or_command(self) -> Self:
@@ -136,4 +139,4 @@ class TrialJobSpec(Need):
 
     @property
     def need(self) -> Need:
-        return Need(tool=self.tool, gpus=self.gpus, accelerator=self.accelerator)
+        return Need(tool=self.tool, replicas=self.replicas, gpus=self.gpus, accelerator=self.accelerator)

@@ -6,41 +6,50 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nasq.artifacts import AttemptFiles
+from nasq.launchers.launcher import Launch, Request
 from nasq.ledger.members import Gpu
 from nasq.ledger.messages import Lease
-from nasq.spec.trial import TrialJobSpec
 
 _FLEETS_OWN = ("NASQ_", "CELERY_", "FLOWER_", "_MP_FORK_")
+_SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/usr/local/bin")
 
 
-def base_environment(
-    inherited: Mapping[str, str], defaults: Mapping[str, str], job: TrialJobSpec, python: str, runtime: Path
+def environment(
+    inherited: Mapping[str, str],
+    launch: Launch,
+    request: Request,
+    variables: Mapping[str, str],
+    runtime: Path,
 ) -> dict[str, str]:
-    """The launcher's defaults, under the worker's variables, under the job's."""
+    """From the bottom: the launcher's defaults, the worker's, the job's, `variables`, and the launcher's."""
     own = {name: value for name, value in inherited.items() if not name.upper().startswith(_FLEETS_OWN)}
-    env = {"PYTHONUNBUFFERED": "1", **defaults, **own}
+    env = {"PYTHONUNBUFFERED": "1", **launch.defaults, **own}
     # A script that calls `python` or a console script gets the tool's, as in an activated environment.
-    programs, path = str(Path(python).parent), env.get("PATH", os.defpath)
-    env["PATH"] = path if programs in path.split(os.pathsep) else programs + os.pathsep + path
-    env.update(job.env)
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(runtime), env.get("PYTHONPATH")]))
+    programs, path = str(Path(request.python).parent), env.get("PATH", os.defpath).split(os.pathsep)
+    if programs not in path or programs not in _SYSTEM_FOLDERS:
+        env["PATH"] = os.pathsep.join(dict.fromkeys([programs, *path]))
+    env |= {**request.job.env, **variables, **launch.env}
+    startup = runtime / "nasq" / "runtime" / "startup" if request.world_size > 1 else None
+    env["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, [runtime, startup, env.get("PYTHONPATH")])))
     return env
 
 
 def trial_variables(
-    lease: Lease, job: TrialJobSpec, gpus: list[Gpu], files: AttemptFiles, metrics_file: Path
+    lease: Lease, request: Request, gpus: list[Gpu], files: AttemptFiles, metrics_file: Path
 ) -> dict[str, str]:
+    devices = {gpu.id: gpu.device for gpu in gpus}
     return {
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # so that an index means what it does in nvidia-smi
-        "CUDA_VISIBLE_DEVICES": ",".join(gpu.device for gpu in gpus),
+        "CUDA_VISIBLE_DEVICES": ",".join(devices[card] for card in lease.cards),
         "NASQ_PARAMS": json.dumps(lease.params),
-        "NASQ_ARGS": json.dumps(job.args),
+        "NASQ_ARGS": json.dumps(request.job.args),
         "NASQ_STAGE": lease.stage,
         "NASQ_JOB_ID": lease.job,
         "NASQ_TRIAL_ID": str(lease.trial),
         "NASQ_ATTEMPT": str(lease.attempt),
-        "NASQ_RANK": "0",
-        "NASQ_WORLD_SIZE": "1",
+        "NASQ_RANK": str(request.rank),
+        "NASQ_WORLD_SIZE": str(request.world_size),
+        "NASQ_PEERS": ",".join(replica.at() for replica in request.replicas),
         "NASQ_OUTPUT_DIR": str(files.output),
         "NASQ_CHECKPOINT_DIR": str(files.checkpoints),
         "NASQ_METRICS_FILE": str(metrics_file),

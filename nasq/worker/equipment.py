@@ -1,36 +1,51 @@
 """What a worker on this machine can offer: its tools, their interpreters and its GPUs."""
 
 import shutil
-import subprocess
+import socket
 import sys
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from nasq.errors import InputError, nearest
 from nasq.launchers.registry import launchers
-from nasq.ledger.members import Gpu
+from nasq.ledger.members import Gpu, Member
 from nasq.spec.tools import ToolType
 from nasq.worker.gpus import find_gpus
-
-_FIND = "import importlib.util, sys; sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))"
+from nasq.worker.network import this_machine
+from nasq.worker.tools import Scrutiny, Tool, examine
 
 
 @dataclass(frozen=True)
 class Equipment:
-    pythons: dict[ToolType, str]
-    """The tools that are served, each with its interpreter."""
+    tools: dict[ToolType, Tool]
     unserved: dict[ToolType, str]
     """The other tools that have a launcher, each with the cause."""
     gpus: list[Gpu]
     accelerator: str | None
     """The name that the user gave to all the GPUs."""
 
+    def member(self, id: str, name: str, fleet: str, slots: int, lease_seconds: float) -> Member:
+        return Member(
+            id=id,
+            name=name,
+            host=socket.gethostname(),
+            fleet=fleet,
+            slots=slots,
+            tools=list(self.tools),
+            gpus=self.gpus,
+            lease_seconds=lease_seconds,
+            machine=this_machine(),
+            transports={name: tool.transport.kind for name, tool in self.tools.items() if tool.transport},
+            alone={name: tool.alone for name, tool in self.tools.items() if tool.alone},
+        )
+
     def options(self) -> list[str]:
         """The options that give `nasq worker` this equipment."""
         return [
-            f"--tools={','.join(self.pythons)}",
-            *(f"--python={tool}={python}" for tool, python in self.pythons.items()),
+            f"--tools={','.join(self.tools)}",
+            *(f"--python={name}={tool.python}" for name, tool in self.tools.items()),
             f"--gpus={','.join(gpu.device for gpu in self.gpus)}",
             *([f"--accelerator={self.accelerator}"] if self.accelerator else []),
         ]
@@ -41,19 +56,21 @@ def find_equipment(
     python: Mapping[str, str] | None = None,
     gpus: Sequence[str] | None = None,
     accelerator: str | None = None,
+    scrutiny: Scrutiny = "find",
 ) -> Equipment:
-    """Tools that are named are taken on trust. Otherwise, those are served whose modules can be found."""
+    """Tools that are named are taken on trust. Otherwise, those are served that pass `scrutiny`."""
     given = {_tool(name, "python"): _interpreter(path) for name, path in (python or {}).items()}
     wanted = None if tools is None else {_tool(name, "tools") for name in tools}
-    served, unserved = {}, {}
-    for tool, launcher in launchers().items():
-        interpreter = given.get(tool, sys.executable)
-        if wanted is not None and tool not in wanted:
-            unserved[tool] = "it is not among --tools"
-        elif wanted is None and not _finds(interpreter, launcher.modules):
-            unserved[tool] = f"{interpreter} cannot import {', '.join(launcher.modules)}"
-        else:
-            served[tool] = interpreter
+
+    def look_at(name: ToolType) -> Tool | str:
+        if wanted is not None and name not in wanted:
+            return "it is not among --tools"
+        return examine(launchers()[name], given.get(name, sys.executable), "trust" if wanted else scrutiny)
+
+    with ThreadPoolExecutor() as pool:
+        found = dict(zip(launchers(), pool.map(look_at, launchers()), strict=True))
+    served = {name: tool for name, tool in found.items() if isinstance(tool, Tool)}
+    unserved = {name: cause for name, cause in found.items() if isinstance(cause, str)}
     cards = find_gpus(gpus, accelerator)
     if accelerator and not cards:
         raise InputError("accelerator: no GPU was found to carry this name; list them with --gpus")
@@ -70,13 +87,3 @@ def _interpreter(path: str) -> str:
     if not (found := shutil.which(Path(path).expanduser())):
         raise InputError(f"python: {path} is not a program")
     return str(Path(found).absolute())  # not resolved: a virtual environment's python is a link
-
-
-def _finds(python: str, modules: Sequence[str]) -> bool:
-    if not modules:
-        return True
-    try:  # from the root, since a folder here may have a module's name
-        command = [python, "-c", _FIND, *modules]
-        return subprocess.run(command, cwd="/", capture_output=True, timeout=60).returncode == 0
-    except (OSError, subprocess.TimeoutExpired):
-        return False

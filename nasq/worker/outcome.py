@@ -1,40 +1,68 @@
-"""Judging an attempt whose processes are gone. Pure."""
+"""Judging an attempt whose processes are gone."""
 
 import math
 import re
 import signal
+import time
 
 from nasq.guard.process import Exit
 from nasq.ledger.messages import Outcome
 from nasq.worker.metrics import Metrics
 
+HANDED_BACK = Outcome(state="queued")
+DISMISSED = Outcome(state="dismissed")
+
 _REASON_LENGTH = 1200
 
 
 def judge(
-    ended: Exit, metrics: Metrics, log_tail: bytes, *, maximize: bool, program: str, worker: str
+    ended: Exit,
+    metrics: Metrics,
+    output: str,
+    *,
+    explanation: str | None,
+    goal: str | None,
+    program: str,
+    server: str | None,
+    worker: str,
 ) -> Outcome:
+    """`goal` is None for a rank whose metrics do not count. `server` names one that ended first."""
     if ended.abandoned:
         return Outcome(state="queued", reason=f"worker {worker} lost hold of the trial's processes")
     if ended.not_started:
         return failed(f"cannot start {program!r}: {ended.not_started}")
     if metrics.rejection is not None:
-        return Outcome(state="infeasible", reason=_short(f"rejected: {metrics.rejection}"))
-    if ended.status:
-        return failed(metrics.error or _death(ended.status) + _last_words(log_tail))
+        return rejected(metrics)
+    if ended.status or server:
+        death = (f"its server {server} " if server else "") + _death(ended.status or 0) + _last_words(output)
+        return failed(explanation or metrics.error or death, ended.at)
+    if goal is None:
+        return Outcome(state="succeeded")
     if metrics.value is None:
         seen = ", ".join(map(repr, list(metrics.latest)[:20])) or "none"
         unread = f"; {metrics.complaints[0]}" if metrics.complaints else ""
-        return failed(f"ended without a value for {metrics.objective!r}; metrics seen: {seen}{unread}")
+        return failed(
+            f"ended without a value for {metrics.objective!r}; metrics seen: {seen}{unread}", ended.at
+        )
     if not math.isfinite(metrics.value):
         return Outcome(
             state="infeasible", reason=f"the last value of {metrics.objective!r} is {metrics.value}"
         )
-    return Outcome(state="succeeded", score=-metrics.value if maximize else metrics.value)
+    return Outcome(state="succeeded", score=-metrics.value if goal == "maximize" else metrics.value)
 
 
-def failed(reason: str) -> Outcome:
-    return Outcome(state="failed", reason=_short(reason))
+def failed(reason: str, at: float | None = None) -> Outcome:
+    return Outcome(state="failed", reason=_short(reason), at=at or time.monotonic())
+
+
+def rejected(metrics: Metrics) -> Outcome:
+    return Outcome(state="infeasible", reason=_short(f"rejected: {metrics.rejection}"))
+
+
+def of_rank(outcome: Outcome, rank: int, worker: str) -> Outcome:
+    if outcome.state != "failed":
+        return outcome
+    return outcome.model_copy(update={"reason": f"rank {rank} on {worker}: {outcome.reason}"})
 
 
 def _short(reason: str) -> str:
@@ -42,13 +70,13 @@ def _short(reason: str) -> str:
 
 
 def _death(status: int) -> str:
-    if status > 0:
+    if status >= 0:
         return f"exited with status {status}"
     name = {int(known): known.name for known in signal.Signals}.get(-status, f"signal {-status}")
     return f"killed by {name}" + (", as happens when memory runs out" if name == "SIGKILL" else "")
 
 
-def _last_words(log_tail: bytes) -> str:
-    lines = [line.strip() for line in log_tail.decode(errors="replace").splitlines()]
+def _last_words(output: str) -> str:
+    lines = [line.strip() for line in output.splitlines()]
     last = [line[-250:] for line in lines if re.search(r"\w", line)][-3:]
     return f"; its output ends: {' | '.join(last)}" if last else ""

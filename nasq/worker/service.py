@@ -8,16 +8,18 @@ import signal
 import socket
 import tempfile
 
+from nasq.artifacts import Artifacts
 from nasq.errors import InputError
 from nasq.ledger.ledger import Ledger
-from nasq.ledger.members import Member
 from nasq.ledger.messages import Standing
 from nasq.queue.consume import consume_trials
 from nasq.queue.dispatch import Dispatcher
 from nasq.queue.presence import Presence
 from nasq.settings import Settings
 from nasq.worker.equipment import Equipment
+from nasq.worker.network import own_address
 from nasq.worker.runner import Runner
+from nasq.worker.station import Station
 from nasq.worker.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -25,25 +27,26 @@ log = logging.getLogger(__name__)
 
 class Worker:
     def __init__(
-        self, settings: Settings, fleet: str, equipment: Equipment, name: str | None, slots: int | None
+        self,
+        settings: Settings,
+        fleet: str,
+        equipment: Equipment,
+        name: str | None,
+        slots: int | None,
+        address: str | None,
     ) -> None:
-        identity, host = secrets.token_hex(6), socket.gethostname()
-        self.member = Member(
-            id=identity,
-            name=name or f"{host}-{identity[:4]}",
-            host=host,
-            fleet=fleet,
-            slots=slots or len(equipment.gpus) or 1,
-            tools=list(equipment.pythons),
-            gpus=equipment.gpus,
-        )
+        identity = secrets.token_hex(6)
+        name = name or f"{socket.gethostname()}-{identity[:4]}"
+        slots = slots or len(equipment.gpus) or 1
+        address = address and own_address(address)
+        self.member = equipment.member(identity, name, fleet, slots, settings.lease_seconds)
         self._equipment = equipment
         self._pid = os.getpid()
         self._leaving = mmap.mmap(-1, 1)  # shared with the pool's processes
         self._signalled = False
         ledger = Ledger(settings.fleet_url())
         self._dispatcher = Dispatcher(ledger)
-        self._presence = Presence(ledger, self._dispatcher, self.member, settings.lease_seconds)
+        self._presence = Presence(ledger, self._dispatcher, self.member, lambda: bool(self._leaving[0]))
         try:
             settings.artifact_folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=settings.artifact_folder).close()
@@ -52,15 +55,11 @@ class Worker:
             raise InputError(
                 f"cannot write to {error.filename}: {error.strerror}; check NASQ_HOME and NASQ_ARTIFACTS"
             ) from None
-        self._runner = Runner(
-            ledger,
-            self._dispatcher,
-            self.member,
-            equipment.pythons,
-            settings,
-            self._workspace,
-            self._is_leaving,
+        artifacts = Artifacts(settings.artifact_folder)
+        station = Station(
+            ledger, self.member, equipment.tools, address, artifacts, self._workspace, self._is_leaving
         )
+        self._runner = Runner(station, self._dispatcher)
 
     def serve(self) -> int:
         try:
@@ -71,10 +70,10 @@ class Worker:
 
     def on_ready(self) -> None:
         self._presence.start()
-        for tool, python in self._equipment.pythons.items():
-            log.info("Serving %s with %s", tool, python)
-        for tool, cause in self._equipment.unserved.items():
-            log.info("Not serving %s: %s", tool, cause)
+        for name, tool in self._equipment.tools.items():
+            log.info("Serving %s with %s", name, tool.describe())
+        for name, cause in self._equipment.unserved.items():
+            log.info("Not serving %s: %s", name, cause)
         for gpu in self.member.gpus:
             log.info("GPU %s: %s", gpu.device, gpu.accelerator or "model unknown")
         log.info(
@@ -88,10 +87,16 @@ class Worker:
         self._leaving[0] = 1
 
     def on_trial(self, job: str, trial: int, chord: str | None) -> Standing:
+        return self._run(job, trial, 0, chord)
+
+    def on_rank(self, job: str, trial: int, rank: int) -> None:
+        self._run(job, trial, rank, None)
+
+    def _run(self, job: str, trial: int, rank: int, chord: str | None) -> Standing:
         # A supervisor may signal the whole process group. Dying of it would give the trial no warning.
         previous = signal.signal(signal.SIGTERM, self._note_signal)
         try:
-            return self._runner.run(job, trial, chord)
+            return self._runner.run(job, trial, rank, chord)
         finally:
             signal.signal(signal.SIGTERM, previous)
             self._signalled = False

@@ -1,9 +1,11 @@
-"""Running one process tree to its end."""
+"""Running a rank's process trees until the first of them ends."""
 
 import os
 import select
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 from nasq.guard.process import Exit, GuardedProcess
@@ -17,6 +19,14 @@ GRACE_SECONDS = 10
 _TICK_SECONDS = 0.1
 
 
+@dataclass(frozen=True)
+class Program:
+    command: list[str]
+    env: dict[str, str]
+    server: str | None = None
+    """Its name, unless it is the user's own."""
+
+
 class Interruption(Exception):
     """The worker ended the attempt, and has already decided its outcome."""
 
@@ -26,24 +36,30 @@ class Interruption(Exception):
 
 
 def supervise(
-    command: list[str],
+    programs: list[Program],
     cwd: Path,
-    env: dict[str, str],
     capture: Capture,
     *,
     timeout: float | None,
     lease_seconds: float,
     interruption: Callable[[], Interruption | None],
-) -> Exit:
-    """Nothing of the tree is left when this returns or raises."""
+) -> tuple[Program, Exit]:
+    """Returns the one that ended first. Nothing of the trees is left when this returns or raises."""
     reader, writer = os.pipe()
-    with os.fdopen(reader, "rb", buffering=0) as output:
-        try:
-            process = GuardedProcess(
-                command, cwd=cwd, env=env, output=writer, grace=GRACE_SECONDS, silence=lease_seconds
-            )
-        finally:
-            os.close(writer)
+    with os.fdopen(reader, "rb", buffering=0) as output, ExitStack() as running:
+        processes = []
+        with os.fdopen(writer, "wb"):
+            for each in programs:
+                process = GuardedProcess(
+                    each.command,
+                    cwd=cwd,
+                    env=each.env,
+                    output=writer,
+                    grace=GRACE_SECONDS,
+                    silence=lease_seconds,
+                )
+                running.callback(process.kill)
+                processes.append(process)
         started = time.monotonic()
 
         def next_interruption() -> Interruption | None:
@@ -56,40 +72,46 @@ def supervise(
                 return Interruption(failed(f"timed out after {timeout:g} s"))
             return interruption()
 
-        try:
-            stopped = _follow(process, output.fileno(), capture, next_interruption)
-        finally:
-            ended = process.kill()
+        stopped = _follow(processes, output.fileno(), capture, next_interruption)
+        first = next(index for index, process in enumerate(processes) if process.has_ended())
     while capture.read_reports():
         if capture.floods() and (flooded := next_interruption()):
             raise flooded
     capture.read_last_lines()
     if stopped:
         raise stopped
-    return ended
+    return programs[first], processes[first].wait()
 
 
 def _follow(
-    process: GuardedProcess, output: int, capture: Capture, interruption: Callable[[], Interruption | None]
+    processes: list[GuardedProcess],
+    output: int,
+    capture: Capture,
+    interruption: Callable[[], Interruption | None],
 ) -> Interruption | None:
+    """After a stop, it waits for the first in the list, which is the user's own if there is one."""
     stopped, next_tick = None, 0.0
-    watched: list[int] = [output, process.fileno()]
+    outputs = [output]
     while True:
-        ready = select.select(watched, [], [], _TICK_SECONDS)[0]
+        awaited = processes[:1] if stopped else processes
+        ready = select.select([*outputs, *(process.fileno() for process in awaited)], [], [], _TICK_SECONDS)[
+            0
+        ]
         if output in ready:
             if data := os.read(output, 65_536):
                 capture.add_output(data)
             else:
-                watched.remove(output)
-        elif ready:  # the tree is gone, and all of its output is read
+                outputs.clear()
+        elif ready:  # a tree is gone, and all of its output is read
             return stopped
         if time.monotonic() >= next_tick:
             next_tick = time.monotonic() + _TICK_SECONDS
-            process.beat()
+            for process in processes:
+                process.beat()
             capture.read_reports()
             found = interruption()
             if found and found.at_once:
                 raise stopped or found
-            if found and not stopped and not process.has_ended():
+            if found and not stopped and not any(process.has_ended() for process in processes):
                 stopped = found
-                process.stop()
+                processes[0].stop()

@@ -52,14 +52,8 @@ function ops.expire(job, args)
   local expiry = tonumber(call('ZSCORE', job.key .. ':leases', args.trial))
   if not expiry or expiry > now then return end
   local trial = get_trial(job, args.trial)
-  release_lease(job, trial)
-  if trial.state == 'running' then
-    run_again(job, trial, 'worker ' .. trial.worker .. ' was lost')
-    if has_ended(trial) then answer_header(job, trial) end
-  else
-    send_again(job, trial)
-  end
-  settle(job)
+  if trial.gang then return expire_seats(job, trial) end
+  end_attempt(job, trial, {state = 'queued', reason = 'worker ' .. trial.worker .. ' was lost'})
 end
 
 function ops.resend(job, args)

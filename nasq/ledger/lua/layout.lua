@@ -6,18 +6,22 @@
 -- nasq:active                  set     jobs with anything left to do
 -- nasq:members                 hash    workers and coordinators: id -> JSON
 -- nasq:members:expiry          zset    the same ids, by when they count as gone
--- nasq:busy                    hash    worker -> leases that it holds
+-- nasq:busy                    hash    worker -> slots of it that are leased
 -- nasq:cards                   hash    GPU -> thousandths of it that are leased
--- nasq:parked                  zset    "JOB:TRIAL" in line for GPUs until claimed, by rank and then by time
+-- nasq:parked                  zset    "JOB:TRIAL" in line for room until they start, by priority and then by time
 -- nasq:code:DIGEST             string  a code bundle
 -- nasq:code:DIGEST:jobs        set     the jobs that use it
 -- nasq:job:JOB                 hash    state, limits and counters
 --   :spec                      string  the job as JSON; no script reads inside users' JSON
 --   :trial:T                   hash    a trial
 --   :trial:T:steps             hash    "STEP METRIC" -> value
---   :trial:T:logs              hash    ATTEMPT -> the log's tail, "ATTEMPT:end" -> the log's length
+--   :trial:T:logs              hash    LOG -> its tail, "LOG:end" -> its length; LOG is ATTEMPT, or
+--                                      "ATTEMPT/RANK" from rank 1 on
+--   :trial:T:seats             zset    ranks of a gang that are not yet gone, by expiry
+--   :trial:T:seat:RANK         hash    a seat
+--   :trial:T:meeting:N         hash    RANK -> what it tells the other ranks before they launch
 --   :open                      zset    trials that have not ended, by id
---   :leases                    zset    trials that a worker holds, by expiry
+--   :leases                    zset    trials that workers hold, by expiry; a gang's is its earliest
 --   :held:LANE                 zset    trials that wait for their turn in a lane, in order
 --   :released:LANE             set     trials whose turn has come and that have not ended
 --   :resumable                 zset    cancelled trials that resuming requeues, by id

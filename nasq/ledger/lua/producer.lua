@@ -116,6 +116,7 @@ local function apply_update(job)
   for _, id in ipairs(members_of(job.key .. ':open')) do
     local trial = get_trial(job, id)
     if trial.state == 'queued' then
+      disband(job, trial)
       set(trial, {queue = job[trial.stage .. '_queue']})
       if job.skip_superseded and trial.round and not top[num(trial.search_trial)] then
         skip_if_superseded(job, trial.search_trial)

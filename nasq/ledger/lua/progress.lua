@@ -139,3 +139,19 @@ local function run_again(job, trial, lost)
     if trial.lane or live_chord(job, trial) then deliver(job, trial) else set(trial, {gate = 'round'}) end
   end
 end
+
+-- The last process of an attempt is gone. `chord` is the one whose header the caller will answer.
+local function end_attempt(job, trial, outcome, chord)
+  release_lease(job, trial)
+  if trial.state ~= 'running' then
+    send_again(job, trial) -- if it was cancelled and resumed, it could not start while this lease stood
+  else
+    if outcome.state == 'queued' or outcome.state == 'dismissed' then
+      run_again(job, trial, outcome.reason)
+    else
+      complete(job, trial, outcome.state, outcome.reason, outcome.score)
+    end
+    if has_ended(trial) and chord ~= trial.chord then answer_header(job, trial) end
+  end
+  settle(job)
+end

@@ -1,9 +1,9 @@
 -- A trial's life. While it is queued, its `gate` says what it waits for:
---   held    its turn in a lane: `search`, or `manual` for train trials outside the rounds
---   round   its round to fire
---   sent    a worker; its message went to the queue `sent_to`
---   parked  room on a GPU; no message is under way
--- A lease is apart from the state: a cancelled trial keeps its GPUs until its process is gone.
+--   held       its turn in a lane: `search`, or `manual` for train trials outside the rounds
+--   round      its round to fire
+--   sent       a worker; its message went to the queue `sent_to`
+--   parked     slots or GPUs; no message is under way
+--   gathering  the workers of its gang; their seats are booked, and a message went to each
 
 local function has_ended(trial) return trial.state ~= 'queued' and trial.state ~= 'running' end
 
@@ -22,13 +22,14 @@ end
 
 local function unpark(job, trial)
   if not trial.in_line then return end
+  disband(job, trial)
   call('ZREM', 'nasq:parked', job.id .. ':' .. trial.id)
   set(trial, {in_line = false})
   outbox.place = true -- what was set aside for it may be free for the next
 end
 
--- Lower goes first, in the queues and in the line for GPUs.
-local function rank(trial)
+-- Lower goes first, in the queues and in the line of parked trials.
+local function priority(trial)
   if trial.stage == 'train' then return 0 end
   return (trial.by_hand or trial.attempts) and 1 or 2
 end
@@ -37,11 +38,11 @@ end
 local function delivery(job, trial, queue)
   local message = {job = job.id, trial = trial.id, stage = trial.stage, fleet = job.fleet}
   if live_chord(job, trial) then
-    message.seat = {round = num(trial.round), chord = trial.chord, index = num(trial.index)}
+    message.header = {round = num(trial.round), chord = trial.chord, index = num(trial.index)}
   end
   if not has_ended(trial) then
     message.queue = queue or trial.queue
-    message.rank = rank(trial)
+    message.priority = priority(trial)
     set(trial, {gate = 'sent', sent_to = message.queue, sent_at = now})
   end
   return message
@@ -113,14 +114,6 @@ local function end_trial(job, trial, state, reason)
     call('SREM', job.key .. ':released:' .. trial.lane, trial.id)
   end
   move(job, trial, state, {reason = reason or false, ended_at = now, gate = false, sent_to = false, sent_at = false})
-end
-
-local function release_lease(job, trial)
-  for _, card in ipairs(cjson.decode(trial.cards)) do tally('nasq:cards', card, -num(trial.share)) end
-  tally('nasq:busy', trial.holder, -1)
-  call('ZREM', job.key .. ':leases', trial.id)
-  set(trial, {token = false, holder = false, cards = false, share = false})
-  outbox.place = call('EXISTS', 'nasq:parked') == 1
 end
 
 local function room_in(job, lane)

@@ -43,7 +43,8 @@ end
 function ops.steps(job, args) return {steps = hash(job.key .. ':trial:' .. args.trial .. ':steps')} end
 
 function ops.log_tail(job, args)
-  local tail = call('HMGET', job.key .. ':trial:' .. args.trial .. ':logs', args.attempt, args.attempt .. ':end')
+  local field = log_field(args.attempt, args.rank)
+  local tail = call('HMGET', job.key .. ':trial:' .. args.trial .. ':logs', field, field .. ':end')
   return {log_end = num(tail[2])}, tail[1]
 end
 
@@ -54,15 +55,14 @@ function ops.fleet(_, args)
   for id, member in pairs(hash('nasq:members')) do
     table.insert(num(call('ZSCORE', 'nasq:members:expiry', id)) > now and live or gone, member)
   end
-  local jobs = {}
-  for i, member in ipairs(args.parked and members_of('nasq:parked') or {}) do
-    local id, trial = string.match(member, '^(.*):(%d+)$')
-    jobs[id] = jobs[id] or get_job(id)
-    trial = get_trial(jobs[id], trial)
-    parked[i] = {
-      job = id, trial = trial.id, fleet = jobs[id].fleet, rank = rank(trial), sent_to = trial.sent_to,
-      need = jobs[id][trial.stage .. '_need'],
-    }
+  for _, each in ipairs(args.parked and the_line() or {}) do
+    local job, trial = each.job, each.trial
+    if not trial.token then -- a gang that gathers keeps its place, but has its room already
+      table.insert(parked, {
+        job = job.id, trial = trial.id, fleet = job.fleet, revision = job.revision,
+        need = job[trial.stage .. '_need'], priority = priority(trial), sent_to = trial.sent_to,
+      })
+    end
   end
   return {live = live, gone = gone, parked = parked, busy = hash('nasq:busy'), loads = hash('nasq:cards')}
 end

@@ -13,50 +13,62 @@ local function may_start(job, trial, worker)
   return false
 end
 
-local function has_room(cards, count, share)
-  for _, card in ipairs(cards) do
-    if num(call('HGET', 'nasq:cards', card)) + share > 1000 then return false end
-  end
-  return #cards == count
+local function start_attempt(job, trial, worker, accelerator)
+  set(trial, {gate = false, sent_to = false, sent_at = false})
+  unpark(job, trial)
+  add(trial, 'attempts', 1)
+  move(job, trial, 'running', {
+    worker = worker, workers = trial.gang or false, accelerator = accelerator or false,
+    started_at = trial.started_at or now,
+  })
+end
+
+local function terms(job, trial, token)
+  return {
+    job = job.id, trial = trial.id, token = token, attempt = trial.attempts, stage = trial.stage,
+    params = trial.params, metrics = trial.metrics or '{}', revision = job.revision, code = job.code,
+  }
+end
+
+-- While others are in line, the worker must first see that it takes nothing that is set aside for them.
+local function has_room(job, stage, args)
+  if num(job[stage .. '_replicas']) > 1 or #args.cards ~= num(job[stage .. '_cards']) then return false end
+  if not args.saw_line and call('EXISTS', 'nasq:parked') == 1 then return false end
+  return fit({args}, num(job[stage .. '_share']))
 end
 
 function ops.claim(job, args)
   local trial = get_trial(job, args.trial)
+  if trial.gang then return ops.claim_seat(job, args) end
   if trial.token ~= args.token then
-    if not may_start(job, trial, args.worker) then return {standing = standing(job, trial, args)} end
-    local share = num(job[trial.stage .. '_share'])
-    if not has_room(args.cards, num(job[trial.stage .. '_cards']), share) then
-      return {no_room = {need = job[trial.stage .. '_need'], rank = rank(trial)}}
+    if args.rank > 0 or not may_start(job, trial, args.worker) then
+      return {standing = standing(job, trial, args)}
     end
-    for _, card in ipairs(args.cards) do tally('nasq:cards', card, share) end
-    tally('nasq:busy', args.worker.id, 1)
-    unpark(job, trial)
-    add(trial, 'attempts', 1)
-    move(job, trial, 'running', {
-      token = args.token, holder = args.worker.id, cards = cjson.encode(args.cards), share = share,
-      worker = args.worker.name, accelerator = args.accelerator or false, started_at = trial.started_at or now,
-      gate = false, sent_to = false, sent_at = false,
-    })
+    if not has_room(job, trial.stage, args) then
+      return {no_room = {need = job[trial.stage .. '_need'], priority = priority(trial)}}
+    end
+    book(trial, args, num(job[trial.stage .. '_share']))
+    set(trial, {token = args.token})
+    start_attempt(job, trial, args.worker.name, args.accelerator)
   end
   call('ZADD', job.key .. ':leases', now + args.lease, trial.id)
-  return {lease = {
-    job = job.id, trial = trial.id, token = args.token, attempt = trial.attempts, stage = trial.stage,
-    params = trial.params, metrics = trial.metrics or '{}', revision = job.revision, code = job.code,
-  }}
+  local lease = terms(job, trial, args.token)
+  lease.cards = trial.cards
+  return {lease = lease}
 end
 
 function ops.park(job, args)
   local trial = get_trial(job, args.trial)
   if trial.state == 'queued' and trial.gate == 'sent' then
     set(trial, {gate = 'parked', in_line = 1, sent_to = false, sent_at = false})
-    call('ZADD', 'nasq:parked', 'NX', rank(trial) * 1e13 + now, job.id .. ':' .. trial.id)
+    call('ZADD', 'nasq:parked', 'NX', priority(trial) * 1e13 + now, job.id .. ':' .. trial.id)
   end
   outbox.place = true
 end
 
 function ops.place(job, args)
   local trial = get_trial(job, args.trial)
-  if trial.in_line and trial.sent_to == args.sent_to then deliver(job, trial, args.queue) end
+  if trial.in_line and not trial.token and trial.sent_to == args.sent_to then deliver(job, trial, args.queue) end
 end
 
 -- For a worker that is leaving, and took the trial's message all the same.
@@ -65,16 +77,22 @@ function ops.pass_on(job, args)
   if has_ended(trial) then answer_header(job, trial) else send_again(job, trial) end
 end
 
+local function log_field(attempt, rank) return rank > 0 and attempt .. '/' .. rank or attempt end
+
 local function note(trial, args, log_tail)
-  if args.metrics then set(trial, {metrics = args.metrics, value = args.value or false}) end
-  for field, value in pairs(args.steps) do call('HSET', trial.key .. ':steps', field, value) end
+  if args.rank == 0 then
+    if args.metrics then set(trial, {metrics = args.metrics, value = args.value or false}) end
+    for field, value in pairs(args.steps) do call('HSET', trial.key .. ':steps', field, value) end
+  end
   if args.log_end then
-    call('HSET', trial.key .. ':logs', trial.attempts, log_tail, trial.attempts .. ':end', args.log_end)
+    local field = log_field(trial.attempts, args.rank)
+    call('HSET', trial.key .. ':logs', field, log_tail, field .. ':end', args.log_end)
   end
 end
 
 function ops.renew(job, args, log_tail)
   local trial = get_trial(job, args.trial)
+  if trial.gang then return ops.renew_seat(job, args, log_tail) end
   if trial.token ~= args.token then return {verdict = 'lost'} end
   call('ZADD', job.key .. ':leases', now + args.lease, trial.id)
   note(trial, args, log_tail)
@@ -83,20 +101,11 @@ end
 
 function ops.finish(job, args, log_tail)
   local trial = get_trial(job, args.trial)
-  if trial.token == args.token then
+  if trial.gang then
+    ops.leave_seat(job, args, log_tail)
+  elseif trial.token == args.token then
     note(trial, args, log_tail)
-    release_lease(job, trial)
-    if trial.state ~= 'running' then
-      send_again(job, trial) -- if it was cancelled and resumed, it could not start while this lease stood
-    else
-      if args.state == 'queued' then
-        run_again(job, trial, args.reason)
-      else
-        complete(job, trial, args.state, args.reason, args.score)
-      end
-      if has_ended(trial) and args.chord ~= trial.chord then answer_header(job, trial) end
-    end
-    settle(job)
+    end_attempt(job, trial, args, args.chord)
   end
   return {standing = standing(job, trial, args)}
 end
@@ -112,5 +121,10 @@ end
 function ops.leave(_, args)
   call('HDEL', 'nasq:members', args.id)
   call('ZREM', 'nasq:members:expiry', args.id)
+  for _, parked in ipairs(the_line()) do
+    for _, seat in ipairs(parked.trial.gate == 'gathering' and seats_of(parked.trial) or {}) do
+      if seat.holder == args.id then disband(parked.job, parked.trial) end
+    end
+  end
   outbox.place = true
 end

@@ -1,27 +1,40 @@
-"""Keeping a lease while its attempt runs."""
+"""Keeping a lease while its attempt runs, and hearing when the attempt must stop."""
 
 from nasq.errors import UnreachableError
-from nasq.ledger.ledger import Ledger
 from nasq.ledger.messages import Lease, Progress
 from nasq.ledger.working import Verdict
 from nasq.ticker import Ticker
 from nasq.worker.capture import Capture
+from nasq.worker.outcome import DISMISSED, HANDED_BACK
+from nasq.worker.station import Station
+from nasq.worker.supervise import Interruption
 
 _LIVE_TAIL_BYTES = 32_000
 
 
-class LeaseKeeper(Ticker):
+class Holding(Ticker):
     """Renews on a thread of its own, so that a Redis outage never blocks the trial's output."""
 
-    def __init__(self, ledger: Ledger, lease: Lease, seconds: float) -> None:
-        super().__init__(min(seconds / 8, 1), self._renew, at_once=False)
+    def __init__(self, station: Station, lease: Lease) -> None:
+        # A rank also hears this way that another has failed.
+        longest = 0.25 if lease.gang else 1
+        super().__init__(min(station.member.lease_seconds / 8, longest), self._renew, at_once=False)
+        self.station = station
+        self.lease = lease
         self.verdict: Verdict = "keep"
         self.capture: Capture | None = None
-        self._ledger = ledger
-        self._lease = lease
-        self._lease_seconds = seconds
         self._unsent: dict[tuple[int, str], float] = {}
         self._log_sent: int | None = None
+
+    def interruption(self, verdict: Verdict | None = None) -> Interruption | None:
+        verdict = verdict or self.verdict
+        if verdict in ("lost", "cancelled"):
+            return Interruption(DISMISSED, at_once=verdict == "lost")
+        return Interruption(HANDED_BACK) if self.station.is_leaving() else None
+
+    def check(self, verdict: Verdict | None = None) -> None:
+        if interruption := self.interruption(verdict):
+            raise interruption
 
     def unsent(self, tail_bytes: int) -> Progress:
         """Everything that the ledger has not confirmed."""
@@ -35,7 +48,9 @@ class LeaseKeeper(Ticker):
         if log_end == self._log_sent:
             progress = progress.model_copy(update={"log_tail": b"", "log_end": None})
         try:
-            self.verdict = self._ledger.worker.renew(self._lease, progress, self._lease_seconds)
+            self.verdict = self.station.ledger.worker.renew(
+                self.lease, progress, self.station.member.lease_seconds
+            )
         except UnreachableError:  # the trial goes on; the worker's heartbeat logs the outage
             return
         self._unsent.clear()

@@ -1,0 +1,25 @@
+"""PyTorch, with the variables that `torch.distributed` reads.
+
+It is registered through the `nasq.launchers` entry point, as a tool of any other package would be.
+"""
+
+from nasq.launchers import Custom, Launch, Request
+
+
+class PyTorch(Custom):
+    modules = ("torch",)
+
+    def launch(self, request: Request) -> Launch:
+        first = request.replicas[0]
+        env = {
+            "MASTER_ADDR": first.address,
+            "MASTER_PORT": first.ports[0],
+            "RANK": request.rank,
+            "WORLD_SIZE": request.world_size,
+            "LOCAL_RANK": request.local_rank,
+            "LOCAL_WORLD_SIZE": request.local_size,
+            "GROUP_RANK": request.node,
+        }
+        interface = request.interface
+        defaults = {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface} if interface else {}
+        return Launch(self.command(request), {name: str(value) for name, value in env.items()}, defaults)

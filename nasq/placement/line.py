@@ -1,0 +1,61 @@
+"""The line of parked trials.
+
+Each sets its room aside before those behind it are considered, also when it does not fit yet, so that a
+stream of smaller trials cannot keep it waiting. One that the live fleet could never hold sets nothing aside.
+"""
+
+from collections import Counter
+
+from nasq.ledger.members import Fleet, Gpu, Member, Parked, Seat
+from nasq.ledger.messages import NoRoom
+from nasq.placement.seats import Use, awaited_seats, free_seats, teams
+
+
+def place_parked(fleet: Fleet) -> list[tuple[Parked, list[Seat]]]:
+    """The parked trials to send now, each with a seat for every replica."""
+    line = _Line(fleet)
+    listening = {member.own_queue for member in fleet.live}
+    return [
+        (parked, seats)
+        for parked in fleet.parked
+        if (seats := line.seat(parked))
+        and (len(seats) > 1 or parked.sent_to not in {*listening, parked.need.queue})
+    ]
+
+
+def gpus_in_turn(job: str, trial: int, wanted: NoRoom, worker: Member, fleet: Fleet) -> list[Gpu] | None:
+    """The GPUs on which this worker may start a trial without passing one in line. None if it must park."""
+    if wanted.need.replicas > 1:
+        return None
+    line = _Line(fleet)
+    for parked in fleet.parked:
+        if (parked.job, parked.trial) == (job, trial) or parked.priority > wanted.priority:
+            break
+        line.seat(parked)
+    seats = free_seats(wanted.need, [worker], line.use)
+    return seats[0].gpus if seats else None
+
+
+class _Line:
+    def __init__(self, fleet: Fleet) -> None:
+        self.use = Use(Counter(fleet.busy), Counter(fleet.loads))
+        self._fleet = fleet
+
+    def seat(self, parked: Parked) -> list[Seat] | None:
+        """Set room aside for the next in line. Returns its seats if it can start now."""
+        need = parked.need
+        workers = self._fleet.workers(parked.fleet)
+        workers.sort(key=lambda worker: (worker.own_queue != parked.sent_to, worker.id))
+        options = [
+            (free_seats(need, team, self.use), team)
+            for team in teams(need, workers)
+            if len(free_seats(need, team, Use())) == need.replicas
+        ]
+        if not options:
+            return None
+        free, team = max(options, key=lambda option: len(option[0]))
+        awaited = awaited_seats(need, team, self.use, free)
+        self.use.add(need, free)
+        # A single trial is sent ahead of the queues when its GPUs come free, so no slot need idle for it.
+        self.use.add(need, awaited, slots=need.replicas > 1)
+        return None if awaited or len(free) < need.replicas else free

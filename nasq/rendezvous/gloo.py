@@ -1,0 +1,53 @@
+"""The key-value store of Horovod's Gloo contexts: `python -m nasq.rendezvous.gloo ADDRESS RANKS`."""
+
+import json
+import sys
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+
+_MOST_BYTES = 1 << 24
+_values: dict[str, bytes] = {}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_PUT(self) -> None:
+        length = self.headers.get("Content-Length", "")
+        if not length.isdecimal() or int(length) > _MOST_BYTES:
+            return self._answer(HTTPStatus.BAD_REQUEST)
+        _values[self.path] = self.rfile.read(int(length))
+        return self._answer(HTTPStatus.OK)
+
+    def do_GET(self) -> None:
+        value = _values.get(self.path)
+        self._answer(HTTPStatus.NOT_FOUND if value is None else HTTPStatus.OK, value or b"")
+
+    def do_DELETE(self) -> None:
+        """One rank is done with a scope. Slower ones may still read it."""
+        self._answer(HTTPStatus.OK)
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Ranks poll, and nobody reads this."""
+
+    def _answer(self, status: HTTPStatus, body: bytes = b"") -> None:
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+class _Server(ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 1024
+
+
+def serve(address: str, ranks: str) -> None:
+    with _Server((address, 0), _Handler) as server:
+        port = str(server.server_address[1])
+        variables = {"HOROVOD_GLOO_RENDEZVOUS_ADDR": address, "HOROVOD_GLOO_RENDEZVOUS_PORT": port}
+        print(json.dumps([variables] * int(ranks)), flush=True)
+        server.serve_forever()
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])

@@ -1,0 +1,35 @@
+"""Runs `SCRIPT`, `-m MODULE` or `-c CODE` as Python would, for a rank under MPI. It must run on Python 3.6.
+
+An exit with an error ends the process at once. It would otherwise wait for the others in MPI_Finalize.
+"""
+
+import os
+import runpy
+import sys
+from pathlib import Path
+
+
+def run() -> None:
+    del sys.argv[0]
+    if sys.argv[0] == "-m":
+        del sys.argv[0]
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    elif sys.argv[0] == "-c":
+        main = sys.modules["__main__"] = type(sys)("__main__")
+        exec(sys.argv.pop(1), vars(main))
+    else:
+        sys.path[0] = str(Path(sys.argv[0]).resolve().parent)
+        runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    try:
+        run()
+    except SystemExit as end:
+        if not end.code:
+            raise
+        if not isinstance(end.code, int):
+            print(end.code, file=sys.stderr)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(end.code if isinstance(end.code, int) else 1)

@@ -1,0 +1,77 @@
+"""Running one rank of one attempt, from its lease to its outcome."""
+
+import os
+from contextlib import ExitStack, closing
+
+from nasq.launchers.launcher import Request
+from nasq.launchers.registry import launchers
+from nasq.ledger.messages import Outcome
+from nasq.spec.job import NasJobSpec
+from nasq.worker.capture import Capture
+from nasq.worker.environment import environment, trial_variables
+from nasq.worker.gang import wire_up
+from nasq.worker.holding import Holding
+from nasq.worker.metrics import Metrics
+from nasq.worker.outcome import DISMISSED, HANDED_BACK, judge, rejected
+from nasq.worker.supervise import Interruption, Program, supervise
+
+
+def run_attempt(held: Holding, spec: NasJobSpec, kept: ExitStack) -> Outcome:
+    """What the other ranks may still need when this one has ended is left open in `kept`."""
+    station, lease = held.station, held.lease
+    job = spec.stages()[lease.stage]
+    tool, launcher, workspace = station.tools[job.tool], launchers()[job.tool], station.workspace
+    code = workspace.code(lease.code, lambda: station.insist(station.ledger.read.code, lease.code))
+    files = station.artifacts.prepare(lease.job, lease.trial, lease.attempt, lease.rank)
+    metrics_file = workspace.empty_metrics_file()
+
+    wiring = wire_up(held, tool, launcher.ports(job), kept)
+    request = Request(
+        job,
+        lease.params,
+        spec.metric.name,
+        tool.python,
+        lease.rank,
+        wiring.replicas,
+        wiring.interface,
+        tool.transport,
+    )
+    launch = launcher.launch(request)
+    variables = wiring.variables | trial_variables(lease, request, station.member.gpus, files, metrics_file)
+    programs = [
+        Program(each.command, environment(os.environ, each, request, variables, workspace.runtime), server)
+        for server, each in [(None, launch), *launch.servers.items()]
+        if each.command
+    ]
+    metrics = Metrics(lease.metrics, job.metric_patterns, spec.metric.name)
+
+    def interruption() -> Interruption | None:
+        if lease.gang and metrics.rejection is not None:  # it may be waiting for the others as it exits
+            return Interruption(rejected(metrics))
+        if launch.command is None and held.verdict == "done":
+            return Interruption(DISMISSED)
+        return held.interruption()
+
+    with closing(Capture(metrics, files, metrics_file)) as capture:
+        held.capture = capture
+        program, ended = supervise(
+            programs,
+            code,
+            capture,
+            timeout=job.timeout,
+            lease_seconds=station.member.lease_seconds,
+            interruption=interruption,
+        )
+        if station.is_leaving():  # a supervisor may have signalled the trial itself, and cut it short
+            return HANDED_BACK
+        output = capture.log.tail(4000).decode(errors="replace")
+        return judge(
+            ended,
+            metrics,
+            output,
+            explanation=launcher.explain(request, output) if ended.status else None,
+            goal=spec.metric.goal if lease.rank == 0 else None,
+            program=program.command[0],
+            server=program.server,
+            worker=station.member.name,
+        )
