@@ -2,14 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+FRAMEWORKS := caffe caffe2 chainer cntk horovod-mpi pytorch
 
-.PHONY: demo test lint install up down
+.PHONY: demo test test-frameworks lint install up down
 
 demo: install
 	$(BIN)/nasq demo
 
-test: install
-	$(BIN)/python -m pytest
+test: install $(VENV)/.horovod .tools/openmpi/.installed
+	$(BIN)/python -m pytest --numprocesses=3 --dist=loadfile
+
+test-frameworks: install $(FRAMEWORKS:%=.tools/%/.installed)
+	$(BIN)/python -m pytest --capture=no --verbose tests/frameworks
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -23,6 +27,20 @@ install: $(READY)
 $(READY): pyproject.toml constraints.txt
 	@sh scripts/make-venv.sh $(PYTHON) $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[demo,dev]'
+	touch $@
+
+$(VENV)/.horovod: workers/tools/horovod.sh | $(READY)
+	@command -v g++ >/dev/null || sh scripts/apt-install.sh g++
+	QUICK=1 sh workers/tools/horovod.sh $(VENV)
+	touch $@
+
+.tools/openmpi/.installed: workers/tools/mpi.sh
+	MPI=openmpi PYTHON=$(PYTHON) sh $< $(@D)
+	touch $@
+
+.tools/%/.installed: workers/tools/%.sh
+	rm -rf $(@D)
+	PYTHON=$(PYTHON) sh $< $(@D)
 	touch $@
 
 up: .env

@@ -1,0 +1,4 @@
+# PyTorch. TORCH names another release or build.
+. "$(dirname "$0")/common.sh"
+venv
+pip_install "${TORCH:-torch==2.13.0}" numpy
