@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.harness import Fleet, Machine
+from tests.hosts import TwoHosts
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -35,6 +36,12 @@ def fleet(tmp_path):
 def hasty(tmp_path):
     """The same, with leases that expire soon."""
     with closing(Fleet(tmp_path, lease=3)) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    with closing(TwoHosts(tmp_path)) as fleet:
         yield fleet
 
 

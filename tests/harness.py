@@ -19,6 +19,7 @@ from nasq.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 TRIALS = ROOT / "tests" / "trials"
+NASQ = (sys.executable, "-m", "nasq")
 PASSWORD = "s3cret-of-the-tests"
 
 
@@ -48,6 +49,12 @@ def is_alive(pid):
         return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def tool_python(name):
+    python = ROOT / ".tools" / name / "bin" / "python"
+    assert python.exists(), f"{python} is missing; `make test` or `make test-frameworks` installs it"
+    return python
 
 
 def job_spec(count=4, parallel=2, *, size=None, job=None, args=None, failures=None, train=None, **top):
@@ -95,6 +102,7 @@ class Machine:
         self.mark = secrets.token_hex(8)
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("NASQ_")}
         self.env |= {"NASQ_HOME": str(folder / "home"), "TEST_MARK": self.mark, "CUDA_VISIBLE_DEVICES": ""}
+        self.env["OMP_NUM_THREADS"] = "1"  # tests run side by side, and idle BLAS threads spin
         self.gates = folder / "gates"
         self.gates.mkdir()
         self._started = []
@@ -107,7 +115,7 @@ class Machine:
         for x in xs:
             (self.gates / f"{stage}-{x}").touch()
 
-    def start(self, *arguments, program=(sys.executable, "-m", "nasq"), env=None):
+    def start(self, *arguments, program=NASQ, env=None):
         stem = self.folder / f"process-{len(self._started)}"
         out, err = stem.with_suffix(".out"), stem.with_suffix(".err")
         with out.open("wb") as stdout, err.open("wb") as stderr:
@@ -165,10 +173,10 @@ class Machine:
 
 
 class Fleet(Machine):
-    def __init__(self, folder, lease=30):
+    def __init__(self, folder, lease=30, url=None):
         super().__init__(folder)
         self.port = free_port()
-        self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/1"
+        self.url = url or f"redis://:{PASSWORD}@127.0.0.1:{self.port}/1"
         self.env |= {"NASQ_REDIS_URL": self.url, "NASQ_LEASE_SECONDS": str(lease)}
         self.redis = redis.Redis.from_url(self.url, retry=None)
         self.start_redis()
@@ -177,18 +185,10 @@ class Fleet(Machine):
         self.ledger = self.connection.ledger
         self.client = nasq.Client._over(self.connection)
 
-    def start_redis(self):
-        options = [
-            "--bind",
-            "127.0.0.1",
-            "--port",
-            self.port,
-            "--requirepass",
-            PASSWORD,
-            "--appendonly",
-            "yes",
-        ]
-        self.server = self.start(*options, "--appendfsync", "always", "--save", "", program=[redis_server()])
+    def start_redis(self, *options, inside=()):
+        options = ["--port", self.port, "--requirepass", PASSWORD, *(options or ["--bind", "127.0.0.1"])]
+        durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
+        self.server = self.start(*options, *durable, program=[*inside, redis_server()])
 
         def answers():
             assert self.server.poll() is None, self.server.out()
@@ -200,10 +200,20 @@ class Fleet(Machine):
     def coordinator(self, *options):
         return self._ready(self.start("coordinator", *options))
 
-    def worker(self, name, *options, slots=1, tools="custom", env=None):
+    def worker(self, name, *options, slots=1, tools="custom", env=None, inside=()):
         tools = ["--tools", tools] if tools else []
         process = self._ready(
-            self.start("worker", "--name", name, "--slots", slots, *tools, *options, env=env)
+            self.start(
+                "worker",
+                "--name",
+                name,
+                "--slots",
+                slots,
+                *tools,
+                *options,
+                env=env,
+                program=[*inside, *NASQ],
+            )
         )
         until(lambda: name in [worker.name for worker in self.client.workers()])
         return process
@@ -212,6 +222,13 @@ class Fleet(Machine):
         job = self.client.submit(spec, **options)
         job.wait(120)
         return job
+
+    def assert_nothing_is_held(self):
+        until(lambda: not self.ledger.read.fleet().busy)
+        assert not self.ledger.read.fleet().loads
+        assert not self.redis.keys("nasq:job:*:seat*") + self.redis.keys("nasq:job:*:meeting:*")
+        assert not self.trial_processes()
+        assert not [each for each in self.processes() if "rendezvous" in " ".join(each.cmdline())]
 
     def _ready(self, process):
         until(lambda: "is ready" in process.err() or process.poll() is not None)

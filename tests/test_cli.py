@@ -30,7 +30,7 @@ def test_a_bad_job_is_refused_before_anything_is_enqueued(fleet):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["list"], ["worker"], ["coordinator"], ["flower"], ["submit", "job.json"]]
+    "arguments", [["list"], ["worker", "--tools=custom"], ["coordinator"], ["flower"], ["submit", "job.json"]]
 )
 def test_an_unreachable_redis_is_one_line_without_the_password(machine, arguments):
     machine.write(job_spec())

@@ -1,10 +1,12 @@
 """Choosing among the cards that a driver lists, and among those that have room."""
 
+from collections import Counter
+
 import pytest
 
 from nasq import InputError
-from nasq.ledger.members import Gpu
-from nasq.placement import pick_gpus
+from nasq.ledger.members import Gpu, Member
+from nasq.placement.seats import Use, free_seats
 from nasq.spec.trial import Need
 from nasq.worker.gpus import Card, choose_gpus
 
@@ -35,10 +37,11 @@ def test_a_card_cannot_be_named_twice():
 
 def test_shares_are_packed_so_that_whole_cards_stay_free():
     gpus = [Gpu(id=name, device=name, accelerator=T4) for name in "abc"]
+    worker = Member(id="w", name="w", host="h", fleet="", slots=1, tools=["custom"], gpus=gpus)
 
     def picked(**need):
-        found = pick_gpus(Need(**need), gpus, {"b": 666})
-        return found and "".join(gpu.id for gpu in found)
+        seats = free_seats(Need(**need), [worker], Use(loads=Counter(b=666)))
+        return "".join(gpu.id for gpu in seats[0].gpus) if seats else None
 
     assert [picked(gpus=count) for count in (1 / 3, 0.5, 2, 3)] == ["b", "a", "ac", None]
     assert picked(gpus=1, accelerator=H100) is None

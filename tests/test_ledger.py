@@ -19,8 +19,9 @@ WORKER = Member(id="w", name="w", host="h", fleet="", slots=9, tools=["custom"],
 
 
 def claim(fleet, job, trial, gpus=(), token=None, lease=60):
+    worker = WORKER.model_copy(update={"lease_seconds": lease})
     return fleet.ledger.worker.claim(
-        job.id, trial, None, WORKER, token or secrets.token_hex(4), list(gpus), lease
+        job.id, trial, 0, None, worker, token or secrets.token_hex(4), list(gpus)
     )[0]
 
 

@@ -145,11 +145,10 @@ def test_a_package_adds_a_tool_through_the_entry_point(fleet, tmp_path):
     (site / "shout-1.dist-info" / "METADATA").write_text("Name: shout\nVersion: 1\n")
     (site / "shout-1.dist-info" / "entry_points.txt").write_text("[nasq.launchers]\nShout = shout:Shout\n")
     (site / "shout.py").write_text(
-        "from nasq.launchers.launcher import Launch\n"
-        "class Shout:\n"
-        "    modules = ()\n"
+        "from nasq.launchers import Launch, Launcher\n"
+        "class Shout(Launcher):\n"
         "    def launch(self, request): return Launch(['echo', f'SCORE {request.params[\"x\"] + 5}'])\n"
     )
-    fleet.worker("extended", tools=None, env={"PYTHONPATH": str(site)})
+    fleet.worker("extended", tools="shout", env={"PYTHONPATH": str(site)})
     job = fleet.run(job_spec(1, job={"tool": "shout", "metric_patterns": {"score": r"SCORE (\d+)"}}))
     assert (job.best().value, job.best().queue) == (5, "nasq.shout.cpu")

@@ -138,6 +138,7 @@ def test_the_environment_is_the_workers_without_the_fleets_settings(ready, tmp_p
     )
     paths = {name: env.pop(f"NASQ_{name}") for name in ("OUTPUT_DIR", "CHECKPOINT_DIR", "METRICS_FILE")}
     assert len(set(paths.values())) == 3
+    assert env.pop("NASQ_PEERS").startswith("127.0.0.1:")
     assert {name: value for name, value in env.items() if name.startswith(("NASQ_", "CELERY_"))} == {
         "NASQ_PARAMS": '{"x": 0}',
         "NASQ_ARGS": "{}",
@@ -172,7 +173,7 @@ def test_a_tools_own_interpreter_needs_no_nasq(fleet, tmp_path):
     fleet.coordinator("--no-reconciler")
     worker = fleet.worker("bare", f"--python=custom={python}", f"--python=tensorflow={python}", tools=None)
     until(lambda: f"Not serving tensorflow: {python} cannot import tensorflow" in worker.err())
-    assert fleet.client.workers()[0].tools == ["custom"]
+    assert {"custom", "tensorflow"} & set(fleet.client.workers()[0].tools) == {"custom"}
     program = (
         "import importlib.util, sys, nasq; print(sys.prefix, importlib.util.find_spec('pydantic'));"
         "nasq.current_trial().report(score=1)"

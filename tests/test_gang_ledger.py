@@ -1,0 +1,116 @@
+"""Gangs in the ledger, driven directly through orders of events that workers seldom produce."""
+
+import itertools
+import secrets
+import time
+from random import Random
+
+import pytest
+
+from nasq.coordinator.advance import Advancer
+from nasq.ledger.members import Gpu, Member
+from nasq.ledger.messages import Gathering, Lease, Outbox, Outcome, Progress
+from tests.harness import job_spec
+from tests.rules import assert_follows_the_rules
+
+LOST, LEFT = Outcome(state="queued", reason="worker w was lost"), Outcome(state="queued")
+
+
+def member(name, slots):
+    gpus = [Gpu(id=f"{name}:{index}", device=str(index)) for index in range(slots)]
+    return Member(
+        id=name, name=name, host=name, fleet="", slots=slots, tools=["custom"], gpus=gpus, lease_seconds=99
+    )
+
+
+def gathered(fleet, job, worker, ranks):
+    fleet.connection.send(fleet.ledger.worker.park(job.id, 1))
+    for _ in range(2):
+        answers = [
+            fleet.ledger.worker.claim(job.id, 1, n, None, worker, f"t{n}", None)[0] for n in range(ranks)
+        ]
+    return answers
+
+
+def test_the_outcome_of_a_gang_does_not_depend_on_the_order_of_its_reports(fleet):
+    worker, now = member("w", 3), time.monotonic()
+    fleet.ledger.worker.beat(worker)
+    early, late = (
+        Outcome(state="failed", reason=why, at=now - ago) for why, ago in (("early", 9), ("late", 5))
+    )
+    won, rejected = Outcome(state="succeeded", score=-1), Outcome(state="infeasible", reason="no")
+    cases = [
+        ((won, Outcome(state="succeeded"), Outcome(state="dismissed")), "succeeded"),
+        ((won, late, early), "early"),
+        ((early, rejected, Outcome(state="dismissed")), "no"),
+        ((early, rejected, LEFT), "queued"),
+        ((early, LEFT, LOST), "no attempts left (max_attempts is 1): worker w was lost"),
+    ]
+    for outcomes, expected in cases:
+        for order in itertools.permutations(range(3)):
+            job = fleet.client.submit(job_spec(1, job={"replicas": 3, "max_attempts": 1}))
+            leases = gathered(fleet, job, worker, 3)
+            for rank in (order[0], *order):  # the first is sent twice, as after a lost reply
+                assert job.trial(1).state == "running"
+                fleet.ledger.worker.finish(leases[rank], None, Progress(), outcomes[rank])
+            trial = job.trial(1)
+            assert (trial.reason if trial.state in ("failed", "infeasible") else trial.state) == expected
+            job.cancel()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_order_of_events_keeps_the_rules_and_overbooks_nothing(fleet, seed):
+    rng, ledger = Random(seed), fleet.ledger
+    workers = [member("a", 2), member("b", 1), member("c", 2)]
+    search, train = ({"replicas": replicas, "gpus": 1, "max_attempts": 2} for replicas in (2, 3))
+    job = fleet.client.submit(job_spec(8, 3, job=search, failures=99, train=(4, 2, train)))
+    advancer, claims, leases = Advancer(ledger, fleet.connection.dispatcher), [], []
+    weights = {
+        "park": 4,
+        "claim": 40,
+        "finish": 12,
+        "expire": 0.5,
+        "leave": 0.5,
+        "coordinate": 4,
+        "cancel": 0.2,
+    }
+    for _ in range(20_000):
+        trial = rng.choice([trial.id for trial in ledger.read.unended(job.id, 6)] or [1])
+        action = rng.choices(list(weights), list(weights.values()))[0]
+        if action == "park":
+            for worker in workers:
+                ledger.worker.beat(worker)
+            fleet.connection.send(ledger.worker.park(job.id, trial))
+        elif action == "claim":
+            fresh = (job.id, trial, rng.randrange(3), None, rng.choice(workers), secrets.token_hex(4), None)
+            claim = claims.pop(0) if claims and rng.random() < 0.3 else fresh
+            answer = ledger.worker.claim(*claim)[0]
+            claims += [claim] if isinstance(answer, Gathering) else []
+            leases += [answer] if isinstance(answer, Lease) else []
+        elif action == "finish" and leases:
+            lease = leases.pop(rng.randrange(len(leases)))
+            value = float(rng.randrange(5))
+            won = Outcome(state="succeeded", score=None if lease.rank else -value)
+            outcome = rng.choices([won, Outcome(state="failed", reason="broken"), LEFT], [20, 1, 1])[0]
+            ledger.worker.finish(lease, None, Progress(metrics={}, value=value), outcome)
+        elif action == "expire" and leases:
+            lease = rng.choice(leases)
+            ledger.worker.renew(lease, Progress(), 0)
+            ledger.coordinator.expire(job.id, lease.trial)
+        elif action == "leave":
+            ledger.worker.leave(rng.choice(workers))
+        elif action == "cancel" and job.state == "running":
+            job.cancel()
+            job.resume()
+        elif action == "coordinate":
+            advancer.advance(job.id)
+            fleet.connection.send(Outbox(place=True))
+            if unclosed := ledger.coordinator.survey(job.id).unclosed:
+                ledger.coordinator.close(job.id, unclosed.round, unclosed.chord, "reconciler")
+            use = ledger.read.fleet()
+            assert all(use.busy.get(worker.id, 0) <= worker.slots for worker in workers)
+            assert list(use.loads.values()) == [1000] * sum(use.busy.values())
+            if not job.summary().active:
+                break
+    assert_follows_the_rules(job, 8)
+    fleet.assert_nothing_is_held()
