@@ -11,7 +11,8 @@ from cntk.train import distributed
 width, lr, steps = int(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3])
 point, label = cntk.input_variable(2), cntk.input_variable(2)
 model = cntk.layers.Dense(2)(cntk.layers.Dense(width, activation=cntk.relu)(point))
-learner = distributed.data_parallel_distributed_learner(cntk.adam(model.parameters, lr, 0.9))
+rate = cntk.learning_parameter_schedule_per_sample(lr / 4)
+learner = distributed.data_parallel_distributed_learner(cntk.momentum_sgd(model.parameters, rate, 0.9))
 trainer = cntk.Trainer(model, (cntk.cross_entropy_with_softmax(model, label), None), [learner])
 for x, y in rings.batches(steps):
     trainer.train_minibatch({point: x, label: np.eye(2, dtype="float32")[y]})

@@ -26,6 +26,11 @@ def test_the_manuals_job_is_valid_and_holds_the_manuals_architecture(tmp_path):
     assert NasJobSpec.from_file("job.yaml").space.architecture(architecture) == architecture
 
 
+def test_the_manuals_tensorflow_cluster_is_valid(capsys):
+    exec(blocks("docs/tools.md", "python")[0])
+    assert capsys.readouterr().out.startswith('box-b:2222 {"cluster": ')
+
+
 def test_links_resolve():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
