@@ -32,6 +32,9 @@ def test_both_are_values_that_survive_serialisation():
         copies = [kind.model_validate_json(value.model_dump_json()), kind.model_validate(value.model_dump())]
         assert {value, *copies, pickle.loads(pickle.dumps(value))} == {value}
     assert server.model_dump()["cluster_spec"] == JOBS
+    assert dict(TensorFlowClusterSpec(server.cluster_spec)) == {job: tuple(JOBS[job]) for job in JOBS}
+    with pytest.raises(ValueError, match="either a single positional argument or"):
+        TensorFlowClusterSpec(JOBS, chief=["c:1"])
 
 
 def test_neither_can_be_changed():
@@ -55,6 +58,7 @@ def test_neither_can_be_changed():
         (({"worker": ["a"]}, "worker"), "'a' is not host:port"),
         (({"worker": ["a:70000"]}, "worker"), "is not host:port"),
         (({"worker": ["a:1"], "ps": ["a:1"]}, "ps"), "a:1 is given to two tasks"),
+        (({1: ["a:1"]}, "worker"), "not a job's name"),
         (({"my/job": ["a:1"]}, "my/job"), "not a job's name"),
         (({"chief": ["a:1", "b:1"]}, "chief", 0), "one chief at most"),
         ((JOBS, "wroker"), "did you mean 'worker'"),

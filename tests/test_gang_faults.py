@@ -84,6 +84,7 @@ def test_a_worker_that_leaves_hands_the_gang_back_without_using_up_an_attempt(fl
     pids(fleet, 3)
     fleet.open("train", 0)
     assert job.wait(30).best.value == 3
+    assert [job.logs(2, attempt) for attempt in (1, 2)] == ["told in time\n"] * 2
     assert_closed_by_chords(job)
 
 

@@ -58,6 +58,44 @@ def test_the_outcome_of_a_gang_does_not_depend_on_the_order_of_its_reports(fleet
             job.cancel()
 
 
+def test_a_round_that_fires_again_while_its_gang_gathers_takes_the_seats_back(fleet):
+    ledger, worker = fleet.ledger, member("w", 9)
+    ledger.worker.beat(worker)
+    job = fleet.client.submit(job_spec(3, 3, failures=1, train=(2, 2, {"replicas": 2})))
+
+    def claim(trial, rank=0):
+        return ledger.worker.claim(job.id, trial, rank, None, worker, f"{trial}-{rank}", [])[0]
+
+    for trial in (1, 2):
+        ledger.worker.finish(claim(trial), None, Progress(value=1), Outcome(state="succeeded", score=-1))
+    ledger.coordinator.fire(job.id)
+    fleet.connection.send(ledger.worker.park(job.id, 4))
+    spared = [claim(4, rank) for rank in (0, 1, 0)][1:]
+    ledger.worker.finish(claim(3), None, Progress(), Outcome(state="failed", reason="broken"))
+    for lease in spared:
+        ledger.worker.finish(lease, None, Progress(), LEFT)
+    fleet.connection.send(ledger.worker.park(job.id, 4))
+    assert isinstance(claim(4), Gathering)
+    job.resume()
+    ledger.coordinator.fire(job.id)
+    assert (job.trial(4).state, ledger.read.fleet().busy) == ("queued", {})
+    assert not isinstance(claim(4), Lease)
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_train_trial_whose_message_is_unread_goes_before_parked_search_trials(fleet, replicas):
+    ledger, worker = fleet.ledger, member("w", 2)
+    ledger.worker.beat(worker)
+    job = fleet.client.submit(job_spec(9, 5, train=(1, 1, {"replicas": replicas})))
+    first, _ = (ledger.worker.claim(job.id, trial, 0, None, worker, "t", [])[0] for trial in (1, 2))
+    for trial in (3, 4, 5):
+        ledger.worker.park(job.id, trial)
+    ledger.worker.finish(first, None, Progress(value=1), Outcome(state="succeeded", score=-1))
+    ledger.coordinator.fire(job.id)
+    fleet.connection.send(Outbox(place=True))
+    assert [job.trial(trial).gate for trial in (3, 4, 5)] == ["parked"] * 3
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_any_order_of_events_keeps_the_rules_and_overbooks_nothing(fleet, seed):
     rng, ledger = Random(seed), fleet.ledger

@@ -12,7 +12,7 @@ SCRIPT = command("python", "mpi_ranks.py")
 FORMS = {
     "function": {"function": "mpi_ranks:run"},
     "script": SCRIPT,
-    "module": command("python", "-u", "-m", "mpi_ranks"),
+    "module": command("python3", "-W", "ignore", "-m", "mpi_ranks"),
     "code": command("python", "-c", "import mpi_ranks, nasq; mpi_ranks.run(nasq.current_trial())"),
     "shell": command("sh", "-c", "python mpi_ranks.py"),
 }
@@ -20,6 +20,15 @@ FORMS = {
 
 def python_of(kind):
     return tool_python("openmpi") if kind == "openmpi" else Path(sys.executable)
+
+
+def wrapper(folder, interpreter):
+    """The same interpreter, with no mpiexec beside it."""
+    python = folder / "bin" / "python"
+    python.parent.mkdir()
+    python.write_text(f'#!/bin/sh\nexec "{interpreter}" "$@"\n')
+    python.chmod(0o755)
+    return python
 
 
 def mpi_job(*behaviours, form=SCRIPT, replicas=2, **more):
@@ -60,6 +69,11 @@ def test_one_rank_that_gives_up_ends_the_trial_and_is_the_reason(mpi, form):
     mpi.assert_nothing_is_held()
 
 
+def test_under_mpich_a_rank_that_leaves_without_finalizing_fails_the_trial(fleet):
+    fleet.worker("only", slots=2, tools="mpi")
+    assert fleet.run(mpi_job("vanishes")).trial(1).state == "failed"
+
+
 @pytest.mark.parametrize(("launcher", "library"), [("mpich", "openmpi"), ("openmpi", "mpich")])
 def test_a_program_of_the_other_mpi_fails_with_that_cause(fleet, launcher, library):
     fleet.worker("only", f"--python=mpi={python_of(launcher)}", slots=2, tools="mpi")
@@ -73,16 +87,20 @@ def test_a_program_of_the_other_mpi_fails_with_that_cause(fleet, launcher, libra
 
 
 def test_a_worker_whose_mpiexec_is_not_that_of_mpi4py_says_so(fleet, tmp_path):
-    (tmp_path / "bin").mkdir()
-    python = tmp_path / "bin" / "python"
-    python.write_text(f'#!/bin/sh\nexec "{tool_python("openmpi")}" "$@"\n')
-    python.chmod(0o755)
+    python = wrapper(tmp_path, tool_python("openmpi"))
     options = [f"--python={tool}={python}" for tool in ("mpi", "tensorflow")]
     said = fleet.worker("torn", *options, tools=None, env={"PATH": str(Path(sys.executable).parent)}).err()
     assert (
         f"Not serving mpi: mpi4py uses Open MPI, but {Path(sys.executable).with_name('mpiexec')} is MPICH's"
         in said
     )
+
+
+def test_a_link_to_mpiexec_will_do(fleet, tmp_path):
+    python = wrapper(tmp_path, sys.executable)
+    python.with_name("mpiexec").symlink_to(Path(sys.executable).with_name("mpiexec"))
+    fleet.worker("only", f"--python=mpi={python}", slots=2, tools="mpi")
+    assert fleet.run(mpi_job("works")).best().value == 3
 
 
 def test_open_mpi_is_refused_across_hosts(hosts):

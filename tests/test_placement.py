@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nasq import TrialJobSpec
+from nasq import NasqError, TrialJobSpec
 from nasq.launchers.launcher import Replica, Request, Transport
 from nasq.launchers.registry import launchers
 from nasq.ledger.members import Fleet, Gpu, Member, Parked
@@ -74,6 +74,8 @@ def test_a_gang_keeps_to_one_machine_where_it_can_and_gives_its_shares_different
     workers = [worker("a", 2, "01"), worker("b", 1, "0", "big"), worker("c", 2, "12", "big")]
     [(_, seats)] = placed(workers, Need(replicas=3, gpus=0.5))
     assert [gpu.id for seat in seats for gpu in seat.gpus] == ["big:1", "big:2", "big:0"]
+    [(_, seats)] = placed([worker("a", 2, "0"), worker("b", 2, "0")], Need(replicas=3, gpus=0.5))
+    assert [seat.gpus[0].id for seat in seats] == ["a:0", "b:0", "a:0"]
 
 
 def test_ranks_never_mix_transports():
@@ -81,10 +83,22 @@ def test_ranks_never_mix_transports():
     assert most_replicas(Need(replicas=3), [*workers, worker("bare", 9, alone={"custom": "no MPI"})]) == 2
 
 
-def test_a_worker_beside_redis_is_reached_on_the_network_of_its_peers():
-    def endpoint(machine, address, *interfaces):
-        return Endpoint(worker=machine, machine=machine, address=address, interfaces=interfaces, ports=[1])
+def endpoint(name, address, *interfaces):
+    return Endpoint(
+        worker=name, machine=name, network=name, address=address, interfaces=interfaces, ports=[1]
+    )
 
+
+@pytest.mark.parametrize(
+    ("address", "cause"),
+    [("172.17.0.2", "workers a and b are on different machines, but both"), (None, "worker b at 127.0.0.1")],
+)
+def test_addresses_that_cannot_work_are_refused(address, cause):
+    with pytest.raises(NasqError, match=cause):
+        replicas_of([endpoint("a", "172.17.0.2"), endpoint("b", address, "127.0.0.1/8")], has_gpus=False)
+
+
+def test_a_worker_beside_redis_is_reached_on_the_network_of_its_peers():
     beside = endpoint("a", None, "127.0.0.1/8", "172.17.0.1/16", "192.168.9.1/24", "10.0.0.1/24")
     for address in ("10.0.0.2", None):
         remote = endpoint("b", address, "172.17.0.1/16", "10.0.0.2/24")
@@ -100,7 +114,7 @@ def test_a_port_is_given_out_once_and_only_while_nothing_uses_it(monkeypatch):
         held.enter_context(socket.create_server(("127.0.0.1", 19_001)))
         ports = [port for count in (2, 1) for port in held.enter_context(network.free_ports(count))]
         assert sorted(ports) == [19_000, 19_002, 19_003]
-        with pytest.raises(Exception, match="too few ports are free"):
+        with pytest.raises(NasqError, match="too few ports are free"):
             held.enter_context(network.free_ports(1))
     with network.free_ports(4) as ports:
         assert len(set(ports)) == 4
@@ -119,7 +133,8 @@ def launch(tool, words, rank=0, nodes=(0, 0), transport=None):
     [
         ("mpi", "python -u train.py", "/py -u -m nasq_rank train.py"),
         ("mpi", "python -m pkg --lr {lr}", "/py -m nasq_rank -m pkg --lr 0.5"),
-        ("mpi", "python -X dev train.py", "/py -X dev train.py"),
+        ("mpi", "/opt/python3.9 -X dev -Wall train.py", "/opt/python3.9 -X dev -Wall -m nasq_rank train.py"),
+        ("mpi", "python -I train.py", "/py -I train.py"),
         ("mpi", "./train", "./train"),
         ("chainer", "train.py {lr}", "/py -m nasq_rank train.py 0.5"),
         ("cntk", "net.cntk lr={lr}", "cntk configFile=net.cntk lr=0.5"),

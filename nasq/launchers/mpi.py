@@ -10,6 +10,7 @@ _OTHER = {"mpich": "openmpi", "openmpi": "mpich"}
 # Under the other MPI's mpiexec, every rank would train alone as rank 0 of 1. These stop it in MPI_Init.
 _TRIPWIRE = {"mpich": {"PMI_PORT": "none"}, "openmpi": {"OMPI_MCA_pml": "none"}}
 _TRIPPED = {"mpich": r"Fatal error in \w+_Init", "openmpi": r"An error occurred in MPI_Init|mpi_init:startup"}
+_PYTHON = r"(.*/)?python(3[.\d]*)?"
 
 
 class Mpi(Custom):
@@ -19,7 +20,7 @@ class Mpi(Custom):
         command, transport = self.command(request), request.transport
         if transport is None or request.world_size == 1:
             return Launch(command)
-        if request.job.command and command[0] == request.python:
+        if request.job.command and (command[0] == request.python or re.fullmatch(_PYTHON, command[0])):
             command = _exiting_at_once(command)
         # MPICH's older ch3 device would advertise the address of the host's name, often loopback.
         address = {"MPIR_CVAR_CH3_INTERFACE_HOSTNAME": request.replicas[request.rank].address}
@@ -39,8 +40,8 @@ class Mpi(Custom):
 def _exiting_at_once(command: list[str]) -> list[str]:
     """Under `nasq_rank`, a rank that exits with an error does not wait for the others in MPI_Finalize."""
     at = 1
-    while at < len(command) and re.fullmatch(r"-[BOsuvq]+", command[at]):
-        at += 1
-    if at == len(command) or re.match(r"-(?![mc]$)", command[at]):
+    while at < len(command) and re.fullmatch(r"-[bBOsuvq]+|-[WX].*", command[at]):
+        at += 2 if command[at] in ("-W", "-X") else 1
+    if at >= len(command) or re.match(r"-(?![mc]$)", command[at]):
         return command
     return [*command[:at], "-m", "nasq_rank", *command[at:]]

@@ -18,8 +18,7 @@ def place_parked(fleet: Fleet) -> list[tuple[Parked, list[Seat]]]:
     return [
         (parked, seats)
         for parked in fleet.parked
-        if (seats := line.seat(parked))
-        and (len(seats) > 1 or parked.sent_to not in {*listening, parked.need.queue})
+        if (seats := line.seat(parked)) and parked.sent_to not in {*listening, parked.need.queue}
     ]
 
 
@@ -45,6 +44,8 @@ class _Line:
         """Set room aside for the next in line. Returns its seats if it can start now."""
         need = parked.need
         workers = self._fleet.workers(parked.fleet)
+        if all(self.use.busy[worker.id] >= worker.slots for worker in workers):
+            return None  # nothing behind it can start either
         workers.sort(key=lambda worker: (worker.own_queue != parked.sent_to, worker.id))
         options = [
             (free_seats(need, team, self.use), team)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import product
 
 from nasq.ledger.members import Gpu, Member, Seat
 from nasq.spec.trial import Need
@@ -81,17 +82,16 @@ def awaited_seats(need: Need, team: list[Member], use: Use, free: list[Seat]) ->
 
 
 def _fill(need: Need, workers: list[Member], use: Use) -> list[Seat]:
+    """NCCL refuses two ranks on one card, so shares double up only in a second pass."""
     seats: list[Seat] = []
     own = Use()
-    for worker in workers:
+    for may_double, worker in product((False, True), workers):
         while len(seats) < need.replicas and use.busy[worker.id] + own.busy[worker.id] < worker.slots:
             loads = {gpu.id: use.loads[gpu.id] + own.loads[gpu.id] for gpu in worker.gpus}
-            # Shares are packed, to keep whole cards free. But NCCL refuses two ranks on one card.
-            gpus = sorted(
-                _with_room(need, worker, loads), key=lambda gpu: (own.loads[gpu.id], -loads[gpu.id])
-            )
+            gpus = [gpu for gpu in _with_room(need, worker, loads) if may_double or not own.loads[gpu.id]]
             if len(gpus) < need.cards:
                 break
+            gpus.sort(key=lambda gpu: -loads[gpu.id])  # packed, to keep whole cards free
             seats.append(Seat(worker=worker, gpus=gpus[: need.cards]))
             own.add(need, seats[-1:])
     return seats

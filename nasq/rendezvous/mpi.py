@@ -22,12 +22,13 @@ _PLACEHOLDER = (
 _VARIABLE = re.compile(r"^((?:PMI|PMIX|OMPI|OPAL|ORTE|PRTE|MPI)_\w+)=(.*)$", re.MULTILINE)
 
 
-def _options(kind: str, nodes: tuple[str, ...]) -> list[str]:
+def _launcher(kind: str, mpiexec: str, nodes: tuple[str, ...]) -> list[str]:
     if kind == "openmpi":
-        return ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+        return [mpiexec, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
     # With the fork launcher, hosts are only labels, which tell MPI the ranks that share a node.
     hosts = ",".join(f"node-{node}:{len(list(ranks))}" for node, ranks in groupby(nodes))
-    return ["-pmi-port", "-launcher", "fork", "-localhost", "127.0.0.1", "-hosts", hosts]
+    hydra = os.path.realpath(mpiexec)  # it looks for its proxy beside the path that it was called by
+    return [hydra, "-pmi-port", "-launcher", "fork", "-localhost", "127.0.0.1", "-hosts", hosts]
 
 
 def _variables(listing: str, rank: int, size: int, address: str) -> dict[str, str]:
@@ -40,7 +41,7 @@ def _variables(listing: str, rank: int, size: int, address: str) -> dict[str, st
 
 def serve(kind: str, mpiexec: str, address: str, *nodes: str) -> None:
     folder, size = Path(tempfile.mkdtemp()), len(nodes)
-    command = [mpiexec, *_options(kind, nodes), "-n", str(size), "sh", "-c", _PLACEHOLDER, str(folder)]
+    command = [*_launcher(kind, mpiexec, nodes), "-n", str(size), "sh", "-c", _PLACEHOLDER, str(folder)]
     # Its banners about placeholders that were killed would only mislead.
     with tempfile.TemporaryFile() as output:
         launcher = subprocess.Popen(command, stdout=output, stderr=output)
@@ -55,7 +56,8 @@ def serve(kind: str, mpiexec: str, address: str, *nodes: str) -> None:
         file.unlink()  # they hold the worker's whole environment
     ranks = [_variables(listing, rank, size, address) for rank, listing in enumerate(listings)]
     print(json.dumps(ranks), flush=True)
-    launcher.wait()
+    launcher.wait()  # it ends when a rank aborts or dies, and then the worker stops the gang
+    time.sleep(1)  # such a rank's own exit is the better reason, so it goes first
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, RootModel, model_serializer, model_validator
 
@@ -21,12 +21,15 @@ class TensorFlowClusterSpec(RootModel[tuple[tuple[str, tuple[str, ...]], ...]]):
 
     model_config = ConfigDict(frozen=True)
 
-    def __init__(self, /, root: Mapping[str, Sequence[str]] | None = None, **jobs: Sequence[str]) -> None:
-        super().__init__(jobs if root is None else root)
+    if TYPE_CHECKING:
+
+        def __init__(self, root: Mapping[str, Sequence[str]] = ..., **jobs: Sequence[str]) -> None: ...
 
     @model_validator(mode="before")
     @classmethod
     def _checked(cls, jobs: Any) -> Any:
+        if isinstance(jobs, cls):
+            return jobs.root
         if not isinstance(jobs, Mapping) or not jobs:
             raise ValueError('expected job names with their addresses, as in {"worker": ["host:2222"]}')
         seen: set[str] = set()
@@ -54,8 +57,12 @@ class TensorFlowClusterSpec(RootModel[tuple[tuple[str, tuple[str, ...]], ...]]):
     def __getitem__(self, job_name: str) -> tuple[str, ...]:
         return dict(self.root)[job_name]
 
-    def __contains__(self, job_name: object) -> bool:
-        return job_name in dict(self.root)
+    def __iter__(self) -> Iterator[str]:  # type: ignore[override]
+        return (name for name, _ in self.root)
+
+    def keys(self) -> list[str]:
+        """The job names."""
+        return list(self)
 
     def __repr__(self) -> str:
         return f"TensorFlowClusterSpec({self.as_dict()})"
@@ -90,7 +97,7 @@ class TensorFlowServer(Spec):
     @model_validator(mode="after")
     def _names_a_task(self) -> Self:
         if self.job_name not in self.cluster_spec:
-            hint = nearest(self.job_name, self.cluster_spec.as_dict())
+            hint = nearest(self.job_name, self.cluster_spec)
             refuse(f"the cluster has no job {self.job_name!r}; {hint}", "job_name")
         tasks = len(self.cluster_spec[self.job_name])
         if self.task_idx is None and tasks > 1:

@@ -12,8 +12,13 @@ from nasq.worker.environment import environment, trial_variables
 from nasq.worker.gang import wire_up
 from nasq.worker.holding import Holding
 from nasq.worker.metrics import Metrics
-from nasq.worker.outcome import DISMISSED, HANDED_BACK, judge, rejected
+from nasq.worker.outcome import DISMISSED, HANDED_BACK, failed, judge, rejected
 from nasq.worker.supervise import Interruption, Program, supervise
+
+_ABORTED = "mpiexec ended, as it does when a rank calls MPI_Abort or leaves without MPI_Finalize"
+_GONE = "the ranks' rendezvous was killed"
+_HEAD_START_SECONDS = 0.75
+"""Rank 0 is stopped this much before the others, or their exit would crash it before it could save."""
 
 
 def run_attempt(held: Holding, spec: NasJobSpec, kept: ExitStack) -> Outcome:
@@ -50,6 +55,8 @@ def run_attempt(held: Holding, spec: NasJobSpec, kept: ExitStack) -> Outcome:
             return Interruption(rejected(metrics))
         if launch.command is None and held.verdict == "done":
             return Interruption(DISMISSED)
+        if wiring.rendezvous and wiring.rendezvous.has_ended():
+            return Interruption(failed(_ABORTED if tool.transport and tool.transport.mpiexec else _GONE))
         return held.interruption()
 
     with closing(Capture(metrics, files, metrics_file)) as capture:
@@ -61,6 +68,7 @@ def run_attempt(held: Holding, spec: NasJobSpec, kept: ExitStack) -> Outcome:
             timeout=job.timeout,
             lease_seconds=station.member.lease_seconds,
             interruption=interruption,
+            delay=_HEAD_START_SECONDS if lease.rank and launch.command else 0,
         )
         if station.is_leaving():  # a supervisor may have signalled the trial itself, and cut it short
             return HANDED_BACK

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 
 from nasq.errors import NasqError
+from nasq.guard.process import GuardedProcess
 from nasq.launchers.launcher import Replica
 from nasq.worker.holding import Holding
-from nasq.worker.network import address_towards, free_ports, interfaces
+from nasq.worker.network import address_towards, free_ports, interfaces, this_network
 from nasq.worker.peers import LOOPBACK, Endpoint, replicas_of
 from nasq.worker.rendezvous import rendezvous
 from nasq.worker.tools import Tool
@@ -25,6 +26,7 @@ class Wiring:
     interface: str | None = None
     variables: dict[str, str] = field(default_factory=dict)
     """What the rendezvous gave for this rank."""
+    rendezvous: GuardedProcess | None = None
 
 
 def wire_up(held: Holding, tool: Tool, ports: int, kept: ExitStack) -> Wiring:
@@ -36,6 +38,7 @@ def wire_up(held: Holding, tool: Tool, ports: int, kept: ExitStack) -> Wiring:
     own = Endpoint(
         worker=station.member.name,
         machine=station.member.machine,
+        network=this_network(),
         address=IPv4Address(address) if address else None,
         interfaces=list(interfaces()),
         ports=kept.enter_context(free_ports(ports + 1)),  # the last is for `_knock`
@@ -44,15 +47,15 @@ def wire_up(held: Holding, tool: Tool, ports: int, kept: ExitStack) -> Wiring:
     replicas = replicas_of(endpoints, has_gpus=bool(lease.cards))
     here = replicas[lease.rank]
     with socket.create_server((here.address, here.ports[-1]), backlog=len(replicas)):
-        variables: list[dict[str, str]] = [{}] * len(replicas)
+        process, variables = None, [dict[str, str]()] * len(replicas)
         if lease.rank == 0 and tool.transport:
-            variables = kept.enter_context(rendezvous(tool.transport, replicas, held.check))
+            process, variables = kept.enter_context(rendezvous(tool.transport, replicas, held.check))
         variables = json.loads(_meet(held, 2, json.dumps(variables if lease.rank == 0 else None))[0])
         for rank in {0, (lease.rank + 1) % len(replicas)}:
             if replicas[rank].address != here.address:
                 _knock(replicas[rank], endpoints[rank].worker)
         _meet(held, 3, "")
-    return Wiring(replicas, _interface_of(here.address), variables[lease.rank])
+    return Wiring(replicas, _interface_of(here.address), variables[lease.rank], process)
 
 
 def _meet(held: Holding, number: int, text: str) -> list[str]:

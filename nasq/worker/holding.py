@@ -48,6 +48,8 @@ class Holding(Ticker):
         if log_end == self._log_sent:
             progress = progress.model_copy(update={"log_tail": b"", "log_end": None})
         try:
+            if self.lease.gang and self.station.is_leaving():  # so that every rank gets its grace period
+                self.station.ledger.worker.report(self.lease, HANDED_BACK)
             self.verdict = self.station.ledger.worker.renew(
                 self.lease, progress, self.station.member.lease_seconds
             )

@@ -17,11 +17,21 @@ PORTS = range(20_000, 25_000)
 """Below the ports that the system gives to outgoing connections, so that none takes one meanwhile."""
 
 
+def this_network() -> str:
+    """The same for processes that share loopback."""
+    return _identity("net")
+
+
 def this_machine() -> str:
-    parts: list[object] = [socket.gethostname(), os.getuid()]
+    """The same for processes that can also share memory."""
+    return f"{_identity('net', 'ipc', 'pid')}-{os.getuid()}"
+
+
+def _identity(*namespaces: str) -> str:
+    parts: list[object] = [socket.gethostname()]
     with suppress(OSError):
-        parts.append(Path("/proc/sys/kernel/random/boot_id").read_text())
-        parts += [Path("/proc/self/ns", kind).readlink() for kind in ("net", "ipc", "pid")]
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        parts = [boot, *(Path("/proc/self/ns", kind).readlink() for kind in namespaces)]
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 

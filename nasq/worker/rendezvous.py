@@ -19,8 +19,8 @@ _START_SECONDS = 120
 @contextmanager
 def rendezvous(
     transport: Transport, replicas: list[Replica], check: Callable[[], None]
-) -> Iterator[list[dict[str, str]]]:
-    """Gives each rank's variables. `check` is called while it starts, and may raise."""
+) -> Iterator[tuple[GuardedProcess, list[dict[str, str]]]]:
+    """Gives its process and each rank's variables. `check` is called while it starts, and may raise."""
     address = replicas[0].address
     if transport.mpiexec:
         nodes = [str(replica.node) for replica in replicas]
@@ -39,7 +39,7 @@ def rendezvous(
                 grace=0,
             )
         try:
-            yield _variables(process, said, check)
+            yield process, _variables(process, said, check)
         finally:
             process.kill()
 

@@ -1,5 +1,6 @@
 """Running a rank's process trees until the first of them ends."""
 
+import math
 import os
 import select
 import time
@@ -43,8 +44,12 @@ def supervise(
     timeout: float | None,
     lease_seconds: float,
     interruption: Callable[[], Interruption | None],
+    delay: float,
 ) -> tuple[Program, Exit]:
-    """Returns the one that ended first. Nothing of the trees is left when this returns or raises."""
+    """Returns the one that ended first. Nothing of the trees is left when this returns or raises.
+
+    `delay` is the seconds from an interruption to SIGTERM.
+    """
     reader, writer = os.pipe()
     with os.fdopen(reader, "rb", buffering=0) as output, ExitStack() as running:
         processes = []
@@ -72,7 +77,7 @@ def supervise(
                 return Interruption(failed(f"timed out after {timeout:g} s"))
             return interruption()
 
-        stopped = _follow(processes, output.fileno(), capture, next_interruption)
+        stopped = _follow(processes, output.fileno(), capture, next_interruption, delay)
         first = next(index for index, process in enumerate(processes) if process.has_ended())
     while capture.read_reports():
         if capture.floods() and (flooded := next_interruption()):
@@ -88,9 +93,10 @@ def _follow(
     output: int,
     capture: Capture,
     interruption: Callable[[], Interruption | None],
+    delay: float,
 ) -> Interruption | None:
     """After a stop, it waits for the first in the list, which is the user's own if there is one."""
-    stopped, next_tick = None, 0.0
+    stopped, next_tick, stop_at = None, 0.0, math.inf
     outputs = [output]
     while True:
         awaited = processes[:1] if stopped else processes
@@ -113,5 +119,7 @@ def _follow(
             if found and found.at_once:
                 raise stopped or found
             if found and not stopped and not any(process.has_ended() for process in processes):
-                stopped = found
+                stopped, stop_at = found, time.monotonic() + delay
+            if time.monotonic() >= stop_at:
+                stop_at = math.inf
                 processes[0].stop()

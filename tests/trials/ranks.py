@@ -42,6 +42,8 @@ def run(trial):
 def fragile(trial):
     """As a framework does, each rank fails as soon as its peer is gone. It waits for its gate until then."""
     back = meet(trial)
+    if trial.rank == 0:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit("told in time"))
     saved = trial.checkpoint_dir / f"starts-{trial.rank}"
     starts = int(saved.read_text()) + 1 if saved.exists() else 1
     saved.write_text(str(starts))

@@ -107,7 +107,7 @@ local function end_if_deserted(job, trial, chord)
   end_attempt(job, trial, trial.ending and cjson.decode(trial.ending) or result, chord)
 end
 
--- Rank 0 gives its outcome first, and keeps its seat until the others have gone.
+-- An outcome that is known before the seat is vacated. Rank 0 keeps its own until the others have gone.
 function ops.report(job, args)
   local trial = get_trial(job, args.trial)
   if not own_seat(trial, args) then return {others = 0} end

@@ -34,6 +34,18 @@ local function priority(trial)
   return (trial.by_hand or trial.attempts) and 1 or 2
 end
 
+local function join_line(job, trial)
+  set(trial, {in_line = 1})
+  call('ZADD', 'nasq:parked', 'NX', priority(trial) * 1e13 + now, job.id .. ':' .. trial.id)
+end
+
+-- Parked trials are sent ahead of the queues, so one that should go before them cannot wait for its
+-- message to be read. Nor can a gang, or the slots that come free meanwhile would be lost to it.
+local function joins_at_once(job, trial)
+  if trial.state ~= 'queued' then return false end
+  return num(job[trial.stage .. '_replicas']) > 1 or (priority(trial) < 2 and call('EXISTS', 'nasq:parked') == 1)
+end
+
 -- An ended trial's message has no queue: the coordinator answers it, to complete its chord.
 local function delivery(job, trial, queue)
   local message = {job = job.id, trial = trial.id, stage = trial.stage, fleet = job.fleet}
@@ -41,6 +53,8 @@ local function delivery(job, trial, queue)
     message.header = {round = num(trial.round), chord = trial.chord, index = num(trial.index)}
   end
   if not has_ended(trial) then
+    disband(job, trial)
+    if joins_at_once(job, trial) then join_line(job, trial) end
     message.queue = queue or trial.queue
     message.priority = priority(trial)
     set(trial, {gate = 'sent', sent_to = message.queue, sent_at = now})

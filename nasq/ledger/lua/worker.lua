@@ -60,8 +60,8 @@ end
 function ops.park(job, args)
   local trial = get_trial(job, args.trial)
   if trial.state == 'queued' and trial.gate == 'sent' then
-    set(trial, {gate = 'parked', in_line = 1, sent_to = false, sent_at = false})
-    call('ZADD', 'nasq:parked', 'NX', priority(trial) * 1e13 + now, job.id .. ':' .. trial.id)
+    set(trial, {gate = 'parked', sent_to = false, sent_at = false})
+    join_line(job, trial)
   end
   outbox.place = true
 end

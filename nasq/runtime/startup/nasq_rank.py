@@ -19,7 +19,7 @@ def run() -> None:
         exec(sys.argv.pop(1), vars(main))
     else:
         sys.path[0] = str(Path(sys.argv[0]).resolve().parent)
-        runpy.run_path(sys.argv[0], run_name="__main__")
+        runpy.run_path(str(Path(sys.argv[0]).absolute()), run_name="__main__")
 
 
 if __name__ == "__main__":
