@@ -55,7 +55,7 @@ def test_a_server_that_dies_fails_the_trial_by_name(equipped):
     job.wait(60)
     assert len(processes) == 5
     assert job.trial(1).reason.startswith(
-        f"rank 1 on {job.trial(1).workers[1]}: its server ps 1 killed by SIGKILL"
+        f"rank 1 on {job.trial(1).workers[1]}: server ps 1: killed by SIGKILL"
     )
     equipped.assert_nothing_is_held()
 

@@ -9,7 +9,10 @@ MPI_NAMES = {"mpich": "MPICH", "openmpi": "Open MPI"}
 _OTHER = {"mpich": "openmpi", "openmpi": "mpich"}
 # Under the other MPI's mpiexec, every rank would train alone as rank 0 of 1. These stop it in MPI_Init.
 _TRIPWIRE = {"mpich": {"PMI_PORT": "none"}, "openmpi": {"OMPI_MCA_pml": "none"}}
-_TRIPPED = {"mpich": r"Fatal error in \w+_Init", "openmpi": r"An error occurred in MPI_Init|mpi_init:startup"}
+_TRIPPED = {
+    "mpich": r"Fatal error in \w+_Init",
+    "openmpi": r"An error occurred in MPI_Init|mpi_init:startup|pml_base_open",
+}
 _PYTHON = r"(.*/)?python(3[.\d]*)?"
 
 

@@ -34,7 +34,7 @@ def judge(
     if metrics.rejection is not None:
         return rejected(metrics)
     if ended.status or server:
-        death = (f"its server {server} " if server else "") + _death(ended.status or 0) + _last_words(output)
+        death = (f"server {server}: " if server else "") + _death(ended.status or 0) + _last_words(output)
         return failed(explanation or metrics.error or death, ended.at)
     if goal is None:
         return Outcome(state="succeeded")
