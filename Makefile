@@ -4,13 +4,15 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 FRAMEWORKS := caffe caffe2 chainer cntk horovod-mpi pytorch
 
-.PHONY: demo test test-frameworks lint install up down
+.PHONY: demo test test-tools test-frameworks lint install up down
 
 demo: install
 	$(BIN)/nasq demo
 
-test: install $(VENV)/.horovod .tools/openmpi/.installed
+test: test-tools
 	$(BIN)/python -m pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder --durations=10
+
+test-tools: $(VENV)/.horovod .tools/openmpi/.installed install
 
 test-frameworks: install $(FRAMEWORKS:%=.tools/%/.installed)
 	$(BIN)/python -m pytest --capture=no --verbose tests/frameworks

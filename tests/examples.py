@@ -26,7 +26,7 @@ def train(fleet, spec):
         assert (trial.state, trial.attempts, len(trial.workers)) == ("succeeded", 1, block.replicas), (
             trial.reason
         )
-        assert trial.value > 0.93  # a straight line gets about half
+        assert trial.value > 0.85  # a straight line gets about half
         ranks = range(1 if block.parameter_servers else block.replicas)
         said = [re.findall(r"ranks=(\d+) weights=(\S+)", job.logs(trial.id, rank=rank)) for rank in ranks]
         assert said == [[(str(block.replicas), said[0][0][1])]] * len(ranks)

@@ -111,7 +111,7 @@ def test_other_spellings_give_the_same_job(tmp_path, encoding):
         ),
         ("gpus: 0", "metric_patterns: {a: x}", "13: search.job.metric_patterns.a: needs one group"),
         ("gpus: 0", "replicas: 0", "13: search.job.replicas: "),
-        ("gpus: 1", "parameter_servers: 1", "19: train.job.parameter_servers: only tensorflow has these"),
+        ("tensorflow", "mpi\n    parameter_servers: 1", "12: search.job.parameter_servers: only tensorflow"),
         ("gpus: 1", "gpus: 1.5", "19: train.job.gpus: give a whole number of GPUs"),
         ("gpus: 1", "gpus: 0,5", "19: train.job.gpus: '0,5' has a comma"),
         ("1h30m", "soon", "20: train.job.timeout: 'soon' is not a duration"),

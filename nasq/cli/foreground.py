@@ -20,8 +20,8 @@ def run_to_end(
     spec: NasJobSpec, start: Callable[[Client], Job], slots: int | None, **hardware: Any
 ) -> Iterator[Job]:
     """Yields the job once it has ended. Ctrl-C cancels it, and a second one skips its grace period."""
-    equipment = find_equipment(**hardware)
     stages = [stage for stage in (spec.search, spec.train) if stage]
+    equipment = find_equipment(**hardware, needed={stage.job.tool for stage in stages})
     at_once = sum(stage.max_parallel_trial_count * stage.job.replicas for stage in stages)
     largest = max(stage.job.replicas for stage in stages)
     slots = slots or max(min(at_once, max(cores(), len(equipment.gpus))), largest)

@@ -3,7 +3,7 @@
 import shutil
 import socket
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,14 +57,20 @@ def find_equipment(
     gpus: Sequence[str] | None = None,
     accelerator: str | None = None,
     scrutiny: Scrutiny = "find",
+    needed: Collection[str] | None = None,
 ) -> Equipment:
-    """Tools that are named are taken on trust. Otherwise, those are served that pass `scrutiny`."""
+    """Tools that are named are taken on trust. Otherwise, those are served that pass `scrutiny`.
+
+    With `needed`, no time is spent on other tools.
+    """
     given = {_tool(name, "python"): _interpreter(path) for name, path in (python or {}).items()}
     wanted = None if tools is None else {_tool(name, "tools") for name in tools}
 
     def look_at(name: ToolType) -> Tool | str:
         if wanted is not None and name not in wanted:
             return "it is not among --tools"
+        if needed is not None and name not in needed:
+            return "the job does not use it"
         return examine(launchers()[name], given.get(name, sys.executable), "trust" if wanted else scrutiny)
 
     with ThreadPoolExecutor() as pool:
