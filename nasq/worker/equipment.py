@@ -65,6 +65,9 @@ def find_equipment(
     """
     given = {_tool(name, "python"): _interpreter(path) for name, path in (python or {}).items()}
     wanted = None if tools is None else {_tool(name, "tools") for name in tools}
+    cards = find_gpus(gpus, accelerator)
+    if accelerator and not cards:
+        raise InputError("accelerator: no GPU was found to carry this name; list them with --gpus")
 
     def look_at(name: ToolType) -> Tool | str:
         if wanted is not None and name not in wanted:
@@ -77,9 +80,6 @@ def find_equipment(
         found = dict(zip(launchers(), pool.map(look_at, launchers()), strict=True))
     served = {name: tool for name, tool in found.items() if isinstance(tool, Tool)}
     unserved = {name: cause for name, cause in found.items() if isinstance(cause, str)}
-    cards = find_gpus(gpus, accelerator)
-    if accelerator and not cards:
-        raise InputError("accelerator: no GPU was found to carry this name; list them with --gpus")
     return Equipment(served, unserved, cards, accelerator)
 
 
