@@ -27,6 +27,12 @@ def test_a_job_searches_with_tensorflow_and_trains_its_top_two_with_horovod(equi
     assert (job.download(tmp_path) / "model.keras").exists()
 
 
+def test_horovod_also_trains_with_one_replica(equipped):
+    spec = example("horovod", quick_search=True)
+    spec.train.job.replicas = 1
+    assert train(equipped, spec).best().stage == "train"
+
+
 def test_mpi_trains_with_a_correct_all_reduce(equipped):
     job = train(equipped, example("mpi"))
     assert "The ranks' numbers add up to 1" in job.logs(3, rank=1)

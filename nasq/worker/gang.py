@@ -5,6 +5,7 @@ import socket
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache
 from ipaddress import IPv4Address
 
 from nasq.errors import NasqError
@@ -79,5 +80,6 @@ def _knock(replica: Replica, worker: str) -> None:
         ) from None
 
 
+@cache  # every trial asks
 def _interface_of(address: str) -> str | None:
     return next((name for each, name in interfaces().items() if str(each.ip) == address), None)

@@ -99,10 +99,8 @@ def _follow(
     stopped, next_tick, stop_at = None, 0.0, math.inf
     outputs = [output]
     while True:
-        awaited = processes[:1] if stopped else processes
-        ready = select.select([*outputs, *(process.fileno() for process in awaited)], [], [], _TICK_SECONDS)[
-            0
-        ]
+        lifelines = [process.fileno() for process in (processes[:1] if stopped else processes)]
+        ready = select.select(outputs + lifelines, [], [], _TICK_SECONDS)[0]
         if output in ready:
             if data := os.read(output, 65_536):
                 capture.add_output(data)
