@@ -120,12 +120,23 @@ def test_a_port_is_given_out_once_and_only_while_nothing_uses_it(monkeypatch):
         assert len(set(ports)) == 4
 
 
-def launch(tool, words, rank=0, nodes=(0, 0), transport=None):
+def request_for(tool, words, rank=0, nodes=(0, 0), transport=None):
     job = TrialJobSpec(tool=tool, command=words, replicas=len(nodes))
     replicas = [Replica(f"10.0.0.{node}", [7000 + index], node) for index, node in enumerate(nodes)]
-    return launchers()[tool].launch(
-        Request(job, {"lr": 0.5}, "score", "/py", rank, replicas, "eth0", transport)
-    )
+    return Request(job, {"lr": 0.5}, "score", "/py", rank, replicas, "eth0", transport)
+
+
+def launch(tool, *arguments, **options):
+    return launchers()[tool].launch(request_for(tool, *arguments, **options))
+
+
+def test_an_unpatched_horovod_that_dials_loopback_across_machines_is_explained():
+    def explained(nodes, address):
+        request = request_for("horovod", ["x"], nodes=nodes, transport=Transport("gloo"))
+        return launchers()["horovod"].explain(request, f"connect [{address}]:39312: Connection refused")
+
+    assert explained((0, 1), "127.0.0.1").startswith("Horovod gave its peers a loopback address")
+    assert (explained((0, 0), "127.0.0.1"), explained((0, 1), "10.0.0.1")) == (None, None)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from nasq.launchers.tensorflow import memory_defaults
 
 class Horovod(Mpi):
     modules = ("horovod",)
-    transports = ("gloo", "mpi")  # type: ignore[assignment]
+    transports = ("gloo", "mpi")
 
     def launch(self, request: Request) -> Launch:
         defaults = memory_defaults(request.job)

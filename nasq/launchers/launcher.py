@@ -7,6 +7,8 @@ from typing import Literal
 from nasq.spec.trial import TrialJobSpec
 from nasq.spec.values import Params
 
+Transports = tuple[Literal["gloo", "mpi"], ...]
+
 
 @dataclass(frozen=True)
 class Transport:
@@ -77,7 +79,7 @@ class Launch:
 class Launcher(ABC):
     modules: tuple[str, ...] = ()
     """What the tool's interpreter must be able to import, for a worker to serve it unasked."""
-    transports: tuple[Literal["gloo", "mpi"], ...] = ()
+    transports: Transports = ()
     """Its ranks meet through the first of these that a worker has. With none, they need only addresses."""
 
     @abstractmethod

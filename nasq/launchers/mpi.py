@@ -3,7 +3,7 @@
 import re
 
 from nasq.launchers.custom import Custom
-from nasq.launchers.launcher import Launch, Request
+from nasq.launchers.launcher import Launch, Request, Transports
 
 MPI_NAMES = {"mpich": "MPICH", "openmpi": "Open MPI"}
 _OTHER = {"mpich": "openmpi", "openmpi": "mpich"}
@@ -17,7 +17,7 @@ _PYTHON = r"(.*/)?python(3[.\d]*)?"
 
 
 class Mpi(Custom):
-    transports = ("mpi",)
+    transports: Transports = ("mpi",)
 
     def launch(self, request: Request) -> Launch:
         command, transport = self.command(request), request.transport
