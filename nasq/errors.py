@@ -13,7 +13,7 @@ class InputError(NasqError, ValueError):
 
 
 class UnreachableError(NasqError, ConnectionError):
-    """Redis does not answer, or cannot take writes for now."""
+    """Redis or S3 does not answer, or cannot take writes for now."""
 
 
 def nearest(name: object, known: Iterable[str]) -> str:

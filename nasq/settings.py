@@ -1,16 +1,34 @@
 """Settings: `NASQ_*` variables, also read from `.env` in the current folder."""
 
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, ValidationError, field_validator
+from pydantic import AfterValidator, AliasChoices, Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nasq.errors import InputError
 from nasq.spec.problems import cause
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+
+_S3_URL = re.compile(r"s3://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])((/\w[\w.-]*)*)/?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class S3Access:
+    bucket: str
+    prefix: str
+    endpoint: str | None
+    access_key: str = field(repr=False)
+    secret_key: str = field(repr=False)
+    session_token: str | None = field(repr=False)
+
+    @property
+    def url(self) -> str:
+        return f"s3://{self.bucket}/{self.prefix}".rstrip("/")
 
 
 class Settings(BaseSettings):
@@ -24,22 +42,73 @@ class Settings(BaseSettings):
 
     redis_url: str | None = Field(default=None, repr=False)
     home: Folder = Path("~/.nasq")
-    artifacts: Folder | None = None
+    artifacts: str | None = None
+    """A folder's absolute path, or an `s3://` URL."""
+    s3_endpoint: str | None = None
+    s3_access_key: str | None = Field(default=None, repr=False)
+    s3_secret_key: str | None = Field(default=None, repr=False)
+    aws_endpoint: str | None = Field(
+        default=None, validation_alias=AliasChoices("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+    )
+    aws_access_key: str | None = Field(default=None, repr=False, validation_alias="AWS_ACCESS_KEY_ID")
+    aws_secret_key: str | None = Field(default=None, repr=False, validation_alias="AWS_SECRET_ACCESS_KEY")
+    aws_session_token: str | None = Field(default=None, repr=False, validation_alias="AWS_SESSION_TOKEN")
+    grace_seconds: float = Field(default=10, ge=0, le=3600)
+    """How long a trial has from SIGTERM to SIGKILL."""
     lease_seconds: float = Field(default=30, ge=1, le=3600)
     """How long a silent worker keeps its trials."""
+    heartbeat_file: Folder | None = None
+    """Touched by a worker or coordinator each time that it has reached Redis, for health checks."""
     flower_auth: str | None = Field(default=None, repr=False)
     """`user:password` for Flower's pages."""
 
-    @field_validator("artifacts", mode="before")
+    @field_validator("artifacts")
     @classmethod
-    def _folder_only(cls, artifacts: object) -> object:
-        if isinstance(artifacts, str) and re.match(r"\w+://", artifacts):
-            raise ValueError("this version keeps files in a folder; give its path")
-        return artifacts
+    def _folder_or_bucket(cls, artifacts: str | None) -> str | None:
+        if artifacts is None or _S3_URL.fullmatch(artifacts):
+            return artifacts
+        if re.match(r"\w+://|s3:", artifacts, re.IGNORECASE):
+            raise ValueError(
+                "expected a folder, s3://BUCKET or s3://BUCKET/PREFIX, with a bucket's name in lower case "
+                "and a prefix of letters, digits and _ . - /"
+            )
+        return str(Path(artifacts).expanduser().resolve())
+
+    @property
+    def uses_s3(self) -> bool:
+        return (self.artifacts or "").startswith("s3://")
 
     @property
     def artifact_folder(self) -> Path:
-        return self.artifacts or self.home / "artifacts"
+        """Unused with S3."""
+        return Path(self.artifacts) if self.artifacts and not self.uses_s3 else self.home / "artifacts"
+
+    @property
+    def withheld_variables(self) -> tuple[str, ...]:
+        """Those beside NASQ_* that hold the artifact store's keys."""
+        if self.uses_s3 and self.s3_access_key in (None, self.aws_access_key):
+            return ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+        return ()
+
+    def embedded(self) -> Self:
+        """A bucket that is named beside a fleet's Redis is that fleet's, and may be down with it."""
+        return self.model_copy(update={"artifacts": None}) if self.uses_s3 and self.redis_url else self
+
+    def s3_access(self) -> S3Access | None:
+        if not (url := _S3_URL.fullmatch(self.artifacts or "")):
+            return None
+        key, secret, token = self.aws_access_key, self.aws_secret_key, self.aws_session_token
+        if self.s3_access_key or self.s3_secret_key:
+            key, secret, token = self.s3_access_key, self.s3_secret_key, None
+        if not key or not secret:
+            raise InputError(
+                f"NASQ_ARTIFACTS is {url[0]}, which needs NASQ_S3_ACCESS_KEY and NASQ_S3_SECRET_KEY, "
+                "or else AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+            )
+        if not re.fullmatch(r"[!-~]+", key + (token or "")):
+            raise InputError("the S3 access key or session token holds a space or a character outside ASCII")
+        endpoint = _checked_endpoint(self.s3_endpoint or self.aws_endpoint)
+        return S3Access(url[1], url[2].strip("/"), endpoint, key, secret, token)
 
     def fleet_url(self) -> str:
         if self.redis_url is None:
@@ -48,6 +117,18 @@ class Settings(BaseSettings):
                 "or use `nasq run` or nasq.local() to search on this machine"
             )
         return self.redis_url
+
+
+def _checked_endpoint(endpoint: str | None) -> str | None:
+    if endpoint is None:
+        return None
+    try:
+        plain = re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d+)?(/[\w./-]*)?", endpoint, re.ASCII)
+        if plain and urlsplit(endpoint).port != 0:
+            return endpoint.rstrip("/")
+    except ValueError:
+        pass
+    raise InputError("NASQ_S3_ENDPOINT: expected http://HOST:PORT or https://HOST")
 
 
 def load_settings() -> Settings:

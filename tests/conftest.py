@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from tests.harness import Fleet, Machine
 from tests.hosts import TwoHosts
+from tests.seaweed import Seaweed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -37,6 +38,12 @@ def hasty(tmp_path):
     """The same, with leases that expire soon."""
     with closing(Fleet(tmp_path, lease=3)) as fleet:
         yield fleet
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with closing(Seaweed(tmp_path_factory.mktemp("s3"))) as server:
+        yield server
 
 
 @pytest.fixture

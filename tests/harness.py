@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 import redis
 
 import nasq
@@ -23,11 +24,11 @@ NASQ = (sys.executable, "-m", "nasq")
 PASSWORD = "s3cret-of-the-tests"
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=60, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition did not come true in time"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 
@@ -57,13 +58,22 @@ def tool_python(name):
     return python
 
 
-def job_spec(count=4, parallel=2, *, size=None, job=None, args=None, failures=None, train=None, **top):
+def installed(name):
+    """One that `make test` installs from conda-forge."""
+    found = shutil.which(name, path=f"{ROOT}/.tools/programs/bin{os.pathsep}{os.environ['PATH']}")
+    return found or pytest.skip(f"{name} is missing; `make test` installs it if it finds conda")
+
+
+def job_spec(
+    count=4, parallel=2, *, size=None, job=None, args=None, failures=None, keep="all", train=None, **top
+):
     """A grid over x = 0, 1, ... `train` is (M, N) or (M, N, changes to its job block)."""
     search_job = {"function": "scripted:run", "args": args or {}, **(job or {})}
     search = {
         "max_trial_count": count,
         "max_parallel_trial_count": parallel,
         "max_failed_trial_count": failures,
+        "keep_files": keep,
     }
     spec = {
         "code": TRIALS,
@@ -92,6 +102,20 @@ def running(job, trial, metric="waiting", value=1):
         return found and found[0]
 
     return until(under_way)
+
+
+def resumable(fleet, **more):
+    return {"function": "scripted:resumable", "args": fleet.held(**more)}
+
+
+def tree_of(trial):
+    """The guard of a running trial, and all below it."""
+    guard = psutil.Process(int(trial.metrics["pid"])).parent()
+    return [guard, *guard.children(recursive=True)]
+
+
+def wait_until_gone(processes):
+    until(lambda: not any(is_alive(process.pid) for process in processes))
 
 
 class Machine:
@@ -173,14 +197,16 @@ class Machine:
 
 
 class Fleet(Machine):
-    def __init__(self, folder, lease=30, url=None):
+    def __init__(self, folder, lease=30, url=None, s3=None):
         super().__init__(folder)
         self.port = free_port()
         self.url = url or f"redis://:{PASSWORD}@127.0.0.1:{self.port}/1"
         self.env |= {"NASQ_REDIS_URL": self.url, "NASQ_LEASE_SECONDS": str(lease)}
         self.redis = redis.Redis.from_url(self.url, retry=None)
         self.start_redis()
-        settings = Settings(_env_file=None, home=folder / "home", artifacts=None)
+        files = s3.settings(prefix=self.mark) if s3 else {}
+        self.env |= {f"NASQ_{name.upper()}": value for name, value in files.items()}
+        settings = Settings(_env_file=None, home=folder / "home", **files)
         self.connection = Connection(self.url, settings)
         self.ledger = self.connection.ledger
         self.client = nasq.Client._over(self.connection)
@@ -198,11 +224,11 @@ class Fleet(Machine):
         until(answers)
 
     def coordinator(self, *options):
-        return self._ready(self.start("coordinator", *options))
+        return self.wait_until_ready(self.start("coordinator", *options))
 
     def worker(self, name, *options, slots=1, tools="custom", env=None, inside=()):
         tools = ["--tools", tools] if tools else []
-        process = self._ready(
+        process = self.wait_until_ready(
             self.start(
                 "worker",
                 "--name",
@@ -230,7 +256,7 @@ class Fleet(Machine):
         assert not self.trial_processes()
         assert not [each for each in self.processes() if "rendezvous" in " ".join(each.cmdline())]
 
-    def _ready(self, process):
+    def wait_until_ready(self, process):
         until(lambda: "is ready" in process.err() or process.poll() is not None)
         assert process.poll() is None, process.err()
         return process

@@ -1,16 +1,12 @@
 """Exit statuses and messages of the command line, and Flower."""
 
-import base64
 import json
 import socket
 import sys
-import urllib.error
-import urllib.request
-from contextlib import suppress
 
 import pytest
 
-from tests.harness import PASSWORD, free_port, job_spec, until
+from tests.harness import PASSWORD, free_port, job_spec
 
 
 def test_check_prints_the_size_and_the_most_train_trials(machine):
@@ -119,29 +115,6 @@ def test_workers_lists_the_live_ones(ready):
         ("two", 2, ["nasq.custom.cpu"]),
     ]
     assert "0/2" in ready.nasq("workers").out()
-
-
-def test_flower_shows_trials_behind_its_password(ready):
-    port = free_port()
-    flower = ready.start("flower", "--port", port, env={"NASQ_FLOWER_AUTH": "me:open-sesame"})
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def get(path, auth=b"me:open-sesame"):
-        headers = {"Authorization": f"Basic {base64.b64encode(auth).decode()}"}
-        with opener.open(urllib.request.Request(f"http://127.0.0.1:{port}{path}", headers=headers)) as reply:
-            return json.load(reply)
-
-    def hears_the_workers():
-        assert flower.poll() is None, flower.err()
-        with suppress(urllib.error.URLError):
-            return get("/api/workers?status=1")
-
-    until(hears_the_workers)
-    job = ready.run(job_spec(1))
-    until(lambda: get("/api/tasks").get(f"{job.id}-1", {}).get("result") == "'succeeded'")
-    with pytest.raises(urllib.error.HTTPError, match="401"):
-        get("/api/tasks", b"me:wrong")
-    assert PASSWORD not in flower.err() + flower.out()
 
 
 def test_importing_nasq_and_asking_for_help_load_nothing_heavy(machine):

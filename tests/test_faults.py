@@ -1,47 +1,9 @@
 """Killed and frozen processes, lost and repeated messages."""
 
-import os
-import signal
-
-import psutil
 import pytest
 
-from tests.harness import is_alive, job_spec, running, until
+from tests.harness import is_alive, job_spec, resumable, running, tree_of, until, wait_until_gone
 from tests.rules import assert_closed_by_chords, assert_follows_the_rules
-
-
-def resumable(fleet, **more):
-    return {"function": "scripted:resumable", "args": fleet.held(**more)}
-
-
-def tree_of(trial):
-    """The guard of a running trial, and all below it."""
-    guard = psutil.Process(int(trial.metrics["pid"])).parent()
-    return [guard, *guard.children(recursive=True)]
-
-
-def wait_until_gone(processes):
-    until(lambda: not any(is_alive(process.pid) for process in processes))
-
-
-def test_after_kill_9_of_a_worker_the_job_makes_exactly_its_budget_and_leaves_no_orphan(hasty):
-    hasty.coordinator()
-    doomed = hasty.worker("doomed", slots=2)
-    job = hasty.client.submit(job_spec(8, 2, job=resumable(hasty), train=(3, 2)))
-    trees = [process for trial in (1, 2) for process in tree_of(running(job, trial, "starts"))]
-    assert len(trees) == 6  # each has a guard, the trial and a daemon in a session of its own
-    trees += psutil.Process(doomed.pid).children()
-    doomed.kill()
-    wait_until_gone(trees)
-    hasty.worker("heir", slots=2)
-    hasty.open("search", *range(8))
-    assert job.wait(90).state == "succeeded"
-    assert_follows_the_rules(job, 8)
-    assert [(t.attempts, t.worker, t.metrics["starts"]) for t in job.trials()[:2]] == [(2, "heir", 2)] * 2
-    assert sorted(job.steps(1)) == [1, 2]
-    assert (job.logs(1, attempt=1), job.logs(1)) == ("start 1\n", "start 2\n")
-    assert not hasty.trial_processes()
-    assert [worker.name for worker in hasty.client.workers()] == ["heir"]
 
 
 @pytest.mark.parametrize("victim", ["pool process", "guard"])
@@ -68,46 +30,6 @@ def test_a_trial_fails_when_its_attempts_run_out(hasty):
     assert job.trial(2).reason == "no attempts left (max_attempts is 1): worker doomed was lost"
     assert_closed_by_chords(job)
     assert hasty.ledger.read.fleet().loads == {}
-
-
-def test_a_frozen_worker_loses_its_trial_and_carries_on_when_thawed(hasty):
-    hasty.coordinator()
-    frozen = hasty.worker("frozen")
-    job = hasty.client.submit(job_spec(1, job=resumable(hasty)))
-    tree = tree_of(running(job, 1, "starts"))
-    os.killpg(frozen.pid, signal.SIGSTOP)
-    wait_until_gone(tree)
-    other = hasty.worker("other")
-    running(job, 1, "starts", 2)
-    os.killpg(frozen.pid, signal.SIGCONT)
-    until(lambda: "search trial 1: running" in frozen.err())
-    hasty.open("search", 0)
-    assert job.wait(60).completions == 1
-    assert (job.trial(1).worker, job.trial(1).attempts) == ("other", 2)
-    other.terminate()
-    other.wait(30)
-    assert hasty.run(job_spec(1)).best().worker == "frozen"
-
-
-def test_a_stopped_worker_tells_its_trial_and_uses_up_no_attempt(fleet):
-    job = fleet.client.submit(job_spec(1, job={**resumable(fleet), "max_attempts": 1}))
-    ways = [
-        (os.kill, signal.SIGTERM),
-        (os.killpg, signal.SIGTERM),
-        (os.killpg, signal.SIGINT),
-        (os.kill, signal.SIGHUP),
-    ]
-    for start, (send, number) in enumerate(ways, 1):
-        worker = fleet.worker(f"worker-{start}")
-        running(job, 1, "starts", start)
-        send(worker.pid, number)
-        worker.wait(30)
-        assert "Traceback" not in worker.err()
-        assert (job.trial(1).state, job.trial(1).metrics["told"]) == ("queued", start)
-        assert fleet.client.workers() == []
-    fleet.open("search", 0)
-    fleet.worker("last")
-    assert job.wait(60).best.attempts == 5
 
 
 def test_a_redis_restart_kills_no_running_trial(hasty):

@@ -52,7 +52,7 @@ def test_the_outcome_of_a_gang_does_not_depend_on_the_order_of_its_reports(fleet
             leases = gathered(fleet, job, worker, 3)
             for rank in (order[0], *order):  # the first is sent twice, as after a lost reply
                 assert job.trial(1).state == "running"
-                fleet.ledger.worker.finish(leases[rank], None, Progress(), outcomes[rank])
+                fleet.ledger.worker.finish(leases[rank], None, Progress(), outcomes[rank], "none")
             trial = job.trial(1)
             assert (trial.reason if trial.state in ("failed", "infeasible") else trial.state) == expected
             job.cancel()
@@ -67,13 +67,15 @@ def test_a_round_that_fires_again_while_its_gang_gathers_takes_the_seats_back(fl
         return ledger.worker.claim(job.id, trial, rank, None, worker, f"{trial}-{rank}", [])[0]
 
     for trial in (1, 2):
-        ledger.worker.finish(claim(trial), None, Progress(value=1), Outcome(state="succeeded", score=-1))
+        ledger.worker.finish(
+            claim(trial), None, Progress(value=1), Outcome(state="succeeded", score=-1), "none"
+        )
     ledger.coordinator.fire(job.id)
     fleet.connection.send(ledger.worker.park(job.id, 4))
     spared = [claim(4, rank) for rank in (0, 1, 0)][1:]
-    ledger.worker.finish(claim(3), None, Progress(), Outcome(state="failed", reason="broken"))
+    ledger.worker.finish(claim(3), None, Progress(), Outcome(state="failed", reason="broken"), "none")
     for lease in spared:
-        ledger.worker.finish(lease, None, Progress(), LEFT)
+        ledger.worker.finish(lease, None, Progress(), LEFT, "none")
     fleet.connection.send(ledger.worker.park(job.id, 4))
     assert isinstance(claim(4), Gathering)
     job.resume()
@@ -90,7 +92,7 @@ def test_a_train_trial_whose_message_is_unread_goes_before_parked_search_trials(
     first, _ = (ledger.worker.claim(job.id, trial, 0, None, worker, "t", [])[0] for trial in (1, 2))
     for trial in (3, 4, 5):
         ledger.worker.park(job.id, trial)
-    ledger.worker.finish(first, None, Progress(value=1), Outcome(state="succeeded", score=-1))
+    ledger.worker.finish(first, None, Progress(value=1), Outcome(state="succeeded", score=-1), "none")
     ledger.coordinator.fire(job.id)
     fleet.connection.send(Outbox(place=True))
     assert [job.trial(trial).gate for trial in (3, 4, 5)] == ["parked"] * 3
@@ -130,7 +132,7 @@ def test_any_order_of_events_keeps_the_rules_and_overbooks_nothing(fleet, seed):
             value = float(rng.randrange(5))
             won = Outcome(state="succeeded", score=None if lease.rank else -value)
             outcome = rng.choices([won, Outcome(state="failed", reason="broken"), LEFT], [20, 1, 1])[0]
-            ledger.worker.finish(lease, None, Progress(metrics={}, value=value), outcome)
+            ledger.worker.finish(lease, None, Progress(metrics={}, value=value), outcome, "none")
         elif action == "expire" and leases:
             lease = rng.choice(leases)
             ledger.worker.renew(lease, Progress(), 0)

@@ -31,7 +31,7 @@ def finish(fleet, lease, value):
         if value is None
         else Outcome(state="succeeded", score=-value)
     )
-    fleet.ledger.worker.finish(lease, None, Progress(metrics={}, value=value), outcome)
+    fleet.ledger.worker.finish(lease, None, Progress(metrics={}, value=value), outcome, WORKER.store)
 
 
 def test_claiming_and_finishing_can_be_repeated_after_a_lost_reply(fleet):

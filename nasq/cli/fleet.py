@@ -55,12 +55,17 @@ def coordinator(no_reconciler: bool, fleet: str) -> None:
 @options.as_json
 @options.local
 def workers(as_json: bool, local: bool) -> None:
-    """List the live workers."""
+    """List the live workers, and how many trials wait in each queue."""
     from nasq.cli.tables import print_records, print_workers
+    from nasq.ledger.members import apart
 
     with options.open_client(local) as client:
-        live = client.workers()
-    print_records(live) if as_json else print_workers(live)
+        live, read = client.workers(), client._connection.ledger.read
+        depths = read.depths(None)
+        warnings = read.warnings() + apart([member for member in read.fleet().live if member.slots])
+    print_records(live) if as_json else print_workers(live, depths)
+    for warning in warnings:
+        click.echo(f"Warning: {warning}", err=True)
 
 
 @click.command()

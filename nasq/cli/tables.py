@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -75,7 +76,7 @@ def print_jobs(jobs: list[JobSummary]) -> None:
     _print(table if jobs else text("No jobs."))
 
 
-def print_workers(workers: list[WorkerRecord]) -> None:
+def print_workers(workers: list[WorkerRecord], depths: Counter[str]) -> None:
     table = _table("name", "host", "tools", "slots in use", "GPUs")
     for worker in workers:
         gpus = ", ".join(
@@ -84,6 +85,17 @@ def print_workers(workers: list[WorkerRecord]) -> None:
         slots = f"{worker.running}/{worker.slots}"
         table.add_row(text(worker.name), text(worker.host), ", ".join(worker.tools), slots, text(gpus))
     _print(table if workers else text("No worker is running."))
+    for worker in workers:
+        if worker.trouble:
+            _print(text(f"{worker.name} takes no trials: {worker.trouble}", "yellow"))
+    serving = Counter(queue for worker in workers for queue in worker.queues)
+    queues = _table("queue", "trials waiting", "workers")
+    for queue in sorted(serving | depths):
+        queues.add_row(
+            text(queue), str(depths[queue]), text(serving[queue] or "none", "" if serving[queue] else "red")
+        )
+    if queues.rows:
+        _print(text(""), queues)
 
 
 def _print_trials(title: str, trials: list[TrialRecord], metric: str, most: int) -> None:

@@ -1,5 +1,6 @@
 """The way in from Python."""
 
+import logging
 import re
 import secrets
 from collections.abc import Iterable
@@ -16,6 +17,8 @@ from nasq.search.samplers import sampler_for
 from nasq.settings import load_settings
 from nasq.spec.job import NasJobSpec
 from nasq.spec.values import Params, fingerprint
+
+log = logging.getLogger(__name__)
 
 
 class Client:
@@ -46,6 +49,8 @@ class Client:
         if left < 0:
             raise InputError(f"first: has {len(given)} architectures, more than search.max_trial_count")
         connection.admit(spec)
+        for warning in connection.ledger.read.warnings():
+            log.warning("Warning: %s", warning)
         code = pack_code(spec, connection.settings)
         count = min(left, 2 * lookahead(spec))
         proposals = sampler_for(spec).propose(given.keys(), count)
@@ -69,6 +74,7 @@ class Client:
     def workers(self) -> list[WorkerRecord]:
         """The live workers."""
         fleet, own = self._connection.ledger.read.fleet(), self._connection.fleet
+        depths = self._connection.ledger.read.depths(own or None)
         return [
             WorkerRecord(
                 name=worker.name,
@@ -83,6 +89,9 @@ class Client:
                     for gpu in worker.gpus
                 ],
                 queues=worker.queues,
+                queue_depths={queue: depths[queue] for queue in worker.queues},
+                artifacts=worker.artifacts,
+                trouble=worker.trouble,
             )
             for worker in sorted(fleet.live, key=lambda member: member.name)
             if worker.slots and (not own or worker.fleet == own)

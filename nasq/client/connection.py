@@ -7,7 +7,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
-from nasq.artifacts import Artifacts
+from nasq.artifacts.choice import open_store
+from nasq.artifacts.store import Store
 from nasq.bundle import Bundle, pack
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.ledger import Ledger
@@ -36,7 +37,6 @@ class Connection:
     def __init__(self, url: str, settings: Settings, fleet: str = SHARED_FLEET) -> None:
         self.settings = settings
         self.fleet = fleet
-        self.artifacts = Artifacts(settings.artifact_folder)
         self._ledger: Ledger | None = Ledger(url)
 
     @property
@@ -44,6 +44,10 @@ class Connection:
         if self._ledger is None:
             raise NasqError("this client is closed; read its jobs before it closes, or open another")
         return self._ledger
+
+    @cached_property
+    def artifacts(self) -> Store:
+        return open_store(self.settings)
 
     @cached_property
     def dispatcher(self) -> "Dispatcher":

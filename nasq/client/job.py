@@ -1,12 +1,12 @@
 """The handle of one job."""
 
-import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
 
 from nasq.client.connection import POLL_SECONDS, Connection, pack_code
+from nasq.client.download import download
 from nasq.client.logs import read_log
 from nasq.client.progress import progress_display
 from nasq.client.reasons import NO_COORDINATOR, unserved, waits_for
@@ -55,7 +55,12 @@ class Job:
         stuck = [
             f"the {s} stage {needs[s]}" for s in summary.counts if s in needs and summary.counts[s]["queued"]
         ]
-        reasons = [summary.reason, *stuck, None if fleet.has_coordinator(summary.fleet) else NO_COORDINATOR]
+        reasons = [
+            summary.reason,
+            summary.trouble,
+            *stuck,
+            None if fleet.has_coordinator(summary.fleet) else NO_COORDINATOR,
+        ]
         return summary.model_copy(update={"reason": "; ".join(filter(None, reasons)) or None})
 
     def best(self) -> TrialRecord | None:
@@ -119,21 +124,8 @@ class Job:
         record = self.best() if trial is None else self.trial(trial)
         if record is None:
             raise NasqError(f"job {self.id} has no succeeded trial to download")
-        if not record.attempts:
-            raise NasqError(f"trial {record.id} of job {self.id} has not run, so it has no files")
-        source = self._connection.artifacts.of(self.id, record.id, record.attempts).output
-        if not source.is_dir():
-            raise NasqError(
-                f"the files of trial {record.id} are not at {source}; "
-                f"set NASQ_ARTIFACTS to the folder that worker {record.worker} writes to"
-            )
-        target = Path(folder).expanduser()
-        try:
-            return shutil.copytree(source, target, dirs_exist_ok=True, ignore_dangling_symlinks=True)
-        except shutil.Error as error:
-            raise NasqError(f"cannot download to {target}: {error.args[0][0][2]}") from None
-        except OSError as error:
-            raise InputError(f"cannot download to {target}: {error.strerror}") from None
+        download(self._connection, self.id, record, target := Path(folder).expanduser())
+        return target
 
     def enqueue(self, params: Params) -> TrialRecord:
         """Try an architecture before sampled ones, within the budget. A duplicate gives its trial."""
@@ -180,14 +172,17 @@ class Job:
 
     def delete(self) -> None:
         """Remove a job that has ended, with its trials and their files."""
-        while not self._connection.ledger.producer.delete(self.id):
+        producer = self._connection.ledger.producer
+        while not producer.delete(self.id, dry=True):
             time.sleep(POLL_SECONDS)  # until its last attempts stop, or their leases expire
         try:
-            self._connection.artifacts.delete(self.id)
+            self._connection.artifacts.delete(self.id)  # first, since files without a job cannot be found
+        except NasqError:
+            raise
         except OSError as error:
-            raise NasqError(
-                f"job {self.id} is deleted, but {error.filename} remains: {error.strerror}"
-            ) from None
+            raise NasqError(f"job {self.id} stays, since {error.filename} does: {error.strerror}") from None
+        while not producer.delete(self.id):
+            time.sleep(POLL_SECONDS)
 
     def _spec_of(self, summary: JobSummary) -> NasJobSpec:
         if self._known_spec is None or self._known_spec[0] != summary.revision:

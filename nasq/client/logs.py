@@ -1,13 +1,18 @@
-"""Reading a log from its files, and from its tail in the ledger where the files are out of reach."""
+"""Reading a log from its tail in the ledger, and from the artifact store for what comes before that."""
 
 import codecs
 import time
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 
-from nasq.artifacts import AttemptFiles
+from nasq.artifacts.layout import Attempt
+from nasq.artifacts.store import MissingError
 from nasq.client.connection import POLL_SECONDS, Connection
-from nasq.errors import InputError
+from nasq.errors import InputError, NasqError
 from nasq.ledger.records import TrialRecord
+
+_UPLOAD_SECONDS = 5
+"""How long a follower waits for a piece that a worker has not yet stored."""
 
 
 def read_log(
@@ -29,11 +34,13 @@ def read_log(
             read = connection.ledger.read
             return read.trial(job, trial.id) or trial, read.log_tail(job, trial.id, number, rank)
 
-        reader = _Reader(connection.artifacts.of(job, trial.id, number, rank))
+        reader = _Reader(connection, Attempt(job, trial.id, number, rank))
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         while True:
             now, tail = connection.poll(look) if follow else look()
-            yield from map(decoder.decode, reader.read(*tail))
+            yield from map(
+                decoder.decode, reader.read(*tail, growing=follow and now.leased and now.attempts == number)
+            )
             expects_more = now.leased or (attempt is None and now.state == "queued")
             if not follow or not expects_more or now.attempts > number:
                 return follow and attempt is None and now.attempts > number
@@ -46,17 +53,36 @@ def read_log(
 
 
 class _Reader:
-    def __init__(self, files: AttemptFiles) -> None:
-        self._files = files
+    def __init__(self, connection: Connection, attempt: Attempt) -> None:
+        self._connection = connection
+        self._attempt = attempt
         self._offset = 0
+        self._gap_since: float | None = None
 
-    def read(self, tail: bytes, end: int) -> Iterator[bytes]:
+    def read(self, tail: bytes, end: int, growing: bool) -> Iterator[bytes]:
         """What was written since the last call. `tail` is the log's last bytes up to offset `end`."""
-        for start, path in sorted(self._files.log_parts().items()):
-            with path.open("rb") as file:
-                file.seek(max(self._offset - start, 0))
-                yield from self._new(start + file.tell(), file.read())
-        yield from self._new(end - len(tail), tail)
+        start = end - len(tail)
+        if start > self._offset or not self._connection.settings.uses_s3:  # a folder may be ahead
+            try:
+                yield from self._stored()
+            except NasqError as error:
+                if start > self._offset:
+                    yield f"[nasq: {error}]".encode()
+                growing = False
+        if start > self._offset and growing:
+            self._gap_since = self._gap_since or time.monotonic()
+            if time.monotonic() - self._gap_since < _UPLOAD_SECONDS:
+                return
+        self._gap_since = None
+        yield from self._new(start, tail)
+
+    def _stored(self) -> Iterator[bytes]:
+        store, attempt = self._connection.artifacts, self._attempt
+        for part in store.logs(attempt.job, attempt.trial):
+            if part.log == attempt.log and part.end > self._offset:
+                skip = max(self._offset - part.start, 0)
+                with suppress(MissingError):  # its trial has just been discarded
+                    yield from self._new(part.start + skip, store.read(part.key, skip))
 
     def _new(self, start: int, data: bytes) -> Iterator[bytes]:
         if not data or start + len(data) <= self._offset:

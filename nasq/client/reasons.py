@@ -21,7 +21,11 @@ def shortfall(need: Need, workers: list[Member]) -> str | None:
     if not able:
         return f"{needs}, and " + ("no live worker has that" if workers else "no worker is running")
     if (most := most_replicas(need, able)) >= need.replicas:
-        return None
+        if most_replicas(need, [worker for worker in able if not worker.trouble]) >= need.replicas:
+            return None
+        return next(
+            f"waits for worker {worker.name}, where {worker.trouble}" for worker in able if worker.trouble
+        )
     causes = [f"{needs}, and the workers can hold only {most}"]
     causes += [f"on {w.name}, {w.alone[need.tool]}" for w in able if need.tool in w.alone][:1]
     transports = {worker.transports.get(need.tool) for worker in able if need.tool not in worker.alone}

@@ -35,7 +35,11 @@ class Coordinator:
         self._ledger = Ledger(settings.fleet_url())
         self._dispatcher = Dispatcher(self._ledger)
         self._advancer = Advancer(self._ledger, self._dispatcher)
-        self._tickers: list[Ticker] = [Presence(self._ledger, self._dispatcher, self.member)]
+        self._tickers: list[Ticker] = [
+            Presence(self._ledger, self._dispatcher, self.member, settings.heartbeat_file),
+            Ticker(min(lease, 60), self._warn),
+        ]
+        self._warned: list[str] = []
         if reconcile:
             reconciler = Reconciler(self._ledger, self._dispatcher, self._advancer.advance, fleet, lease)
             self._tickers.append(Ticker(min(lease / 8, 1), reconciler.reconcile))
@@ -56,7 +60,7 @@ class Coordinator:
         """Nothing to hand over: whatever is cut short is in the ledger."""
 
     def on_trial(self, job: str, trial: int, chord: str | None) -> Standing:
-        """Answer the header of a trial that ended away from a worker."""
+        """The message of a trial that ended away from a worker, for its chord and for Flower."""
         with _left_to_the_reconciler():
             return self._ledger.worker.standing(job, trial, chord)
         return Standing(state="queued")
@@ -68,6 +72,12 @@ class Coordinator:
     def close_round(self, job: str, round: int, chord: str) -> None:
         with _left_to_the_reconciler():
             self._dispatcher.send(self._ledger.coordinator.close(job, round, chord, "chord"))
+
+    def _warn(self) -> None:
+        earlier, self._warned = self._warned, self._ledger.read.warnings()
+        for warning in self._warned:
+            if warning not in earlier:
+                log.warning("Warning: %s", warning)
 
 
 @contextmanager

@@ -21,7 +21,7 @@ class StoreConnection(Connection):
         self._ledger = None
         try:
             self._fleets.mkdir(exist_ok=True)
-            super().__init__(self._store.url, settings, fleet)
+            super().__init__(self._store.url, settings.embedded(), fleet)
             self.tidy()
         except BaseException:
             StoreConnection.close(self)

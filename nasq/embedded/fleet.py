@@ -82,6 +82,7 @@ class EmbeddedFleet(StoreConnection):
         super().__init__(settings, secrets.token_hex(4))
         self._equipment = equipment
         self._slots = slots
+        self._grace = settings.grace_seconds + (60 if self.settings.uses_s3 else 5)
         self._owner = os.getpid()
         self._services: list[Service] = []
         self._alive = self._lock_of(self.fleet)
@@ -113,7 +114,7 @@ class EmbeddedFleet(StoreConnection):
             for service in self._services:
                 service.process.stop()
             for service in self._services:
-                service.process.has_ended(within=60)
+                service.process.has_ended(within=self._grace + 45)
 
     def _clear_own(self) -> None:
         with self._store.door(), suppress(NasqError, FileNotFoundError):  # else the next user tidies up
@@ -127,11 +128,11 @@ class EmbeddedFleet(StoreConnection):
         env = os.environ | {
             "NASQ_REDIS_URL": self._store.url,
             "NASQ_HOME": str(self.settings.home),
-            "NASQ_ARTIFACTS": str(self.settings.artifact_folder),
+            "NASQ_ARTIFACTS": self.settings.artifacts or str(self.settings.artifact_folder),
             "NASQ_LEASE_SECONDS": str(self.settings.lease_seconds),
         }
         for arguments in (["coordinator"], ["worker", f"--slots={slots}", *self._equipment.options()]):
-            self._services.append(Service([*arguments, f"--fleet={self.fleet}"], env, folder))
+            self._services.append(Service([*arguments, f"--fleet={self.fleet}"], env, folder, self._grace))
         deadline = time.monotonic() + _START_SECONDS
         while not (
             (fleet := self.ledger.read.fleet()).workers(self.fleet) and fleet.has_coordinator(self.fleet)

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from nasq.errors import NasqError, last_line
 from nasq.guard.process import GuardedProcess
-from nasq.worker.supervise import GRACE_SECONDS
 
 _MOST_RESTARTS_A_MINUTE = 5
 
 
 class Service:
-    def __init__(self, arguments: list[str], env: dict[str, str], folder: Path) -> None:
+    def __init__(self, arguments: list[str], env: dict[str, str], folder: Path, grace: float) -> None:
+        self._grace = grace
         self._name = arguments[0]
         self._command = [sys.executable, "-P", "-m", "nasq", *arguments]
         self._env = env
@@ -50,6 +50,6 @@ class Service:
                 cwd=self._cwd,
                 env=self._env,
                 output=log.fileno(),
-                grace=GRACE_SECONDS + 5,
+                grace=self._grace,
                 root_only=True,
             )

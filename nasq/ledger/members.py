@@ -1,5 +1,7 @@
 """The workers and coordinators of a fleet, as they describe themselves."""
 
+from itertools import pairwise
+
 from pydantic import Json
 
 from nasq.ledger.messages import Items, JobRef, Message, Table
@@ -32,6 +34,12 @@ class Member(Message):
     """By tool, how its ranks meet: gloo, mpich or openmpi. The others need only each other's addresses."""
     alone: dict[str, str] = {}
     """The tools that it can run only with one replica, each with the cause."""
+    store: str = "none"
+    """Its artifact store's id."""
+    artifacts: str = ""
+    """That store's folder or URL."""
+    trouble: str | None = None
+    """Why it takes no trials for now."""
 
     @property
     def queues(self) -> list[str]:
@@ -57,6 +65,9 @@ class Parked(JobRef):
     revision: int
     need: Json[Need]
     priority: int
+    slots_held: int = 0
+    """By its job, for this stage."""
+    last_start: int = 0
     sent_to: str | None = None
     """The queue that its message is on its way through, if any."""
 
@@ -75,5 +86,20 @@ class Fleet(Message):
     def workers(self, fleet: str) -> list[Member]:
         return [member for member in self.live if member.fleet == fleet and member.slots]
 
+    def at_work(self, fleet: str) -> list[Member]:
+        return [worker for worker in self.workers(fleet) if not worker.trouble]
+
     def has_coordinator(self, fleet: str) -> bool:
         return any(member.fleet == fleet and not member.slots for member in self.live)
+
+
+def apart(workers: list[Member]) -> list[str]:
+    """A warning, if the workers of one fleet do not all have the same artifact store."""
+    for one, other in pairwise(sorted(workers, key=lambda worker: worker.fleet)):
+        if one.fleet == other.fleet and one.store != other.store:
+            return [
+                f"worker {one.name} keeps files in {one.artifacts}, and {other.name} in another place, "
+                f"{other.artifacts}; checkpoints and models reach other machines only if NASQ_ARTIFACTS "
+                "names one bucket or shared folder"
+            ]
+    return []

@@ -40,6 +40,8 @@ class Delivery(JobRef):
     """None for a trial that has ended: the coordinator answers its header."""
     priority: int = 0
     """0 for a train trial, 1 for a search trial given by hand or run before, 2 for the rest."""
+    turn: Literal["now", "next"] | None = None
+    """`now` when another job's trial has given way to it, and `next` for the one that did."""
     rank: int = 0
     header: Header | None = None
 
@@ -50,13 +52,37 @@ class Chord(JobRef):
     header: Items[Delivery]
 
 
+class Withdrawal(JobRef):
+    """A message that has been overtaken. If it is read all the same, it does no harm."""
+
+    trial: int
+    queue: str
+
+
 class Outbox(Message):
+    withdrawn: Items[Withdrawal] = []
     deliveries: Items[Delivery] = []
     chord: Chord | None = None
     dropped_chords: Items[str] = []
     advance: JobRef | None = None
     place: bool = False
     """A parked trial may now have room."""
+
+
+class Source(Message):
+    """The search trial whose checkpoints a train trial starts with."""
+
+    trial: int
+    attempts: int
+    saved: Items[str]
+
+
+class Files(Message):
+    saved: Items[str] = []
+    """With S3, the manifests that earlier attempts left."""
+    stray: bool = False
+    """Whether an earlier attempt was lost, and so may still be writing."""
+    source: Source | None = None
 
 
 class Lease(Message):
@@ -70,6 +96,7 @@ class Lease(Message):
     """The last values from earlier attempts."""
     revision: int
     code: str
+    files: Files
     cards: Json[Items[str]]
     rank: int = 0
     gang: Json[list[str]] | None = None
@@ -93,6 +120,12 @@ class Standing(Message):
     state: str
     header: bool = False
     """Whether a chord is waiting for this very message."""
+    name: str | None = None
+    """The job's. This and the rest are for Flower."""
+    round: int | None = None
+    metric: str | None = None
+    value: float | None = None
+    reason: str | None = None
 
     @property
     def ended(self) -> bool:
@@ -107,6 +140,8 @@ class Progress(Message):
     steps: dict[tuple[int, str], float] = {}
     log_tail: bytes = b""
     log_end: int | None = None
+    trouble: str | None = None
+    """What holds the attempt up, if that has changed. Empty once nothing does."""
 
 
 class Outcome(Message):

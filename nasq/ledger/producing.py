@@ -63,6 +63,6 @@ class Producing:
             **(configuration(spec) if spec else {}),
         ).outbox
 
-    def delete(self, job: str) -> bool:
+    def delete(self, job: str, *, dry: bool = False) -> bool:
         """False while the processes of cancelled trials are still stopping."""
-        return "stopping" not in self._call("delete", grows=False, slow=True, job=job).result
+        return "stopping" not in self._call("delete", grows=False, slow=True, job=job, dry=dry).result

@@ -1,6 +1,7 @@
 """Reading the ledger: `lua/views.lua`."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from itertools import count
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from nasq.ledger.members import Fleet
 from nasq.ledger.messages import JobRef
 from nasq.ledger.records import JobSummary, RoundRecord, TrialRecord
+from nasq.ledger.risks import risks
 from nasq.ledger.script import Reply, Script
 from nasq.spec.job import NasJobSpec
 
@@ -60,6 +62,18 @@ class Reading:
 
     def fleet(self, *, parked: bool = False) -> Fleet:
         return Fleet.model_validate(self._call("fleet", parked=parked).result)
+
+    def depths(self, fleet: str | None) -> Counter[str]:
+        """By queue, how many trials wait for a slot, in one fleet or in all."""
+        depths: Counter[str] = Counter()
+        for each in self._call("depths").result["depths"]:
+            if fleet in (None, each["fleet"]):
+                depths[each["queue"]] += each["count"]
+        return depths
+
+    def warnings(self) -> list[str]:
+        """How this Redis could lose the ledger."""
+        return risks(self._script.info(), self._script.address.shown)
 
     def _trials(self, op: str, **args: Any) -> list[TrialRecord]:
         return [TrialRecord._from_hash(fields) for fields in self._call(op, **args).result["trials"]]

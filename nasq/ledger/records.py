@@ -52,12 +52,18 @@ class TrialRecord(Record):
     ranks: int = Field(default=1, exclude=True, repr=False)
     """The most that any attempt had."""
     leased: bool = Field(default=False, exclude=True, repr=False)
+    discarded: bool = Field(default=False, exclude=True, repr=False)
+    """Whether its files were given up, since it is no leader."""
+    saved: list[str] = Field(default=[], exclude=True, repr=False)
+    in_s3: bool = Field(default=False, exclude=True, repr=False)
 
     @classmethod
     def _from_hash(cls, fields: dict[str, Any]) -> Self:
         decoded = {"params": json.loads(fields["params"]), "metrics": json.loads(fields.get("metrics", "{}"))}
         alone = [fields["worker"]] if "worker" in fields else []
         decoded["workers"] = json.loads(fields["workers"]) if "workers" in fields else alone
+        decoded["saved"] = fields.get("saved", "").split()
+        decoded["in_s3"] = fields.get("stores", "").rpartition(" ")[2].startswith("s3-")
         return cls.model_validate({**fields, **decoded, **_times(fields), "leased": "token" in fields})
 
 
@@ -90,6 +96,7 @@ class JobSummary(Record):
     ended_at: datetime | None = None
     fleet: str = Field(exclude=True, repr=False)
     revision: int = Field(exclude=True, repr=False)
+    trouble: str | None = Field(default=None, exclude=True, repr=False)
 
     @classmethod
     def _from_hash(cls, fields: dict[str, Any]) -> Self:
@@ -116,3 +123,8 @@ class WorkerRecord(Record):
     running: int
     gpus: list[GpuRecord]
     queues: list[str]
+    queue_depths: dict[str, int]
+    """For each of its queues, how many trials wait for a slot. Other workers may share the queue."""
+    artifacts: str
+    trouble: str | None
+    """Why it takes no trials for now."""

@@ -1,6 +1,7 @@
 """The connection to Redis, and the call of the ledger's script."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
@@ -19,6 +20,8 @@ _FILES = (
     "leases",
     "trials",
     "rounds",
+    "files",
+    "sharing",
     "progress",
     "producer",
     "worker",
@@ -68,11 +71,14 @@ class Script:
 
     def check(self) -> None:
         """Raise unless this is a Redis that can hold the ledger, in a format that this nasq knows."""
-        with self._translated():
-            version = str(self._redis.info("server")["redis_version"])
+        version = str(self.info()["redis_version"])
         if int(version.split(".")[0]) < 7:
             raise NasqError(f"Redis at {self.address.shown} is version {version}; nasq needs 7.0 or newer")
         self.call("ping", grows=False)
+
+    def info(self) -> dict[str, Any]:
+        with self._translated():
+            return dict(self._redis.info())
 
     def call(
         self, op: str, data: bytes = b"", *, grows: bool = True, slow: bool = False, **args: Any
@@ -111,6 +117,11 @@ class Script:
         except redis.AuthenticationError:
             raise NasqError(f"{where} refused the password; check NASQ_REDIS_URL") from None
         except (redis.ConnectionError, redis.TimeoutError, OSError) as error:
+            if unverified := re.search(r"certificate verify failed: (.*?)\.? \(", str(error)):
+                raise NasqError(
+                    f"the certificate of {where} is not trusted: {unverified[1]}; it must name that host, "
+                    "and ?ssl_ca_certs=PATH in the URL names your own authority"
+                ) from None
             cause = str(error).rstrip(".").rpartition(". ")[2]
             raise UnreachableError(f"cannot reach {where}: {cause}") from None
         except (redis.OutOfMemoryError, redis.ReadOnlyError) as error:

@@ -48,7 +48,14 @@ class Working:
                 token=token,
                 saw_line=gpus is not None,
                 lease=round(worker.lease_seconds * 1000),
-                **_seat(worker, gpus or [], fleet=worker.fleet, queues=worker.queues),
+                **_seat(
+                    worker,
+                    gpus or [],
+                    fleet=worker.fleet,
+                    queues=worker.queues,
+                    own_queue=worker.own_queue,
+                    store=worker.store,
+                ),
             )
         except NoSuchJob:
             return _DELETED, Outbox()
@@ -97,16 +104,40 @@ class Working:
         verdict: Verdict = reply.result["verdict"]
         return verdict
 
+    def save(self, held: Lease, manifest: str) -> bool:
+        """Make a manifest the one that counts. False if the lease is lost."""
+        try:
+            return bool(self._call("save", manifest=manifest, **_holder(held)).result["saved"])
+        except NoSuchJob:
+            return False
+
+    def keeps(self, held: Lease, outcome: Outcome) -> bool:
+        """Whether the trial's files would be kept if it ended so now. If not, they would not be later."""
+        reply = self._call("keeps", grows=False, score=_exact(outcome.score), **_holder(held))
+        return bool(reply.result["keeps"])
+
     def finish(
-        self, held: Lease, chord: str | None, progress: Progress, outcome: Outcome
-    ) -> tuple[Standing, Outbox]:
+        self, held: Lease, chord: str | None, progress: Progress, outcome: Outcome, store: str
+    ) -> tuple[Standing, Outbox, list[tuple[str, int]]]:
+        """Also gives the jobs and trials whose files the caller should now remove from its `store`."""
         try:
             reply = self._call(
-                "finish", progress.log_tail, chord=chord, **_outcome(outcome), **_report(held, progress)
+                "finish",
+                progress.log_tail,
+                chord=chord,
+                store=store,
+                **_outcome(outcome),
+                **_report(held, progress),
             )
         except NoSuchJob:
-            return _DELETED, Outbox()
-        return Standing.model_validate(reply.result["standing"]), reply.outbox
+            return _DELETED, Outbox(), []
+        discards = [
+            (job, int(trial)) for job, trial in (each.split(":") for each in reply.result["discards"])
+        ]
+        return Standing.model_validate(reply.result["standing"]), reply.outbox, discards
+
+    def discarded(self, store: str, trials: list[tuple[str, int]]) -> None:
+        self._call("discarded", grows=False, store=store, trials=[f"{job}:{trial}" for job, trial in trials])
 
     def standing(self, job: str, trial: int, chord: str | None) -> Standing:
         try:
@@ -147,6 +178,7 @@ def _report(held: Lease, progress: Progress) -> dict[str, Any]:
         "value": _exact(progress.value),
         "steps": {f"{step} {name}": repr(value) for (step, name), value in progress.steps.items()},
         "log_end": progress.log_end,
+        "trouble": progress.trouble,
     }
 
 

@@ -11,13 +11,25 @@ from nasq.ledger.messages import NoRoom
 from nasq.placement.seats import Use, awaited_seats, free_seats, teams
 
 
+def in_turn(line: list[Parked]) -> list[Parked]:
+    """Within a priority, jobs take turns as in `lua/sharing.lua`, and each job's trials keep their order."""
+    ahead: Counter[tuple[str, int]] = Counter()
+
+    def turn(parked: Parked) -> tuple[int, int, int]:
+        slots = parked.slots_held + ahead[parked.job, parked.priority]
+        ahead[parked.job, parked.priority] += parked.need.replicas
+        return parked.priority, slots, parked.last_start
+
+    return sorted(line, key=turn)
+
+
 def place_parked(fleet: Fleet) -> list[tuple[Parked, list[Seat]]]:
     """The parked trials to send now, each with a seat for every replica."""
     line = _Line(fleet)
     listening = {member.own_queue for member in fleet.live}
     return [
         (parked, seats)
-        for parked in fleet.parked
+        for parked in in_turn(fleet.parked)
         if (seats := line.seat(parked)) and parked.sent_to not in {*listening, parked.need.queue}
     ]
 
@@ -27,7 +39,7 @@ def gpus_in_turn(job: str, trial: int, wanted: NoRoom, worker: Member, fleet: Fl
     if wanted.need.replicas > 1:
         return None
     line = _Line(fleet)
-    for parked in fleet.parked:
+    for parked in in_turn(fleet.parked):
         if (parked.job, parked.trial) == (job, trial) or parked.priority > wanted.priority:
             break
         line.seat(parked)
@@ -43,7 +55,7 @@ class _Line:
     def seat(self, parked: Parked) -> list[Seat] | None:
         """Set room aside for the next in line. Returns its seats if it can start now."""
         need = parked.need
-        workers = self._fleet.workers(parked.fleet)
+        workers = self._fleet.at_work(parked.fleet)
         if all(self.use.busy[worker.id] >= worker.slots for worker in workers):
             return None  # nothing behind it can start either
         workers.sort(key=lambda worker: (worker.own_queue != parked.sent_to, worker.id))

@@ -6,6 +6,7 @@ from celery import Celery
 from celery.backends.redis import RedisBackend, ResultConsumer
 
 from nasq.ledger.address import Address
+from nasq.ledger.members import Member
 
 TRIAL_TASKS = {"search": "nasq.search_trial", "train": "nasq.train_trial"}
 RANK_TASK = "nasq.rank"
@@ -14,12 +15,16 @@ CLOSE_ROUND_TASK = "nasq.close_round"
 COORDINATOR_QUEUE = "nasq.coordinator"
 
 # Lower goes first, across all the queues of a worker.
-PLACED, *SHARED = PRIORITIES = [0, 3, 6, 9]
+PLACED, TRAIN, URGENT, GAVE_WAY, SEARCH = PRIORITIES = [0, 3, 6, 8, 9]
 
 
 def queue_of(fleet: str, queue: str) -> str:
     """Embedded fleets share a Redis, so each has queues of its own."""
     return f"{queue}@{fleet}" if fleet else queue
+
+
+def node_name(member: Member) -> str:
+    return f"{member.name}@{member.host}"
 
 
 def lists_of(queue: str) -> list[str]:
@@ -76,12 +81,14 @@ def make_app(address: Address) -> Celery:
         worker_proc_alive_timeout=60,
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
+        broker_channel_error_retry=True,
         broker_transport_options={
             "priority_steps": PRIORITIES,
             "sep": ":",
             "max_retries": 1,
             "socket_timeout": 30,
             "socket_connect_timeout": 5,
+            "socket_keepalive": True,
         },
         result_backend_always_retry=True,
         result_chord_expires=0,

@@ -6,11 +6,20 @@ import warnings
 from typing import Any, Protocol
 
 from celery import Celery, signals
-from celery.exceptions import Ignore, SecurityWarning
+from celery.exceptions import CPendingDeprecationWarning, Ignore, SecurityWarning
 
 from nasq.ledger.members import Member
 from nasq.ledger.messages import Standing
-from nasq.queue.app import ADVANCE_TASK, CLOSE_ROUND_TASK, COORDINATOR_QUEUE, RANK_TASK, TRIAL_TASKS, queue_of
+from nasq.queue.app import (
+    ADVANCE_TASK,
+    CLOSE_ROUND_TASK,
+    COORDINATOR_QUEUE,
+    RANK_TASK,
+    TRIAL_TASKS,
+    node_name,
+    queue_of,
+)
+from nasq.queue.monitor import announce, caption
 
 
 class Service(Protocol):
@@ -55,8 +64,9 @@ def consume_coordination(app: Celery, service: CoordinatorService) -> int:
     def advance(job: str) -> None:
         service.advance(job)
 
-    def close_round(job: str, round: int, chord: str) -> None:
+    def close_round(job: str, round: int, chord: str) -> str:
         service.close_round(job, round, chord)
+        return f"the chord of round {round} is complete"
 
     app.task(name=ADVANCE_TASK, shared=False)(advance)
     app.task(name=CLOSE_ROUND_TASK, shared=False)(close_round)
@@ -66,13 +76,18 @@ def consume_coordination(app: Celery, service: CoordinatorService) -> int:
 def _consume(app: Celery, service: Service, queues: list[str], **options: Any) -> int:
     def run_trial(task: Any, job: str, trial: int) -> str:
         standing = service.on_trial(job, trial, task.request.group)
+        result = caption(trial, standing)
         # A chord takes a header's first outcome as final. So a trial that is not over leaves it
-        # unanswered, and one that is over returns normally whatever became of it.
-        if not standing.ended:
-            raise Ignore
-        if not standing.header:
+        # unanswered, and one that is over answers with a result, whatever became of it.
+        if not (standing.ended and standing.header):
             task.request.chord = None  # answering a dropped chord would bring its keys back
-        return standing.state
+        if standing.state == "succeeded":
+            return result
+        if task.request.chord:
+            task.backend.mark_as_done(task.request.id, result, request=task.request, store_result=False)
+        if standing.state != "running":
+            announce(app, service.member, job, trial, standing)
+        raise Ignore  # or the trial would show as a success
 
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
 
@@ -88,12 +103,13 @@ def _consume(app: Celery, service: Service, queues: list[str], **options: Any) -
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[name]
     warnings.simplefilter("ignore", SecurityWarning)  # about pickle as root; only JSON is accepted
+    warnings.simplefilter("ignore", CPendingDeprecationWarning)  # about late acknowledgement, at each outage
     signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps the caller's logging
     signals.worker_ready.connect(on_ready, weak=False)
     signals.worker_shutting_down.connect(lambda **_: service.on_shutdown(), weak=False)
     member = service.member
     worker = app.Worker(
-        hostname=f"{member.name}@{member.host}",
+        hostname=node_name(member),
         queues=[queue_of(member.fleet, queue) for queue in queues],
         without_mingle=True,
         without_gossip=True,

@@ -13,7 +13,7 @@ from kombu.exceptions import OperationalError
 from nasq.errors import UnreachableError
 from nasq.ledger.ledger import Ledger
 from nasq.ledger.members import Member
-from nasq.ledger.messages import Chord, Delivery, JobRef, Outbox
+from nasq.ledger.messages import Chord, Delivery, JobRef, Outbox, Withdrawal
 from nasq.ledger.script import NoSuchJob
 from nasq.placement.line import place_parked
 from nasq.queue import app as names
@@ -25,6 +25,14 @@ log = logging.getLogger(__name__)
 def task_id(job: str, trial: int) -> str:
     """The same for every delivery of a trial, so that a chord counts it once and Flower shows one row."""
     return f"{job}-{trial}"
+
+
+def _priority(delivery: Delivery) -> int:
+    if delivery.turn == "now":
+        return names.PLACED
+    if delivery.stage == "train":
+        return names.TRAIN
+    return names.GAVE_WAY if delivery.turn else names.URGENT if delivery.priority == 1 else names.SEARCH
 
 
 class Dispatcher:
@@ -42,10 +50,9 @@ class Dispatcher:
 
     def waiting(self, fleet: str, queue: str) -> set[str]:
         """The task ids of the messages in a queue."""
-        with self._translated(), self._redis.pipeline() as pipeline:
-            for key in lists_of(queue_of(fleet, queue)):
-                pipeline.lrange(key, 0, -1)
-            return {json.loads(raw)["headers"]["id"] for messages in pipeline.execute() for raw in messages}
+        with self._translated():
+            lists = self._messages(fleet, queue).values()
+        return {json.loads(raw)["headers"]["id"] for messages in lists for raw in messages}
 
     def forget(self, member: Member) -> None:
         """Remove a worker or coordinator that is gone, and its own queue."""
@@ -72,6 +79,8 @@ class Dispatcher:
         return self.app.backend.client
 
     def _send(self, outbox: Outbox) -> None:
+        for each in outbox.withdrawn:
+            self._withdraw(each)
         # Parked trials go first, or the trials released with them would take the room that they wait for.
         if outbox.place:
             fleet = self._ledger.read.fleet(parked=True)
@@ -88,6 +97,19 @@ class Dispatcher:
         if job := outbox.advance:
             queue = queue_of(job.fleet, names.COORDINATOR_QUEUE)
             self.app.send_task(names.ADVANCE_TASK, kwargs={"job": job.job}, queue=queue)
+
+    def _withdraw(self, message: Withdrawal) -> None:
+        mark = json.dumps({"id": task_id(message.job, message.trial)})[1:-1].encode()
+        for key, messages in self._messages(message.fleet, message.queue).items():
+            for raw in (raw for raw in messages if mark in raw):
+                self._redis.lrem(key, 1, raw)
+
+    def _messages(self, fleet: str, queue: str) -> dict[str, list[bytes]]:
+        keys = lists_of(queue_of(fleet, queue))
+        with self._redis.pipeline(transaction=False) as pipeline:
+            for key in keys:
+                pipeline.lrange(key, 0, -1)
+            return dict(zip(keys, pipeline.execute(), strict=True))
 
     def _fire(self, fired: Chord) -> None:
         header = [self._trial(each) for each in fired.header]
@@ -108,7 +130,7 @@ class Dispatcher:
             kwargs={"job": delivery.job, "trial": delivery.trial, **({"rank": rank} if rank else {})},
             task_id=task_id(delivery.job, delivery.trial) + (f"-rank-{rank}" if rank else ""),
             queue=queue_of(delivery.fleet, delivery.queue or names.COORDINATOR_QUEUE),
-            priority=names.SHARED[delivery.priority],
+            priority=_priority(delivery),
         )
 
     def _body(self, job: JobRef, round: int, chord: str) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from nasq.errors import NasqError
 from nasq.ledger.ledger import Ledger
@@ -11,17 +12,23 @@ from nasq.ticker import Ticker
 
 
 class Presence(Ticker):
+    """`describe` gives the member as it is now, or None once it is leaving."""
+
     def __init__(
         self,
         ledger: Ledger,
         dispatcher: Dispatcher,
         member: Member,
-        is_leaving: Callable[[], bool] = lambda: False,
+        heartbeat_file: Path | None,
+        describe: Callable[[], Member | None] | None = None,
     ) -> None:
         def beat() -> None:
-            dispatcher.send(ledger.worker.leave(member) if is_leaving() else ledger.worker.beat(member))
+            now = describe() if describe else member
+            dispatcher.send(ledger.worker.beat(now) if now else ledger.worker.leave(member))
+            if heartbeat_file:
+                heartbeat_file.touch()
 
-        super().__init__(member.lease_seconds / 4, beat)
+        super().__init__(min(member.lease_seconds / 4, 15), beat)
         self._dispatcher = dispatcher
         self._member = member
 

@@ -1,6 +1,7 @@
 """The job: a space, a metric and the two stages."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -36,6 +37,16 @@ class SearchTrialSpec(Spec):
     max_failed_trial_count: Annotated[Integer, Field(ge=0, le=10**9)] | None = None
     """Unset or 0: half the budget (at least 5), or the first 5 completions all failing."""
     job: TrialJobSpec = Field(validation_alias=AliasChoices("job", "search_trial_job_spec"))
+    keep_files: Count | Literal["all"] | None = None
+    """How many of the best search trials keep their files: at least a train stage's N, or by default 3."""
+
+    @field_validator("keep_files", mode="wrap")
+    @classmethod
+    def _count_or_all(cls, keep: Any, as_declared: Callable[[Any], Any]) -> Any:
+        try:
+            return as_declared(keep.lower() if isinstance(keep, str) else keep)
+        except ValidationError:
+            raise ValueError(f"expected a whole number from 1, or all, not {keep!r:.80}") from None
 
     @property
     def failure_limit(self) -> int:
@@ -49,6 +60,8 @@ class TrainTrialSpec(Spec):
     max_parallel_trial_count: Count
     job: TrialJobSpec = Field(validation_alias=AliasChoices("job", "train_trial_job_spec"))
     skip_superseded: bool = False
+    inherit_checkpoints: bool = False
+    """Whether a train trial starts with a copy of its search trial's checkpoints."""
 
 
 class NasJobSpec(Spec):
@@ -93,6 +106,13 @@ class NasJobSpec(Spec):
         if self.train:
             stages["train"] = self.train.job
         return stages
+
+    def leaders_kept(self) -> int | None:
+        """How many of the best search trials keep their files. None for all of them."""
+        keep = self.search.keep_files
+        if keep == "all":
+            return None
+        return max(keep or 0, self.train.max_parallel_trial_count) if self.train else keep or 3
 
     def with_budget(self, max_trial_count: int) -> Self:
         data = self.model_dump()

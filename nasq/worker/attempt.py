@@ -9,6 +9,7 @@ from nasq.ledger.messages import Outcome
 from nasq.spec.job import NasJobSpec
 from nasq.worker.capture import Capture
 from nasq.worker.environment import environment, trial_variables
+from nasq.worker.files import InPlace, Mirrored
 from nasq.worker.gang import wire_up
 from nasq.worker.holding import Holding
 from nasq.worker.metrics import Metrics
@@ -21,13 +22,13 @@ _HEAD_START_SECONDS = 0.75
 """Rank 0 is stopped this much before the others, or their exit would crash it before it could save."""
 
 
-def run_attempt(held: Holding, spec: NasJobSpec, kept: ExitStack) -> Outcome:
+def run_attempt(held: Holding, spec: NasJobSpec, files: InPlace | Mirrored, kept: ExitStack) -> Outcome:
     """What the other ranks may still need when this one has ended is left open in `kept`."""
     station, lease = held.station, held.lease
     job = spec.stages()[lease.stage]
     tool, launcher, workspace = station.tools[job.tool], launchers()[job.tool], station.workspace
     code = workspace.code(lease.code, lambda: station.insist(station.ledger.read.code, lease.code))
-    files = station.artifacts.prepare(lease.job, lease.trial, lease.attempt, lease.rank)
+    files.open()
     metrics_file = workspace.empty_metrics_file()
 
     wiring = wire_up(held, tool, launcher.ports(job), kept)
@@ -42,9 +43,12 @@ def run_attempt(held: Holding, spec: NasJobSpec, kept: ExitStack) -> Outcome:
         tool.transport,
     )
     launch = launcher.launch(request)
-    variables = wiring.variables | trial_variables(lease, request, station.member.gpus, files, metrics_file)
+    variables = wiring.variables | trial_variables(
+        lease, request, station.member.gpus, files.paths, metrics_file
+    )
+    inherited = {k: v for k, v in os.environ.items() if k not in station.settings.withheld_variables}
     programs = [
-        Program(each.command, environment(os.environ, each, request, variables, workspace.runtime), server)
+        Program(each.command, environment(inherited, each, request, variables, workspace.runtime), server)
         for server, each in [(None, launch), *launch.servers.items()]
         if each.command
     ]
@@ -59,7 +63,8 @@ def run_attempt(held: Holding, spec: NasJobSpec, kept: ExitStack) -> Outcome:
             return Interruption(failed(_ABORTED if tool.transport and tool.transport.mpiexec else _GONE))
         return held.interruption()
 
-    with closing(Capture(metrics, files, metrics_file)) as capture:
+    with closing(Capture(metrics, files.paths.log, metrics_file)) as capture:
+        capture.log.write("".join(f"nasq: {note}\n" for note in files.notes).encode(errors="replace"))
         held.capture = capture
         program, ended = supervise(
             programs,
@@ -67,6 +72,7 @@ def run_attempt(held: Holding, spec: NasJobSpec, kept: ExitStack) -> Outcome:
             capture,
             timeout=job.timeout,
             lease_seconds=station.member.lease_seconds,
+            grace=station.settings.grace_seconds,
             interruption=interruption,
             delay=_HEAD_START_SECONDS if lease.rank and launch.command else 0,
         )

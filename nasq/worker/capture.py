@@ -3,9 +3,10 @@
 import math
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from nasq.artifacts import AttemptFiles
+from nasq.artifacts.layout import LogPart
 from nasq.ledger.messages import Progress
 from nasq.worker.metrics import LineBuffer, Metrics
 
@@ -20,29 +21,32 @@ _READ_BYTES = 1 << 18
 
 
 class LogFile:
-    def __init__(self, files: AttemptFiles) -> None:
-        self._files = files
-        self._file = files.log.open("wb")
+    """A full disk ends the log's head early, and does not stop the trial."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file = path.open("wb", buffering=0)
         self._recent = bytearray()
+        self._head = 0
         self.length = 0
 
     def write(self, data: bytes) -> None:
-        room = LOG_HEAD_BYTES - self.length
+        if data and self._head == self.length < LOG_HEAD_BYTES:
+            with suppress(OSError):
+                self._head += self._file.write(data[: LOG_HEAD_BYTES - self._head])
         self.length += len(data)
         self._recent += data
         del self._recent[:-LOG_END_BYTES]
-        if room > 0:
-            self._file.write(data[:room])
-            self._file.flush()
 
     def tail(self, size: int) -> bytes:
         return bytes(self._recent[-size:])
 
     def close(self) -> None:
         self._file.close()
-        if self.length > LOG_HEAD_BYTES:
-            end = self.tail(self.length - LOG_HEAD_BYTES)
-            self._files.log_end(self.length - len(end)).write_bytes(end)
+        if self.length > self._head:
+            end = self.tail(self.length - self._head)
+            with suppress(OSError):
+                Path(LogPart(str(self._path), self.length - len(end)).key).write_bytes(end)
 
 
 class MetricsFile:
@@ -81,9 +85,9 @@ class MetricsFile:
 class Capture:
     """Fed by the thread that runs the attempt. `progress` may be called from another."""
 
-    def __init__(self, metrics: Metrics, files: AttemptFiles, metrics_file: Path) -> None:
+    def __init__(self, metrics: Metrics, log: Path, metrics_file: Path) -> None:
         self.metrics = metrics
-        self.log = LogFile(files)
+        self.log = LogFile(log)
         self._file = MetricsFile(metrics_file)
         self._output = LineBuffer()
         self._lock = threading.Lock()

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from nasq.artifacts import AttemptFiles
+from nasq.artifacts.layout import AttemptFiles
 from nasq.launchers.launcher import Launch, Request
 from nasq.ledger.members import Gpu
 from nasq.ledger.messages import Lease

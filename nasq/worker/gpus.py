@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ import pynvml
 from nasq.errors import InputError
 from nasq.ledger.members import Gpu
 from nasq.spec.tools import accelerator_name
+from nasq.worker.network import this_kernel
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Card:
 
 def find_gpus(named: Sequence[str] | None, accelerator: str | None) -> list[Gpu]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return choose_gpus(_installed_cards(), visible, named, accelerator, socket.gethostname())
+    return choose_gpus(_installed_cards(), visible, named, accelerator, this_kernel())
 
 
 def choose_gpus(

@@ -1,7 +1,7 @@
 """Keeping a lease while its attempt runs, and hearing when the attempt must stop."""
 
 from nasq.errors import UnreachableError
-from nasq.ledger.messages import Lease, Progress
+from nasq.ledger.messages import Lease, Outcome, Progress
 from nasq.ledger.working import Verdict
 from nasq.ticker import Ticker
 from nasq.worker.capture import Capture
@@ -9,7 +9,12 @@ from nasq.worker.outcome import DISMISSED, HANDED_BACK
 from nasq.worker.station import Station
 from nasq.worker.supervise import Interruption
 
-_LIVE_TAIL_BYTES = 32_000
+LIVE_TAIL_BYTES = 32_000
+
+
+def tail_kept(outcome: Outcome) -> int:
+    """How many bytes of an ended attempt's log stay in the ledger."""
+    return 1_000 if outcome.state == "succeeded" else 16_000
 
 
 class Holding(Ticker):
@@ -23,6 +28,9 @@ class Holding(Ticker):
         self.lease = lease
         self.verdict: Verdict = "keep"
         self.capture: Capture | None = None
+        self.trouble = ""
+        """What holds the attempt up, to be shown as the trial's reason."""
+        self._trouble_sent = ""
         self._unsent: dict[tuple[int, str], float] = {}
         self._log_sent: int | None = None
 
@@ -43,10 +51,12 @@ class Holding(Ticker):
         return progress.model_copy(update={"steps": dict(self._unsent)})
 
     def _renew(self) -> None:
-        progress = self.unsent(_LIVE_TAIL_BYTES)
+        progress = self.unsent(LIVE_TAIL_BYTES)
         log_end = progress.log_end
         if log_end == self._log_sent:
             progress = progress.model_copy(update={"log_tail": b"", "log_end": None})
+        if (trouble := self.trouble) != self._trouble_sent:
+            progress = progress.model_copy(update={"trouble": trouble})
         try:
             if self.lease.gang and self.station.is_leaving():  # so that every rank gets its grace period
                 self.station.ledger.worker.report(self.lease, HANDED_BACK)
@@ -56,4 +66,4 @@ class Holding(Ticker):
         except UnreachableError:  # the trial goes on; the worker's heartbeat logs the outage
             return
         self._unsent.clear()
-        self._log_sent = log_end
+        self._log_sent, self._trouble_sent = log_end, trouble

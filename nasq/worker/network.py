@@ -17,6 +17,11 @@ PORTS = range(20_000, 25_000)
 """Below the ports that the system gives to outgoing connections, so that none takes one meanwhile."""
 
 
+def this_kernel() -> str:
+    """The same for all the containers of one host."""
+    return _identity()
+
+
 def this_network() -> str:
     """The same for processes that share loopback."""
     return _identity("net")

@@ -4,6 +4,7 @@ import math
 import re
 import signal
 import time
+from pathlib import Path
 
 from nasq.guard.process import Exit
 from nasq.ledger.messages import Outcome
@@ -57,6 +58,13 @@ def failed(reason: str, at: float | None = None) -> Outcome:
 
 def rejected(metrics: Metrics) -> Outcome:
     return Outcome(state="infeasible", reason=_short(f"rejected: {metrics.rejection}"))
+
+
+def on_full_disk(outcome: Outcome, worker: str, folder: Path, *, own_doing: bool) -> Outcome:
+    """A failure on a disk that others filled is the machine's, so the trial runs again."""
+    if own_doing:
+        return failed(f"filled the disk of {folder} on worker {worker}: {outcome.reason}", outcome.at)
+    return Outcome(state="queued", reason=_short(f"the disk of {folder} on worker {worker} is full"))
 
 
 def of_rank(outcome: Outcome, rank: int, worker: str) -> Outcome:

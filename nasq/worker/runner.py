@@ -4,8 +4,9 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import lru_cache
+from typing import TypeVar
 
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.members import Gpu
@@ -15,14 +16,18 @@ from nasq.placement.line import gpus_in_turn
 from nasq.queue.dispatch import Dispatcher
 from nasq.spec.job import NasJobSpec
 from nasq.worker.attempt import run_attempt
+from nasq.worker.commentary import commentary
+from nasq.worker.disk import fill_their_disk
+from nasq.worker.files import files_of
 from nasq.worker.gang import POLL_SECONDS
-from nasq.worker.holding import Holding
-from nasq.worker.outcome import HANDED_BACK, failed, of_rank
+from nasq.worker.holding import Holding, tail_kept
+from nasq.worker.outcome import HANDED_BACK, failed, of_rank, on_full_disk
 from nasq.worker.station import Station
 from nasq.worker.supervise import Interruption
 
 log = logging.getLogger(__name__)
 
+_T = TypeVar("_T")
 _STILL_QUEUED = Standing(state="queued")
 
 
@@ -33,6 +38,7 @@ class Runner:
         self._ledger = station.ledger
         self._member = station.member
         self._send = dispatcher.send
+        self._dispatcher = dispatcher
         self._spec: Callable[[str, int], NasJobSpec] = lru_cache(maxsize=64)(
             lambda job, revision: station.ledger.read.spec(job)
         )
@@ -40,10 +46,12 @@ class Runner:
     def run(self, job: str, trial: int, rank: int, chord: str | None) -> Standing:
         # Redis stayed away until the worker left, or the job is gone: the reconciler does the rest.
         with suppress(UnreachableError, NoSuchJob):
-            if not self._say_if_leaving():
+            if not self._say_if_leaving() and not self._station.full_disk():
                 claimed = self._claim(job, trial, rank, chord)
                 return claimed if isinstance(claimed, Standing) else self._hold(claimed, chord)
             self._send(self._ledger.worker.pass_on(job, trial))
+            while self._station.full_disk() and not self._station.is_leaving():
+                time.sleep(min(self._member.lease_seconds / 8, 1))  # so that this slot takes no other
         return _STILL_QUEUED
 
     def _claim(self, job: str, trial: int, rank: int, chord: str | None) -> Lease | Standing:
@@ -79,24 +87,52 @@ class Runner:
             if lease.gang and lease.rank == 0:
                 outcome = self._outlast_the_others(lease, outcome)
         self._say_if_leaving()
-        progress = held.unsent(tail_bytes=1_000 if outcome.state == "succeeded" else 16_000)
-        standing, outbox = self._insist(self._ledger.worker.finish, lease, chord, progress, outcome)
+        finish = (lease, chord, held.unsent(tail_kept(outcome)), outcome, self._member.store)
+        standing, outbox, discards = self._insist(self._ledger.worker.finish, *finish)
         self._send(outbox)
         log.info("%s: %s", name, "ended" if lease.rank else standing.state)
+        self._discard(discards)
         return standing
 
     def _attempt(self, held: Holding, kept: ExitStack) -> Outcome:
         lease = held.lease
+        with closing(files_of(held)) as files:
+
+            def run() -> Outcome:
+                spec = self._insist(self._spec, lease.job, lease.revision)
+                if lease.rank == 0:
+                    kept.enter_context(commentary(self._dispatcher, held, spec))
+                return run_attempt(held, spec, files, kept)
+
+            outcome = self._guarded(run, "could not run it")
+            if outcome.state == "failed" and (folder := self._station.full_disk()):
+                own_doing = fill_their_disk([files.paths.log.parent], folder)
+                outcome = on_full_disk(outcome, self._member.name, folder, own_doing=own_doing)
+            unstored = self._guarded(lambda: files.store(outcome), "could not store its files")
+        # A result without its model is no result. Any other outcome stands without its files.
+        return unstored if unstored and outcome.state == "succeeded" else outcome
+
+    def _guarded(self, step: Callable[[], _T], could_not: str) -> _T | Outcome:
         try:
-            return run_attempt(held, self._insist(self._spec, lease.job, lease.revision), kept)
+            return step()
         except Interruption as interruption:
             return interruption.outcome
         except UnreachableError:
             raise
-        except Exception as error:  # the worker's trouble, such as a full disk, which the user must hear of
+        except Exception as error:  # the worker's trouble, which the user must hear of
             unforeseen = not isinstance(error, OSError | NasqError)
-            log.error("Trial %d cannot run: %s", lease.trial, error, exc_info=unforeseen)
-            return failed(f"worker {self._member.name} could not run it: {error}")
+            log.error("This worker %s: %s", could_not, error, exc_info=unforeseen)
+            return failed(f"worker {self._member.name} {could_not}: {error}")
+
+    def _discard(self, trials: list[tuple[str, int]]) -> None:
+        """After an error, the ledger gives them out again later."""
+        try:
+            for job, trial in trials:
+                self._station.artifacts.discard(job, trial)
+            if trials:
+                self._ledger.worker.discarded(self._member.store, trials)
+        except (NasqError, OSError) as error:
+            log.warning("Files that are no longer wanted stay for now: %s", error)
 
     def _outlast_the_others(self, lease: Lease, outcome: Outcome) -> Outcome:
         """Rank 0's worker keeps the rendezvous for them, and then answers the chord's header."""

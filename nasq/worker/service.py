@@ -6,11 +6,12 @@ import os
 import secrets
 import signal
 import socket
-import tempfile
+from contextlib import suppress
 
-from nasq.artifacts import Artifacts
-from nasq.errors import InputError
+from nasq.artifacts.choice import open_store
+from nasq.errors import InputError, NasqError
 from nasq.ledger.ledger import Ledger
+from nasq.ledger.members import Member, apart
 from nasq.ledger.messages import Standing
 from nasq.queue.consume import consume_trials
 from nasq.queue.dispatch import Dispatcher
@@ -39,27 +40,35 @@ class Worker:
         name = name or f"{socket.gethostname()}-{identity[:4]}"
         slots = slots or len(equipment.gpus) or 1
         address = address and own_address(address)
-        self.member = equipment.member(identity, name, fleet, slots, settings.lease_seconds)
         self._equipment = equipment
         self._pid = os.getpid()
         self._leaving = mmap.mmap(-1, 1)  # shared with the pool's processes
         self._signalled = False
-        ledger = Ledger(settings.fleet_url())
+        self._trouble: str | None = None
+        artifacts = open_store(settings)
+        self._ledger = ledger = Ledger(settings.fleet_url())
+        self.member = equipment.member(identity, name, fleet, slots, settings.lease_seconds).model_copy(
+            update={"store": artifacts.enrol(), "artifacts": artifacts.shown}
+        )
         self._dispatcher = Dispatcher(ledger)
-        self._presence = Presence(ledger, self._dispatcher, self.member, lambda: bool(self._leaving[0]))
+        self._presence = Presence(
+            ledger, self._dispatcher, self.member, settings.heartbeat_file, self._as_it_is
+        )
         try:
-            settings.artifact_folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=settings.artifact_folder).close()
             self._workspace = Workspace(settings.home, identity)
         except OSError as error:
-            raise InputError(
-                f"cannot write to {error.filename}: {error.strerror}; check NASQ_HOME and NASQ_ARTIFACTS"
-            ) from None
-        artifacts = Artifacts(settings.artifact_folder)
-        station = Station(
-            ledger, self.member, equipment.tools, address, artifacts, self._workspace, self._is_leaving
+            raise InputError(f"cannot write to {error.filename}: {error.strerror}; check NASQ_HOME") from None
+        self._station = Station(
+            ledger,
+            self.member,
+            equipment.tools,
+            address,
+            settings,
+            artifacts,
+            self._workspace,
+            self._is_leaving,
         )
-        self._runner = Runner(station, self._dispatcher)
+        self._runner = Runner(self._station, self._dispatcher)
 
     def serve(self) -> int:
         try:
@@ -76,6 +85,10 @@ class Worker:
             log.info("Not serving %s: %s", name, cause)
         for gpu in self.member.gpus:
             log.info("GPU %s: %s", gpu.device, gpu.accelerator or "model unknown")
+        with suppress(NasqError):
+            others = self._ledger.read.fleet().workers(self.member.fleet)
+            for warning in self._ledger.read.warnings() + apart([self.member, *others]):
+                log.warning("Warning: %s", warning)
         log.info(
             "%s is ready; slots: %d; queues: %s",
             self.member.name,
@@ -100,6 +113,15 @@ class Worker:
         finally:
             signal.signal(signal.SIGTERM, previous)
             self._signalled = False
+
+    def _as_it_is(self) -> Member | None:
+        self._workspace.sweep()
+        folder = self._station.full_disk()
+        trouble = f"the disk of {folder} is full" if folder else None
+        if trouble != self._trouble:
+            log.warning("%s", f"Taking no trials, since {trouble}" if trouble else "Taking trials again")
+        self._trouble = trouble
+        return None if self._leaving[0] else self.member.model_copy(update={"trouble": trouble})
 
     def _note_signal(self, *_: object) -> None:
         self._signalled = True

@@ -14,9 +14,6 @@ from nasq.ledger.messages import Outcome
 from nasq.worker.capture import FLOOD_BYTES, Capture
 from nasq.worker.outcome import failed
 
-GRACE_SECONDS = 10
-"""From SIGTERM to SIGKILL."""
-
 _TICK_SECONDS = 0.1
 
 
@@ -43,12 +40,13 @@ def supervise(
     *,
     timeout: float | None,
     lease_seconds: float,
+    grace: float,
     interruption: Callable[[], Interruption | None],
     delay: float,
 ) -> tuple[Program, Exit]:
     """Returns the one that ended first. Nothing of the trees is left when this returns or raises.
 
-    `delay` is the seconds from an interruption to SIGTERM.
+    `delay` is the seconds from an interruption to SIGTERM, and `grace` from that to SIGKILL.
     """
     reader, writer = os.pipe()
     with os.fdopen(reader, "rb", buffering=0) as output, ExitStack() as running:
@@ -60,7 +58,7 @@ def supervise(
                     cwd=cwd,
                     env=each.env,
                     output=writer,
-                    grace=GRACE_SECONDS,
+                    grace=grace,
                     silence=lease_seconds,
                 )
                 running.callback(process.kill)

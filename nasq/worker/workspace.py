@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+import psutil
+
 from nasq.bundle import unpack
 from nasq.locks import FileLock
 
@@ -16,17 +18,17 @@ class Workspace:
     def __init__(self, home: Path, worker: str) -> None:
         everyone = home / "work"
         everyone.mkdir(parents=True, exist_ok=True)
-        self._folder = everyone / worker
+        self.folder = everyone / worker
         self._copies: dict[Path, tuple[Path, dict[Path, int]]] = {}  # per pool process; oldest first
-        self._alive = FileLock(self._folder / "alive.lock")
+        self._alive = FileLock(self.folder / "alive.lock")
         with FileLock(everyone / "sweep.lock"):
             for other in filter(Path.is_dir, everyone.iterdir()):
                 if FileLock(other / "alive.lock").is_free():  # left by a worker that was killed
                     shutil.rmtree(other, ignore_errors=True)
-            self._folder.mkdir(mode=0o700)
+            self.folder.mkdir(mode=0o700)
             self._alive.acquire()
         # On a trial's PYTHONPATH this gives any interpreter `import nasq`, and no other library.
-        self.runtime = self._folder / "runtime"
+        self.runtime = self.folder / "runtime"
         self.runtime.mkdir()
         (self.runtime / "nasq").symlink_to(Path(__file__).parents[1], target_is_directory=True)
 
@@ -36,7 +38,7 @@ class Workspace:
         archive = home / "bundle.zip"
         folder, as_unpacked = self._copies.pop(home, (home / "code", None))
         if as_unpacked is None:
-            home.mkdir(exist_ok=True)
+            home.mkdir(parents=True, exist_ok=True)
             archive.write_bytes(fetch())
         if as_unpacked is None or as_unpacked != _contents(folder):
             shutil.rmtree(folder, ignore_errors=True)
@@ -51,18 +53,27 @@ class Workspace:
 
     def empty_metrics_file(self) -> Path:
         path = self._slot() / "metrics.jsonl"
+        path.parent.mkdir(exist_ok=True)
         path.write_bytes(b"")
         return path
 
+    def attempt_folder(self) -> Path:
+        """A new path, at which no process of an earlier attempt can be writing."""
+        return self._slot() / f"attempt-{secrets.token_hex(4)}"
+
     def remove(self) -> None:
-        with FileLock(self._folder.parent / "sweep.lock"):
-            shutil.rmtree(self._folder, ignore_errors=True)
+        with FileLock(self.folder.parent / "sweep.lock"):
+            shutil.rmtree(self.folder, ignore_errors=True)
             self._alive.release()
 
+    def sweep(self) -> None:
+        """Remove what pool processes that were killed have left."""
+        for slot in self.folder.glob("slot-*"):
+            if not psutil.pid_exists(int(slot.name.removeprefix("slot-"))):
+                shutil.rmtree(slot, ignore_errors=True)
+
     def _slot(self) -> Path:
-        folder = self._folder / f"slot-{os.getpid()}"
-        folder.mkdir(exist_ok=True)
-        return folder
+        return self.folder / f"slot-{os.getpid()}"
 
 
 def _contents(folder: Path) -> dict[Path, int]:

@@ -52,8 +52,13 @@ function ops.expire(job, args)
   local expiry = tonumber(call('ZSCORE', job.key .. ':leases', args.trial))
   if not expiry or expiry > now then return end
   local trial = get_trial(job, args.trial)
-  if trial.gang then return expire_seats(job, trial) end
-  end_attempt(job, trial, {state = 'queued', reason = 'worker ' .. trial.worker .. ' was lost'})
+  set(trial, {stray = 1}) -- its processes may still run somewhere
+  if trial.gang then
+    expire_seats(job, trial)
+  else
+    end_attempt(job, trial, {state = 'queued', reason = 'worker ' .. trial.worker .. ' was lost'})
+  end
+  if trial.state == 'failed' and not live_chord(job, trial) then deliver(job, trial) end -- for Flower
 end
 
 function ops.resend(job, args)

@@ -41,6 +41,7 @@ function ops.claim_seat(job, args)
   renew_seat(job, trial, seat, args.lease)
   if not seat.token then
     set(seat, {token = args.token})
+    note_store(trial, args.worker.store, seat.id)
     if add(trial, 'unclaimed', -1) == 0 then
       local first = get_seat(trial, 0)
       set(trial, {ranks = math.max(num(trial.ranks), #cjson.decode(trial.gang))})
@@ -69,7 +70,7 @@ function ops.renew_seat(job, args, log_tail)
   local seat = own_seat(trial, args)
   if seat then
     renew_seat(job, trial, seat, args.lease)
-    note(trial, args, log_tail)
+    note(job, trial, args, log_tail)
   end
   return {verdict = verdict(trial, seat)}
 end
@@ -119,7 +120,7 @@ function ops.leave_seat(job, args, log_tail)
   local trial = get_trial(job, args.trial)
   local seat = own_seat(trial, args)
   if not seat then return end
-  note(trial, args, log_tail)
+  note(job, trial, args, log_tail)
   weigh(trial, args)
   vacate_seat(job, trial, seat)
   end_if_deserted(job, trial, args.chord)

@@ -9,6 +9,7 @@
 -- nasq:busy                    hash    worker -> slots of it that are leased
 -- nasq:cards                   hash    GPU -> thousandths of it that are leased
 -- nasq:parked                  zset    "JOB:TRIAL" in line for room until they start, by priority and then by time
+-- nasq:discards:STORE          zset    "JOB:TRIAL" whose files a worker of that artifact store must remove, by when
 -- nasq:code:DIGEST             string  a code bundle
 -- nasq:code:DIGEST:jobs        set     the jobs that use it
 -- nasq:job:JOB                 hash    state, limits and counters
@@ -24,6 +25,7 @@
 --   :leases                    zset    trials that workers hold, by expiry; a gang's is its earliest
 --   :held:LANE                 zset    trials that wait for their turn in a lane, in order
 --   :released:LANE             set     trials whose turn has come and that have not ended
+--   :due:STAGE                 zset    trials whose turn has come and that wait for a slot, in order
 --   :resumable                 zset    cancelled trials that resuming requeues, by id
 --   :retryable                 zset    failed trials that have not been retried, by id
 --   :ranking:STAGE             zset    succeeded trials as "TIE_BREAK:TRIAL", best first
@@ -44,7 +46,7 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local ops = {}
 
 -- What the caller must now tell Celery. If that is lost, the reconciler works it out again.
-local outbox = {deliveries = {}, dropped_chords = {}}
+local outbox = {deliveries = {}, dropped_chords = {}, withdrawn = {}}
 
 local function hash(key)
   local flat, fields = call('HGETALL', key), {}
@@ -90,6 +92,19 @@ local function numbers(text)
   local list = {}
   for digits in string.gmatch(text or '', '%d+') do list[#list + 1] = tonumber(digits) end
   return list
+end
+
+local function words(text)
+  local list = {}
+  for word in string.gmatch(text or '', '%S+') do list[#list + 1] = word end
+  return list
+end
+
+local function holds(list, wanted)
+  for _, item in ipairs(list) do
+    if item == wanted then return true end
+  end
+  return false
 end
 
 local function members_of(key) return call('ZRANGE', key, 0, -1) end

@@ -10,6 +10,7 @@ local function run(name, args, bytes)
   end
   local job = args.job and get_job(args.job)
   if args.job and not job and name ~= 'create' then return {missing = true} end
+  if args.trial and name ~= 'promote' and not get_trial(job, args.trial) then return {missing = true} end
   return ops[name](job, args, bytes)
 end
 

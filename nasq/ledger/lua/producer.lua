@@ -159,12 +159,16 @@ function ops.resume(job, args, bundle)
   settle(job)
 end
 
-function ops.delete(job)
+function ops.delete(job, args)
   if job.state == 'running' or not is_idle(job) then return refuse('is still running; cancel it first') end
   if call('ZCOUNT', job.key .. ':leases', now, '+inf') > 0 then return {stopping = true} end
+  if args.dry then return end
   release_leases(job)
   for id = 1, num(job.trials) do
     local key = job.key .. ':trial:' .. id
+    for _, store in ipairs(words(call('HGET', key, 'stores'))) do
+      call('ZREM', 'nasq:discards:' .. store, job.id .. ':' .. id)
+    end
     call('UNLINK', key, key .. ':steps', key .. ':logs')
   end
   for number = 1, num(job.rounds) do call('UNLINK', job.key .. ':round:' .. number) end

@@ -53,6 +53,7 @@ end
 -- End a trial with its result, and count it. `score` is its value, negated when higher is better.
 local function complete(job, trial, state, reason, score)
   end_trial(job, trial, state, reason)
+  make_way(job, trial, state == 'succeeded' and score or nil)
   local search = trial.stage == 'search'
   if search then set(trial, {completion = add(job, 'completions', 1)}) end
   if state == 'succeeded' then
@@ -135,7 +136,7 @@ local function run_again(job, trial, lost)
   if lost and add(trial, 'lost', 1) >= num(job[trial.stage .. '_max_attempts']) then
     complete(job, trial, 'failed', 'no attempts left (max_attempts is ' .. trial.lost .. '): ' .. lost)
   else
-    move(job, trial, 'queued', {queue = job[trial.stage .. '_queue']})
+    move(job, trial, 'queued', {queue = job[trial.stage .. '_queue'], reason = false})
     if trial.lane or live_chord(job, trial) then deliver(job, trial) else set(trial, {gate = 'round'}) end
   end
 end

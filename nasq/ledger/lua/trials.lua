@@ -20,7 +20,11 @@ local function live_chord(job, trial)
   return round and round.state == 'training' and round.chord == trial.chord and trial.chord or nil
 end
 
-local function unpark(job, trial)
+local function due_key(job, stage) return job.key .. ':due:' .. stage end
+
+-- It no longer waits for a slot.
+local function stop_waiting(job, trial)
+  call('ZREM', due_key(job, trial.stage), trial.id)
   if not trial.in_line then return end
   disband(job, trial)
   call('ZREM', 'nasq:parked', job.id .. ':' .. trial.id)
@@ -39,6 +43,11 @@ local function join_line(job, trial)
   call('ZADD', 'nasq:parked', 'NX', priority(trial) * 1e13 + now, job.id .. ':' .. trial.id)
 end
 
+local function park(job, trial)
+  set(trial, {gate = 'parked', sent_to = false, sent_at = false})
+  join_line(job, trial)
+end
+
 -- Parked trials are sent ahead of the queues, so one that should go before them cannot wait for its
 -- message to be read. Nor can a gang, or the slots that come free meanwhile would be lost to it.
 local function joins_at_once(job, trial)
@@ -55,6 +64,7 @@ local function delivery(job, trial, queue)
   if not has_ended(trial) then
     disband(job, trial)
     if joins_at_once(job, trial) then join_line(job, trial) end
+    call('ZADD', due_key(job, trial.stage), priority(trial) * 1e12 + trial.id, trial.id)
     message.queue = queue or trial.queue
     message.priority = priority(trial)
     set(trial, {gate = 'sent', sent_to = message.queue, sent_at = now})
@@ -73,7 +83,7 @@ local function answer_header(job, trial)
 end
 
 local function hold(job, trial)
-  unpark(job, trial)
+  stop_waiting(job, trial)
   set(trial, {gate = 'held'})
   call('SREM', job.key .. ':released:' .. trial.lane, trial.id)
   call('ZADD', job.key .. ':held:' .. trial.lane, trial.id + (trial.by_hand and 0 or 1e12), trial.id)
@@ -121,7 +131,7 @@ local function new_train_trial(job, source, round)
 end
 
 local function end_trial(job, trial, state, reason)
-  unpark(job, trial)
+  stop_waiting(job, trial)
   call('ZREM', job.key .. ':open', trial.id)
   if trial.lane then
     call('ZREM', job.key .. ':held:' .. trial.lane, trial.id)

@@ -17,6 +17,8 @@ function ops.summary(job)
   job.best = best and get_trial(job, best)
   job.budget = budget(job)
   job.active = is_active(job)
+  local troubled = job.troubled and get_trial(job, job.troubled)
+  job.trouble = troubled and troubled.state == 'running' and troubled.reason and 'trial ' .. troubled.id .. ' ' .. troubled.reason or nil
   return job
 end
 
@@ -50,6 +52,18 @@ end
 
 function ops.code(_, args) return {}, call('GET', 'nasq:code:' .. args.digest) end
 
+function ops.depths()
+  local depths = {}
+  for _, id in ipairs(call('SMEMBERS', 'nasq:active')) do
+    local job = get_job(id)
+    for _, stage in ipairs({'search', 'train'}) do
+      local count = call('ZCARD', due_key(job, stage))
+      if count > 0 then table.insert(depths, {fleet = job.fleet, queue = job[stage .. '_queue'], count = count}) end
+    end
+  end
+  return {depths = depths}
+end
+
 function ops.fleet(_, args)
   local live, gone, parked = {}, {}, {}
   for id, member in pairs(hash('nasq:members')) do
@@ -61,6 +75,7 @@ function ops.fleet(_, args)
       table.insert(parked, {
         job = job.id, trial = trial.id, fleet = job.fleet, revision = job.revision,
         need = job[trial.stage .. '_need'], priority = priority(trial), sent_to = trial.sent_to,
+        slots_held = slots_held(job, trial.stage), last_start = last_start(job, trial.stage),
       })
     end
   end

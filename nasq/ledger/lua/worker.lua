@@ -1,22 +1,22 @@
 -- What a worker does to a trial. Only the holder of the lease's token may write to it.
 
 local function standing(job, trial, args)
-  return {state = trial.state, header = args.chord ~= nil and args.chord == live_chord(job, trial)}
+  return {
+    state = trial.state, header = args.chord ~= nil and args.chord == live_chord(job, trial),
+    name = job.name, round = trial.round, metric = job.metric, value = trial.value, reason = trial.reason,
+  }
 end
 
 local function may_start(job, trial, worker)
   if trial.state ~= 'queued' or trial.token or job.fleet ~= worker.fleet then return false end
-  if trial.gate ~= 'sent' and trial.gate ~= 'parked' then return false end
-  for _, queue in ipairs(worker.queues) do
-    if queue == trial.queue then return true end
-  end
-  return false
+  return (trial.gate == 'sent' or trial.gate == 'parked') and holds(worker.queues, trial.queue)
 end
 
 local function start_attempt(job, trial, worker, accelerator)
   set(trial, {gate = false, sent_to = false, sent_at = false})
-  unpark(job, trial)
+  stop_waiting(job, trial)
   add(trial, 'attempts', 1)
+  set(job, {[trial.stage .. '_last_start'] = now})
   move(job, trial, 'running', {
     worker = worker, workers = trial.gang or false, accelerator = accelerator or false,
     started_at = trial.started_at or now,
@@ -27,6 +27,7 @@ local function terms(job, trial, token)
   return {
     job = job.id, trial = trial.id, token = token, attempt = trial.attempts, stage = trial.stage,
     params = trial.params, metrics = trial.metrics or '{}', revision = job.revision, code = job.code,
+    files = files_for(job, trial),
   }
 end
 
@@ -41,7 +42,7 @@ function ops.claim(job, args)
   local trial = get_trial(job, args.trial)
   if trial.gang then return ops.claim_seat(job, args) end
   if trial.token ~= args.token then
-    if args.rank > 0 or not may_start(job, trial, args.worker) then
+    if args.rank > 0 or not may_start(job, trial, args.worker) or give_way(job, trial, args.worker) then
       return {standing = standing(job, trial, args)}
     end
     if not has_room(job, trial.stage, args) then
@@ -49,6 +50,7 @@ function ops.claim(job, args)
     end
     book(trial, args, num(job[trial.stage .. '_share']))
     set(trial, {token = args.token})
+    note_store(trial, args.worker.store, 0)
     start_attempt(job, trial, args.worker.name, args.accelerator)
   end
   call('ZADD', job.key .. ':leases', now + args.lease, trial.id)
@@ -59,10 +61,7 @@ end
 
 function ops.park(job, args)
   local trial = get_trial(job, args.trial)
-  if trial.state == 'queued' and trial.gate == 'sent' then
-    set(trial, {gate = 'parked', sent_to = false, sent_at = false})
-    join_line(job, trial)
-  end
+  if trial.state == 'queued' and trial.gate == 'sent' then park(job, trial) end
   outbox.place = true
 end
 
@@ -71,7 +70,7 @@ function ops.place(job, args)
   if trial.in_line and not trial.token and trial.sent_to == args.sent_to then deliver(job, trial, args.queue) end
 end
 
--- For a worker that is leaving, and took the trial's message all the same.
+-- For a worker that is leaving or whose disk is full, and took the trial's message all the same.
 function ops.pass_on(job, args)
   local trial = get_trial(job, args.trial)
   if has_ended(trial) then answer_header(job, trial) else send_again(job, trial) end
@@ -79,7 +78,11 @@ end
 
 local function log_field(attempt, rank) return rank > 0 and attempt .. '/' .. rank or attempt end
 
-local function note(trial, args, log_tail)
+local function note(job, trial, args, log_tail)
+  if args.trouble and trial.state == 'running' then
+    set(trial, {reason = args.trouble ~= '' and args.trouble})
+    set(job, {troubled = trial.id})
+  end
   if args.rank == 0 then
     if args.metrics then set(trial, {metrics = args.metrics, value = args.value or false}) end
     for field, value in pairs(args.steps) do call('HSET', trial.key .. ':steps', field, value) end
@@ -95,7 +98,7 @@ function ops.renew(job, args, log_tail)
   if trial.gang then return ops.renew_seat(job, args, log_tail) end
   if trial.token ~= args.token then return {verdict = 'lost'} end
   call('ZADD', job.key .. ':leases', now + args.lease, trial.id)
-  note(trial, args, log_tail)
+  note(job, trial, args, log_tail)
   return {verdict = trial.state == 'running' and 'keep' or 'cancelled'}
 end
 
@@ -104,11 +107,23 @@ function ops.finish(job, args, log_tail)
   if trial.gang then
     ops.leave_seat(job, args, log_tail)
   elseif trial.token == args.token then
-    note(trial, args, log_tail)
+    note(job, trial, args, log_tail)
     end_attempt(job, trial, args, args.chord)
   end
-  return {standing = standing(job, trial, args)}
+  return {standing = standing(job, trial, args), discards = take_discards(args.store)}
 end
+
+function ops.keeps(job, args) return {keeps = would_keep(job, get_trial(job, args.trial), args.score)} end
+
+function ops.save(job, args)
+  local trial = get_trial(job, args.trial)
+  local holder = trial.gang and get_seat(trial, args.rank) or trial
+  if holder.token ~= args.token then return {saved = false} end
+  note_manifest(trial, args.manifest)
+  return {saved = true}
+end
+
+function ops.discarded(_, args) call('ZREM', 'nasq:discards:' .. args.store, unpack(args.trials)) end
 
 function ops.standing(job, args) return {standing = standing(job, get_trial(job, args.trial), args)} end
 

@@ -1,0 +1,13 @@
+"""The store that the settings name."""
+
+from nasq.artifacts.folder import FolderStore
+from nasq.artifacts.store import Store
+from nasq.settings import Settings
+
+
+def open_store(settings: Settings) -> Store:
+    if (access := settings.s3_access()) is None:
+        return FolderStore(settings.artifact_folder)
+    from nasq.artifacts.s3 import S3Store  # slow to import
+
+    return S3Store(access)

@@ -1,0 +1,135 @@
+"""A folder as the artifact store. Trials write straight into it."""
+
+import secrets
+import shutil
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from nasq.artifacts.layout import CHECKPOINTS, FOLDERS, OUTPUT, Attempt, AttemptFiles, LogPart
+from nasq.artifacts.store import MissingError, Store
+from nasq.errors import InputError
+from nasq.locks import FileLock
+
+
+class FolderStore(Store):
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.shown = str(root)
+
+    def enrol(self) -> str:
+        mark = self.root / ".nasq-store"
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            with FileLock(mark):
+                if not mark.read_text():
+                    mark.write_text(f"folder-{secrets.token_hex(4)}")
+                return mark.read_text()
+        except OSError as error:
+            raise InputError(f"cannot write to {self.root}: {error.strerror}; check NASQ_ARTIFACTS") from None
+
+    def prepare(self, attempt: Attempt, *, stray: bool, inherit_from: Attempt | None) -> AttemptFiles:
+        """Give an attempt the folders of the one before it, or else the checkpoints of `inherit_from`.
+
+        They move to a new path, so that a stale attempt cannot reach them by name. With `stray`, one may
+        still be running and hold them open, so they are copied.
+        """
+        files = AttemptFiles.under(self.root, attempt)
+        files.log.parent.mkdir(parents=True, exist_ok=True)
+        for name in FOLDERS:
+            folder = files.log.parent / name
+            earlier = self._newest(replace(attempt, number=attempt.number - 1), name)
+            inherited = self._newest(inherit_from, name) if inherit_from and name == CHECKPOINTS else None
+            if earlier and not stray:
+                with suppress(FileNotFoundError):  # another rank has just moved it
+                    earlier.rename(folder)
+            elif (source := earlier or inherited) and not folder.is_dir():
+                _copy_whole(source, folder)
+                if earlier:
+                    shutil.rmtree(earlier, ignore_errors=True)
+            folder.mkdir(exist_ok=True)
+        return files
+
+    def logs(self, job: str, trial: int) -> list[LogPart]:
+        parts = []
+        for path in (self.root / job / str(trial)).glob("attempt-*/rank-*.log*"):
+            with suppress(FileNotFoundError):
+                parts.append(LogPart.named(str(path.relative_to(self.root)), path.stat().st_size))
+        return sorted(filter(None, parts))
+
+    def read(self, key: str, start: int = 0) -> bytes:
+        try:
+            with (self.root / key).open("rb") as file:
+                file.seek(start)
+                return file.read()
+        except FileNotFoundError:
+            raise MissingError(f"{self.root / key} is not there") from None
+
+    def write(self, key: str, data: bytes) -> None:
+        (self.root / key).write_bytes(data)
+
+    def remove(self, keys: list[str]) -> None:
+        for key in keys:
+            (self.root / key).unlink(missing_ok=True)
+
+    def download(self, attempt: Attempt, saved: list[str], target: Path) -> None:
+        source = self.root / attempt.folder / OUTPUT
+        if not source.is_dir():
+            raise MissingError(f"{source} is not there")
+        try:
+            shutil.copytree(source, target, dirs_exist_ok=True, ignore=_not_to_download)
+        except shutil.Error as error:
+            raise OSError(None, error.args[0][0][2]) from None
+
+    def delete(self, job: str) -> None:
+        _remove_tree(self.root / job)
+
+    def _remove_all_but_logs(self, job: str, trial: int) -> None:
+        for folder in (self.root / job / str(trial)).glob("attempt-*/*/"):
+            _remove_tree(folder)
+
+    def _newest(self, last: Attempt, name: str) -> Path | None:
+        folders = (self.root / replace(last, number=n).folder / name for n in range(last.number, 0, -1))
+        return next(filter(Path.is_dir, folders), None)
+
+
+def _not_to_download(folder: str, names: list[str]) -> list[str]:
+    """Links to nothing or to a folder above, sockets and pipes."""
+    here = Path(folder).resolve()
+    paths = (here / name for name in names)
+    return [
+        p.name for p in paths if not (p.is_file() or (p.is_dir() and not here.is_relative_to(p.resolve())))
+    ]
+
+
+def _copy_whole(source: Path, target: Path) -> None:
+    """The copy appears whole or not at all. Of several ranks that make one, the first wins."""
+
+    def copy(file: str, to: str) -> None:
+        with suppress(FileNotFoundError):
+            if Path(file).is_file():
+                shutil.copy2(file, to)
+
+    draft = target.with_name(f"draft-{secrets.token_hex(4)}")
+    try:
+        shutil.copytree(source, draft, symlinks=True, copy_function=copy)
+        draft.rename(target)
+    except OSError:
+        if not target.is_dir():
+            raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _remove_tree(folder: Path) -> None:
+    """A worker that discards a trial and a client that deletes its job may be at it at once."""
+
+    def unless_gone(*failure: object) -> None:
+        if not isinstance(error := sys.exception(), FileNotFoundError):
+            raise error or OSError()
+
+    if folder.is_symlink():
+        folder.unlink(missing_ok=True)
+    else:
+        shutil.rmtree(folder, onerror=unless_gone)

@@ -1,0 +1,99 @@
+"""S3 as the artifact store. Trials write to their worker's disk, and a `Mirror` follows that."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+from nasq.artifacts.bucket import SMALL_BYTES, Bucket
+from nasq.artifacts.layout import OUTPUT, Attempt, LogPart
+from nasq.artifacts.manifest import Entries, Manifest, below, merged
+from nasq.artifacts.store import Store
+from nasq.settings import S3Access
+
+
+class S3Store(Store):
+    def __init__(self, access: S3Access) -> None:
+        self._access = access
+        self.bucket = Bucket(access)
+        self.shown = access.url
+
+    def enrol(self) -> str:
+        # In a process of its own, since a worker forks its slots after this.
+        with ProcessPoolExecutor(1, get_context("fork")) as apart:
+            apart.submit(_try_writing, self._access).result()
+        return f"s3-{hashlib.sha256(self.shown.encode()).hexdigest()[:8]}"
+
+    def entries(self, saved: list[str]) -> Entries:
+        return merged([Manifest.decode(self.bucket.read(key), f"{self.shown}/{key}") for key in saved])
+
+    def fetch(self, entries: Entries, root: Path, check: Callable[[], None] = lambda: None) -> None:
+        """Write entries below `root`, over whatever has their names. No file appears in part."""
+
+        def fetch_file(path: str) -> None:
+            entry, draft = entries[path], (root / path).with_name(f".nasq-{secrets.token_hex(4)}")
+            try:
+                with draft.open("wb") as file:
+                    self.bucket.download(entry.target, entry.size, file, check)
+                draft.chmod(entry.mode & 0o777 | 0o600)
+                os.utime(draft, ns=(entry.modified, entry.modified))
+                draft.replace(root / path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+        for path, entry in entries.items():
+            (root / path if entry.kind == "folder" else (root / path).parent).mkdir(
+                parents=True, exist_ok=True
+            )
+        for_each(fetch_file, {path: entry.size for path, entry in entries.items() if entry.kind == "file"})
+        for path, entry in entries.items():
+            if entry.kind == "link":
+                (root / path).unlink(missing_ok=True)
+                (root / path).symlink_to(entry.target)
+
+    def logs(self, job: str, trial: int) -> list[LogPart]:
+        sizes = self.bucket.sizes(f"{job}/{trial}")
+        return sorted(filter(None, (LogPart.named(key, size) for key, size in sizes.items())))
+
+    def read(self, key: str, start: int = 0) -> bytes:
+        return self.bucket.read(key, start)
+
+    def write(self, key: str, data: bytes) -> None:
+        self.bucket.write(key, data)
+
+    def remove(self, keys: list[str]) -> None:
+        self.bucket.remove(keys)
+
+    def download(self, attempt: Attempt, saved: list[str], target: Path) -> None:
+        entries = below(self.entries(saved), OUTPUT)
+        target.mkdir(parents=True, exist_ok=True)
+        self.fetch({path.partition("/")[2]: entry for path, entry in entries.items()}, target)
+
+    def delete(self, job: str) -> None:
+        self.remove(list(self.bucket.sizes(job)))
+
+    def file_objects(self, job: str, trial: int) -> list[str]:
+        return [key for key in self.bucket.sizes(f"{job}/{trial}") if not LogPart.named(key, 0)]
+
+    def _remove_all_but_logs(self, job: str, trial: int) -> None:
+        self.remove(self.file_objects(job, trial))
+
+
+def for_each(transfer: Callable[[str], None], sizes: dict[str, int]) -> None:
+    """Small files side by side, and large ones in turn, so that memory stays bounded."""
+    small = [path for path, size in sizes.items() if size <= SMALL_BYTES]
+    pool = ThreadPoolExecutor(8)
+    try:
+        list(pool.map(transfer, small))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    for path, size in sizes.items():
+        if size > SMALL_BYTES:
+            transfer(path)
+
+
+def _try_writing(access: S3Access) -> None:
+    Bucket(access).write(".nasq-store", b"")

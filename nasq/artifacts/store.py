@@ -1,0 +1,60 @@
+"""What the two kinds of artifact store have in common."""
+
+from abc import ABC, abstractmethod
+from itertools import groupby
+from pathlib import Path
+
+from nasq.artifacts.layout import Attempt, LogPart
+from nasq.errors import NasqError
+
+DISCARDED_LOG_BYTES = 64_000
+"""Of each log of a discarded trial, this much of the end stays."""
+
+
+class MissingError(NasqError):
+    """The store answers, and does not have what was asked for."""
+
+
+class Store(ABC):
+    shown: str
+    """The folder or the URL."""
+
+    @abstractmethod
+    def enrol(self) -> str:
+        """Raise unless a worker can write here. Returns an id that is the same on every machine."""
+
+    @abstractmethod
+    def logs(self, job: str, trial: int) -> list[LogPart]:
+        """Those of all attempts and ranks, in order."""
+
+    @abstractmethod
+    def read(self, key: str, start: int = 0) -> bytes: ...
+
+    @abstractmethod
+    def write(self, key: str, data: bytes) -> None: ...
+
+    @abstractmethod
+    def remove(self, keys: list[str]) -> None:
+        """One that is not there is no error."""
+
+    @abstractmethod
+    def download(self, attempt: Attempt, saved: list[str], target: Path) -> None:
+        """Copy a trial's output. `attempt` is its latest, and `saved` its manifests."""
+
+    @abstractmethod
+    def delete(self, job: str) -> None: ...
+
+    @abstractmethod
+    def _remove_all_but_logs(self, job: str, trial: int) -> None: ...
+
+    def discard(self, job: str, trial: int) -> None:
+        """Remove an ended trial's files, but for the ends of its logs. It may be repeated."""
+        self._remove_all_but_logs(job, trial)
+        for log, group in groupby(self.logs(job, trial), lambda part: part.log):
+            parts = list(group)
+            cut = max(part.end for part in parts) - DISCARDED_LOG_BYTES
+            early = [part for part in parts if part.start < cut]
+            for part in early:
+                if part.end > cut:
+                    self.write(LogPart(log, cut).key, self.read(part.key, cut - part.start))
+            self.remove([part.key for part in early])

@@ -1,0 +1,151 @@
+"""An attempt's files: finding those that it starts with, and getting those that it writes to the store."""
+
+import logging
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, cast
+
+from nasq.artifacts.folder import FolderStore
+from nasq.artifacts.layout import Attempt, AttemptFiles
+from nasq.artifacts.store import MissingError
+from nasq.errors import NasqError, UnreachableError
+from nasq.ledger.messages import Outcome
+from nasq.ticker import Ticker
+from nasq.worker.holding import LIVE_TAIL_BYTES, Holding, tail_kept
+from nasq.worker.outcome import DISMISSED
+from nasq.worker.supervise import Interruption
+
+if TYPE_CHECKING:
+    from nasq.artifacts.s3 import S3Store
+
+log = logging.getLogger(__name__)
+
+
+class InPlace:
+    """In a folder, a trial's files are stored as it writes them."""
+
+    def __init__(self, held: Holding, store: FolderStore) -> None:
+        self._held = held
+        self._store = store
+        self.paths = AttemptFiles.under(store.root, _attempt(held))
+        self.notes: list[str] = []
+        """For the top of the log."""
+
+    def open(self) -> None:
+        lease = self._held.lease
+        source = lease.files.source
+        origin = Attempt(lease.job, source.trial, source.attempts) if source else None
+        self._store.prepare(_attempt(self._held), stray=lease.files.stray, inherit_from=origin)
+
+    def store(self, outcome: Outcome) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class Mirrored:
+    """With S3, a trial writes to this worker's disk, and a thread saves what changes."""
+
+    def __init__(self, held: Holding, store: "S3Store") -> None:
+        from nasq.artifacts.mirror import Mirror  # slow to import
+
+        self._held = held
+        self._station = held.station
+        self._scratch = self._station.workspace.attempt_folder()
+        self._mirror = Mirror(store, _attempt(held), self._scratch, self._commit, self._check)
+        self._seconds = min(self._station.member.lease_seconds / 8, 1)
+        self._saver = Ticker(self._seconds, self._save_while_running, at_once=False)
+        self._rest_until = 0.0
+        self._opened = False
+        self.paths = self._mirror.files
+        self.notes: list[str] = []
+
+    def open(self) -> None:
+        files = self._held.lease.files
+        saved = files.saved or (files.source.saved if files.source else [])
+        try:
+            self._persist(lambda: self._mirror.restore(saved, checkpoints_only=not files.saved))
+        except MissingError as error:
+            self.notes.append(f"starting without the files that were saved, since {error}")
+            self._mirror.restore([])
+        self._opened = True
+        self._saver.start()
+
+    def store(self, outcome: Outcome) -> None:
+        """Returns once the files are safe. While the store is away, the trial waits and keeps its lease."""
+        self._saver.stop()
+        if not self._opened or self._held.verdict == "lost":
+            return
+        if self._mirror.has_news() and self._are_wanted(outcome):
+            self._persist(self._mirror.save_at_rest)
+        with suppress(NasqError):  # what is left over goes with the job
+            self._mirror.tidy(earlier_attempts=self._held.lease.attempt > 1)
+        try:
+            self._mirror.save_log(least=tail_kept(outcome) if not self._mirror.log_sent else 0)
+        except NasqError as error:
+            log.warning("Only the end of trial %d's log is kept: %s", self._held.lease.trial, error)
+
+    def close(self) -> None:
+        self._saver.stop()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _are_wanted(self, outcome: Outcome) -> bool:
+        if self._held.lease.gang or outcome.state in ("queued", "dismissed"):
+            return True
+        return self._station.insist(self._station.ledger.worker.keeps, self._held.lease, outcome)
+
+    def _save_while_running(self) -> None:
+        if (started := time.monotonic()) < self._rest_until:
+            return
+        try:
+            self._mirror.save_log(least=LIVE_TAIL_BYTES // 2)
+            self._mirror.save_while_running()
+            self._mirror.tidy()
+            self._held.trouble = ""
+        except Interruption:
+            pass
+        except (NasqError, OSError) as error:
+            self._complain(f"runs without saving its checkpoints: {error}")
+            self._rest_until = time.monotonic() + 4 * self._seconds
+        else:
+            self._rest_until = time.monotonic() + min(time.monotonic() - started, 30)
+
+    def _persist(self, transfer: Callable[[], None]) -> None:
+        while True:
+            try:
+                transfer()
+            except UnreachableError as error:
+                self._complain(f"waits to move its files: {error}")
+                self._held.check()
+                time.sleep(self._seconds)
+            else:
+                self._held.trouble = ""
+                return
+
+    def _complain(self, trouble: str) -> None:
+        if trouble != self._held.trouble:
+            log.warning("Trial %d %s", self._held.lease.trial, trouble)
+        self._held.trouble = trouble
+
+    def _commit(self, manifest: str) -> None:
+        if not self._station.ledger.worker.save(self._held.lease, manifest):
+            raise Interruption(DISMISSED, at_once=True)
+
+    def _check(self) -> None:
+        """A download is given up for any cause to stop, and an upload only when it can no longer count."""
+        if not self._opened or self._held.verdict == "lost":
+            self._held.check()
+
+
+def files_of(held: Holding) -> InPlace | Mirrored:
+    store = held.station.artifacts
+    if isinstance(store, FolderStore):
+        return InPlace(held, store)
+    return Mirrored(held, cast("S3Store", store))
+
+
+def _attempt(held: Holding) -> Attempt:
+    return Attempt(held.lease.job, held.lease.trial, held.lease.attempt, held.lease.rank)
