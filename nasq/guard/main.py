@@ -1,8 +1,9 @@
-"""The guard: the parent of one process tree, in a session of its own.
+"""The guard: the parent of one process tree at a time, in a session of its own.
 
-It is run by its path, with the number of a socket, the lifeline. Its owner sends one line of JSON,
+It is run by its path, with the number of a socket. For each tree, its owner passes two files through
+that: another socket, the lifeline, and the tree's output. On the lifeline the owner sends one line of JSON,
 then `.` as a sign of life and `s` to stop the tree. The guard answers with one line of JSON once
-the whole tree is gone. When the lifeline closes or falls silent, it kills the tree at once.
+the whole tree is gone. When the lifeline closes or falls silent, it kills the tree at once, and exits.
 """
 
 import contextlib
@@ -20,11 +21,12 @@ from typing import Any
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_prctl_of_linux = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+    if _prctl_of_linux:
+        _prctl_of_linux(option, value, 0, 0, 0)
 
 
 def _signal(pid: int, number: int) -> None:
@@ -101,30 +103,51 @@ def watch(tree: Tree, order: dict[str, Any], lifeline: socket.socket, signals: s
     return abandoned
 
 
-def main(lifeline: socket.socket) -> None:
-    signals, wakeup = socket.socketpair()
-    wakeup.setblocking(False)
-    signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
+def serve(lifeline: socket.socket, signals: socket.socket) -> dict[str, Any]:
     line = b""
     while not line.endswith(b"\n"):  # peeks, so as to leave what follows the line to `watch`
         if not (ahead := lifeline.recv(65536, socket.MSG_PEEK)):
-            return
+            return {"abandoned": True}
         line += lifeline.recv(ahead.find(b"\n") + 1 or len(ahead))
     order = json.loads(line)
     try:
         tree = Tree(order)
     except (OSError, ValueError) as error:
-        answer: dict[str, Any] = {"not_started": getattr(error, "strerror", None) or str(error)}
-    else:
-        try:
-            abandoned = watch(tree, order, lifeline, signals)
-        finally:
-            tree.kill()
-        answer = {"status": tree.root.returncode, "abandoned": abandoned, "at": tree.ended_at}
-    with contextlib.suppress(OSError):
-        lifeline.sendall(json.dumps(answer).encode() + b"\n")
+        return {"not_started": getattr(error, "strerror", None) or str(error)}
+    try:
+        abandoned = watch(tree, order, lifeline, signals)
+    finally:
+        tree.kill()
+    return {"status": tree.root.returncode, "abandoned": abandoned, "at": tree.ended_at}
+
+
+def _write_to(file: int) -> None:
+    for stream in (1, 2):
+        os.dup2(file, stream)
+    os.close(file)
+
+
+def main(owner: socket.socket) -> None:
+    signals, wakeup = socket.socketpair()
+    wakeup.setblocking(False)
+    signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    while True:
+        if signals in select.select([owner, signals], [], [])[0]:
+            if set(signals.recv(4096)) - {signal.SIGCHLD}:
+                return
+            continue
+        if not (files := socket.recv_fds(owner, 1, 2)[1]):
+            return
+        _write_to(files[1])
+        with socket.socket(fileno=files[0]) as lifeline:
+            answer = serve(lifeline, signals)
+            _write_to(os.open(os.devnull, os.O_WRONLY))
+            with contextlib.suppress(OSError):
+                lifeline.sendall(json.dumps(answer).encode() + b"\n")
+        if answer.get("abandoned"):
+            return
 
 
 if __name__ == "__main__":

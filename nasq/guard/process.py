@@ -24,12 +24,45 @@ class Exit:
     """When its first process ended, by `time.monotonic`."""
 
 
+class _Guard:
+    def __init__(self) -> None:
+        self.orders, theirs = socket.socketpair()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", str(Path(__file__).with_name("main.py")), str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+
+    def dismiss(self) -> None:
+        with suppress(OSError):
+            self.orders.shutdown(socket.SHUT_RDWR)  # closing alone leaves it with any forked child
+        self.orders.close()
+        self.process.wait()
+
+
+_idle: list[_Guard] = []
+"""Starting a guard costs more than all else that a short trial does, so a slot keeps one."""
+
+
+def _idle_guard() -> _Guard | None:
+    while _idle:
+        if (guard := _idle.pop()).process.poll() is None:
+            return guard
+        guard.dismiss()
+    return None
+
+
 class GuardedProcess:
     """A process tree that is killed when this object's process dies.
 
     `output` is a file descriptor for stdout and stderr. `grace` is the seconds from SIGTERM to
     SIGKILL; with `root_only`, SIGTERM goes to the first process alone. With `silence`, the tree is
-    also killed when that many seconds pass without `beat`.
+    also killed when that many seconds pass without `beat`. With `reuse`, the guard may stay for the next
+    tree, for as long as this process lives.
     """
 
     def __init__(
@@ -42,17 +75,13 @@ class GuardedProcess:
         grace: float,
         silence: float | None = None,
         root_only: bool = False,
+        reuse: bool = False,
     ) -> None:
+        self._reuse = reuse
+        self._guard = (_idle_guard() if reuse else None) or _Guard()
         self._lifeline, theirs = socket.socketpair()
-        with theirs:
-            self._guard = subprocess.Popen(
-                [sys.executable, "-P", str(Path(__file__).with_name("main.py")), str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+        with theirs, suppress(OSError):
+            socket.send_fds(self._guard.orders, [b"."], [theirs.fileno(), output])
         order = {
             "command": command,
             "cwd": str(cwd),
@@ -89,8 +118,11 @@ class GuardedProcess:
                 line = answer.readline()
             if not line:
                 self._kill_session()
-            self._guard.wait()
             self._exit = Exit(**json.loads(line)) if line else Exit(abandoned=True)
+            if self._reuse and not self._exit.abandoned and not _idle:
+                _idle.append(self._guard)
+            else:
+                self._guard.dismiss()
         return self._exit
 
     def kill(self) -> Exit:
@@ -106,5 +138,5 @@ class GuardedProcess:
         """Clear up after a guard that was killed. It is not yet reaped, so its id is still its own."""
         for process in psutil.process_iter():
             with suppress(OSError, psutil.Error):
-                if os.getsid(process.pid) == self._guard.pid:
+                if os.getsid(process.pid) == self._guard.process.pid:
                     process.kill()

@@ -60,6 +60,7 @@ def supervise(
                     output=writer,
                     grace=grace,
                     silence=lease_seconds,
+                    reuse=True,
                 )
                 running.callback(process.kill)
                 processes.append(process)
