@@ -1,10 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
+ADDRESS :=
+WORKER := worker
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 FRAMEWORKS := caffe caffe2 chainer cntk horovod-mpi pytorch
 
-.PHONY: demo test test-tools test-frameworks lint install up down
+.PHONY: demo test test-tools test-frameworks test-compose lint install up join down
 
 demo: install
 	$(BIN)/nasq demo
@@ -12,10 +14,13 @@ demo: install
 test: test-tools
 	$(BIN)/python -m pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder --durations=10
 
-test-tools: $(VENV)/.horovod .tools/openmpi/.installed install
+test-tools: $(VENV)/.horovod .tools/openmpi/.installed .tools/programs/.installed install
 
 test-frameworks: install $(FRAMEWORKS:%=.tools/%/.installed)
 	$(BIN)/python -m pytest --capture=no --verbose tests/frameworks
+
+test-compose: install
+	$(BIN)/python -m pytest --capture=no --verbose tests/compose
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -40,17 +45,22 @@ $(VENV)/.horovod: workers/tools/horovod.sh | $(READY)
 	MPI=openmpi PYTHON=$(PYTHON) sh $< $(@D)
 	touch $@
 
+.tools/programs/.installed: scripts/get-programs.sh
+	rm -rf $(@D)
+	sh $< $(@D)
+	touch $@
+
 .tools/%/.installed: workers/tools/%.sh
 	rm -rf $(@D)
 	PYTHON=$(PYTHON) sh $< $(@D)
 	touch $@
 
-up: .env
-	mkdir -p artifacts
+up:
+	$(PYTHON) scripts/make_env.py $(ADDRESS)
 	docker compose up --build --detach --wait
 
-down:
-	docker compose down
+join:
+	docker compose --env-file .env --file workers/compose.yml up --build --detach --wait $(WORKER)
 
-.env:
-	$(PYTHON) scripts/make_env.py
+down:
+	docker compose --profile '*' down

@@ -1,25 +1,61 @@
 # A fleet on one machine. `make up` writes the .env that this needs; see docs/fleet.md.
 name: nasq
 
-x-nasq: &nasq
-  build:
-    context: .
-    dockerfile: workers/Dockerfile
-  user: ${NASQ_USER:?run `make up` first}
+x-service: &service
+  user: "65534:65534"
   init: true
   restart: unless-stopped
-  environment: &settings
+  logging:
+    driver: local # rotates, unlike the default
+
+x-nasq: &nasq
+  <<: *service
+  build: &build
+    context: .
+    dockerfile: workers/Dockerfile
+    target: cpu
+  environment: &fleet
     NASQ_REDIS_URL: redis://:${NASQ_REDIS_PASSWORD:?run `make up` first}@redis:6379/0
     NASQ_LEASE_SECONDS: ${NASQ_LEASE_SECONDS:-30}
-  depends_on:
+  healthcheck: &heartbeat
+    test: [CMD-SHELL, find "$$NASQ_HEARTBEAT_FILE" -mmin -1 | grep -q .]
+    interval: 5s
+    start_period: 3m
+  depends_on: &redis
     redis:
       condition: service_healthy
 
+x-worker: &worker
+  <<: *nasq
+  environment:
+    <<: *fleet
+    NASQ_ARTIFACTS: s3://nasq
+    NASQ_S3_ENDPOINT: http://s3:8333
+    NASQ_S3_ACCESS_KEY: ${NASQ_S3_ACCESS_KEY:?run `make up` first}
+    NASQ_S3_SECRET_KEY: ${NASQ_S3_SECRET_KEY:?run `make up` first}
+    NASQ_GRACE_SECONDS: ${NASQ_GRACE_SECONDS:-10}
+  depends_on:
+    <<: *redis
+    s3:
+      condition: service_healthy
+  shm_size: 2g # MPI and NCCL need more than Docker's 64 MB
+  stop_grace_period: 5m # for the trials to save, and their files to be uploaded
+
+x-gpus: &gpus # every replica sees every card, and the ledger hands each out once
+  resources:
+    reservations:
+      devices:
+        - {driver: nvidia, count: all, capabilities: [gpu]}
+
+# The volumes are mounted at /var/tmp. Any user may write there in any image, so nothing has to run as root.
 services:
   redis:
-    image: redis:8.2
+    <<: *service
+    image: redis:8.2.1
+    entrypoint: [redis-server]
     command:
-      - redis-server
+      - --dir
+      - /var/tmp
       - --requirepass
       - ${NASQ_REDIS_PASSWORD:?run `make up` first}
       - --appendonly
@@ -33,35 +69,78 @@ services:
     healthcheck:
       test: [CMD-SHELL, redis-cli ping | grep -q PONG]
       interval: 2s
-      retries: 60
+      start_period: 5m
     ports:
-      - 127.0.0.1:${NASQ_REDIS_PORT:-6380}:6379
-    restart: unless-stopped
+      - ${NASQ_ADDRESS:-127.0.0.1}:${NASQ_REDIS_PORT:-6380}:6379
     volumes:
-      - redis:/data
+      - redis:/var/tmp
+
+  s3:
+    <<: *service
+    image: chrislusf/seaweedfs:4.18
+    entrypoint: [weed]
+    command:
+      - server
+      - -dir=/var/tmp
+      # Its other servers ask for no password, so they stay inside the container.
+      - -ip=127.0.0.1
+      - -ip.bind=127.0.0.1
+      - -s3
+      - -s3.ip.bind=0.0.0.0
+      - -s3.iam=false
+      - -s3.port.iceberg=0
+      - -master.telemetry=false
+      - -master.volumeSizeLimitMB=1024
+      - -volume.max=0 # as many as the disk holds
+      - -volume.preStopSeconds=0
+    environment:
+      AWS_ACCESS_KEY_ID: ${NASQ_S3_ACCESS_KEY:?run `make up` first}
+      AWS_SECRET_ACCESS_KEY: ${NASQ_S3_SECRET_KEY:?run `make up` first}
+    healthcheck: # S3's port, 8333, opens last
+      test: [CMD, grep, -q, ":208D 0*:0000 0A", /proc/net/tcp, /proc/net/tcp6]
+      interval: 2s
+      start_period: 5m
+    ports:
+      - ${NASQ_ADDRESS:-127.0.0.1}:${NASQ_S3_PORT:-8333}:8333
+    stop_grace_period: 30s
+    volumes:
+      - s3:/var/tmp
 
   coordinator:
     <<: *nasq
     command: [coordinator]
 
-  worker:
-    <<: *nasq
-    command: [worker]
-    environment:
-      <<: *settings
-      NASQ_ARTIFACTS: /artifacts
-    stop_grace_period: 20s # trials get 10 s to save
-    volumes:
-      - ${NASQ_ARTIFACTS:-./artifacts}:/artifacts
-
   flower:
     <<: *nasq
     command: [flower, --address, 0.0.0.0]
     environment:
-      <<: *settings
+      <<: *fleet
       NASQ_FLOWER_AUTH: ${NASQ_FLOWER_AUTH:?run `make up` first}
+    healthcheck:
+      <<: *heartbeat
+      test: [CMD, python, -c, "import socket; socket.create_connection(('127.0.0.1', 5555))"]
     ports:
-      - 127.0.0.1:5555:5555
+      - 127.0.0.1:${NASQ_FLOWER_PORT:-5555}:5555
+
+  worker: *worker
+
+  gpu-worker:
+    <<: *worker
+    profiles: [gpu]
+    build: {<<: *build, target: gpu}
+    deploy: *gpus
+
+  horovod-worker:
+    <<: *worker
+    profiles: [horovod]
+    build: {<<: *build, target: horovod}
+
+  horovod-gpu-worker:
+    <<: *worker
+    profiles: [horovod-gpu]
+    build: {<<: *build, target: horovod-gpu}
+    deploy: *gpus
 
 volumes:
   redis:
+  s3:

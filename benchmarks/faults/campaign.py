@@ -1,0 +1,121 @@
+"""One run: keeping two jobs at work, striking faults, and gathering the evidence."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import nasq
+from benchmarks.faults.history import history
+from benchmarks.faults.kinds import OF_A_WORKER, OF_THE_FLEET, Kind
+from benchmarks.faults.rig import WORKERS, Rig
+
+EVERY, TOP_N = 20, 3
+_CALM_SECONDS = 120
+"""A job that makes no progress for this long after the last fault is stuck."""
+
+
+def episodes(rng: Random, together: float) -> Iterator[list[Kind]]:
+    """Every kind in each pass. This share of the faults of the fleet comes together with one of a worker."""
+    while True:
+        of_workers = rng.sample(OF_A_WORKER, len(OF_A_WORKER))
+        paired = [
+            [kind, of_workers.pop()] if of_workers and rng.random() < together else [kind]
+            for kind in rng.sample(OF_THE_FLEET, len(OF_THE_FLEET))
+        ]
+        this_pass = paired + [[kind] for kind in of_workers]
+        yield from rng.sample(this_pass, len(this_pass))
+
+
+class Campaign:
+    def __init__(self, rig: Rig, budget: int) -> None:
+        self._rig = rig
+        self._budget = budget
+        self._jobs: list[nasq.Job] = []
+        self._faults: list[dict[str, Any]] = []
+        self._exits: list[str] = []
+
+    def run(self, seed: int, faults: int, trials: int, together: float) -> dict[str, Any]:
+        rng, started = Random(seed), time.monotonic()
+        for episode in islice(episodes(rng, together), 10 * faults + trials // 10 + 100):
+            every_kind = len({fault["kind"] for fault in self._faults}) == len(OF_A_WORKER + OF_THE_FLEET)
+            if every_kind and len(self._faults) >= faults and len(self._jobs) * self._budget >= trials:
+                break
+            self._keep_busy()
+            strikes = [(kind, Random(rng.random()), rng.choice(WORKERS)) for kind in episode]
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(lambda strike: self._strike(*strike), strikes))
+            self._revive()
+            print(f"\r{len(self._faults)} faults, {len(self._jobs)} jobs", end="", file=sys.stderr)
+        print(file=sys.stderr)
+        self._wait()
+        return self._evidence() | {"seconds": time.monotonic() - started}
+
+    def _keep_busy(self) -> None:
+        while sum(job.summary().completions < 0.8 * self._budget for job in self._jobs[-6:]) < 2:
+            block = {"command": ["bash", "trial.sh", "{x}"], "max_attempts": 100}
+            spec = {
+                "code": Path(__file__).with_name("code"),
+                "metric": {"name": "score"},
+                "algorithm": "grid",
+                "space": {"x": {"type": "int", "low": 0, "high": 10**6}},
+                "search": {"max_trial_count": self._budget, "max_parallel_trial_count": 6, "job": block},
+                "train": {
+                    "frequency": EVERY,
+                    "max_parallel_trial_count": TOP_N,
+                    "job": block | {"replicas": 2 if len(self._jobs) % 4 == 1 else 1},
+                },
+            }
+            self._jobs.append(self._rig.fleet.client.submit(spec))
+
+    def _strike(self, kind: Kind, rng: Random, worker: str) -> None:
+        start = time.time()
+        if (struck := kind(self._rig, rng, worker)) is not None:
+            where = worker if kind in OF_A_WORKER else None
+            self._faults.append(
+                {"kind": kind.__name__, "worker": where, "start": start, "end": time.time(), **struck}
+            )
+
+    def _revive(self) -> None:
+        for name, service in list(self._rig.services.items()):
+            if service.poll() is not None:
+                self._exits.append(f"{name}, with status {service.returncode}")
+                self._rig.start(name)
+
+    def _wait(self) -> None:
+        last, deadline = None, 0.0
+        while (now := [each.counts for job in self._jobs if (each := job.summary()).active]) and (
+            now != last or time.monotonic() < deadline
+        ):
+            if now != last:
+                last, deadline = now, time.monotonic() + _CALM_SECONDS
+            self._revive()
+            time.sleep(0.3)
+
+    def _evidence(self) -> dict[str, Any]:
+        rig, models = self._rig, {}
+        shown = [json.loads(rig.fleet.nasq("show", job.id, "--json").out()) for job in self._jobs]
+        for job, record in zip(self._jobs, shown, strict=True):
+            for trial in (each[field] for each in record["train_trials"] for field in ("id", "search_trial")):
+                with suppress(nasq.NasqError, FileNotFoundError):
+                    folder = job.download(rig.folder / "models" / f"{job.id}-{trial}", trial)
+                    models[f"{job.id}:{trial}"] = (folder / "model").read_text()
+        return {
+            "lease": rig.lease,
+            "budget": self._budget,
+            "every": EVERY,
+            "top_n": TOP_N,
+            "jobs": shown,
+            "models": models,
+            "faults": self._faults,
+            "exits": self._exits,
+            "strays": rig.strays(),
+            "journal": [line.split() for line in rig.journal.read_text().splitlines()],
+            "history": history(rig.folder),
+        }

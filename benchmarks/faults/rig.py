@@ -1,0 +1,103 @@
+"""The fleet under test. Each worker has a network namespace and a small disk of its own.
+
+It must run in a network and a mount namespace that belong to it, so that nothing outside is touched.
+"""
+
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tests.harness import NASQ, PASSWORD, Fleet, free_port
+from tests.seaweed import Seaweed
+
+HUB = "10.78.0.1"
+WORKERS = ("w1", "w2", "w3")
+SLOTS = 3
+
+
+def run(command: str) -> None:
+    subprocess.run(command.split(), check=True)
+
+
+class Rig:
+    def __init__(self, folder: Path, lease: float) -> None:
+        self.folder = folder
+        self.lease = lease
+        self.journal = folder / "journal"
+        self.journal.touch()
+        self.services: dict[str, subprocess.Popen[bytes]] = {}
+        self._connect()
+        (folder / "s3").mkdir()
+        self.s3 = Seaweed(folder / "s3", HUB)
+        self.fleet = _Fleet(folder, lease, self.s3)
+        for name in ("coordinator", *WORKERS):
+            self.start(name)
+        self.s3.bucket.put("probe", bytes(2000))  # a new server holds its second write back for a while
+
+    def start(self, name: str) -> None:
+        """Returns once it is ready."""
+        env = {"SERVICE": name, "JOURNAL": str(self.journal), "NASQ_HOME": str(self.disk(name))}
+        if name in WORKERS:
+            options = ["worker", f"--name={name}", f"--slots={SLOTS}", "--tools=custom"]
+            process = self.fleet.start(
+                *options, program=["nsenter", f"--net=/run/netns/{name}", *NASQ], env=env
+            )
+        else:
+            process = self.fleet.start("coordinator", env=env)
+        self.services[name] = process
+        self.fleet.wait_until_ready(process)
+
+    def disk(self, worker: str) -> Path:
+        return self.folder / worker
+
+    def processes(self, service: str) -> dict[psutil.Process, dict[str, str]]:
+        """All that a service has started, each with its environment."""
+        found = {}
+        for process in self.fleet.processes():
+            with suppress(psutil.Error):
+                if (env := process.environ()).get("SERVICE") == service:
+                    found[process] = env
+        return found
+
+    def strays(self) -> list[str]:
+        """When all jobs have ended: the processes other than the services, and each slot with its guard."""
+        expected = {self.fleet.server.pid, *(service.pid for service in self.services.values())}
+        for slot in (
+            child for name in WORKERS for child in psutil.Process(self.services[name].pid).children()
+        ):
+            expected |= {slot.pid, *(guard.pid for guard in slot.children()[:1])}
+        return [str(process) for process in self.fleet.processes() if process.pid not in expected]
+
+    def close(self) -> None:
+        try:
+            self.fleet.close()
+        finally:
+            self.s3.close()
+            for name in WORKERS:
+                run(f"umount --lazy {self.disk(name)}")
+
+    def _connect(self) -> None:
+        run("mount -t tmpfs tmpfs /run")
+        run("ip link set lo up")
+        run("ip link add hub up type bridge")
+        run(f"ip address add {HUB}/24 dev hub")
+        for number, name in enumerate(WORKERS, 11):
+            run(f"ip netns add {name}")
+            run(f"ip link add {name} up master hub type veth peer name wire netns {name}")
+            run(f"ip -n {name} address add 10.78.0.{number}/24 dev wire")
+            run(f"ip -n {name} link set wire up")
+            run(f"ip -n {name} link set lo up")
+            self.disk(name).mkdir()
+            run(f"mount -t tmpfs -o size=32m tmpfs {self.disk(name)}")
+
+
+class _Fleet(Fleet):
+    def __init__(self, folder: Path, lease: float, s3: Seaweed) -> None:
+        self._port = free_port()
+        super().__init__(folder, lease, f"redis://:{PASSWORD}@{HUB}:{self._port}/0", s3)
+
+    def start_redis(self, *options: object, inside: object = ()) -> None:
+        self.port = self._port
+        super().start_redis("--bind", HUB, "--auto-aof-rewrite-percentage", 0)  # the checker reads all of it

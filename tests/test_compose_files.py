@@ -1,0 +1,67 @@
+"""The compose files as docker compose reads them, and the `.env` that goes with them. No engine is used."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from nasq.settings import load_settings
+from tests.harness import ROOT, installed
+
+
+def make_env(*arguments):
+    return subprocess.run([sys.executable, ROOT / "scripts" / "make_env.py", *arguments], capture_output=True)
+
+
+def services(file, env_file):
+    words = ["--env-file", env_file, "--file", ROOT / file, "--profile", "*", "config", "--format=json"]
+    return json.loads(subprocess.check_output([installed("docker-compose"), *words]))["services"]
+
+
+def test_every_service_is_pinned_watched_unprivileged_and_on_loopback(tmp_path):
+    make_env()
+    found = services("docker-compose.yml", tmp_path / ".env")
+    assert {name for name, service in found.items() if "profiles" not in service} == {
+        *("redis", "s3", "coordinator", "flower", "worker")
+    }
+    dockerfile = (ROOT / "workers" / "Dockerfile").read_text()
+    for service in found.values():
+        assert (service["init"], service["restart"], service["user"]) == (
+            True,
+            "unless-stopped",
+            "65534:65534",
+        )
+        assert service["healthcheck"]["test"]
+        assert {port["host_ip"] for port in service.get("ports", [])} <= {"127.0.0.1"}
+        if "build" in service:
+            assert f" AS {service['build']['target']}\n" in dockerfile
+        else:
+            assert "." in service["image"].partition(":")[2]
+
+
+def test_one_env_file_serves_the_fleet_its_clients_and_other_machines(tmp_path):
+    env = tmp_path / ".env"
+    env.write_text("MY_TOKEN=kept")
+    make_env()
+    first = env.read_text()
+    assert make_env("10.0.0.5").returncode == 0
+    assert env.read_text() == first.replace("127.0.0.1", "10.0.0.5")
+    assert first.startswith("MY_TOKEN=kept\n")
+    assert env.stat().st_mode & 0o077 == 0
+    settings, fleet = load_settings(), services("docker-compose.yml", env)
+    assert settings.redis_url == f"redis://:{fleet['redis']['environment']['REDISCLI_AUTH']}@10.0.0.5:6380/0"
+    assert settings.s3_access().secret_key == fleet["s3"]["environment"]["AWS_SECRET_ACCESS_KEY"]
+    assert [fleet[name]["ports"][0]["host_ip"] for name in ("redis", "s3", "flower")] == [
+        *["10.0.0.5"] * 2,
+        "127.0.0.1",
+    ]
+    for joined in services("workers/compose.yml", env).values():
+        assert joined["environment"]["NASQ_REDIS_URL"] == settings.redis_url
+        assert joined["environment"]["NASQ_S3_ENDPOINT"] == "http://10.0.0.5:8333"
+
+
+@pytest.mark.parametrize("address", ["0.0.0.0", "box", "10.0.0.5:6380"])
+def test_an_address_that_others_could_not_use_is_refused(tmp_path, address):
+    assert b"is not the IPv4 address" in make_env(address).stderr
+    assert not (tmp_path / ".env").exists()

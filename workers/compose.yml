@@ -1,0 +1,24 @@
+# Workers for a fleet whose Redis and S3 run elsewhere. `make join` starts one; see docs/fleet.md.
+name: nasq-workers
+
+x-joined: &joined
+  depends_on: !reset {}
+  network_mode: host # so that ranks on other machines can reach its own
+  environment:
+    NASQ_REDIS_URL: ${NASQ_REDIS_URL:?copy .env from the fleet's first machine}
+    NASQ_ARTIFACTS: ${NASQ_ARTIFACTS:?copy .env from the fleet's first machine}
+    NASQ_S3_ENDPOINT: ${NASQ_S3_ENDPOINT:-}
+
+services:
+  worker:
+    extends: {file: ../docker-compose.yml, service: worker}
+    <<: *joined
+  gpu-worker:
+    extends: {file: ../docker-compose.yml, service: gpu-worker}
+    <<: *joined
+  horovod-worker:
+    extends: {file: ../docker-compose.yml, service: horovod-worker}
+    <<: *joined
+  horovod-gpu-worker:
+    extends: {file: ../docker-compose.yml, service: horovod-gpu-worker}
+    <<: *joined
