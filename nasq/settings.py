@@ -12,7 +12,15 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from nasq.errors import InputError
 from nasq.spec.problems import cause
 
-Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+
+def _absolute(path: Path) -> Path:
+    try:
+        return path.expanduser().resolve()
+    except RuntimeError:
+        raise ValueError(f"{path} starts with no known user's home, or is a loop of links") from None
+
+
+AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 
 _S3_URL = re.compile(r"s3://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])((/\w[\w.-]*)*)/?", re.ASCII)
 
@@ -22,6 +30,7 @@ class S3Access:
     bucket: str
     prefix: str
     endpoint: str | None
+    region: str | None
     access_key: str = field(repr=False)
     secret_key: str = field(repr=False)
     session_token: str | None = field(repr=False)
@@ -41,7 +50,7 @@ class Settings(BaseSettings):
     )
 
     redis_url: str | None = Field(default=None, repr=False)
-    home: Folder = Path("~/.nasq")
+    home: AbsolutePath = Path("~/.nasq")
     artifacts: str | None = None
     """A folder's absolute path, or an `s3://` URL."""
     s3_endpoint: str | None = None
@@ -50,6 +59,7 @@ class Settings(BaseSettings):
     aws_endpoint: str | None = Field(
         default=None, validation_alias=AliasChoices("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
     )
+    aws_region: str | None = Field(default=None, validation_alias="AWS_REGION")
     aws_access_key: str | None = Field(default=None, repr=False, validation_alias="AWS_ACCESS_KEY_ID")
     aws_secret_key: str | None = Field(default=None, repr=False, validation_alias="AWS_SECRET_ACCESS_KEY")
     aws_session_token: str | None = Field(default=None, repr=False, validation_alias="AWS_SESSION_TOKEN")
@@ -57,7 +67,7 @@ class Settings(BaseSettings):
     """How long a trial has from SIGTERM to SIGKILL."""
     lease_seconds: float = Field(default=30, ge=1, le=3600)
     """How long a silent worker keeps its trials."""
-    heartbeat_file: Folder | None = None
+    heartbeat_file: AbsolutePath | None = None
     """Touched by a worker or coordinator each time that it has reached Redis, for health checks."""
     flower_auth: str | None = Field(default=None, repr=False)
     """`user:password` for Flower's pages."""
@@ -72,7 +82,7 @@ class Settings(BaseSettings):
                 "expected a folder, s3://BUCKET or s3://BUCKET/PREFIX, with a bucket's name in lower case "
                 "and a prefix of letters, digits and _ . - /"
             )
-        return str(Path(artifacts).expanduser().resolve())
+        return str(_absolute(Path(artifacts)))
 
     @property
     def uses_s3(self) -> bool:
@@ -107,8 +117,10 @@ class Settings(BaseSettings):
             )
         if not re.fullmatch(r"[!-~]+", key + (token or "")):
             raise InputError("the S3 access key or session token holds a space or a character outside ASCII")
+        if not re.fullmatch(r"[\w-]*", self.aws_region or "", re.ASCII):
+            raise InputError("AWS_REGION: expected a name such as eu-west-1")
         endpoint = _checked_endpoint(self.s3_endpoint or self.aws_endpoint)
-        return S3Access(url[1], url[2].strip("/"), endpoint, key, secret, token)
+        return S3Access(url[1], url[2].strip("/"), endpoint, self.aws_region, key, secret, token)
 
     def fleet_url(self) -> str:
         if self.redis_url is None:

@@ -48,8 +48,11 @@ def main(address: str = "") -> None:
         env.chmod(0o600)
         env.write_text(text, "utf-8")
         print("Wrote .env; Flower's user and password are in NASQ_FLOWER_AUTH")
-    if "NASQ_REDIS_URL" in present and "NASQ_REDIS_PASSWORD" not in present:
-        print("Warning: .env already had a NASQ_REDIS_URL, so nasq will not use this fleet", file=sys.stderr)
+    for name in ("NASQ_REDIS_URL", "NASQ_ARTIFACTS", "NASQ_S3_ENDPOINT"):
+        if f"{name}={fresh()[name]}" not in text:
+            print(
+                f"Warning: {name} in .env may not name this fleet; remove it to have it set", file=sys.stderr
+            )
 
 
 if __name__ == "__main__":

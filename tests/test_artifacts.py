@@ -41,7 +41,7 @@ class Stored(Fleet):
     def until_saved(self, job, trial, *names):
         def saved():
             entries = self.connection.artifacts.entries(job.trial(trial).saved)
-            return {f"checkpoints/{name}" for name in names} <= set(entries)
+            return set(names) <= {path.partition("/")[2] for path in entries}
 
         assert not self.s3 or until(saved)
 
@@ -155,6 +155,25 @@ def test_checkpoints_follow_a_trial_from_a_killed_worker_and_from_a_drained_one(
     assert not list((tmp_path / "last").glob("work/*/slot-*/attempt-*"))
 
 
+def test_a_torn_checkpoint_a_link_and_a_memory_map_give_no_stale_file(bucketed, tmp_path):
+    drained = bucketed.worker("drained")
+    job = bucketed.client.submit(job_spec(1, job=does("awkward", bucketed)))
+    bucketed.until_saved(job, 1, "best")
+    (bucketed.gates / "rewrite").touch()
+    running(job, 1)
+    drained.terminate()
+    bucketed.worker("heir")
+    bucketed.until_saved(job, 1, "mapped")
+    (bucketed.gates / "finish").touch()
+    job.wait(60)
+    folder = job.download(tmp_path / "out")
+    assert [job.logs(1), (folder / "link").read_text(), (folder / "mapped").read_text()] == [
+        "whole\n",
+        "better",
+        "1111",
+    ]
+
+
 def test_the_files_of_a_gangs_ranks_are_merged(bucketed, tmp_path):
     bucketed.coordinator()
     workers = {name: bucketed.worker(name) for name in "ab"}
@@ -206,6 +225,9 @@ def test_only_the_holder_of_the_lease_can_save(fleet):
     assert ledger.worker.save(second, keys[1])
     assert not ledger.worker.save(first, keys[0])
     assert job.trial(1).saved == keys[1:]
+    for late in (keys[1].replace("1-m", "10-m"), keys[1].replace("1-m", "9-m")):
+        ledger.worker.save(second, late)
+    assert job.trial(1).saved == [keys[1].replace("1-m", "10-m")]
 
 
 def test_a_result_waits_for_s3_to_come_back_and_says_so(bucketed, s3, tmp_path):
@@ -239,6 +261,8 @@ def test_the_stores_aws_keys_are_kept_from_trials_and_other_stores_are_pointed_o
     job = fleet.run(job_spec(1))
     with pytest.raises(nasq.NasqError, match="set NASQ_ARTIFACTS to the bucket that worker aws writes to"):
         job.download(tmp_path / "out")
+    with pytest.raises(nasq.InputError, match="has its files in S3"):
+        job.delete()
     fleet.nasq("download", job.id, "out", env=env)
     assert not set(KEYS) & set(json.loads((tmp_path / "out" / "env.json").read_text()))
 
@@ -250,6 +274,7 @@ def test_the_stores_aws_keys_are_kept_from_trials_and_other_stores_are_pointed_o
         ({"NASQ_S3_SECRET_KEY": ""}, 2, "needs NASQ_S3_ACCESS_KEY and NASQ_S3_SECRET_KEY"),
         ({"NASQ_S3_ENDPOINT": "http://127.0.0.1:PORT"}, 1, "cannot reach s3://nasq/"),
         ({"NASQ_S3_ENDPOINT": "localhost:8333"}, 2, "NASQ_S3_ENDPOINT: expected http://HOST:PORT"),
+        ({"NASQ_ARTIFACTS": "~no-such-user/x"}, 2, "NASQ_ARTIFACTS: ~no-such-user/x starts with no known"),
         ({"NASQ_ARTIFACTS": "s3://nasq/../up"}, 2, "NASQ_ARTIFACTS: expected a folder, s3://BUCKET"),
     ],
 )

@@ -47,6 +47,7 @@ def bump(counts):
         (lambda e: bump(e["history"]["closed"]), "not closed once"),
         (lambda e: e["jobs"][0]["rounds"][0]["top"].reverse(), "not the right ones"),
         (lambda e: e["history"]["most_training"].update({e["jobs"][0]["id"]: 4}), "more than N"),
+        (lambda e: e["jobs"][0]["train_trials"][0].update(state="cancelled"), "without cause"),
         (lambda e: e["strays"].append("sleep"), "orphan"),
         (lambda e: e["faults"].clear(), "restarted on a healthy worker"),
         (lambda e: e["journal"].clear(), "its last attempt did not give"),

@@ -2,12 +2,13 @@
 
 import json
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from tests.flower import api, fetch
-from tests.harness import PASSWORD, free_port, job_spec, running, until
+from tests.harness import PASSWORD, Fleet, command, free_port, job_spec, running, until
 
 AUTH = "me:open-sesame"
 
@@ -131,6 +132,24 @@ def test_a_disk_that_others_fill_pauses_its_worker_and_costs_no_trial(hasty, sma
     ballast.unlink()
     job.wait(60)
     assert [(trial.state, trial.attempts) for trial in job.trials()] == [("succeeded", 2), ("succeeded", 1)]
+
+
+def test_a_worker_with_too_little_room_leaves_a_trial_and_its_checkpoints_to_another(
+    tmp_path, s3, small_disk
+):
+    with closing(Fleet(tmp_path, lease=3, s3=s3)) as fleet:
+        roomy = fleet.worker("roomy")
+        script = '[ $NASQ_ATTEMPT = 1 ] && head -c 9000000 /dev/zero >"$NASQ_CHECKPOINT_DIR/w" && sleep 600; '
+        script += 'echo score=$(wc -c <"$NASQ_CHECKPOINT_DIR/w")'
+        block = command("sh", "-c", script, metric_patterns={"score": r"score=(\d+)"}, max_attempts=2)
+        job = fleet.client.submit(job_spec(1, job=block))
+        until(lambda: job.trial(1).saved)
+        roomy.terminate()
+        fleet.worker("cramped", inside=small_disk, env={"NASQ_HOME": str(tmp_path / "disk")})
+        until(lambda: "waits for worker cramped" in (job.reason or ""))
+        fleet.worker("heir")
+        best = job.wait(60).best
+        assert (best.value, best.attempts, best.worker) == (9_000_000, 3, "heir")
 
 
 def test_a_trial_that_fills_the_disk_fails_with_that_cause_and_frees_it(fleet, small_disk, tmp_path):

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 import pytest
 
 import nasq
-from nasq.artifacts.manifest import Entry, Manifest, merged
+from nasq.artifacts.manifest import Entry, Manifest, flattened, merged
 from nasq.artifacts.snapshot import scan, snapshot
 from tests.harness import until
 
 HALF_WRITES = """
 import sys
-files = [open(path, "w") for path in sys.argv[1:]]
+files = [open(path, "a" if path.endswith(".csv") else "w") for path in sys.argv[1:]]
 for file in files:
     print("half", end="", file=file, flush=True)
 print(flush=True)
@@ -72,6 +72,28 @@ def test_a_file_that_is_being_written_counts_as_it_was_before(root):
             os.utime(path, (0, 0))  # as if they had lain still for long
         assert taken(root, known)[1] == {"new": "half"}
     assert taken(root, known)[1] == {"old": "half", "new": "half"}
+
+
+def test_a_file_that_stays_open_for_appending_is_taken_once_it_lies_still(root):
+    (history := root / "output" / "history.csv").write_text("restored ")
+    known, _ = taken(root, {})
+    with child(HALF_WRITES, history) as writer:
+        writer.stdout.readline()
+        os.utime(history, (0, 0))
+        assert taken(root, known)[1] == {"history.csv": "restored half"}
+
+
+def test_a_download_follows_links_into_the_checkpoints_and_never_in_a_circle():
+    weights, folder = Entry("file", "weights"), Entry("folder")
+    entries = {
+        "checkpoints/weights": weights,
+        "checkpoints/best": folder,
+        "checkpoints/best/model": Entry("link", "../weights"),
+        "checkpoints/best/again": Entry("link", "."),
+        "checkpoints/best/data": Entry("link", "/usr"),
+        "output/best": Entry("link", "../checkpoints/best"),
+    }
+    assert flattened(entries, "output") == {"best": folder, "best/model": weights}
 
 
 def test_a_snapshot_of_a_busy_folder_holds_together(root):

@@ -8,6 +8,7 @@ x-joined: &joined
     NASQ_REDIS_URL: ${NASQ_REDIS_URL:?copy .env from the fleet's first machine}
     NASQ_ARTIFACTS: ${NASQ_ARTIFACTS:?copy .env from the fleet's first machine}
     NASQ_S3_ENDPOINT: ${NASQ_S3_ENDPOINT:-}
+    AWS_REGION: ${AWS_REGION:-us-east-1}
 
 services:
   worker:

@@ -1,4 +1,4 @@
-"""One run: keeping two jobs at work, striking faults, and gathering the evidence."""
+"""One run: keeping three jobs at work, striking faults, and gathering the evidence."""
 
 import json
 import sys
@@ -58,7 +58,7 @@ class Campaign:
         return self._evidence() | {"seconds": time.monotonic() - started}
 
     def _keep_busy(self) -> None:
-        while sum(job.summary().completions < 0.8 * self._budget for job in self._jobs[-6:]) < 2:
+        while sum(job.state == "running" for job in self._jobs) < 3:
             block = {"command": ["bash", "trial.sh", "{x}"], "max_attempts": 100}
             spec = {
                 "code": Path(__file__).with_name("code"),

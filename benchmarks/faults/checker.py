@@ -5,8 +5,9 @@ trials wrote, and the list of faults.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from datetime import datetime
 from itertools import pairwise
 from statistics import median
 from typing import Any
@@ -15,8 +16,9 @@ from tests.rules import expected_rounds
 
 Json = dict[str, Any]
 
-_MAY_FAIL_A_TRIAL = {"kill_trial": "SIGKILL", "full_disk": "No space left"}
 _MAY_RESTART_A_TRIAL = {"kill_worker", "kill_pool_child", "freeze", "partition", "full_disk"}
+_HINDERS_SAVING = {"kill_redis", "full_redis", "s3_down", "freeze", "partition", "full_disk"}
+_SAVED_WITHIN_SECONDS = 1.5
 
 
 def score(x: int) -> int:
@@ -31,6 +33,11 @@ def violations(evidence: Json) -> list[str]:
     for job in evidence["jobs"]:
         problems = [*_of_counting(job, evidence), *_of_trials(job, evidence, ends)]
         found += [f"job {job['id']}: {problem}" for problem in problems]
+    found += [
+        f"slow: trial {name} had saved step {due}, and resumed from {step}"
+        for name, due, step in _resumptions(evidence)
+        if step < due
+    ]
     lease = evidence["lease"]
     return found + [
         f"slow: a dead worker's trial ran again after {delay / lease:.2f} leases"
@@ -61,6 +68,7 @@ def figures(evidence: Json) -> Json:
         "starts from a checkpoint": sum(
             line[0] == "start" and line[6] != "0" for line in evidence["journal"]
         ),
+        "checkpoints that were due, and checked": len(list(_resumptions(evidence))),
         "rounds closed by": dict(Counter(str(each["closed_by"]) for job in jobs for each in job["rounds"])),
         "most train leases of a job": max(history["most_training"].values(), default=0),
         "models downloaded": len(evidence["models"]),
@@ -104,14 +112,15 @@ def _of_trials(job: Json, evidence: Json, ends: set[tuple[str, ...]]) -> Iterato
         name, x, last = f"{job['id']}:{trial['id']}", trial["params"]["x"], trial["attempts"]
         attempts = evidence["history"]["attempts"].get(name, [])
         for attempt, following in pairwise(attempts):
-            if not _faults_on(attempt, following["at"], evidence) & _MAY_RESTART_A_TRIAL:
-                yield f"trial {trial['id']} was restarted on a healthy worker, at {attempt}"
-        if trial["state"] == "failed":
-            kinds = _faults_on(attempts[-1], attempts[-1]["at"] + 60, evidence)
             if not any(
-                kind in kinds and cause in trial["reason"] for kind, cause in _MAY_FAIL_A_TRIAL.items()
+                f["kind"] in _MAY_RESTART_A_TRIAL
+                for f in _faults_on(name, attempt, following["at"], evidence)
             ):
-                yield f"trial {trial['id']} failed without cause: {trial['reason']}"
+                yield f"trial {trial['id']} was restarted on a healthy worker, at {attempt}"
+        if trial["state"] != "succeeded" and not (
+            attempts and _has_cause_to_fail(trial, name, attempts[-1], evidence)
+        ):
+            yield f"trial {trial['id']} is {trial['state']} without cause: {trial['reason']}"
         if trial["state"] != "succeeded":
             continue
         if trial["value"] != score(x) or (job["id"], str(trial["id"]), str(last), "0") not in ends:
@@ -121,15 +130,62 @@ def _of_trials(job: Json, evidence: Json, ends: set[tuple[str, ...]]) -> Iterato
             yield f"trial {trial['id']} lacks its last attempt's model"
 
 
-def _faults_on(attempt: Json, until: float, evidence: Json) -> set[str]:
+def _has_cause_to_fail(trial: Json, name: str, attempt: Json, evidence: Json) -> bool:
+    """It was killed, or it ran out of room just as the disk was freed, so that its worker saw room."""
+    if trial["state"] != "failed":
+        return False
+    ended = datetime.fromisoformat(trial["ended_at"]).timestamp()
+    return any(
+        (fault["kind"] == "kill_trial" and "SIGKILL" in trial["reason"])
+        or (
+            fault["kind"] == "full_disk"
+            and "write error: No space" in trial["reason"]
+            and ended >= fault["end"] - 0.05
+        )
+        for fault in _faults_on(name, attempt, ended, evidence)
+    )
+
+
+def _faults_on(name: str, attempt: Json, until: float, evidence: Json) -> list[Json]:
     """After a partition heals, TCP can take as long again to notice."""
-    return {
-        fault["kind"]
+    return [
+        fault
         for fault in evidence["faults"]
         if fault["worker"] in attempt["workers"]
+        and fault.get("victim", name) == name
         and fault["start"] <= until
         and fault["end"] + (fault["end"] - fault["start"]) * (fault["kind"] == "partition") >= attempt["at"]
-    }
+    ]
+
+
+def _resumptions(evidence: Json) -> Iterator[tuple[str, int, int]]:
+    """For each trial of a killed worker or slot: the step that was due in S3 by then, and the one it found."""
+    lines = defaultdict(list)
+    for what, job, trial, attempt, rank, at, step in evidence["journal"]:
+        if rank == "0":
+            lines[f"{job}:{trial}"].append((what, int(attempt), float(at), int(step)))
+    for kill, name, number, attempt in _interrupted(evidence, {"kill_worker", "kill_pool_child"}):
+        at = kill["killed_at"]
+        if any(
+            f["kind"] in _HINDERS_SAVING and attempt["at"] - 3 < f["end"] and f["start"] < at
+            for f in evidence["faults"]
+        ):
+            continue
+        due = [step for _, n, t, step in lines[name] if n == number and t < at - _SAVED_WITHIN_SECONDS]
+        found = [step for what, n, _, step in lines[name] if n > number and what == "start"]
+        if found and max(due, default=0):
+            yield name, max(due), found[0]
+
+
+def _interrupted(evidence: Json, kinds: set[str]) -> Iterator[tuple[Json, str, int, Json]]:
+    """The attempts that such kills ended, each as the kill, the trial, its number and its record."""
+    kills = [fault for fault in evidence["faults"] if fault["kind"] in kinds]
+    for name, attempts in evidence["history"]["attempts"].items():
+        for number, (attempt, following) in enumerate(pairwise(attempts), 1):
+            for kill in kills:
+                is_its = kill["worker"] in attempt["workers"] and kill.get("victim", name) == name
+                if is_its and attempt["at"] <= kill["killed_at"] < following["at"]:
+                    yield kill, name, number, attempt
 
 
 def _recoveries(evidence: Json) -> Iterator[tuple[float, bool]]:
@@ -139,19 +195,12 @@ def _recoveries(evidence: Json) -> Iterator[tuple[float, bool]]:
         for line in evidence["journal"]
         if line[0] == "start"
     ]
-    for kill in (fault for fault in evidence["faults"] if fault["kind"] == "kill_worker"):
+    for kill, name, number, _ in _interrupted(evidence, {"kill_worker"}):
         at = kill["killed_at"]
-        for name, attempts in evidence["history"]["attempts"].items():
-            for number, (attempt, following) in enumerate(pairwise(attempts), 1):
-                if kill["worker"] in attempt["workers"] and attempt["at"] <= at < following["at"]:
-                    again = min(
-                        (t for its, n, t in starts if its == name and n > number), default=float("inf")
-                    )
-                    last = min(again, at + 2 * evidence["lease"])
-                    others = [
-                        f for f in evidence["faults"] if f is not kill and f["start"] < last and f["end"] > at
-                    ]
-                    yield again - at, not others
+        again = min((t for its, n, t in starts if its == name and n > number), default=float("inf"))
+        last = min(again, at + 2 * evidence["lease"])
+        others = [f for f in evidence["faults"] if f is not kill and f["start"] < last and f["end"] > at]
+        yield again - at, not others
 
 
 def _cut_its_chord(fault: Json, history: Json) -> bool:

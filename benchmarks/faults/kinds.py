@@ -34,19 +34,19 @@ def kill_pool_child(rig: Rig, rng: Random, worker: str) -> Struck:
     with suppress(psutil.Error):
         trial = _a_trial(rig, worker)
         child = trial and next((p for p in trial.parents() if p.ppid() == rig.services[worker].pid), None)
-        if child:
-            tree = child.children(recursive=True)
+        if trial and child:
+            tree, victim = child.children(recursive=True), _name_of(trial)
             child.kill()
-            return {"orphans": _survivors(tree)}
+            return {"victim": victim, "killed_at": time.time(), "orphans": _survivors(tree)}
     return None
 
 
 def kill_trial(rig: Rig, rng: Random, worker: str) -> Struck:
     with suppress(psutil.Error):
         if trial := _a_trial(rig, worker):
-            tree = trial.children(recursive=True)
+            tree, victim = trial.children(recursive=True), _name_of(trial)
             trial.kill()
-            return {"orphans": _survivors(tree)}
+            return {"victim": victim, "orphans": _survivors(tree)}
     return None
 
 
@@ -209,6 +209,13 @@ def _a_trial(rig: Rig, worker: str) -> psutil.Process | None:
                     return process.parent()
         time.sleep(0.05)
     return None
+
+
+def _name_of(trial: psutil.Process) -> str:
+    env = trial.environ()
+    if "NASQ_JOB_ID" not in env:
+        raise psutil.NoSuchProcess(trial.pid)
+    return f"{env['NASQ_JOB_ID']}:{env['NASQ_TRIAL_ID']}"
 
 
 def _survivors(processes: list[psutil.Process]) -> list[str]:

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from obstore.exceptions import BaseError
+from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import S3Store
 
 from nasq.artifacts.store import MissingError
@@ -17,7 +17,7 @@ from nasq.errors import NasqError, UnreachableError
 from nasq.settings import S3Access
 
 if TYPE_CHECKING:
-    from obstore.store import S3Credential
+    from obstore.store import S3Config, S3Credential
 
 SMALL_BYTES = 1 << 20
 
@@ -52,6 +52,16 @@ class Bucket:
     def write(self, key: str, data: bytes) -> None:
         with self._translated():
             (self._quick if len(data) <= SMALL_BYTES else self._patient).put(key, data, use_multipart=False)
+
+    def create(self, key: str, data: bytes) -> None:
+        """Write an object unless it is there. Not every server can promise that."""
+        with self._translated():
+            try:
+                self._patient.put(key, data, mode="create")
+            except AlreadyExistsError:
+                pass
+            except BaseError:
+                self._patient.put(key, data)
 
     def upload(self, key: str, source: Path, check: Callable[[], None]) -> int:
         """Returns its size."""
@@ -113,10 +123,15 @@ class Bucket:
                 "expires_at": None,
             }
 
+        config: S3Config = {}
+        if access.endpoint:
+            config["aws_endpoint_url_s3"] = access.endpoint
+        if access.region:
+            config["region"] = access.region
         return S3Store(
             access.bucket,
             prefix=access.prefix or None,
-            config={"aws_endpoint_url_s3": access.endpoint} if access.endpoint else {},
+            config=config,
             credential_provider=keys,
             client_options={"allow_http": True, "timeout": timeout, "connect_timeout": timedelta(seconds=3)},
             retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},

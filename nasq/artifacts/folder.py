@@ -1,5 +1,7 @@
 """A folder as the artifact store. Trials write straight into it."""
 
+import errno
+import os
 import secrets
 import shutil
 import sys
@@ -8,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nasq.artifacts.layout import CHECKPOINTS, FOLDERS, OUTPUT, Attempt, AttemptFiles, LogPart
-from nasq.artifacts.store import MissingError, Store
+from nasq.artifacts.store import MARK, MissingError, Store
 from nasq.errors import InputError
 from nasq.locks import FileLock
 
@@ -19,7 +21,7 @@ class FolderStore(Store):
         self.shown = str(root)
 
     def enrol(self) -> str:
-        mark = self.root / ".nasq-store"
+        mark = self.root / MARK
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             with FileLock(mark):
@@ -115,9 +117,11 @@ def _copy_whole(source: Path, target: Path) -> None:
     try:
         shutil.copytree(source, draft, symlinks=True, copy_function=copy)
         draft.rename(target)
-    except OSError:
-        if not target.is_dir():
-            raise
+    except OSError as error:
+        if not target.is_dir():  # copytree keeps only the text of its errors
+            raise (
+                OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) if "[Errno 28]" in str(error) else error
+            ) from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

@@ -5,6 +5,9 @@ all at once, and only while their writer holds the lease.
 """
 
 import json
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
@@ -66,11 +69,35 @@ def merged(by_rank: list[Manifest]) -> Entries:
     }
     for manifest in reversed(by_rank):
         entries |= manifest.own
+    for path in list(entries):  # one rank may have removed the folder in which another wrote
+        while "/" in (path := posixpath.dirname(path)):
+            entries.setdefault(path, Entry("folder"))
     return {path: entry for path, entry in entries.items() if _has_folders_above(path, entries)}
 
 
 def below(entries: Entries, folder: str) -> Entries:
     return {path: entry for path, entry in entries.items() if path.startswith(f"{folder}/")}
+
+
+def flattened(entries: Entries, folder: str) -> Entries:
+    """What is in a folder, by paths from it. A link stands for what it points to, if that is an entry."""
+    children = defaultdict(list)
+    for path in entries:
+        children[posixpath.dirname(path)].append(path)
+
+    def walk(folder: str, shown: str, above: tuple[str, ...]) -> Iterator[tuple[str, Entry]]:
+        for path in children[folder]:
+            name, entry = shown + posixpath.basename(path), entries[path]
+            if entry.kind == "link":
+                path = posixpath.normpath(posixpath.join(folder, entry.target))
+                entry = Entry("folder") if path in FOLDERS else entries.get(path, entry)
+            if entry.kind == "file":
+                yield name, entry
+            elif entry.kind == "folder" and path not in above:
+                yield name, entry
+                yield from walk(path, f"{name}/", (*above, path))
+
+    return dict(walk(folder, "", (folder,)))
 
 
 def _has_folders_above(path: str, entries: Entries) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import count
 from pathlib import Path
 
@@ -63,7 +63,8 @@ class Mirror:
         self._objects = set(self._current)
 
     def has_news(self) -> bool:
-        return self._in_doubt or scan(self._root) != self._committed
+        unfinished = any(node.unfinished for node in self._committed.values())
+        return self._in_doubt or unfinished or scan(self._root) != self._committed
 
     def save_while_running(self) -> None:
         staging = self._local.root / "staging"
@@ -73,8 +74,20 @@ class Mirror:
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
-    def save_at_rest(self) -> None:
+    def save_at_rest(self, interrupted: Collection[Path]) -> None:
+        """Of the files that were `interrupted`, one that is shorter than when last saved stays as it was."""
+        # Writing through a memory map need not change a file's times.
+        self._stored = {what: entry for what, entry in self._stored.items() if not what[1].unfinished}
+        self._in_doubt |= any(node.unfinished for node in self._committed.values())
+        self._committed = {path: node for path, node in self._committed.items() if not node.unfinished}
         nodes = scan(self._root)
+        for path, before in self._committed.items():
+            if (
+                path in nodes
+                and nodes[path].size < before.size
+                and (self._root / path).resolve() in interrupted
+            ):
+                nodes[path] = before
         self._save(nodes, {path: self._root / path for path in nodes})
 
     def save_log(self, least: int) -> None:

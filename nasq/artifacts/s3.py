@@ -1,17 +1,17 @@
 """S3 as the artifact store. Trials write to their worker's disk, and a `Mirror` follows that."""
 
-import hashlib
 import os
 import secrets
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from multiprocessing import get_context
 from pathlib import Path
 
 from nasq.artifacts.bucket import SMALL_BYTES, Bucket
 from nasq.artifacts.layout import OUTPUT, Attempt, LogPart
-from nasq.artifacts.manifest import Entries, Manifest, below, merged
-from nasq.artifacts.store import Store
+from nasq.artifacts.manifest import Entries, Manifest, flattened, merged
+from nasq.artifacts.store import MARK, MissingError, Store
 from nasq.settings import S3Access
 
 
@@ -24,8 +24,7 @@ class S3Store(Store):
     def enrol(self) -> str:
         # In a process of its own, since a worker forks its slots after this.
         with ProcessPoolExecutor(1, get_context("fork")) as apart:
-            apart.submit(_try_writing, self._access).result()
-        return f"s3-{hashlib.sha256(self.shown.encode()).hexdigest()[:8]}"
+            return apart.submit(_enrol, self._access).result()
 
     def entries(self, saved: list[str]) -> Entries:
         return merged([Manifest.decode(self.bucket.read(key), f"{self.shown}/{key}") for key in saved])
@@ -68,9 +67,9 @@ class S3Store(Store):
         self.bucket.remove(keys)
 
     def download(self, attempt: Attempt, saved: list[str], target: Path) -> None:
-        entries = below(self.entries(saved), OUTPUT)
+        entries = flattened(self.entries(saved), OUTPUT)
         target.mkdir(parents=True, exist_ok=True)
-        self.fetch({path.partition("/")[2]: entry for path, entry in entries.items()}, target)
+        self.fetch(entries, target)
 
     def delete(self, job: str) -> None:
         self.remove(list(self.bucket.sizes(job)))
@@ -95,5 +94,10 @@ def for_each(transfer: Callable[[str], None], sizes: dict[str, int]) -> None:
             transfer(path)
 
 
-def _try_writing(access: S3Access) -> None:
-    Bucket(access).write(".nasq-store", b"")
+def _enrol(access: S3Access) -> str:
+    bucket, fresh = Bucket(access), f"s3-{secrets.token_hex(4)}".encode()
+    bucket.write(f"{MARK}-probe", b"")
+    with suppress(MissingError):
+        return bucket.read(MARK).decode()
+    bucket.create(MARK, fresh)
+    return bucket.read(MARK).decode()

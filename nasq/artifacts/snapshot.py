@@ -46,8 +46,8 @@ def scan(root: Path) -> Nodes:
 
 
 def _walk(root: Path, folder: str, above: frozenset[Path]) -> Iterator[tuple[str, Node]]:
-    """A link within its own folder stays a link. One that leaves `output` stands for what it points to."""
-    top, real = (root / folder.partition("/")[0]).resolve(), (root / folder).resolve()
+    """A link within the trial's folders stays one. A link from `output` to elsewhere is followed."""
+    real, tops = (root / folder).resolve(), [root.resolve() / name for name in FOLDERS]
     children = []
     with suppress(FileNotFoundError, NotADirectoryError):
         children = [] if real in above else list(real.iterdir())
@@ -57,7 +57,7 @@ def _walk(root: Path, folder: str, above: frozenset[Path]) -> Iterator[tuple[str
             info = child.lstat()
             if stat.S_ISLNK(info.st_mode):
                 target = Path(os.path.realpath(child))
-                if target.is_relative_to(top) and real.is_relative_to(top):
+                if all(any(map(each.is_relative_to, tops)) for each in (target, real)):
                     yield path, Node("link", os.path.relpath(target, real))
                 elif not folder.startswith(OUTPUT):
                     yield path, Node("link", str(child.readlink()))
@@ -81,7 +81,7 @@ def snapshot(root: Path, known: Mapping[str, Node], staging: Path) -> tuple[Node
     for _ in range(_PASSES):
         found, held = scan(root), {**known, **copied}
         changed = [path for path, node in found.items() if node.kind == "file" and node != held.get(path)]
-        writing = _open_for_writing() if changed else set()
+        writing = open_for_writing() if changed else {}
         try:
             news = {
                 path: taken
@@ -106,12 +106,13 @@ def snapshot(root: Path, known: Mapping[str, Node], staging: Path) -> tuple[Node
 
 
 def _copy(
-    path: Path, node: Node, before: Node | None, writing: set[Path], staging: Path
+    path: Path, node: Node, before: Node | None, writing: dict[Path, str], staging: Path
 ) -> tuple[Node, Path] | None:
     """None if it is being written. One that stays open, such as a log, is taken once it has lain still."""
     unfinished = path.resolve() in writing
     is_still = time.time() - node.modified / 1e9 > _STILL_SECONDS
-    if unfinished and not (is_still and (before is None or before.unfinished)):
+    spoils_nothing = before is None or before.unfinished or writing.get(path.resolve(), "").startswith("a")
+    if unfinished and not (is_still and spoils_nothing):
         return None
     if shutil.disk_usage(staging).free < 2 * node.size:
         raise NasqError(f"the disk of {staging} is too full to copy {path.name} aside")
@@ -119,17 +120,18 @@ def _copy(
     with path.open("rb") as source, copy.open("wb") as target:
         opened = Node.of_file(os.fstat(source.fileno()), unfinished)
         shutil.copyfileobj(source, target, 1 << 20)
-        replaced = opened.inode != node.inode and path.resolve() not in _open_for_writing()
+        replaced = opened.inode != node.inode and path.resolve() not in open_for_writing()
         if (opened == node or replaced) and opened == Node.of_file(os.fstat(source.fileno())):
             return opened, copy
     copy.unlink()
     return None
 
 
-def _open_for_writing() -> set[Path]:
-    """By any process below this one. Outside Linux, files that are open for reading count too."""
-    paths = set()
+def open_for_writing() -> dict[Path, str]:
+    """With their modes, by any process below this one. Outside Linux, those open for reading count too."""
+    modes: dict[Path, str] = {}
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
-            paths |= {Path(file.path) for file in process.open_files() if getattr(file, "mode", "") != "r"}
-    return paths
+            opened = ((Path(file.path), getattr(file, "mode", "")) for file in process.open_files())
+            modes |= {path: mode for path, mode in opened if mode != "r"}
+    return modes

@@ -7,6 +7,8 @@ from pathlib import Path
 from nasq.artifacts.layout import Attempt, LogPart
 from nasq.errors import NasqError
 
+MARK = ".nasq-store"
+"""At a store's root, with its id."""
 DISCARDED_LOG_BYTES = 64_000
 """Of each log of a discarded trial, this much of the end stays."""
 

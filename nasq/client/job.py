@@ -173,6 +173,8 @@ class Job:
     def delete(self) -> None:
         """Remove a job that has ended, with its trials and their files."""
         producer = self._connection.ledger.producer
+        if self._connection.ledger.read.summary(self.id).in_s3 and not self._connection.settings.uses_s3:
+            raise InputError(f"job {self.id} has its files in S3; set NASQ_ARTIFACTS to its workers' bucket")
         while not producer.delete(self.id, dry=True):
             time.sleep(POLL_SECONDS)  # until its last attempts stop, or their leases expire
         try:

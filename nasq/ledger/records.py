@@ -96,6 +96,7 @@ class JobSummary(Record):
     ended_at: datetime | None = None
     fleet: str = Field(exclude=True, repr=False)
     revision: int = Field(exclude=True, repr=False)
+    in_s3: bool = Field(default=False, exclude=True, repr=False)
     trouble: str | None = Field(default=None, exclude=True, repr=False)
 
     @classmethod

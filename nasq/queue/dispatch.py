@@ -96,7 +96,9 @@ class Dispatcher:
             self._fire(outbox.chord)
         if job := outbox.advance:
             queue = queue_of(job.fleet, names.COORDINATOR_QUEUE)
-            self.app.send_task(names.ADVANCE_TASK, kwargs={"job": job.job}, queue=queue)
+            self.app.send_task(
+                names.ADVANCE_TASK, kwargs={"job": job.job}, queue=queue, task_id=f"{job.job}-advance"
+            )
 
     def _withdraw(self, message: Withdrawal) -> None:
         mark = json.dumps({"id": task_id(message.job, message.trial)})[1:-1].encode()

@@ -74,6 +74,7 @@ def run_attempt(held: Holding, spec: NasJobSpec, files: InPlace | Mirrored, kept
             lease_seconds=station.member.lease_seconds,
             grace=station.settings.grace_seconds,
             interruption=interruption,
+            while_stopping=files.while_stopping,
             delay=_HEAD_START_SECONDS if lease.rank and launch.command else 0,
         )
         if station.is_leaving():  # a supervisor may have signalled the trial itself, and cut it short

@@ -3,12 +3,15 @@
 import logging
 import shutil
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from nasq.artifacts.folder import FolderStore
 from nasq.artifacts.layout import Attempt, AttemptFiles
+from nasq.artifacts.snapshot import open_for_writing
 from nasq.artifacts.store import MissingError
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.messages import Outcome
@@ -21,6 +24,9 @@ if TYPE_CHECKING:
     from nasq.artifacts.s3 import S3Store
 
 log = logging.getLogger(__name__)
+
+_DRAINING_SECONDS = 45
+"""How long a worker that is leaving tries to store a trial's last files."""
 
 
 class InPlace:
@@ -38,6 +44,9 @@ class InPlace:
         source = lease.files.source
         origin = Attempt(lease.job, source.trial, source.attempts) if source else None
         self._store.prepare(_attempt(self._held), stray=lease.files.stray, inherit_from=origin)
+
+    def while_stopping(self) -> None:
+        pass
 
     def store(self, outcome: Outcome) -> None:
         pass
@@ -59,6 +68,7 @@ class Mirrored:
         self._seconds = min(self._station.member.lease_seconds / 8, 1)
         self._saver = Ticker(self._seconds, self._save_while_running, at_once=False)
         self._rest_until = 0.0
+        self._writing: deque[set[Path]] = deque(maxlen=2)  # the last look may come after the end
         self._opened = False
         self.paths = self._mirror.files
         self.notes: list[str] = []
@@ -74,13 +84,18 @@ class Mirrored:
         self._opened = True
         self._saver.start()
 
+    def while_stopping(self) -> None:
+        """Called over and over from just before SIGTERM, to learn which files the trial dies writing."""
+        self._writing.append(set(open_for_writing()))
+
     def store(self, outcome: Outcome) -> None:
         """Returns once the files are safe. While the store is away, the trial waits and keeps its lease."""
         self._saver.stop()
         if not self._opened or self._held.verdict == "lost":
             return
         if self._mirror.has_news() and self._are_wanted(outcome):
-            self._persist(self._mirror.save_at_rest)
+            interrupted = set[Path]().union(*self._writing)
+            self._persist(lambda: self._mirror.save_at_rest(interrupted))
         with suppress(NasqError):  # what is left over goes with the job
             self._mirror.tidy(earlier_attempts=self._held.lease.attempt > 1)
         try:
@@ -98,7 +113,7 @@ class Mirrored:
         return self._station.insist(self._station.ledger.worker.keeps, self._held.lease, outcome)
 
     def _save_while_running(self) -> None:
-        if (started := time.monotonic()) < self._rest_until:
+        if (started := time.monotonic()) < self._rest_until or self._writing:
             return
         try:
             self._mirror.save_log(least=LIVE_TAIL_BYTES // 2)
@@ -114,12 +129,15 @@ class Mirrored:
             self._rest_until = time.monotonic() + min(time.monotonic() - started, 30)
 
     def _persist(self, transfer: Callable[[], None]) -> None:
+        give_up = time.monotonic() + _DRAINING_SECONDS
         while True:
             try:
                 transfer()
             except UnreachableError as error:
                 self._complain(f"waits to move its files: {error}")
-                self._held.check()
+                self._check()
+                if not self._station.is_leaving() or time.monotonic() > give_up:
+                    self._held.check()
                 time.sleep(self._seconds)
             else:
                 self._held.trouble = ""

@@ -60,11 +60,9 @@ def rejected(metrics: Metrics) -> Outcome:
     return Outcome(state="infeasible", reason=_short(f"rejected: {metrics.rejection}"))
 
 
-def on_full_disk(outcome: Outcome, worker: str, folder: Path, *, own_doing: bool) -> Outcome:
+def crowded_out(worker: str, disk: Path) -> Outcome:
     """A failure on a disk that others filled is the machine's, so the trial runs again."""
-    if own_doing:
-        return failed(f"filled the disk of {folder} on worker {worker}: {outcome.reason}", outcome.at)
-    return Outcome(state="queued", reason=_short(f"the disk of {folder} on worker {worker} is full"))
+    return Outcome(state="queued", reason=_short(f"the disk of {disk} on worker {worker} is full"))
 
 
 def of_rank(outcome: Outcome, rank: int, worker: str) -> Outcome:

@@ -4,9 +4,8 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from functools import lru_cache
-from typing import TypeVar
 
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.members import Gpu
@@ -17,17 +16,15 @@ from nasq.queue.dispatch import Dispatcher
 from nasq.spec.job import NasJobSpec
 from nasq.worker.attempt import run_attempt
 from nasq.worker.commentary import commentary
-from nasq.worker.disk import fill_their_disk
-from nasq.worker.files import files_of
+from nasq.worker.custody import with_files
+from nasq.worker.files import InPlace, Mirrored
 from nasq.worker.gang import POLL_SECONDS
 from nasq.worker.holding import Holding, tail_kept
-from nasq.worker.outcome import HANDED_BACK, failed, of_rank, on_full_disk
+from nasq.worker.outcome import HANDED_BACK, of_rank
 from nasq.worker.station import Station
-from nasq.worker.supervise import Interruption
 
 log = logging.getLogger(__name__)
 
-_T = TypeVar("_T")
 _STILL_QUEUED = Standing(state="queued")
 
 
@@ -46,11 +43,11 @@ class Runner:
     def run(self, job: str, trial: int, rank: int, chord: str | None) -> Standing:
         # Redis stayed away until the worker left, or the job is gone: the reconciler does the rest.
         with suppress(UnreachableError, NoSuchJob):
-            if not self._say_if_leaving() and not self._station.full_disk():
+            if not self._say_if_leaving() and not self._station.disks.without_room():
                 claimed = self._claim(job, trial, rank, chord)
                 return claimed if isinstance(claimed, Standing) else self._hold(claimed, chord)
             self._send(self._ledger.worker.pass_on(job, trial))
-            while self._station.full_disk() and not self._station.is_leaving():
+            while self._station.disks.without_room() and not self._station.is_leaving():
                 time.sleep(min(self._member.lease_seconds / 8, 1))  # so that this slot takes no other
         return _STILL_QUEUED
 
@@ -96,33 +93,14 @@ class Runner:
 
     def _attempt(self, held: Holding, kept: ExitStack) -> Outcome:
         lease = held.lease
-        with closing(files_of(held)) as files:
 
-            def run() -> Outcome:
-                spec = self._insist(self._spec, lease.job, lease.revision)
-                if lease.rank == 0:
-                    kept.enter_context(commentary(self._dispatcher, held, spec))
-                return run_attempt(held, spec, files, kept)
+        def run(files: InPlace | Mirrored) -> Outcome:
+            spec = self._insist(self._spec, lease.job, lease.revision)
+            if lease.rank == 0:
+                kept.enter_context(commentary(self._dispatcher, held, spec))
+            return run_attempt(held, spec, files, kept)
 
-            outcome = self._guarded(run, "could not run it")
-            if outcome.state == "failed" and (folder := self._station.full_disk()):
-                own_doing = fill_their_disk([files.paths.log.parent], folder)
-                outcome = on_full_disk(outcome, self._member.name, folder, own_doing=own_doing)
-            unstored = self._guarded(lambda: files.store(outcome), "could not store its files")
-        # A result without its model is no result. Any other outcome stands without its files.
-        return unstored if unstored and outcome.state == "succeeded" else outcome
-
-    def _guarded(self, step: Callable[[], _T], could_not: str) -> _T | Outcome:
-        try:
-            return step()
-        except Interruption as interruption:
-            return interruption.outcome
-        except UnreachableError:
-            raise
-        except Exception as error:  # the worker's trouble, which the user must hear of
-            unforeseen = not isinstance(error, OSError | NasqError)
-            log.error("This worker %s: %s", could_not, error, exc_info=unforeseen)
-            return failed(f"worker {self._member.name} {could_not}: {error}")
+        return with_files(held, run)
 
     def _discard(self, trials: list[tuple[str, int]]) -> None:
         """After an error, the ledger gives them out again later."""

@@ -17,6 +17,7 @@ from nasq.queue.consume import consume_trials
 from nasq.queue.dispatch import Dispatcher
 from nasq.queue.presence import Presence
 from nasq.settings import Settings
+from nasq.worker.disk import Disks
 from nasq.worker.equipment import Equipment
 from nasq.worker.network import own_address
 from nasq.worker.runner import Runner
@@ -58,7 +59,9 @@ class Worker:
             self._workspace = Workspace(settings.home, identity)
         except OSError as error:
             raise InputError(f"cannot write to {error.filename}: {error.strerror}; check NASQ_HOME") from None
-        self._station = Station(
+        stored = [] if settings.uses_s3 else [settings.artifact_folder]
+        self._disks = Disks([*stored, self._workspace.folder], patience=10 * settings.lease_seconds)
+        station = Station(
             ledger,
             self.member,
             equipment.tools,
@@ -66,9 +69,10 @@ class Worker:
             settings,
             artifacts,
             self._workspace,
+            self._disks,
             self._is_leaving,
         )
-        self._runner = Runner(self._station, self._dispatcher)
+        self._runner = Runner(station, self._dispatcher)
 
     def serve(self) -> int:
         try:
@@ -116,7 +120,7 @@ class Worker:
 
     def _as_it_is(self) -> Member | None:
         self._workspace.sweep()
-        folder = self._station.full_disk()
+        folder = self._disks.without_room()
         trouble = f"the disk of {folder} is full" if folder else None
         if trouble != self._trouble:
             log.warning("%s", f"Taking no trials, since {trouble}" if trouble else "Taking trials again")

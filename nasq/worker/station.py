@@ -3,17 +3,15 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
-from nasq.artifacts.folder import FolderStore
 from nasq.artifacts.store import Store
 from nasq.errors import UnreachableError
 from nasq.ledger.ledger import Ledger
 from nasq.ledger.members import Member
 from nasq.settings import Settings
 from nasq.spec.tools import ToolType
-from nasq.worker.disk import full_disk
+from nasq.worker.disk import Disks
 from nasq.worker.tools import Tool
 from nasq.worker.workspace import Workspace
 
@@ -29,11 +27,8 @@ class Station:
     settings: Settings
     artifacts: Store
     workspace: Workspace
+    disks: Disks
     is_leaving: Callable[[], bool]
-
-    def full_disk(self) -> Path | None:
-        stored = [self.artifacts.root] if isinstance(self.artifacts, FolderStore) else []
-        return full_disk([*stored, self.workspace.folder])
 
     def insist(self, call: Callable[..., _T], *arguments: object) -> _T:
         """Repeat a call through an outage of Redis, unless the worker is leaving."""

@@ -42,6 +42,7 @@ def supervise(
     lease_seconds: float,
     grace: float,
     interruption: Callable[[], Interruption | None],
+    while_stopping: Callable[[], None],
     delay: float,
 ) -> tuple[Program, Exit]:
     """Returns the one that ended first. Nothing of the trees is left when this returns or raises.
@@ -76,7 +77,7 @@ def supervise(
                 return Interruption(failed(f"timed out after {timeout:g} s"))
             return interruption()
 
-        stopped = _follow(processes, output.fileno(), capture, next_interruption, delay)
+        stopped = _follow(processes, output.fileno(), capture, next_interruption, while_stopping, delay)
         first = next(index for index, process in enumerate(processes) if process.has_ended())
     while capture.read_reports():
         if capture.floods() and (flooded := next_interruption()):
@@ -92,6 +93,7 @@ def _follow(
     output: int,
     capture: Capture,
     interruption: Callable[[], Interruption | None],
+    while_stopping: Callable[[], None],
     delay: float,
 ) -> Interruption | None:
     """After a stop, it waits for the first in the list, which is the user's own if there is one."""
@@ -117,6 +119,8 @@ def _follow(
                 raise stopped or found
             if found and not stopped and not any(process.has_ended() for process in processes):
                 stopped, stop_at = found, time.monotonic() + delay
+            if stopped:
+                while_stopping()
             if time.monotonic() >= stop_at:
                 stop_at = math.inf
                 processes[0].stop()

@@ -144,6 +144,8 @@ def test_a_search_outlasts_scaling_a_killed_container_and_a_restart_of_everythin
         assert {each.state for each in job.trials()} == {"succeeded"}
         assert len({json.dumps(each.params) for each in job.trials("search")}) == BUDGET
         model = job.download(tmp_path / "winner") / "model.keras"
+        print(f"\nAccuracy {summary.best.value:.3f}; attempts {[each.attempts for each in job.trials()]}")
+        print(f"Rounds {[(each.after, each.promoted, each.closed_by) for each in job.rounds()]}")
 
     scored = subprocess.check_output([sys.executable, Path(__file__).with_name("code") / "digits.py", model])
     assert float(scored.split()[-1]) == pytest.approx(summary.best.value, abs=0.005)
@@ -152,8 +154,6 @@ def test_a_search_outlasts_scaling_a_killed_container_and_a_restart_of_everythin
     assert any(
         "succeeded, accuracy=" in (task["result"] or "") for task in api(flower, auth, "tasks").values()
     )
-    print(f"\nAccuracy {summary.best.value:.3f}; attempts {[each.attempts for each in job.trials()]}")
-    print(f"Rounds {[(each.after, each.promoted, each.closed_by) for each in job.rounds()]}")
 
 
 def test_mpi_ranks_train_across_two_containers(stack, tmp_path):

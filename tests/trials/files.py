@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import mmap
 import os
 import signal
 import sys
@@ -87,4 +88,28 @@ def saves_at_its_gate(trial):
     trial.report(waiting=1)
     gate(trial)
     (trial.output_dir / "model").write_bytes(bytes(100_000))
+    return 1
+
+
+def awkward(trial):
+    """Its first attempt is stopped while it rewrites a checkpoint. Its second writes through a memory map."""
+    best, link = trial.checkpoint_dir / "best", trial.output_dir / "link"
+    if not link.is_symlink():
+        link.symlink_to(best)
+        best.write_text("whole")
+        gate(trial, "rewrite")
+        with best.open("w") as file:
+            print("ha", end="", file=file, flush=True)
+            trial.report(waiting=1)
+            time.sleep(600)
+    print(best.read_text())
+    best.write_text("better")
+    with (trial.output_dir / "mapped").open("w+b") as file:
+        file.truncate(4)
+        with mmap.mmap(file.fileno(), 4) as mapped:
+            mapped[:] = b"0000"
+            os.utime(file.name, (0, 0))  # as if it had lain still
+            gate(trial, "finish")
+            mapped[:] = b"1111"
+        os.utime(file.name, (0, 0))
     return 1

@@ -7,7 +7,7 @@ saved=$NASQ_CHECKPOINT_DIR/step-$NASQ_RANK step=0 steps=0
 [[ ! -e $saved ]] || read -r step <"$saved"
 note start
 if [[ $NASQ_STAGE == train ]] || ((x % 7 == 0)); then
-  steps=$((2 + x % 3))
+  steps=$((2 + x % 4))
   setsid sleep 600 &
 fi
 while ((step < steps)); do
@@ -15,6 +15,7 @@ while ((step < steps)); do
   step=$((step + 1))
   echo "$step" >"$saved.new"
   mv "$saved.new" "$saved"
+  note saved
 done
 [[ $NASQ_RANK != 0 ]] || echo "$x $NASQ_ATTEMPT" >"$NASQ_OUTPUT_DIR/model"
 echo "{\"score\": $((x / 4 + x * 37 % 23))}" >>"$NASQ_METRICS_FILE"

@@ -4,7 +4,8 @@
 local DISCARDS_AT_ONCE = 4
 local DISCARD_AGAIN_AFTER = 60000
 
-local function note_store(trial, store, rank)
+local function note_store(job, trial, store, rank)
+  if not job.in_s3 and string.match(store, '^s3%-') then set(job, {in_s3 = 1}) end
   local stores = {}
   for _, other in ipairs(words(trial.stores)) do
     if other ~= store then table.insert(stores, other) end
@@ -15,16 +16,24 @@ local function note_store(trial, store, rank)
   end
 end
 
--- It replaces this rank's manifest, and those of earlier attempts.
+-- It replaces this rank's manifest, and those of earlier attempts. A request can come after a later one.
 local function note_manifest(trial, key)
-  local function writer(of) return string.match(of, '/attempt%-(%d+)/rank%-(%d+)/') end
-  local attempt, rank = writer(key)
-  local saved = {key}
-  for _, other in ipairs(words(trial.saved)) do
-    local its_attempt, its_rank = writer(other)
-    if its_attempt == attempt and its_rank ~= rank then table.insert(saved, other) end
+  local function read(manifest)
+    local attempt, rank, serial = string.match(manifest, '/attempt%-(%d+)/rank%-(%d+)/(%d+)')
+    return {attempt = attempt, rank = num(rank), serial = num(serial)}
   end
-  table.sort(saved, function(a, b) return num((select(2, writer(a)))) < num((select(2, writer(b)))) end)
+  local new, saved = read(key), {key}
+  for _, other in ipairs(words(trial.saved)) do
+    local old = read(other)
+    if old.attempt == new.attempt then
+      if old.rank ~= new.rank then
+        table.insert(saved, other)
+      elseif old.serial > new.serial then
+        return
+      end
+    end
+  end
+  table.sort(saved, function(one, other) return read(one).rank < read(other).rank end)
   set(trial, {saved = table.concat(saved, ' ')})
 end
 
@@ -33,7 +42,7 @@ local function files_for(job, trial)
   local source = job.inherit and trial.search_trial and get_trial(job, trial.search_trial)
   return {
     saved = words(trial.saved), stray = trial.stray ~= nil,
-    source = source and {trial = source.id, attempts = source.attempts, saved = words(source.saved)} or nil,
+    source = source and not source.discarded and {trial = source.id, attempts = source.attempts, saved = words(source.saved)} or nil,
   }
 end
 

@@ -41,7 +41,7 @@ function ops.claim_seat(job, args)
   renew_seat(job, trial, seat, args.lease)
   if not seat.token then
     set(seat, {token = args.token})
-    note_store(trial, args.worker.store, seat.id)
+    note_store(job, trial, args.worker.store, seat.id)
     if add(trial, 'unclaimed', -1) == 0 then
       local first = get_seat(trial, 0)
       set(trial, {ranks = math.max(num(trial.ranks), #cjson.decode(trial.gang))})

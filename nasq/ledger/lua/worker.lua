@@ -50,7 +50,7 @@ function ops.claim(job, args)
     end
     book(trial, args, num(job[trial.stage .. '_share']))
     set(trial, {token = args.token})
-    note_store(trial, args.worker.store, 0)
+    note_store(job, trial, args.worker.store, 0)
     start_attempt(job, trial, args.worker.name, args.accelerator)
   end
   call('ZADD', job.key .. ':leases', now + args.lease, trial.id)
