@@ -159,7 +159,7 @@ def _faults_on(name: str, attempt: Json, until: float, evidence: Json) -> list[J
 
 
 def _resumptions(evidence: Json) -> Iterator[tuple[str, int, int]]:
-    """For each trial of a killed worker or slot: the step that was due in S3 by then, and the one it found."""
+    """For each trial of a killed worker or slot: the step that was due in S3, and the one it found."""
     lines = defaultdict(list)
     for what, job, trial, attempt, rank, at, step in evidence["journal"]:
         if rank == "0":

@@ -3,13 +3,14 @@
 It must run in a network and a mount namespace that belong to it, so that nothing outside is touched.
 """
 
+import re
 import subprocess
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-from tests.harness import NASQ, PASSWORD, Fleet, free_port
+from tests.harness import NASQ, PASSWORD, Fleet, free_port, until
 from tests.seaweed import Seaweed
 
 HUB = "10.78.0.1"
@@ -37,17 +38,22 @@ class Rig:
         self.s3.bucket.put("probe", bytes(2000))  # a new server holds its second write back for a while
 
     def start(self, name: str) -> None:
-        """Returns once it is ready."""
+        """Returns once it is ready. One that finds Redis or S3 away exits, and is started again."""
+        for _ in range(60):
+            process = self.services[name] = self._launch(name)
+            until(lambda each=process: "is ready" in each.err() or each.poll() is not None, 300)
+            if process.poll() is None:
+                return
+            if not re.match("nasq: (cannot reach|s3:.*starting|.*takes no writes)", process.err()):
+                break
+        raise RuntimeError(f"{name} did not start: {process.err()}")
+
+    def _launch(self, name: str) -> subprocess.Popen[bytes]:
         env = {"SERVICE": name, "JOURNAL": str(self.journal), "NASQ_HOME": str(self.disk(name))}
         if name in WORKERS:
             options = ["worker", f"--name={name}", f"--slots={SLOTS}", "--tools=custom"]
-            process = self.fleet.start(
-                *options, program=["nsenter", f"--net=/run/netns/{name}", *NASQ], env=env
-            )
-        else:
-            process = self.fleet.start("coordinator", env=env)
-        self.services[name] = process
-        self.fleet.wait_until_ready(process)
+            return self.fleet.start(*options, program=["nsenter", f"--net=/run/netns/{name}", *NASQ], env=env)
+        return self.fleet.start("coordinator", env=env)
 
     def disk(self, worker: str) -> Path:
         return self.folder / worker

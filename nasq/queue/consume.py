@@ -1,5 +1,6 @@
 """The two kinds of Celery worker: one that runs trials, and the coordinator."""
 
+import logging
 import os
 import signal
 import warnings
@@ -104,6 +105,9 @@ def _consume(app: Celery, service: Service, queues: list[str], **options: Any) -
         del os.environ[name]
     warnings.simplefilter("ignore", SecurityWarning)  # about pickle as root; only JSON is accepted
     warnings.simplefilter("ignore", CPendingDeprecationWarning)  # about late acknowledgement, at each outage
+    logging.getLogger("celery.worker.consumer.consumer").addFilter(  # a full Redis floods the log with it
+        lambda record: not str(record.msg).startswith("Frequent restarts")
+    )
     signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps the caller's logging
     signals.worker_ready.connect(on_ready, weak=False)
     signals.worker_shutting_down.connect(lambda **_: service.on_shutdown(), weak=False)
