@@ -1,5 +1,8 @@
 """Killed and frozen processes, lost and repeated messages."""
 
+import signal
+
+import psutil
 import pytest
 
 from tests.harness import is_alive, job_spec, resumable, running, tree_of, until, wait_until_gone
@@ -106,3 +109,26 @@ def test_without_faults_the_reconciler_repairs_nothing(hasty):
     job = hasty.run(job_spec(3, 3, job=slow, train=(2, 1)))  # the last waits in its queue for over a lease
     assert job.state == "succeeded"
     assert "Repair" not in coordinator.err()
+
+
+def test_a_worker_outlives_redis_dying_while_it_holds_an_unacknowledged_message(hasty):
+    hasty.coordinator()
+    worker = hasty.worker("one", slots=2)
+    slots = psutil.Process(worker.pid).children()
+    for slot in slots:
+        slot.suspend()
+    job = hasty.client.submit(job_spec(1))
+    until(lambda: hasty.redis.hlen("unacked") and hasty.redis.info()["blocked_clients"] == 2)
+    # It must learn of the death from its subscription, while its read of the queues is still pending.
+    worker.send_signal(signal.SIGSTOP)
+    hasty.redis.client_kill_filter(_type="pubsub")
+    hasty.server.kill()
+    hasty.server.wait()
+    worker.send_signal(signal.SIGCONT)
+    until(lambda: "Unrecoverable" in worker.err() or "Cannot connect" in worker.err())
+    assert "Unrecoverable" not in worker.err()
+    assert "Deprecation" not in worker.err()
+    for slot in slots:
+        slot.resume()
+    hasty.start_redis()
+    assert job.wait(60).state == "succeeded"

@@ -7,7 +7,8 @@ import warnings
 from typing import Any, Protocol
 
 from celery import Celery, signals
-from celery.exceptions import CPendingDeprecationWarning, Ignore, SecurityWarning
+from celery.exceptions import Ignore, SecurityWarning
+from celery.worker.consumer import Consumer
 
 from nasq.ledger.members import Member
 from nasq.ledger.messages import Standing
@@ -21,6 +22,8 @@ from nasq.queue.app import (
     queue_of,
 )
 from nasq.queue.monitor import announce, caption
+
+log = logging.getLogger(__name__)
 
 
 class Service(Protocol):
@@ -45,6 +48,15 @@ class CoordinatorService(Service, Protocol):
     def advance(self, job: str) -> None: ...
 
     def close_round(self, job: str, round: int, chord: str) -> None: ...
+
+
+class _Consumer(Consumer):  # type: ignore[misc]
+    def on_connection_error_after_connected(self, exc: Exception) -> None:
+        """Closing a broken connection can fail in any way, and Celery would end the worker for it."""
+        try:
+            super().on_connection_error_after_connected(exc)
+        except Exception:
+            log.debug("The broken connection did not close cleanly", exc_info=True)
 
 
 def consume_trials(app: Celery, service: WorkerService) -> int:
@@ -104,7 +116,6 @@ def _consume(app: Celery, service: Service, queues: list[str], **options: Any) -
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[name]
     warnings.simplefilter("ignore", SecurityWarning)  # about pickle as root; only JSON is accepted
-    warnings.simplefilter("ignore", CPendingDeprecationWarning)  # about late acknowledgement, at each outage
     logging.getLogger("celery.worker.consumer.consumer").addFilter(  # a full Redis floods the log with it
         lambda record: not str(record.msg).startswith("Frequent restarts")
     )
@@ -115,6 +126,7 @@ def _consume(app: Celery, service: Service, queues: list[str], **options: Any) -
     worker = app.Worker(
         hostname=node_name(member),
         queues=[queue_of(member.fleet, queue) for queue in queues],
+        consumer_cls=_Consumer,
         without_mingle=True,
         without_gossip=True,
         quiet=True,
