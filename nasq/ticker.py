@@ -16,19 +16,29 @@ class Ticker:
         self._seconds = seconds
         self._tick = tick
         self._stopped = threading.Event()
+        self._woken = threading.Event()
         self._thread = threading.Thread(target=self._run, args=[at_once], daemon=True)
 
     def start(self) -> None:
         self._thread.start()
 
+    def hurry(self) -> None:
+        """Tick now, or again as soon as this tick is over."""
+        self._woken.set()
+
     def stop(self) -> None:
         self._stopped.set()
+        self._woken.set()
         if self._thread.is_alive():
             self._thread.join()
 
     def _run(self, at_once: bool) -> None:
         last_error, wait = None, 0 if at_once else self._seconds
-        while not self._stopped.wait(wait):
+        while True:
+            self._woken.wait(wait)
+            self._woken.clear()
+            if self._stopped.is_set():
+                return
             wait = self._seconds
             try:
                 self._tick()

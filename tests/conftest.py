@@ -8,6 +8,8 @@ from tests.harness import Fleet, Machine
 from tests.hosts import TwoHosts
 from tests.seaweed import Seaweed
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # tests run side by side, and idle BLAS threads spin
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

@@ -4,8 +4,10 @@ import json
 import re
 import sys
 
+from ruamel.yaml import YAML
+
 from nasq import NasJobSpec
-from tests.harness import ROOT
+from tests.harness import ROOT, job_spec
 
 
 def blocks(page, language):
@@ -26,6 +28,13 @@ def test_the_manuals_job_is_valid_and_holds_the_manuals_architecture(tmp_path):
     assert NasJobSpec.from_file("job.yaml").space.architecture(architecture) == architecture
 
 
+def test_the_manuals_search_rules_are_valid():
+    for block in blocks("docs/search.md", "yaml"):
+        fields, given = job_spec().model_dump(), YAML(typ="safe").load(block)
+        fields["search"] |= given.pop("search", {})
+        assert NasJobSpec.checked(fields | given) != job_spec()
+
+
 def test_the_manuals_tensorflow_cluster_is_valid(capsys):
     exec(blocks("docs/tools.md", "python")[0])
     assert capsys.readouterr().out.startswith('box-b:2222 {"cluster": ')
@@ -35,4 +44,6 @@ def test_links_resolve():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-            assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert not anchor or anchor in [
+                heading.lower().replace(" ", "-").rstrip("?") for heading in headings
+            ]

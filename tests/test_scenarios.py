@@ -135,7 +135,7 @@ def test_repeated_unknown_and_disordered_results_count_once_each(fleet):
         Advancer(ledger, fleet.connection.dispatcher).advance(job.id)
     by_completion = sorted(job.trials(), key=lambda trial: trial.completion)
     assert [(trial.id, trial.value) for trial in by_completion] == [(trial, trial) for trial in real]
-    assert len(real) == len(set(ledger.coordinator.demand(job.id, 0)[1])) == 40
+    assert len(real) == len({trial.params["x"] for trial in by_completion}) == 40
 
 
 def test_the_files_of_two_hundred_trials_stay_capped_and_promoted_checkpoints_survive(ready):

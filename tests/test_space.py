@@ -1,4 +1,4 @@
-"""The space grammar and the samplers."""
+"""The space grammar."""
 
 import json
 from collections import Counter
@@ -9,24 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nasq import InputError
-from nasq.search.samplers import SAMPLERS
 from nasq.spec.space import Space
 from nasq.spec.values import fingerprint
+from tests.spaces import WHOLE_GRAMMAR, spaces
 
-WHOLE_GRAMMAR = {
-    "activation": ["relu", "gelu"],
-    "lr": {"type": "float", "low": 1e-4, "high": 1e-1, "log": True},
-    "head": {"type": "int", "low": 16, "high": 256, "step": 16},
-    "taps": {"type": "subset", "values": [0, 1, 2, 3], "size": 2},
-    "blocks": {
-        "type": "repeat",
-        "min": 1,
-        "max": 4,
-        "of": {
-            "op": {"type": "branch", "options": {"conv": {"kernel": [3, 5], "filters": [16, 32]}, "pool": {}}}
-        },
-    },
-}
 ARCHITECTURE = {
     "activation": "relu",
     "lr": 0.003,
@@ -34,47 +20,6 @@ ARCHITECTURE = {
     "taps": [0, 2],
     "blocks": [{"op": {"kind": "conv", "kernel": 3, "filters": 16}}, {"op": {"kind": "pool"}}],
 }
-
-names = st.sampled_from(["a", "b", "größe", "two words"])
-values = st.lists(
-    st.sampled_from([0, 1, True, "1", None, 2.5, [1], {"k": 1}]), min_size=1, max_size=3, unique_by=repr
-)
-leaves = st.one_of(
-    values,
-    st.builds(
-        lambda kind, low, span, step, log: {
-            "type": kind,
-            "low": low,
-            "high": low + span,
-            "step": step,
-            "log": log,
-        },
-        st.sampled_from(["int", "float"]),
-        st.integers(1, 3),
-        st.integers(0, 3),
-        st.integers(1, 2),
-        st.booleans(),
-    ),
-    st.just({"type": "float", "low": -0.1, "high": 0.2, "step": 0.1}),
-    st.builds(
-        lambda v, size: {"type": "subset", "values": v, "size": min(size, len(v))}, values, st.integers(0, 2)
-    ),
-)
-nodes = st.recursive(
-    leaves,
-    lambda inner: st.one_of(
-        st.dictionaries(names, inner, max_size=2),
-        st.builds(
-            lambda of, low: {"type": "repeat", "min": low, "max": 2, "of": of}, inner, st.integers(0, 2)
-        ),
-        st.builds(
-            lambda options: {"type": "branch", "options": options},
-            st.dictionaries(names, st.dictionaries(names, inner, max_size=1), min_size=1, max_size=2),
-        ),
-    ),
-    max_leaves=4,
-)
-spaces = st.dictionaries(names, nodes, min_size=1, max_size=2).map(Space).filter(lambda s: s.count() <= 300)
 
 
 def test_sizes():
@@ -145,39 +90,3 @@ def test_what_is_sampled_is_among_what_is_counted(space, seed):
     everything = {fingerprint(space.at(index)) for index in range(space.count())}
     assert len(everything) == space.count()
     assert fingerprint(space.sample(Random(seed))) in everything
-
-
-def drain(make_sampler, batch, most=10_000):
-    """Builds the sampler anew for each batch, as after a restart."""
-    proposals, seen = [], set()
-    while len(proposals) < most:
-        fresh = make_sampler().propose(seen, batch)
-        proposals += fresh
-        seen.update(map(fingerprint, fresh))
-        if len(fresh) < batch:
-            break
-    return proposals
-
-
-@pytest.mark.parametrize("algorithm", SAMPLERS)
-@given(space=spaces)
-def test_a_sampler_covers_its_space_once_however_it_is_batched(algorithm, space):
-    sampler = SAMPLERS[algorithm](space, 7)
-    sampler.propose(set(), 3)  # dropped proposals are not lost
-    proposals = drain(lambda: sampler, 50)
-    assert len(set(map(fingerprint, proposals))) == len(proposals) == space.count()
-    assert all(json.dumps(space.architecture(params)) == json.dumps(params) for params in proposals)
-    assert drain(lambda: SAMPLERS[algorithm](space, 7), 31) == proposals
-
-
-def test_random_depends_on_its_seed_and_ends_in_a_range_with_only_two_floats():
-    def first_ten(space, seed):
-        return drain(lambda: SAMPLERS["random"](Space(space), seed), 10, most=10)
-
-    assert first_ten(WHOLE_GRAMMAR, 1) == first_ten(WHOLE_GRAMMAR, 1) != first_ten(WHOLE_GRAMMAR, 2)
-    assert len(first_ten({"x": {"type": "float", "low": 1, "high": 1 + 2**-52}}, 0)) == 2
-
-
-def test_grid_goes_in_declared_order():
-    proposals = SAMPLERS["grid"](Space({"a": [2, 1], "b": ["x", "y"]}), 0).propose(set(), 9)
-    assert [(params["a"], params["b"]) for params in proposals] == [(2, "x"), (2, "y"), (1, "x"), (1, "y")]

@@ -64,7 +64,7 @@ def wide(seed: int) -> Problem:
 
 
 def conditional(seed: int) -> Problem:
-    """One to six blocks of four kinds. A block's worth depends on its options, its place and its neighbour."""
+    """One to six blocks of four kinds. Each one's worth depends on its options, place and neighbour."""
     options = {
         "conv": {"kernel": [1, 3, 5, 7], "filters": [16, 32, 64, 128], "norm": ["batch", "layer", "none"]},
         "attention": {"heads": [1, 2, 4, 8], "position": ["learnt", "rotary", "none"]},

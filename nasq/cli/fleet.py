@@ -1,6 +1,7 @@
 """Commands that make up a fleet: worker, coordinator, workers and flower."""
 
 import logging
+import os
 import sys
 from typing import Any
 
@@ -47,6 +48,8 @@ def coordinator(no_reconciler: bool, fleet: str) -> None:
     from nasq.coordinator.service import Coordinator
     from nasq.settings import load_settings
 
+    # Before NumPy loads. The samplers' matrices are small, and idle BLAS threads spin on the trials' cores.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     _log_to_stderr()
     sys.exit(Coordinator(load_settings(), fleet, reconcile=not no_reconciler).serve())
 

@@ -38,6 +38,7 @@ def print_json(job: Job, state: Any = None) -> None:
         "search_trials": [_trial(trial) for trial in trials if trial.stage == "search"],
         "train_trials": [_trial(trial) for trial in trials if trial.stage == "train"],
         "rounds": list(map(_plain, job.rounds())),
+        "agreement": _plain(job.agreement()),
     }
     click.echo(json.dumps(document, indent=2))
 
@@ -56,12 +57,13 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
     if state:
         _print_trials(f"Trials that are {state}", trials, metric.name, len(trials))
         return
-    sign = -1 if metric.goal == "maximize" else 1
     succeeded = [trial for trial in trials if trial.state == "succeeded"]
-    succeeded.sort(key=lambda trial: (sign * (trial.value or 0), trial.completion or trial.id))
+    succeeded.sort(key=lambda trial: (metric.score(trial.value or 0), trial.completion or trial.id))
     for stage in ("search", "train"):
         _print_trials(f"Best {stage} trials", [t for t in succeeded if t.stage == stage], metric.name, most)
     _print_rounds(job.rounds()[-most:])
+    if (agreement := job.agreement()).pairs:
+        _print(text(""), *map(text, display.agreement(agreement).splitlines()))
     for other in ("running", "queued", "failed", "infeasible", "cancelled"):
         _print_trials(f"Trials that are {other}", [t for t in trials if t.state == other], metric.name, most)
     if summary.best and summary.best.stage == "search":

@@ -9,14 +9,12 @@ from typing import Any, Self
 
 from nasq.client.connection import Connection, pack_code
 from nasq.client.job import Job
-from nasq.errors import InputError
-from nasq.ledger.encoding import lookahead
+from nasq.client.opening import checked_first, earlier_results, first_proposals
 from nasq.ledger.records import GpuRecord, WorkerRecord
 from nasq.ledger.script import NoSuchJob
-from nasq.search.samplers import sampler_for
 from nasq.settings import load_settings
 from nasq.spec.job import NasJobSpec
-from nasq.spec.values import Params, fingerprint
+from nasq.spec.values import Params
 
 log = logging.getLogger(__name__)
 
@@ -41,22 +39,16 @@ class Client:
         """Start a job, from a spec, a dict or a job file. `first` lists architectures to try first."""
         connection = self._connection
         spec = NasJobSpec.checked(spec)
-        if isinstance(first, dict):
-            raise InputError("first: expected a list of architectures; put this one in a list")
-        checked = (spec.space.architecture(params, "first", index) for index, params in enumerate(first))
-        given = {fingerprint(params): params for params in checked}
-        left = spec.search.max_trial_count - len(given)
-        if left < 0:
-            raise InputError(f"first: has {len(given)} architectures, more than search.max_trial_count")
+        given = checked_first(spec, first)
+        earlier = earlier_results(spec, connection.ledger.read)
+        proposals, exhausted = first_proposals(spec, given, earlier)
         connection.admit(spec)
         for warning in connection.ledger.read.warnings():
             log.warning("Warning: %s", warning)
         code = pack_code(spec, connection.settings)
-        count = min(left, 2 * lookahead(spec))
-        proposals = sampler_for(spec).propose(given.keys(), count)
         job = secrets.token_hex(5)
         outbox = connection.ledger.producer.create(
-            job, connection.fleet, spec, code, list(given.values()), proposals, len(proposals) < count
+            job, connection.fleet, spec, code, given, proposals, exhausted, earlier
         )
         connection.send(outbox)
         return Job(connection, job)

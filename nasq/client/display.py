@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.text import Text
 
-from nasq.ledger.records import JobSummary
+from nasq.ledger.records import Agreement, JobSummary
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 _STYLES = {
@@ -49,13 +49,22 @@ def architecture(value: Any, outermost: bool = True) -> str:
 def tally(job: JobSummary) -> str:
     """Such as `search 12/40 (1 failed), train 2/4, best 0.97`."""
     search, train = job.counts["search"], job.counts["train"]
-    parts = [
-        f"search {job.completions}/{job.budget}"
-        + (f" ({search['failed']} failed)" if search["failed"] else "")
-    ]
+    others = ", ".join(f"{search[s]} {s}" for s in ("stopped", "infeasible", "failed") if search[s])
+    parts = [f"search {job.completions}/{job.budget}" + (f" ({others})" if others else "")]
     if total := sum(train.values()) - train["cancelled"]:
         done = total - train["queued"] - train["running"]
         parts.append(f"train {done}/{total}" + (f" ({train['failed']} failed)" if train["failed"] else ""))
     if job.best:
         parts.append(f"best {number(job.best.value)} ({job.best.stage} trial {job.best.id})")
     return ", ".join(parts)
+
+
+def agreement(found: Agreement) -> str:
+    over = f"{found.pairs} trained architecture{'s' * (found.pairs != 1)}"
+    if found.spearman is None:
+        cause = "it takes 3" if found.pairs < 3 else "one stage gave them all the same value"
+        return f"Rank agreement of search and train values: unknown from {over}; {cause}."
+    return (
+        f"Rank agreement of search and train values: {found.spearman:.2f} (Spearman) over {over}.\n"
+        "Only leaders were trained, and they differ little, so it says little of the whole space."
+    )

@@ -11,7 +11,8 @@ from nasq.client.logs import read_log
 from nasq.client.progress import progress_display
 from nasq.client.reasons import NO_COORDINATOR, unserved, waits_for
 from nasq.errors import InputError, NasqError, nearest
-from nasq.ledger.records import JobState, JobSummary, RoundRecord, TrialRecord, TrialState
+from nasq.ledger.records import Agreement, JobState, JobSummary, RoundRecord, TrialRecord, TrialState
+from nasq.search.agreement import spearman
 from nasq.spec.job import NasJobSpec, Stage
 from nasq.spec.update import updated
 from nasq.spec.values import Params
@@ -85,6 +86,11 @@ class Job:
 
     def rounds(self) -> list[RoundRecord]:
         return self._connection.ledger.read.rounds(self.id)
+
+    def agreement(self) -> Agreement:
+        """The rank correlation between search and train values, among the leaders that were trained."""
+        pairs = self._connection.ledger.read.both_values(self.id)
+        return Agreement(spearman=spearman(pairs), pairs=len(pairs))
 
     def steps(self, trial: int) -> dict[int, dict[str, float]]:
         """A trial's metrics by step."""

@@ -1,27 +1,32 @@
 """The transitions that the coordinator and its reconciler make: `lua/coordinator.lua`."""
 
-from typing import Literal
+import json
+from typing import Any, Literal
 
-from nasq.ledger.encoding import architecture
-from nasq.ledger.messages import Outbox, Survey
+from nasq.ledger.encoding import batch
+from nasq.ledger.messages import News, Outbox, Survey
 from nasq.ledger.script import Script
 from nasq.spec.values import Params
+
+_PAGE = 1000
 
 
 class Coordinating:
     def __init__(self, script: Script) -> None:
         self._call = script.call
 
-    def demand(self, job: str, known: int) -> tuple[int, list[str]]:
-        """How many proposals the job wants, and the fingerprints of its architectures after `known`."""
-        result = self._call("demand", grows=False, job=job, known=known).result
-        return result["count"], list(result["fingerprints"])
+    def news(self, job: str, trials: int, completions: int) -> News:
+        """What has happened after so many trials of both stages, and so many completions."""
+        reply = self._call("news", grows=False, job=job, trials=trials, completions=completions, most=_PAGE)
+        return News.model_validate(reply.result)
 
-    def propose(self, job: str, known: int, proposals: list[Params], exhausted: bool) -> tuple[bool, Outbox]:
-        """Not accepted if the job has more than the `known` architectures that the sampler saw."""
-        encoded = list(map(architecture, proposals))
-        reply = self._call("propose", job=job, known=known, proposals=encoded, exhausted=exhausted)
-        return reply.result["accepted"], reply.outbox
+    def earlier(self, job: str) -> list[Any]:
+        """What the job was created with for its warm start."""
+        return list(json.loads(self._call("earlier", grows=False, slow=True, job=job).data or "[]"))
+
+    def propose(self, job: str, proposals: list[Params], informed: int, exhausted: bool) -> Outbox:
+        """Replace the proposals that are ready. `informed` is how many completions the sampler knew of."""
+        return self._call("propose", job=job, **batch(proposals, informed, exhausted)).outbox
 
     def fire(self, job: str) -> Outbox:
         """Start the next round, if its turn has come."""

@@ -6,14 +6,26 @@ from typing import Any
 from nasq.spec.job import NasJobSpec
 from nasq.spec.values import Params, fingerprint
 
+MOST_PROPOSALS = 500
+"""In one batch."""
+
 
 def architecture(params: Params) -> dict[str, str]:
     return {"fingerprint": fingerprint(params), "params": json.dumps(params, separators=(",", ":"))}
 
 
 def lookahead(spec: NasJobSpec) -> int:
-    """How many proposals are kept ready, so that no finishing trial waits for the coordinator."""
-    return min(max(2 * spec.search.max_parallel_trial_count, 16), 500)
+    """How many proposals are kept ready, so that no finishing trial waits for the coordinator.
+
+    A sampler that learns gets few, as they go stale. With one trial at a time it gets none, so that
+    every proposal follows from all the results before it, and a seed repeats the whole search.
+    """
+    parallel = spec.search.max_parallel_trial_count
+    return min(parallel // 2 if spec.learns else max(2 * parallel, 16), MOST_PROPOSALS)
+
+
+def batch(proposals: list[Params], informed: int, exhausted: bool) -> dict[str, Any]:
+    return {"proposals": list(map(architecture, proposals)), "informed": informed, "exhausted": exhausted}
 
 
 def configuration(spec: NasJobSpec) -> dict[str, Any]:
@@ -25,6 +37,7 @@ def configuration(spec: NasJobSpec) -> dict[str, Any]:
         "max_trial_count": search.max_trial_count,
         "parallel": search.max_parallel_trial_count,
         "lookahead": lookahead(spec),
+        "learns": spec.learns and 1,
         "failure_limit": search.failure_limit,
         "fail_fast": not search.max_failed_trial_count and 1,
         "metric": spec.metric.name,

@@ -132,12 +132,22 @@ class Standing(Message):
         return self.state not in ("queued", "running")
 
 
+class Climb(Message):
+    """How a search trial stands at the rungs of early stopping."""
+
+    marks: list[tuple[int, int, float]]
+    """Rising: a rung, the first step at or past it, and the score there."""
+    step: int
+    factor: int
+
+
 class Progress(Message):
     """What an attempt has reported since the ledger last heard from it."""
 
     metrics: dict[str, float] | None = None
     value: float | None = None
     steps: dict[tuple[int, str], float] = {}
+    climb: Climb | None = None
     log_tail: bytes = b""
     log_end: int | None = None
     trouble: str | None = None
@@ -150,12 +160,34 @@ class Outcome(Message):
     `dismissed` is for one that stopped because the ledger said so: it has no say in the trial's outcome.
     """
 
-    state: Literal["succeeded", "infeasible", "failed", "queued", "dismissed"]
+    state: Literal["succeeded", "stopped", "infeasible", "failed", "queued", "dismissed"]
     reason: str | None = None
     score: float | None = None
     """The value, negated where higher is better."""
     at: float | None = None
     """When it came about, on this machine's steady clock. It tells which rank failed first."""
+
+
+class Started(Message):
+    trial: int
+    params: Json[dict[str, Any]]
+
+
+class Ended(Message):
+    trial: int
+    state: str
+    metrics: Json[dict[str, float]]
+
+
+class News(Message):
+    """A page of a job's search trials, for its sampler. It holds none if no proposals are wanted."""
+
+    wanted: int
+    trials: int
+    """The last id that the page covers."""
+    started: Items[Started]
+    ended: Items[Ended]
+    more: bool = False
 
 
 class Sent(Message):

@@ -1,7 +1,10 @@
 """The transitions that a client makes: `lua/producer.lua`."""
 
+import json
+from collections.abc import Sequence
+
 from nasq.bundle import Bundle
-from nasq.ledger.encoding import architecture, configuration
+from nasq.ledger.encoding import architecture, batch, configuration
 from nasq.ledger.messages import Outbox
 from nasq.ledger.script import Script
 from nasq.spec.job import NasJobSpec
@@ -21,6 +24,7 @@ class Producing:
         first: list[Params],
         proposals: list[Params],
         exhausted: bool,
+        earlier: Sequence[object],
     ) -> Outbox:
         return self._call(
             "create",
@@ -30,8 +34,8 @@ class Producing:
             fleet=fleet,
             code=code.digest,
             first=list(map(architecture, first)),
-            proposals=list(map(architecture, proposals)),
-            exhausted=exhausted,
+            earlier=json.dumps(earlier, separators=(",", ":")) if earlier else None,
+            **batch(proposals, 0, exhausted),
             **configuration(spec),
         ).outbox
 

@@ -45,6 +45,11 @@ class Reading:
     def rounds(self, job: str) -> list[RoundRecord]:
         return [RoundRecord._from_hash(fields) for fields in self._pages("rounds", job)]
 
+    def both_values(self, job: str) -> list[tuple[float, float]]:
+        """The search value and the train value of each architecture that has both."""
+        values = self._call("both_values", job=job).result["values"]
+        return [(float(search), float(train)) for search, train in values]
+
     def steps(self, job: str, trial: int) -> dict[int, dict[str, float]]:
         steps: dict[int, dict[str, float]] = {}
         for field, value in dict(self._call("steps", job=job, trial=trial).result["steps"]).items():

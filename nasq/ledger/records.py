@@ -109,6 +109,17 @@ class JobSummary(Record):
         return cls.model_validate({**fields, **_times(fields), "counts": counts, "best": best})
 
 
+class Agreement(Record):
+    """How well the search's values ranked the architectures that were then trained.
+
+    Only leaders are trained. They differ little, so this understates the agreement over the whole space.
+    """
+
+    spearman: float | None
+    """From -1 to 1. None under 3 pairs, or if one stage gave them all the same value."""
+    pairs: int
+
+
 class GpuRecord(Record):
     device: str
     accelerator: str | None

@@ -22,6 +22,8 @@ _FILES = (
     "rounds",
     "files",
     "sharing",
+    "proposals",
+    "halving",
     "progress",
     "producer",
     "worker",

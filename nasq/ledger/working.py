@@ -5,10 +5,10 @@ import time
 from typing import Any, Literal
 
 from nasq.ledger.members import Gpu, Member, Parked, Seat
-from nasq.ledger.messages import Gathering, Lease, NoRoom, Outbox, Outcome, Progress, Standing
+from nasq.ledger.messages import Climb, Gathering, Lease, NoRoom, Outbox, Outcome, Progress, Standing
 from nasq.ledger.script import NoSuchJob, Script
 
-Verdict = Literal["keep", "done", "cancelled", "lost"]
+Verdict = Literal["keep", "done", "stopped", "cancelled", "lost"]
 """In a gang, `done` says that rank 0 has succeeded, and `cancelled` also that another rank has ended it."""
 Answer = Lease | NoRoom | Gathering | Standing
 
@@ -177,9 +177,15 @@ def _report(held: Lease, progress: Progress) -> dict[str, Any]:
         "metrics": None if progress.metrics is None else json.dumps(progress.metrics),
         "value": _exact(progress.value),
         "steps": {f"{step} {name}": repr(value) for (step, name), value in progress.steps.items()},
+        "climb": progress.climb and _climb(progress.climb),
         "log_end": progress.log_end,
         "trouble": progress.trouble,
     }
+
+
+def _climb(climb: Climb) -> dict[str, Any]:
+    marks = [{"rung": str(rung), "step": str(at), "score": _exact(score)} for rung, at, score in climb.marks]
+    return {"marks": marks, "step": str(climb.step), "factor": climb.factor}
 
 
 def _exact(number: float | None) -> str | None:

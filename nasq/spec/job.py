@@ -1,32 +1,47 @@
 """The job: a space, a metric and the two stages."""
 
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AliasChoices, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    AliasChoices,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from nasq.errors import InputError
 from nasq.spec.fields import Count, Duration, Integer, Spec, Text, one_of, refuse
 from nasq.spec.files import read_document
+from nasq.spec.goals import Constraint, MetricSpec
 from nasq.spec.problems import explain
 from nasq.spec.space import Space
 from nasq.spec.trial import TrialJobSpec
 
 Stage = Literal["search", "train"]
+Algorithm = Literal["bayes", "evolution", "reinforce", "random", "grid"]
 
 
-class MetricSpec(Spec):
-    name: Annotated[str, Field(min_length=1)]
-    goal: Annotated[Literal["maximize", "minimize"], one_of("maximize", "minimize")] = "maximize"
+def _job_id(id: Any) -> str:
+    if isinstance(id, str) and re.fullmatch(r"[0-9a-f]+", id):
+        return id
+    hint = "put it in quotes" if isinstance(id, int | float) else "`nasq list` shows the ids"
+    raise ValueError(f"{id!r:.80} is not a job's id; {hint}")
 
-    @field_validator("name")
-    @classmethod
-    def _not_step(cls, name: str) -> str:
-        if name == "step":
-            raise ValueError("step numbers the reports, so it cannot be the metric")
-        return name
+
+JobId = Annotated[str, BeforeValidator(_job_id)]
+
+
+class EarlyStopping(Spec):
+    """Trials are compared at `first_step` and at each `factor` times that, and one in `factor` goes on."""
+
+    first_step: Count = 1
+    factor: Annotated[Integer, Field(ge=2, le=100)] = 3
 
 
 class SearchTrialSpec(Spec):
@@ -39,6 +54,12 @@ class SearchTrialSpec(Spec):
     job: TrialJobSpec = Field(validation_alias=AliasChoices("job", "search_trial_job_spec"))
     keep_files: Count | Literal["all"] | None = None
     """How many of the best search trials keep their files: at least a train stage's N, or by default 3."""
+    early_stopping: EarlyStopping | None = None
+
+    @field_validator("early_stopping", mode="before")
+    @classmethod
+    def _on_or_off(cls, given: Any) -> Any:
+        return {} if given is True else None if given is False else given
 
     @field_validator("keep_files", mode="wrap")
     @classmethod
@@ -71,20 +92,30 @@ class NasJobSpec(Spec):
     code: Path = Path()
     """The folder that is sent to the workers."""
     metric: MetricSpec
-    algorithm: Annotated[Literal["random", "grid"], one_of("random", "grid")] = "random"
+    algorithm: Annotated[Algorithm, one_of(*get_args(Algorithm))] = "bayes"
     seed: Integer = 0
     timeout: Duration | None = None
     """Seconds for the whole job."""
     space: Space
+    constraints: Annotated[list[Constraint], Field(max_length=20)] = []
+    warm_start: Annotated[list[JobId], Field(max_length=100)] = []
+    """The earlier jobs whose search trials the sampler starts from."""
     search: SearchTrialSpec
     train: TrainTrialSpec | None = None
+
+    @field_validator("warm_start", mode="before")
+    @classmethod
+    def _one_or_several(cls, jobs: Any) -> Any:
+        return jobs if isinstance(jobs, list | tuple) else [] if jobs is None else [jobs]
 
     @model_validator(mode="after")
     def _searchable(self) -> Self:
         if not self.space.root:
             refuse("needs at least one decision", "space")
         if self.algorithm == "grid" and self.space.count() is None:
-            refuse("grid needs a finite space; give every float a step, or use random", "algorithm")
+            refuse(
+                "grid needs a finite space; give every float a step, or use another algorithm", "algorithm"
+            )
         return self
 
     @classmethod
@@ -106,6 +137,11 @@ class NasJobSpec(Spec):
         if self.train:
             stages["train"] = self.train.job
         return stages
+
+    @property
+    def learns(self) -> bool:
+        """Whether results change what is proposed."""
+        return self.algorithm not in ("random", "grid")
 
     def leaders_kept(self) -> int | None:
         """How many of the best search trials keep their files. None for all of them."""

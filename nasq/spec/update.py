@@ -8,7 +8,7 @@ from nasq.spec.values import fingerprint
 def updated(current: NasJobSpec, new: NasJobSpec) -> NasJobSpec:
     """`new`, if the trials that the job already has still mean the same under it."""
     before, after = current.model_dump(mode="json"), new.model_dump(mode="json")
-    for field in ("space", "metric", "algorithm", "seed"):
+    for field in ("space", "metric", "constraints", "algorithm", "seed", "warm_start"):
         if fingerprint(before[field]) != fingerprint(after[field]):
             raise InputError(
                 f"update: {field} differs from the job's, and cannot be changed; submit a new job"

@@ -8,12 +8,13 @@ from nasq.launchers.registry import launchers
 from nasq.ledger.messages import Outcome
 from nasq.spec.job import NasJobSpec
 from nasq.worker.capture import Capture
+from nasq.worker.climber import Climber
 from nasq.worker.environment import environment, trial_variables
 from nasq.worker.files import InPlace, Mirrored
 from nasq.worker.gang import wire_up
 from nasq.worker.holding import Holding
 from nasq.worker.metrics import Metrics
-from nasq.worker.outcome import DISMISSED, HANDED_BACK, failed, judge, rejected
+from nasq.worker.outcome import DISMISSED, HANDED_BACK, failed, in_breach, judge, rejected
 from nasq.worker.supervise import Interruption, Program, supervise
 
 _ABORTED = "mpiexec ended, as it does when a rank calls MPI_Abort or leaves without MPI_Finalize"
@@ -52,11 +53,19 @@ def run_attempt(held: Holding, spec: NasJobSpec, files: InPlace | Mirrored, kept
         for server, each in [(None, launch), *launch.servers.items()]
         if each.command
     ]
-    metrics = Metrics(lease.metrics, job.metric_patterns, spec.metric.name)
+    competes = lease.stage == "search" and lease.rank == 0
+    constraints = spec.constraints if competes else []
+    metrics = Metrics(lease.metrics, job.metric_patterns, spec.metric.name, [c.metric for c in constraints])
+    if competes and spec.search.early_stopping:
+        held.climber = Climber(spec, spec.search.early_stopping)
 
     def interruption() -> Interruption | None:
         if lease.gang and metrics.rejection is not None:  # it may be waiting for the others as it exits
             return Interruption(rejected(metrics))
+        if broken := in_breach(constraints, metrics.final):
+            return Interruption(broken)
+        if held.climber and held.climber.has_risen(metrics.step):
+            held.hurry()
         if launch.command is None and held.verdict == "done":
             return Interruption(DISMISSED)
         if wiring.rendezvous and wiring.rendezvous.has_ended():
@@ -85,7 +94,8 @@ def run_attempt(held: Holding, spec: NasJobSpec, files: InPlace | Mirrored, kept
             metrics,
             output,
             explanation=launcher.explain(request, output) if ended.status else None,
-            goal=spec.metric.goal if lease.rank == 0 else None,
+            metric=spec.metric if lease.rank == 0 else None,
+            constraints=constraints,
             program=program.command[0],
             server=program.server,
             worker=station.member.name,

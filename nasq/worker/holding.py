@@ -5,7 +5,8 @@ from nasq.ledger.messages import Lease, Outcome, Progress
 from nasq.ledger.working import Verdict
 from nasq.ticker import Ticker
 from nasq.worker.capture import Capture
-from nasq.worker.outcome import DISMISSED, HANDED_BACK
+from nasq.worker.climber import Climber
+from nasq.worker.outcome import DISMISSED, HANDED_BACK, STOPPED
 from nasq.worker.station import Station
 from nasq.worker.supervise import Interruption
 
@@ -14,7 +15,7 @@ LIVE_TAIL_BYTES = 32_000
 
 def tail_kept(outcome: Outcome) -> int:
     """How many bytes of an ended attempt's log stay in the ledger."""
-    return 1_000 if outcome.state == "succeeded" else 16_000
+    return 1_000 if outcome.state in ("succeeded", "stopped") else 16_000
 
 
 class Holding(Ticker):
@@ -28,6 +29,7 @@ class Holding(Ticker):
         self.lease = lease
         self.verdict: Verdict = "keep"
         self.capture: Capture | None = None
+        self.climber: Climber | None = None
         self.trouble = ""
         """What holds the attempt up, to be shown as the trial's reason."""
         self._trouble_sent = ""
@@ -38,6 +40,8 @@ class Holding(Ticker):
         verdict = verdict or self.verdict
         if verdict in ("lost", "cancelled"):
             return Interruption(DISMISSED, at_once=verdict == "lost")
+        if verdict == "stopped":
+            return Interruption(STOPPED)
         return Interruption(HANDED_BACK) if self.station.is_leaving() else None
 
     def check(self, verdict: Verdict | None = None) -> None:
@@ -48,7 +52,8 @@ class Holding(Ticker):
         """Everything that the ledger has not confirmed."""
         progress = self.capture.progress(tail_bytes) if self.capture else Progress()
         self._unsent.update(progress.steps)
-        return progress.model_copy(update={"steps": dict(self._unsent)})
+        climb = self.climber and self.climber.climb(self._unsent, progress.metrics or {})
+        return progress.model_copy(update={"steps": dict(self._unsent), "climb": climb})
 
     def _renew(self) -> None:
         progress = self.unsent(LIVE_TAIL_BYTES)

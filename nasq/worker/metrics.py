@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from nasq.runtime.trial import ERROR, REJECT
 
@@ -33,13 +33,24 @@ class LineBuffer:
 
 
 class Metrics:
-    def __init__(self, earlier: Mapping[str, float], patterns: Mapping[str, str], objective: str) -> None:
+    def __init__(
+        self,
+        earlier: Mapping[str, float],
+        patterns: Mapping[str, str],
+        objective: str,
+        limited: Iterable[str] = (),
+    ) -> None:
         self.latest = dict(earlier)
+        self.final: dict[str, float] = {}
+        """The figures that belong to no step."""
+        self.step: int | None = None
+        """Of the objective's last report."""
         self.rejection: str | None = None
         self.error: str | None = None
         self.complaints: list[str] = []
         """What could not be read."""
         self.objective = objective
+        self._needed = {objective, *limited}
         self._patterns = {name: re.compile(pattern) for name, pattern in patterns.items()}
         self._step_pattern = self._patterns.pop("step", None)
         self._printed_step: int | None = None
@@ -102,20 +113,24 @@ class Metrics:
         if (value := _number(given)) is None:
             self._complain(f"{name:.80} is {given!r:.80}, which is not a number")
             return
-        is_extra = name not in self.latest and name != self.objective
+        is_extra = name not in self.latest and name not in self._needed
         if is_extra and (len(self.latest) >= MAX_NAMES or len(name) > MAX_NAME_LENGTH):
             self._complain(
                 f"only {MAX_NAMES} metrics are kept, with names of up to {MAX_NAME_LENGTH} characters"
             )
             return
         self.latest[name] = value
-        if on_curve and self._points >= MAX_POINTS:
+        if not on_curve:
+            self.final[name] = value
+        elif self._points >= MAX_POINTS:
             self._complain(f"only the first {MAX_POINTS:,} values are kept by step")
-        elif on_curve:
+        else:
             step = self._next_step.get(name, 0) if step is None else step
             self._next_step[name] = step + 1
             self._new_points[step, name] = value
             self._points += 1
+            if name == self.objective:
+                self.step = step
 
     def _complain(self, text: str) -> None:
         if len(self.complaints) < _COMPLAINTS_KEPT and text not in self.complaints:

@@ -4,13 +4,16 @@ import math
 import re
 import signal
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from nasq.guard.process import Exit
 from nasq.ledger.messages import Outcome
+from nasq.spec.goals import Constraint, MetricSpec, breach
 from nasq.worker.metrics import Metrics
 
 HANDED_BACK = Outcome(state="queued")
+STOPPED = Outcome(state="stopped")
 DISMISSED = Outcome(state="dismissed")
 
 _REASON_LENGTH = 1200
@@ -22,34 +25,44 @@ def judge(
     output: str,
     *,
     explanation: str | None,
-    goal: str | None,
+    metric: MetricSpec | None,
+    constraints: list[Constraint],
     program: str,
     server: str | None,
     worker: str,
 ) -> Outcome:
-    """`goal` is None for a rank whose metrics do not count. `server` names one that ended first."""
+    """`metric` is None for a rank whose metrics do not count. `server` names one that ended first."""
     if ended.abandoned:
         return Outcome(state="queued", reason=f"worker {worker} lost hold of the trial's processes")
     if ended.not_started:
         return failed(f"cannot start {program!r}: {ended.not_started}")
     if metrics.rejection is not None:
         return rejected(metrics)
+    if final := in_breach(constraints, metrics.final):
+        return final
     if ended.status or server:
         death = (f"server {server}: " if server else "") + _death(ended.status or 0) + _last_words(output)
         return failed(explanation or metrics.error or death, ended.at)
-    if goal is None:
-        return Outcome(state="succeeded")
-    if metrics.value is None:
-        seen = ", ".join(map(repr, list(metrics.latest)[:20])) or "none"
-        unread = f"; {metrics.complaints[0]}" if metrics.complaints else ""
-        return failed(
-            f"ended without a value for {metrics.objective!r}; metrics seen: {seen}{unread}", ended.at
-        )
-    if not math.isfinite(metrics.value):
-        return Outcome(
-            state="infeasible", reason=f"the last value of {metrics.objective!r} is {metrics.value}"
-        )
-    return Outcome(state="succeeded", score=-metrics.value if goal == "maximize" else metrics.value)
+    return _of_result(metrics, metric, constraints) if metric else Outcome(state="succeeded")
+
+
+def _of_result(metrics: Metrics, metric: MetricSpec, constraints: list[Constraint]) -> Outcome:
+    if broken := in_breach(constraints, metrics.latest):
+        return broken
+    for name in [metric.name, *(constraint.metric for constraint in constraints)]:
+        if name not in metrics.latest:
+            seen = ", ".join(map(repr, list(metrics.latest)[:20])) or "none"
+            unread = f"; {metrics.complaints[0]}" if metrics.complaints else ""
+            whose = "" if name == metric.name else ", which a constraint limits"
+            return failed(f"ended without a value for {name!r}{whose}; metrics seen: {seen}{unread}")
+        if not math.isfinite(value := metrics.latest[name]):
+            return Outcome(state="infeasible", reason=f"the last value of {name!r} is {value}")
+    return Outcome(state="succeeded", score=metric.score(metrics.latest[metric.name]))
+
+
+def in_breach(constraints: list[Constraint], values: Mapping[str, float]) -> Outcome | None:
+    reason = breach(constraints, values)
+    return Outcome(state="infeasible", reason=_short(reason)) if reason else None
 
 
 def failed(reason: str, at: float | None = None) -> Outcome:

@@ -94,3 +94,22 @@ def curve(trial):
     trial.report(lr=0.5)
     trial.report(lr=0.25)
     return {"score": 0.7, "size": 12}
+
+
+def bowl(trial):
+    """Best at x = `args["best"]`, by default 70. Its `size` is x, and `args["sizes"]` can spoil that."""
+    x = trial.params["x"]
+    size = trial.args.get("sizes", {}).get(str(x), x)
+    return {"score": -abs(x - trial.args.get("best", 70)), **({} if size == "none" else {"size": size})}
+
+
+def climbs(trial):
+    """Reports `curves[x]` from step 1, and waits for its gate if the curve ends in "wait"."""
+    x = trial.params["x"]
+    if trial.rank == 0 and str(x) in trial.args.get("sizes", {}):
+        trial.report(size=trial.args["sizes"][str(x)])
+    for step, value in enumerate(trial.args["curves"][x], 1):
+        if value == "wait":
+            wait_for(Path(trial.args["gates"], f"{trial.stage}-{x}"))
+        elif trial.rank == 0:
+            trial.report(step, score=value)

@@ -1,15 +1,30 @@
 -- What the coordinator and its reconciler do to a job.
 
-function ops.demand(job, args)
-  return {count = proposals_wanted(job), fingerprints = call('LRANGE', job.key .. ':order', args.known, -1)}
+-- A page of what has happened since the sampler knew of so many `trials` and `completions`.
+function ops.news(job, args)
+  local last = math.min(args.trials + args.most, num(job.trials))
+  local news = {trials = last, started = {}, ended = {}, wanted = proposals_wanted(job)}
+  if news.wanted == 0 then return news end
+  for id = args.trials + 1, last do
+    local trial = call('HMGET', job.key .. ':trial:' .. id, 'stage', 'params')
+    if trial[1] == 'search' then table.insert(news.started, {trial = id, params = trial[2]}) end
+  end
+  news.more = last < num(job.trials)
+  if news.more then return news end
+  for i, id in ipairs(call('LRANGE', job.key .. ':completed', args.completions, args.completions + args.most - 1)) do
+    local trial = call('HMGET', job.key .. ':trial:' .. id, 'state', 'metrics')
+    news.ended[i] = {trial = id, state = trial[1], metrics = trial[2] or '{}'}
+  end
+  news.more = args.completions + #news.ended < num(job.completions)
+  return news
 end
 
--- `known` is how many architectures the sampler had seen. If that has changed, it must look again.
+function ops.earlier(job) return {}, call('GET', job.key .. ':earlier') end
+
+-- A batch from a second coordinator may come after a better informed one, or after the last.
 function ops.propose(job, args)
-  if call('LLEN', job.key .. ':order') ~= args.known then return {accepted = false} end
-  add_proposals(job, args.proposals, args.exhausted)
+  if not job.exhausted and args.informed >= num(job.informed) then replace_proposals(job, args) end
   settle(job)
-  return {accepted = true}
 end
 
 function ops.fire(job)
@@ -29,7 +44,7 @@ local function is_overdue(job) return job.state == 'running' and job.deadline ~=
 
 function ops.survey(job)
   local survey = {job = job.id, now = now, sent = {}, overdue = is_overdue(job)}
-  survey.stalled_at = needs_advancing(job) and call('LLEN', job.key .. ':order') .. ':' .. num(job.rounds) or nil
+  survey.stalled_at = needs_advancing(job) and num(job.batches) .. ':' .. num(job.rounds) or nil
   survey.expired = call('ZRANGE', job.key .. ':leases', '-inf', now, 'BYSCORE')
   local function look_at(trial)
     if trial.state == 'queued' and trial.gate == 'sent' and not trial.token then

@@ -62,7 +62,7 @@ end
 local function verdict(trial, seat)
   if not seat then return 'lost' end
   if trial.state ~= 'running' or trial.ending then return 'cancelled' end
-  return trial.score and 'done' or 'keep'
+  return trial.score and 'done' or trial.halted and 'stopped' or 'keep'
 end
 
 function ops.renew_seat(job, args, log_tail)
@@ -70,7 +70,7 @@ function ops.renew_seat(job, args, log_tail)
   local seat = own_seat(trial, args)
   if seat then
     renew_seat(job, trial, seat, args.lease)
-    note(job, trial, args, log_tail)
+    note_while_running(job, trial, args, log_tail)
   end
   return {verdict = verdict(trial, seat)}
 end
@@ -93,7 +93,7 @@ local function weight(outcome)
 end
 
 local function weigh(trial, outcome)
-  if outcome.state == 'dismissed' then return end
+  if outcome.state == 'dismissed' or outcome.state == 'stopped' then return end
   if outcome.state == 'succeeded' then return outcome.score and set(trial, {score = outcome.score}) end
   local new = {state = outcome.state, reason = outcome.reason, at = now - num(outcome.ago)}
   local old = trial.ending and cjson.decode(trial.ending)

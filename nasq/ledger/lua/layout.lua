@@ -30,8 +30,10 @@
 --   :retryable                 zset    failed trials that have not been retried, by id
 --   :ranking:STAGE             zset    succeeded trials as "TIE_BREAK:TRIAL", best first
 --   :ready                     list    "FINGERPRINT PARAMS": proposals that are not yet trials
---   :seen                      hash    fingerprint -> its newest search trial, or 0 while it is ready
---   :order                     list    those fingerprints, oldest first
+--   :seen                      hash    fingerprint -> its newest search trial
+--   :completed                 list    search trials, in the order of their completions
+--   :earlier                   string  the results of a warm start, as JSON
+--   :rung:STEP                 zset    search trials that have come so far, by their scores there
 --   :round:R                   hash    a round
 --   :rounds                    zset    rounds that are waiting or training, by number
 --

@@ -38,7 +38,8 @@ function ops.create(job, args, bundle)
   configure(job, args, bundle)
   start(job, args.fleet)
   for _, first in ipairs(args.first) do new_search_trial(job, first.fingerprint, first.params, true) end
-  add_proposals(job, args.proposals, args.exhausted)
+  if args.earlier then call('SET', job.key .. ':earlier', args.earlier) end
+  replace_proposals(job, args)
   settle(job)
 end
 
@@ -54,16 +55,11 @@ end
 
 function ops.enqueue(job, args)
   local known = tonumber(call('HGET', job.key .. ':seen', args.fingerprint))
-  if known and known > 0 then return {trial = known} end
+  if known then return {trial = known} end
   if num(job.search_trials) >= budget(job) then
     return refuse('has no budget left: all ' .. budget(job) .. ' search trials are taken')
   end
   if job.state ~= 'running' then return refuse('has ended; resume it first') end
-  if known then
-    for _, proposal in ipairs(call('LRANGE', job.key .. ':ready', 0, -1)) do
-      if string.match(proposal, '^%x+') == args.fingerprint then call('LREM', job.key .. ':ready', 1, proposal) end
-    end
-  end
   if room_in(job, 'search') <= 0 then make_room(job) end
   local trial = new_search_trial(job, args.fingerprint, args.params, true)
   settle(job)
@@ -172,7 +168,8 @@ function ops.delete(job, args)
     call('UNLINK', key, key .. ':steps', key .. ':logs')
   end
   for number = 1, num(job.rounds) do call('UNLINK', job.key .. ':round:' .. number) end
-  for part in string.gmatch('spec resumable retryable ranking:search ranking:train ready seen order', '%S+') do
+  for _, rung in ipairs(words(job.rungs)) do call('UNLINK', rung_key(job, rung)) end
+  for part in string.gmatch('spec resumable retryable ranking:search ranking:train ready seen completed earlier', '%S+') do
     call('UNLINK', job.key .. ':' .. part)
   end
   call('UNLINK', job.key)

@@ -1,19 +1,9 @@
 -- What follows from a change: counting a completion, starting more trials, ending the job.
 
-local function budget(job) return num(job.max_trial_count) + num(job.retries) end
-
-local function ready_count(job) return call('LLEN', job.key .. ':ready') end
-
-local function proposals_wanted(job)
-  if job.state ~= 'running' or job.exhausted then return 0 end
-  local for_now = num(job.lookahead) + math.max(room_in(job, 'search'), 0)
-  return math.max(math.min(for_now, budget(job) - num(job.search_trials)) - ready_count(job), 0)
-end
-
 local function needs_advancing(job)
   local round = job.state == 'running' and current_round(job)
   if round and round.state == 'waiting' then return true end
-  return ready_count(job) <= num(job.lookahead) / 2 and proposals_wanted(job) > 0
+  return proposals_wanted(job) > 0
 end
 
 local function end_job(job, state, reason) set(job, {state = state, reason = reason or false, ended_at = now}) end
@@ -64,6 +54,8 @@ local function complete(job, trial, state, reason, score)
   end
   if state == 'failed' then call('ZADD', job.key .. ':retryable', trial.id, trial.id) end
   if not search then return end
+  call('RPUSH', job.key .. ':completed', trial.id)
+  if state == 'infeasible' then leave_rungs(job, trial) end
   if job.skip_superseded then skip_if_superseded(job, ranked(job, 'search', job.top, job.top)[1]) end
   if job.frequency and job.completions % job.frequency == 0 then open_round(job) end
   if state == 'failed' then
@@ -79,9 +71,9 @@ end
 local function start_search_trials(job)
   release_held(job, 'search')
   for _ = 1, math.min(room_in(job, 'search'), budget(job) - num(job.search_trials)) do
-    local proposal = call('LPOP', job.key .. ':ready')
-    if not proposal then break end
-    new_search_trial(job, string.match(proposal, '^(%x+) (.*)$'))
+    local fingerprint, params = next_proposal(job)
+    if not fingerprint then break end
+    new_search_trial(job, fingerprint, params)
   end
   release_held(job, 'search')
 end
@@ -121,16 +113,6 @@ local function settle(job)
   end
 end
 
-local function add_proposals(job, proposals, exhausted)
-  for _, proposal in ipairs(proposals) do
-    if call('HSETNX', job.key .. ':seen', proposal.fingerprint, 0) == 1 then
-      call('RPUSH', job.key .. ':order', proposal.fingerprint)
-      call('RPUSH', job.key .. ':ready', proposal.fingerprint .. ' ' .. proposal.params)
-    end
-  end
-  if exhausted then set(job, {exhausted = 1}) end
-end
-
 -- An attempt ended without a result. `lost` says that its worker is to blame, and why.
 local function run_again(job, trial, lost)
   if lost and add(trial, 'lost', 1) >= num(job[trial.stage .. '_max_attempts']) then
@@ -147,7 +129,9 @@ local function end_attempt(job, trial, outcome, chord)
   if trial.state ~= 'running' then
     send_again(job, trial) -- if it was cancelled and resumed, it could not start while this lease stood
   else
-    if outcome.state == 'queued' or outcome.state == 'dismissed' then
+    if trial.halted and outcome.state ~= 'succeeded' and outcome.state ~= 'infeasible' then
+      complete(job, trial, 'stopped', trial.halted)
+    elseif outcome.state == 'queued' or outcome.state == 'dismissed' or outcome.state == 'stopped' then
       run_again(job, trial, outcome.reason)
     else
       complete(job, trial, outcome.state, outcome.reason, outcome.score)

@@ -90,7 +90,7 @@ local function hold(job, trial)
 end
 
 local function queue_trial(job, trial)
-  move(job, trial, 'queued', {queue = job[trial.stage .. '_queue'], reason = false, ended_at = false})
+  move(job, trial, 'queued', {queue = job[trial.stage .. '_queue'], reason = false, ended_at = false, halted = false})
   call('ZADD', job.key .. ':open', trial.id, trial.id)
   call('SADD', 'nasq:active', job.id)
   if trial.lane then hold(job, trial) else set(trial, {gate = 'round'}) end
@@ -110,9 +110,7 @@ local function new_search_trial(job, fingerprint, params, by_hand)
     stage = 'search', lane = 'search', params = params, fingerprint = fingerprint, by_hand = by_hand and 1,
   })
   add(job, 'search_trials', 1)
-  if call('HSET', job.key .. ':seen', fingerprint, trial.id) == 1 then
-    call('RPUSH', job.key .. ':order', fingerprint)
-  end
+  call('HSET', job.key .. ':seen', fingerprint, trial.id)
   return trial
 end
 

@@ -42,6 +42,16 @@ function ops.rounds(job, args)
   return {rounds = rounds}
 end
 
+-- Of each succeeded train trial: its search trial's value, and its own.
+function ops.both_values(job)
+  local values = {}
+  for i, id in ipairs(ranked(job, 'train', 0, -1)) do
+    local trial = call('HMGET', job.key .. ':trial:' .. id, 'search_trial', 'value')
+    values[i] = {call('HGET', job.key .. ':trial:' .. trial[1], 'value'), trial[2]}
+  end
+  return {values = values}
+end
+
 function ops.steps(job, args) return {steps = hash(job.key .. ':trial:' .. args.trial .. ':steps')} end
 
 function ops.log_tail(job, args)

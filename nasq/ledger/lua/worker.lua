@@ -78,6 +78,7 @@ end
 
 local function log_field(attempt, rank) return rank > 0 and attempt .. '/' .. rank or attempt end
 
+-- Returns the mark at a rung that the trial has just reached, if it has.
 local function note(job, trial, args, log_tail)
   if args.trouble and trial.state == 'running' then
     set(trial, {reason = args.trouble ~= '' and args.trouble})
@@ -91,6 +92,12 @@ local function note(job, trial, args, log_tail)
     local field = log_field(trial.attempts, args.rank)
     call('HSET', trial.key .. ':logs', field, log_tail, field .. ':end', args.log_end)
   end
+  return args.climb and note_climb(job, trial, args.climb)
+end
+
+local function note_while_running(job, trial, args, log_tail)
+  local mark = note(job, trial, args, log_tail)
+  if mark and trial.state == 'running' then judge_climb(job, trial, args.climb, mark) end
 end
 
 function ops.renew(job, args, log_tail)
@@ -98,8 +105,8 @@ function ops.renew(job, args, log_tail)
   if trial.gang then return ops.renew_seat(job, args, log_tail) end
   if trial.token ~= args.token then return {verdict = 'lost'} end
   call('ZADD', job.key .. ':leases', now + args.lease, trial.id)
-  note(job, trial, args, log_tail)
-  return {verdict = trial.state == 'running' and 'keep' or 'cancelled'}
+  note_while_running(job, trial, args, log_tail)
+  return {verdict = trial.state ~= 'running' and 'cancelled' or trial.halted and 'stopped' or 'keep'}
 end
 
 function ops.finish(job, args, log_tail)

@@ -1,0 +1,90 @@
+"""Running one sampler on one problem, with trials in flight."""
+
+import heapq
+from dataclasses import dataclass
+from itertools import count
+from random import Random
+from typing import Any, Protocol
+
+from benchmarks.search.problems import Measured, Problem
+from nasq import NasJobSpec
+from nasq.search.history import History
+from nasq.search.samplers import sampler_for
+from nasq.spec.goals import breach
+from nasq.spec.values import Params
+
+IN_FLIGHT = 8
+
+
+class Searcher(Protocol):
+    def ask(self) -> tuple[Params, Any]:
+        """An architecture, and a ticket to give back with its result."""
+
+    def tell(self, ticket: Any, measured: Measured | None) -> None: ...
+
+    def recall(self, params: Params, measured: Measured | None) -> None:
+        """Take in a trial that it did not propose."""
+
+
+def job_for(problem: Problem, algorithm: str, seed: int) -> NasJobSpec:
+    return NasJobSpec.model_validate(
+        {
+            "metric": {"name": "score"},
+            "algorithm": algorithm,
+            "seed": seed,
+            "space": problem.space,
+            "constraints": [{"metric": "params", "max": problem.max_params}] if problem.max_params else [],
+            "search": {"max_trial_count": 1, "max_parallel_trial_count": 1, "job": {"command": ["true"]}},
+        }
+    )
+
+
+class Nasq:
+    """As in a fleet, a result's slot goes to a proposal that was ready before that result came."""
+
+    def __init__(self, problem: Problem, algorithm: str, seed: int) -> None:
+        self._spec = job_for(problem, algorithm, seed)
+        self._sampler = sampler_for(self._spec)
+        self._history = History()
+        self._trials = count()
+        self._unheard: list[tuple[int, str, dict[str, float]]] = []
+
+    def ask(self) -> tuple[Params, Any]:
+        while len(self._unheard) > 1:
+            self._history.end(*self._unheard.pop(0))
+        [params] = self._sampler.propose(self._history, 1)
+        self._history.start(trial := next(self._trials), params)
+        return params, trial
+
+    def tell(self, ticket: Any, measured: Measured | None) -> None:
+        metrics = {"score": measured.score, "params": measured.params} if measured else {}
+        state = "infeasible" if breach(self._spec.constraints, metrics) else "succeeded"
+        self._unheard.append((ticket, state if measured else "failed", metrics))
+
+    def recall(self, params: Params, measured: Measured | None) -> None:
+        self._history.start(trial := next(self._trials), params)
+        self.tell(trial, measured)
+
+
+@dataclass(frozen=True)
+class Completion:
+    params: Params
+    measured: Measured | None
+    """None if it failed or is infeasible."""
+
+
+def replay(problem: Problem, searcher: Searcher, trials: int, seed: int) -> list[Completion]:
+    """The first so many completions. Durations are log-normal, and the same for every sampler."""
+    durations, now, started = Random(f"durations:{seed}"), 0.0, 0
+    running: list[tuple[float, int, Params, Any]] = []
+    completions: list[Completion] = []
+    while len(completions) < trials:
+        while len(running) < IN_FLIGHT and started < trials:
+            started += 1
+            heapq.heappush(running, (now + durations.lognormvariate(0, 0.5), started, *searcher.ask()))
+        now, _, params, ticket = heapq.heappop(running)
+        measured = problem.run(params)
+        searcher.tell(ticket, measured)
+        too_large = measured and problem.max_params and measured.params > problem.max_params
+        completions.append(Completion(params, None if too_large else measured))
+    return completions

@@ -1,0 +1,74 @@
+"""The figures as Markdown tables, and the plot. Standard errors are over seeds."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from benchmarks.search.runs import BUDGETS, trials_to_the_top
+from benchmarks.search.tables import table
+
+ByProblem = dict[str, np.ndarray]
+"""Each array has a row for each seed."""
+
+
+def _mean(by_seed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return by_seed.mean(axis=0), by_seed.std(axis=0, ddof=1) / np.sqrt(len(by_seed))
+
+
+def _shown(by_seed: np.ndarray, digits: int = 2) -> str:
+    return " ± ".join(f"{number:.{digits}f}" for number in _mean(by_seed))
+
+
+def _print(header: list[str], rows: list[list[str]]) -> None:
+    for row in [header, ["---"] * len(header), *rows]:
+        print("|", " | ".join(row), "|")
+    print(flush=True)
+
+
+def _relative(curves: ByProblem, budgets: list[int]) -> np.ndarray:
+    """By seed and budget: the regret over random search's expected regret, as a mean over the tables."""
+    columns = np.array(budgets) - 1
+    ratios = [
+        each[:, columns] / [table(name).random_regret(n) for n in budgets] for name, each in curves.items()
+    ]
+    return np.mean(ratios, axis=0)
+
+
+def print_tables(results: dict[str, ByProblem]) -> None:
+    rows = []
+    for sampler, curves in results.items():
+        needed = trials_to_the_top(curves)
+        regrets = [_shown(column, 3) for column in _relative(curves, list(BUDGETS)).T]
+        rows.append([sampler, *regrets, f"{needed:g}" if np.isfinite(needed) else f"over {BUDGETS[-1]}"])
+    _print(["Relative regret", *(f"{n} trials" for n in BUDGETS), "Median trials to the top 0.1%"], rows)
+
+
+def print_regrets(title: str, results: dict[str, ByProblem], *, with_mean: bool) -> None:
+    rows = []
+    for sampler, regrets in results.items():
+        columns = [*regrets.values(), *([np.mean([*regrets.values()], axis=0)] if with_mean else [])]
+        rows.append([sampler, *map(_shown, columns)])
+    _print([title, *regrets, *(["mean"] if with_mean else [])], rows)
+
+
+def print_costs(costs: dict[tuple[str, int], dict[str, float]]) -> None:
+    rows = [
+        [f"{problem}, {trials:,} trials", *(f"{ms:.1f} ({ms / each['TPE']:.2f})" for ms in each.values())]
+        for (problem, trials), each in costs.items()
+    ]
+    _print(["CPU ms for a suggestion (ratio to TPE)", *next(iter(costs.values()))], rows)
+
+
+def plot(results: dict[str, ByProblem], path: Path) -> None:
+    figure, budgets = Figure(figsize=(7, 4), layout="constrained"), list(range(10, BUDGETS[-1] + 1, 5))
+    axes = figure.subplots()
+    for sampler, curves in results.items():
+        mean, error = _mean(_relative(curves, budgets))
+        axes.plot(budgets, mean, label=sampler, linewidth=2.5 if sampler == "bayes" else 1.2)
+        axes.fill_between(budgets, mean - error, mean + error, alpha=0.2, linewidth=0)
+    axes.set(xlabel="Trials", ylabel="Regret relative to random search", ylim=(0, None), xlim=(0, None))
+    axes.set_title("Six NAS tables, 8 trials in flight; bands are one standard error", fontsize=10)
+    figure.legend(loc="outside right center", frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110, metadata={"Software": None})

@@ -1,0 +1,99 @@
+"""Optuna's TPE, given the same space in its own define-by-run form."""
+
+from random import Random
+from typing import Any
+
+import optuna
+
+from benchmarks.search.problems import Measured, Problem
+from benchmarks.search.replay import job_for
+from nasq.spec.decisions import Choice, Float, Int
+from nasq.spec.space import Branch, Node, Repeat, Space
+from nasq.spec.values import Params, fingerprint
+
+_TRIES = 10
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+
+class Tpe:
+    """With its defaults. Without `repeats`, a repeat is dropped at no cost and TPE is asked again.
+
+    If it insists, one decision after another of its choice is drawn anew until the architecture is new.
+    """
+
+    def __init__(self, problem: Problem, seed: int, *, repeats: bool) -> None:
+        self._problem, self._repeats = problem, repeats
+        self._space = job_for(problem, "random", seed).space
+        self._study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
+        self._seen: set[str] = set()
+        self._distributions: dict[str, Any] = {}
+        self._rng = Random(seed)
+
+    def ask(self) -> tuple[Params, Any]:
+        tries = 0
+        while True:
+            trial = self._study.ask()
+            params = _suggested(trial, self._space, "")
+            if self._repeats or fingerprint(params) not in self._seen:
+                self._seen.add(fingerprint(params))
+                return params, trial
+            self._study.tell(trial, state=optuna.trial.TrialState.FAIL)  # which TPE's model ignores
+            if (tries := tries + 1) >= _TRIES:
+                self._study.enqueue_trial(self._nudged(trial))
+
+    def tell(self, ticket: Any, measured: Measured | None) -> None:
+        """A failure counts as the worst score, since TPE learns nothing from a failed trial."""
+        if measured and self._problem.max_params:
+            ticket.set_constraint("params", measured.params - self._problem.max_params)
+        self._study.tell(ticket, measured.score if measured else float("-inf"))
+
+    def recall(self, params: Params, measured: Measured | None) -> None:
+        """For spaces without groups, repeats or branches."""
+        given = {}
+        for name, node in self._space.root.items():
+            given[f".{name}"] = node.values.index(params[name]) if _is_ordered(node) else params[name]
+        if not self._distributions:
+            probe = optuna.create_study().ask()
+            _suggested(probe, self._space, "")
+            self._distributions = probe.distributions
+        limit = self._problem.max_params
+        self._study.add_trial(
+            optuna.trial.create_trial(
+                params=given,
+                distributions=self._distributions,
+                value=measured.score if measured else float("-inf"),
+                constraints={"params": measured.params - limit} if measured and limit else None,
+            )
+        )
+
+    def _nudged(self, trial: optuna.Trial) -> dict[str, Any]:
+        name, values = self._rng.choice(sorted(trial.distributions.items()))
+        kept = {other: value for other, value in trial.params.items() if other != name}
+        is_label = isinstance(values, optuna.distributions.CategoricalDistribution)
+        return kept | ({name: self._rng.choice(values.choices)} if is_label else {})
+
+
+def _is_ordered(node: Node) -> bool:
+    return isinstance(node, Choice) and all(isinstance(value, int) for value in node.values)
+
+
+def _suggested(trial: optuna.Trial, node: Node, path: str) -> Any:
+    match node:
+        case Space():
+            return {name: _suggested(trial, part, f"{path}.{name}") for name, part in node.root.items()}
+        case Repeat():
+            length = trial.suggest_int(path, node.min, node.max)
+            return [_suggested(trial, node.of, f"{path}.{index}") for index in range(length)]
+        case Branch():
+            kind = trial.suggest_categorical(path, list(node.options))
+            return {"kind": kind, **_suggested(trial, node.options[kind], f"{path}.{kind}")}
+        case Choice() if _is_ordered(node):  # so that it knows their order
+            return node.values[trial.suggest_int(path, 0, len(node.values) - 1)]
+        case Choice():
+            return trial.suggest_categorical(path, node.values)
+        case Int():
+            return trial.suggest_int(path, node.low, node.high, log=node.log)
+        case Float():
+            return trial.suggest_float(path, node.low, node.high, log=node.log)
+    raise TypeError(node)

@@ -1,0 +1,28 @@
+"""A search trial's way up the rungs of early stopping. Pure."""
+
+from collections.abc import Mapping
+
+from nasq.ledger.messages import Climb
+from nasq.search.halving import marks, rung_of
+from nasq.spec.goals import breach
+from nasq.spec.job import EarlyStopping, NasJobSpec
+
+
+class Climber:
+    def __init__(self, spec: NasJobSpec, rule: EarlyStopping) -> None:
+        self._spec, self._rule = spec, rule
+        self._rung: int | None = None
+
+    def has_risen(self, step: int | None) -> bool:
+        """Whether the step is on another rung than at the last call."""
+        before, self._rung = self._rung, rung_of(step or 0, self._rule)
+        return self._rung != before
+
+    def climb(self, points: Mapping[tuple[int, str], float], latest: Mapping[str, float]) -> Climb | None:
+        """What the ledger needs of these points. A trial that breaks a constraint is not compared."""
+        metric = self._spec.metric
+        curve = {step: value for (step, name), value in points.items() if name == metric.name}
+        found = marks(curve, self._rule, metric)
+        if not found or breach(self._spec.constraints, latest):
+            return None
+        return Climb(marks=found, step=max(curve), factor=self._rule.factor)

@@ -1,0 +1,96 @@
+"""Asynchronous successive halving, on real workers. One trial runs at a time, so the order is known."""
+
+import pytest
+
+import nasq
+from nasq.search.halving import marks
+from nasq.spec.goals import MetricSpec
+from nasq.spec.job import EarlyStopping
+from tests.harness import job_spec, running, until
+from tests.rules import assert_follows_the_rules
+
+
+def racing(fleet, curves, rule=True, *, sizes=None, replicas=1, **more):
+    job = {"function": "scripted:climbs", "replicas": replicas}
+    spec = job_spec(len(curves), 1, job=job, args=fleet.held(curves=curves, sizes=sizes or {}), **more)
+    spec.search.early_stopping = rule
+    return spec
+
+
+def passes(fleet, job, x, value):
+    """The ledger has judged the trial's report, and it still runs a renewal later."""
+    running(job, x + 1, "score", value)
+    renewed = lambda: fleet.redis.zscore(f"nasq:job:{job.id}:leases", x + 1)  # noqa: E731
+    first = renewed()
+    until(lambda: renewed() != first)
+    assert job.trial(x + 1).state == "running"
+    fleet.open("search", x)
+
+
+@pytest.mark.parametrize(("goal", "sign"), [("maximize", 1), ("minimize", -1)])
+def test_a_trial_outside_the_best_third_at_a_rung_is_stopped(ready, goal, sign):
+    curves = [[5, 6, 7, 8], [4, "wait"], [3, "wait"], [5, "wait", 6, 1], [6, 6, 2, "wait"], ["nan", "wait"]]
+    curves = [[each if isinstance(each, str) else sign * each for each in curve] for curve in curves]
+    job = ready.client.submit(racing(ready, curves, train=(6, 3), metric={"name": "score", "goal": goal}))
+    passes(ready, job, 1, sign * 4)  # too few to compare
+    passes(ready, job, 3, sign * 5)  # a tie for the lead
+    assert job.wait(60).state == "succeeded"
+    assert [(trial.state, trial.value, trial.reason) for trial in job.trials("search", "stopped")] == [
+        ("stopped", sign * 3, "stopped early: at step 1 it ranked 3 of 3, and only the best 1 could go on"),
+        ("stopped", sign * 2, "stopped early: at step 3 it ranked 3 of 3, and only the best 1 could go on"),
+        ("stopped", None, "stopped early: at step 1 it ranked 6 of 6, and only the best 2 could go on"),
+    ]
+    assert_follows_the_rules(job, 6)
+    ready.assert_nothing_is_held()
+    job.delete()
+    assert not ready.redis.keys(f"nasq:job:{job.id}*")
+
+
+def test_a_trial_at_the_last_step_is_left_to_finish(ready):
+    job = ready.client.submit(racing(ready, [[5, 5, 5], [4, 4, 4], [9, 9, 1, "wait"]]))
+    passes(ready, job, 2, 1)
+    assert job.wait(60).counts["search"]["succeeded"] == 3
+
+
+def test_trials_that_break_a_constraint_set_no_pace(ready):
+    curves, sizes = [[9, 9], [9, 9], [2, 2], [3, "wait"]], {"0": 9, "1": 9, "2": 1, "3": 1}
+    spec = racing(ready, curves, {"factor": 2}, sizes=sizes, constraints=[{"metric": "size", "max": 5}])
+    job = ready.client.submit(spec)
+    passes(ready, job, 3, 3)
+    assert job.wait(60).best.id == 4
+
+
+def test_a_gang_is_stopped_whole(ready):
+    job = ready.run(racing(ready, [[5, 6], [4, "wait"]], {"factor": 2}, replicas=2))
+    assert [(trial.state, trial.attempts) for trial in job.trials()] == [("succeeded", 1), ("stopped", 1)]
+    ready.assert_nothing_is_held()
+
+
+def test_it_is_off_unless_asked_for(ready):
+    job = ready.client.submit(racing(ready, [[5, 6], [5, 6], [1, "wait"]], None))
+    passes(ready, job, 2, 1)
+    assert job.wait(60).counts["search"]["succeeded"] == 3
+
+
+def test_a_rung_takes_the_first_step_at_or_past_it():
+    curve = {step: step / 100 for step in (0, 100, 200, 300, 400, 1000)}
+    found = marks(curve, EarlyStopping(first_step=150, factor=2), MetricSpec(name="loss", goal="minimize"))
+    assert found == [(150, 200, 2), (300, 300, 3), (600, 1000, 10)]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"constraints": [{"metric": "size"}]}, "constraints.0: needs a min, a max or both"),
+        ({"constraints": [{"metric": "size", "min": 2, "max": 1}]}, "constraints.0.min: 2.0 is above max"),
+        ({"constraints": [{"metric": "size", "maxx": 1}]}, "did you mean 'max'"),
+        ({"warm_start": 1234567890}, "warm_start.0: 1234567890 is not a job's id; put it in quotes"),
+        (
+            {"search": {**job_spec().search.model_dump(), "early_stopping": {"factor": 1}}},
+            "early_stopping.factor",
+        ),
+    ],
+)
+def test_bad_rules_are_refused(change, message):
+    with pytest.raises(nasq.InputError, match=message):
+        nasq.NasJobSpec.checked(job_spec().model_dump() | change)

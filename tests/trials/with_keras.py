@@ -1,0 +1,40 @@
+"""A tiny Keras trial. Its first attempt waits after two epochs, to be stopped."""
+
+import os
+import time
+
+import numpy as np
+
+from nasq.keras import TrialCallback, keras, report_cost
+
+
+def build(trial):
+    start = keras.initializers.Constant(0.1)
+    dense = [keras.layers.Dense(units, kernel_initializer=start) for units in (trial.params["x"], 1)]
+    model = keras.Sequential([keras.Input((4,)), *dense])
+    model.compile("adam", "mse")
+    return model
+
+
+def train(trial):
+    x = np.random.default_rng(0).normal(size=(64, 4)).astype("float32")
+    model = build(trial)
+    report_cost(trial, model)
+
+    def pause(epoch, logs):
+        print("finished epoch", epoch + 1)
+        if epoch + 1 == 2 and os.environ["NASQ_ATTEMPT"] == "1":
+            trial.report(waiting=1)
+            time.sleep(600)
+
+    callback = TrialCallback(trial)
+    callbacks = [callback, keras.callbacks.LambdaCallback(on_epoch_end=pause)]
+    fit = {"x": x, "y": x.sum(axis=1), "shuffle": False, "callbacks": callbacks, "verbose": 0}
+    legacy = {"initial_epoch": callback.initial_epoch} if keras.__name__ == "tf_keras" else {}
+    model.fit(epochs=4, **fit, **legacy)
+    try:
+        model.fit(epochs=2, **fit)
+    except ValueError as error:
+        print(error)
+    straight = build(trial).fit(epochs=4, **(fit | {"callbacks": []}))
+    trial.report(straight=straight.history["loss"][-1])
