@@ -132,3 +132,4 @@ def test_a_worker_outlives_redis_dying_while_it_holds_an_unacknowledged_message(
         slot.resume()
     hasty.start_redis()
     assert job.wait(60).state == "succeeded"
+    assert worker.poll() is None

@@ -75,7 +75,6 @@ def make_app(address: Address) -> Celery:
         task_default_queue=COORDINATOR_QUEUE,
         task_send_sent_event=True,
         worker_send_task_events=True,
-        worker_cancel_long_running_tasks_on_connection_loss=True,  # only late ones; unset, Celery warns
         worker_prefetch_multiplier=1,
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,

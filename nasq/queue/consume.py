@@ -54,7 +54,8 @@ class _Consumer(Consumer):  # type: ignore[misc]
     def on_connection_error_after_connected(self, exc: Exception) -> None:
         """Closing a broken connection can fail in any way, and Celery would end the worker for it."""
         try:
-            super().on_connection_error_after_connected(exc)
+            with warnings.catch_warnings(action="ignore"):  # about late acknowledgement, which is off
+                super().on_connection_error_after_connected(exc)
         except Exception:
             log.debug("The broken connection did not close cleanly", exc_info=True)
 
