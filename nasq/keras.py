@@ -37,36 +37,56 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
     def __init__(self, trial: Trial, checkpoints: bool = True) -> None:
         super().__init__()
         self._trial = trial
-        self._folder = trial.checkpoint_dir / "keras" if checkpoints else None
+        self._folder = trial.checkpoint_dir / f"keras-{trial.stage}" if checkpoints else None
 
     @property
     def initial_epoch(self) -> int:
         """How many epochs the checkpoint has. Keras 2 needs it passed to `fit`."""
-        names = [path.name for path in self._folder.glob("*.weights.h5")] if self._folder else []
-        return max((int(name.split(".")[0]) for name in names if name[0].isdigit()), default=0)
+        return _epochs_in(self._folder) if self._folder else 0
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._done = done = self.initial_epoch
         self._logs: dict[str, dict[str, float]] = {}
-        if not (self._folder and done):
+        if not self._folder:
+            return
+        if not done:
+            self._inherit(self._folder.with_name("keras-search"))
             return
         if (kept := self._folder / "logs.json").exists():
             self._logs = {
                 step: logs for step, logs in json.loads(kept.read_text()).items() if int(step) <= done
             }
-        if self._folder in _trained_here:
-            if self.params["epochs"] <= done:
-                raise ValueError(self._would_repeat())
+        if self._folder not in _trained_here:
+            self._resume(self._folder)
+        elif self.params["epochs"] <= done:
+            raise ValueError(self._would_repeat())
+
+    def _inherit(self, folder: Path) -> None:
+        """A train trial takes its search trial's weights, but keeps its own optimizer and epochs."""
+        if not _epochs_in(folder):
             return
+        attributes: Any = vars(self.model)
+        optimizer, attributes["optimizer"] = attributes["optimizer"], None
+        try:
+            self._load(folder)
+        finally:
+            attributes["optimizer"] = optimizer
+
+    def _resume(self, folder: Path) -> None:
+        optimizer = self.model.optimizer
+        if self.model.built and hasattr(optimizer, "build") and not getattr(optimizer, "built", False):
+            optimizer.build(self.model.trainable_variables)
+        self._load(folder)
+        self.model._initial_epoch = self._done  # as Keras's own BackupAndRestore does
+        for step, logs in self._logs.items():
+            self._trial.report(int(step), **logs)  # a lost worker may not have passed them all on
+            for name, value in logs.items():
+                self.model.history.history.setdefault(name, []).append(value)
+
+    def _load(self, folder: Path) -> None:
         if not self.model.built:
             raise ValueError("TrialCallback cannot restore a model that is not built; give it a keras.Input")
-        optimizer = self.model.optimizer
-        if hasattr(optimizer, "build") and not getattr(optimizer, "built", False):
-            optimizer.build(self.model.trainable_variables)
-        self.model.load_weights(str(self._folder / f"{done}.weights.h5"))
-        self.model._initial_epoch = done  # as Keras's own BackupAndRestore does
-        for step, reported in self._logs.items():  # a lost worker may not have passed them all on
-            self._trial.report(int(step), **reported)
+        self.model.load_weights(str(folder / f"{_epochs_in(folder)}.weights.h5"))
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if epoch < self._done:
@@ -104,6 +124,10 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
         )
 
 
+def _epochs_in(folder: Path) -> int:
+    return max((int(path.name.split(".")[0]) for path in folder.glob("[0-9]*.weights.h5")), default=0)
+
+
 def report_cost(trial: Trial, model: Any, inputs: Any = None) -> dict[str, float]:
     """Report `parameters` and `latency_ms`, the median time of a prediction on this worker.
 
@@ -125,8 +149,15 @@ def report_cost(trial: Trial, model: Any, inputs: Any = None) -> dict[str, float
 
 
 def _zeros(model: Any) -> Any:
-    tensors = getattr(model, "inputs", None)
-    if not tensors or any(None in tuple(tensor.shape)[1:] for tensor in tensors):
-        raise ValueError("the model's input shapes are not fixed; pass report_cost a batch as `inputs`")
-    batch = [np.zeros((1, *each.shape[1:]), getattr(each.dtype, "name", each.dtype)) for each in tensors]
-    return batch[0] if len(batch) == 1 else batch
+    def like(tensor: Any) -> Any:
+        return np.zeros((1, *tensor.shape[1:]), getattr(tensor.dtype, "name", tensor.dtype))
+
+    try:
+        if isinstance(named := getattr(model, "input", None), dict):
+            return {name: like(tensor) for name, tensor in named.items()}
+        first, *others = map(like, model.inputs)
+    except (AttributeError, TypeError, ValueError):
+        raise ValueError(
+            "the model's inputs are not numbers of a fixed shape; give report_cost `inputs`"
+        ) from None
+    return [first, *others] if others else first

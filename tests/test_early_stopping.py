@@ -9,6 +9,8 @@ from nasq.spec.job import EarlyStopping
 from tests.harness import job_spec, running, until
 from tests.rules import assert_follows_the_rules
 
+SMALL = [{"metric": "size", "max": 5}]
+
 
 def racing(fleet, curves, rule=True, *, sizes=None, replicas=1, **more):
     job = {"function": "scripted:climbs", "replicas": replicas}
@@ -52,12 +54,38 @@ def test_a_trial_at_the_last_step_is_left_to_finish(ready):
     assert job.wait(60).counts["search"]["succeeded"] == 3
 
 
-def test_trials_that_break_a_constraint_set_no_pace(ready):
-    curves, sizes = [[9, 9], [9, 9], [2, 2], [3, "wait"]], {"0": 9, "1": 9, "2": 1, "3": 1}
-    spec = racing(ready, curves, {"factor": 2}, sizes=sizes, constraints=[{"metric": "size", "max": 5}])
-    job = ready.client.submit(spec)
+def test_trials_that_broke_a_constraint_or_crashed_set_no_pace(ready):
+    curves, sizes = [[9, 9], [9, 9, "crash"], [2, 2], [3, "wait"]], {"0": 9, "1": 1, "2": 1, "3": 1}
+    job = ready.client.submit(racing(ready, curves, {"factor": 2}, sizes=sizes, constraints=SMALL))
     passes(ready, job, 3, 3)
     assert job.wait(60).best.id == 4
+
+
+def test_a_running_trial_sets_no_pace_until_it_is_known_to_be_feasible(ready):
+    curves = [[9, 9, "wait", {"size": 9}], [8, 8, "wait"], [{"size": 1}, "wait"], [1, "wait"]]
+    spec = racing(ready, curves, {"factor": 2}, sizes={"1": 9, "3": 1}, constraints=SMALL)
+    spec.search.max_parallel_trial_count = 3
+    job = ready.client.submit(spec)
+    running(job, 1, "score", 9)
+    running(job, 2, "score", 8)
+    ready.open("search", 2)  # which lets the last one start
+    passes(ready, job, 3, 1)
+    ready.open("search", 0, 1)
+    assert job.wait(60).best.id == 4
+
+
+def test_a_limit_that_is_met_only_late_does_not_turn_it_off(ready):
+    curves = [[{"score": 5, "size": 9}, {"score": 5, "size": 1}], [{"score": 4, "size": 9}, "wait"]]
+    job = ready.run(racing(ready, curves, {"factor": 2}, constraints=SMALL))
+    assert [trial.state for trial in job.trials()] == ["succeeded", "stopped"]
+
+
+def test_an_update_starts_the_rungs_afresh(ready):
+    curves = [[5, 5], [4, "wait"]]
+    job = ready.run(racing(ready, curves[:1], {"factor": 2}))
+    job.resume(update=racing(ready, curves, {"factor": 2}))
+    passes(ready, job, 1, 4)
+    assert job.wait(60).counts["search"]["succeeded"] == 2
 
 
 def test_a_gang_is_stopped_whole(ready):

@@ -96,6 +96,11 @@ def test_a_violator_is_infeasible_and_never_promoted(ready):
         job.resume(update=job_spec(7, train=(7, 2)))
 
 
+def test_a_job_without_a_success_quotes_a_failure_before_an_infeasible_trial(ready):
+    job = ready.run(job_spec(2, 1, args={"values": [None, "nan"]}))
+    assert job.reason.startswith("no search trial succeeded; trial 1: RuntimeError: x=0 is broken")
+
+
 def test_only_a_final_figure_ends_a_violator_at_once(ready):
     script = """
         echo '{"size": 9, "step": 0}' >> $NASQ_METRICS_FILE
@@ -155,6 +160,7 @@ def test_earlier_results_are_judged_as_the_new_job_would():
     assert [(each.params["x"], *each[1:]) for each in carried_over(results, old, new)] == [
         (0, "infeasible", {"score": 1, "size": 1}, True),
         (1, "stopped", {"score": 1, "size": 3}, True),
+        (3, "stopped", {"size": 6}, False),
         (4, "infeasible", {"size": 8}, True),
         (5, "infeasible", {}, True),
     ]

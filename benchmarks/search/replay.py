@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from benchmarks.search.problems import Measured, Problem
 from nasq import NasJobSpec
+from nasq.ledger.encoding import lookahead
 from nasq.search.history import History
 from nasq.search.samplers import sampler_for
 from nasq.spec.goals import breach
@@ -34,25 +35,30 @@ def job_for(problem: Problem, algorithm: str, seed: int) -> NasJobSpec:
             "seed": seed,
             "space": problem.space,
             "constraints": [{"metric": "params", "max": problem.max_params}] if problem.max_params else [],
-            "search": {"max_trial_count": 1, "max_parallel_trial_count": 1, "job": {"command": ["true"]}},
+            "search": {
+                "max_trial_count": 1,
+                "max_parallel_trial_count": IN_FLIGHT,
+                "job": {"command": ["true"]},
+            },
         }
     )
 
 
 class Nasq:
-    """As in a fleet, a result's slot goes to a proposal that was ready before that result came."""
+    """As in a fleet, a result's slot goes to the first of a batch that was ready before that result came."""
 
     def __init__(self, problem: Problem, algorithm: str, seed: int) -> None:
         self._spec = job_for(problem, algorithm, seed)
         self._sampler = sampler_for(self._spec)
         self._history = History()
+        self._batch = lookahead(self._spec) if self._spec.learns else 1
         self._trials = count()
         self._unheard: list[tuple[int, str, dict[str, float]]] = []
 
     def ask(self) -> tuple[Params, Any]:
         while len(self._unheard) > 1:
             self._history.end(*self._unheard.pop(0))
-        [params] = self._sampler.propose(self._history, 1)
+        params = self._sampler.propose(self._history, self._batch)[0]
         self._history.start(trial := next(self._trials), params)
         return params, trial
 

@@ -38,7 +38,7 @@ def earlier_results(spec: NasJobSpec, read: Reading) -> list[Result]:
         if not kept:
             raise InputError(
                 f"warm_start: none of the {len(ended)} ended search trials of job {job} "
-                f"lies in this space and has a value for {spec.metric.name!r}"
+                f"is of use; they failed, lie outside this space or have no value for {spec.metric.name!r}"
             )
         if len(kept) < len(ended):
             log.warning(

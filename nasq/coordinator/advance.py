@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from collections.abc import Callable
 from functools import lru_cache
 
 from nasq.ledger.encoding import MOST_PROPOSALS
@@ -55,9 +54,15 @@ class Advancer:
         self._ledger = ledger
         self._dispatcher = dispatcher
         self._lock = threading.Lock()
-        self._search: Callable[[str], Search] = lru_cache(maxsize=64)(lambda job: Search(ledger, job))
+        self._search = lru_cache(maxsize=64)(lambda job: Search(ledger, job))
 
     def advance(self, job: str) -> None:
         self._dispatcher.send(self._ledger.coordinator.fire(job))
         with self._lock:
-            self._dispatcher.send(self._search(job).propose())
+            try:
+                self._dispatcher.send(self._search(job).propose())
+            except (
+                KeyError
+            ):  # the ledger has gone back, as to a backup, and the next advance must read it anew
+                self._search.cache_clear()
+                raise

@@ -139,6 +139,8 @@ class Climb(Message):
     """Rising: a rung, the first step at or past it, and the score there."""
     step: int
     factor: int
+    doubtful: bool
+    """Whether it may yet turn out to break a constraint."""
 
 
 class Progress(Message):

@@ -185,7 +185,7 @@ def _report(held: Lease, progress: Progress) -> dict[str, Any]:
 
 def _climb(climb: Climb) -> dict[str, Any]:
     marks = [{"rung": str(rung), "step": str(at), "score": _exact(score)} for rung, at, score in climb.marks]
-    return {"marks": marks, "step": str(climb.step), "factor": climb.factor}
+    return {"marks": marks, "step": str(climb.step), "factor": climb.factor, "doubtful": climb.doubtful}
 
 
 def _exact(number: float | None) -> str | None:

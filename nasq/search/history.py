@@ -13,7 +13,7 @@ class Result(NamedTuple):
     state: str
     metrics: Mapping[str, float]
     exact: bool = True
-    """False if an earlier job ran only something like these params, which may therefore still be proposed."""
+    """False for a mere hint from an earlier job, whose params may still be proposed."""
 
 
 class History:

@@ -25,7 +25,7 @@ class Evidence:
         self.values: Array = np.empty(0)
         """Higher is better. NaN for a trial that gave none to be trusted."""
         self.feasible: Array = np.empty(0, bool)
-        """Whether it has a value, and broke no constraint."""
+        """Whether it has a value, and is known to meet every constraint."""
         self.broken: Array = np.empty(0, bool)
         """Whether it failed, diverged or rejected itself, which no constraint explains."""
         self.limited: Array = np.empty((0, len(spec.constraints)))
@@ -61,9 +61,9 @@ class Evidence:
             spec.constraints, {name: value for name, value in result.metrics.items() if math.isfinite(value)}
         )
         value = -spec.metric.score(finite(spec.metric.name))
-        scored = result.state in ("succeeded", "stopped") and not math.isnan(value)
-        trusted = scored or (over and result.state == "infeasible")
-        return value if trusted else math.nan, scored and not over, not (scored or over), limited
+        broken = not (result.state in ("succeeded", "stopped") or over)
+        value = math.nan if broken or result.state == "failed" else value
+        return value, not (over or any(map(math.isnan, [value, *limited]))), broken, limited
 
 
 class Learner(ABC):

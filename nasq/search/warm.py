@@ -25,18 +25,21 @@ def carried_over(results: Iterable[Result], old: NasJobSpec, new: NasJobSpec) ->
         except InputError:  # it has a value that the space no longer allows
             continue
         metrics = {name: value for name, value in result.metrics.items() if name in names}
-        kept.append(Result(params, state, metrics, fingerprint(params) == fingerprint(result.params)))
+        pardoned = result.state == "infeasible" and state != "infeasible"
+        kept.append(
+            Result(params, state, metrics, not pardoned and fingerprint(params) == fingerprint(result.params))
+        )
     return kept
 
 
 def _state(result: Result, old: NasJobSpec, new: NasJobSpec) -> str | None:
-    """None if it should be tried again: a failure may have been a bug, and a limit may have been raised."""
+    """None if it says nothing: a failure may have been a bug."""
     if result.state == "failed":
         return None
     if breach(new.constraints, result.metrics):
         return "infeasible"
     if result.state == "infeasible":
-        return None if breach(old.constraints, result.metrics) else "infeasible"
+        return "stopped" if breach(old.constraints, result.metrics) else "infeasible"
     return result.state if math.isfinite(result.metrics.get(new.metric.name, math.nan)) else None
 
 

@@ -1,10 +1,10 @@
 """A search trial's way up the rungs of early stopping. Pure."""
 
+import math
 from collections.abc import Mapping
 
 from nasq.ledger.messages import Climb
 from nasq.search.halving import marks, rung_of
-from nasq.spec.goals import breach
 from nasq.spec.job import EarlyStopping, NasJobSpec
 
 
@@ -19,10 +19,9 @@ class Climber:
         return self._rung != before
 
     def climb(self, points: Mapping[tuple[int, str], float], latest: Mapping[str, float]) -> Climb | None:
-        """What the ledger needs of these points. A trial that breaks a constraint is not compared."""
-        metric = self._spec.metric
+        metric, limits = self._spec.metric, self._spec.constraints
         curve = {step: value for (step, name), value in points.items() if name == metric.name}
-        found = marks(curve, self._rule, metric)
-        if not found or breach(self._spec.constraints, latest):
+        if not (found := marks(curve, self._rule, metric)):
             return None
-        return Climb(marks=found, step=max(curve), factor=self._rule.factor)
+        doubtful = any(limit.breach(latest.get(limit.metric, math.nan)) for limit in limits)
+        return Climb(marks=found, step=max(curve), factor=self._rule.factor, doubtful=doubtful)

@@ -111,5 +111,7 @@ def climbs(trial):
     for step, value in enumerate(trial.args["curves"][x], 1):
         if value == "wait":
             wait_for(Path(trial.args["gates"], f"{trial.stage}-{x}"))
+        elif value == "crash":
+            raise MemoryError
         elif trial.rank == 0:
-            trial.report(step, score=value)
+            trial.report(step, **(value if isinstance(value, dict) else {"score": value}))

@@ -12,6 +12,7 @@ local function note_climb(job, trial, climb)
     end
     if call('ZADD', rung_key(job, mark.rung), 'NX', mark.score, trial.id) == 1 then highest = mark end
   end
+  call(climb.doubtful and 'SADD' or 'SREM', job.key .. ':doubtful', trial.id)
   if num(climb.step) > num(job.furthest_step) then set(job, {furthest_step = climb.step}) end
   return highest
 end
@@ -21,6 +22,12 @@ local function judge_climb(job, trial, climb, mark)
   if trial.halted or num(climb.step) >= num(job.furthest_step) then return end
   local key = rung_key(job, mark.rung)
   local count, better = call('ZCARD', key), call('ZCOUNT', key, '-inf', '(' .. mark.score)
+  for _, id in ipairs(call('SMEMBERS', job.key .. ':doubtful')) do
+    local score = tonumber(id) ~= trial.id and call('ZSCORE', key, id)
+    if score then
+      count, better = count - 1, better - (tonumber(score) < tonumber(mark.score) and 1 or 0)
+    end
+  end
   local places = math.ceil(count / climb.factor)
   if count >= climb.factor and better >= places then
     set(trial, {
@@ -30,7 +37,16 @@ local function judge_climb(job, trial, climb, mark)
   end
 end
 
--- Oversized networks tend to score well, and must not set the pace for those that count.
-local function leave_rungs(job, trial)
+-- Networks that are too large, for a limit or for memory, tend to score well. They must not set the pace.
+local function end_climb(job, trial)
+  if not job.rungs then return end
+  call('SREM', job.key .. ':doubtful', trial.id)
+  if trial.state == 'succeeded' or trial.state == 'stopped' then return end
   for _, rung in ipairs(words(job.rungs)) do call('ZREM', rung_key(job, rung), trial.id) end
+end
+
+local function clear_rungs(job)
+  for _, rung in ipairs(words(job.rungs)) do call('UNLINK', rung_key(job, rung)) end
+  call('UNLINK', job.key .. ':doubtful')
+  set(job, {rungs = false, furthest_step = false})
 end

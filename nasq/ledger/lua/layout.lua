@@ -34,6 +34,7 @@
 --   :completed                 list    search trials, in the order of their completions
 --   :earlier                   string  the results of a warm start, as JSON
 --   :rung:STEP                 zset    search trials that have come so far, by their scores there
+--   :doubtful                  set     those that have not ended, and do not yet meet every constraint
 --   :round:R                   hash    a round
 --   :rounds                    zset    rounds that are waiting or training, by number
 --

@@ -137,6 +137,7 @@ function ops.resume(job, args, bundle)
         .. args.limits.max_trial_count)
     end
     configure(job, args, bundle)
+    if args.code then clear_rungs(job) end -- after an update, steps may mean something else
   end
   start(job, args.fleet)
   for _, id in ipairs(members_of(job.key .. ':resumable')) do
@@ -168,7 +169,7 @@ function ops.delete(job, args)
     call('UNLINK', key, key .. ':steps', key .. ':logs')
   end
   for number = 1, num(job.rounds) do call('UNLINK', job.key .. ':round:' .. number) end
-  for _, rung in ipairs(words(job.rungs)) do call('UNLINK', rung_key(job, rung)) end
+  clear_rungs(job)
   for part in string.gmatch('spec resumable retryable ranking:search ranking:train ready seen completed earlier', '%S+') do
     call('UNLINK', job.key .. ':' .. part)
   end

@@ -49,13 +49,13 @@ local function complete(job, trial, state, reason, score)
   if state == 'succeeded' then
     local member = string.format('%012d:%d', trial.completion or trial.id, trial.id)
     call('ZADD', job.key .. ':ranking:' .. trial.stage, score, member)
-  else
+  elseif state == 'failed' or num(job[trial.stage .. ':failed']) == 0 then
     set(job, {['last_unsuccessful_' .. trial.stage] = trial.id})
   end
   if state == 'failed' then call('ZADD', job.key .. ':retryable', trial.id, trial.id) end
   if not search then return end
   call('RPUSH', job.key .. ':completed', trial.id)
-  if state == 'infeasible' then leave_rungs(job, trial) end
+  end_climb(job, trial)
   if job.skip_superseded then skip_if_superseded(job, ranked(job, 'search', job.top, job.top)[1]) end
   if job.frequency and job.completions % job.frequency == 0 then open_round(job) end
   if state == 'failed' then
