@@ -114,6 +114,11 @@ def tree_of(trial):
     return [guard, *guard.children(recursive=True)]
 
 
+def slot_of(process):
+    """The pool process that a trial or its guard runs under."""
+    return next(each for each in process.parents() if "nasq.guard" not in " ".join(each.cmdline()))
+
+
 def wait_until_gone(processes):
     until(lambda: not any(is_alive(process.pid) for process in processes))
 
@@ -181,7 +186,8 @@ class Machine:
         found = []
         for process in self.processes():
             with suppress(psutil.Error):
-                found += [process] if "NASQ_TRIAL_ID" in process.environ() else []
+                is_trial = process.name() == "nasq-trial" or "NASQ_TRIAL_ID" in process.environ()
+                found += [process] if is_trial else []
         return found
 
     def close(self):

@@ -6,11 +6,10 @@ import re
 import signal
 import sys
 
-import psutil
 import pytest
 
 import nasq
-from tests.harness import job_spec, running, until
+from tests.harness import job_spec, running, slot_of, until
 
 
 def start_run(machine, spec, name="job.json"):
@@ -122,7 +121,7 @@ def test_the_embedded_fleet_starts_again_what_is_killed(machine, victim):
     machine.env["NASQ_LEASE_SECONDS"] = "3"
     process, _ = start_run(machine, job_spec(2, 1, args=machine.held(0)))
     if victim == "worker":
-        psutil.Process(machine.trial_processes()[0].ppid()).parent().parent().kill()
+        slot_of(machine.trial_processes()[0]).parent().kill()
     else:
         server = next(each for each in machine.processes() if "redis" in each.name())
         server.kill() if victim == "redis" else server.terminate()

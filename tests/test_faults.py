@@ -5,7 +5,7 @@ import signal
 import psutil
 import pytest
 
-from tests.harness import is_alive, job_spec, resumable, running, tree_of, until, wait_until_gone
+from tests.harness import is_alive, job_spec, resumable, running, slot_of, tree_of, until, wait_until_gone
 from tests.rules import assert_closed_by_chords, assert_follows_the_rules
 
 
@@ -15,7 +15,7 @@ def test_a_train_trial_outlives_the_death_of_its_helpers_and_its_chord_still_clo
     hasty.worker("only")
     job = hasty.client.submit(job_spec(1, train=(1, 1, resumable(hasty, detach=victim != "guard"))))
     tree = tree_of(running(job, 2, "starts"))
-    (tree[0] if victim == "guard" else tree[0].parent()).kill()
+    (tree[0] if victim == "guard" else slot_of(tree[0])).kill()
     wait_until_gone(tree)
     running(job, 2, "starts", 2)
     hasty.open("train", 0)

@@ -9,10 +9,10 @@ import click
 
 from nasq.client.client import Client
 from nasq.client.job import Job
-from nasq.embedded.fleet import check_fit, cores, open_fleet
+from nasq.embedded.fleet import check_fit, open_fleet
 from nasq.settings import load_settings
 from nasq.spec.job import NasJobSpec
-from nasq.worker.equipment import find_equipment
+from nasq.worker.equipment import cores, find_equipment
 
 
 @contextmanager

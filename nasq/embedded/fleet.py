@@ -15,7 +15,7 @@ from nasq.placement.seats import most_replicas
 from nasq.settings import Settings, load_settings
 from nasq.spec.job import NasJobSpec
 from nasq.ticker import Ticker
-from nasq.worker.equipment import Equipment, find_equipment
+from nasq.worker.equipment import Equipment, cores, find_equipment
 
 _START_SECONDS = 120
 _CLOSED = "its embedded fleet was closed"
@@ -44,10 +44,6 @@ def local(
 
 def open_fleet(settings: Settings, equipment: Equipment, slots: int) -> Client:
     return Client._over(EmbeddedFleet(settings, equipment, slots))
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def check_fit(spec: NasJobSpec, equipment: Equipment, slots: int) -> None:

@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import psutil
 
@@ -24,36 +25,58 @@ class Exit:
     """When its first process ended, by `time.monotonic`."""
 
 
-class _Guard:
-    def __init__(self) -> None:
+class Guard(Protocol):
+    orders: socket.socket
+
+    def clear_up(self) -> None:
+        """It was killed in the middle of a tree."""
+
+    def release(self, *, abandoned: bool) -> None:
+        """Its tree is gone."""
+
+
+class _Starter:
+    """A guard that starts programs, in a session of its own."""
+
+    def __init__(self, reuse: bool) -> None:
+        self._reuse = reuse
         self.orders, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", str(Path(__file__).with_name("main.py")), str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
+                [sys.executable, "-P", "-m", "nasq.guard.main"],
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
 
-    def dismiss(self) -> None:
+    def clear_up(self) -> None:
+        """It is not yet reaped, so its id is still its own."""
+        for process in psutil.process_iter():
+            with suppress(OSError, psutil.Error):
+                if os.getsid(process.pid) == self.process.pid:
+                    process.kill()
+
+    def release(self, *, abandoned: bool) -> None:
+        if self._reuse and not abandoned and not _idle:
+            _idle.append(self)
+            return
         with suppress(OSError):
             self.orders.shutdown(socket.SHUT_RDWR)  # closing alone leaves it with any forked child
         self.orders.close()
         self.process.wait()
 
 
-_idle: list[_Guard] = []
+_idle: list[_Starter] = []
 """Starting a guard costs more than all else that a short trial does, so a slot keeps one."""
 
 
-def _idle_guard() -> _Guard | None:
-    while _idle:
+def _starter(reuse: bool) -> _Starter:
+    while reuse and _idle:
         if (guard := _idle.pop()).process.poll() is None:
             return guard
-        guard.dismiss()
-    return None
+        guard.release(abandoned=True)
+    return _Starter(reuse)
 
 
 class GuardedProcess:
@@ -62,7 +85,7 @@ class GuardedProcess:
     `output` is a file descriptor for stdout and stderr. `grace` is the seconds from SIGTERM to
     SIGKILL; with `root_only`, SIGTERM goes to the first process alone. With `silence`, the tree is
     also killed when that many seconds pass without `beat`. With `reuse`, the guard may stay for the next
-    tree, for as long as this process lives.
+    tree, for as long as this process lives. With a template as `guard`, `env` is what to add to its own.
     """
 
     def __init__(
@@ -76,12 +99,14 @@ class GuardedProcess:
         silence: float | None = None,
         root_only: bool = False,
         reuse: bool = False,
+        input: int | None = None,
+        guard: Guard | None = None,
     ) -> None:
-        self._reuse = reuse
-        self._guard = (_idle_guard() if reuse else None) or _Guard()
+        self._guard = guard or _starter(reuse)
         self._lifeline, theirs = socket.socketpair()
         with theirs, suppress(OSError):
-            socket.send_fds(self._guard.orders, [b"."], [theirs.fileno(), output])
+            files = [theirs.fileno(), output, *([] if input is None else [input])]
+            socket.send_fds(self._guard.orders, [b"."], files)
         order = {
             "command": command,
             "cwd": str(cwd),
@@ -89,6 +114,7 @@ class GuardedProcess:
             "grace": grace,
             "silence": silence,
             "root_only": root_only,
+            "last": not reuse,
         }
         with suppress(OSError):  # a guard that is gone shows in `wait`
             self._lifeline.sendall(json.dumps(order).encode() + b"\n")
@@ -117,12 +143,9 @@ class GuardedProcess:
             with self._lifeline, self._lifeline.makefile("rb") as answer, suppress(OSError):
                 line = answer.readline()
             if not line:
-                self._kill_session()
+                self._guard.clear_up()
             self._exit = Exit(**json.loads(line)) if line else Exit(abandoned=True)
-            if self._reuse and not self._exit.abandoned and not _idle:
-                _idle.append(self._guard)
-            else:
-                self._guard.dismiss()
+            self._guard.release(abandoned=self._exit.abandoned)
         return self._exit
 
     def kill(self) -> Exit:
@@ -133,10 +156,3 @@ class GuardedProcess:
     def _say(self, word: bytes) -> None:
         with suppress(OSError):
             self._lifeline.send(word, socket.MSG_DONTWAIT)
-
-    def _kill_session(self) -> None:
-        """Clear up after a guard that was killed. It is not yet reaped, so its id is still its own."""
-        for process in psutil.process_iter():
-            with suppress(OSError, psutil.Error):
-                if os.getsid(process.pid) == self._guard.process.pid:
-                    process.kill()

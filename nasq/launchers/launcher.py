@@ -81,6 +81,10 @@ class Launcher(ABC):
     """What the tool's interpreter must be able to import, for a worker to serve it unasked."""
     transports: Transports = ()
     """Its ranks meet through the first of these that a worker has. With none, they need only addresses."""
+    preload: tuple[str, ...] = ()
+    """The libraries that a template imports for every function trial of the tool."""
+    per_attempt: tuple[str, ...] = ()
+    """Its variables that differ from trial to trial, and that no library reads as it is imported."""
 
     @abstractmethod
     def launch(self, request: Request) -> Launch: ...

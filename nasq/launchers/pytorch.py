@@ -8,6 +8,7 @@ from nasq.launchers import Custom, Launch, Request
 
 class PyTorch(Custom):
     modules = ("torch",)
+    per_attempt = ("MASTER_PORT",)
 
     def launch(self, request: Request) -> Launch:
         first = request.replicas[0]

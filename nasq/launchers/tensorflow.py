@@ -13,6 +13,7 @@ _NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 class TensorFlow(Custom):
     modules = ("tensorflow",)
+    preload = ("tensorflow", "keras")
 
     def ports(self, job: TrialJobSpec) -> int:
         return (

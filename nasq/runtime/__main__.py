@@ -1,60 +1,8 @@
-"""Calls a function trial: `python -m nasq.runtime MODULE:NAME METRIC`."""
+"""A function trial's cold start: `python -m nasq.runtime MODULE:NAME METRIC`."""
 
-from __future__ import annotations
-
-import os
 import sys
-import traceback
-from collections.abc import Mapping
-from functools import reduce
-from importlib import import_module
-from typing import Any
 
-from nasq.runtime.trial import ERROR, Rejected, as_numbers, current_trial
-
-
-def call(target: str, metric: str) -> int:
-    trial = current_trial()
-    module, _, name = target.partition(":")
-    sys.argv = [target]  # for code that parses arguments as it is imported
-    try:
-        function: Any = reduce(getattr, name.split("."), import_module(module))
-        result = function(trial)
-        if result is not None:
-            metrics = dict(result) if isinstance(result, Mapping) else {metric: result}
-            trial._write({**as_numbers(metrics), "step": None})
-    except Exception as error:
-        traceback.print_exc()
-        trial._write({ERROR: _end_of_traceback(error)})
-        return _give_up(1)
-    except SystemExit as end:
-        if not end.code and not isinstance(end, Rejected):
-            raise
-        if isinstance(end.code, int):
-            return _give_up(end.code)
-        print(end.code, file=sys.stderr)
-        return _give_up(1)
-    return 0
-
-
-def _give_up(status: int) -> int:
-    """A rank of a gang skips the exit handlers, in which its library would wait for the other ranks."""
-    if current_trial().world_size > 1:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(status)
-    return status
-
-
-def _end_of_traceback(error: Exception) -> str:
-    """The exception, and the last line of the user's own code on the way to it."""
-    text = "".join(traceback.format_exception_only(type(error), error)).strip()
-    folder = sys.path[0] + "/"
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(folder)]
-    if not own:
-        return text
-    return f"{text[:1000]} (at {own[-1].filename[len(folder) :]}:{own[-1].lineno}, in {own[-1].name})"
-
+from nasq.runtime.function import call
 
 if __name__ == "__main__":
     sys.exit(call(*sys.argv[1:]))

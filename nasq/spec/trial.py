@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -60,6 +60,10 @@ def queue_name(tool: str, hardware: str) -> str:
     return f"nasq.{tool}.{hardware}"
 
 
+def _is_dotted(name: str) -> bool:
+    return all(part.isidentifier() for part in name.split("."))
+
+
 class TrialJobSpec(Need):
     """What the trials of one stage run. Give `function` or `command`."""
 
@@ -68,6 +72,8 @@ class TrialJobSpec(Need):
     command: Annotated[list[Text], Field(min_length=1)] | None = None
     args: dict[str, Json] = {}
     env: dict[str, Text] = {}
+    preload: list[str] | Literal[False] = []
+    """Modules to import once, in the template that function trials are forked from. False: no template."""
     metric_patterns: dict[str, str] = {}
     """Metric names, each with a regular expression whose one group finds its value in the output."""
     parameter_servers: Annotated[Integer, Field(ge=0, le=64)] = 0
@@ -90,7 +96,7 @@ class TrialJobSpec(Need):
                 "workers cannot import a function from __main__, a notebook cell, a lambda or another "
                 'function; move it to the top of a file such as model.py and give "model:train"'
             )
-        if module.endswith(".py") or not all(p.isidentifier() for p in f"{module}.{name}".split(".")):
+        if module.endswith(".py") or not _is_dotted(f"{module}.{name}"):
             raise ValueError(f'{function!r} is not "module:name"; for train in model.py, give "model:train"')
         return function
 
@@ -100,6 +106,18 @@ class TrialJobSpec(Need):
         if isinstance(command, str):
             raise ValueError("a command runs without a shell; give a list, as in [python, train.py]")
         return command
+
+    @field_validator("preload", mode="plain", json_schema_input_type=list[str] | Literal[False])
+    @classmethod
+    def _modules(cls, preload: Any) -> Any:
+        if preload is False:
+            return False
+        if not isinstance(preload, list | tuple):
+            raise ValueError("give a list of modules, as in [numpy, pandas], or false")
+        for index, name in enumerate(preload):
+            if not isinstance(name, str) or name.endswith(".py") or not _is_dotted(name):
+                refuse(f"{name!r} is not a module's name, such as sklearn.datasets", index)
+        return list(preload)
 
     @field_validator("env")
     @classmethod
@@ -135,6 +153,8 @@ class TrialJobSpec(Need):
     def _function_or_command(self) -> Self:
         if (self.function is None) == (self.command is None):
             raise ValueError("give either function or command" + (", not both" if self.function else ""))
+        if self.command and self.preload:
+            refuse("only a function can be forked; a command starts cold", "preload")
         return self
 
     @property

@@ -1,8 +1,8 @@
 """Running one rank of one attempt, from its lease to its outcome."""
 
-import os
 from contextlib import ExitStack, closing
 
+from nasq.launchers.custom import preloaded
 from nasq.launchers.launcher import Request
 from nasq.launchers.registry import launchers
 from nasq.ledger.messages import Outcome
@@ -47,9 +47,10 @@ def run_attempt(held: Holding, spec: NasJobSpec, files: InPlace | Mirrored, kept
     variables = wiring.variables | trial_variables(
         lease, request, station.member.gpus, files.paths, metrics_file
     )
-    inherited = {k: v for k, v in os.environ.items() if k not in station.settings.withheld_variables}
     programs = [
-        Program(each.command, environment(inherited, each, request, variables, workspace.runtime), server)
+        Program(
+            each.command, environment(station.inherited, each, request, variables, workspace.runtime), server
+        )
         for server, each in [(None, launch), *launch.servers.items()]
         if each.command
     ]
@@ -73,8 +74,13 @@ def run_attempt(held: Holding, spec: NasJobSpec, files: InPlace | Mirrored, kept
         return held.interruption()
 
     with closing(Capture(metrics, files.paths.log, metrics_file)) as capture:
-        capture.log.write("".join(f"nasq: {note}\n" for note in files.notes).encode(errors="replace"))
+        capture.add_note("".join(f"nasq: {note}\n" for note in files.notes).encode(errors="replace"))
         held.capture = capture
+        if (modules := preloaded(launcher, request, launch)) is not None:
+            per_attempt = {*variables, *launcher.per_attempt} - {"NASQ_JOB_ID", "CUDA_DEVICE_ORDER"}
+            programs[0] = station.templates.warmed(
+                programs[0], modules, code, per_attempt, capture.add_note, held.check
+            )
         program, ended = supervise(
             programs,
             code,

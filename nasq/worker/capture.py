@@ -99,6 +99,11 @@ class Capture:
             for line in self._output.feed(data) if self.metrics.reads_output else ():
                 self.metrics.read_output(line)
 
+    def add_note(self, data: bytes) -> None:
+        """For the log alone."""
+        with self._lock:
+            self.log.write(data)
+
     def read_reports(self) -> bool:
         """Read the next piece of the metrics file. False when there was none."""
         lines = self._file.read()

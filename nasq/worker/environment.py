@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from nasq.artifacts.layout import AttemptFiles
@@ -11,7 +11,23 @@ from nasq.ledger.members import Gpu
 from nasq.ledger.messages import Lease
 
 _FLEETS_OWN = ("NASQ_", "CELERY_", "FLOWER_", "_MP_FORK_")
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+"""OpenBLAS, MKL and PyTorch heed the first."""
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/usr/local/bin")
+
+
+def inheritance(
+    workers_own: Mapping[str, str], withheld: Collection[str], cores: int, slots: int
+) -> dict[str, str]:
+    """What trials get of their worker's variables."""
+    env = {
+        name: value
+        for name, value in workers_own.items()
+        if name not in withheld and not name.upper().startswith(_FLEETS_OWN)
+    }
+    # Each library would otherwise start a thread for every core, in every slot.
+    share = dict.fromkeys(_THREAD_COUNTS, str(max(cores // slots, 1))) if slots > 1 else {}
+    return share | env
 
 
 def environment(
@@ -22,8 +38,7 @@ def environment(
     runtime: Path,
 ) -> dict[str, str]:
     """From the bottom: the launcher's defaults, the worker's, the job's, `variables`, and the launcher's."""
-    own = {name: value for name, value in inherited.items() if not name.upper().startswith(_FLEETS_OWN)}
-    env = {"PYTHONUNBUFFERED": "1", **launch.defaults, **own}
+    env = {"PYTHONUNBUFFERED": "1", **launch.defaults, **inherited}
     # A script that calls `python` or a console script gets the tool's, as in an activated environment.
     programs, path = str(Path(request.python).parent), env.get("PATH", os.defpath).split(os.pathsep)
     if programs not in path or programs not in _SYSTEM_FOLDERS:

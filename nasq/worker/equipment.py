@@ -1,5 +1,6 @@
 """What a worker on this machine can offer: its tools, their interpreters and its GPUs."""
 
+import os
 import shutil
 import socket
 import sys
@@ -81,6 +82,10 @@ def find_equipment(
     served = {name: tool for name, tool in found.items() if isinstance(tool, Tool)}
     unserved = {name: cause for name, cause in found.items() if isinstance(cause, str)}
     return Equipment(served, unserved, cards, accelerator)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _tool(name: str, option: str) -> ToolType:

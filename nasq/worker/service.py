@@ -18,10 +18,12 @@ from nasq.queue.dispatch import Dispatcher
 from nasq.queue.presence import Presence
 from nasq.settings import Settings
 from nasq.worker.disk import Disks
-from nasq.worker.equipment import Equipment
+from nasq.worker.environment import inheritance
+from nasq.worker.equipment import Equipment, cores
 from nasq.worker.network import own_address
 from nasq.worker.runner import Runner
 from nasq.worker.station import Station
+from nasq.worker.warmth import Templates
 from nasq.worker.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -70,6 +72,8 @@ class Worker:
             artifacts,
             self._workspace,
             self._disks,
+            Templates(settings.lease_seconds, settings.grace_seconds),
+            inheritance(os.environ, settings.withheld_variables, cores(), slots),
             self._is_leaving,
         )
         self._runner = Runner(station, self._dispatcher)

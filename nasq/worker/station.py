@@ -13,6 +13,7 @@ from nasq.settings import Settings
 from nasq.spec.tools import ToolType
 from nasq.worker.disk import Disks
 from nasq.worker.tools import Tool
+from nasq.worker.warmth import Templates
 from nasq.worker.workspace import Workspace
 
 _T = TypeVar("_T")
@@ -28,6 +29,9 @@ class Station:
     artifacts: Store
     workspace: Workspace
     disks: Disks
+    templates: Templates
+    inherited: dict[str, str]
+    """The variables that every trial starts from."""
     is_leaving: Callable[[], bool]
 
     def insist(self, call: Callable[..., _T], *arguments: object) -> _T:

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from nasq.guard.forker import Forker
 from nasq.guard.process import Exit, GuardedProcess
 from nasq.ledger.messages import Outcome
 from nasq.worker.capture import FLOOD_BYTES, Capture
@@ -23,6 +24,8 @@ class Program:
     env: dict[str, str]
     server: str | None = None
     """Its name, unless it is the user's own."""
+    forker: Forker | None = None
+    """The template that it is forked from, to whose environment `env` is then added."""
 
 
 class Interruption(Exception):
@@ -62,6 +65,7 @@ def supervise(
                     grace=grace,
                     silence=lease_seconds,
                     reuse=True,
+                    guard=each.forker,
                 )
                 running.callback(process.kill)
                 processes.append(process)

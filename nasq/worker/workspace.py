@@ -42,7 +42,8 @@ class Workspace:
             archive.write_bytes(fetch())
         if as_unpacked is None or as_unpacked != _contents(folder):
             shutil.rmtree(folder, ignore_errors=True)
-            folder = home / f"code-{secrets.token_hex(4)}"  # a trial may have left what cannot be removed
+            if folder.exists():  # a trial left what cannot be removed; otherwise its template can stay
+                folder = home / f"code-{secrets.token_hex(4)}"
             unpack(archive.read_bytes(), folder)
             as_unpacked = _contents(folder)
         self._copies[home] = (folder, as_unpacked)

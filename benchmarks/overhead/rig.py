@@ -1,0 +1,45 @@
+"""A fleet as `make up` configures it, and the trials' own record of when they ran."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tests.harness import Fleet
+
+CODE = Path(__file__).with_name("code")
+X = {"x": {"type": "float", "low": 0, "high": 1}}
+
+
+@contextmanager
+def redis_alone() -> Iterator[Fleet]:
+    with tempfile.TemporaryDirectory(prefix="nasq-") as name, closing(Fleet(Path(name))) as fleet:
+        fleet.env["STAMPS"] = str(fleet.folder / "stamps")
+        del fleet.env["OMP_NUM_THREADS"]
+        yield fleet
+
+
+def job(body: str, trials: int, parallel: int, block: dict[str, Any], **more: Any) -> dict[str, Any]:
+    search = {"max_trial_count": trials, "max_parallel_trial_count": parallel}
+    return {
+        "code": CODE,
+        "metric": {"name": "score"},
+        "algorithm": "random",
+        "space": X,
+        "search": {**search, "job": {"function": f"{body}:trial", **block}},
+        **more,
+    }
+
+
+def stamps(fleet: Fleet) -> np.ndarray:
+    """A row for each trial, in the order that they ended: its start and its end."""
+    rows = np.loadtxt(fleet.env["STAMPS"])
+    return rows[rows[:, 1].argsort()]
+
+
+def rate(ends: np.ndarray) -> float:
+    """Trials a second, after the first of these."""
+    return float((len(ends) - 1) / (ends[-1] - ends[0]))

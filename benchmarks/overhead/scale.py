@@ -1,0 +1,87 @@
+"""nasq alone: many slots, and a long job."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import numpy as np
+import psutil
+
+import nasq
+from benchmarks.overhead.rig import X, job, rate, redis_alone, stamps
+from tests.harness import until
+
+Figures = dict[str, float]
+
+
+def _cpu_seconds(pid: int) -> float:
+    return sum(psutil.Process(pid).cpu_times()[:2])
+
+
+def many_slots(slots: int = 64, trials: int = 2560) -> Figures:
+    """The steady state leaves out the first quarter of the trials, and the last two for each slot."""
+    widths = {"type": "repeat", "min": 1, "max": 4, "of": [16, 32, 48, 64, 96]}
+    train = {"frequency": 100, "max_parallel_trial_count": 3, "job": {"function": "sleeping:trial"}}
+    with redis_alone() as fleet:
+        services = {"Redis": fleet.server.pid, "the coordinator": fleet.coordinator().pid}
+        fleet.worker("only", slots=slots)
+        before = {name: _cpu_seconds(pid) for name, pid in services.items()}
+        spec = job(
+            "sleeping", trials, slots, {}, algorithm="bayes", space=X | {"widths": widths}, train=train
+        )
+        submitted = fleet.client.submit(spec)
+        until(lambda: not submitted.summary().active, 600, pause=1)
+        assert submitted.state == "succeeded"
+        spent = {name: _cpu_seconds(pid) - before[name] for name, pid in services.items()}
+        times = stamps(fleet)
+    first, last = times[trials // 4, 1], times[trials - 2 * slots, 1]
+    busy = np.diff(times.clip(first, last)).sum() / (slots * (last - first))
+    return {
+        "slots busy, %": 100 * busy,
+        **{f"CPU ms a trial in {name}": 1000 * seconds / len(times) for name, seconds in spent.items()},
+    }
+
+
+def _milliseconds(call: Callable[[], object]) -> float:
+    def once() -> float:
+        began = time.perf_counter()
+        call()
+        return time.perf_counter() - began
+
+    return 1000 * statistics.median(once() for _ in range(200))
+
+
+def long_job(trials: int = 50_000) -> Figures:
+    with redis_alone() as fleet:
+        services = {"Redis": fleet.server.pid, "the coordinator": fleet.coordinator().pid}
+        worker = psutil.Process(fleet.worker("only", slots=2).pid)
+
+        def run(submitted: nasq.Job, completions: int) -> nasq.Job:
+            until(lambda: submitted.summary().completions >= completions, 3600, pause=0.5)
+            return submitted
+
+        def worker_megabytes() -> float:
+            templates = [each for each in fleet.processes() if each.name() == "nasq-template"]
+            kept = [each for each in templates if each.parent() not in templates]  # not a fork, just made
+            return sum(each.memory_info().rss for each in [worker, *worker.children(), *kept]) / 1e6
+
+        empty = fleet.redis.info("memory")["used_memory"]
+        before = {name: _cpu_seconds(pid) for name, pid in services.items()}
+        long = run(fleet.client.submit(job("empty", trials, 2, {})), trials // 10)
+        early = worker_megabytes()
+        run(long, trials)
+        late, used = worker_megabytes(), fleet.redis.info("memory")["used_memory"] - empty
+        spent = {name: _cpu_seconds(pid) - before[name] for name, pid in services.items()}
+        first, *_, last = map(rate, np.array_split(stamps(fleet)[:, 1], 10))
+        short = run(fleet.client.submit(job("empty", 500, 2, {})), 500)
+        summaries = [_milliseconds(each.summary) for each in (long, short)]
+    return {
+        "trials a second in the first tenth": first,
+        "the last tenth's rate over the first's": last / first,
+        "worker MB after the first tenth": early,
+        "worker MB at the end": late,
+        "Redis bytes a trial": used / trials,
+        "summary ms": summaries[0],
+        "that over a 500-trial job's": summaries[0] / summaries[1],
+        **{f"CPU ms a trial in {name}": 1000 * seconds / trials for name, seconds in spent.items()},
+    }

@@ -1,0 +1,60 @@
+"""What makes a process unsafe to fork. Linux only."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from nasq.guard.tree import descendants
+
+_GPUS = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
+_HARMLESS_THREADS = {"jemalloc_bg_thd"}
+_SETTLE_SECONDS = 0.2
+
+
+def open_files() -> dict[int, str]:
+    """By descriptor, a path or a kind such as `socket:[123]`."""
+    files = {}
+    for link in list(Path("/proc/self/fd").iterdir()):
+        with suppress(OSError):  # the listing's own
+            files[int(link.name)] = os.readlink(link)
+    return files
+
+
+def hazard_among(files: list[str]) -> str | None:
+    for file in files:
+        if file.startswith(_GPUS):
+            return f"opens a GPU ({file})"
+    for file in files:
+        if not file.startswith("/"):
+            return f"leaves a connection open ({file}), which trials would share"
+    return None
+
+
+def hazard(files_before: dict[int, str]) -> str | None:
+    """What the process has done since it had those files, as the end of a sentence."""
+    if cause := hazard_among([file for file in open_files().values() if file not in files_before.values()]):
+        return cause
+    if descendants():
+        return "leaves a process running"
+    # Libraries that are made for forks, such as OpenBLAS, end their threads at one.
+    if not (child := os.fork()):
+        os._exit(0)
+    os.waitpid(child, 0)
+    deadline = time.monotonic() + _SETTLE_SECONDS  # a joined thread stays listed for a moment
+    while (threads := _other_threads()) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    if threads:
+        return f"leaves threads running ({', '.join(sorted(threads))}), as any TensorFlow operation does"
+    return None
+
+
+def _other_threads() -> set[str]:
+    names = set()
+    for thread in Path("/proc/self/task").iterdir():
+        with suppress(OSError):
+            if int(thread.name) != os.getpid():
+                names.add((thread / "comm").read_text(errors="replace").strip())
+    return names - _HARMLESS_THREADS
