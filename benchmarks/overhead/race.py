@@ -25,7 +25,9 @@ def trials_a_second(system: str, body: str) -> float:
         if system == "nasq":
             fleet.coordinator()
             fleet.worker("only", slots=SLOTS, tools="custom,tensorflow")
-            assert fleet.client.submit(job(body, trials, SLOTS, BLOCKS[body])).wait(600).state == "succeeded"
+            assert (
+                fleet.client.submit(job(body, trials, 2 * SLOTS, BLOCKS[body])).wait(600).state == "succeeded"
+            )
         else:
             fleet.redis.config_set("appendonly", "no")  # Redis's default, which spares the peers its fsync
             env = {

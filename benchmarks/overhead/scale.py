@@ -67,7 +67,7 @@ def long_job(trials: int = 50_000) -> Figures:
 
         empty = fleet.redis.info("memory")["used_memory"]
         before = {name: _cpu_seconds(pid) for name, pid in services.items()}
-        long = run(fleet.client.submit(job("empty", trials, 2, {})), trials // 10)
+        long = run(fleet.client.submit(job("empty", trials, 4, {})), trials // 10)
         early = worker_megabytes()
         run(long, trials)
         late, used = worker_megabytes(), fleet.redis.info("memory")["used_memory"] - empty

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from nasq.artifacts.layout import CHECKPOINTS, FOLDERS, OUTPUT, Attempt, AttemptFiles, LogPart
+from nasq.artifacts.layout import CHECKPOINTS, OUTPUT, Attempt, AttemptFiles, LogPart
 from nasq.artifacts.store import MARK, MissingError, Store
 from nasq.errors import InputError
 from nasq.locks import FileLock
@@ -39,9 +39,8 @@ class FolderStore(Store):
         """
         files = AttemptFiles.under(self.root, attempt)
         files.log.parent.mkdir(parents=True, exist_ok=True)
-        for name in FOLDERS:
-            folder = files.log.parent / name
-            earlier = self._newest(replace(attempt, number=attempt.number - 1), name)
+        for name, folder in ((OUTPUT, files.output), (CHECKPOINTS, files.checkpoints)):
+            earlier = attempt.number > 1 and self._newest(replace(attempt, number=attempt.number - 1), name)
             inherited = self._newest(inherit_from, name) if inherit_from and name == CHECKPOINTS else None
             if earlier and not stray:
                 with suppress(FileNotFoundError):  # another rank has just moved it
@@ -55,9 +54,9 @@ class FolderStore(Store):
 
     def logs(self, job: str, trial: int) -> list[LogPart]:
         parts = []
-        for path in (self.root / job / str(trial)).glob("attempt-*/rank-*.log*"):
+        for key, entry in self._entries(job, trial):
             with suppress(FileNotFoundError):
-                parts.append(LogPart.named(str(path.relative_to(self.root)), path.stat().st_size))
+                parts.append(LogPart.named(key, entry.stat().st_size))
         return sorted(filter(None, parts))
 
     def read(self, key: str, start: int = 0) -> bytes:
@@ -88,8 +87,23 @@ class FolderStore(Store):
         _remove_tree(self.root / job)
 
     def _remove_all_but_logs(self, job: str, trial: int) -> None:
-        for folder in (self.root / job / str(trial)).glob("attempt-*/*/"):
-            _remove_tree(folder)
+        for _, entry in self._entries(job, trial):
+            if entry.is_dir():
+                try:
+                    os.rmdir(entry)  # noqa: PTH106
+                except OSError:
+                    _remove_tree(Path(entry))
+
+    def _entries(self, job: str, trial: int) -> list[tuple[str, os.DirEntry[str]]]:
+        """What a trial's attempts hold, each with its key. Every trial comes here, and `glob` is slow."""
+
+        def listed(folder: str) -> list[os.DirEntry[str]]:
+            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+                return list(entries)
+            return []
+
+        attempts = [each for each in listed(f"{self.root}/{job}/{trial}") if each.name.startswith("attempt-")]
+        return [(f"{job}/{trial}/{a.name}/{entry.name}", entry) for a in attempts for entry in listed(a.path)]
 
     def _newest(self, last: Attempt, name: str) -> Path | None:
         folders = (self.root / replace(last, number=n).folder / name for n in range(last.number, 0, -1))

@@ -21,7 +21,7 @@ def lookahead(spec: NasJobSpec) -> int:
     every proposal follows from all the results before it, and a seed repeats the whole search.
     """
     parallel = spec.search.max_parallel_trial_count
-    return min(parallel // 2 if spec.learns else max(2 * parallel, 16), MOST_PROPOSALS)
+    return min(parallel // 2 if spec.learns else max(2 * parallel, 64), MOST_PROPOSALS)
 
 
 def batch(proposals: list[Params], informed: int, exhausted: bool) -> dict[str, Any]:

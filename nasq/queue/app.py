@@ -83,6 +83,7 @@ def make_app(address: Address) -> Celery:
         broker_connection_retry_on_startup=True,
         broker_channel_error_retry=True,
         broker_transport_options={
+            "ack_emulation": False,
             "priority_steps": PRIORITIES,
             "sep": ":",
             "max_retries": 1,

@@ -3,7 +3,9 @@
 import logging
 import os
 import signal
+import time
 import warnings
+from contextlib import suppress
 from typing import Any, Protocol
 
 from celery import Celery, signals
@@ -24,6 +26,8 @@ from nasq.queue.app import (
 from nasq.queue.monitor import announce, caption
 
 log = logging.getLogger(__name__)
+
+_EVENT_SECONDS = 0.2
 
 
 class Service(Protocol):
@@ -51,6 +55,19 @@ class CoordinatorService(Service, Protocol):
 
 
 class _Consumer(Consumer):  # type: ignore[misc]
+    _flush_at = 0.0
+
+    def on_send_event_buffered(self) -> None:
+        """Celery would make a round trip to Redis for each event, with the next trial waiting behind it."""
+        if self.hub and (now := time.monotonic()) >= self._flush_at:
+            self._flush_at = now + _EVENT_SECONDS
+            self.hub.call_later(_EVENT_SECONDS, super().on_send_event_buffered)
+
+    def stop(self) -> None:
+        with suppress(Exception):  # Redis may be away
+            self._flush_events()
+        super().stop()
+
     def on_connection_error_after_connected(self, exc: Exception) -> None:
         """Closing a broken connection can fail in any way, and Celery would end the worker for it."""
         try:

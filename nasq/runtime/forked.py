@@ -12,6 +12,7 @@ import sys
 import traceback
 import weakref
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NoReturn
 
 from nasq.runtime.function import call
@@ -27,7 +28,7 @@ class Heritage:
     def __init__(self, pristine: dict[str, str], preloaded: list[str], descriptors: list[int]) -> None:
         self._pristine = pristine
         self._preloaded = {name.partition(".")[0] for name in preloaded}
-        self._modules = set(sys.modules)
+        self._modules = len(sys.modules)
         self._streams = _streams()
         _flush(self._streams)  # or each trial would write what they hold
         self._offsets = {}
@@ -106,12 +107,8 @@ class Heritage:
         if threading := sys.modules.get("threading"):
             threading._shutdown()
         atexit._run_exitfuncs()
-        own = [
-            sys.modules.pop(name)
-            for name in list(sys.modules)[len(self._modules) :]
-            if name not in self._modules and _is_from(sys.modules[name], cwd)
-        ]
-        for module in reversed(own):  # closes what their globals hold
+        imported = islice(reversed(sys.modules.values()), max(len(sys.modules) - self._modules, 0))
+        for module in [each for each in imported if _is_from(each, cwd)]:  # closes what their globals hold
             vars(module).update({name: None for name in reversed(vars(module)) if _is_data(module, name)})
         _flush(_streams() + self._streams)
         _flush_c_streams(None)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import operator
 import os
-import tempfile
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NoReturn
@@ -43,7 +42,7 @@ class Trial:
         """A free `host:port` of each replica, by rank."""
         self._output_dir = output_dir
         self._checkpoint_dir = checkpoint_dir
-        self._metrics_file: Path | None = None
+        self._metrics_file: str | None = None
 
     @cached_property
     def output_dir(self) -> Path:
@@ -74,8 +73,8 @@ class Trial:
         if self._metrics_file is None:
             print(json.dumps(line))
             return
-        with self._metrics_file.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line) + "\n")
+        with open(self._metrics_file, "ab") as file:  # noqa: PTH123
+            file.write(json.dumps(line).encode() + b"\n")
 
     def __repr__(self) -> str:
         return f"Trial(params={self.params!r}, args={self.args!r}, stage={self.stage!r})"
@@ -92,7 +91,11 @@ def as_numbers(metrics: dict[str, Any]) -> dict[str, float]:
 
 
 def _folder(path: str | Path | None) -> Path:
-    folder = Path(path or tempfile.mkdtemp(prefix="nasq-trial-"))
+    if not path:
+        import tempfile  # slow to import, and only for debugging
+
+        path = tempfile.mkdtemp(prefix="nasq-trial-")
+    folder = Path(path)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
@@ -113,6 +116,5 @@ def current_trial() -> Trial:
     trial.rank = int(env.get("NASQ_RANK", 0))
     trial.world_size = int(env.get("NASQ_WORLD_SIZE", 1))
     trial.peers = list(filter(None, env.get("NASQ_PEERS", "").split(",")))
-    if "NASQ_METRICS_FILE" in env:
-        trial._metrics_file = Path(env["NASQ_METRICS_FILE"])
+    trial._metrics_file = env.get("NASQ_METRICS_FILE")
     return trial

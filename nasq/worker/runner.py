@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import lru_cache
 
-from nasq.errors import NasqError, UnreachableError
+from nasq.errors import UnreachableError
 from nasq.ledger.members import Gpu
 from nasq.ledger.messages import Gathering, Lease, NoRoom, Outcome, Standing
 from nasq.ledger.script import NoSuchJob
@@ -17,6 +17,7 @@ from nasq.spec.job import NasJobSpec
 from nasq.worker.attempt import run_attempt
 from nasq.worker.commentary import commentary
 from nasq.worker.custody import with_files
+from nasq.worker.discards import Discards
 from nasq.worker.files import InPlace, Mirrored
 from nasq.worker.gang import POLL_SECONDS
 from nasq.worker.holding import Holding, tail_kept
@@ -36,6 +37,7 @@ class Runner:
         self._member = station.member
         self._send = dispatcher.send
         self._dispatcher = dispatcher
+        self._discards = Discards(station)
         self._spec: Callable[[str, int], NasJobSpec] = lru_cache(maxsize=64)(
             lambda job, revision: station.ledger.read.spec(job)
         )
@@ -88,7 +90,7 @@ class Runner:
         standing, outbox, discards = self._insist(self._ledger.worker.finish, *finish)
         self._send(outbox)
         log.info("%s: %s", name, "ended" if lease.rank else standing.state)
-        self._discard(discards)
+        self._discards.remove(discards)
         return standing
 
     def _attempt(self, held: Holding, kept: ExitStack) -> Outcome:
@@ -101,16 +103,6 @@ class Runner:
             return run_attempt(held, spec, files, kept)
 
         return with_files(held, run)
-
-    def _discard(self, trials: list[tuple[str, int]]) -> None:
-        """After an error, the ledger gives them out again later."""
-        try:
-            for job, trial in trials:
-                self._station.artifacts.discard(job, trial)
-            if trials:
-                self._ledger.worker.discarded(self._member.store, trials)
-        except (NasqError, OSError) as error:
-            log.warning("Files that are no longer wanted stay for now: %s", error)
 
     def _outlast_the_others(self, lease: Lease, outcome: Outcome) -> Outcome:
         """Rank 0's worker keeps the rendezvous for them, and then answers the chord's header."""
