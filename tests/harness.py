@@ -86,6 +86,9 @@ def job_spec(
     if train:
         train_job = {"function": "scripted:run", **(train[2] if len(train) > 2 else {})}
         spec["train"] = {"frequency": train[0], "max_parallel_trial_count": train[1], "job": train_job}
+    for stage in filter(None, [spec["search"], spec.get("train")]):
+        if stage["job"].get("tool") == "tensorflow" and "scripted" in str(stage["job"]["function"]):
+            stage["job"].setdefault("preload", False)  # these only stand for the tool, and need no import
     return nasq.NasJobSpec.model_validate(spec)
 
 
@@ -102,6 +105,11 @@ def running(job, trial, metric="waiting", value=1):
         return found and found[0]
 
     return until(under_way)
+
+
+def unended(job):
+    read = job._connection.ledger.read
+    return sorted(trial.id for state in ("queued", "running") for trial in read.trials(job.id, state))
 
 
 def resumable(fleet, **more):

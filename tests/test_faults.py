@@ -118,7 +118,7 @@ def test_a_worker_outlives_redis_dying_while_it_holds_an_unacknowledged_message(
     for slot in slots:
         slot.suspend()
     job = hasty.client.submit(job_spec(1))
-    until(lambda: hasty.redis.hlen("unacked") and hasty.redis.info()["blocked_clients"] == 2)
+    until(lambda: not hasty.redis.keys("nasq.custom.cpu*") and hasty.redis.info()["blocked_clients"] == 2)
     # It must learn of the death from its subscription, while its read of the queues is still pending.
     worker.send_signal(signal.SIGSTOP)
     hasty.redis.client_kill_filter(_type="pubsub")

@@ -10,7 +10,7 @@ import pytest
 from nasq.coordinator.advance import Advancer
 from nasq.ledger.members import Gpu, Member
 from nasq.ledger.messages import Gathering, Lease, Outbox, Outcome, Progress
-from tests.harness import job_spec
+from tests.harness import job_spec, unended
 from tests.rules import assert_follows_the_rules
 
 LOST, LEFT = Outcome(state="queued", reason="worker w was lost"), Outcome(state="queued")
@@ -115,7 +115,7 @@ def test_any_order_of_events_keeps_the_rules_and_overbooks_nothing(fleet, seed):
         "cancel": 0.2,
     }
     for _ in range(20_000):
-        trial = rng.choice([trial.id for trial in ledger.read.unended(job.id, 6)] or [1])
+        trial = rng.choice(unended(job)[:6] or [1])
         action = rng.choices(list(weights), list(weights.values()))[0]
         if action == "park":
             for worker in workers:

@@ -226,3 +226,21 @@ def test_the_job_outlives_its_client_and_its_code_folder(fleet, tmp_path):
     fleet.worker("only")
     fleet.nasq("wait", submitted.out().strip())
     assert json.loads(fleet.nasq("show", submitted.out().strip(), "--json").out())["best"]["value"] == 3
+
+
+def test_trials_are_listed_in_pages(ready):
+    job = ready.run(job_spec(7, args={"values": [0, None, 2, None, 4, None, 6]}, train=(7, 2)))
+
+    def ids(*filters, **page):
+        return [trial.id for trial in job.trials(*filters, **page)]
+
+    assert (ids(limit=3), ids(after=3, limit=3), ids(after=7), ids(after=9)) == (
+        [1, 2, 3],
+        [4, 5, 6],
+        [8, 9],
+        [],
+    )
+    assert (ids(None, "failed", after=2), ids("train", limit=1), ids(limit=0)) == ([4, 6], [8], [])
+    assert [trial.id for trial in ready.ledger.read.trials(job.id, "succeeded", page=2)] == [1, 3, 5, 7, 8, 9]
+    with pytest.raises(nasq.InputError, match="after: expected a whole number from 0, not '3'"):
+        job.trials(after="3")

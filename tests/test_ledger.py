@@ -11,7 +11,7 @@ from nasq.coordinator.diagnosis import Fault, Watch
 from nasq.ledger.address import Address
 from nasq.ledger.members import Gpu, Member
 from nasq.ledger.messages import Lease, Outcome, Progress
-from tests.harness import job_spec
+from tests.harness import job_spec, unended
 from tests.rules import assert_follows_the_rules
 
 GPUS = [Gpu(id=name, device=name) for name in "012"]
@@ -52,7 +52,7 @@ def test_any_order_of_claims_losses_cancels_and_stale_results_keeps_the_rules(fl
     job = fleet.client.submit(job_spec(40, 4, job=one_gpu, failures=99, train=(every, top_n, one_gpu)))
     advancer, leases = Advancer(ledger, fleet.connection.dispatcher), []
     for _ in range(5000):
-        trials = [trial.id for trial in ledger.read.unended(job.id, 12)] or [1]
+        trials = unended(job)[:12] or [1]
         action = rng.choices(["claim", "finish", "expire", "coordinate", "cancel"], [16, 8, 1, 4, 0.3])[0]
         if action == "claim":
             if isinstance(lease := claim(fleet, job, rng.choice(trials), [rng.choice(GPUS)], lease=0), Lease):

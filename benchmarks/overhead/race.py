@@ -7,13 +7,13 @@ from benchmarks.overhead.rig import CODE, job, rate, redis_alone, stamps
 SLOTS = 2
 TRIALS = {
     "empty": {
-        "nasq": 2000,
+        "nasq": 1000,
         "Ray Tune": 12,
-        "Ray Tune with reuse_actors": 200,
-        "Optuna": 2000,
-        "bare Celery": 2000,
+        "Ray Tune with reuse_actors": 1000,
+        "Optuna": 1000,
+        "bare Celery": 1000,
     },
-    "digits": {"nasq": 32, "Ray Tune": 8, "Optuna": 32},
+    "digits": {"nasq": 22, "Ray Tune": 8, "Optuna": 22},
 }
 BLOCKS = {"empty": {}, "digits": {"tool": "tensorflow", "preload": ["sklearn.datasets"]}}
 

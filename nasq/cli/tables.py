@@ -49,23 +49,23 @@ def print_records(records: Sequence[Record]) -> None:
 
 def print_job(job: Job, state: Any = None, most: int = 10) -> None:
     """The `most` leaders of each stage and what else needs attention; with `state`, all trials in it."""
-    summary, trials, metric = job.summary(), job.trials(state=state), job.spec.metric
+    summary, metric, read = job.summary(), job.spec.metric.name, job._connection.ledger.read
+    trials = job.trials(state=state) if state else []
     _print(Text.assemble(text(f"{summary.name} ({summary.id}) ", "bold"), display.state(summary.state)))
     _print(text(display.tally(summary)))
     if summary.reason:
         _print(text(summary.reason))
     if state:
-        _print_trials(f"Trials that are {state}", trials, metric.name, len(trials))
+        _print_trials(f"Trials that are {state}", trials, metric, len(trials))
         return
-    succeeded = [trial for trial in trials if trial.state == "succeeded"]
-    succeeded.sort(key=lambda trial: (metric.score(trial.value or 0), trial.completion or trial.id))
-    for stage in ("search", "train"):
-        _print_trials(f"Best {stage} trials", [t for t in succeeded if t.stage == stage], metric.name, most)
-    _print_rounds(job.rounds()[-most:])
+    for stage, counts in summary.counts.items():
+        _print_trials(f"Best {stage} trials", read.leaders(job.id, stage, most), metric, counts["succeeded"])
+    _print_rounds(read.rounds(job.id, last=most))
     if (agreement := job.agreement()).pairs:
         _print(text(""), *map(text, display.agreement(agreement).splitlines()))
     for other in ("running", "queued", "failed", "infeasible", "cancelled"):
-        _print_trials(f"Trials that are {other}", [t for t in trials if t.state == other], metric.name, most)
+        count = sum(counts[other] for counts in summary.counts.values())
+        _print_trials(f"Trials that are {other}", job.trials(state=other, limit=most), metric, count)
     if summary.best and summary.best.stage == "search":
         _print(text(""), text(NOT_TRAINED))
 
@@ -100,11 +100,11 @@ def print_workers(workers: list[WorkerRecord], depths: Counter[str]) -> None:
         _print(text(""), queues)
 
 
-def _print_trials(title: str, trials: list[TrialRecord], metric: str, most: int) -> None:
+def _print_trials(title: str, trials: list[TrialRecord], metric: str, count: int) -> None:
     if not trials:
         return
     table = _table("trial", "stage", metric, "architecture")
-    for trial in trials[:most]:
+    for trial in trials:
         stage = f"train of {trial.search_trial}" if trial.stage == "train" else "search"
         about = [
             text(display.architecture(trial.params)),
@@ -112,7 +112,7 @@ def _print_trials(title: str, trials: list[TrialRecord], metric: str, most: int)
         ]
         table.add_row(str(trial.id), stage, number(trial.value), Text("\n").join(about))
     _print(
-        text(""), text(title + (f" ({most} of {len(trials)})" if len(trials) > most else ""), "bold"), table
+        text(""), text(title + (f" ({len(trials)} of {count})" if count > len(trials) else ""), "bold"), table
     )
 
 

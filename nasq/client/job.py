@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
 from nasq.client.connection import POLL_SECONDS, Connection, pack_code
 from nasq.client.download import download
 from nasq.client.logs import read_log
-from nasq.client.progress import progress_display
+from nasq.client.progress import ROWS, progress_display
 from nasq.client.reasons import NO_COORDINATOR, unserved, waits_for
 from nasq.errors import InputError, NasqError, nearest
 from nasq.ledger.records import Agreement, JobState, JobSummary, RoundRecord, TrialRecord, TrialState
@@ -68,13 +69,24 @@ class Job:
         """The best succeeded train trial, or else the best succeeded search trial."""
         return self._connection.ledger.read.summary(self.id).best
 
-    def trials(self, stage: Stage | None = None, state: TrialState | None = None) -> list[TrialRecord]:
-        """The trials of both stages, by id."""
+    def trials(
+        self,
+        stage: Stage | None = None,
+        state: TrialState | None = None,
+        *,
+        after: int = 0,
+        limit: int | None = None,
+    ) -> list[TrialRecord]:
+        """The trials of both stages, by id: at most `limit` of those whose id is above `after`."""
+        for option, number in (("after", after), ("limit", limit)):
+            if not (type(number) is int and 0 <= number < 10**12) and (option, number) != ("limit", None):
+                raise InputError(f"{option}: expected a whole number from 0, not {number!r}")
         for name, given, known in (("stage", stage, Stage), ("state", state, TrialState)):
             if given not in (None, *get_args(known)):
                 raise InputError(f"unknown {name} {given!r}; {nearest(given, get_args(known))}")
-        trials = self._connection.ledger.read.trials(self.id)
-        return self._explained([t for t in trials if stage in (None, t.stage) and state in (None, t.state)])
+        page = {"page": limit} if limit and not stage else {}
+        trials = self._connection.ledger.read.trials(self.id, state, after, **page)
+        return self._explained(list(islice((t for t in trials if stage in (None, t.stage)), limit)))
 
     def trial(self, id: int) -> TrialRecord:
         found = (
@@ -106,7 +118,7 @@ class Job:
         def look() -> JobSummary:
             summary = self.summary()
             if progress:
-                show(summary, self._connection.ledger.read.unended(self.id, 50))
+                show(summary, self.trials(state="running", limit=ROWS))
             return summary
 
         with progress_display() as show:

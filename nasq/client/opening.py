@@ -30,7 +30,7 @@ def earlier_results(spec: NasJobSpec, read: Reading) -> list[Result]:
     earlier: list[Result] = []
     for job in dict.fromkeys(spec.warm_start):
         try:
-            old, trials = read.spec(job), read.trials(job)
+            old, trials = read.spec(job), list(read.trials(job))
         except NoSuchJob as error:
             raise InputError(f"warm_start: {error}") from None
         ended = sorted((trial for trial in trials if trial.completion), key=lambda t: t.completion or 0)

@@ -11,12 +11,12 @@ from rich.table import Table
 from nasq.client import display
 from nasq.ledger.records import JobSummary, TrialRecord
 
-_ROWS = 12
+ROWS = 12
 
 
 @contextmanager
 def progress_display() -> Iterator[Callable[[JobSummary, list[TrialRecord]], None]]:
-    """Yields a function that shows a job and its unended trials. Nothing is drawn before its first call."""
+    """Yields a function that shows a job and its running trials. Nothing is drawn before its first call."""
     console = Console(stderr=True)
     live = Live(console=console, auto_refresh=False, redirect_stdout=False)
     last: object = None
@@ -44,7 +44,7 @@ def _panel(job: JobSummary, line: str, trials: list[TrialRecord]) -> Group:
     for _ in range(2):
         running.add_column(no_wrap=True)
     running.add_column(no_wrap=True, ratio=1, style="dim")
-    for trial in [trial for trial in trials if trial.state == "running"][:_ROWS]:
+    for trial in trials:
         label = f"  {trial.stage} trial {trial.id}" + (f", round {trial.round}" if trial.round else "")
         running.add_row(label, display.number(trial.value), display.text(display.architecture(trial.params)))
     return Group(display.text(line, "bold"), ProgressBar(job.budget, job.completions, width=60), "", running)

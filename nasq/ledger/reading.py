@@ -3,15 +3,14 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from itertools import count
 from typing import Any
 
 from nasq.ledger.members import Fleet
 from nasq.ledger.messages import JobRef
-from nasq.ledger.records import JobSummary, RoundRecord, TrialRecord
+from nasq.ledger.records import JobSummary, RoundRecord, TrialRecord, TrialState
 from nasq.ledger.risks import risks
 from nasq.ledger.script import Reply, Script
-from nasq.spec.job import NasJobSpec
+from nasq.spec.job import NasJobSpec, Stage
 
 _PAGE = 500
 
@@ -34,16 +33,24 @@ class Reading:
         return NasJobSpec.model_validate(json.loads(self._call("spec", job=job).result["spec"]))
 
     def trial(self, job: str, trial: int) -> TrialRecord | None:
-        return next(iter(self._trials("trials", job=job, first=trial, last=trial)), None)
+        return next(self.trials(job, after=trial - 1, page=1), None)
 
-    def trials(self, job: str) -> list[TrialRecord]:
-        return [TrialRecord._from_hash(fields) for fields in self._pages("trials", job)]
+    def trials(
+        self, job: str, state: TrialState | None = None, after: int = 0, page: int = _PAGE
+    ) -> Iterator[TrialRecord]:
+        """By id. Each page is read when it is reached."""
+        return map(
+            TrialRecord._from_hash, self._pages("trials", after, min(page, _PAGE), job=job, state=state)
+        )
 
-    def unended(self, job: str, most: int) -> list[TrialRecord]:
-        return self._trials("unended", job=job, most=most)
+    def leaders(self, job: str, stage: Stage, most: int) -> list[TrialRecord]:
+        """Best first."""
+        found = self._call("leaders", job=job, stage=stage, most=most).result["trials"]
+        return list(map(TrialRecord._from_hash, found))
 
-    def rounds(self, job: str) -> list[RoundRecord]:
-        return [RoundRecord._from_hash(fields) for fields in self._pages("rounds", job)]
+    def rounds(self, job: str, last: int = 0) -> list[RoundRecord]:
+        """All of them, or the `last` so many."""
+        return list(map(RoundRecord._from_hash, self._pages("rounds", -last, _PAGE, job=job)))
 
     def both_values(self, job: str) -> list[tuple[float, float]]:
         """The search value and the train value of each architecture that has both."""
@@ -80,15 +87,13 @@ class Reading:
         """How this Redis could lose the ledger."""
         return risks(self._script.info(), self._script.address.shown)
 
-    def _trials(self, op: str, **args: Any) -> list[TrialRecord]:
-        return [TrialRecord._from_hash(fields) for fields in self._call(op, **args).result["trials"]]
-
-    def _pages(self, op: str, job: str) -> Iterator[dict[str, Any]]:
-        for first in count(1, _PAGE):
-            page = self._call(op, job=job, first=first, last=first + _PAGE - 1).result[op]
+    def _pages(self, op: str, after: int, size: int, **args: Any) -> Iterator[dict[str, Any]]:
+        while True:
+            page = self._call(op, after=after, most=size, **args).result[op]
             yield from page
-            if len(page) < _PAGE:
+            if len(page) < size:
                 return
+            after = page[-1]["id"]
 
     def _call(self, op: str, **args: Any) -> Reply:
         return self._script.call(op, grows=False, **args)

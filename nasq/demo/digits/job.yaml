@@ -23,6 +23,7 @@ search:
   job:
     tool: tensorflow
     function: "model:train"
+    preload: [scipy.ndimage, sklearn.datasets, sklearn.model_selection]
     args: {epochs: 2, distorted_copies: 0}
     env: &one_thread  # the networks are tiny, so trials side by side beat threads within one
       KERAS_BACKEND: tensorflow
@@ -35,5 +36,6 @@ train:
   job:
     tool: tensorflow
     function: "model:train"
+    preload: [scipy.ndimage, sklearn.datasets, sklearn.model_selection]
     args: {epochs: 6, distorted_copies: 7}
     env: *one_thread

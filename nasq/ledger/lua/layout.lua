@@ -22,6 +22,7 @@
 --   :trial:T:seat:RANK         hash    a seat
 --   :trial:T:meeting:N         hash    RANK -> what it tells the other ranks before they launch
 --   :open                      zset    trials that have not ended, by id
+--   :in:STATE                  zset    the trials in a state, by id
 --   :leases                    zset    trials that workers hold, by expiry; a gang's is its earliest
 --   :held:LANE                 zset    trials that wait for their turn in a lane, in order
 --   :released:LANE             set     trials whose turn has come and that have not ended

@@ -173,6 +173,9 @@ function ops.delete(job, args)
   for part in string.gmatch('spec resumable retryable ranking:search ranking:train ready seen completed earlier', '%S+') do
     call('UNLINK', job.key .. ':' .. part)
   end
+  for _, state in ipairs(words('succeeded stopped infeasible failed cancelled')) do
+    call('UNLINK', job.key .. ':in:' .. state)
+  end
   call('UNLINK', job.key)
   drop_code(job)
   call('ZREM', 'nasq:jobs', job.id)

@@ -8,7 +8,11 @@
 local function has_ended(trial) return trial.state ~= 'queued' and trial.state ~= 'running' end
 
 local function move(job, trial, state, changes)
-  if trial.state then add(job, trial.stage .. ':' .. trial.state, -1) end
+  if trial.state then
+    add(job, trial.stage .. ':' .. trial.state, -1)
+    call('ZREM', job.key .. ':in:' .. trial.state, trial.id)
+  end
+  call('ZADD', job.key .. ':in:' .. state, trial.id, trial.id)
   add(job, trial.stage .. ':' .. state, 1)
   changes.state = state
   set(trial, changes)

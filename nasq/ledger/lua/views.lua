@@ -24,21 +24,28 @@ end
 
 function ops.spec(job) return {spec = call('GET', job.key .. ':spec')} end
 
+local function listed(job, ids)
+  local trials = {}
+  for i, id in ipairs(ids) do trials[i] = get_trial(job, id) end
+  return {trials = trials}
+end
+
 function ops.trials(job, args)
-  local trials = {}
-  for id = args.first, math.min(args.last, num(job.trials)) do table.insert(trials, get_trial(job, id)) end
-  return {trials = trials}
+  if args.state then
+    local key = job.key .. ':in:' .. args.state
+    return listed(job, call('ZRANGE', key, args.after + 1, '+inf', 'BYSCORE', 'LIMIT', 0, args.most))
+  end
+  local ids = {}
+  for id = args.after + 1, math.min(args.after + args.most, num(job.trials)) do table.insert(ids, id) end
+  return listed(job, ids)
 end
 
-function ops.unended(job, args)
-  local trials = {}
-  for i, id in ipairs(call('ZRANGE', job.key .. ':open', 0, args.most - 1)) do trials[i] = get_trial(job, id) end
-  return {trials = trials}
-end
+function ops.leaders(job, args) return listed(job, ranked(job, args.stage, 0, args.most - 1)) end
 
+-- With `after` below 0, the last so many.
 function ops.rounds(job, args)
-  local rounds = {}
-  for number = args.first, math.min(args.last, num(job.rounds)) do table.insert(rounds, get_round(job, number)) end
+  local rounds, after = {}, args.after < 0 and math.max(num(job.rounds) + args.after, 0) or args.after
+  for number = after + 1, math.min(after + args.most, num(job.rounds)) do table.insert(rounds, get_round(job, number)) end
   return {rounds = rounds}
 end
 
