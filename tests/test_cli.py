@@ -118,12 +118,7 @@ def test_workers_lists_the_live_ones(ready):
 
 
 def test_importing_nasq_and_asking_for_help_load_nothing_heavy(machine):
-    program = "import sys, nasq, nasq.cli.main; print({'celery', 'pydantic', 'redis'} & set(sys.modules))"
-    assert machine.nasq("-c", program, program=[sys.executable]).out() == "set()\n"
-
-
-def test_importing_nasq_and_asking_for_help_load_nothing_heavy(machine):
     said = machine.nasq("-X", "importtime", "-m", "nasq", "--help", program=[sys.executable]).err()
     loaded = {line.rpartition("|")[2].strip() for line in said.splitlines()}
     assert "nasq.cli.main" in loaded
-    assert not loaded & {"tensorflow", "scipy", "numpy", "celery"}
+    assert not loaded & {"tensorflow", "scipy", "numpy", "celery", "pydantic", "redis"}
