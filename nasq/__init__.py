@@ -24,12 +24,14 @@ _MODULES = {
     "TrialJobSpec": "nasq.spec.trial",
     "UnreachableError": "nasq.errors",
     "current_trial": "nasq.runtime.trial",
+    "import_job": "nasq.compat.importing",
     "local": "nasq.embedded.fleet",
 }
 
 if TYPE_CHECKING:
     from nasq.client.client import Client as Client
     from nasq.client.job import Job as Job
+    from nasq.compat.importing import import_job as import_job
     from nasq.embedded.fleet import local as local
     from nasq.errors import InputError as InputError
     from nasq.errors import NasqError as NasqError

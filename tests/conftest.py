@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def apart_from_the_users_settings(tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.startswith("NASQ_")]:
+    for name in [name for name in os.environ if name.startswith("NASQ_") and name != "NASQ_TEST_DATA"]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("NASQ_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)

@@ -41,7 +41,15 @@ leaves = st.one_of(
     ),
     st.just({"type": "float", "low": -0.1, "high": 0.2, "step": 0.1}),
     st.builds(
-        lambda v, size: {"type": "subset", "values": v, "size": min(size, len(v))}, values, st.integers(0, 2)
+        lambda v, size, ordered: {
+            "type": "subset",
+            "values": v,
+            "size": min(size, len(v)),
+            "ordered": ordered,
+        },
+        values,
+        st.integers(0, 2),
+        st.booleans(),
     ),
 )
 nodes = st.recursive(

@@ -34,6 +34,7 @@ def test_flower_shows_workers_trials_and_chords_behind_its_password(ready):
     ready.open("train", 3)
     job.wait(60)
     until(lambda: shown().get("-round-1-1-close") == ("SUCCESS", "'the chord of round 1 is complete'"))
+    until(lambda: shown()["-5"][0] != "RUNNING" and shown()["-4"][0] == "SUCCESS")  # events come in batches
     assert {id: (state, text.split(":")[0]) for id, (state, text) in shown().items() if len(id) == 2} == {
         "-1": ("FAILURE", "failed (it, trial 1)"),
         "-2": ("INFEASIBLE", "infeasible (it, trial 2)"),

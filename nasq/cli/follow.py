@@ -21,14 +21,16 @@ def wait(id: str, local: bool) -> None:
 @options.job_id
 @click.option("--state", metavar="STATE", help="List all the trials in this state, and no others.")
 @options.as_json
+@click.option("--csv", "as_csv", is_flag=True, help="Print the trials, safe to open in a spreadsheet.")
 @options.local
-def show(id: str, state: str | None, as_json: bool, local: bool) -> None:
+def show(id: str, state: str | None, as_json: bool, as_csv: bool, local: bool) -> None:
     """Show a job's leaders and rounds, and the trials that need attention."""
-    from nasq.cli.tables import print_job, print_json
+    from nasq.cli.tables import print_csv, print_job, print_json
 
-    state = state and state.lower()
+    if as_json and as_csv:
+        raise click.UsageError("give --json or --csv, not both")
     with options.open_job(id, local) as job:
-        print_json(job, state) if as_json else print_job(job, state)
+        (print_json if as_json else print_csv if as_csv else print_job)(job, state and state.lower())
 
 
 @click.command("list")

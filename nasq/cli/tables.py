@@ -1,4 +1,4 @@
-"""Jobs and workers on stdout, as tables or as JSON."""
+"""Jobs and workers on stdout, as tables, CSV or JSON."""
 
 import json
 import sys
@@ -15,6 +15,7 @@ from rich.text import Text
 from nasq.client import display
 from nasq.client.display import number, text
 from nasq.client.job import Job
+from nasq.client.sheet import as_csv
 from nasq.ledger.records import JobSummary, Record, RoundRecord, TrialRecord, WorkerRecord
 
 NOT_TRAINED = "The best trial is a search trial: no train trial has succeeded."
@@ -41,6 +42,10 @@ def print_json(job: Job, state: Any = None) -> None:
         "agreement": _plain(job.agreement()),
     }
     click.echo(json.dumps(document, indent=2))
+
+
+def print_csv(job: Job, state: Any = None) -> None:
+    click.echo(as_csv(job.trials(state=state)), nl=False)
 
 
 def print_records(records: Sequence[Record]) -> None:

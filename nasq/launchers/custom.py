@@ -24,7 +24,13 @@ class Custom(Launcher):
 def preloaded(launcher: Launcher, request: Request, launch: Launch) -> list[str] | None:
     """What a template should import for this launch, or None if it is not to be forked."""
     wanted = request.job.preload
-    if wanted is False or request.world_size > 1 or launch.servers or launch.command != _call(request):
+    if (
+        wanted is False
+        or request.job.prepare
+        or request.world_size > 1
+        or launch.servers
+        or launch.command != _call(request)
+    ):
         return None
     # The job's own come first, since they may set what the tool's libraries read.
     return list(dict.fromkeys([*wanted, *launcher.preload]))

@@ -74,6 +74,8 @@ class Launch:
     """Variables that the worker's and the job's own may override."""
     servers: dict[str, "Launch"] = field(default_factory=dict)
     """By name, programs that run beside the command and end with it, or else with rank 0."""
+    follows: bool = False
+    """Whether the command is stopped once rank 0 has succeeded."""
 
 
 class Launcher(ABC):

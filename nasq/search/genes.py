@@ -59,7 +59,7 @@ class Layout:
         if isinstance(node, Branch):
             return self._branch(node, when)
         if isinstance(node, Subset):
-            return self._subset(node, when)
+            return self._shuffle(node, when) if node.ordered and node.size else self._subset(node, when)
         if isinstance(node, Choice):
             return self._choice(node.values, when)
         return self._range(node, when)
@@ -113,6 +113,28 @@ class Layout:
             genes.update((first + index, key in chosen) for index, key in enumerate(keys))
 
         return Codec(write, lambda genes: [each for i, each in enumerate(node.values) if genes[first + i]])
+
+    def _shuffle(self, node: Subset, when: Condition | None) -> Codec:
+        """Each gene says which of the values left is swapped into its place, so a change moves few."""
+        keys, first = list(map(fingerprint, node.values)), len(self.genes)
+        for place in range(node.size):
+            self._add(Gene("label", len(keys) - place, f"place {place} {fingerprint(keys)}", when))
+
+        def write(value: Any, genes: dict[int, float]) -> None:
+            order = list(keys)
+            for place, item in enumerate(value):
+                other = order.index(fingerprint(item))
+                genes[first + place] = other - place
+                order[place], order[other] = order[other], order[place]
+
+        def read(genes: Sequence[float]) -> Any:
+            order = list(node.values)
+            for place in range(node.size):
+                other = place + int(genes[first + place])
+                order[place], order[other] = order[other], order[place]
+            return order[: node.size]
+
+        return Codec(write, read)
 
     def _choice(self, values: list[Any], when: Condition | None) -> Codec:
         numbers = all(type(value) in (int, float) for value in values)

@@ -72,11 +72,12 @@ class Choice(Spec):
 
 
 class Subset(Spec):
-    """`size` different ones of `values`, in their declared order."""
+    """`size` different ones of `values`, in their declared order unless the order is decided too."""
 
     type: Literal["subset"] = "subset"
     values: Values
     size: Annotated[Integer, Field(ge=0)]
+    ordered: bool = False
 
     @model_validator(mode="after")
     def _enough_values(self) -> Self:
@@ -85,10 +86,16 @@ class Subset(Spec):
         return self
 
     def count(self) -> int:
-        return math.comb(len(self.values), self.size)
+        return (math.perm if self.ordered else math.comb)(len(self.values), self.size)
 
     def at(self, index: int) -> list[Any]:
         picked: list[Any] = []
+        if self.ordered:
+            left = list(self.values)
+            while len(picked) < self.size:
+                position, index = divmod(index, math.perm(len(left) - 1, self.size - len(picked) - 1))
+                picked.append(left.pop(position))
+            return picked
         for position, value in enumerate(self.values):
             if len(picked) == self.size:
                 break
@@ -100,14 +107,17 @@ class Subset(Spec):
         return picked
 
     def sample(self, rng: Random) -> list[Any]:
-        return [self.values[i] for i in sorted(rng.sample(range(len(self.values)), self.size))]
+        return self._picked(rng.sample(range(len(self.values)), self.size))
 
     def check(self, value: Any, path: Where) -> list[Any]:
         if isinstance(value, list) and len(value) == self.size:
-            positions = {_position(item, self.values, path) for item in value}
-            if len(positions) == self.size:
-                return [self.values[i] for i in sorted(positions)]
+            positions = [_position(item, self.values, path) for item in value]
+            if len(set(positions)) == self.size:
+                return self._picked(positions)
         outside(path, f"expected a list of {self.size} different values, not {shown(value)}")
+
+    def _picked(self, positions: list[int]) -> list[Any]:
+        return [self.values[i] for i in (positions if self.ordered else sorted(positions))]
 
 
 class _Range(Spec):

@@ -103,6 +103,10 @@ def _passable(text: str) -> str:
 Integer = Annotated[int, BeforeValidator(_number)]
 Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_number)]
 Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
-Duration = Annotated[float, Field(gt=0, le=10**9), BeforeValidator(_seconds)]
-Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(_passable)]
+Duration = Annotated[
+    float, Field(gt=0, le=10**9), BeforeValidator(_seconds, json_schema_input_type=float | str)
+]
+Text = Annotated[
+    str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool), AfterValidator(_passable)
+]
 """Text that can go into a command line or an environment. A number is taken as it was written."""

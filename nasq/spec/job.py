@@ -122,7 +122,7 @@ class NasJobSpec(Spec):
     def from_file(cls, path: str | Path) -> Self:
         """Read a YAML or JSON job file. Its `code` is counted from the file's own folder."""
         path = Path(path)
-        data, lines = read_document(path)
+        data, lines = read_document(path, "expected a job, with the keys metric, space and search")
         try:
             spec = cls.model_validate({"name": path.stem[:200], **data})
         except ValidationError as error:

@@ -110,7 +110,9 @@ class Repeat(Spec):
 
     def count(self) -> int | None:
         each = self.of.count() if self.max else 1
-        return None if each is None else sum(each**length for length in range(self.min, self.max + 1))
+        if each is None or each == 1:
+            return each and self.max - self.min + 1
+        return int(each ** (self.max + 1) - each**self.min) // (each - 1)
 
     def at(self, index: int) -> list[Any]:
         each, length = self.of.count() or 1, self.min

@@ -2,13 +2,15 @@
 
 import math
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from nasq.spec.fields import Count, Duration, Integer, Real, Spec, Text, refuse
+from nasq.spec.fields import Count, Duration, Integer, Real, Spec, Text, one_of, refuse
 from nasq.spec.tools import ToolType, accelerator_name
 from nasq.spec.values import Json
+
+Protocol = Literal["nasq", "vertex", "batchai"]
 
 
 class Need(Spec):
@@ -70,6 +72,10 @@ class TrialJobSpec(Need):
     function: str | None = None
     """`module:name`, called with the trial. From Python, the function itself will do."""
     command: Annotated[list[Text], Field(min_length=1)] | None = None
+    protocol: Annotated[Protocol, one_of(*get_args(Protocol))] = "nasq"
+    """How a command learns its task and reports."""
+    prepare: Annotated[list[Text], Field(min_length=1)] | None = None
+    """A command that each rank runs first."""
     args: dict[str, Json] = {}
     env: dict[str, Text] = {}
     preload: list[str] | Literal[False] = []
@@ -100,7 +106,7 @@ class TrialJobSpec(Need):
             raise ValueError(f'{function!r} is not "module:name"; for train in model.py, give "model:train"')
         return function
 
-    @field_validator("command", mode="before")
+    @field_validator("command", "prepare", mode="before")
     @classmethod
     def _no_shell(cls, command: Any) -> Any:
         if isinstance(command, str):
@@ -153,6 +159,8 @@ class TrialJobSpec(Need):
     def _function_or_command(self) -> Self:
         if (self.function is None) == (self.command is None):
             raise ValueError("give either function or command" + (", not both" if self.function else ""))
+        if self.function and self.protocol != "nasq":
+            refuse(f"{self.protocol} is for a command, not a function", "protocol")
         if self.command and self.preload:
             refuse("only a function can be forked; a command starts cold", "preload")
         return self

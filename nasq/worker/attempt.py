@@ -1,7 +1,10 @@
 """Running one rank of one attempt, from its lease to its outcome."""
 
 from contextlib import ExitStack, closing
+from functools import partial
 
+from nasq.compat.protocol import Surroundings
+from nasq.compat.protocols import PROTOCOLS
 from nasq.launchers.custom import preloaded
 from nasq.launchers.launcher import Request
 from nasq.launchers.registry import launchers
@@ -43,20 +46,30 @@ def run_attempt(held: Holding, spec: NasJobSpec, files: InPlace | Mirrored, kept
         wiring.interface,
         tool.transport,
     )
-    launch = launcher.launch(request)
     variables = wiring.variables | trial_variables(
         lease, request, station.member.gpus, files.paths, metrics_file
     )
+    protocol = PROTOCOLS[job.protocol]()
+    around = Surroundings(spec.space, station.inherited | variables, code, workspace.scratch_folder())
+    launch = protocol.launch(launcher, request, around)
     programs = [
         Program(
-            each.command, environment(station.inherited, each, request, variables, workspace.runtime), server
+            each.command,
+            environment(station.inherited, each, request, variables, workspace.runtime),
+            server and f"server {server}",
         )
         for server, each in [(None, launch), *launch.servers.items()]
         if each.command
     ]
     competes = lease.stage == "search" and lease.rank == 0
     constraints = spec.constraints if competes else []
-    metrics = Metrics(lease.metrics, job.metric_patterns, spec.metric.name, [c.metric for c in constraints])
+    metrics = Metrics(
+        lease.metrics,
+        job.metric_patterns,
+        spec.metric.name,
+        [c.metric for c in constraints],
+        protocol.translated,
+    )
     if competes and spec.search.early_stopping:
         held.climber = Climber(spec, spec.search.early_stopping)
 
@@ -67,7 +80,7 @@ def run_attempt(held: Holding, spec: NasJobSpec, files: InPlace | Mirrored, kept
             return Interruption(broken)
         if held.climber and held.climber.has_risen(metrics.step):
             held.hurry()
-        if launch.command is None and held.verdict == "done":
+        if (launch.follows or not launch.command) and held.verdict == "done":
             return Interruption(DISMISSED)
         if wiring.rendezvous and wiring.rendezvous.has_ended():
             return Interruption(failed(_ABORTED if tool.transport and tool.transport.mpiexec else _GONE))
@@ -81,10 +94,10 @@ def run_attempt(held: Holding, spec: NasJobSpec, files: InPlace | Mirrored, kept
             programs[0] = station.templates.warmed(
                 programs[0], modules, code, per_attempt, capture.add_note, held.check
             )
-        program, ended = supervise(
-            programs,
-            code,
-            capture,
+        run = partial(
+            supervise,
+            cwd=code,
+            capture=capture,
             timeout=job.timeout,
             lease_seconds=station.member.lease_seconds,
             grace=station.settings.grace_seconds,
@@ -92,6 +105,12 @@ def run_attempt(held: Holding, spec: NasJobSpec, files: InPlace | Mirrored, kept
             while_stopping=files.while_stopping,
             delay=_HEAD_START_SECONDS if lease.rank and launch.command else 0,
         )
+        if job.prepare:
+            program, ended = run([Program(job.prepare, programs[0].env, "prepare")])
+        if not job.prepare or (ended.status == 0 and not ended.abandoned):
+            program, ended = run(programs)
+        if ended.status == 0 and not program.role and lease.rank == 0:
+            capture.add_report(protocol.last_word(metrics.value is not None))
         if station.is_leaving():  # a supervisor may have signalled the trial itself, and cut it short
             return HANDED_BACK
         output = capture.log.tail(4000).decode(errors="replace")
@@ -103,6 +122,6 @@ def run_attempt(held: Holding, spec: NasJobSpec, files: InPlace | Mirrored, kept
             metric=spec.metric if lease.rank == 0 else None,
             constraints=constraints,
             program=program.command[0],
-            server=program.server,
+            role=program.role,
             worker=station.member.name,
         )

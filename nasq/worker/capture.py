@@ -104,6 +104,10 @@ class Capture:
         with self._lock:
             self.log.write(data)
 
+    def add_report(self, line: str) -> None:
+        with self._lock:
+            self.metrics.read_report(line)
+
     def read_reports(self) -> bool:
         """Read the next piece of the metrics file. False when there was none."""
         lines = self._file.read()

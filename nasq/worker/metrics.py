@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from nasq.runtime.trial import ERROR, REJECT
 
@@ -39,6 +39,7 @@ class Metrics:
         patterns: Mapping[str, str],
         objective: str,
         limited: Iterable[str] = (),
+        translated: Callable[[str], str] = str,
     ) -> None:
         self.latest = dict(earlier)
         self.final: dict[str, float] = {}
@@ -50,6 +51,7 @@ class Metrics:
         self.complaints: list[str] = []
         """What could not be read."""
         self.objective = objective
+        self._translated = translated
         self._needed = {objective, *limited}
         self._patterns = {name: re.compile(pattern) for name, pattern in patterns.items()}
         self._step_pattern = self._patterns.pop("step", None)
@@ -72,7 +74,7 @@ class Metrics:
         return points
 
     def read_report(self, line: str) -> None:
-        if not (line := line.lstrip("\ufeff").strip()):
+        if not (line := self._translated(line.lstrip("\ufeff").strip())):
             return
         try:
             report = json.loads(line)

@@ -28,10 +28,10 @@ def judge(
     metric: MetricSpec | None,
     constraints: list[Constraint],
     program: str,
-    server: str | None,
+    role: str | None,
     worker: str,
 ) -> Outcome:
-    """`metric` is None for a rank whose metrics do not count. `server` names one that ended first."""
+    """`metric` is None for a rank whose metrics do not count. `role` is that of what ended first."""
     if ended.abandoned:
         return Outcome(state="queued", reason=f"worker {worker} lost hold of the trial's processes")
     if ended.not_started:
@@ -40,8 +40,8 @@ def judge(
         return rejected(metrics)
     if final := in_breach(constraints, metrics.final):
         return final
-    if ended.status or server:
-        death = (f"server {server}: " if server else "") + _death(ended.status or 0) + _last_words(output)
+    if ended.status or role:
+        death = (f"{role}: " if role else "") + _death(ended.status or 0) + _last_words(output)
         return failed(explanation or metrics.error or death, ended.at)
     return _of_result(metrics, metric, constraints) if metric else Outcome(state="succeeded")
 

@@ -22,8 +22,8 @@ _TICK_SECONDS = 0.1
 class Program:
     command: list[str]
     env: dict[str, str]
-    server: str | None = None
-    """Its name, unless it is the user's own."""
+    role: str | None = None
+    """Such as `server ps 0`, unless it is the trial's own command."""
     forker: Forker | None = None
     """The template that it is forked from, to whose environment `env` is then added."""
 

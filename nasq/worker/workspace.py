@@ -62,6 +62,12 @@ class Workspace:
         """A new path, at which no process of an earlier attempt can be writing."""
         return self._slot() / f"attempt-{secrets.token_hex(4)}"
 
+    def scratch_folder(self) -> Path:
+        """One that does not exist. Most attempts never make it, and the next one removes it."""
+        if (folder := self._slot() / "scratch").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+        return folder if not folder.exists() else self.attempt_folder()
+
     def remove(self) -> None:
         with FileLock(self.folder.parent / "sweep.lock"):
             shutil.rmtree(self.folder, ignore_errors=True)

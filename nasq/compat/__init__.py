@@ -1,0 +1,1 @@
+"""Other services' job files, and the protocols that their trainers speak."""
