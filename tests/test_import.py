@@ -115,7 +115,9 @@ def test_a_batch_job_becomes_one_trial_and_its_secrets_stay_out():
     assert "hunter2" not in job.text + repr(job.notes)
 
 
-@pytest.mark.parametrize("line", ["> out", "*.txt", "'$HOME'", "${A:-b}", "$(date)", "a && b", r"a\ b"])
+@pytest.mark.parametrize(
+    "line", ["> out", "*.txt", "'$HOME'", "${A:-b}", "$(date)", "a && b", "$RANK", "${PWD}/d", r"a\ b"]
+)
 def test_a_line_that_needs_a_shell_gets_one(line):
     job = imported(
         batch_job(chainerSettings={"pythonScriptFilePath": "$DIR/a b.py", "commandLineArgs": line})
@@ -146,6 +148,7 @@ def test_a_line_that_needs_a_shell_gets_one(line):
         (batch_job(**MPI), "'two words'", "'two", "commandLine: has a quotation mark that is not closed"),
         (batch_job(**MPI, cntkSettings={}), "", "", "needs exactly one of"),
         (batch_job(**MPI, constraints={"maxWallClockTime": "P1M"}), "", "", "'P1M' is not a duration"),
+        (batch_job(**MPI, outputDirectories=[{"id": "A"}] * 2), "", "", "the id 'A' is given twice"),
         ({"metric": 1}, "", "", "expected a Vertex AI NasJob, a PyGlove search space or a Batch AI job"),
     ],
 )
@@ -153,6 +156,24 @@ def test_a_bad_file_is_refused_with_its_place_and_cause(document, old, new, mess
     Path("bad.json").write_text(json.dumps(document, indent=1).replace(old, new))
     with pytest.raises(nasq.InputError, match=message):
         nasq.import_job("bad.json", command="true")
+
+
+@given(
+    st.lists(
+        st.text("01,?:-# \x85\u2028é[$'\"\n", max_size=4) | st.sampled_from(["1,1", "null", "1e3"]),
+        min_size=1,
+        max_size=30,
+        unique=True,
+    )
+)
+def test_any_text_reads_back_from_the_printed_file(tmp_path_factory, words):
+    fields = batch_job(**MPI, environmentVariables=[{"name": "A", "value": words[0]}])
+    file = tmp_path_factory.mktemp("job") / "job.yaml"
+    job = nasq.import_job(saved(fields, file.with_suffix(".json")))
+    job.fields["space"] = {"a[0]/b": words}
+    file.write_bytes(job.text.encode())
+    spec = nasq.NasJobSpec.from_file(file)
+    assert (spec.space.root["a[0]/b"].values, spec.search.job.env) == (words, {"A": words[0]})
 
 
 def parts(document):

@@ -36,7 +36,7 @@ def test_a_job_survives_being_saved(tmp_path_factory, space, name, encoding, new
         yaml.sort_base_mapping_type_on_output = False
         yaml.dump(fields, text)
     else:
-        json.dump(fields, text, indent=1, ensure_ascii=kind != "json")
+        json.dump(fields, text, indent=1, separators=(",", "\n:"), ensure_ascii=kind != "json")
     file = tmp_path_factory.mktemp("größe und mehr") / f"my job.{kind}"
     file.write_bytes(text.getvalue().replace("\n", newline).encode(encoding))
     assert NasJobSpec.from_file(file).model_dump_json() == spec.model_dump_json()
@@ -58,6 +58,7 @@ def test_a_damaged_file_gives_no_traceback(tmp_path_factory, at, cut, inserted):
     "decision",
     [
         "[0,1, 2,5]",
+        "[0,001]",
         "[0.5, 1,5e-3]",
         "{type: float, low: 0,5, high: 1}",
         "{type: float, low: 0, high: 1,5}",
@@ -88,6 +89,7 @@ HUGE = {
     "deep at the end.yaml": ("a: [" + "1, " * 90_000 + "[" * 99 + "]" * 100, "nested more than 64"),
     "dashes.yaml": ("a:\n" + "- " * 400_000, "nested more than 64"),
     "long.yaml": ("a: [" + "1," * 490_000 + "]", "more than 100,000 values"),
+    "emoji.json": (json.dumps({"name": "🚀", "a": [1] * 150_000}), "more than 100,000 values"),
     "aliases.yaml": (BOMB, "more than 100,000 values"),
     "text.yaml": (f"a: &a {'x' * 500_000}\nb: [{'*a, ' * 90_000}]", "more than 10,000,000 characters"),
     "large.yaml": ("#" * 5_000_000, "larger than 1,000,000 bytes"),

@@ -87,11 +87,15 @@ def test_a_report_that_is_caught_half_rewritten_loses_and_repeats_nothing(tmp_pa
 def test_a_batch_mpi_job_runs_with_two_ranks(served, tmp_path):
     (tmp_path / "my scripts").mkdir()
     (tmp_path / "my scripts" / "ranks.py").write_text(RANKS)
-    line = "python $AZ_BATCHAI_INPUT_CODE/ranks.py $AZ_BATCHAI_OUTPUT_MODEL $AZ_BATCHAI_TASK_INDEX $MODE"
+    line = "python $AZ_BATCHAI_INPUT_CODE/ranks.py $AZ_BATCHAI_OUTPUT_MODEL"
+    line += " $AZ_BATCHAI_TASK_INDEX $AZ_BATCHAI_INPUT_MODE"
     document = batch_job(
         customMpiSettings={"commandLine": line},
         jobPreparation={"commandLine": 'cd "$AZ_BATCHAI_JOB_TEMP"; echo ready > prepared'},
-        inputDirectories=[{"id": "CODE", "path": "$AZ_BATCHAI_JOB_MOUNT_ROOT/my scripts"}],
+        inputDirectories=[
+            {"id": "CODE", "path": "$AZ_BATCHAI_JOB_MOUNT_ROOT/my scripts"},
+            {"id": "MODE", "path": "$MODE"},
+        ],
         outputDirectories=[
             {"id": "MODEL", "pathPrefix": "$AZ_BATCHAI_MOUNT_ROOT/out", "pathSuffix": "Models"}
         ],

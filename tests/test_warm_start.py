@@ -107,6 +107,8 @@ def test_jobs_and_stages_with_other_code_or_settings_have_other_templates(slot, 
         ),
         ("import subprocess; subprocess.Popen(['sleep', '600'])", "importing lib leaves a process running"),
         ("import socket; PAIR = socket.socketpair()", "importing lib leaves a connection open"),
+        ("import multiprocessing; LOCK = multiprocessing.Lock()", "importing lib leaves shared memory"),
+        ("os.chdir('/')", "importing lib changes the working folder"),
         ("import nasq; nasq.current_trial()", "importing lib ahead raised RuntimeError: this process is not"),
         ("'NASQ_PARAMS' in os.environ or os.abort()", "the template ended: status -6"),
     ],
@@ -150,12 +152,45 @@ def test_keras_trials_are_forked_unless_an_operation_has_run(slot, tmp_path):
     assert "nasq: cold start, since importing lib leaves threads running" in job.logs(1)
 
 
-@pytest.mark.parametrize("setting", ["os.environ['MODE'] = 'late'", "os.environ.setdefault('MODE', 'late')"])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "os.environ['MODE'] = 'late'",
+        "os.environ.setdefault('MODE', 'late')",
+        "import dotenv, io; dotenv.load_dotenv(stream=io.StringIO('MODE=late'))",
+    ],
+)
 def test_a_variable_that_is_set_before_an_import_reaches_it(slot, tmp_path, setting):
     lib = "MODE = os.environ.get('MODE')\ndef look(trial): return {'mode': MODE}"
     job = slot.run(spec_of(tmp_path / "code", 1, lib=lib, model=f"import os\n{setting}\n{SEEN}"))
     assert seen(job, tmp_path)[0]["mode"] == "late"
     assert job.logs(1).startswith("nasq: cold start, since model.py sets MODE before it imports lib")
+
+
+def test_a_variable_reaches_what_a_preloaded_library_imports(slot, tmp_path):
+    model = "import os\nos.environ['MODE'] = '1'\nimport numpy\ndef run(trial): return 1"
+    job = slot.run(spec_of(tmp_path / "code", 1, lib="import numpy", model=model))
+    assert job.logs(1).startswith("nasq: cold start, since model.py sets MODE before it imports numpy")
+
+
+def test_neither_a_trials_child_nor_a_trial_that_has_reported_starts_again(slot, tmp_path):
+    model = """
+        import multiprocessing, os
+
+        def load():
+            import lib
+
+        def run(trial):
+            print("training")
+            os.environ["MODE"] = "late"
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                pool.apply(load)
+            trial.report(score=1)
+            load()
+    """
+    job = slot.run(spec_of(tmp_path / "code", 1, model=model, timeout=30))
+    assert job.state == "succeeded"
+    assert job.logs(1).startswith("training\nnasq: lib was imported ahead, but model.py sets MODE")
 
 
 def test_a_variable_that_is_set_after_the_import_costs_nothing(slot, tmp_path):

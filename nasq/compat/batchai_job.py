@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from typing import Any
 
 from nasq.compat.batchai_trial import EXIT_CODE, PS_COMMAND, SHELL, WORKER_COMMAND
@@ -19,6 +20,8 @@ _TOOLS = {
     "tensorFlowSettings": "tensorflow",
 }
 _NEEDS_A_SHELL = re.compile(r"""[;&|<>`()\\*?~#\n\[]|\$(?!\w|\{\w+\})|'[^']*\$|^\s*\w+=""")
+_BUILT_IN = re.compile(r"\s*(\.|cd|eval|exec|export|set|source|time|ulimit)\s")
+_OTHER_VARIABLE = re.compile(r"\$\{?+(?!AZ_BATCHAI_)")
 _DURATION = re.compile(
     r"P(?:(\d+)W)?(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?", re.IGNORECASE
 )
@@ -100,8 +103,13 @@ def _program(tool: str, settings: Field, nodes: int) -> dict[str, Any]:
 def _command(start: list[str], line: Field) -> list[str]:
     """Without a shell where it can be, so that a parameter that is added later stays text."""
     text = line.text()
-    if _NEEDS_A_SHELL.search(f"x {text}" if start else text):
-        line.note("runs in a shell, so give it parameters through $NASQ_PARAMS and not as {placeholders}")
+    unknown = _OTHER_VARIABLE.search(" ".join([*start, text]))
+    if (
+        unknown
+        or _NEEDS_A_SHELL.search(f"x {text}" if start else text)
+        or (not start and _BUILT_IN.match(text))
+    ):
+        line.note("runs in a shell, so it gets parameters through $NASQ_PARAMS and not as {placeholders}")
         quoted = ['"' + re.sub(r'(["\\`])', r"\\\1", word) + '"' for word in start]
         return [*SHELL, " ".join([*quoted, text])]
     try:
@@ -112,6 +120,11 @@ def _command(start: list[str], line: Field) -> list[str]:
 
 def _environment(properties: Field, settings: Field, tool: str) -> dict[str, str]:
     env = {}
+    for listed in (properties["inputDirectories"], properties["outputDirectories"]):
+        if repeated := [
+            id for id, count in Counter(each["id"].text() for each in listed).items() if count > 1
+        ]:
+            listed.refuse(f"the id {repeated[0]!r} is given twice")
     for each in properties["inputDirectories"]:
         env[f"AZ_BATCHAI_INPUT_{each['id'].required().text()}"] = each["path"].required().text()
     for each in properties["outputDirectories"]:

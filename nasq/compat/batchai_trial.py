@@ -26,15 +26,20 @@ class BatchAi(Protocol):
 
         def task(role: str | None, index: int, more: dict[str, str]) -> Launch:
             env = common | more | {f"{_PREFIX}TASK_INDEX": str(index)}
-            for name, text in request.job.env.items():
-                env[name] = _expanded(text, {**around.env, **env}) if name.startswith(_PREFIX) else text
+            own = {name: text for name, text in request.job.env.items() if name.startswith(_PREFIX)}
+            for name, text in own.items():
+                env[name] = _expanded(text, {**around.env, **request.job.env, **env})
+            batch = {name: text for name, text in env.items() if name.startswith(_PREFIX)}
+            env |= {name: _expanded(text, batch) for name, text in request.job.env.items() if name not in own}
             command = request.job.args.get(role or "", request.job.command)
             if not isinstance(command, list) or not command:
                 raise InputError(f"args.{role}: expected a list, as in [python, train.py]")
             if command[:2] != SHELL:
                 command = [_expanded(str(word), {**around.env, **env}) for word in command]
             job = request.job.model_copy(update={"command": command, "parameter_servers": 0})
-            usual = launcher.launch(replace(request, job=job))
+            usual = launcher.launch(
+                replace(request, job=job, params={} if command[:2] == SHELL else request.params)
+            )
             return replace(usual, env=usual.env | env)
 
         if request.job.tool != ToolType.TENSORFLOW:

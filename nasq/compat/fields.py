@@ -59,6 +59,10 @@ class Field:
     def is_given(self) -> bool:
         return self._value is not None
 
+    @property
+    def is_mapping(self) -> bool:
+        return isinstance(self._value, dict)
+
     def required(self) -> "Field":
         if self._value in (None, ""):
             self.refuse("is missing")

@@ -1,6 +1,7 @@
 """Turning another service's job file into one of nasq's."""
 
 import io
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any, Protocol
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from nasq.compat.batchai_job import batch_job, is_batch_job
 from nasq.compat.fields import Field, Source
@@ -90,9 +92,11 @@ def import_job(
 
 
 def _laid_out(value: Any) -> Any:
-    """Short lists go on one line."""
+    """Short lists go on one line, and any text that could be read otherwise is quoted."""
+    if isinstance(value, str) and not re.fullmatch(r"[\w$/(-][\w$/=.()\[\] -]*", value):
+        return DoubleQuotedScalarString(value)
     if isinstance(value, dict):
-        return {key: _laid_out(item) for key, item in value.items()}
+        return {_laid_out(key): _laid_out(item) for key, item in value.items()}
     if not isinstance(value, list):
         return value
     items = CommentedSeq(map(_laid_out, value))

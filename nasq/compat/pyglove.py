@@ -54,7 +54,9 @@ class _Reader:
         self._counted(element)
         if (kind := _kind(element)) == "Float":
             low, high = (element[end].required().number() for end in ("min_value", "max_value"))
-            return {"type": "float", "low": low, "high": high, "log": element["scale"].text() == "log"}
+            if (scale := element["scale"].text()) not in ("", "linear", "log"):
+                element["scale"].note("left out; values are drawn evenly")
+            return {"type": "float", "low": low, "high": high, "log": scale == "log"}
         if kind != "Choices":
             element["_type"].refuse(f"a {kind} cannot be searched; expected Choices or Float")
         candidates = list(element["candidates"].required())

@@ -69,6 +69,8 @@ def nas_job(
         **({"max_failed_trial_count": most} if (most := search["maxFailedTrialCount"].whole()) else {}),
         "job": _stage(blocks[0], command),
     }
+    if command and job["search"]["job"]["command"][: len(command)] != command:
+        blocks[0].note("has a command of its own, which is used in place of the one given")
     if train:
         blocks.append(train["trainTrialJobSpec"].required())
         job["train"] = {
@@ -116,6 +118,8 @@ def _stage(block: Field, entry_point: list[str] | None) -> dict[str, Any]:
             )
         if role == 2 and pool and other.get("gpus"):
             pool["machineSpec"].note("its GPUs left out; parameter servers get none")
+        if pool and not pool["replicaCount"]:
+            pool.note("has no count of replicas, so it gets one")
     for pool in pools[3:]:
         pool.leave("nasq runs no evaluators")
     if counts[0] + counts[1] > 1:
@@ -165,7 +169,7 @@ def _replica(pool: Field, entry_point: list[str] | None) -> dict[str, Any]:
 
 
 def _seconds(duration: Field) -> float:
-    if isinstance(duration.raw(), dict):
+    if duration.is_mapping:
         return duration["seconds"].number() + duration["nanos"].number() / 1e9
     if not re.fullmatch(r"(\d+(\.\d+)?[sS]?)?", text := duration.text()):
         duration.refuse(f"{text!r:.80} is not a duration such as 3600s")

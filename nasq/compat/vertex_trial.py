@@ -36,7 +36,8 @@ class Vertex(Protocol):
             "AIP_CHECKPOINT_DIR": f"{around.env['NASQ_CHECKPOINT_DIR']}/",
             "AIP_TENSORBOARD_LOG_DIR": f"{folder}/logs/",
         }
-        usual = launcher.launch(replace(request, job=request.job.model_copy(update={"parameter_servers": 0})))
+        job = request.job.model_copy(update={"parameter_servers": 0})
+        usual = launcher.launch(replace(request, job=job, params={}))
         params = json.dumps(nas_params(around.space, request.params))
         command = [*(usual.command or ()), f"--nas_params_str={params}", f"--job-dir={folder}"]
         env = usual.env | _expanded(request.job.env, service) | service

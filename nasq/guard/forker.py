@@ -12,6 +12,8 @@ from pathlib import Path
 from nasq.guard.process import GuardedProcess
 
 _TICK_SECONDS = 0.1
+_EXIT_SECONDS = 3
+"""For the exit handlers of what a template has imported."""
 
 
 class Unforkable(Exception):
@@ -47,7 +49,7 @@ class Forker:
         try:
             self._await_imports(reader, patience, meanwhile)
         except BaseException:
-            self.dismiss()
+            self.dismiss(within=0)
             raise
         finally:
             os.close(reader)
@@ -66,10 +68,11 @@ class Forker:
     def clear_up(self) -> None:
         """Its own guard does."""
 
-    def dismiss(self) -> None:
+    def dismiss(self, within: float = _EXIT_SECONDS) -> None:
         with suppress(OSError):
             self.orders.shutdown(socket.SHUT_RDWR)
         self.orders.close()
+        self._process.has_ended(within)
         self._process.kill()
 
     def _await_imports(self, output: int, patience: float, meanwhile: Callable[[bytes], None]) -> None:

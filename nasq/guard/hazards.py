@@ -6,6 +6,7 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from nasq.guard.tree import descendants
 
@@ -23,6 +24,17 @@ def open_files() -> dict[int, str]:
     return files
 
 
+class Holdings(NamedTuple):
+    files: set[str]
+    shared_memory: set[str]
+    folder: Path
+
+    @classmethod
+    def now(cls) -> Holdings:
+        maps = Path("/proc/self/maps").read_text(errors="replace").splitlines()
+        return cls(set(open_files().values()), {line for line in maps if " rw-s " in line}, Path.cwd())
+
+
 def hazard_among(files: list[str]) -> str | None:
     for file in files:
         if file.startswith(_GPUS):
@@ -33,10 +45,15 @@ def hazard_among(files: list[str]) -> str | None:
     return None
 
 
-def hazard(files_before: dict[int, str]) -> str | None:
-    """What the process has done since it had those files, as the end of a sentence."""
-    if cause := hazard_among([file for file in open_files().values() if file not in files_before.values()]):
+def hazard(before: Holdings) -> str | None:
+    """What the process has done since, as the end of a sentence."""
+    now = Holdings.now()
+    if cause := hazard_among(sorted(now.files - before.files)):
         return cause
+    if now.shared_memory - before.shared_memory:
+        return "leaves shared memory, such as a lock of multiprocessing, which trials would share"
+    if now.folder != before.folder:
+        return "changes the working folder"
     if descendants():
         return "leaves a process running"
     # Libraries that are made for forks, such as OpenBLAS, end their threads at one.

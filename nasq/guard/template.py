@@ -14,14 +14,14 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from nasq.guard.hazards import hazard, open_files
+from nasq.guard.hazards import Holdings, hazard, open_files
 from nasq.guard.orders import Guard
 from nasq.guard.tree import become_root, show_as
 from nasq.runtime.forked import Heritage
 
 
 def preload(modules: list[str]) -> str | None:
-    before = open_files()
+    before = Holdings.now()
     for module in modules:
         try:
             import_module(module)
@@ -37,12 +37,12 @@ def main(idle: float, modules: list[str]) -> None:
     with open(os.devnull) as nothing:  # noqa: PTH123
         os.dup2(nothing.fileno(), 0)
     show_as("nasq-template")
-    pristine = dict(os.environ)
+    pristine, earlier = dict(os.environ), set(sys.modules)
     sys.argv = sys.argv[:1]  # for code that parses arguments as it is imported
     if cause := preload(modules):
         owner.sendall(json.dumps(cause).encode() + b"\n")
         os._exit(1)
-    heritage = Heritage(pristine, modules, list(open_files()))
+    heritage = Heritage(pristine, earlier, modules, list(open_files()))
     guard = Guard(owner)
 
     def start(order: dict[str, Any]) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import builtins
 import ctypes
 import gc
 import io
@@ -16,18 +15,20 @@ from itertools import islice
 from typing import Any, NoReturn
 
 from nasq.runtime.function import call
+from nasq.runtime.late_settings import LateSettings, file_of, libraries_among
 
 _flush_c_streams = ctypes.CDLL(None).fflush
-_ONE_IMPORT = ("tensorflow", "keras")
-"""Each imports the other."""
 
 
 class Heritage:
-    """Made in the template once it has imported `preloaded`. `pristine` is its environment before that."""
+    """Made in the template once it has imported `preloaded`. Before, it had `pristine` and `earlier`."""
 
-    def __init__(self, pristine: dict[str, str], preloaded: list[str], descriptors: list[int]) -> None:
+    def __init__(
+        self, pristine: dict[str, str], earlier: set[str], preloaded: list[str], descriptors: list[int]
+    ) -> None:
         self._pristine = pristine
         self._preloaded = {name.partition(".")[0] for name in preloaded}
+        self._others = libraries_among(set(sys.modules) - {"__main__", "nasq", *earlier})
         self._modules = len(sys.modules)
         self._streams = _streams()
         _flush(self._streams)  # or each trial would write what they hold
@@ -44,7 +45,9 @@ class Heritage:
             os.environ.update(variables)
             self._come_of_age()
             if self._preloaded:
-                self._heed_late_settings(command, cwd, {**self._pristine, **variables})
+                LateSettings(
+                    self._preloaded, self._others, command, cwd, {**self._pristine, **variables}
+                ).watch()
             try:
                 status = call(*command[-2:])
             except SystemExit:  # `call` lets only a success through
@@ -73,49 +76,18 @@ class Heritage:
             if module in sys.modules:
                 atexit.register(getattr(sys.modules[module], handler))
 
-    def _heed_late_settings(self, command: list[str], cwd: str, env: dict[str, str]) -> None:
-        """Code that sets a variable and then imports a preloaded library means it for that import."""
-        environ, usual_import = type(os.environ), builtins.__import__
-        usual_set, changed = environ.__setitem__, []
-
-        def noting_set(target: Any, name: str, value: str) -> None:
-            caller = sys._getframe(1)
-            while caller.f_back and caller.f_globals.get("__name__") in ("os", "collections.abc"):
-                caller = caller.f_back
-            file = caller.f_code.co_filename
-            if file.startswith(cwd + os.sep) and env.get(name) != value:
-                changed.append(f"{file[len(cwd) + 1 :]} sets {name}")
-            usual_set(target, name, value)
-
-        def noting_import(name: str, *more: Any, **named: Any) -> Any:
-            if (library := name.partition(".")[0]) in waiting:
-                if changed:
-                    cause = f"{changed[0]} before it imports {library}"
-                    print(f"nasq: cold start, since {cause}; set that in the job's env instead", flush=True)
-                    os.chdir(cwd)
-                    os.execve(command[0], command, env)
-                waiting.difference_update(_ONE_IMPORT if library in _ONE_IMPORT else [library])
-            if not waiting and builtins.__import__ is noting_import:
-                builtins.__import__, environ.__setitem__ = usual_import, usual_set  # type: ignore[method-assign]
-            return usual_import(name, *more, **named)
-
-        waiting = set(self._preloaded)
-        builtins.__import__, environ.__setitem__ = noting_import, noting_set  # type: ignore[method-assign]
-
     def _wind_up(self, cwd: str) -> None:
         """What the interpreter does at exit, but for taking the preloaded libraries apart, which is slow."""
         if threading := sys.modules.get("threading"):
             threading._shutdown()
         atexit._run_exitfuncs()
         imported = islice(reversed(sys.modules.values()), max(len(sys.modules) - self._modules, 0))
-        for module in [each for each in imported if _is_from(each, cwd)]:  # closes what their globals hold
+        for module in [
+            each for each in imported if file_of(each).startswith(cwd + os.sep)
+        ]:  # closes what their globals hold
             vars(module).update({name: None for name in reversed(vars(module)) if _is_data(module, name)})
         _flush(_streams() + self._streams)
         _flush_c_streams(None)
-
-
-def _is_from(module: object, folder: str) -> bool:
-    return str(getattr(module, "__dict__", {}).get("__file__")).startswith(folder + os.sep)
 
 
 def _is_data(module: object, name: str) -> bool:

@@ -20,6 +20,8 @@ from nasq.spec.problems import Lines
 _YAML = "tag:yaml.org,2002:"
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 """What JSON's text may hold as it is, and YAML's only as an escape."""
+_JSON_TEXT = re.compile(r'("(?:[^"\\]++|\\.)*+")(?:(\s++):)?')
+"""A string, and any space between it and its colon, where YAML allows no new line."""
 _POINT = "write numbers like 1500 or 0.5"
 
 
@@ -66,6 +68,7 @@ def _parsed(text: str, path: str, is_json: bool, expected: str) -> tuple[dict[st
         if is_json:
             json.loads(text)  # for JSON's own errors; the YAML parser then finds lines and repeated keys
             text = _NOT_YAML.sub(lambda found: json.dumps(found[0])[1:-1], text.replace("\t", " "))
+            text = _JSON_TEXT.sub(lambda found: f"{found[1]}:{found[2]}" if found[2] else found[0], text)
         skim(text, refuse)
         with warnings.catch_warnings(action="ignore"):
             root = yaml.compose(text)
@@ -142,7 +145,7 @@ class _Walk:
             joins = [(one[1], other[0]) for one, other in pairwise(node.value) if other[1].value == ""]
         else:  # in `[1,2,3]` the commas are all alike
             joins = [(a, b) for a, b in pairwise(node.value) if a.end_mark.line == b.start_mark.line]
-            if all(_touch(*join) for join in joins):
+            if all(_touch(one, other) and not re.match(r"0\d", other.value) for one, other in joins):
                 return
         for one, other in joins:
             if (

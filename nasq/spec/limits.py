@@ -1,5 +1,6 @@
 """How large a job file may be, and a quick look for one that is larger."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
@@ -31,6 +32,7 @@ def skim(text: str, refuse: Callable[[int, str], NoReturn]) -> None:
     The parser that reads YAML 1.2 takes many seconds over a large file. This one knows only 1.1, so whatever
     it cannot read is left to the other.
     """
+    text = re.sub(r"\\u[dD][89a-fA-F]", r"\\u00", text)  # half of an emoji, as JSON writes it, would stop it
     parser, values, characters = CParser(text), 0, 0
     opened: list[tuple[str | None, int, int]] = []
     sizes: dict[str | None, tuple[int, int]] = {}
