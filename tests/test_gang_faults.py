@@ -102,6 +102,7 @@ def test_a_gang_placed_on_a_frozen_worker_starts_no_rank_and_moves_on(hasty):
     hasty.open("search", 0)
     trial = job.wait(60).best
     assert (trial.attempts, set(trial.workers)) == (1, {"awake", "spare"})
+    os.killpg(frozen.pid, signal.SIGKILL)  # its slot may have frozen before it was tied to the worker's life
 
 
 def test_ranks_that_cannot_reach_each_other_fail_with_the_address(hosts):

@@ -6,6 +6,7 @@ import select
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -119,6 +120,8 @@ class GuardedProcess:
         with suppress(OSError):  # a guard that is gone shows in `wait`
             self._lifeline.sendall(json.dumps(order).encode() + b"\n")
         self._exit: Exit | None = None
+        self._between_beats = (silence or 0) / 16
+        self._next_beat = time.monotonic() + self._between_beats
 
     def fileno(self) -> int:
         """Readable once the whole tree is gone."""
@@ -132,7 +135,10 @@ class GuardedProcess:
         return bool(poller.poll(within * 1000))
 
     def beat(self) -> None:
-        self._say(b".")
+        """It may be called often. The guard is woken only as often as it needs."""
+        if (now := time.monotonic()) >= self._next_beat:
+            self._next_beat = now + self._between_beats
+            self._say(b".")
 
     def stop(self) -> None:
         self._say(b"s")

@@ -18,7 +18,7 @@ from nasq.worker.gang import wire_up
 from nasq.worker.holding import Holding
 from nasq.worker.metrics import Metrics
 from nasq.worker.outcome import DISMISSED, HANDED_BACK, failed, in_breach, judge, rejected
-from nasq.worker.supervise import Interruption, Program, supervise
+from nasq.worker.supervise import TICK_SECONDS, Interruption, Program, supervise
 
 _ABORTED = "mpiexec ended, as it does when a rank calls MPI_Abort or leaves without MPI_Finalize"
 _GONE = "the ranks' rendezvous was killed"
@@ -80,6 +80,7 @@ def run_attempt(held: Holding, spec: NasJobSpec, files: InPlace | Mirrored, kept
             return Interruption(broken)
         if held.climber and held.climber.has_risen(metrics.step):
             held.hurry()
+        held.pass_on_news()
         if (launch.follows or not launch.command) and held.verdict == "done":
             return Interruption(DISMISSED)
         if wiring.rendezvous and wiring.rendezvous.has_ended():
@@ -104,6 +105,7 @@ def run_attempt(held: Holding, spec: NasJobSpec, files: InPlace | Mirrored, kept
             interruption=interruption,
             while_stopping=files.while_stopping,
             delay=_HEAD_START_SECONDS if lease.rank and launch.command else 0,
+            tick=TICK_SECONDS if lease.gang or held.climber else min(station.member.lease_seconds / 32, 0.5),
         )
         if job.prepare:
             program, ended = run([Program(job.prepare, programs[0].env, "prepare")])

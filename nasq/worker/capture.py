@@ -91,6 +91,7 @@ class Capture:
         self._file = MetricsFile(metrics_file)
         self._output = LineBuffer()
         self._lock = threading.Lock()
+        self._reports = 0
         self._started = time.monotonic()
 
     def add_output(self, data: bytes) -> None:
@@ -114,7 +115,12 @@ class Capture:
         with self._lock:
             for line in lines or ():
                 self.metrics.read_report(line)
+        self._reports += len(lines or ())
         return lines is not None
+
+    def extent(self) -> tuple[int, int]:
+        """It changes with whatever has been read."""
+        return self.log.length, self._reports
 
     def floods(self) -> bool:
         allowed = FLOOD_BYTES + FLOOD_BYTES_PER_SECOND * (time.monotonic() - self._started)

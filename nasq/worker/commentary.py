@@ -10,8 +10,9 @@ from nasq.spec.job import NasJobSpec
 from nasq.ticker import Ticker
 from nasq.worker.holding import Holding
 
-_REPEAT_EVERY = 30
-"""Seconds, for a Flower that has started since."""
+_SECONDS = 3
+_REPEAT_EVERY = 10
+"""Ticks, for a Flower that has started since."""
 
 
 @contextmanager
@@ -36,7 +37,7 @@ def commentary(dispatcher: Dispatcher, held: Holding, spec: NasJobSpec) -> Itera
             announce(dispatcher.app, held.station.member, lease.job, lease.trial, now)
             last, silent = repr(now), 0
 
-    ticker = Ticker(1, tell, at_once=False)
+    ticker = Ticker(_SECONDS, tell, at_once=False)
     ticker.start()
     try:
         yield

@@ -1,5 +1,7 @@
 """Keeping a lease while its attempt runs, and hearing when the attempt must stop."""
 
+import time
+
 from nasq.errors import UnreachableError
 from nasq.ledger.messages import Lease, Outcome, Progress
 from nasq.ledger.working import Verdict
@@ -23,7 +25,7 @@ class Holding(Ticker):
 
     def __init__(self, station: Station, lease: Lease) -> None:
         # A rank also hears this way that another has failed.
-        longest = 0.25 if lease.gang else 1
+        longest = 0.25 if lease.gang else 2
         super().__init__(min(station.member.lease_seconds / 8, longest), self._renew, at_once=False)
         self.station = station
         self.lease = lease
@@ -35,6 +37,14 @@ class Holding(Ticker):
         self._trouble_sent = ""
         self._unsent: dict[tuple[int, str], float] = {}
         self._log_sent: int | None = None
+        self._told = (0, 0)
+        self._told_at = 0.0
+
+    def pass_on_news(self) -> None:
+        """Renew sooner if the trial has written anything, but at most once a second."""
+        if self.capture and self.capture.extent() != self._told and time.monotonic() - self._told_at >= 1:
+            self._told, self._told_at = self.capture.extent(), time.monotonic()
+            self.hurry()
 
     def interruption(self, verdict: Verdict | None = None) -> Interruption | None:
         verdict = verdict or self.verdict

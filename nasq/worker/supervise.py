@@ -15,7 +15,7 @@ from nasq.ledger.messages import Outcome
 from nasq.worker.capture import FLOOD_BYTES, Capture
 from nasq.worker.outcome import failed
 
-_TICK_SECONDS = 0.1
+TICK_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,12 @@ def supervise(
     interruption: Callable[[], Interruption | None],
     while_stopping: Callable[[], None],
     delay: float,
+    tick: float,
 ) -> tuple[Program, Exit]:
     """Returns the one that ended first. Nothing of the trees is left when this returns or raises.
 
-    `delay` is the seconds from an interruption to SIGTERM, and `grace` from that to SIGKILL.
+    `delay` is the seconds from an interruption to SIGTERM, and `grace` from that to SIGKILL. Reports and
+    interruptions are looked for every `tick` seconds; output and the end are seen at once.
     """
     reader, writer = os.pipe()
     with os.fdopen(reader, "rb", buffering=0) as output, ExitStack() as running:
@@ -81,7 +83,7 @@ def supervise(
                 return Interruption(failed(f"timed out after {timeout:g} s"))
             return interruption()
 
-        stopped = _follow(processes, output.fileno(), capture, next_interruption, while_stopping, delay)
+        stopped = _follow(processes, output.fileno(), capture, next_interruption, while_stopping, delay, tick)
         first = next(index for index, process in enumerate(processes) if process.has_ended())
     while capture.read_reports():
         if capture.floods() and (flooded := next_interruption()):
@@ -99,13 +101,14 @@ def _follow(
     interruption: Callable[[], Interruption | None],
     while_stopping: Callable[[], None],
     delay: float,
+    tick: float,
 ) -> Interruption | None:
     """After a stop, it waits for the first in the list, which is the user's own if there is one."""
-    stopped, next_tick, stop_at = None, 0.0, math.inf
+    stopped, next_tick, stop_at = None, time.monotonic() + tick, math.inf
     outputs = [output]
     while True:
         lifelines = [process.fileno() for process in (processes[:1] if stopped else processes)]
-        ready = select.select(outputs + lifelines, [], [], _TICK_SECONDS)[0]
+        ready = select.select(outputs + lifelines, [], [], max(next_tick - time.monotonic(), 0))[0]
         if output in ready:
             if data := os.read(output, 65_536):
                 capture.add_output(data)
@@ -114,7 +117,6 @@ def _follow(
         elif ready:  # a tree is gone, and all of its output is read
             return stopped
         if time.monotonic() >= next_tick:
-            next_tick = time.monotonic() + _TICK_SECONDS
             for process in processes:
                 process.beat()
             capture.read_reports()
@@ -128,3 +130,4 @@ def _follow(
             if time.monotonic() >= stop_at:
                 stop_at = math.inf
                 processes[0].stop()
+            next_tick = time.monotonic() + (TICK_SECONDS if stopped else tick)
