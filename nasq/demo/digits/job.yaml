@@ -1,5 +1,6 @@
 name: digits
 metric: {name: accuracy, goal: maximize}
+algorithm: random  # 8 trials are too few to learn from; remove this line for a longer search
 space:
   activation: [relu, gelu]
   lr: {type: float, low: 2e-3, high: 2e-2, log: true}
