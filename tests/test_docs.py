@@ -43,7 +43,8 @@ def test_the_manuals_tensorflow_cluster_is_valid(capsys):
 def test_links_resolve():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            text = (page.parent / target).read_text(errors="replace")  # it may be an image
+            headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
             assert not anchor or anchor in [
                 heading.lower().replace(" ", "-").rstrip("?") for heading in headings
             ]
