@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from nasq.errors import InputError, nearest
+from nasq.spec.decisions import Where
 from nasq.spec.fields import dotted
-from nasq.spec.problems import Lines
-
-Where = tuple[str | int, ...]
+from nasq.spec.problems import Lines, located
 
 
 @dataclass
@@ -128,10 +127,7 @@ class Field:
         visit(self)
 
     def refuse(self, cause: str) -> NoReturn:
-        lines, path = self._source.lines, self._path
-        line = next((lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in lines), None)
-        place = f"{self._source.name}:{line}" if line else self._source.name
-        raise InputError(": ".join(filter(None, [place, dotted(path), cause])))
+        raise InputError(located(self._source.name, self._source.lines, self._path, cause))
 
     def within(self, value: Any) -> "Field":
         """The document that this text holds. Its caller accounts for its fields."""

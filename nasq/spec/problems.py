@@ -23,15 +23,15 @@ _CAUSES = {
 
 
 def explain(error: ValidationError, source: str, lines: Lines) -> str:
-    messages = []
-    for problem in error.errors()[:_MOST_SHOWN]:
-        path = problem["loc"]
-        line = next((lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in lines), None)
-        place = f"{source}:{line}" if line else source
-        messages.append(": ".join(filter(None, [place, dotted(path), cause(problem)])))
+    messages = [located(source, lines, each["loc"], cause(each)) for each in error.errors()[:_MOST_SHOWN]]
     if error.error_count() > _MOST_SHOWN:
         messages.append(f"and {error.error_count() - _MOST_SHOWN} more")
     return "\n".join(messages)
+
+
+def located(source: str, lines: Lines, path: tuple[str | int, ...], text: str) -> str:
+    line = next((lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in lines), None)
+    return ": ".join(filter(None, [f"{source}:{line}" if line else source, dotted(path), text]))
 
 
 def cause(problem: ErrorDetails) -> str:
