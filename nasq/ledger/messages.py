@@ -68,6 +68,12 @@ class Outbox(Message):
     place: bool = False
     """A parked trial may now have room."""
 
+    @property
+    def is_routine(self) -> bool:
+        """Whether nothing in it has a right to the slot that has just come free."""
+        others = self.withdrawn or self.chord or self.dropped_chords or self.place
+        return not others and all(each.priority == 2 and not each.turn for each in self.deliveries)
+
 
 class Source(Message):
     """The search trial whose checkpoints a train trial starts with."""

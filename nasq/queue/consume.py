@@ -1,5 +1,6 @@
 """The two kinds of Celery worker: one that runs trials, and the coordinator."""
 
+import gc
 import logging
 import os
 import signal
@@ -47,6 +48,9 @@ class WorkerService(Service, Protocol):
     def on_rank(self, job: str, trial: int, rank: int) -> None:
         """The message of a gang's seat came. That of rank 0 is the trial's own."""
 
+    def on_slot_exit(self) -> None:
+        """Called in a pool process that is about to end."""
+
 
 class CoordinatorService(Service, Protocol):
     def advance(self, job: str) -> None: ...
@@ -84,6 +88,7 @@ def consume_trials(app: Celery, service: WorkerService) -> int:
         service.on_rank(job, trial, rank)
 
     app.task(name=RANK_TASK, shared=False)(run_rank)
+    signals.worker_process_shutdown.connect(lambda **_: service.on_slot_exit(), weak=False)
     member = service.member
     app.conf.worker_disable_prefetch = True  # a busy worker must leave messages to idle ones
     return _consume(
@@ -150,5 +155,6 @@ def _consume(app: Celery, service: Service, queues: list[str], **options: Any) -
         quiet=True,
         **options,
     )
+    gc.freeze()  # or a collection in each slot would copy every page that it shares with the others
     worker.start()
     return int(worker.exitcode or 0)

@@ -10,11 +10,11 @@ from nasq.worker.station import Station
 
 log = logging.getLogger(__name__)
 
-_CONFIRM_SECONDS = 0.5
+_CONFIRM_SECONDS = 5
 
 
 class Discards:
-    """Whatever is not confirmed, as after an error, the ledger gives out again later."""
+    """Whatever is not confirmed within a minute, as after an error, the ledger gives out again."""
 
     def __init__(self, station: Station) -> None:
         self._station = station
@@ -26,11 +26,11 @@ class Discards:
                 self._station.artifacts.discard(job, trial)
                 self._removed.append((job, trial))
                 if len(self._removed) == 1:
-                    later(_CONFIRM_SECONDS, self._confirm)
+                    later(_CONFIRM_SECONDS, self.confirm)
         except (NasqError, OSError) as error:
             log.warning("Files that are no longer wanted stay for now: %s", error)
 
-    def _confirm(self) -> None:
+    def confirm(self) -> None:
         removed = []
         with suppress(IndexError):
             while True:

@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from nasq.errors import UnreachableError
 from nasq.ledger.members import Gpu
@@ -18,6 +18,7 @@ from nasq.worker.attempt import run_attempt
 from nasq.worker.commentary import commentary
 from nasq.worker.custody import with_files
 from nasq.worker.discards import Discards
+from nasq.worker.errands import Errands
 from nasq.worker.files import InPlace, Mirrored
 from nasq.worker.gang import POLL_SECONDS
 from nasq.worker.holding import Holding, tail_kept
@@ -38,6 +39,7 @@ class Runner:
         self._send = dispatcher.send
         self._dispatcher = dispatcher
         self._discards = Discards(station)
+        self._errands, self._chores = Errands(), Errands()  # no message waits for a slow store
         self._spec: Callable[[str, int], NasJobSpec] = lru_cache(maxsize=64)(
             lambda job, revision: station.ledger.read.spec(job)
         )
@@ -52,6 +54,11 @@ class Runner:
             while self._station.disks.without_room() and not self._station.is_leaving():
                 time.sleep(min(self._member.lease_seconds / 8, 1))  # so that this slot takes no other
         return _STILL_QUEUED
+
+    def close(self) -> None:
+        self._errands.finish()
+        self._chores.finish()
+        self._discards.confirm()
 
     def _claim(self, job: str, trial: int, rank: int, chord: str | None) -> Lease | Standing:
         token = secrets.token_hex(8)
@@ -88,9 +95,13 @@ class Runner:
         self._say_if_leaving()
         finish = (lease, chord, held.unsent(tail_kept(outcome)), outcome, self._member.store)
         standing, outbox, discards = self._insist(self._ledger.worker.finish, *finish)
-        self._send(outbox)
+        if outbox.is_routine:
+            self._errands.add(partial(self._send, outbox))
+        else:
+            self._send(outbox)
         log.info("%s: %s", name, "ended" if lease.rank else standing.state)
-        self._discards.remove(discards)
+        if discards:
+            self._chores.add(partial(self._discards.remove, discards))
         return standing
 
     def _attempt(self, held: Holding, kept: ExitStack) -> Outcome:

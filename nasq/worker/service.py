@@ -113,6 +113,9 @@ class Worker:
     def on_rank(self, job: str, trial: int, rank: int) -> None:
         self._run(job, trial, rank, None)
 
+    def on_slot_exit(self) -> None:
+        self._runner.close()
+
     def _run(self, job: str, trial: int, rank: int, chord: str | None) -> Standing:
         # A supervisor may signal the whole process group. Dying of it would give the trial no warning.
         previous = signal.signal(signal.SIGTERM, self._note_signal)

@@ -130,7 +130,9 @@ function ops.save(job, args)
   return {saved = true}
 end
 
-function ops.discarded(_, args) call('ZREM', 'nasq:discards:' .. args.store, unpack(args.trials)) end
+function ops.discarded(_, args)
+  for _, member in ipairs(args.trials) do call('ZREM', 'nasq:discards:' .. args.store, member) end
+end
 
 function ops.standing(job, args) return {standing = standing(job, get_trial(job, args.trial), args)} end
 
