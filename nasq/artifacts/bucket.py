@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import S3Store
@@ -91,12 +91,12 @@ class Bucket:
                     raise stopped[0] from None
             return file.tell()
 
-    def download(self, key: str, size: int, file: BinaryIO, check: Callable[[], None]) -> None:
+    def pieces(self, key: str, size: int, check: Callable[[], None] = lambda: None) -> Iterator[bytes]:
         for start in range(0, size, _PART_BYTES):
             check()
             with self._translated():
                 piece = self._patient.get_range(key, start=start, end=min(start + _PART_BYTES, size))
-            file.write(piece)
+            yield bytes(piece)
 
     def remove(self, keys: list[str]) -> None:
         with self._translated():

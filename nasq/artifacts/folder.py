@@ -5,12 +5,14 @@ import os
 import secrets
 import shutil
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from nasq.artifacts.layout import CHECKPOINTS, OUTPUT, Attempt, AttemptFiles, LogPart
-from nasq.artifacts.store import MARK, MissingError, Store
+from nasq.artifacts.store import MARK, MissingError, Output, Store
 from nasq.errors import InputError
 from nasq.locks import FileLock
 
@@ -83,6 +85,17 @@ class FolderStore(Store):
         except shutil.Error as error:
             raise OSError(None, error.args[0][0][2]) from None
 
+    def outputs(self, attempt: Attempt, saved: list[str]) -> Iterator[Output]:
+        source = self.root / attempt.folder / OUTPUT
+        if not source.is_dir():
+            raise MissingError(f"{source} is not there")
+        for parent, folders, files in os.walk(source, followlinks=True):
+            unwanted = _not_to_download(parent, folders + files)
+            folders[:] = sorted(name for name in folders if name not in unwanted)
+            for file in (Path(parent, name) for name in sorted(files) if name not in unwanted):
+                with suppress(FileNotFoundError):
+                    yield Output(str(file.relative_to(source)), file.stat().st_size, partial(_pieces, file))
+
     def delete(self, job: str) -> None:
         _remove_tree(self.root / job)
 
@@ -108,6 +121,11 @@ class FolderStore(Store):
     def _newest(self, last: Attempt, name: str) -> Path | None:
         folders = (self.root / replace(last, number=n).folder / name for n in range(last.number, 0, -1))
         return next(filter(Path.is_dir, folders), None)
+
+
+def _pieces(file: Path) -> Iterator[bytes]:
+    with file.open("rb") as stream:
+        yield from iter(partial(stream.read, 1 << 20), b"")
 
 
 def _not_to_download(folder: str, names: list[str]) -> list[str]:

@@ -2,16 +2,17 @@
 
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
 from nasq.artifacts.bucket import SMALL_BYTES, Bucket
 from nasq.artifacts.layout import OUTPUT, Attempt, LogPart
 from nasq.artifacts.manifest import Entries, Manifest, flattened, merged
-from nasq.artifacts.store import MARK, MissingError, Store
+from nasq.artifacts.store import MARK, MissingError, Output, Store
 from nasq.settings import S3Access
 
 
@@ -36,7 +37,7 @@ class S3Store(Store):
             entry, draft = entries[path], (root / path).with_name(f".nasq-{secrets.token_hex(4)}")
             try:
                 with draft.open("wb") as file:
-                    self.bucket.download(entry.target, entry.size, file, check)
+                    file.writelines(self.bucket.pieces(entry.target, entry.size, check))
                 draft.chmod(entry.mode & 0o777 | 0o600)
                 os.utime(draft, ns=(entry.modified, entry.modified))
                 draft.replace(root / path)
@@ -70,6 +71,11 @@ class S3Store(Store):
         entries = flattened(self.entries(saved), OUTPUT)
         target.mkdir(parents=True, exist_ok=True)
         self.fetch(entries, target)
+
+    def outputs(self, attempt: Attempt, saved: list[str]) -> Iterator[Output]:
+        for path, entry in sorted(flattened(self.entries(saved), OUTPUT).items()):
+            if entry.kind == "file":
+                yield Output(path, entry.size, partial(self.bucket.pieces, entry.target, entry.size))
 
     def delete(self, job: str) -> None:
         self.remove(list(self.bucket.sizes(job)))

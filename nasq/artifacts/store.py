@@ -1,8 +1,10 @@
 """What the two kinds of artifact store have in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 from nasq.artifacts.layout import Attempt, LogPart
 from nasq.errors import NasqError
@@ -15,6 +17,13 @@ DISCARDED_LOG_BYTES = 64_000
 
 class MissingError(NasqError):
     """The store answers, and does not have what was asked for."""
+
+
+class Output(NamedTuple):
+    path: str
+    """From the output folder."""
+    size: int
+    pieces: Callable[[], Iterator[bytes]]
 
 
 class Store(ABC):
@@ -42,6 +51,10 @@ class Store(ABC):
     @abstractmethod
     def download(self, attempt: Attempt, saved: list[str], target: Path) -> None:
         """Copy a trial's output. `attempt` is its latest, and `saved` its manifests."""
+
+    @abstractmethod
+    def outputs(self, attempt: Attempt, saved: list[str]) -> Iterator[Output]:
+        """The files that `download` would copy."""
 
     @abstractmethod
     def delete(self, job: str) -> None: ...

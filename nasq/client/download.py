@@ -1,9 +1,10 @@
 """Fetching a trial's output folder."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from nasq.artifacts.layout import Attempt
-from nasq.artifacts.store import MissingError
+from nasq.artifacts.store import MissingError, Output
 from nasq.client.connection import Connection
 from nasq.errors import InputError, NasqError
 from nasq.ledger.records import TrialRecord
@@ -26,6 +27,14 @@ def download(connection: Connection, job: str, trial: TrialRecord, target: Path)
             raise
         except OSError as error:
             raise InputError(f"cannot download to {target}: {error.strerror}") from None
+
+
+def outputs(connection: Connection, job: str, trial: TrialRecord) -> Iterator[Output]:
+    _check(connection, job, trial)
+    try:
+        yield from connection.artifacts.outputs(Attempt(job, trial.id, trial.attempts), trial.saved)
+    except MissingError as error:
+        raise _elsewhere(trial, str(error)) from None
 
 
 def _check(connection: Connection, job: str, trial: TrialRecord) -> None:

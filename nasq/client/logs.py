@@ -19,13 +19,7 @@ def read_log(
     connection: Connection, job: str, trial: TrialRecord, attempt: int | None, rank: int, *, follow: bool
 ) -> Iterator[str]:
     """With `follow` and no `attempt`, the log goes on into the attempts after the latest."""
-    if rank != 0:
-        ranks = max(trial.ranks, connection.ledger.read.spec(job).stages()[trial.stage].replicas)
-        if type(rank) is not int or not 0 <= rank < ranks:
-            has = f"its ranks are 0 to {ranks - 1}" if ranks > 1 else "it runs as one process, rank 0"
-            raise InputError(f"trial {trial.id} has no rank {rank!r}; {has}")
-    if attempt is not None and not 1 <= attempt <= trial.attempts:
-        raise InputError(f"trial {trial.id} has no attempt {attempt}; it has made {trial.attempts}")
+    _check(connection, job, trial, attempt, rank)
 
     def one_attempt(number: int) -> Generator[str, None, bool]:
         """Returns whether to go on to the next."""
@@ -52,11 +46,32 @@ def read_log(
         yield f"\n[nasq: attempt {number}]\n"
 
 
+def end_of_log(
+    connection: Connection, job: str, trial: TrialRecord, attempt: int | None, rank: int, size: int
+) -> tuple[str, int]:
+    """About its last `size` bytes, and how many come before them."""
+    _check(connection, job, trial, attempt, rank)
+    number = attempt or max(trial.attempts, 1)
+    tail, end = connection.ledger.read.log_tail(job, trial.id, number, rank)
+    reader = _Reader(connection, Attempt(job, trial.id, number, rank), skipped := max(end - size, 0))
+    return b"".join(reader.read(tail, end, growing=False)).decode(errors="replace"), skipped
+
+
+def _check(connection: Connection, job: str, trial: TrialRecord, attempt: int | None, rank: int) -> None:
+    if rank != 0:
+        ranks = max(trial.ranks, connection.ledger.read.spec(job).stages()[trial.stage].replicas)
+        if type(rank) is not int or not 0 <= rank < ranks:
+            has = f"its ranks are 0 to {ranks - 1}" if ranks > 1 else "it runs as one process, rank 0"
+            raise InputError(f"trial {trial.id} has no rank {rank!r}; {has}")
+    if attempt is not None and not 1 <= attempt <= trial.attempts:
+        raise InputError(f"trial {trial.id} has no attempt {attempt}; it has made {trial.attempts}")
+
+
 class _Reader:
-    def __init__(self, connection: Connection, attempt: Attempt) -> None:
+    def __init__(self, connection: Connection, attempt: Attempt, offset: int = 0) -> None:
         self._connection = connection
         self._attempt = attempt
-        self._offset = 0
+        self._offset = offset
         self._gap_since: float | None = None
 
     def read(self, tail: bytes, end: int, growing: bool) -> Iterator[bytes]:

@@ -43,6 +43,11 @@ class Reading:
             TrialRecord._from_hash, self._pages("trials", after, min(page, _PAGE), job=job, state=state)
         )
 
+    def chosen(self, job: str, ids: list[int]) -> Iterator[TrialRecord]:
+        for first in range(0, len(ids), _PAGE):
+            found = self._call("chosen", job=job, ids=ids[first : first + _PAGE]).result["trials"]
+            yield from map(TrialRecord._from_hash, found)
+
     def leaders(self, job: str, stage: Stage, most: int) -> list[TrialRecord]:
         """Best first."""
         found = self._call("leaders", job=job, stage=stage, most=most).result["trials"]

@@ -21,9 +21,18 @@ class Record(BaseModel):
 def _times(fields: dict[str, Any]) -> dict[str, datetime]:
     return {
         name: datetime.fromtimestamp(int(fields[name]) / 1000, UTC)
-        for name in ("created_at", "started_at", "ended_at")
+        for name in ("created_at", "started_at", "attempt_at", "ended_at")
         if name in fields
     }
+
+
+class AttemptRecord(Record):
+    number: int
+    workers: list[str]
+    started_at: datetime
+    ended_at: datetime | None
+    state: TrialState | Literal["interrupted"] = "interrupted"
+    reason: str | None
 
 
 class TrialRecord(Record):
@@ -56,15 +65,34 @@ class TrialRecord(Record):
     """Whether its files were given up, since it is no leader."""
     saved: list[str] = Field(default=[], exclude=True, repr=False)
     in_s3: bool = Field(default=False, exclude=True, repr=False)
+    interrupted: list[AttemptRecord] = Field(default_factory=list, exclude=True, repr=False)
+    """The attempts that ended without a result."""
+    attempt_at: datetime | None = Field(default=None, exclude=True, repr=False)
 
     @classmethod
     def _from_hash(cls, fields: dict[str, Any]) -> Self:
         decoded = {"params": json.loads(fields["params"]), "metrics": json.loads(fields.get("metrics", "{}"))}
         alone = [fields["worker"]] if "worker" in fields else []
         decoded["workers"] = json.loads(fields["workers"]) if "workers" in fields else alone
+        if "interrupted" in fields:
+            decoded["interrupted"] = [each | _times(each) for each in json.loads(fields["interrupted"])]
         decoded["saved"] = fields.get("saved", "").split()
         decoded["in_s3"] = fields.get("stores", "").rpartition(" ")[2].startswith("s3-")
         return cls.model_validate({**fields, **decoded, **_times(fields), "leased": "token" in fields})
+
+
+def attempts_of(trial: TrialRecord) -> list[AttemptRecord]:
+    if not trial.started_at or len(trial.interrupted) == trial.attempts:
+        return trial.interrupted
+    latest = AttemptRecord(
+        number=trial.attempts,
+        workers=trial.workers,
+        started_at=trial.attempt_at or trial.started_at,
+        ended_at=trial.ended_at,
+        state=trial.state,
+        reason=trial.reason,
+    )
+    return [*trial.interrupted, latest]
 
 
 class RoundRecord(Record):

@@ -14,6 +14,7 @@ local function stop_trials(job, reason, spare_training)
   for _, id in ipairs(members_of(job.key .. ':open')) do
     local trial = get_trial(job, id)
     if not (spare_training and trial.stage == 'train' and trial.state == 'running') then
+      if trial.state == 'running' then note_interruption(trial, reason) end
       end_trial(job, trial, 'cancelled', reason)
       call('ZADD', job.key .. ':resumable', id, id)
       table.insert(cancelled, trial)
@@ -118,6 +119,7 @@ local function run_again(job, trial, lost)
   if lost and add(trial, 'lost', 1) >= num(job[trial.stage .. '_max_attempts']) then
     complete(job, trial, 'failed', 'no attempts left (max_attempts is ' .. trial.lost .. '): ' .. lost)
   else
+    note_interruption(trial, lost or 'its worker was stopped')
     move(job, trial, 'queued', {queue = job[trial.stage .. '_queue'], reason = false})
     if trial.lane or live_chord(job, trial) then deliver(job, trial) else set(trial, {gate = 'round'}) end
   end

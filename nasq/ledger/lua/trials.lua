@@ -18,6 +18,16 @@ local function move(job, trial, state, changes)
   set(trial, changes)
 end
 
+-- An attempt that ends without a result goes into `interrupted`. From the second on, `attempt_at` is its start.
+local function note_interruption(trial, reason)
+  local attempts = cjson.decode(trial.interrupted or '[]')
+  table.insert(attempts, {
+    number = trial.attempts, workers = trial.workers and cjson.decode(trial.workers) or {trial.worker},
+    started_at = trial.attempt_at or trial.started_at, ended_at = now, reason = reason,
+  })
+  set(trial, {interrupted = cjson.encode(attempts)})
+end
+
 -- The chord that still waits for this trial's header, if there is one.
 local function live_chord(job, trial)
   local round = trial.chord and get_round(job, trial.round)

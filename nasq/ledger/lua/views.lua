@@ -40,6 +40,8 @@ function ops.trials(job, args)
   return listed(job, ids)
 end
 
+function ops.chosen(job, args) return listed(job, args.ids) end
+
 function ops.leaders(job, args) return listed(job, ranked(job, args.stage, 0, args.most - 1)) end
 
 -- With `after` below 0, the last so many.

@@ -19,7 +19,7 @@ local function start_attempt(job, trial, worker, accelerator)
   set(job, {[trial.stage .. '_last_start'] = now})
   move(job, trial, 'running', {
     worker = worker, workers = trial.gang or false, accelerator = accelerator or false,
-    started_at = trial.started_at or now,
+    attempt_at = trial.started_at and now or false, started_at = trial.started_at or now,
   })
 end
 
