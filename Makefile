@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 FRAMEWORKS := caffe caffe2 chainer cntk horovod-mpi pytorch
 
-.PHONY: demo test test-tools test-frameworks test-compose lint install up join down
+.PHONY: demo test test-tools test-frameworks test-compose lint install system-packages up join down
 
 demo: install
 	$(BIN)/nasq demo
@@ -36,10 +36,12 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[demo,dev]'
 	touch $@
 
-$(VENV)/.horovod: workers/tools/horovod.sh | $(READY)
-	@command -v g++ >/dev/null || sh scripts/apt-install.sh g++
+$(VENV)/.horovod: workers/tools/horovod.sh | $(READY) system-packages
 	QUICK=1 sh workers/tools/horovod.sh $(VENV)
 	touch $@
+
+system-packages:
+	@sh scripts/get-system-packages.sh
 
 .tools/openmpi/.installed: workers/tools/mpi.sh
 	MPI=openmpi PYTHON=$(PYTHON) sh $< $(@D)

@@ -27,7 +27,7 @@ x-nasq: &nasq
 
 x-worker: &worker
   <<: *nasq
-  environment:
+  environment: &files
     <<: *fleet
     NASQ_ARTIFACTS: s3://nasq
     NASQ_S3_ENDPOINT: http://s3:8333
@@ -121,6 +121,18 @@ services:
       test: [CMD, python, -c, "import socket; socket.create_connection(('127.0.0.1', 5555))"]
     ports:
       - 127.0.0.1:${NASQ_FLOWER_PORT:-5555}:5555
+
+  dashboard:
+    <<: *nasq
+    command: [dashboard, --address, 0.0.0.0]
+    environment:
+      <<: *files
+      NASQ_DASHBOARD_AUTH: ${NASQ_DASHBOARD_AUTH:?run `make up` first}
+    healthcheck:
+      <<: *heartbeat
+      test: [CMD, grep, -q, ":15B4 0*:0000 0A", /proc/net/tcp] # port 5556
+    ports:
+      - 127.0.0.1:${NASQ_DASHBOARD_PORT:-5556}:5556
 
   worker: *worker
 

@@ -71,6 +71,8 @@ class Settings(BaseSettings):
     """Touched by a worker or coordinator each time that it has reached Redis, for health checks."""
     flower_auth: str | None = Field(default=None, repr=False)
     """`user:password` for Flower's pages."""
+    dashboard_auth: str | None = Field(default=None, repr=False)
+    """The same for the dashboard."""
 
     @field_validator("artifacts")
     @classmethod

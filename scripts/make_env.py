@@ -23,6 +23,8 @@ def fresh() -> dict[str, str]:
         "NASQ_S3_SECRET_KEY": secrets.token_hex(24),
         "NASQ_FLOWER_PORT": "5555",
         "NASQ_FLOWER_AUTH": f"nasq:{secrets.token_hex(12)}",
+        "NASQ_DASHBOARD_PORT": "5556",
+        "NASQ_DASHBOARD_AUTH": f"nasq:{secrets.token_hex(12)}",
     }
 
 
@@ -47,7 +49,7 @@ def main(address: str = "") -> None:
         env.touch()
         env.chmod(0o600)
         env.write_text(text, "utf-8")
-        print("Wrote .env; Flower's user and password are in NASQ_FLOWER_AUTH")
+        print("Wrote .env; users and passwords are in NASQ_DASHBOARD_AUTH and NASQ_FLOWER_AUTH")
     for name in ("NASQ_REDIS_URL", "NASQ_ARTIFACTS", "NASQ_S3_ENDPOINT"):
         if f"{name}={fresh()[name]}" not in text:
             print(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import signal
 from contextlib import closing
 
@@ -14,6 +15,7 @@ from nasq.ledger.members import Member
 from nasq.ledger.messages import Lease
 from tests.harness import Fleet, command, free_port, is_alive, job_spec, running, until
 from tests.seaweed import KEYS
+from tests.web import fetch, start_dashboard
 
 ODD_NAMES = ["spa ce", "q?#%20&+", "ünï/日本", "back\\slash\n", os.fsdecode(b"latin-\xe9"), "n" * 255]
 
@@ -80,6 +82,11 @@ def test_files_come_back_as_they_were_written_and_go_with_their_job(either, tmp_
     assert (folder / "empty folder").is_dir()
     assert os.access(folder / "run.sh", os.X_OK)
     assert not {"nowhere", "above", "pipe"} & {path.name for path in folder.iterdir()}
+    trial = f"{start_dashboard(either).url}/jobs/{job.id}/trials/1"
+    links = re.findall(r'href=\\"1(/file\?[^"]+)\\"', fetch(f"{trial}?news=")[1])
+    assert sorted(fetch(trial + link)[1] for link in links) == sorted(
+        path.read_bytes().decode(errors="replace") for path in folder.rglob("*") if path.is_file()
+    )
     env = json.loads((folder / "env.json").read_text())
     assert env["AWS_ACCESS_KEY_ID"] == "for-data"
     assert not set(KEYS.values()) & set(env.values())

@@ -67,6 +67,8 @@ def test_a_wrong_password_is_named_and_not_shown(fleet):
         (["worker", "--gpus=0,0"], {}, "gpus: 0 is named twice"),
         (["worker", "--python=custom=/none"], {}, "python: /none is not a program"),
         (["flower", "--address=127.0.0.2"], {}, "Flower needs a password"),
+        (["dashboard", "--address=127.0.0.2"], {}, "the dashboard needs a password"),
+        (["dashboard"], {"NASQ_DASHBOARD_AUTH": "me:"}, "NASQ_DASHBOARD_AUTH: expected user:password"),
     ],
 )
 def test_bad_input_exits_with_2_and_names_the_cause(machine, arguments, env, message):

@@ -23,7 +23,7 @@ def test_every_service_is_pinned_watched_unprivileged_and_on_loopback(tmp_path):
     make_env()
     found = services("docker-compose.yml", tmp_path / ".env")
     assert {name for name, service in found.items() if "profiles" not in service} == {
-        *("redis", "s3", "coordinator", "flower", "worker")
+        *("redis", "s3", "coordinator", "flower", "dashboard", "worker")
     }
     dockerfile = (ROOT / "workers" / "Dockerfile").read_text()
     for service in found.values():

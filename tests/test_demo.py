@@ -26,6 +26,7 @@ def test_the_demo_runs_from_the_wheel_and_ends_with_a_good_keras_model(machine, 
     correct, images = map(int, re.search(r"\((\d+) of (\d+) images that neither", demo.out()).groups())
     assert images == 360
     assert correct / images >= 0.97
+    assert "<title>digits · nasq" in (tmp_path / "nasq-demo" / "report.html").read_text()
     assert "Best search trials" in demo.out()
     job = json.loads(machine.nasq("show", re.search(r"digits \((\w+)\)", demo.out())[1], "--json").out())
     assert len(job["rounds"]) >= 2

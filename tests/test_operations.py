@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.flower import api, fetch
 from tests.harness import PASSWORD, Fleet, command, free_port, job_spec, running, until
+from tests.web import api, fetch
 
 AUTH = "me:open-sesame"
 

@@ -1,4 +1,4 @@
-# The images of workers, the coordinator and Flower. Build them from the repository's root.
+# The images of workers, the coordinator, the dashboard and Flower. Build them from the repository's root.
 # Libraries come before nasq's own code, so that a change to either rebuilds little.
 FROM python:3.11.13-slim-bookworm AS libraries
 ENV PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/src/constraints.txt

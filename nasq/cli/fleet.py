@@ -1,7 +1,6 @@
-"""Commands that make up a fleet: worker, coordinator, workers and flower."""
+"""Commands that make up a fleet: worker, coordinator and workers."""
 
 import logging
-import os
 import sys
 from typing import Any
 
@@ -48,8 +47,7 @@ def coordinator(no_reconciler: bool, fleet: str) -> None:
     from nasq.coordinator.service import Coordinator
     from nasq.settings import load_settings
 
-    # Before NumPy loads. The samplers' matrices are small, and idle BLAS threads spin on the trials' cores.
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    options.use_one_blas_thread()
     _log_to_stderr()
     sys.exit(Coordinator(load_settings(), fleet, reconcile=not no_reconciler).serve())
 
@@ -71,25 +69,4 @@ def workers(as_json: bool, local: bool) -> None:
         click.echo(f"Warning: {warning}", err=True)
 
 
-@click.command()
-@click.option("--address", default="127.0.0.1", show_default=True, help="Any other needs NASQ_FLOWER_AUTH.")
-@click.option("--port", type=click.IntRange(1, 65535), default=5555, show_default=True)
-@options.local
-def flower(address: str, port: int, local: bool) -> None:
-    """Watch the fleet's workers and tasks in Flower."""
-    from nasq.queue.flower import serve_flower
-
-    with options.open_client(local) as client:
-        connection = client._connection
-        auth = connection.settings.flower_auth
-        if auth is not None and (":" not in auth or "," in auth):
-            raise InputError("NASQ_FLOWER_AUTH: expected user:password, without a comma")
-        if auth is None and address not in ("127.0.0.1", "::1", "localhost"):
-            raise InputError(
-                f"to listen on {address!r}, Flower needs a password; set NASQ_FLOWER_AUTH=user:password"
-            )
-        click.echo(f"Flower: http://{address}:{port}", err=True)
-        serve_flower(connection.ledger.address, address, port, auth)
-
-
-COMMANDS = (worker, coordinator, workers, flower)
+COMMANDS = (worker, coordinator, workers)

@@ -1,10 +1,13 @@
 """Options that several commands share, and the client that they choose."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+from nasq.errors import InputError
 
 if TYPE_CHECKING:
     from nasq.client.client import Client
@@ -45,6 +48,11 @@ def hardware(command: _F) -> _F:
     return command
 
 
+def use_one_blas_thread() -> None:
+    """Before NumPy loads. nasq's matrices are small, and idle BLAS threads spin on the trials' cores."""
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+
 def uses_embedded_store(local: bool) -> bool:
     from nasq.settings import load_settings
 
@@ -61,7 +69,6 @@ def open_client(local: bool) -> "Client":
 
 @contextmanager
 def open_job(id: str, local: bool) -> Iterator["Job"]:
-    from nasq.errors import InputError
     from nasq.ledger.script import NoSuchJob
 
     with open_client(local) as client:

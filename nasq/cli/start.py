@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nasq.cli import options
+from nasq.errors import NasqError, nearest
 
 if TYPE_CHECKING:
     from nasq.client.client import Client
@@ -23,26 +24,29 @@ _job_file = click.argument("file", metavar="JOB.yaml", type=click.Path(path_type
     type=click.Path(file_okay=False, path_type=Path),
     default="nasq-demo",
     show_default=True,
-    help="Where the model goes.",
+    help="Where the model and the report go.",
 )
 def demo(slots: int | None, output: Path) -> None:
     """Search for a network that reads handwritten digits, and train the best."""
     from nasq.cli.foreground import run_to_end
     from nasq.cli.tables import print_job
+    from nasq.cli.watch import write_report
     from nasq.demo.run import demo_spec, held_out_accuracy
 
     spec = demo_spec()
     output.mkdir(parents=True, exist_ok=True)
     with run_to_end(spec, lambda client: client.submit(spec), slots) as job:
         print_job(job, most=5)
+        write_report(job, report := output / "report.html")
         if job.state != "succeeded":
-            sys.exit(1)
+            raise NasqError(f"the demo's job ended as {job.state}; see {report}")
         model = job.download(output) / "model.keras"
     correct, images = held_out_accuracy(model)
     click.echo(f"\nModel: {model}")
     click.echo(
         f"Held-out accuracy: {correct / images:.2%} ({correct} of {images} images that neither stage saw)"
     )
+    click.echo(f"Report: {report}")
 
 
 @click.command()
@@ -131,7 +135,6 @@ def promote(id: str, trial: int, local: bool, **hardware: Any) -> None:
     On the embedded store this starts a fleet and waits, unless the job is running.
     """
     from nasq.cli.foreground import run_to_end
-    from nasq.errors import NasqError
 
     trained = []
 
@@ -181,7 +184,6 @@ def _report(job: "Job", as_json: bool) -> None:
 
 def _warn_of_unknown_tools(spec: "NasJobSpec") -> None:
     """No error, since a worker may have a launcher that this machine lacks."""
-    from nasq.errors import nearest
     from nasq.launchers.registry import launchers
 
     for stage, job in spec.stages().items():

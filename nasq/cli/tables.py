@@ -65,7 +65,7 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
         return
     for stage, counts in summary.counts.items():
         _print_trials(f"Best {stage} trials", read.leaders(job.id, stage, most), metric, counts["succeeded"])
-    _print_rounds(read.rounds(job.id, last=most))
+    _print_rounds(read.rounds(job.id, after=-most))
     if (agreement := job.agreement()).pairs:
         _print(text(""), *map(text, display.agreement(agreement).splitlines()))
     for other in ("running", "queued", "failed", "infeasible", "cancelled"):
@@ -110,12 +110,11 @@ def _print_trials(title: str, trials: list[TrialRecord], metric: str, count: int
         return
     table = _table("trial", "stage", metric, "architecture")
     for trial in trials:
-        stage = f"train of {trial.search_trial}" if trial.stage == "train" else "search"
         about = [
             text(display.architecture(trial.params)),
             *([text(trial.reason, "yellow")] if trial.reason else []),
         ]
-        table.add_row(str(trial.id), stage, number(trial.value), Text("\n").join(about))
+        table.add_row(str(trial.id), display.stage(trial), number(trial.value), Text("\n").join(about))
     _print(
         text(""), text(title + (f" ({len(trials)} of {count})" if count > len(trials) else ""), "bold"), table
     )

@@ -1,4 +1,4 @@
-"""Users' values as text for a terminal."""
+"""Users' values as short text, for a terminal or a page."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.text import Text
 
-from nasq.ledger.records import Agreement, JobSummary
+from nasq.ledger.records import Agreement, JobSummary, TrialRecord
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 _STYLES = {
@@ -25,6 +25,10 @@ def text(value: object, style: str = "") -> Text:
 
 def state(name: str) -> Text:
     return text(name, _STYLES.get(name, ""))
+
+
+def stage(trial: TrialRecord) -> str:
+    return f"train of {trial.search_trial}" if trial.stage == "train" else "search"
 
 
 def number(value: float | None) -> str:

@@ -4,19 +4,24 @@ import time
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from nasq.client.connection import POLL_SECONDS, Connection, pack_code
 from nasq.client.download import download
 from nasq.client.logs import read_log
+from nasq.client.notebook import as_html
 from nasq.client.progress import ROWS, progress_display
 from nasq.client.reasons import NO_COORDINATOR, unserved, waits_for
+from nasq.client.sheet import as_dataframe
 from nasq.errors import InputError, NasqError, nearest
 from nasq.ledger.records import Agreement, JobState, JobSummary, RoundRecord, TrialRecord, TrialState
 from nasq.search.agreement import spearman
 from nasq.spec.job import NasJobSpec, Stage
 from nasq.spec.update import updated
 from nasq.spec.values import Params
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class Job:
@@ -29,6 +34,15 @@ class Job:
 
     def __repr__(self) -> str:
         return f"Job({self.id!r})"
+
+    def _repr_html_(self) -> str | None:
+        """None, for the plain form, once the client is closed or the job is gone."""
+        try:
+            read = self._connection.ledger.read
+            leaders = [*read.leaders(self.id, "train", 3), *read.leaders(self.id, "search", 10)]
+            return as_html(self.summary(), self.spec.metric.name, leaders)
+        except NasqError:
+            return None
 
     @property
     def spec(self) -> NasJobSpec:
@@ -95,6 +109,10 @@ class Job:
         if found is None:
             raise InputError(f"job {self.id} has no trial {id!r}")
         return self._explained([found])[0]
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """A row for each trial, with the columns of `nasq show --csv`. It needs pandas."""
+        return as_dataframe(self.trials())
 
     def rounds(self) -> list[RoundRecord]:
         return self._connection.ledger.read.rounds(self.id)

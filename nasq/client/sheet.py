@@ -4,10 +4,14 @@ import csv
 import io
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from nasq.errors import NasqError
 from nasq.ledger.records import TrialRecord
 from nasq.spec.values import flatten
+
+if TYPE_CHECKING:
+    import pandas
 
 _FIELDS = (
     "id",
@@ -26,7 +30,7 @@ _FIELDS = (
 )
 
 
-def rows(trials: Sequence[TrialRecord]) -> tuple[list[str], list[dict[str, Any]]]:
+def _rows(trials: Sequence[TrialRecord]) -> tuple[list[str], list[dict[str, Any]]]:
     """The columns, and each trial's cells: its fields, then `metrics.NAME`, then `params.PATH`."""
     found = [
         {name: getattr(trial, name) for name in _FIELDS}
@@ -39,13 +43,24 @@ def rows(trials: Sequence[TrialRecord]) -> tuple[list[str], list[dict[str, Any]]
 
 
 def as_csv(trials: Sequence[TrialRecord]) -> bytes:
-    columns, found = rows(trials)
+    columns, found = _rows(trials)
     text = io.StringIO()
     # Text is always quoted, so that it stays whole where a semicolon is taken for the separator.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([columns, *([_cell(row.get(name)) for name in columns] for row in found)])
     whole = text.getvalue()
     return whole.encode("ascii" if whole.isascii() else "utf-8-sig", "replace")  # Excel needs the mark
+
+
+def as_dataframe(trials: Sequence[TrialRecord]) -> "pandas.DataFrame":
+    try:
+        import pandas
+    except ImportError:
+        raise NasqError("to_dataframe needs pandas; install it with: pip install pandas") from None
+    columns, found = _rows(trials)
+    whole = dict.fromkeys(("completion", "round", "search_trial"), "Int64")
+    times = dict.fromkeys(("started_at", "ended_at"), "datetime64[us, UTC]")
+    return pandas.DataFrame(found, columns=columns).astype({"value": float, **whole, **times})
 
 
 def _has_parts(value: Any) -> bool:

@@ -53,9 +53,9 @@ class Reading:
         found = self._call("leaders", job=job, stage=stage, most=most).result["trials"]
         return list(map(TrialRecord._from_hash, found))
 
-    def rounds(self, job: str, last: int = 0) -> list[RoundRecord]:
-        """All of them, or the `last` so many."""
-        return list(map(RoundRecord._from_hash, self._pages("rounds", -last, _PAGE, job=job)))
+    def rounds(self, job: str, after: int = 0) -> list[RoundRecord]:
+        """Those after a number, or below 0 the last so many."""
+        return list(map(RoundRecord._from_hash, self._pages("rounds", after, _PAGE, job=job)))
 
     def both_values(self, job: str) -> list[tuple[float, float]]:
         """The search value and the train value of each architecture that has both."""

@@ -9,13 +9,13 @@ def spearman(pairs: Sequence[tuple[float, float]]) -> float | None:
     """None where it would say nothing: two pairs always agree or disagree fully."""
     if len(pairs) < 3:
         return None
-    first, second = map(_ranks, zip(*pairs, strict=True))
+    first, second = map(ranks, zip(*pairs, strict=True))
     if len(set(first)) == 1 or len(set(second)) == 1:
         return None
     return round(statistics.correlation(first, second), 12)
 
 
-def _ranks(values: Sequence[float]) -> list[float]:
+def ranks(values: Sequence[float]) -> list[float]:
     """Equal values share the mean of their ranks."""
     ordered = sorted(values)
     return [(bisect_left(ordered, value) + bisect_right(ordered, value)) / 2 for value in values]

@@ -12,9 +12,9 @@ import pytest
 import redis
 
 import nasq
-from tests.flower import api, fetch
 from tests.harness import ROOT, free_port, until
 from tests.rules import assert_follows_the_rules
+from tests.web import api, fetch
 
 pytestmark = pytest.mark.timeout(3600)  # the first build downloads TensorFlow
 
@@ -31,7 +31,7 @@ class Stack:
         self.folder = folder
         for name in SOURCES.split():
             (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / name)
-        self.ports = {name: free_port() for name in ("REDIS", "S3", "FLOWER")}
+        self.ports = {name: free_port() for name in ("REDIS", "S3", "FLOWER", "DASHBOARD")}
         lines = [f"NASQ_{name}_PORT={port}" for name, port in self.ports.items()]
         (folder / ".env").write_text("\n".join([*lines, "NASQ_LEASE_SECONDS=10"]))
         self.project = f"nasq-test-{secrets.token_hex(3)}"
@@ -42,6 +42,9 @@ class Stack:
         done = subprocess.run(command.split(), cwd=self.folder, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
         return done.stdout
+
+    def url(self, service):
+        return f"http://127.0.0.1:{self.ports[service]}"
 
     def setting(self, name):
         return dict(line.split("=", 1) for line in (self.folder / ".env").read_text().splitlines())[name]
@@ -90,11 +93,12 @@ def search(budget, **train):
 def test_nothing_answers_without_credentials_or_runs_as_root(stack):
     with pytest.raises(redis.AuthenticationError):
         redis.Redis("127.0.0.1", stack.ports["REDIS"]).ping()
-    s3, flower = (f"http://127.0.0.1:{stack.ports[name]}" for name in ("S3", "FLOWER"))
+    s3, flower, dashboard = map(stack.url, ("S3", "FLOWER", "DASHBOARD"))
+    assert {fetch(f"{dashboard}/{path}")[0] for path in ("", "metrics")} == {401}
     assert {fetch(f"{s3}/{path}")[0] for path in ("nasq", "nasq/.nasq-store")} == {403}
     assert {fetch(f"{flower}/{path}")[0] for path in ("", "tasks", "broker", "api/tasks")} == {401}
     containers = stack.containers()
-    assert len(containers) == 5
+    assert len(containers) == 6
     for container in containers:
         assert container["State"]["Health"]["Status"] == "healthy"
         assert container["Config"]["User"] == "65534:65534"
@@ -150,7 +154,9 @@ def test_a_search_outlasts_scaling_a_killed_container_and_a_restart_of_everythin
     scored = subprocess.check_output([sys.executable, Path(__file__).with_name("code") / "digits.py", model])
     assert float(scored.split()[-1]) == pytest.approx(summary.best.value, abs=0.005)
     assert summary.best.value > 0.85
-    flower, auth = f"http://127.0.0.1:{stack.ports['FLOWER']}", stack.setting("NASQ_FLOWER_AUTH")
+    winner = f"{stack.url('DASHBOARD')}/jobs/{job.id}/trials/{summary.best.id}"
+    assert "model.keras" in fetch(winner, stack.setting("NASQ_DASHBOARD_AUTH"))[1]
+    flower, auth = stack.url("FLOWER"), stack.setting("NASQ_FLOWER_AUTH")
     assert any(
         "succeeded, accuracy=" in (task["result"] or "") for task in api(flower, auth, "tasks").values()
     )

@@ -1,0 +1,49 @@
+"""Who may see the dashboard, and what its pages may load."""
+
+import base64
+import re
+import secrets
+import time
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "img-src data: blob:; connect-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "private, no-cache",
+}
+_LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
+
+
+class Access:
+    """`auth` is `user:password`, or None for a dashboard on loopback."""
+
+    def __init__(self, app: ASGIApp, auth: str | None) -> None:
+        self._app = app
+        self._token = base64.b64encode(auth.encode(errors="surrogateescape")) if auth else None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began = time.monotonic()
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                took = f"work;dur={1000 * (time.monotonic() - began):.1f}"  # a page paces itself by this
+                MutableHeaders(scope=message).update(_HEADERS | {"Server-Timing": took})
+            await send(message)
+
+        await (self._refusal(Headers(scope=scope)) or self._app)(scope, receive, send_with_headers)
+
+    def _refusal(self, headers: Headers) -> Response | None:
+        if self._token is None:  # any site could otherwise point a name of its own at this port, and read it
+            if _LOOPBACK.fullmatch(headers.get("host", "")):
+                return None
+            return PlainTextResponse("Open it as localhost, or set NASQ_DASHBOARD_AUTH=user:password", 403)
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "basic" and secrets.compare_digest(token.encode("latin-1"), self._token):
+            return None
+        challenge = {"WWW-Authenticate": 'Basic realm="nasq", charset="UTF-8"'}
+        return PlainTextResponse("The user and password are in NASQ_DASHBOARD_AUTH", 401, challenge)

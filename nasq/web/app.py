@@ -1,0 +1,134 @@
+"""The dashboard's routes. Each page gives its news at its own address with `?news=CURSOR`."""
+
+from functools import lru_cache
+from itertools import chain, islice
+from urllib.parse import parse_qsl, quote
+
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from nasq.client.client import Client
+from nasq.client.connection import Connection
+from nasq.client.download import outputs
+from nasq.client.job import Job
+from nasq.errors import InputError, NasqError, UnreachableError
+from nasq.web.feed import Feed
+from nasq.web.gauges import gauges
+from nasq.web.job import job_news, job_page, report
+from nasq.web.overview import overview_news
+from nasq.web.pages import News, assets, page
+from nasq.web.trial import trial_news
+
+_FEEDS_KEPT = 8
+
+
+class Dashboard:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._feed = lru_cache(_FEEDS_KEPT)(lambda job: Feed(connection, job))
+        self._assets = assets()
+        trial = "/jobs/{job}/trials/{trial}"
+        routes = {
+            "/": self._overview,
+            "/metrics": self._metrics,
+            "/static/{name}": self._asset,
+            "/jobs/{job}": self._job_page,
+            "/jobs/{job}/report": self._report,
+            trial: self._trial_page,
+            f"{trial}/log": self._log,
+            f"{trial}/file": self._file,
+        }
+        self.app = Starlette(
+            routes=[Route(path, endpoint) for path, endpoint in routes.items()],
+            exception_handlers=dict.fromkeys((NasqError, OSError, HTTPException), _problem),
+        )
+
+    def _overview(self, request: Request) -> Response:
+        self._connection.tidy()
+        news = overview_news(self._connection, _number(request, "page") or 1)
+        return _as_json(news) if _wants_news(request) else HTMLResponse(page("overview", news, title="Jobs"))
+
+    def _metrics(self, request: Request) -> Response:
+        self._connection.tidy()
+        return Response(gauges(self._connection), media_type=CONTENT_TYPE_LATEST)
+
+    def _asset(self, request: Request) -> Response:
+        if not (path := self._assets.get(request.path_params["name"])):
+            raise HTTPException(404)
+        response = FileResponse(path, stat_result=path.stat())
+        unchanged = request.headers.get("if-none-match") == response.headers["etag"]
+        return Response(status_code=304) if unchanged else response
+
+    def _job_page(self, request: Request) -> Response:
+        feed = self._feed(self._job(request).id)
+        if _wants_news(request):
+            return _as_json(job_news(feed, request.query_params["news"]))
+        return HTMLResponse(job_page(feed))
+
+    def _report(self, request: Request) -> Response:
+        job = self._job(request).id
+        return HTMLResponse(report(self._connection, job), headers=_attachment(f"nasq-{job}.html"))
+
+    def _trial_page(self, request: Request) -> Response:
+        job, (trial, attempt, rank) = self._job(request), _which_log(request)
+        news = trial_news(self._connection, job, trial, attempt, rank)
+        if _wants_news(request):
+            return _as_json(news)
+        return HTMLResponse(page("trial", news, title=f"Trial {trial}", job=job))
+
+    def _log(self, request: Request) -> Response:
+        return PlainTextResponse(self._job(request).logs(*_which_log(request)))
+
+    def _file(self, request: Request) -> Response:
+        job = self._job(request)
+        trial = job.trial(_which_log(request)[0])
+        path = dict(parse_qsl(request.url.query, errors="surrogateescape")).get("path", "")  # any bytes
+        for file in outputs(self._connection, job.id, trial):
+            if file.path == path:
+                pieces = file.pieces()
+                first = list(islice(pieces, 1))  # a failure shows before the download has begun
+                headers = _attachment(path.rpartition("/")[2])
+                return StreamingResponse(chain(first, pieces), 200, headers, "application/octet-stream")
+        raise InputError(f"trial {trial.id} has no file {path!r}")
+
+    def _job(self, request: Request) -> Job:
+        self._connection.tidy()
+        return Client._over(self._connection).job(request.path_params["job"])
+
+
+def _wants_news(request: Request) -> bool:
+    return "news" in request.query_params
+
+
+def _as_json(news: News) -> Response:
+    return Response(news.as_json(), media_type="application/json")
+
+
+def _attachment(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, errors='replace')}"}
+
+
+def _which_log(request: Request) -> tuple[int, int | None, int]:
+    return _number(request, "trial") or 0, _number(request, "attempt"), _number(request, "rank") or 0
+
+
+def _number(request: Request, name: str) -> int | None:
+    text = request.path_params.get(name, request.query_params.get(name))
+    if text is not None and not (text.isdecimal() and len(text) < 12):
+        raise InputError(f"{name}: expected a whole number, not {text!r:.40}")
+    return None if text is None else int(text)
+
+
+def _problem(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        status, text = error.status_code, error.detail
+    else:
+        status = 404 if isinstance(error, InputError) else 503 if isinstance(error, UnreachableError) else 409
+        text = str(error)
+    if _wants_news(request) or request.url.path == "/metrics":
+        return PlainTextResponse(text.encode(errors="replace"), status)
+    return HTMLResponse(page("problem", News({}, final=True), title="Not available", text=text), status)

@@ -1,0 +1,111 @@
+"""What a job's page shows, kept up to date by reading only the trials that can have changed."""
+
+import json
+import secrets
+import threading
+import time
+from itertools import chain, takewhile
+from typing import Any
+
+from nasq.client import display
+from nasq.client.connection import Connection
+from nasq.client.job import Job
+from nasq.ledger.records import JobSummary, TrialRecord
+from nasq.search.importance import importances
+from nasq.spec.job import Stage
+from nasq.spec.values import Params
+from nasq.web.plain import curves, has_settled, row
+
+_CURVES: dict[Stage, int] = {"train": 4, "search": 8}
+_RUNNING_CURVES = 8
+_CURVE_METRICS = 12
+_REFIT_AFTER = 1.05
+"""Importances are fitted again when the results have grown by this factor."""
+
+
+class Feed:
+    """A set of named parts, each JSON. A page that says how far it has come gets only those changed since."""
+
+    def __init__(self, connection: Connection, job: str) -> None:
+        self._read = connection.ledger.read
+        self.job = Job(connection, job)
+        self.metric = self.job.spec.metric
+        self._lock = threading.Lock()
+        self._epoch = secrets.token_hex(4)
+        self._version = 0
+        self._parts: dict[str, tuple[int, str]] = {}  # the last to change is last
+        self._last_trial = 0
+        self._unsettled: dict[int, TrialRecord] = {}
+        self._results: list[tuple[Params, float]] = []
+        self._fitted_to = 0
+        self._rounds = 0
+        self._curves: dict[int, tuple[TrialRecord, Any]] = {}
+        self._trained = -1
+
+    def since(self, cursor: str) -> tuple[JobSummary, str, str]:
+        """The summary, the changed parts as a JSON object, and the next cursor. Any text will do for one."""
+        with self._lock:
+            summary = self.job.summary()
+            self._version += 1
+            self._read_trials()
+            self._read_curves()
+            self._read_rounds()
+            self._read_figures(summary)
+            if summary.active or "now" not in self._parts:  # where running trials end on the timeline
+                self._put("now", round(time.time() * 1000))
+            epoch, _, number = cursor.partition("-")
+            known = int(number) if epoch == self._epoch and number.isdecimal() and len(number) < 18 else 0
+            changed = takewhile(lambda part: part[1][0] > known, reversed(self._parts.items()))
+            parts = ",".join(f'"{name}":{text}' for name, (_, text) in changed)
+            return summary, f"{{{parts}}}", f"{self._epoch}-{self._version}"
+
+    def _put(self, name: str, value: object) -> None:
+        text = json.dumps(value, separators=(",", ":"), allow_nan=False)
+        if name not in self._parts or self._parts[name][1] != text:
+            self._parts.pop(name, None)
+            self._parts[name] = (self._version, text)
+
+    def _read_trials(self) -> None:
+        earlier = self._read.chosen(self.job.id, list(self._unsettled))
+        for trial in chain(earlier, self._read.trials(self.job.id, after=self._last_trial)):
+            self._put(str(trial.id), row(trial))
+            self._last_trial = max(self._last_trial, trial.id)
+            self._unsettled[trial.id] = trial
+            if has_settled(trial):
+                del self._unsettled[trial.id]
+                if (
+                    trial.stage == "search"
+                    and trial.state in ("succeeded", "stopped")
+                    and trial.value is not None
+                ):
+                    self._results.append((trial.params, self.metric.score(trial.value)))
+
+    def _read_curves(self) -> None:
+        running = [trial for trial in self._unsettled.values() if trial.state == "running" and trial.metrics]
+        running.sort(key=lambda trial: trial.stage != "train")
+        leaders = [t for stage, most in _CURVES.items() for t in self._read.leaders(self.job.id, stage, most)]
+        known, self._curves = self._curves, {}
+        for trial in running[:_RUNNING_CURVES] + leaders:
+            if trial.id in known and has_settled(known[trial.id][0]):
+                self._curves[trial.id] = known[trial.id]
+            else:
+                steps = self._read.steps(self.job.id, trial.id)
+                self._curves[trial.id] = (trial, curves(steps, self.metric.name, _CURVE_METRICS))
+        self._put("curves", [{"id": id, "lines": lines} for id, (_, lines) in self._curves.items() if lines])
+
+    def _read_rounds(self) -> None:
+        for each in self._read.rounds(self.job.id, after=self._rounds):
+            self._put(f"round-{each.number}", {"number": each.number, "after": each.after})
+            self._rounds = each.number
+
+    def _read_figures(self, summary: JobSummary) -> None:
+        count = len(self._results)
+        if (
+            count > self._fitted_to * (_REFIT_AFTER if summary.active else 1)
+            or "decisions" not in self._parts
+        ):
+            self._put("decisions", [each._asdict() for each in importances(self._results)])
+            self._fitted_to = count
+        if (trained := summary.counts["train"]["succeeded"]) != self._trained:
+            self._put("agreement", display.agreement(self.job.agreement()) if trained else "")
+            self._trained = trained
