@@ -1,6 +1,5 @@
 """The dashboard's pages and the report, in real Chromium."""
 
-import re
 import signal
 from pathlib import Path
 
@@ -135,9 +134,7 @@ def test_a_lower_value_wins_where_that_is_the_goal_and_decisions_are_ranked(read
     assert drawn(page, "progress", "best search trial") == [1, 0.875, 0.75, 0.625, 0.625]
     assert drawn(page, "tradeoff", "Pareto front", "x") == [0, 1, 2, 3]
     expect(column(page, 4).first).to_have_text("0.625")
-    expect(page.locator("#decisions td")).to_have_text(
-        ["x", re.compile(r" (9\d|100)%"), "3", "idle", " 0%", ""]
-    )
+    expect(page.locator("#decisions td")).to_have_text(["x", " 100%", "3"])
 
 
 def test_pages_show_lost_attempts_and_outlast_a_restart_of_the_dashboard(hasty, browser):

@@ -59,9 +59,9 @@ def test_the_manuals_job_is_valid_and_holds_the_manuals_architecture(tmp_path):
 
 @pytest.mark.parametrize("block", everywhere("yaml"), ids=lambda block: block.partition(":")[0])
 def test_each_part_of_a_job_is_valid(block):
-    fields, given = job_spec().model_dump(), YAML(typ="safe").load(block)
+    fields, given = job_spec(algorithm="random").model_dump(), YAML(typ="safe").load(block)
     fields["search"] |= {"job": given.pop("job")} if "job" in given else given.pop("search", {})
-    assert NasJobSpec.checked(fields | given) != job_spec()
+    assert NasJobSpec.checked(fields | given) != job_spec(algorithm="random")
 
 
 def test_the_manuals_entry_point_is_nasqs_own():

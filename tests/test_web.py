@@ -123,8 +123,11 @@ def test_importance_finds_the_decisions_that_count_and_not_those_that_follow_the
     first, second, *rest = importances(results)
     assert (first.decision, second.decision, second.best) == ("lr", "op.kind", "conv")
     assert float(first.best.split()[-1]) < 0.3
-    assert {"follower", "op.size", "idle (length)"} <= {each.decision for each in rest}
-    assert first.share > second.share > 0.1 > 0.01 > max(each.share for each in rest)
+    assert first.share > second.share > 0.1 > 0.01 > sum(each.share for each in rest)
+    padded = [
+        ({**p, **{f"idle{i}": draw.choice("abc") for i in range(30)}}, score) for p, score in results[:30]
+    ]
+    assert importances(padded)[0].decision == "lr"  # with more decisions than results
     assert importances([]) == importances(results[:9]) == importances([(p, 1) for p, _ in results]) == []
 
 

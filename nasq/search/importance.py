@@ -1,8 +1,8 @@
 """Which decisions explain the order of a search's results.
 
-One additive model is fitted to the results' ranks. A decision's importance is how much worse it fits without
-that decision, less what chance would give. So a decision gets no credit for a value that the sampler merely
-kept while it improved others.
+Decisions join an additive model of the results' ranks one by one, the surest first, for as long as an F-test
+tells one from chance. Each is credited only with what those before it left unexplained. So a decision gets
+nothing for a value that the sampler merely kept while it improved another.
 """
 
 import json
@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import fdtrc
 
 from nasq.search.agreement import ranks
 from nasq.search.genome import Array
@@ -21,7 +22,8 @@ _MOST_RESULTS = 2000
 _MOST_DECISIONS = 100
 _MOST_LEVELS = 8
 _RANGES = 5
-_RIDGE = 0.3
+_MOST_FOUND = 10
+_MOST_CHANCE = 0.02
 
 
 class Importance(NamedTuple):
@@ -39,19 +41,43 @@ def importances(results: Sequence[tuple[Params, float]]) -> list[Importance]:
     if len(results) < _LEAST_RESULTS or len({score for _, score in results}) < 2 or not decisions:
         return []
     order = np.array(ranks([score for _, score in results]))
-    order -= order.mean()
-    levels = {name: list(dict.fromkeys(values.values())) for name, values in decisions.items()}
-    columns = np.hstack([_columns(decisions[name], levels[name], len(order)) for name in decisions])
-    inverse = np.linalg.inv(columns.T @ columns + _RIDGE * np.eye(columns.shape[1]))
-    effects = inverse @ (columns.T @ order)
-    freedom = 1 - _RIDGE * np.diag(inverse)
-    noise = np.sum((order - columns @ effects) ** 2) / max(len(order) - 1 - freedom.sum(), 1)
-    found, start = [], 0
-    for name, labels in levels.items():
-        own = slice(start, start := start + len(labels))
-        gain = effects[own] @ np.linalg.solve(inverse[own, own], effects[own]) - noise * freedom[own].sum()
-        found.append(Importance(name, max(float(gain / (order @ order)), 0), labels[effects[own].argmin()]))
+    unexplained = order - order.mean()
+    total, freedom = unexplained @ unexplained, len(order) - 1
+    labels = {name: list(dict.fromkeys(levels.values())) for name, levels in decisions.items()}
+    columns = {name: _columns(decisions[name], labels[name], len(order)) for name in decisions}
+    found: list[Importance] = []
+    while columns and len(found) < _MOST_FOUND and unexplained @ unexplained > 1e-9 * total:
+        fits = {name: _fit(each, unexplained, freedom) for name, each in columns.items()}
+        name = min(fits, key=lambda name: (fits[name].chance, -fits[name].gain))
+        if (fit := fits[name]).chance > _MOST_CHANCE:
+            break
+        own = columns.pop(name)
+        effects = np.linalg.solve(
+            own.T @ own + np.eye(own.shape[1]), own.T @ unexplained
+        )  # shrinks rare values
+        found.append(Importance(name, float(fit.gain / total), labels[name][effects.argmin()]))
+        unexplained = unexplained - fit.basis @ (fit.basis.T @ unexplained)
+        columns = {name: each - fit.basis @ (fit.basis.T @ each) for name, each in columns.items()}
+        freedom -= fit.basis.shape[1]
     return sorted(found, key=lambda each: -each.share)
+
+
+class _Fit(NamedTuple):
+    chance: float
+    """That a decision without effect would fit as well."""
+    gain: float
+    """In the sum of squares, beyond what such a decision would give."""
+    basis: Array
+
+
+def _fit(columns: Array, unexplained: Array, freedom: int) -> _Fit:
+    vectors, lengths, _ = np.linalg.svd(columns, full_matrices=False)
+    basis = vectors[:, lengths > 1e-6]
+    if not 0 < (used := basis.shape[1]) < freedom:
+        return _Fit(1, 0, basis)
+    gain = np.sum((basis.T @ unexplained) ** 2)
+    noise = max(unexplained @ unexplained - gain, 1e-12) / (freedom - used)
+    return _Fit(fdtrc(used, freedom - used, gain / used / noise), gain - used * noise, basis)
 
 
 def _decisions(architectures: list[Params]) -> dict[str, dict[int, str]]:

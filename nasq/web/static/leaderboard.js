@@ -74,15 +74,15 @@ function drawLeaderboard(section, job) {
 }
 
 function drawDecisions(section, job) {
-  const shown = job.decisions.slice(0, 10);
+  const shown = job.decisions;
   const most = Math.max(shown[0]?.share ?? 0, 0.1);
   const row = ({ decision, share, best }) => element("tr", {},
     element("td", { className: "text" }, decision),
     element("td", {}, element("progress", { max: most, value: share }), ` ${Math.round(100 * share)}%`),
-    element("td", { className: "text" }, share >= 0.005 ? best : ""));
+    element("td", { className: "text" }, best));
   const headings = ["Decision", "Explains", "Best at"].map((name) => element("th", {}, name));
   $("table", section).replaceChildren(...(shown.length ? [element("tr", {}, ...headings), ...shown.map(row)] : []));
   $(".note", section).textContent = shown.length
-    ? "The share of the search trials' ranking that each decision alone explains. With few trials, much of it is chance."
-    : "This takes 10 search trials with values that differ.";
+    ? "The share of the search trials' ranking that each explains. Other decisions do not stand out from chance."
+    : "No decision stands out from chance. That takes at least 10 search trials with values.";
 }
