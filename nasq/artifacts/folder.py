@@ -161,7 +161,7 @@ def _copy_whole(source: Path, target: Path) -> None:
 def _remove_tree(folder: Path) -> None:
     """A worker that discards a trial and a client that deletes its job may be at it at once."""
 
-    def unless_gone(*failure: object) -> None:
+    def unless_gone(*_: object) -> None:
         if not isinstance(error := sys.exception(), FileNotFoundError):
             raise error or OSError()
 

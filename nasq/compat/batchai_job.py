@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from nasq.compat.batchai_trial import EXIT_CODE, PS_COMMAND, SHELL, WORKER_COMMAND
-from nasq.compat.fields import Field, variables
+from nasq.compat.fields import NO_IMAGES, OWN_STORE, Field, variables
 
 _TOOLS = {
     "caffeSettings": "caffe",
@@ -131,7 +131,7 @@ def _environment(properties: Field, settings: Field, tool: str) -> dict[str, str
         name = each["id"].required().text()
         folder = "/".join(filter(None, ["$NASQ_OUTPUT_DIR", name, each["pathSuffix"].text().strip("/")]))
         env[f"AZ_BATCHAI_OUTPUT_{name}"] = folder
-        each["pathPrefix"].leave("outputs go to the artifact store, and `nasq download` fetches them")
+        each["pathPrefix"].leave(OWN_STORE)
     if tool == "pytorch" and (backend := settings["communicationBackend"].text()):
         env["AZ_BATCHAI_PYTORCH_BACKEND"] = backend.lower()
     return env | variables(properties["environmentVariables"])
@@ -141,7 +141,7 @@ def _explain(properties: Field, job: dict[str, Any]) -> None:
     properties["nodeCount"].note(
         "ranks go wherever slots are free, and get no GPU until you add `gpus: 1` to the job"
     )
-    properties["containerSettings"].leave("nasq starts no image, so install its libraries on the workers")
+    properties["containerSettings"].leave(NO_IMAGES)
     properties["mountVolumes"].leave(
         "put their folders beside the job file, or set AZ_BATCHAI_JOB_MOUNT_ROOT on the workers"
     )

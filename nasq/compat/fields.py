@@ -9,6 +9,9 @@ from nasq.spec.decisions import Where
 from nasq.spec.fields import dotted
 from nasq.spec.problems import Lines, located
 
+NO_IMAGES = "nasq starts no image, so install its libraries on the workers"
+OWN_STORE = "outputs go to the artifact store, and `nasq download` fetches them"
+
 
 @dataclass
 class Source:

@@ -4,7 +4,7 @@ import re
 from itertools import takewhile
 from typing import Any
 
-from nasq.compat.fields import Field, variables
+from nasq.compat.fields import NO_IMAGES, OWN_STORE, Field, variables
 from nasq.compat.pyglove import space_of
 from nasq.spec.files import read_embedded
 from nasq.spec.job import NasJobSpec
@@ -33,7 +33,6 @@ _ACCELERATORS = {
     17: "NVIDIA_GB200",
     18: "NVIDIA_RTX_PRO_6000",
 }
-_NO_IMAGES = "nasq starts no image, so install its libraries on the workers"
 
 
 def is_nas_job(document: Field) -> bool:
@@ -128,14 +127,14 @@ def _stage(block: Field, entry_point: list[str] | None) -> dict[str, Any]:
         job |= {"tool": "tensorflow", "parameter_servers": counts[2]}
     if block["scheduling"]["disableRetries"].flag():
         job["max_attempts"] = 1
-    block["baseOutputDirectory"].leave("outputs go to the artifact store, and `nasq download` fetches them")
+    block["baseOutputDirectory"].leave(OWN_STORE)
     return job
 
 
 def _replica(pool: Field, entry_point: list[str] | None) -> dict[str, Any]:
     if (package := pool["pythonPackageSpec"]) and not pool["containerSpec"]:
         task, program = package, ["python", "-m", package["pythonModule"].required().text()]
-        package["executorImageUri"].leave(_NO_IMAGES)
+        package["executorImageUri"].leave(NO_IMAGES)
         package["packageUris"].leave("put the package's source beside the job file")
     else:
         task = pool["containerSpec"].required()
@@ -144,7 +143,7 @@ def _replica(pool: Field, entry_point: list[str] | None) -> dict[str, Any]:
             task.refuse(
                 'nasq starts no image; add --command with its entry point, as in --command "python train.py"'
             )
-        task["imageUri"].leave(_NO_IMAGES)
+        task["imageUri"].leave(NO_IMAGES)
     for word in task["args"]:
         if word.text().startswith("--retrain_search_job_dir"):
             word.note(
