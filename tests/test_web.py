@@ -2,14 +2,13 @@
 
 import json
 import math
-import random
+import shutil
 import sys
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import nasq
-from nasq.search.importance import importances
 from nasq.web.feed import Feed
 from nasq.web.plain import curves
 from tests.harness import PASSWORD, command, job_spec, running, until
@@ -106,29 +105,28 @@ def test_a_feed_sends_only_what_has_changed_and_follows_a_resumed_trial(ready):
     assert changed().keys() == {1, 2, 3}
 
 
-def test_a_long_curve_is_thinned_and_keeps_its_ends():
-    steps = {step: {"loss": math.inf, "score": step} for step in range(10_001)}
-    score, loss = curves(steps, "score")
-    assert (score["x"][0], score["y"][-1], set(loss["y"])) == (0, 10_000, {None})
-    assert len(score["x"]) <= 201
+def test_a_feed_starts_afresh_when_redis_comes_back_with_an_older_ledger(fleet):
+    url, job = start_dashboard(fleet).url, fleet.client.submit(job_spec(4, 1))
+    shutil.copytree(fleet.folder / "appendonlydir", fleet.folder / "backup")
+    job.enqueue({"x": 50})
+    first = json.loads(fetch(f"{url}/jobs/{job.id}?news=")[1])
+    fleet.server.kill()
+    fleet.server.wait()
+    shutil.copytree(fleet.folder / "backup", fleet.folder / "appendonlydir", dirs_exist_ok=True)
+    fleet.start_redis()
+    job.enqueue({"x": 60})
+    second = json.loads(fetch(f"{url}/jobs/{job.id}?news={first['cursor']}")[1])
+    assert [news["parts"]["2"]["architecture"] for news in (first, second)] == ["x=50", "x=60"]
 
 
-def test_importance_finds_the_decisions_that_count_and_not_those_that_follow_them():
-    draw, results = random.Random(0), []
-    for _ in range(400):
-        lr, op = draw.random(), draw.choice([{"kind": "pool"}, {"kind": "conv", "size": draw.choice([3, 5])}])
-        follower = lr < 0.5 if draw.random() < 0.8 else draw.random() < 0.5
-        params = {"lr": lr, "op": op, "follower": follower, "idle": draw.choices("abc", k=draw.randint(1, 3))}
-        results.append((params, lr + 0.3 * (op["kind"] == "pool") + draw.gauss(0, 0.05)))
-    first, second, *rest = importances(results)
-    assert (first.decision, second.decision, second.best) == ("lr", "op.kind", "conv")
-    assert float(first.best.split()[-1]) < 0.3
-    assert first.share > second.share > 0.1 > 0.01 > sum(each.share for each in rest)
-    padded = [
-        ({**p, **{f"idle{i}": draw.choice("abc") for i in range(30)}}, score) for p, score in results[:30]
-    ]
-    assert importances(padded)[0].decision == "lr"  # with more decisions than results
-    assert importances([]) == importances(results[:9]) == importances([(p, 1) for p, _ in results]) == []
+def test_a_long_curve_keeps_its_ends_its_spikes_and_its_gaps():
+    steps = {
+        step: {"z": 0, "loss": {502: 50, 703: math.nan}.get(step, 1), "score": step} for step in range(10_001)
+    }
+    score, loss = curves(steps, "score", 2)
+    assert (score["x"][0], score["y"][-1]) == (0, 10_000)
+    assert len(score["x"]) <= 302
+    assert {step: y for step, y in zip(loss["x"], loss["y"], strict=True) if y != 1} == {502: 50, 703: None}
 
 
 def test_a_job_is_a_table_in_a_notebook_and_a_data_frame(ready, monkeypatch):

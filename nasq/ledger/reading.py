@@ -88,6 +88,10 @@ class Reading:
                 depths[each["queue"]] += each["count"]
         return depths
 
+    def server_run(self) -> str:
+        """It changes when Redis restarts, after which the ledger may be an older one, as from a backup."""
+        return str(self._script.info()["run_id"])
+
     def warnings(self) -> list[str]:
         """How this Redis could lose the ledger."""
         return risks(self._script.info(), self._script.address.shown)

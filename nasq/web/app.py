@@ -29,7 +29,7 @@ _FEEDS_KEPT = 8
 class Dashboard:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._feed = lru_cache(_FEEDS_KEPT)(lambda job: Feed(connection, job))
+        self._feed = lru_cache(_FEEDS_KEPT)(lambda job, server_run: Feed(connection, job))
         self._assets = assets()
         trial = "/jobs/{job}/trials/{trial}"
         routes = {
@@ -64,7 +64,7 @@ class Dashboard:
         return Response(status_code=304) if unchanged else response
 
     def _job_page(self, request: Request) -> Response:
-        feed = self._feed(self._job(request).id)
+        feed = self._feed(self._job(request).id, self._connection.ledger.read.server_run())
         if _wants_news(request):
             return _as_json(job_news(feed, request.query_params["news"]))
         return HTMLResponse(job_page(feed))

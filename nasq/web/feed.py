@@ -29,7 +29,8 @@ class Feed:
     def __init__(self, connection: Connection, job: str) -> None:
         self._read = connection.ledger.read
         self.job = Job(connection, job)
-        self.metric = self.job.spec.metric
+        spec = self.job.spec
+        self.metric, self._space = spec.metric, spec.space  # no update changes these
         self._lock = threading.Lock()
         self._epoch = secrets.token_hex(4)
         self._version = 0
@@ -47,6 +48,7 @@ class Feed:
         with self._lock:
             summary = self.job.summary()
             self._version += 1
+            self._put("epoch", self._epoch)
             self._read_trials()
             self._read_curves()
             self._read_rounds()
@@ -104,7 +106,7 @@ class Feed:
             count > self._fitted_to * (_REFIT_AFTER if summary.active else 1)
             or "decisions" not in self._parts
         ):
-            self._put("decisions", [each._asdict() for each in importances(self._results)])
+            self._put("decisions", [each._asdict() for each in importances(self._space, self._results)])
             self._fitted_to = count
         if (trained := summary.counts["train"]["succeeded"]) != self._trained:
             self._put("agreement", display.agreement(self.job.agreement()) if trained else "")

@@ -3,13 +3,14 @@
 import math
 from collections import defaultdict
 from datetime import datetime
-from itertools import islice
 from typing import Any
 
 from nasq.client import display
 from nasq.ledger.records import TrialRecord, attempts_of
 
-_CURVE_POINTS = 200
+_Point = tuple[int, float]
+
+_CURVE_STRETCHES = 150
 _TEXT_LENGTH = 300
 
 
@@ -40,17 +41,28 @@ def row(trial: TrialRecord) -> dict[str, Any]:
 
 
 def curves(steps: dict[int, dict[str, float]], first: str, most: int | None = None) -> list[dict[str, Any]]:
-    """A line for each metric, with `first` first. A long one keeps evenly spaced points and its last."""
-    points: dict[str, list[tuple[int, float]]] = defaultdict(list, {first: []})
+    """A line for each metric: `first`, and then the others by name."""
+    points: dict[str, list[_Point]] = defaultdict(list)
     for step, values in steps.items():
         for name, value in values.items():
             points[name].append((step, value))
     lines = []
-    for name, curve in islice(((name, curve) for name, curve in points.items() if curve), most):
-        kept = [*curve[: -1 : -(-len(curve) // _CURVE_POINTS)], curve[-1]]
+    for name in sorted(points, key=lambda name: (name != first, name))[:most]:
+        kept = _outline(points[name])
         heights = [value if math.isfinite(value) else None for _, value in kept]
         lines.append({"metric": name, "x": [step for step, _ in kept], "y": heights})
     return lines
+
+
+def _outline(curve: list[_Point]) -> list[_Point]:
+    """Its ends, and of each stretch the extremes and a gap, so that no spike or NaN is hidden."""
+    kept, size = dict([curve[0], curve[-1]]), math.ceil(len(curve) / _CURVE_STRETCHES)
+    for start in range(0, len(curve), size):
+        stretch = curve[start : start + size]
+        finite = sorted((point for point in stretch if math.isfinite(point[1])), key=lambda point: point[1])
+        gaps = [point for point in stretch if not math.isfinite(point[1])]
+        kept.update(finite[:1] + finite[-1:] + gaps[:1])
+    return sorted(kept.items())
 
 
 def _milliseconds(time: datetime | None) -> int | None:

@@ -21,7 +21,8 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]"
 def trial_news(connection: Connection, job: Job, id: int, attempt: int | None, rank: int) -> News:
     trial, metric = job.trial(id), job.spec.metric.name
     log, skipped = end_of_log(connection, job.id, trial, attempt, rank, _LOG_BYTES)
-    files, no_files, final = [], "It has saved nothing in its output folder.", has_settled(trial)
+    files, no_files = [], "It has saved nothing in its output folder."
+    final = has_settled(trial) and (trial.stage == "train" or trial.discarded)  # a leader may lose its files
     try:
         files = list(islice(outputs(connection, job.id, trial), _MOST_FILES + 1))
     except (NasqError, OSError) as error:

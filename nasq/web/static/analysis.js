@@ -22,6 +22,9 @@ function thinned(items, most) {
   return items.filter((_, index) => (items.length - 1 - index) % stride === 0);
 }
 
+// About `most` trials. They are chosen by id, so they stay between drawings, and keep in step with no grid.
+const sampled = (trials, most) => trials.filter((trial) => (trial.id * 0.6180339887) % 1 < most / trials.length);
+
 // Gives each span the first lane of its worker that is free at its start. Returns the lanes by worker.
 function assignLanes(spans) {
   const lanes = new Map();

@@ -38,9 +38,9 @@ function progressChart(section, job) {
   });
   return {
     traces: [
-      points("search trial", thinned(search, MOST.points), time, value, pale()),
+      points("search trial", sampled(search, MOST.points), time, value, pale()),
       line,
-      points("train trial", thinned(succeeded(job, "train"), MOST.points), time, value, trained()),
+      points("train trial", sampled(succeeded(job, "train"), MOST.points), time, value, trained()),
     ],
     x: { type: "date", showgrid: false }, y: { title: job.metric }, layout: { shapes: rounds.map(mark) },
     note: thinnedNote(search.length),
@@ -68,7 +68,7 @@ function curvesChart(section, job) {
 }
 
 function stagesChart(section, job) {
-  const train = thinned(succeeded(job, "train").filter((trial) => job.trials[trial.source]), MOST.points);
+  const train = sampled(succeeded(job, "train").filter((trial) => job.trials[trial.source]), MOST.points);
   if (!train.length) return { note: "No train trial has succeeded." };
   return {
     traces: [points("", train, (trial) => job.trials[trial.source].value, (trial) => trial.value, trained())],
@@ -95,7 +95,7 @@ function tradeoffChart(section, job) {
   if (!trials.length) return { note: "No succeeded search trial has both metrics." };
   return {
     traces: [
-      points("search trial", thinned(trials, MOST.points), x.of, y.of, pale()),
+      points("search trial", sampled(trials, MOST.points), x.of, y.of, pale()),
       points("Pareto front", thinned(paretoFront(trials, x.score, y.score), MOST.points), x.of, y.of, steps()),
     ],
     x: { title: x.name }, y: { title: y.name }, note: thinnedNote(trials.length),

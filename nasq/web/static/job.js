@@ -4,10 +4,7 @@
 {
   const CREDIT_MS = 60000;
   const { metric, goal, trials: links } = $("#summary").dataset;
-  const job = {
-    metric: JSON.parse(metric), goal, links, sign: signOf(goal),
-    trials: [], completed: [], rounds: [], metrics: new Set(), // by id, by completion and by number
-  };
+  const job = { metric: JSON.parse(metric), goal, links, sign: signOf(goal) };
 
   const openTrial = links && ((id) => location.assign(links + id));
   const charted = (chart) => (section) => plot(section, chart(section, job), openTrial);
@@ -50,6 +47,9 @@
 
   document.addEventListener("parts", ({ detail: parts }) => {
     const [isFirst, entries] = [!job.now, Object.entries(parts)];
+    if (parts.epoch) { // the server has started afresh, and sends every part
+      Object.assign(job, { trials: [], completed: [], rounds: [], metrics: new Set() }); // by id, completion and number
+    }
     for (const [name, part] of entries) keep(name, part);
     for (const section of sections) {
       section.isStale ||= entries.some(([name]) => name !== "now" || section.node.id === "timeline");

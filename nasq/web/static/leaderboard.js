@@ -4,8 +4,10 @@
 const LEADERBOARD = { rows: 10, metrics: 5, sort: null };
 
 function leaderboardColumns(job) {
-  const seconds = (trial) =>
-    trial.ended && trial.spans.length ? Math.round((trial.ended - trial.spans.at(-1)[1]) / 100) / 10 : null;
+  const seconds = (trial) => {
+    const [, start, end] = trial.spans.at(-1) ?? [];
+    return end && Math.round((end - start) / 100) / 10;
+  };
   const others = [...job.metrics].filter((name) => name !== job.metric).slice(0, LEADERBOARD.metrics);
   return [
     { key: "id", name: "Trial", of: (trial) => trial.id, show: (trial) => trialLink(job, trial.id) },

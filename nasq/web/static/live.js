@@ -48,13 +48,13 @@ async function follow(news) {
     query.set("news", news.cursor);
     try {
       // From the origin, since a browser refuses an address that holds the user and password.
-      const reply = await fetch(`${location.origin}${location.pathname}?${query}`);
+      const reply = await fetch(`${location.origin}${location.pathname}?${query}`, { signal: AbortSignal.timeout(POLL_MS.most) });
       if (!reply.ok) throw new Error(await reply.text());
       news = await reply.json();
       took = Number(reply.headers.get("Server-Timing")?.split("dur=")[1] ?? 0);
       outage.hidden = true;
     } catch (error) {
-      const cause = error instanceof TypeError ? "the dashboard does not answer" : error.message;
+      const cause = error.name !== "Error" ? "the dashboard does not answer" : error.message;
       Object.assign(outage, { hidden: false, textContent: `This page is out of date: ${cause}` });
       continue;
     }
