@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import stat
 import subprocess
 import tempfile
@@ -17,7 +18,9 @@ MAX_BYTES = 100_000_000
 """Before compression."""
 MAX_FILES = 20_000
 
-_NEVER_SENT = {".git", ".hg", ".svn", ".env", "__pycache__", ".ipynb_checkpoints"}
+_NEVER_SENT = re.compile(
+    r"\.(git|hg|svn|env|env\..*|ipynb_checkpoints)|__pycache__|nasq-[0-9a-f]{10}\.html", re.DOTALL
+)
 _SMALLER = "list what trials do not need in .gitignore, or set code to a smaller folder"
 
 
@@ -25,6 +28,11 @@ _SMALLER = "list what trials do not need in .gitignore, or set code to a smaller
 class Bundle:
     digest: str
     data: bytes = field(repr=False)
+
+    def names(self) -> list[str]:
+        """Of its files, the largest first."""
+        with zipfile.ZipFile(io.BytesIO(self.data)) as archive:
+            return [entry.filename for entry in sorted(archive.infolist(), key=lambda each: -each.file_size)]
 
 
 def pack(folder: Path, without: Collection[Path] = ()) -> Bundle:
@@ -79,7 +87,7 @@ def _walk(folder: Path, skipped: set[Path], above: tuple[Path, ...]) -> Iterator
     if above and (folder / ".git").exists():
         skipped = skipped | _ignored(folder)
     for path in sorted(folder.iterdir()):
-        if path.name in _NEVER_SENT or path.name.startswith(".env.") or path in skipped:
+        if _NEVER_SENT.fullmatch(path.name) or path in skipped:
             continue
         if path.is_file():
             yield path

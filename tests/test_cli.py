@@ -63,9 +63,13 @@ def test_a_wrong_password_is_named_and_not_shown(fleet):
         (["list"], {"NASQ_HOME": "job.json/home"}, "check NASQ_HOME"),
         (["check", "none.yaml"], {}, "none.yaml: No such file or directory"),
         (["show", "abc:spec"], {}, "there is no job 'abc:spec'"),
-        (["worker", "--tools=custum"], {}, "did you mean 'custom'?"),
-        (["worker", "--gpus=0,0"], {}, "gpus: 0 is named twice"),
-        (["worker", "--python=custom=/none"], {}, "python: /none is not a program"),
+        (["worker", "--tools=custum"], {"NASQ_REDIS_URL": "unix:///none"}, "did you mean 'custom'?"),
+        (["worker", "--gpus=0,0"], {"NASQ_REDIS_URL": "unix:///none"}, "gpus: 0 is named twice"),
+        (
+            ["worker", "--python=custom=/none"],
+            {"NASQ_REDIS_URL": "unix:///none"},
+            "python: /none is not a program",
+        ),
         (["flower", "--address=127.0.0.2"], {}, "Flower needs a password"),
         (["dashboard", "--address=127.0.0.2"], {}, "the dashboard needs a password"),
         (["dashboard"], {"NASQ_DASHBOARD_AUTH": "me:"}, "NASQ_DASHBOARD_AUTH: expected user:password"),
@@ -124,3 +128,27 @@ def test_importing_nasq_and_asking_for_help_load_nothing_heavy(machine):
     loaded = {line.rpartition("|")[2].strip() for line in said.splitlines()}
     assert "nasq.cli.main" in loaded
     assert not loaded & {"tensorflow", "scipy", "numpy", "celery", "pydantic", "redis"}
+
+
+def test_check_names_what_travels_and_a_function_that_is_not_there(machine, tmp_path):
+    (code := tmp_path / "code").mkdir()
+    for name, text in {
+        "model.py": "def train(trial): pass",
+        "a.csv": "1",
+        "nasq-0123456789.html": "",
+    }.items():
+        (code / name).write_text(text)
+    spec = job_spec(code=code, job={"function": "model:trian"}, train=(1, 1, {"function": "modle:train"}))
+    checked = machine.nasq("check", machine.write(spec))
+    assert "Goal: maximize score" in checked.out()
+    assert checked.out().endswith("largest first: model.py, a.csv\n")
+    assert "search.job.function: model.py has no 'trian'; did you mean 'train'?" in checked.err()
+    assert "train.job.function: the code folder has no modle.py" in checked.err()
+    assert machine.nasq("check", machine.write(job_spec())).err() == ""
+
+
+def test_show_and_download_say_when_a_search_trial_beat_the_trained_ones(ready):
+    job = ready.run(job_spec(2, 1, train=(2, 1, {"args": {"values": [0, 0.5]}})))
+    note = "search trial 2 has a better value (1)"
+    assert note in ready.nasq("show", job.id).out()
+    assert note in ready.nasq("download", job.id, "beaten").err()

@@ -8,6 +8,7 @@ import pytest
 
 import nasq
 from nasq import InputError, NasJobSpec, ToolType, TrialJobSpec
+from tests.harness import job_spec
 
 JOB = """\
 name: größe 🙂
@@ -180,3 +181,11 @@ def test_tool_types_are_open_and_ignore_case():
 
 def test_every_public_name_loads():
     assert [getattr(nasq, name).__name__ for name in nasq.__all__] == nasq.__all__
+
+
+@pytest.mark.parametrize("name", ["val_loss", "RMSE", "top1-error", "val_mae", "latency_ms"])
+def test_a_metric_that_sounds_like_a_cost_needs_its_goal(name):
+    with pytest.raises(ValueError, match="give minimize or maximize"):
+        job_spec(metric={"name": name})
+    assert job_spec(metric={"name": name, "goal": "maximize"}).metric.goal == "maximize"
+    assert {job_spec(metric={"name": other}).metric.goal for other in ("mAP", "power", "f1")} == {"maximize"}

@@ -144,7 +144,10 @@ def test_a_job_is_a_table_in_a_notebook_and_a_data_frame(ready, monkeypatch):
     ]
     assert frame["search_trial"].dropna().tolist() == [2]
     assert (frame["ended_at"] > frame["started_at"]).all()
-    assert "cannot write to" in ready.nasq("report", job.id, "-o", "no/folder.html", status=2).err()
+    assert (
+        "cannot write to"
+        in ready.nasq("report", job.id, "-o", "process-0.out/under-a-file.html", status=2).err()
+    )
     monkeypatch.setitem(sys.modules, "pandas", None)
     with pytest.raises(nasq.NasqError, match="pip install pandas"):
         job.to_dataframe()

@@ -33,6 +33,7 @@ def worker(name: str | None, address: str | None, slots: int | None, fleet: str,
     if hardware["tools"] == []:
         raise InputError("tools: name at least one")
     settings = load_settings()
+    settings.fleet_url()  # before the tools are imported, which is slow
     equipment = find_equipment(**hardware, scrutiny="import")
     sys.exit(Worker(settings, fleet, equipment, name, slots, address).serve())
 

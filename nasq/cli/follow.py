@@ -66,16 +66,17 @@ def logs(id: str, trial: int, follow: bool, attempt: int | None, rank: int, loca
 @options.local
 def download(id: str, folder: Path, trial: int | None, local: bool) -> None:
     """Copy a trial's output folder into DIR."""
-    from nasq.cli.tables import NOT_TRAINED
+    from nasq.cli.tables import note_on_best
 
     with options.open_job(id, local) as job:
         record = job.best() if trial is None else job.trial(trial)
         job.download(folder, record.id if record else None)
+        note = note_on_best(job) if trial is None else None
     if record:
-        empty = "" if any(folder.expanduser().iterdir()) else ", but it saved nothing in its output folder"
+        empty = "" if any(folder.expanduser().iterdir()) else ", but it saved nothing in trial.output_dir"
         click.echo(f"Downloaded {record.stage} trial {record.id} to {folder}{empty}")
-        if trial is None and record.stage == "search":
-            click.echo(NOT_TRAINED, err=True)
+    if note:
+        click.echo(note, err=True)
 
 
 @click.command()

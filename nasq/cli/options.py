@@ -75,7 +75,11 @@ def open_job(id: str, local: bool) -> Iterator["Job"]:
         try:
             job = client.job(id)
         except NoSuchJob:
-            if uses_embedded_store(local):
+            if local:
                 raise
+            if uses_embedded_store(local):
+                raise InputError(
+                    f"there is no job {id!r} in the embedded store, and NASQ_REDIS_URL is not set"
+                ) from None
             raise InputError(f"the fleet has no job {id!r}; for one from `nasq run`, add --local") from None
         yield job

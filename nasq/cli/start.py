@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nasq.cli import options
-from nasq.errors import NasqError, nearest
+from nasq.errors import NasqError
 
 if TYPE_CHECKING:
     from nasq.client.client import Client
     from nasq.client.job import Job
-    from nasq.spec.job import NasJobSpec
 
+_FILES_NAMED = 10
 _job_file = click.argument("file", metavar="JOB.yaml", type=click.Path(path_type=Path))
 
 
@@ -67,11 +67,12 @@ def run(file: Path, as_json: bool, **hardware: Any) -> None:
 @_job_file
 def submit(file: Path) -> None:
     """Send a job to the fleet at NASQ_REDIS_URL, and print its id."""
+    from nasq.cli.advice import warn_of_slips
     from nasq.client.client import Client
     from nasq.spec.job import NasJobSpec
 
     spec = NasJobSpec.from_file(file)
-    _warn_of_unknown_tools(spec)
+    warn_of_slips(spec)
     with Client() as client:
         job = client.submit(spec)
         click.echo(job.id)
@@ -109,6 +110,8 @@ def resume(
     from nasq.spec.job import NasJobSpec
 
     new = None if update is None else NasJobSpec.from_file(update)
+    if retry_failed and new is None:
+        click.echo("Using the code as it was submitted; add --update JOB.yaml to send changes", err=True)
 
     def start(client: "Client") -> "Job":
         job = client.job(id)
@@ -159,20 +162,25 @@ def check(file: Path) -> None:
     """Validate a job file without running it."""
     from decimal import Decimal
 
+    from nasq.cli.advice import warn_of_slips
     from nasq.client.connection import pack_code
     from nasq.settings import load_settings
     from nasq.spec.job import NasJobSpec
 
     spec = NasJobSpec.from_file(file)
     code = pack_code(spec, load_settings())
-    _warn_of_unknown_tools(spec)
+    warn_of_slips(spec)
     count = spec.space.count()
     size = "endless" if count is None else f"{count:,}" if count < 10**18 else f"{Decimal(count):.3e}"
     click.echo(f"{file} is valid")
+    click.echo(f"Goal: {spec.metric.goal} {spec.metric.name}")
     click.echo(f"Architectures in the space: {size}")
     click.echo(f"Search trials: {spec.most_search_trials():,}")
     click.echo(f"Train trials: at most {spec.most_train_trials():,}")
     click.echo(f"Code: {spec.code}, {len(code.data) / 1000:,.1f} kB packed")
+    names = code.names()
+    more = f" and {len(names) - _FILES_NAMED:,} more" if len(names) > _FILES_NAMED else ""
+    click.echo(f"Files that travel, largest first: {', '.join(names[:_FILES_NAMED]) or 'none'}{more}")
 
 
 def _report(job: "Job", as_json: bool) -> None:
@@ -180,18 +188,6 @@ def _report(job: "Job", as_json: bool) -> None:
 
     print_json(job) if as_json else print_job(job)
     sys.exit(0 if job.state == "succeeded" else 1)
-
-
-def _warn_of_unknown_tools(spec: "NasJobSpec") -> None:
-    """No error, since a worker may have a launcher that this machine lacks."""
-    from nasq.launchers.registry import launchers
-
-    for stage, job in spec.stages().items():
-        if job.tool not in launchers():
-            hint = nearest(job.tool, launchers())
-            click.echo(
-                f"Warning: {stage}.job.tool: no launcher for {job.tool} is installed here; {hint}", err=True
-            )
 
 
 COMMANDS = (demo, run, submit, resume, promote, check)

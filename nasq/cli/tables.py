@@ -18,8 +18,6 @@ from nasq.client.job import Job
 from nasq.client.sheet import as_csv
 from nasq.ledger.records import JobSummary, Record, RoundRecord, TrialRecord, WorkerRecord
 
-NOT_TRAINED = "The best trial is a search trial: no train trial has succeeded."
-
 
 def _plain(record: Record) -> dict[str, Any]:
     fields: dict[str, Any] = json.loads(record.model_dump_json())  # by way of text, for null in place of NaN
@@ -54,10 +52,11 @@ def print_records(records: Sequence[Record]) -> None:
 
 def print_job(job: Job, state: Any = None, most: int = 10) -> None:
     """The `most` leaders of each stage and what else needs attention; with `state`, all trials in it."""
-    summary, metric, read = job.summary(), job.spec.metric.name, job._connection.ledger.read
+    summary, spec, read = job.summary(), job.spec, job._connection.ledger.read
+    metric = spec.metric.name
     trials = job.trials(state=state) if state else []
     _print(Text.assemble(text(f"{summary.name} ({summary.id}) ", "bold"), display.state(summary.state)))
-    _print(text(display.tally(summary)))
+    _print(text(f"{spec.metric.goal} {metric}: {display.tally(summary)}"))
     if summary.reason:
         _print(text(summary.reason))
     if state:
@@ -71,8 +70,27 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
     for other in ("running", "queued", "failed", "infeasible", "cancelled"):
         count = sum(counts[other] for counts in summary.counts.values())
         _print_trials(f"Trials that are {other}", job.trials(state=other, limit=most), metric, count)
-    if summary.best and summary.best.stage == "search":
-        _print(text(""), text(NOT_TRAINED))
+    if summary.counts["search"]["failed"] or summary.counts["train"]["failed"]:
+        _print(text(""), text(f"For a trial's output: nasq logs {job.id} TRIAL"))
+    if note := note_on_best(job):
+        _print(text(""), text(note))
+
+
+def note_on_best(job: Job) -> str | None:
+    """Where the best trial is not what one would expect."""
+    best, spec = job.best(), job.spec
+    if best is None or best.value is None:
+        return None
+    if best.stage == "search":
+        cause = "no train trial has succeeded" if spec.train else "the job has no train stage"
+        return f"The best trial is a search trial: {cause}."
+    [leader] = job._connection.ledger.read.leaders(job.id, "search", 1)
+    if leader.value is None or spec.metric.score(leader.value) >= spec.metric.score(best.value):
+        return None
+    return (
+        f"Train trials rank first, but search trial {leader.id} has a better value ({number(leader.value)}). "
+        f"To take it: nasq download {job.id} DIR --trial {leader.id}"
+    )
 
 
 def print_jobs(jobs: list[JobSummary]) -> None:
@@ -124,7 +142,7 @@ def _print_rounds(rounds: list[RoundRecord]) -> None:
     table = _table("round", "after", "top", "promoted", "state")
     for each in rounds:
         top, promoted = (" ".join(map(str, ids)) or "-" for ids in (each.top, each.promoted))
-        state = each.state + (f" by {each.closed_by}" if each.closed_by else "")
+        state = each.state + (f" by {each.closed_by}" if each.closed_by == "reconciler" else "")
         table.add_row(str(each.number), str(each.after), top, promoted, state)
     if rounds:
         _print(text(""), text("Rounds", "bold"), table)

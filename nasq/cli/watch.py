@@ -71,6 +71,7 @@ def write_report(job: "Job", path: Path) -> None:
 
     html = report(job._connection, job.id)
     try:
+        path.expanduser().parent.mkdir(parents=True, exist_ok=True)
         path.expanduser().write_bytes(html)
     except OSError as error:
         raise InputError(f"cannot write to {path}: {error.strerror}") from None

@@ -42,7 +42,10 @@ class Connection:
     @property
     def ledger(self) -> Ledger:
         if self._ledger is None:
-            raise NasqError("this client is closed; read its jobs before it closes, or open another")
+            raise NasqError(
+                "this client is closed; read its jobs before it closes, "
+                "or open another as you did this one and use its job(ID)"
+            )
         return self._ledger
 
     @cached_property

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
@@ -117,7 +118,9 @@ class Script:
         try:
             yield
         except redis.AuthenticationError:
-            raise NasqError(f"{where} refused the password; check NASQ_REDIS_URL") from None
+            given = urlsplit(self.address.for_redis).password
+            cause = "refused the password" if given else "needs a password, as in redis://:PASSWORD@HOST"
+            raise NasqError(f"{where} {cause}; check NASQ_REDIS_URL") from None
         except (redis.ConnectionError, redis.TimeoutError, OSError) as error:
             if unverified := re.search(r"certificate verify failed: (.*?)\.? \(", str(error)):
                 raise NasqError(

@@ -1,12 +1,18 @@
 """What makes a trial good: the metric, and the constraints on other metrics."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from nasq.spec.fields import Real, Spec, one_of, refuse
+
+_SOUNDS_LIKE_A_COST = re.compile(
+    r"loss|error|entropy|perplexity|latency|(?<![a-z])(err|r?ms(l?e)|map?e|nll|ppl|wer|cer|fid)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 def _not_step(name: str) -> str:
@@ -21,6 +27,14 @@ MetricName = Annotated[str, Field(min_length=1), AfterValidator(_not_step)]
 class MetricSpec(Spec):
     name: MetricName
     goal: Annotated[Literal["maximize", "minimize"], one_of("maximize", "minimize")] = "maximize"
+
+    @model_validator(mode="after")
+    def _no_search_for_the_worst(self) -> Self:
+        if "goal" not in self.model_fields_set and _SOUNDS_LIKE_A_COST.search(self.name):
+            refuse(
+                f"is missing, and {self.name!r} may be better when lower; give minimize or maximize", "goal"
+            )
+        return self
 
     def score(self, value: float) -> float:
         """The value, negated where higher is better."""
