@@ -87,7 +87,8 @@ class Rig:
     def _connect(self) -> None:
         run("mount -t tmpfs tmpfs /run")
         run("ip link set lo up")
-        run("ip link add hub up type bridge")
+        # A bridge would borrow a port's address, and cutting that worker off would then cut off the others.
+        run("ip link add hub address 02:78:00:00:00:01 up type bridge")
         run(f"ip address add {HUB}/24 dev hub")
         for number, name in enumerate(WORKERS, 11):
             run(f"ip netns add {name}")
