@@ -8,6 +8,7 @@ import statistics
 import time
 from contextlib import suppress
 
+import click
 import psutil
 from playwright.sync_api import Browser
 
@@ -19,7 +20,7 @@ from tests.web import start_dashboard
 
 LOADS = 5
 WINDOWS = 4
-WINDOW_SECONDS = 30
+WINDOW_SECONDS = 25
 SCREEN = {"width": 1920, "height": 1080}
 OP = {"type": "branch", "options": {"conv": {"filters": [8, 16, 32], "kernel": [3, 5]}, "pool": {}}}
 
@@ -80,7 +81,8 @@ def cost_of_watching(fleet: Fleet, browser: Browser) -> None:
         with tab(browser, dashboard.url, viewport=SCREEN) as page:
             page.goto(f"{dashboard.url}/jobs/{job.id}")
             time.sleep(3)  # loading is measured apart
-            watchers = [each for each in psutil.Process().children(recursive=True) if "chrom" in each.name()]
+            own = psutil.Process().children(recursive=True)
+            watchers = [p for p in psutil.process_iter(["name"]) if p in own and "chrom" in p.info["name"]]
             watchers.append(psutil.Process(dashboard.pid))
             shown, spent = page.inner_text("#summary"), cpu_seconds(watchers)
             watched = rate()
@@ -100,18 +102,27 @@ def show(name: str, values: list[float]) -> None:
     )
 
 
-def main() -> None:
-    with redis_alone() as fleet, chromium() as browser:
-        fleet.coordinator()
-        fleet.worker("only", slots=2)
-        jobs = [submit(fleet, trials) for trials in (1000, 10_000)]
-        assert [job.wait(1800).state for job in jobs] == ["succeeded"] * 2
-        loads = [[load_seconds(fleet, browser, job) for job in jobs] for _ in range(LOADS)]
-        print("| | Median | Each |\n|---|---|---|")
-        show("Seconds to load 1,000 trials", [small for small, _ in loads])
-        show("Seconds to load 10,000", [large for _, large in loads])
-        show("Their ratio", [large / small for small, large in loads])
-        cost_of_watching(fleet, browser)
+def loading(fleet: Fleet, browser: Browser) -> None:
+    jobs = [submit(fleet, trials) for trials in (1000, 10_000)]
+    assert [job.wait(1800).state for job in jobs] == ["succeeded"] * 2
+    loads = [[load_seconds(fleet, browser, job) for job in jobs] for _ in range(LOADS)]
+    show("Seconds to load 1,000 trials", [small for small, _ in loads])
+    show("Seconds to load 10,000", [large for _, large in loads])
+    show("Their ratio", [large / small for small, large in loads])
+
+
+PARTS = {"loading": loading, "watching": cost_of_watching}
+
+
+@click.command()
+@click.option("--part", "parts", type=click.Choice(list(PARTS)), multiple=True, default=list(PARTS))
+def main(parts: tuple[str, ...]) -> None:
+    print("| | Median | Each |\n|---|---|---|")
+    for part in parts:
+        with redis_alone() as fleet, chromium() as browser:
+            fleet.coordinator()
+            fleet.worker("only", slots=2)
+            PARTS[part](fleet, browser)
 
 
 if __name__ == "__main__":
