@@ -19,8 +19,8 @@ from nasq.web.plain import curves, has_settled, row
 _CURVES: dict[Stage, int] = {"train": 4, "search": 8}
 _RUNNING_CURVES = 8
 _CURVE_METRICS = 12
-_REFIT_AFTER = 1.05
-"""Importances are fitted again when the results have grown by this factor."""
+_REST = 200
+"""While a job runs, fitting importances is followed by a rest this many times as long."""
 
 
 class Feed:
@@ -38,7 +38,8 @@ class Feed:
         self._last_trial = 0
         self._unsettled: dict[int, TrialRecord] = {}
         self._results: list[tuple[Params, float]] = []
-        self._fitted_to = 0
+        self._fitted_to = -1
+        self._refit_at = 0.0
         self._rounds = 0
         self._curves: dict[int, tuple[TrialRecord, Any]] = {}
         self._trained = -1
@@ -101,13 +102,13 @@ class Feed:
             self._rounds = each.number
 
     def _read_figures(self, summary: JobSummary) -> None:
-        count = len(self._results)
-        if (
-            count > self._fitted_to * (_REFIT_AFTER if summary.active else 1)
-            or "decisions" not in self._parts
+        if len(self._results) > self._fitted_to and (
+            time.monotonic() >= self._refit_at or not summary.active
         ):
+            began = time.thread_time()
             self._put("decisions", [each._asdict() for each in importances(self._space, self._results)])
-            self._fitted_to = count
+            self._fitted_to = len(self._results)
+            self._refit_at = time.monotonic() + _REST * (time.thread_time() - began)
         if (trained := summary.counts["train"]["succeeded"]) != self._trained:
             self._put("agreement", display.agreement(self.job.agreement()) if trained else "")
             self._trained = trained

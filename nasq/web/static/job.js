@@ -3,6 +3,7 @@
 
 {
   const CREDIT_MS = 60000;
+  const LONGEST_REST_MS = 30000;
   const { metric, goal, trials: links } = $("#summary").dataset;
   const job = { metric: JSON.parse(metric), goal, links, sign: signOf(goal) };
 
@@ -24,7 +25,7 @@
     section.isStale = false;
     // Quiet times earn some credit, so that a change after one shows at once.
     const rested = Math.max(section.restsUntil, began - CREDIT_MS);
-    section.restsUntil = Math.min(rested + (performance.now() - began) * REST, began + POLL_MS.most);
+    section.restsUntil = Math.min(rested + (performance.now() - began) * REST, began + LONGEST_REST_MS);
   };
 
   const drawThoseDue = () => {

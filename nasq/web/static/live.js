@@ -3,7 +3,7 @@
 
 // Work is followed by a rest this many times as long, so that an open page leaves the machine to the search.
 const REST = 100;
-const POLL_MS = { least: 2000, most: 30000 };
+const POLL_MS = { least: 2000, most: 10000, patience: 30000 };
 
 const $ = (selector, within = document) => within.querySelector(selector);
 
@@ -48,7 +48,7 @@ async function follow(news) {
     query.set("news", news.cursor);
     try {
       // From the origin, since a browser refuses an address that holds the user and password.
-      const reply = await fetch(`${location.origin}${location.pathname}?${query}`, { signal: AbortSignal.timeout(POLL_MS.most) });
+      const reply = await fetch(`${location.origin}${location.pathname}?${query}`, { signal: AbortSignal.timeout(POLL_MS.patience) });
       if (!reply.ok) throw new Error(await reply.text());
       news = await reply.json();
       took = Number(reply.headers.get("Server-Timing")?.split("dur=")[1] ?? 0);
