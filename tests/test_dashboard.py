@@ -106,7 +106,8 @@ def test_markup_shows_as_text(ready, page):
     rows = [(x / 20, x) for x in range(11)] + [None]
     fields = table_spec(rows, MARKUP, None, text=MARKUP).model_dump()
     name = MARKUP.replace("{y}", "")
-    job = ready.run(fields | {"space": {"x": list(range(12)), name: [MARKUP]}, "metric": {"name": MARKUP}})
+    fields["metric"]["name"] = MARKUP
+    job = ready.run(fields | {"space": {"x": list(range(12)), name: [MARKUP]}})
     places = {
         "/": ["#jobs"],
         f"/jobs/{job.id}": ["h1", "#winner", "#leaderboard", "#progress .ytitle", "#curves select"],
