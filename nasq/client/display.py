@@ -63,6 +63,10 @@ def tally(job: JobSummary) -> str:
     return ", ".join(parts)
 
 
+def headline(job: JobSummary) -> str:
+    return f"{job.name} ({job.id}) {job.state}: {tally(job)}" + (f"; {job.reason}" if job.reason else "")
+
+
 def agreement(found: Agreement) -> str:
     over = f"{found.pairs} trained architecture{'s' * (found.pairs != 1)}"
     if found.spearman is None:

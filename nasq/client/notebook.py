@@ -12,15 +12,12 @@ def as_html(job: JobSummary, metric: str, leaders: list[TrialRecord]) -> str:
         left = 'style="text-align: left" class="tex2jax_ignore mathjax_ignore"'
         return "<tr>" + "".join(f"<{tag} {left}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
 
-    about = f"{job.name} ({job.id}) {job.state}: {display.tally(job)}" + (
-        f"; {job.reason}" if job.reason else ""
-    )
     rows = (
         row("td", t.id, display.stage(t), display.number(t.value), display.architecture(t.params))
         for t in leaders
     )
     return (
-        f'<p class="tex2jax_ignore mathjax_ignore">{escape(about)}</p><table>'
+        f'<p class="tex2jax_ignore mathjax_ignore">{escape(display.headline(job))}</p><table>'
         f"<thead>{row('th', 'trial', 'stage', metric, 'architecture')}</thead>"
         f"<tbody>{''.join(rows)}</tbody></table>"
     )

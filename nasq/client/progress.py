@@ -23,9 +23,7 @@ def progress_display() -> Iterator[Callable[[JobSummary, list[TrialRecord]], Non
 
     def show(job: JobSummary, trials: list[TrialRecord]) -> None:
         nonlocal last
-        line = f"{job.name} ({job.id}) {job.state}: {display.tally(job)}" + (
-            f"; {job.reason}" if job.reason else ""
-        )
+        line = display.headline(job)
         if console.is_terminal or console.is_jupyter:
             live.start()
             live.update(_panel(job, line, trials), refresh=True)

@@ -76,7 +76,6 @@ _templates.filters |= {
     "number": display.number,
     "scalar": _scalar,
     "size": _size,
-    "stage": display.stage,
     "tally": display.tally,
     "time": _time,
 }
