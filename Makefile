@@ -4,7 +4,7 @@ ADDRESS :=
 WORKER := worker
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
-FRAMEWORKS := caffe caffe2 chainer cntk horovod-mpi pytorch
+FRAMEWORKS := caffe caffe2 chainer cntk horovod-mpi pytorch tensorflow-gpu
 
 .PHONY: demo test test-tools test-frameworks test-compose lint install system-packages up join down
 
@@ -36,7 +36,7 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[demo,dev]'
 	touch $@
 
-$(VENV)/.horovod: workers/tools/horovod.sh | $(READY) system-packages
+$(VENV)/.horovod: workers/tools/horovod.sh workers/tools/common.sh | $(READY) system-packages
 	QUICK=1 sh workers/tools/horovod.sh $(VENV)
 	touch $@
 
@@ -50,6 +50,11 @@ system-packages:
 .tools/programs/.installed: scripts/get-programs.sh
 	rm -rf $(@D)
 	sh $< $(@D)
+	touch $@
+
+.tools/tensorflow-gpu/.installed: $(addprefix workers/tools/,tensorflow.sh common.sh cuda-constraints.txt)
+	rm -rf $(@D)
+	TENSORFLOW='tensorflow[and-cuda]' PYTHON=$(BIN)/python sh $< $(@D)
 	touch $@
 
 .tools/%/.installed: workers/tools/%.sh

@@ -48,10 +48,11 @@ x-gpus: &gpus # every replica sees every card, and the ledger hands each out onc
         - {driver: nvidia, count: all, capabilities: [gpu]}
 
 # The volumes are mounted at /var/tmp. Any user may write there in any image, so nothing has to run as root.
+# The Redis and SeaweedFS images declare /data as a volume, of which each `make down` would leave one behind.
 services:
   redis:
     <<: *service
-    image: redis:8.2.1
+    image: redis:8.2.10
     entrypoint: [redis-server]
     command:
       - --dir
@@ -74,12 +75,14 @@ services:
       - ${NASQ_ADDRESS:-127.0.0.1}:${NASQ_REDIS_PORT:-6380}:6379
     volumes:
       - redis:/var/tmp
+    tmpfs: [/data:ro]
 
   s3:
     <<: *service
     image: chrislusf/seaweedfs:4.18
     entrypoint: [weed]
     command:
+      - -logtostderr=true # as the image's own entry point does; log files would fill the container
       - server
       - -dir=/var/tmp
       # Its other servers ask for no password, so they stay inside the container.
@@ -94,6 +97,7 @@ services:
       - -volume.max=0 # as many as the disk holds
       - -volume.preStopSeconds=0
     environment:
+      WEED_LEVELDB2_DIR: /var/tmp/filerldb2 # the index of all files; the image's filer.toml overrides -dir
       AWS_ACCESS_KEY_ID: ${NASQ_S3_ACCESS_KEY:?run `make up` first}
       AWS_SECRET_ACCESS_KEY: ${NASQ_S3_SECRET_KEY:?run `make up` first}
     healthcheck: # S3's port, 8333, opens last
@@ -105,6 +109,7 @@ services:
     stop_grace_period: 30s
     volumes:
       - s3:/var/tmp
+    tmpfs: [/data:ro]
 
   coordinator:
     <<: *nasq

@@ -3,6 +3,8 @@
 Both docker compose and nasq read it. ADDRESS is where Redis and S3 listen, and replaces an earlier one.
 """
 
+from __future__ import annotations  # `make up` needs only the system's Python, which may be old
+
 import re
 import secrets
 import sys

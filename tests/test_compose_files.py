@@ -1,10 +1,13 @@
 """The compose files as docker compose reads them, and the `.env` that goes with them. No engine is used."""
 
 import json
+import re
 import subprocess
 import sys
+from importlib.metadata import requires
 
 import pytest
+from packaging.requirements import Requirement
 
 from nasq.settings import load_settings
 from tests.harness import ROOT, installed
@@ -65,3 +68,34 @@ def test_one_env_file_serves_the_fleet_its_clients_and_other_machines(tmp_path):
 def test_an_address_that_others_could_not_use_is_refused(tmp_path, address):
     assert b"is not the IPv4 address" in make_env(address).stderr
     assert not (tmp_path / ".env").exists()
+
+
+def test_seaweedfs_keeps_its_index_in_the_volume_that_outlasts_make_down(tmp_path):
+    make_env()
+    s3 = services("docker-compose.yml", tmp_path / ".env")["s3"]
+    [volume] = s3["volumes"]
+    assert s3["environment"]["WEED_LEVELDB2_DIR"].startswith(volume["target"] + "/")
+
+
+def test_redis_has_the_fixes_for_running_code_through_lua(tmp_path):
+    make_env()
+    tag = services("docker-compose.yml", tmp_path / ".env")["redis"]["image"].partition(":")[2]
+    assert tuple(map(int, tag.split("."))) >= (8, 2, 6)  # CVE-2025-49844 and CVE-2026-23631
+
+
+def test_no_image_installs_cuda_after_nasqs_own_code():
+    steps = {}
+    for stage in re.split(r"^FROM ", (ROOT / "workers" / "Dockerfile").read_text(), flags=re.MULTILINE)[1:]:
+        base, _, name = stage.partition("\n")[0].partition(" AS ")
+        steps[name] = steps.get(base, "") + stage
+    for image in ("gpu", "horovod-gpu"):
+        assert steps[image].rindex("and-cuda") < steps[image].index("COPY nasq")
+
+
+def test_every_cuda_library_that_tensorflow_asks_for_is_pinned_within_its_range():
+    lines = (ROOT / "workers" / "tools" / "cuda-constraints.txt").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    wanted = [each for each in map(Requirement, requires("tensorflow")) if each.name.startswith("nvidia-")]
+    assert {each.name: pins.get(each.name, "0") in each.specifier for each in wanted} == dict.fromkeys(
+        pins, True
+    )

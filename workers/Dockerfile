@@ -1,25 +1,27 @@
 # The images of workers, the coordinator, the dashboard and Flower. Build them from the repository's root.
-# Libraries come before nasq's own code, so that a change to either rebuilds little.
-FROM python:3.11.13-slim-bookworm AS libraries
+# All libraries come before nasq's own code, so that a change to nasq installs none of them again.
+FROM python:3.11.16-slim-bookworm AS libraries
 ENV PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/src/constraints.txt
+# The base image has no bytecode, and a worker's user cannot write any, so every process would compile it.
+RUN python -m compileall -q -x '/(site-packages|tests?)/' /usr/local/lib/python3.11
 COPY constraints.txt /src/
 RUN pip install tensorflow scikit-learn mpich mpi4py
 # Install your own libraries here.
+ENV HOME=/tmp NASQ_HOME=/tmp/nasq NASQ_HEARTBEAT_FILE=/tmp/heartbeat
+WORKDIR /tmp
+ENTRYPOINT ["nasq"]
+CMD ["worker"]
 
 FROM libraries AS cpu
 COPY pyproject.toml README.md /src/
 COPY nasq /src/nasq
-RUN pip install /src
-ENV HOME=/tmp NASQ_HOME=/tmp/nasq NASQ_HEARTBEAT_FILE=/tmp/heartbeat
-WORKDIR /tmp
+RUN HOME=/root pip install /src
 USER 65534:65534
-ENTRYPOINT ["nasq"]
-CMD ["worker"]
 
 # Horovod has to be compiled, and this image has the compiler. Its Gloo build needs no CUDA.
-FROM python:3.11.13-bookworm AS horovod-build
+FROM python:3.11.16-bookworm AS horovod-build
 ENV PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/src/constraints.txt
-COPY constraints.txt workers/tools/common.sh workers/tools/horovod.sh /src/
+COPY constraints.txt workers/tools/common.sh workers/tools/cuda-constraints.txt workers/tools/horovod.sh /src/
 RUN sh /src/horovod.sh /venv \
     && /venv/bin/pip install --no-deps --target /built cloudpickle pyyaml \
     && cp -r /venv/lib/python3.11/site-packages/horovod* /venv/lib/python3.11/site-packages/tf_keras* /built
@@ -27,9 +29,16 @@ RUN sh /src/horovod.sh /venv \
 FROM cpu AS horovod
 COPY --from=horovod-build /built /usr/local/lib/python3.11/site-packages
 
-FROM cpu AS gpu
-USER root
-RUN pip install 'tensorflow[and-cuda]'
+FROM libraries AS cuda
+COPY workers/tools/common.sh workers/tools/cuda-constraints.txt workers/tools/tensorflow.sh /src/
+RUN HOME=/root TENSORFLOW='tensorflow[and-cuda]' sh /src/tensorflow.sh /usr/local
+# Which of the host's driver libraries NVIDIA's container toolkit mounts. Older releases default to NVML alone.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+FROM cuda AS gpu
+COPY pyproject.toml README.md /src/
+COPY nasq /src/nasq
+RUN HOME=/root pip install /src
 USER 65534:65534
 
 FROM gpu AS horovod-gpu

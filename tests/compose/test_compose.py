@@ -162,6 +162,27 @@ def test_a_search_outlasts_scaling_a_killed_container_and_a_restart_of_everythin
     )
 
 
+def test_the_demos_model_is_the_same_after_make_down_and_make_up(stack, tmp_path):
+    def volumes():
+        return set(stack.run("docker volume ls --quiet").split())
+
+    stack.run("docker compose up -d --wait --scale worker=3")
+    with nasq.Client() as client:
+        job = client.submit(ROOT / "nasq" / "demo" / "digits" / "job.yaml")
+        assert job.wait(1800).state == "succeeded"
+        assert len({trial.worker for trial in job.trials()}) == 3
+        before = (job.download(tmp_path / "before") / "model.keras").read_bytes()
+        tasks = {f"{job.id}-{trial.id}" for trial in job.trials()}
+    until(lambda: tasks <= set(api(stack.url("FLOWER"), stack.setting("NASQ_FLOWER_AUTH"), "tasks")))
+    print(stack.run("docker compose run --rm worker worker --check"))
+    kept = volumes()
+    stack.run("make down")
+    stack.run(f"make up PYTHON={sys.executable}")
+    with nasq.Client() as client:
+        assert (client.job(job.id).download(tmp_path / "after") / "model.keras").read_bytes() == before
+    assert volumes() == kept
+
+
 def test_mpi_ranks_train_across_two_containers(stack, tmp_path):
     stack.run("docker compose up -d --wait --scale worker=2")
     spec = nasq.NasJobSpec.from_file(ROOT / "examples" / "mpi.yaml")

@@ -4,11 +4,25 @@ set -eu
 mkdir -p "$(dirname "$1")"
 prefix=$(cd "$(dirname "$1")" && pwd)/$(basename "$1")
 python=$prefix/bin/python
+recipes=$(cd "$(dirname "$0")" && pwd)
 
 # A virtual environment, unless FOLDER is one already.
 venv() { [ -x "$python" ] || "${PYTHON:-python3}" -m venv "$prefix"; }
 
 pip_install() { "$python" -m pip install --quiet --disable-pip-version-check "$@"; }
+
+# Install the package that TENSORFLOW names. Without a version, that is 2.21 with the pinned CUDA libraries.
+install_tensorflow() {
+  case ${TENSORFLOW:=tensorflow} in
+    *[=\<\>/]*) pip_install "$TENSORFLOW" ;;
+    *) pip_install --constraint "$recipes/cuda-constraints.txt" "$TENSORFLOW==2.21.*" ;;
+  esac
+  # TensorFlow 2.21 does not look in cuSOLVER's folder, and without that library it uses no GPU.
+  nvidia=$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/nvidia
+  for library in "$nvidia"/cusolver/lib/libcusolver.so.*; do
+    [ ! -e "$library" ] || ln -sf "../../cusolver/lib/${library##*/}" "$nvidia/cublas/lib/"
+  done
+}
 
 conda_create() {
   for conda in micromamba mamba conda; do

@@ -3,7 +3,8 @@
 # QUICK=1 builds without optimisation, which is enough for tests.
 . "$(dirname "$0")/common.sh"
 venv
-pip_install "${TENSORFLOW:-tensorflow}==2.21.*" 'cmake<4' 'setuptools<80' packaging wheel
+install_tensorflow
+pip_install 'cmake<4' 'setuptools<80' packaging wheel
 pip_install --no-deps 'tf-keras==2.21.*'
 
 build=$(mktemp -d)

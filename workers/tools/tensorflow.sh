@@ -1,4 +1,4 @@
-# TensorFlow. For GPUs, run it with TENSORFLOW='tensorflow[and-cuda]'.
+# TensorFlow 2.21. For GPUs, run it with TENSORFLOW='tensorflow[and-cuda]'.
 . "$(dirname "$0")/common.sh"
 venv
-pip_install "${TENSORFLOW:-tensorflow}"
+install_tensorflow
