@@ -59,7 +59,9 @@ class Settings(BaseSettings):
     aws_endpoint: str | None = Field(
         default=None, validation_alias=AliasChoices("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
     )
-    aws_region: str | None = Field(default=None, validation_alias="AWS_REGION")
+    aws_region: str | None = Field(
+        default=None, validation_alias=AliasChoices("AWS_REGION", "AWS_DEFAULT_REGION")
+    )
     aws_access_key: str | None = Field(default=None, repr=False, validation_alias="AWS_ACCESS_KEY_ID")
     aws_secret_key: str | None = Field(default=None, repr=False, validation_alias="AWS_SECRET_ACCESS_KEY")
     aws_session_token: str | None = Field(default=None, repr=False, validation_alias="AWS_SESSION_TOKEN")

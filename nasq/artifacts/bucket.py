@@ -1,9 +1,9 @@
 """An S3 bucket: objects streamed in and out, and errors that say what to do."""
 
 import os
-import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import S3Store
 
+from nasq.artifacts.s3_errors import Operation, translate
 from nasq.artifacts.store import MissingError
-from nasq.errors import NasqError, UnreachableError
+from nasq.errors import NasqError
 from nasq.settings import S3Access
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ SMALL_BYTES = 1 << 20
 _PART_BYTES = 8 << 20
 _MOST_PARTS = 9_000
 """S3 allows 10,000 in one object."""
+_DELETES_AT_ONCE = 16
 
 _used_by: list[int] = []
 """The process in which obstore has started its threads. In a fork of that, both would hang."""
@@ -37,25 +39,22 @@ class Bucket:
 
     def sizes(self, prefix: str) -> dict[str, int]:
         """The objects below a folder."""
-        try:
-            with self._translated():
-                return {each["path"]: each["size"] for each in self._quick.list(prefix).collect()}
-        except MissingError:
-            return {}
+        with self._translated("list"):
+            return {each["path"]: each["size"] for each in self._quick.list(prefix).collect()}
 
     def read(self, key: str, start: int = 0) -> bytes:
-        with self._translated():
+        with self._translated("read"):
             return bytes(
                 self._patient.get(key, options={"range": {"offset": start}} if start else {}).bytes()
             )
 
     def write(self, key: str, data: bytes) -> None:
-        with self._translated():
+        with self._translated("write"):
             (self._quick if len(data) <= SMALL_BYTES else self._patient).put(key, data, use_multipart=False)
 
     def create(self, key: str, data: bytes) -> None:
         """Write an object unless it is there. Not every server can promise that."""
-        with self._translated():
+        with self._translated("write"):
             try:
                 self._patient.put(key, data, mode="create")
             except AlreadyExistsError:
@@ -83,7 +82,7 @@ class Bucket:
                     raise
 
             try:
-                with self._translated():
+                with self._translated("write"):
                     part = max(_PART_BYTES, size // _MOST_PARTS)
                     self._patient.put(key, pieces(), chunk_size=part, max_concurrency=3)
             finally:
@@ -94,14 +93,22 @@ class Bucket:
     def pieces(self, key: str, size: int, check: Callable[[], None] = lambda: None) -> Iterator[bytes]:
         for start in range(0, size, _PART_BYTES):
             check()
-            with self._translated():
+            with self._translated("read"):
                 piece = self._patient.get_range(key, start=start, end=min(start + _PART_BYTES, size))
             yield bytes(piece)
 
     def remove(self, keys: list[str]) -> None:
-        with self._translated():
-            for first in range(0, len(keys), 500):
-                self._quick.delete(keys[first : first + 500])
+        """Delete objects with one request each, since not every server has S3's bulk delete."""
+
+        def remove_one(key: str) -> None:
+            with suppress(MissingError), self._translated("delete"):  # Google answers 404 for a missing key
+                self._quick.delete(key)
+
+        pool = ThreadPoolExecutor(_DELETES_AT_ONCE)
+        try:
+            list(pool.map(remove_one, keys))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     @cached_property
     def _quick(self) -> S3Store:
@@ -123,11 +130,20 @@ class Bucket:
                 "expires_at": None,
             }
 
-        config: S3Config = {}
-        if access.endpoint:
-            config["aws_endpoint_url_s3"] = access.endpoint
-        if access.region:
-            config["region"] = access.region
+        # obstore takes whatever is not given here from AWS_* variables, which may be meant for another store.
+        region = access.region or "us-east-1"
+        config: S3Config = {
+            "aws_endpoint_url_s3": access.endpoint or f"https://s3.{region}.amazonaws.com",
+            "region": region,
+            "conditional_put": "etag",
+            "copy_if_not_exists": "multipart",
+            "disable_bulk_delete": True,
+            "disable_tagging": True,
+            "s3_express": False,
+            "skip_signature": False,
+            "unsigned_payload": False,
+            "virtual_hosted_style_request": False,
+        }
         return S3Store(
             access.bucket,
             prefix=access.prefix or None,
@@ -138,7 +154,7 @@ class Bucket:
         )
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translated(self, operation: Operation) -> Iterator[None]:
         access = self._access
         where = access.url + (f" at {access.endpoint}" if access.endpoint else "")
         if _used_by not in ([], [os.getpid()]):
@@ -147,26 +163,4 @@ class Bucket:
         try:
             yield
         except (BaseError, OSError) as error:
-            raise _explained(str(error), where) from None
-
-
-def _explained(error: str, where: str) -> NasqError:
-    status = re.search(r"status code: (\d+)([^:\n]*)", error)
-    code = re.search(r"<Code>(\w+)", error)
-    answer = code[1] if code else "".join(status.groups()) if status else None
-    if status and status[1] == "404":
-        return MissingError(f"{where} answered {answer}")
-    if status and status[1] in ("401", "403"):
-        return NasqError(
-            f"{where} refused the keys ({answer}); check NASQ_S3_ACCESS_KEY and NASQ_S3_SECRET_KEY"
-        )
-    if "redirect" in error.lower() or (status and status[1] < "500" and status[1] not in ("408", "429")):
-        return NasqError(
-            f"{where} answered {answer or 'with a redirect'}; check NASQ_S3_ENDPOINT and AWS_REGION"
-        )
-    if status:
-        return UnreachableError(
-            f"{where} answered {answer}, as it does when it is starting or its disk is full"
-        )
-    causes = re.findall(r'message: "([^"]+)"|(InvalidCertificate|TimedOut)', error)
-    return UnreachableError(f"cannot reach {where}" + (f": {''.join(causes[-1])}" if causes else ""))
+            raise translate(str(error), operation, where) from None

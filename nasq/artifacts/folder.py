@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from nasq.artifacts.layout import CHECKPOINTS, OUTPUT, Attempt, AttemptFiles, LogPart
-from nasq.artifacts.store import MARK, MissingError, Output, Store
+from nasq.artifacts.store import MARK, MissingError, Output, Store, probe_key
 from nasq.errors import InputError
 from nasq.locks import FileLock
 
@@ -23,15 +23,29 @@ class FolderStore(Store):
         self.shown = str(root)
 
     def enrol(self) -> str:
+        self.probe()
         mark = self.root / MARK
         try:
-            self.root.mkdir(parents=True, exist_ok=True)
             with FileLock(mark):
                 if not mark.read_text():
                     mark.write_text(f"folder-{secrets.token_hex(4)}")
                 return mark.read_text()
         except OSError as error:
-            raise InputError(f"cannot write to {self.root}: {error.strerror}; check NASQ_ARTIFACTS") from None
+            raise self._unusable(error) from None
+
+    def probe(self) -> str | None:
+        mark, key = self.root / MARK, probe_key()
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            (self.root / key).touch()  # empty, so that a worker can start on a full disk and wait for room
+            self.read(key)
+            self.remove([key])
+            return (mark.read_text() or None) if mark in self.root.iterdir() else None
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    def _unusable(self, error: OSError) -> InputError:
+        return InputError(f"cannot write to {self.root}: {error.strerror}; check NASQ_ARTIFACTS")
 
     def prepare(self, attempt: Attempt, *, stray: bool, inherit_from: Attempt | None) -> AttemptFiles:
         """Give an attempt the folders of the one before it, or else the checkpoints of `inherit_from`.

@@ -12,7 +12,8 @@ from pathlib import Path
 from nasq.artifacts.bucket import SMALL_BYTES, Bucket
 from nasq.artifacts.layout import OUTPUT, Attempt, LogPart
 from nasq.artifacts.manifest import Entries, Manifest, flattened, merged
-from nasq.artifacts.store import MARK, MissingError, Output, Store
+from nasq.artifacts.store import MARK, MissingError, Output, Store, probe_key
+from nasq.errors import NasqError
 from nasq.settings import S3Access
 
 
@@ -26,6 +27,21 @@ class S3Store(Store):
         # In a process of its own, since a worker forks its slots after this.
         with ProcessPoolExecutor(1, get_context("fork")) as apart:
             return apart.submit(_enrol, self._access).result()
+
+    def probe(self) -> str | None:
+        folder = probe_key()
+        key = f"{folder}/file"
+        self.bucket.write(key, folder.encode())
+        try:
+            if self.bucket.read(key) != folder.encode() or key not in self.bucket.sizes(folder):
+                raise NasqError(
+                    f"{self.shown} did not return a file as it was written; check NASQ_S3_ENDPOINT"
+                )
+        finally:
+            self.bucket.remove([key])
+        with suppress(MissingError):
+            return self.bucket.read(MARK).decode()
+        return None
 
     def entries(self, saved: list[str]) -> Entries:
         return merged([Manifest.decode(self.bucket.read(key), f"{self.shown}/{key}") for key in saved])
@@ -101,9 +117,8 @@ def for_each(transfer: Callable[[str], None], sizes: dict[str, int]) -> None:
 
 
 def _enrol(access: S3Access) -> str:
-    bucket, fresh = Bucket(access), f"s3-{secrets.token_hex(4)}".encode()
-    bucket.write(f"{MARK}-probe", b"")
-    with suppress(MissingError):
-        return bucket.read(MARK).decode()
-    bucket.create(MARK, fresh)
-    return bucket.read(MARK).decode()
+    store = S3Store(access)
+    if known := store.probe():
+        return known
+    store.bucket.create(MARK, f"s3-{secrets.token_hex(4)}".encode())
+    return store.bucket.read(MARK).decode()

@@ -1,5 +1,6 @@
 """What the two kinds of artifact store have in common."""
 
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from itertools import groupby
@@ -13,6 +14,11 @@ MARK = ".nasq-store"
 """At a store's root, with its id."""
 DISCARDED_LOG_BYTES = 64_000
 """Of each log of a discarded trial, this much of the end stays."""
+
+
+def probe_key() -> str:
+    """A name for a test file at a store's root, which no other worker uses."""
+    return f"{MARK}-probe-{secrets.token_hex(4)}"
 
 
 class MissingError(NasqError):
@@ -33,6 +39,10 @@ class Store(ABC):
     @abstractmethod
     def enrol(self) -> str:
         """Raise unless a worker can write here. Returns an id that is the same on every machine."""
+
+    @abstractmethod
+    def probe(self) -> str | None:
+        """Write, read, list and delete a test file, or raise. Returns the store's id, if it has one yet."""
 
     @abstractmethod
     def logs(self, job: str, trial: int) -> list[LogPart]:

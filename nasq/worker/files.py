@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 _DRAINING_SECONDS = 45
 """How long a worker that is leaving tries to store a trial's last files."""
+_REFUSALS = 3
+"""How often a transfer is tried while S3 answers with an error that is not known to be temporary."""
 
 
 class InPlace:
@@ -129,7 +131,7 @@ class Mirrored:
             self._rest_until = time.monotonic() + min(time.monotonic() - started, 30)
 
     def _persist(self, transfer: Callable[[], None]) -> None:
-        give_up = time.monotonic() + _DRAINING_SECONDS
+        give_up, refusals = time.monotonic() + _DRAINING_SECONDS, 0
         while True:
             try:
                 transfer()
@@ -138,6 +140,10 @@ class Mirrored:
                 self._check()
                 if not self._station.is_leaving() or time.monotonic() > give_up:
                     self._held.check()
+                time.sleep(self._seconds)
+            except NasqError:
+                if (refusals := refusals + 1) == _REFUSALS:
+                    raise
                 time.sleep(self._seconds)
             else:
                 self._held.trouble = ""
