@@ -3,9 +3,10 @@
 import os
 import signal
 
+import psutil
 import pytest
 
-from tests.harness import command, job_spec, until
+from tests.harness import command, is_alive, job_spec, until
 from tests.rules import assert_closed_by_chords
 
 
@@ -34,6 +35,22 @@ def test_the_first_failure_stops_every_rank_and_is_the_reason(ready):
         place = f"rank 2 on {trial.workers[2]}: " if state == "failed" else ""
         assert (trial.state, trial.attempts, trial.reason[: len(place + cause)]) == (state, 1, place + cause)
     ready.assert_nothing_is_held()
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_killed_rank_is_the_reason_also_when_its_worker_is_the_last_to_notice(ready, rank):
+    job = ready.client.submit(job_spec(1, job=fragile(ready)))
+    ranks = pids(ready, 1)
+    guard = psutil.Process(ranks[rank]).parent()
+    guard.suspend()  # as if a busy machine gave it no time
+    try:
+        os.kill(ranks[rank], signal.SIGKILL)
+        until(lambda: not is_alive(ranks[1 - rank]))
+        until(lambda: ready.redis.hexists(f"nasq:job:{job.id}:trial:1", "ending"))
+    finally:
+        guard.resume()
+    job.wait(60)
+    assert job.trial(1).reason.startswith(f"rank {rank} on {job.trial(1).workers[rank]}: killed by SIGKILL")
 
 
 def test_a_gang_times_out_whole_while_rank_0_has_long_ended(ready):

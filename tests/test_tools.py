@@ -1,13 +1,15 @@
 """The examples, on the real frameworks: on one machine, and across two hosts with no ssh."""
 
+import json
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
+import psutil
 import pytest
 
 import nasq
 from tests.examples import example, train
-from tests.harness import ROOT, Fleet, job_spec, running
+from tests.harness import ROOT, Fleet, job_spec, running, until
 
 TOOLS = "custom,tensorflow,horovod,mpi"
 
@@ -55,11 +57,18 @@ def test_a_server_that_dies_fails_the_trial_by_name(equipped):
     block = {"tool": "tensorflow", "replicas": 2, "parameter_servers": 2}
     job = equipped.client.submit(job_spec(1, job=block, args=equipped.held()))
     running(job, 1)
-    processes = equipped.trial_processes()
-    [server] = [each for each in processes if '"ps", "index": 1' in each.environ()["TF_CONFIG"]]
-    server.kill()
+
+    def all_five_tasks():  # the chief may report before rank 1 has started its servers
+        found = {}
+        for process in equipped.trial_processes():
+            with suppress(psutil.Error, KeyError):  # TensorFlow's import starts short-lived programs
+                if "nasq.guard.main" in process.parent().cmdline():
+                    task = json.loads(process.environ()["TF_CONFIG"])["task"]
+                    found[task["type"], task["index"]] = process
+        return len(found) == 5 and found
+
+    until(all_five_tasks)["ps", 1].kill()
     job.wait(60)
-    assert len(processes) == 5
     assert job.trial(1).reason.startswith(
         f"rank 1 on {job.trial(1).workers[1]}: server ps 1: killed by SIGKILL"
     )

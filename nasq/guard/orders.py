@@ -94,7 +94,7 @@ class Guard:
             abandoned = watch(tree, order, lifeline, self._signals)
         finally:
             tree.kill()
-        return {"status": tree.status, "abandoned": abandoned, "at": tree.ended_at}
+        return {"status": tree.status, "abandoned": abandoned, "at": tree.ended_at, "stopped": tree.stopped}
 
     def _use(self, output: int, input: int | None = None) -> None:
         for stream, file in enumerate([input, output, output]):

@@ -24,6 +24,8 @@ class Exit:
     """The tree was stopped because its owner fell silent, or because its guard was killed."""
     at: float | None = None
     """When its first process ended, by `time.monotonic`."""
+    stopped: bool = False
+    """Whether its first process was sent SIGTERM, and did not end by itself."""
 
 
 class Guard(Protocol):

@@ -17,6 +17,7 @@ from typing import Any
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_PF_EXITING = 4
 _prctl_of_linux = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
@@ -67,6 +68,8 @@ class Tree:
         self.root = root
         self.status: int | None = None
         self.ended_at: float | None = None
+        self.stopped = False
+        """Whether the root was still running when it was told to stop."""
 
     def reap(self) -> bool:
         """Collect the dead, and say whether anything still lives."""
@@ -79,6 +82,13 @@ class Tree:
         except ChildProcessError:
             return False
         return True
+
+    def root_is_exiting(self) -> bool:
+        """Its peers see its sockets close before it can be reaped."""
+        with contextlib.suppress(OSError):
+            flags = Path(f"/proc/{self.root}/stat").read_bytes().rpartition(b")")[2].split()[6]
+            return bool(int(flags) & _PF_EXITING)
+        return False
 
     def signal_all(self, number: int) -> None:
         for pid in descendants():
@@ -112,6 +122,7 @@ def watch(tree: Tree, order: dict[str, Any], lifeline: socket.socket, signals: s
             abandoned = stop = True
         if stop and kill_at == math.inf:
             kill_at = now + order["grace"]
+            tree.stopped = tree.status is None and not tree.root_is_exiting()
             if order["root_only"]:
                 _signal(tree.root, signal.SIGTERM)
             else:

@@ -48,8 +48,10 @@ class Holding(Ticker):
 
     def interruption(self, verdict: Verdict | None = None) -> Interruption | None:
         verdict = verdict or self.verdict
-        if verdict in ("lost", "cancelled"):
-            return Interruption(DISMISSED, at_once=verdict == "lost")
+        if verdict == "lost":
+            return Interruption(DISMISSED, at_once=True)
+        if verdict == "cancelled":  # in a gang, perhaps by a failure that this rank's own has caused
+            return Interruption(DISMISSED, unless_failed=True)
         if verdict == "stopped":
             return Interruption(STOPPED)
         return Interruption(HANDED_BACK) if self.station.is_leaving() else None

@@ -17,6 +17,13 @@ STOPPED = Outcome(state="stopped")
 DISMISSED = Outcome(state="dismissed")
 
 _REASON_LENGTH = 1200
+_LOST_PEER = re.compile(
+    r"Connection\w*Error|BrokenPipe|Broken pipe|SIGPIPE|EOFError|Connection (reset|closed|refused)"
+    r"|Socket closed|UnavailableError|HorovodInternalError|Horovod has been shut down"
+    r"|ncclRemoteError|remote process exited"
+)
+"""What Python, Gloo, gRPC, TensorFlow, Horovod and NCCL say when the other end of a connection is gone."""
+_LOST_PEER_SECONDS = 10
 
 
 def judge(
@@ -79,9 +86,17 @@ def crowded_out(worker: str, disk: Path) -> Outcome:
 
 
 def of_rank(outcome: Outcome, rank: int, worker: str) -> Outcome:
+    """Name the rank in a failure's reason, and date a failure that a lost peer explains after the others.
+
+    The ledger keeps a gang's earliest failure. A rank can fail within a millisecond of its peer, and on a
+    busy machine its worker often sees that before the peer's worker sees the exit that caused it.
+    """
     if outcome.state != "failed":
         return outcome
-    return outcome.model_copy(update={"reason": f"rank {rank} on {worker}: {outcome.reason}"})
+    at = outcome.at
+    if at is not None and _LOST_PEER.search(outcome.reason or ""):
+        at += _LOST_PEER_SECONDS
+    return outcome.model_copy(update={"reason": f"rank {rank} on {worker}: {outcome.reason}", "at": at})
 
 
 def _short(reason: str) -> str:

@@ -31,9 +31,11 @@ class Program:
 class Interruption(Exception):
     """The worker ended the attempt, and has already decided its outcome."""
 
-    def __init__(self, outcome: Outcome, *, at_once: bool = False) -> None:
+    def __init__(self, outcome: Outcome, *, at_once: bool = False, unless_failed: bool = False) -> None:
         self.outcome = outcome
         self.at_once = at_once
+        self.unless_failed = unless_failed
+        """Whether a program that failed by itself, before it was stopped, decides the outcome instead."""
 
 
 def supervise(
@@ -89,9 +91,10 @@ def supervise(
         if capture.floods() and (flooded := next_interruption()):
             raise flooded
     capture.read_last_lines()
-    if stopped:
+    ended = processes[first].wait()
+    if stopped and not (stopped.unless_failed and ended.status and not ended.stopped):
         raise stopped
-    return programs[first], processes[first].wait()
+    return programs[first], ended
 
 
 def _follow(
