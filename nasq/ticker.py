@@ -79,10 +79,10 @@ class Ticker:
         else:
             self._woken.set()
 
-    def stop(self) -> None:
+    def stop(self, *, wait: bool = True) -> None:
         self._stopped = True
         self._woken.set()
-        if not self._call_off() and self._thread.is_alive():
+        if not self._call_off() and wait and self._thread.is_alive():
             self._thread.join()
 
     def _call_off(self) -> bool:

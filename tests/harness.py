@@ -159,7 +159,7 @@ class Machine:
             process = subprocess.Popen(
                 [*program, *map(str, arguments)],
                 cwd=self.folder,
-                env=self.env | (env or {}),
+                env={name: value for name, value in (self.env | (env or {})).items() if value is not None},
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,

@@ -8,7 +8,8 @@ from nasq import InputError
 from nasq.ledger.members import Gpu, Member
 from nasq.placement.seats import Use, free_seats
 from nasq.spec.trial import Need
-from nasq.worker.gpus import Card, choose_gpus
+from nasq.worker.driver import Card
+from nasq.worker.gpus import choose_gpus, selection_warnings
 
 CARDS = [Card(0, "GPU-aaaa", "Tesla T4"), Card(1, "GPU-bbbb", "NVIDIA H100 80GB HBM3")]
 T4, H100 = "nvidia-tesla-t4", "nvidia-h100-80gb-hbm3"
@@ -28,6 +29,77 @@ T4, H100 = "nvidia-tesla-t4", "nvidia-h100-80gb-hbm3"
 def test_a_card_has_one_identity_however_it_is_found(visible, named, accelerator, expected):
     gpus = choose_gpus(CARDS, visible, named, accelerator, "box")
     assert [(gpu.id, gpu.device, gpu.accelerator) for gpu in gpus] == expected
+
+
+FOUR = [Card(index, f"GPU-{index // 2}{index}", "Tesla T4") for index in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("visible", "expected", "warning"),
+    [
+        ("2,0,", "02", None),
+        ("-1", "", None),
+        ("0,2,-1,1", "02", "ends at '-1'"),
+        ("1,7,2", "1", "ends at '7'"),
+        ("3,GPU-0,1", "3", "ends at 'GPU-0', which names no single GPU"),
+        ("0,GPU-00", "", "names GPU-00 twice"),
+    ],
+)
+def test_cuda_visible_devices_is_read_as_cuda_reads_it(visible, expected, warning):
+    assert "".join(gpu.id[-1] for gpu in choose_gpus(FOUR, visible, None, None, "box")) == expected
+    warnings = selection_warnings(FOUR, {"CUDA_VISIBLE_DEVICES": visible}, None)
+    assert [warning in each for each in warnings] == ([True] if warning else [])
+
+
+def test_an_index_among_different_models_is_warned_of_unless_the_order_is_set():
+    env = {"CUDA_VISIBLE_DEVICES": "1"}
+    assert "fastest first" in selection_warnings(CARDS, env, None)[0]
+    assert not selection_warnings(CARDS, env | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, None)
+
+
+REAL_CARDS = {  # the driver's names, with their memory in MiB
+    "Tesla P100-PCIE-16GB": 16384,
+    "Tesla V100-SXM2-16GB": 16384,
+    "Tesla T4": 15360,
+    "NVIDIA A10": 23028,
+    "NVIDIA A100-SXM4-40GB": 40960,
+    "NVIDIA A100-SXM4-80GB": 81920,
+    "NVIDIA L4": 23034,
+    "NVIDIA L40S": 46068,
+    "NVIDIA H100 80GB HBM3": 81559,
+    "NVIDIA H100 NVL": 95830,
+    "NVIDIA H200": 143771,
+    "NVIDIA B200": 183359,
+    "NVIDIA GB200": 189471,
+    "NVIDIA RTX PRO 6000 Blackwell Server Edition": 97887,
+}
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "expected"),
+    [
+        ("NVIDIA_TESLA_P100", ["Tesla P100-PCIE-16GB"]),
+        ("NVIDIA_TESLA_V100", ["Tesla V100-SXM2-16GB"]),
+        ("NVIDIA_TESLA_A100", ["NVIDIA A100-SXM4-40GB", "NVIDIA A100-SXM4-80GB"]),
+        ("NVIDIA_A100_80GB", ["NVIDIA A100-SXM4-80GB"]),
+        ("NVIDIA_L4", ["NVIDIA L4"]),
+        ("NVIDIA_H100_80GB", ["NVIDIA H100 80GB HBM3"]),
+        ("NVIDIA_H100_MEGA_80GB", ["NVIDIA H100 80GB HBM3"]),
+        ("NVIDIA_H200_141GB", ["NVIDIA H200"]),
+        ("NVIDIA_B200", ["NVIDIA B200"]),
+        ("NVIDIA_RTX_PRO_6000", ["NVIDIA RTX PRO 6000 Blackwell Server Edition"]),
+        ("h100", ["NVIDIA H100 80GB HBM3", "NVIDIA H100 NVL"]),
+        ("a10", ["NVIDIA A10"]),
+        ("24gb", ["NVIDIA A10", "NVIDIA L4"]),
+        ("t4-16gb", ["Tesla T4"]),
+        ("h200-80gb", []),
+    ],
+)
+def test_an_accelerators_name_matches_the_real_cards_that_it_means(accelerator, expected):
+    cards = [Card(n, f"GPU-{n}", name, size << 20) for n, (name, size) in enumerate(REAL_CARDS.items())]
+    wanted = Need(gpus=1, accelerator=accelerator).accelerator
+    gpus = choose_gpus(cards, None, None, None, "box")
+    assert [card.model for card, gpu in zip(cards, gpus, strict=True) if gpu.is_model(wanted)] == expected
 
 
 def test_a_card_cannot_be_named_twice():

@@ -8,9 +8,12 @@ from tests.harness import job_spec, running, until
 from tests.rules import assert_closed_by_chords, most_at_once
 
 
+def variables(job, trial, folder):
+    return json.loads((job.download(folder / f"{job.id}-{trial.id}", trial.id) / "env.json").read_text())
+
+
 def devices(job, trial, folder):
-    env = json.loads((job.download(folder / f"{job.id}-{trial.id}", trial.id) / "env.json").read_text())
-    return env["CUDA_VISIBLE_DEVICES"]
+    return variables(job, trial, folder)["CUDA_VISIBLE_DEVICES"]
 
 
 def test_each_trial_runs_where_it_belongs_and_sees_only_its_own_gpu(fleet, tmp_path):
@@ -74,6 +77,19 @@ def test_smaller_trials_do_not_keep_a_train_trial_from_its_gpus(fleet, cards, sm
     assert job.wait(30).state == "succeeded"
     assert_closed_by_chords(job)
     until(lambda: search.trials(state="running"))
+
+
+def test_under_any_tool_a_trial_on_part_of_a_gpu_leaves_the_rest_of_its_memory(fleet, tmp_path):
+    fleet.worker("only", "--gpus=0", tools="custom,pytorch")
+
+    def told(**block):
+        job = fleet.run(job_spec(1, job=block))
+        env = variables(job, job.trial(1), tmp_path)
+        return env.get("TF_FORCE_GPU_ALLOW_GROWTH"), env.get("XLA_PYTHON_CLIENT_PREALLOCATE")
+
+    assert told(gpus=0.5) == told(gpus=0.5, tool="pytorch") == ("true", "false")
+    assert told(gpus=0.5, env={"XLA_PYTHON_CLIENT_PREALLOCATE": "true"}) == ("true", "true")
+    assert told(gpus=1) == (None, None)
 
 
 def test_an_enqueued_trial_gets_the_next_free_gpu(fleet):

@@ -2,13 +2,17 @@
 
 import logging
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from nasq.cli import options
 from nasq.errors import InputError
 
+if TYPE_CHECKING:
+    from nasq.settings import Settings
+
+_COLOURS = {"ok": "green", "warning": "yellow", "FAILED": "red"}
 _fleet = click.option("--fleet", default="", hidden=True, help="The embedded fleet that this process serves.")
 
 
@@ -22,8 +26,13 @@ def _log_to_stderr() -> None:
 @click.option("--tools", callback=options.listed, metavar="a,b", help="By default, all that can run here.")
 @click.option("--address", metavar="IP", help="Where ranks on other machines reach this one.")
 @options.hardware
+@click.option(
+    "--check", is_flag=True, help="Try Redis, the artifact store, the GPUs and each tool, and exit."
+)
 @_fleet
-def worker(name: str | None, address: str | None, slots: int | None, fleet: str, **hardware: Any) -> None:
+def worker(
+    name: str | None, address: str | None, slots: int | None, check: bool, fleet: str, **hardware: Any
+) -> None:
     """Serve trials for the fleet at NASQ_REDIS_URL, by default one for each GPU."""
     from nasq.settings import load_settings
     from nasq.worker.equipment import find_equipment
@@ -33,9 +42,27 @@ def worker(name: str | None, address: str | None, slots: int | None, fleet: str,
     if hardware["tools"] == []:
         raise InputError("tools: name at least one")
     settings = load_settings()
+    if check:
+        sys.exit(_check(settings, address, hardware))
     settings.fleet_url()  # before the tools are imported, which is slow
     equipment = find_equipment(**hardware, scrutiny="import")
     sys.exit(Worker(settings, fleet, equipment, name, slots, address).serve())
+
+
+def _check(settings: "Settings", address: str | None, hardware: dict[str, Any]) -> int:
+    """Print what `nasq worker --check` finds, and return its exit status."""
+    from nasq.client.display import text
+    from nasq.worker.check import check_machine
+    from nasq.worker.equipment import find_equipment
+
+    equipment = find_equipment(**hardware, scrutiny="import")
+    named = {name.lower() for name in hardware["tools"] or hardware["python"]}
+    failures = 0
+    for level, subject, found in check_machine(settings, equipment, named, address):
+        click.echo(f"{click.style(f'{level:8}', fg=_COLOURS.get(level))} {subject:11} {text(found).plain}")
+        failures += level == "FAILED"
+    click.echo(f"\n{failures} of the checks failed." if failures else "\nThis machine can be a worker.")
+    return 1 if failures else 0
 
 
 @click.command()

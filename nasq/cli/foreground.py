@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -12,6 +13,7 @@ from nasq.client.job import Job
 from nasq.embedded.fleet import check_fit, open_fleet
 from nasq.settings import load_settings
 from nasq.spec.job import NasJobSpec
+from nasq.worker.driver import Driver
 from nasq.worker.equipment import cores, find_equipment
 
 
@@ -26,6 +28,8 @@ def run_to_end(
     largest = max(stage.job.replicas for stage in stages)
     slots = slots or max(min(at_once, max(cores(), len(equipment.gpus))), largest)
     check_fit(spec, equipment, slots)
+    if not any(stage.job.gpus for stage in stages):  # or its worker would spend seconds on checking them
+        equipment = replace(equipment, named_gpus=[], driver=Driver())
     settings = load_settings()
     for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background commands start with SIGINT ignored
         signal.signal(number, signal.default_int_handler)

@@ -111,8 +111,8 @@ def print_workers(workers: list[WorkerRecord], depths: Counter[str]) -> None:
         table.add_row(text(worker.name), text(worker.host), ", ".join(worker.tools), slots, text(gpus))
     _print(table if workers else text("No worker is running."))
     for worker in workers:
-        if worker.trouble:
-            _print(text(f"{worker.name} takes no trials: {worker.trouble}", "yellow"))
+        for trouble in display.troubles(worker):
+            click.echo(text(f"{worker.name} {trouble}").plain)  # unwrapped, since it may end in a command
     serving = Counter(queue for worker in workers for queue in worker.queues)
     queues = _table("queue", "trials waiting", "workers")
     for queue in sorted(serving | depths):

@@ -3,6 +3,7 @@
 import logging
 import re
 import secrets
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +11,7 @@ from typing import Any, Self
 from nasq.client.connection import Connection, pack_code
 from nasq.client.job import Job
 from nasq.client.opening import checked_first, earlier_results, first_proposals
+from nasq.ledger.members import Fleet, Member
 from nasq.ledger.records import GpuRecord, WorkerRecord
 from nasq.ledger.script import NoSuchJob
 from nasq.settings import load_settings
@@ -68,23 +70,7 @@ class Client:
         fleet, own = self._connection.ledger.read.fleet(), self._connection.fleet
         depths = self._connection.ledger.read.depths(own or None)
         return [
-            WorkerRecord(
-                name=worker.name,
-                host=worker.host,
-                tools=worker.tools,
-                slots=worker.slots,
-                running=fleet.busy.get(worker.id, 0),
-                gpus=[
-                    GpuRecord(
-                        device=gpu.device, accelerator=gpu.accelerator, used=fleet.loads.get(gpu.id, 0) / 1000
-                    )
-                    for gpu in worker.gpus
-                ],
-                queues=worker.queues,
-                queue_depths={queue: depths[queue] for queue in worker.queues},
-                artifacts=worker.artifacts,
-                trouble=worker.trouble,
-            )
+            _worker_record(worker, fleet, depths)
             for worker in sorted(fleet.live, key=lambda member: member.name)
             if worker.slots and (not own or worker.fleet == own)
         ]
@@ -97,3 +83,28 @@ class Client:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _worker_record(worker: Member, fleet: Fleet, depths: Counter[str]) -> WorkerRecord:
+    queues = list(filter(worker.serves, dict.fromkeys([*worker.queues, *depths])))
+    return WorkerRecord(
+        name=worker.name,
+        host=worker.host,
+        tools=worker.tools,
+        slots=worker.slots,
+        running=fleet.busy.get(worker.id, 0),
+        gpus=[
+            GpuRecord(
+                device=gpu.device,
+                accelerator=gpu.accelerator,
+                used=fleet.loads.get(gpu.id, 0) / 1000,
+                trouble=gpu.trouble,
+            )
+            for gpu in worker.gpus
+        ],
+        queues=queues,
+        queue_depths={queue: depths[queue] for queue in queues},
+        artifacts=worker.artifacts,
+        trouble=worker.trouble,
+        gpu_trouble=worker.gpu_trouble,
+    )

@@ -6,7 +6,8 @@ from typing import Any
 
 from rich.text import Text
 
-from nasq.ledger.records import Agreement, JobSummary, TrialRecord
+from nasq.ledger.members import gpu_troubles
+from nasq.ledger.records import Agreement, JobSummary, TrialRecord, WorkerRecord
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 _STYLES = {
@@ -65,6 +66,12 @@ def tally(job: JobSummary) -> str:
 
 def headline(job: JobSummary) -> str:
     return f"{job.name} ({job.id}) {job.state}: {tally(job)}" + (f"; {job.reason}" if job.reason else "")
+
+
+def troubles(worker: WorkerRecord) -> list[str]:
+    """What a worker does not take and why, each as the end of a sentence that starts with its name."""
+    lines = [f"takes no trials: {worker.trouble}"] if worker.trouble else []
+    return lines + gpu_troubles(worker.gpu_trouble, [gpu.trouble for gpu in worker.gpus])
 
 
 def agreement(found: Agreement) -> str:

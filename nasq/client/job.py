@@ -11,9 +11,10 @@ from nasq.client.download import download
 from nasq.client.logs import read_log
 from nasq.client.notebook import as_html
 from nasq.client.progress import ROWS, progress_display
-from nasq.client.reasons import NO_COORDINATOR, unserved, waits_for
+from nasq.client.reasons import unserved, waits_for
 from nasq.client.sheet import as_dataframe
 from nasq.errors import InputError, NasqError, nearest
+from nasq.ledger.members import NO_COORDINATOR
 from nasq.ledger.records import Agreement, JobState, JobSummary, RoundRecord, TrialRecord, TrialState
 from nasq.search.agreement import spearman
 from nasq.spec.job import NasJobSpec, Stage
@@ -209,12 +210,17 @@ class Job:
     def delete(self) -> None:
         """Remove a job that has ended, with its trials and their files."""
         producer = self._connection.ledger.producer
-        if self._connection.ledger.read.summary(self.id).in_s3 and not self._connection.settings.uses_s3:
+        in_s3, uses_s3 = (
+            self._connection.ledger.read.summary(self.id).in_s3,
+            self._connection.settings.uses_s3,
+        )
+        if in_s3 and not uses_s3:
             raise InputError(f"job {self.id} has its files in S3; set NASQ_ARTIFACTS to its workers' bucket")
         while not producer.delete(self.id, dry=True):
             time.sleep(POLL_SECONDS)  # until its last attempts stop, or their leases expire
         try:
-            self._connection.artifacts.delete(self.id)  # first, since files without a job cannot be found
+            if in_s3 == uses_s3:  # the bucket may not exist until a worker has started
+                self._connection.artifacts.delete(self.id)  # first, since files without a job cannot be found
         except NasqError:
             raise
         except OSError as error:

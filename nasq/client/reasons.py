@@ -6,8 +6,6 @@ from nasq.placement.seats import ONE_MACHINE_ONLY, can_serve, most_replicas
 from nasq.spec.job import NasJobSpec
 from nasq.spec.trial import Need
 
-NO_COORDINATOR = "no coordinator is running; start one with `nasq coordinator`"
-
 
 def unserved(spec: NasJobSpec, workers: list[Member]) -> dict[str, str]:
     """The stages that the live workers could not run, each with what it needs."""
@@ -18,6 +16,8 @@ def shortfall(need: Need, workers: list[Member]) -> str | None:
     able = [worker for worker in workers if can_serve(worker, need)]
     needs = f"needs {need.replicas} slots at once, each" if need.replicas > 1 else "needs a worker"
     needs += f" with {need.describe()}"
+    if most_replicas(need, able) < need.replicas and (trouble := _gpu_trouble(need, workers)):
+        return f"{needs}, and {trouble}"
     if not able:
         return f"{needs}, and " + ("no live worker has that" if workers else "no worker is running")
     if (most := most_replicas(need, able)) >= need.replicas:
@@ -34,6 +34,22 @@ def shortfall(need: Need, workers: list[Member]) -> str | None:
     if ONE_MACHINE_ONLY in transports and len({worker.machine for worker in able}) > 1:
         causes.append("Open MPI cannot span machines or containers here, so install MPICH for that")
     return "; ".join(causes)
+
+
+def _gpu_trouble(need: Need, workers: list[Member]) -> str | None:
+    """Name a worker that could take the trial if its GPUs worked."""
+    for worker in workers:
+        broken = [gpu.trouble for gpu in worker.gpus if gpu.trouble]
+        if (
+            need.gpus
+            and need.tool in worker.tools
+            and (causes := [*filter(None, [worker.gpu_trouble.get(need.tool)]), *broken])
+        ):
+            mended = [gpu.model_copy(update={"trouble": None}) for gpu in worker.gpus]
+            unknown = not worker.gpus or any(not gpu.accelerator for gpu in mended)
+            if unknown or can_serve(worker.model_copy(update={"gpus": mended, "gpu_trouble": {}}), need):
+                return f"on worker {worker.name}, {causes[0]}"
+    return None
 
 
 def waits_for(trial: TrialRecord, spec: NasJobSpec) -> str:

@@ -34,6 +34,7 @@ class Coordinator:
         )
         self._ledger = Ledger(settings.fleet_url())
         self._dispatcher = Dispatcher(self._ledger)
+        self._dispatcher.check_permissions()
         self._advancer = Advancer(self._ledger, self._dispatcher)
         self._tickers: list[Ticker] = [
             Presence(self._ledger, self._dispatcher, self.member, settings.heartbeat_file),

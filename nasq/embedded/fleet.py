@@ -1,6 +1,7 @@
 """An embedded fleet: a coordinator and a worker on the embedded store, for as long as a client is open."""
 
 import atexit
+import logging
 import os
 import secrets
 import time
@@ -17,7 +18,10 @@ from nasq.spec.job import NasJobSpec
 from nasq.ticker import Ticker
 from nasq.worker.equipment import Equipment, cores, find_equipment
 
-_START_SECONDS = 120
+log = logging.getLogger(__name__)
+
+_START_SECONDS = 600
+"""A worker with real GPUs first tries each framework on them."""
 _CLOSED = "its embedded fleet was closed"
 
 
@@ -43,6 +47,8 @@ def local(
 
 
 def open_fleet(settings: Settings, equipment: Equipment, slots: int) -> Client:
+    for warning in equipment.gpu_warnings:
+        log.warning("Warning: %s", warning)
     return Client._over(EmbeddedFleet(settings, equipment, slots))
 
 
@@ -50,9 +56,9 @@ def check_fit(spec: NasJobSpec, equipment: Equipment, slots: int) -> None:
     """An embedded fleet cannot grow, so a job that it cannot hold would wait for ever."""
     worker = equipment.member("", "", "", slots, 0)
     for stage, job in spec.stages().items():
-        if job.tool in equipment.unserved:
+        if unserved := equipment.unserved.get(job.tool):
             raise InputError(
-                f"{stage}.job.tool: this machine cannot run {job.tool}: {equipment.unserved[job.tool]}; "
+                f"{stage}.job.tool: this machine cannot run {job.tool}: {unserved.cause}; "
                 f"install it, or name another interpreter with --python {job.tool}=PATH"
             )
         if job.tool not in equipment.tools:
@@ -70,6 +76,8 @@ def check_fit(spec: NasJobSpec, equipment: Equipment, slots: int) -> None:
             each = f" for each of {job.replicas} replicas" if job.replicas > 1 else ""
             models = ", ".join(gpu.accelerator or "unknown model" for gpu in equipment.gpus)
             has = f"these GPUs: {models}" if models else "no GPU"
+            causes = [equipment.driver_trouble, *(gpu.trouble for gpu in equipment.gpus)]
+            has = "; ".join(filter(None, [has, *causes]))
             raise InputError(f"{stage}.job.gpus: needs {job.describe()}{each}, but this machine has {has}")
 
 
@@ -92,6 +100,10 @@ class EmbeddedFleet(StoreConnection):
 
     def admit(self, spec: NasJobSpec) -> None:
         check_fit(spec, self._equipment, self._slots)
+        for worker in self.ledger.read.fleet().workers(self.fleet):  # it has tried its frameworks on the GPUs
+            for stage, job in spec.stages().items():
+                if job.gpus and job.tool in worker.gpu_trouble:
+                    raise InputError(f"{stage}.job.gpus: {worker.gpu_trouble[job.tool]}")
 
     def close(self) -> None:
         if self._ledger is None or os.getpid() != self._owner:

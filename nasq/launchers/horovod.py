@@ -4,7 +4,6 @@ from collections import Counter
 
 from nasq.launchers.launcher import Launch, Request
 from nasq.launchers.mpi import Mpi
-from nasq.launchers.tensorflow import memory_defaults
 
 
 class Horovod(Mpi):
@@ -12,7 +11,7 @@ class Horovod(Mpi):
     transports = ("gloo", "mpi")
 
     def launch(self, request: Request) -> Launch:
-        defaults = memory_defaults(request.job)
+        defaults: dict[str, str] = {}
         if request.interface:
             defaults |= {"HOROVOD_GLOO_IFACE": request.interface, "NCCL_SOCKET_IFNAME": request.interface}
         if not _uses_gloo(request):

@@ -21,23 +21,16 @@ class TensorFlow(Custom):
         )
 
     def launch(self, request: Request) -> Launch:
-        command, defaults = self.command(request), memory_defaults(request.job)
+        command = self.command(request)
         workers = [replica.at(_WORKER_PORT) for replica in request.replicas]
         if request.job.parameter_servers:
-            return _with_parameter_servers(request, command, workers, defaults)
+            return _with_parameter_servers(request, command, workers)
         if request.world_size == 1:
-            return Launch(command, defaults=defaults)
-        return Launch(command, _task(TensorFlowClusterSpec(worker=workers), "worker", request.rank), defaults)
+            return Launch(command)
+        return Launch(command, _task(TensorFlowClusterSpec(worker=workers), "worker", request.rank))
 
 
-def memory_defaults(job: TrialJobSpec) -> dict[str, str]:
-    """TensorFlow takes all of a GPU's memory at once, which leaves none for the other shares."""
-    return {"TF_FORCE_GPU_ALLOW_GROWTH": "true"} if 0 < job.gpus < 1 else {}
-
-
-def _with_parameter_servers(
-    request: Request, command: list[str], workers: list[str], defaults: dict[str, str]
-) -> Launch:
+def _with_parameter_servers(request: Request, command: list[str], workers: list[str]) -> Launch:
     """The chief and the parameter servers need no GPU, so they sit beside the workers and take no slot."""
     rank, size, count = request.rank, request.world_size, request.job.parameter_servers
     cluster = TensorFlowClusterSpec(
@@ -46,7 +39,7 @@ def _with_parameter_servers(
         ps=[request.replicas[ps % size].at(_FIRST_PS_PORT + ps // size) for ps in range(count)],
     )
     serve = [request.python, "-m", "nasq.runtime.tensorflow_server"]
-    defaults = defaults | {"GRPC_FAIL_FAST": "use_caller"}  # as TensorFlow asks for this strategy
+    defaults = {"GRPC_FAIL_FAST": "use_caller"}  # as TensorFlow asks for this strategy
     servers = {f"worker {rank}": Launch(serve, _task(cluster, "worker", rank), defaults)}
     for ps in range(rank, count, size):
         servers[f"ps {ps}"] = Launch(serve, _task(cluster, "ps", ps) | _NO_GPU, defaults)

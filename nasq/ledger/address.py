@@ -1,7 +1,7 @@
 """A Redis URL, in the spellings that redis-py and Celery each insist on."""
 
 from dataclasses import dataclass, field
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urlsplit
 
 from nasq.errors import InputError
 
@@ -20,7 +20,8 @@ class Address:
     def parse(cls, url: str) -> "Address":
         # No part of a malformed URL is echoed: any of it may be the password.
         malformed = InputError(
-            f"the Redis URL is not of the form {_FORMS}; in a password, write / ? # @ as %2F %3F %23 %40"
+            f"the Redis URL is not of the form {_FORMS}; "
+            "in a password, write / ? # @ [ ] as %2F %3F %23 %40 %5B %5D"
         )
         try:
             parts = urlsplit(url.strip())
@@ -34,7 +35,7 @@ class Address:
             database = query.get("db", query.get("virtual_host", "0"))
             if not database.isdecimal():
                 raise malformed
-            where = f"{parts.netloc}{parts.path}"
+            where = _credentials(parts, query) + quote(unquote(parts.path))
             return cls(
                 f"unix://{where}?db={database}", f"redis+socket://{where}?virtual_host={database}", parts.path
             )
@@ -43,5 +44,28 @@ class Address:
             raise malformed
         if parts.scheme == "rediss":
             query.setdefault("ssl_cert_reqs", "required")  # Celery's broker checks nothing by default
-        full = f"{parts.scheme}://{parts.netloc}/{database}" + (f"?{urlencode(query)}" if query else "")
-        return cls(full, full, f"{parts.hostname}:{port or 6379}", parts.hostname)
+        where = _credentials(parts, query) + parts.netloc.rpartition("@")[2]
+        if ";" in where:
+            raise malformed
+        query.pop("decode_responses", None)  # the ledger holds bytes too
+        tls = {
+            name: value for name, value in query.items() if name.startswith("ssl_")
+        }  # Celery knows no others
+        for_redis, for_celery = (
+            f"{parts.scheme}://{where}/{database}" + (f"?{urlencode(options)}" if options else "")
+            for options in (query, tls)
+        )
+        return cls(for_redis, for_celery, f"{parts.hostname}:{port or 6379}", parts.hostname)
+
+
+def _credentials(parts: SplitResult, query: dict[str, str]) -> str:
+    """Return `USER:PASSWORD@` with every special character escaped, and take both out of `query`.
+
+    redis-py accepts most characters as they are, but Celery reads `;` as the start of a second URL.
+    """
+    in_query = query.pop("username", ""), query.pop("password", "")
+    user, password = (
+        unquote(parts.username or "") or in_query[0],
+        unquote(parts.password or "") or in_query[1],
+    )
+    return f"{quote(user, safe='')}:{quote(password, safe='')}@" if user or password else ""

@@ -1,11 +1,15 @@
 """The workers and coordinators of a fleet, as they describe themselves."""
 
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 from pydantic import Json
 
 from nasq.ledger.messages import Items, JobRef, Message, Table
+from nasq.spec.tools import accelerator_matches
 from nasq.spec.trial import Need, queue_name
+
+NO_COORDINATOR = "no coordinator is running; start one with `nasq coordinator`"
 
 
 class Gpu(Message):
@@ -14,6 +18,21 @@ class Gpu(Message):
     device: str
     """Its name in CUDA_VISIBLE_DEVICES."""
     accelerator: str | None = None
+    memory: int | None = None
+    """In bytes."""
+    real: bool = False
+    """Whether the driver lists it. Otherwise it was declared with `--gpus`."""
+    trouble: str | None = None
+    """Why no trial can use it for now."""
+
+    def is_model(self, accelerator: str | None) -> bool:
+        """Whether it suits a trial that asks for this accelerator, or with None for any."""
+        return not accelerator or accelerator_matches(accelerator, self.accelerator or "", self.memory)
+
+    def describe(self) -> str:
+        size = f", {self.memory / 2**30:.0f} GiB" if self.memory else ""
+        trust = "" if self.real else ", declared and not checked"
+        return f"{self.device}: {self.accelerator or 'model unknown'}{size}{trust}"
 
 
 class Member(Message):
@@ -40,13 +59,25 @@ class Member(Message):
     """That store's folder or URL."""
     trouble: str | None = None
     """Why it takes no trials for now."""
+    gpu_trouble: dict[str, str] = {}
+    """By tool, why it takes no GPU trials for now."""
 
     @property
     def queues(self) -> list[str]:
-        """The queues that this worker shares with others."""
+        """The shared queues that it reads. It reads those for GPUs while they are broken too, and parks."""
         models = sorted({gpu.accelerator for gpu in self.gpus if gpu.accelerator})
-        hardware = ["cpu", "gpu", *models] if self.gpus else ["cpu"]
+        hardware = ["cpu", "gpu", *models] if self.gpus or self.gpu_trouble else ["cpu"]
         return [queue_name(tool, each) for tool in self.tools for each in hardware]
+
+    def serves(self, queue: str) -> bool:
+        """Whether it has the tool and a working GPU of the kind that a queue's trials ask for."""
+        _, tool, hardware = queue.split(".")
+        gpus = self.working_gpus(tool, None if hardware == "gpu" else hardware)
+        return tool in self.tools and (hardware == "cpu" or bool(gpus))
+
+    def working_gpus(self, tool: str, accelerator: str | None) -> list[Gpu]:
+        gpus = [] if tool in self.gpu_trouble else self.gpus
+        return [gpu for gpu in gpus if not gpu.trouble and gpu.is_model(accelerator)]
 
     @property
     def own_queue(self) -> str:
@@ -86,11 +117,23 @@ class Fleet(Message):
     def workers(self, fleet: str) -> list[Member]:
         return [member for member in self.live if member.fleet == fleet and member.slots]
 
+    def latest(self, member: Member) -> Member:
+        """Return a member as its last heartbeat described it. A slot's own copy is from the start."""
+        return next((each for each in self.live if each.id == member.id), member)
+
     def at_work(self, fleet: str) -> list[Member]:
         return [worker for worker in self.workers(fleet) if not worker.trouble]
 
     def has_coordinator(self, fleet: str) -> bool:
         return any(member.fleet == fleet and not member.slots for member in self.live)
+
+
+def gpu_troubles(by_tool: Mapping[str, str], by_gpu: Iterable[str | None]) -> list[str]:
+    """Describe a worker's GPU faults, each as the end of a sentence that starts with its name."""
+    return [
+        f"takes no GPU trials for {', '.join(tool for tool in by_tool if by_tool[tool] == cause)}: {cause}"
+        for cause in dict.fromkeys(by_tool.values())
+    ] + [f"leaves a GPU unused: {cause}" for cause in dict.fromkeys(by_gpu) if cause]
 
 
 def apart(workers: list[Member]) -> list[str]:

@@ -153,6 +153,8 @@ class GpuRecord(Record):
     accelerator: str | None
     used: float
     """The share of this GPU that trials hold, from 0 to 1."""
+    trouble: str | None = None
+    """Why no trial can use it for now."""
 
 
 class WorkerRecord(Record):
@@ -168,3 +170,5 @@ class WorkerRecord(Record):
     artifacts: str
     trouble: str | None
     """Why it takes no trials for now."""
+    gpu_trouble: dict[str, str] = {}
+    """By tool, why it takes no GPU trials for now."""

@@ -74,9 +74,15 @@ class Script:
 
     def check(self) -> None:
         """Raise unless this is a Redis that can hold the ledger, in a format that this nasq knows."""
-        version = str(self.info()["redis_version"])
+        info = self.info()
+        version, mode = str(info["redis_version"]), info.get("redis_mode", info.get("server_mode"))
         if int(version.split(".")[0]) < 7:
             raise NasqError(f"Redis at {self.address.shown} is version {version}; nasq needs 7.0 or newer")
+        if mode in ("cluster", "sentinel"):
+            raise NasqError(
+                f"Redis at {self.address.shown} runs in {mode} mode, which nasq cannot use; "
+                "point NASQ_REDIS_URL at a standalone server"
+            )
         self.call("ping", grows=False)
 
     def info(self) -> dict[str, Any]:

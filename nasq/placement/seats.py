@@ -102,4 +102,6 @@ def _with_room(need: Need, worker: Member, loads: Mapping[str, int]) -> list[Gpu
 
 
 def _of_its_model(need: Need, worker: Member) -> list[Gpu]:
-    return [gpu for gpu in worker.gpus if need.accelerator in (None, gpu.accelerator)]
+    gpus = worker.working_gpus(need.tool, need.accelerator)
+    # CUDA shows a process only one MIG instance.
+    return [gpu for gpu in gpus if need.cards <= 1 or not gpu.id.startswith("MIG-")]

@@ -1,5 +1,6 @@
 """The Celery app, and the names of its tasks and queues. `docs/architecture.md` explains the settings."""
 
+import re
 from typing import Any
 
 from celery import Celery
@@ -21,6 +22,15 @@ PLACED, TRAIN, URGENT, GAVE_WAY, SEARCH = PRIORITIES = [0, 3, 6, 8, 9]
 def queue_of(fleet: str, queue: str) -> str:
     """Embedded fleets share a Redis, so each has queues of its own."""
     return f"{queue}@{fleet}" if fleet else queue
+
+
+def carrier_of(queue: str) -> str:
+    """Return the Celery queue that carries the messages of a queue in the ledger.
+
+    Many names match one GPU, so a worker cannot listen for them all. A trial that names an accelerator is
+    sent to its tool's queue for any GPU, and a worker that reads it without such a GPU parks it.
+    """
+    return re.sub(r"^(nasq\.[^.]+)\.(?!cpu$)[^.]+$", r"\1.gpu", queue)
 
 
 def node_name(member: Member) -> str:

@@ -13,6 +13,7 @@ from celery import Celery, signals
 from celery.exceptions import Ignore, SecurityWarning
 from celery.worker.consumer import Consumer
 
+from nasq.errors import NasqError
 from nasq.ledger.members import Member
 from nasq.ledger.messages import Standing
 from nasq.queue.app import (
@@ -25,6 +26,7 @@ from nasq.queue.app import (
     queue_of,
 )
 from nasq.queue.monitor import announce, caption
+from nasq.queue.pool import SlotStarts
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +84,7 @@ class _Consumer(Consumer):  # type: ignore[misc]
 
 
 def consume_trials(app: Celery, service: WorkerService) -> int:
-    """Run until told to stop, and return the exit status."""
+    """Run until told to stop, and return the exit status. Raises NasqError if no slot can start."""
 
     def run_rank(job: str, trial: int, rank: int) -> None:
         service.on_rank(job, trial, rank)
@@ -91,9 +93,11 @@ def consume_trials(app: Celery, service: WorkerService) -> int:
     signals.worker_process_shutdown.connect(lambda **_: service.on_slot_exit(), weak=False)
     member = service.member
     app.conf.worker_disable_prefetch = True  # a busy worker must leave messages to idle ones
-    return _consume(
-        app, service, [member.own_queue, *member.queues], pool="prefork", concurrency=member.slots
-    )
+    starts, queues = SlotStarts(member.slots), [member.own_queue, *member.queues]
+    status = _consume(app, service, queues, pool=starts.pool_class(), concurrency=member.slots)
+    if starts.failure:
+        raise NasqError(f"a slot cannot start: {starts.failure}")
+    return status
 
 
 def consume_coordination(app: Celery, service: CoordinatorService) -> int:

@@ -17,7 +17,8 @@ from nasq.ledger.messages import Chord, Delivery, JobRef, Outbox, Withdrawal
 from nasq.ledger.script import NoSuchJob
 from nasq.placement.line import place_parked
 from nasq.queue import app as names
-from nasq.queue.app import lists_of, make_app, queue_of
+from nasq.queue.app import carrier_of, lists_of, make_app, queue_of
+from nasq.queue.permissions import check_permissions
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,10 @@ class Dispatcher:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.app = make_app(ledger.address)
+
+    def check_permissions(self) -> None:
+        """Raise unless this Redis user may do all that a worker or coordinator does."""
+        check_permissions(self.app, self._ledger.address.shown)
 
     def send(self, outbox: Outbox) -> None:
         """The transition already stands, so a message that cannot be sent is left to the reconciler."""
@@ -107,7 +112,7 @@ class Dispatcher:
                 self._redis.lrem(key, 1, raw)
 
     def _messages(self, fleet: str, queue: str) -> dict[str, list[bytes]]:
-        keys = lists_of(queue_of(fleet, queue))
+        keys = lists_of(queue_of(fleet, carrier_of(queue)))
         with self._redis.pipeline(transaction=False) as pipeline:
             for key in keys:
                 pipeline.lrange(key, 0, -1)
@@ -131,7 +136,7 @@ class Dispatcher:
             names.RANK_TASK if rank else names.TRIAL_TASKS[delivery.stage],
             kwargs={"job": delivery.job, "trial": delivery.trial, **({"rank": rank} if rank else {})},
             task_id=task_id(delivery.job, delivery.trial) + (f"-rank-{rank}" if rank else ""),
-            queue=queue_of(delivery.fleet, delivery.queue or names.COORDINATOR_QUEUE),
+            queue=queue_of(delivery.fleet, carrier_of(delivery.queue or names.COORDINATOR_QUEUE)),
             priority=_priority(delivery),
         )
 

@@ -32,7 +32,7 @@ class Presence(Ticker):
         self._dispatcher = dispatcher
         self._member = member
 
-    def stop(self) -> None:
-        super().stop()
+    def stop(self, *, wait: bool = True) -> None:
+        super().stop(wait=wait)
         with suppress(NasqError):  # then it expires
             self._dispatcher.forget(self._member)

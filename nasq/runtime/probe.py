@@ -24,7 +24,7 @@ def mpi4py_library() -> str:
 def answer(modules: "list[str]", how: str, transports: "list[str]") -> "dict[str, object]":
     for module in modules:
         if importlib.util.find_spec(module.partition(".")[0]) is None:
-            return {"error": f"cannot import {module}"}
+            return {"error": f"cannot import {module}", "missing": True}
     found: dict[str, object] = {"gloo": "gloo" in transports and horovod_has_gloo()}
     if "mpi" in transports:
         with contextlib.suppress(Exception):  # a program may use MPI without it

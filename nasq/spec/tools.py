@@ -1,6 +1,7 @@
 """The open set of training tools, and the names of accelerators."""
 
 import re
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from pydantic_core import core_schema
@@ -9,6 +10,8 @@ from nasq.errors import InputError
 
 # Both kinds of name become part of a queue's name.
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+_NOT_THE_MODEL = {"nvidia", "tesla", "mega"}
+"""Words that say nothing about a GPU. The last is in Vertex AI's name for an H100 with a faster network."""
 
 
 class ToolType(str):
@@ -56,3 +59,19 @@ def accelerator_name(text: str) -> str:
     if not _NAME.fullmatch(name) or name in ("cpu", "gpu"):
         raise InputError(f"{text!r} is not an accelerator's name; give a model such as nvidia-tesla-t4")
     return name
+
+
+@lru_cache(maxsize=1024)
+def accelerator_matches(wanted: str, model: str, memory: int | None) -> bool:
+    """Whether a GPU's name has every word of the name that a trial asks for.
+
+    A size such as `141gb` also matches the GPU's `memory`, in bytes. The driver reports up to 7% less than
+    the advertised size, which is in GiB.
+    """
+    words = set(wanted.split("-"))
+
+    def is_its_size(word: str) -> bool:
+        size = re.fullmatch(r"([1-9]\d*)gb", word)
+        return bool(size and memory and 0.92 <= memory / 2**30 / int(size[1]) <= 1.01)
+
+    return all(word in model.split("-") or is_its_size(word) for word in words - _NOT_THE_MODEL or words)

@@ -78,6 +78,7 @@ _templates.filters |= {
     "size": _size,
     "tally": display.tally,
     "time": _time,
+    "troubles": display.troubles,
 }
 _templates.globals["states"] = get_args(TrialState)
 _templates.globals["inlined"] = lambda name: Markup(

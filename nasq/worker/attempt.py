@@ -1,5 +1,6 @@
 """Running one rank of one attempt, from its lease to its outcome."""
 
+import time
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -15,6 +16,7 @@ from nasq.worker.climber import Climber
 from nasq.worker.environment import environment, trial_variables
 from nasq.worker.files import InPlace, Mirrored
 from nasq.worker.gang import wire_up
+from nasq.worker.gpu_health import trouble_with
 from nasq.worker.holding import Holding
 from nasq.worker.metrics import Metrics
 from nasq.worker.outcome import DISMISSED, HANDED_BACK, failed, in_breach, judge, rejected
@@ -31,6 +33,7 @@ def run_attempt(held: Holding, spec: NasJobSpec, files: InPlace | Mirrored, kept
     station, lease = held.station, held.lease
     job = spec.stages()[lease.stage]
     tool, launcher, workspace = station.tools[job.tool], launchers()[job.tool], station.workspace
+    _wait_for_working_gpus(held, job.tool)
     code = workspace.code(lease.code, lambda: station.insist(station.ledger.read.code, lease.code))
     files.open()
     metrics_file = workspace.empty_metrics_file()
@@ -88,7 +91,8 @@ def run_attempt(held: Holding, spec: NasJobSpec, files: InPlace | Mirrored, kept
         return held.interruption()
 
     with closing(Capture(metrics, files.paths.log, metrics_file)) as capture:
-        capture.add_note("".join(f"nasq: {note}\n" for note in files.notes).encode(errors="replace"))
+        notes = [*files.notes, *filter(None, [lease.cards and station.gpu_warnings.get(job.tool)])]
+        capture.add_note("".join(f"nasq: {note}\n" for note in notes).encode(errors="replace"))
         held.capture = capture
         if (modules := preloaded(launcher, request, launch)) is not None:
             per_attempt = {*variables, *launcher.per_attempt} - {"NASQ_JOB_ID", "CUDA_DEVICE_ORDER"}
@@ -127,3 +131,22 @@ def run_attempt(held: Holding, spec: NasJobSpec, files: InPlace | Mirrored, kept
             role=program.role,
             worker=station.member.name,
         )
+
+
+def _wait_for_working_gpus(held: Holding, tool: str) -> None:
+    """Return once the driver offers the attempt's GPUs, so that it cannot start on the CPU unnoticed.
+
+    The trial is handed back only when the fleet knows of the fault, or this worker would be given it again.
+    """
+    station = held.station
+    real = [
+        card for card in held.lease.cards if card.startswith(("GPU-", "MIG-"))
+    ]  # declared ids start with a host
+    while real and (trouble := trouble_with(real)):
+        held.trouble = f"waits for its GPUs, since {trouble}"
+        published = station.insist(station.ledger.read.fleet).latest(station.member)
+        if not set(real) <= {gpu.id for gpu in published.working_gpus(tool, None)}:
+            raise Interruption(Outcome(state="queued", reason=f"on worker {published.name}, {trouble}"))
+        held.check()
+        time.sleep(min(station.member.lease_seconds / 8, 2))
+    held.trouble = ""

@@ -14,6 +14,8 @@ _FLEETS_OWN = ("NASQ_", "CELERY_", "FLOWER_", "_MP_FORK_")
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 """OpenBLAS, MKL and PyTorch heed the first."""
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/usr/local/bin")
+ALLOCATE_ON_DEMAND = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+"""Without these, TensorFlow takes all of a GPU's memory as it starts, and JAX takes 75%."""
 
 
 def inheritance(
@@ -38,7 +40,8 @@ def environment(
     runtime: Path,
 ) -> dict[str, str]:
     """From the bottom: the launcher's defaults, the worker's, the job's, `variables`, and the launcher's."""
-    env = {"PYTHONUNBUFFERED": "1", **launch.defaults, **inherited}
+    sharing = ALLOCATE_ON_DEMAND if 0 < request.job.gpus < 1 else {}
+    env = {"PYTHONUNBUFFERED": "1", **sharing, **launch.defaults, **inherited}
     # A script that calls `python` or a console script gets the tool's, as in an activated environment.
     programs, path = str(Path(request.python).parent), env.get("PATH", os.defpath).split(os.pathsep)
     if programs not in path or programs not in _SYSTEM_FOLDERS:
@@ -52,10 +55,10 @@ def environment(
 def trial_variables(
     lease: Lease, request: Request, gpus: list[Gpu], files: AttemptFiles, metrics_file: Path
 ) -> dict[str, str]:
-    devices = {gpu.id: gpu.device for gpu in gpus}
+    devices = {gpu.id: gpu.device for gpu in gpus}  # a GPU that was found later goes by its id, a UUID
     return {
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # so that an index means what it does in nvidia-smi
-        "CUDA_VISIBLE_DEVICES": ",".join(devices[card] for card in lease.cards),
+        "CUDA_VISIBLE_DEVICES": ",".join(devices.get(card, card) for card in lease.cards),
         "NASQ_PARAMS": json.dumps(lease.params),
         "NASQ_ARGS": json.dumps(request.job.args),
         "NASQ_STAGE": lease.stage,

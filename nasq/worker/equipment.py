@@ -6,26 +6,59 @@ import socket
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from nasq.errors import InputError, nearest
 from nasq.launchers.registry import launchers
 from nasq.ledger.members import Gpu, Member
 from nasq.spec.tools import ToolType
-from nasq.worker.gpus import find_gpus
-from nasq.worker.network import this_machine
-from nasq.worker.tools import Scrutiny, Tool, examine
+from nasq.worker.driver import Card, Driver
+from nasq.worker.gpus import ask_driver, choose_gpus, selection_warnings
+from nasq.worker.network import this_kernel, this_machine
+from nasq.worker.tools import Scrutiny, Tool, Unserved, examine
 
 
 @dataclass(frozen=True)
 class Equipment:
     tools: dict[ToolType, Tool]
-    unserved: dict[ToolType, str]
-    """The other tools that have a launcher, each with the cause."""
-    gpus: list[Gpu]
+    unserved: dict[ToolType, Unserved]
+    """The other tools that have a launcher."""
+    tools_on_trust: bool
+    driver: Driver
+    """What the NVIDIA driver answered at the start."""
+    named_gpus: Sequence[str] | None
     accelerator: str | None
     """The name that the user gave to all the GPUs."""
+
+    @cached_property
+    def gpus(self) -> list[Gpu]:
+        return self.choose(self.driver.cards)
+
+    @property
+    def driver_trouble(self) -> str | None:
+        """Why no GPU can be used. Where there is no sign of a real one, declared GPUs need no driver."""
+        return None if self.named_gpus and not self.driver.loaded else self.driver.trouble
+
+    @property
+    def gpu_warnings(self) -> list[str]:
+        ignored = [] if self.driver_trouble or not self.driver.trouble else [self.driver.trouble]
+        return ignored + selection_warnings(self.driver.cards, os.environ, self.named_gpus)
+
+    def choose(self, cards: list[Card]) -> list[Gpu]:
+        """Return this worker's GPUs, given the cards that the driver lists."""
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        return choose_gpus(cards, visible, self.named_gpus, self.accelerator, this_kernel())
+
+    def why_no_gpus(self) -> str:
+        if self.named_gpus is not None:
+            return "--gpus names no GPU"
+        if _hides_all_gpus() or self.driver.cards:
+            return "CUDA_VISIBLE_DEVICES leaves no GPU"
+        return self.driver.trouble or (
+            "the driver lists no GPU" if self.driver.loaded else "no NVIDIA driver was found"
+        )
 
     def member(self, id: str, name: str, fleet: str, slots: int, lease_seconds: float) -> Member:
         return Member(
@@ -48,7 +81,7 @@ class Equipment:
             f"--tools={','.join(self.tools)}",
             *(f"--python={name}={tool.python}" for name, tool in self.tools.items()),
             f"--gpus={','.join(gpu.device for gpu in self.gpus)}",
-            *([f"--accelerator={self.accelerator}"] if self.accelerator else []),
+            *([f"--accelerator={self.accelerator}"] if self.accelerator and self.gpus else []),
         ]
 
 
@@ -66,22 +99,27 @@ def find_equipment(
     """
     given = {_tool(name, "python"): _interpreter(path) for name, path in (python or {}).items()}
     wanted = None if tools is None else {_tool(name, "tools") for name in tools}
-    cards = find_gpus(gpus, accelerator)
-    if accelerator and not cards:
+    driver = ask_driver() if gpus or (gpus is None and not _hides_all_gpus()) else Driver(loaded=False)
+    hardware = Equipment({}, {}, wanted is not None, driver, gpus, accelerator)
+    if not hardware.gpus and accelerator and not driver.trouble:
         raise InputError("accelerator: no GPU was found to carry this name; list them with --gpus")
 
-    def look_at(name: ToolType) -> Tool | str:
+    def look_at(name: ToolType) -> Tool | Unserved:
         if wanted is not None and name not in wanted:
-            return "it is not among --tools"
+            return Unserved("it is not among --tools")
         if needed is not None and name not in needed:
-            return "the job does not use it"
+            return Unserved("the job does not use it")
         return examine(launchers()[name], given.get(name, sys.executable), "trust" if wanted else scrutiny)
 
     with ThreadPoolExecutor() as pool:
         found = dict(zip(launchers(), pool.map(look_at, launchers()), strict=True))
     served = {name: tool for name, tool in found.items() if isinstance(tool, Tool)}
-    unserved = {name: cause for name, cause in found.items() if isinstance(cause, str)}
-    return Equipment(served, unserved, cards, accelerator)
+    unserved = {name: cause for name, cause in found.items() if isinstance(cause, Unserved)}
+    return replace(hardware, tools=served, unserved=unserved)
+
+
+def _hides_all_gpus() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES", "unset").strip() in ("", "-1")
 
 
 def cores() -> int:

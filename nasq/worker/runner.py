@@ -72,7 +72,7 @@ class Runner:
                 time.sleep(POLL_SECONDS)
             elif isinstance(answer, NoRoom):
                 fleet = self._insist(lambda: self._ledger.read.fleet(parked=True))
-                if (gpus := gpus_in_turn(job, trial, answer, self._member, fleet)) is None:
+                if (gpus := gpus_in_turn(job, trial, answer, fleet.latest(self._member), fleet)) is None:
                     self._send(self._insist(self._ledger.worker.park, job, trial))
                     return _STILL_QUEUED
             else:

@@ -33,6 +33,8 @@ class Station:
     inherited: dict[str, str]
     """The variables that every trial starts from."""
     is_leaving: Callable[[], bool]
+    gpu_warnings: dict[str, str]
+    """By tool, a note for the logs of its GPU trials."""
 
     def insist(self, call: Callable[..., _T], *arguments: object) -> _T:
         """Repeat a call through an outage of Redis, unless the worker is leaving."""

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any, Literal
 from nasq.errors import last_line
 from nasq.launchers.launcher import Launcher, Transport
 from nasq.launchers.mpi import MPI_NAMES, Mpi
+from nasq.worker.programs import run_briefly
 
 Scrutiny = Literal["trust", "find", "import"]
 """How a tool's modules are checked. Importing is the proof, and can take seconds."""
@@ -38,14 +38,23 @@ class Tool:
         return self.python + (f", with one replica only: {self.alone}" if self.alone else "")
 
 
-def examine(launcher: Launcher, python: str, scrutiny: Scrutiny) -> Tool | str:
+@dataclass(frozen=True)
+class Unserved:
+    """Why a worker does not serve a tool."""
+
+    cause: str
+    broken: bool = False
+    """Whether the tool is installed and does not work."""
+
+
+def examine(launcher: Launcher, python: str, scrutiny: Scrutiny) -> Tool | Unserved:
     """The tool as this interpreter can run it, or why it cannot."""
     modules = () if scrutiny == "trust" else launcher.modules
     if not modules and not launcher.transports:
         return Tool(python)
     found = _probe(python, {"modules": modules, "how": scrutiny, "transports": launcher.transports})
     if "error" in found and scrutiny != "trust":
-        return f"{python} {found['error']}"
+        return Unserved(f"{python} {found['error']}", broken=not found.get("missing"))
     if not launcher.transports:
         return Tool(python)
     if found.get("gloo"):
@@ -62,11 +71,15 @@ def examine(launcher: Launcher, python: str, scrutiny: Scrutiny) -> Tool | str:
         cause = f"mpi4py uses {MPI_NAMES[str(library)]}, but {first.mpiexec} is {MPI_NAMES[first.kind]}'s"
     else:
         cause = f"no mpiexec of MPICH or Open MPI is beside {python} or on PATH"
-    return cause if type(launcher) is Mpi and scrutiny != "trust" else Tool(python, alone=cause)
+    return (
+        Unserved(cause, broken=bool(first))
+        if type(launcher) is Mpi and scrutiny != "trust"
+        else Tool(python, alone=cause)
+    )
 
 
 def _probe(python: str, question: dict[str, object]) -> dict[str, Any]:
-    done = _run(python, "-c", _PROBE, json.dumps(question))
+    done = run_briefly([python, "-c", _PROBE, json.dumps(question)], _SECONDS)
     if done is not None and done.returncode == 0 and done.stdout.strip():
         try:
             return dict(json.loads(last_line(done.stdout)))
@@ -79,23 +92,8 @@ def _probe(python: str, question: dict[str, object]) -> dict[str, Any]:
 def _mpi_launchers(python: str) -> Iterator[tuple[Literal["mpich", "openmpi"], str]]:
     for folder in (str(Path(python).parent), os.environ.get("PATH", os.defpath)):
         for mpiexec in filter(None, (shutil.which(name, path=folder) for name in _LAUNCHERS)):
-            version = done.stdout if (done := _run(mpiexec, "--version")) else ""
+            version = done.stdout if (done := run_briefly([mpiexec, "--version"], _SECONDS)) else ""
             if "HYDRA" in version:
                 yield "mpich", mpiexec
             elif "Open MPI" in version or "OpenRTE" in version:
                 yield "openmpi", mpiexec
-
-
-def _run(*command: str) -> subprocess.CompletedProcess[str] | None:
-    try:  # from the root, since a folder here may have a module's name
-        return subprocess.run(
-            command,
-            cwd="/",
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None

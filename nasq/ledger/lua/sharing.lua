@@ -23,11 +23,16 @@ local function goes_before(one, other, stage)
   return last_start(one.job, stage) < last_start(other.job, stage)
 end
 
+-- Whether a queue's messages reach this worker. Those for a named accelerator come through `nasq.TOOL.gpu`.
+local function reads(worker, queue)
+  return holds(worker.queues, string.match(queue, '%.cpu$') and queue or string.match(queue, '^.*%.') .. 'gpu')
+end
+
 local function better_right(job, trial, worker)
   local stage, best = trial.stage, nil
   for _, id in ipairs(call('SMEMBERS', 'nasq:active')) do
     local other = id ~= job.id and call('EXISTS', 'nasq:job:' .. id .. ':due:' .. stage) == 1 and get_job(id)
-    if other and other.fleet == job.fleet and holds(worker.queues, other[stage .. '_queue']) then
+    if other and other.fleet == job.fleet and reads(worker, other[stage .. '_queue']) then
       local next_up = contender(other, stage)
       if next_up and (not best or goes_before(next_up, best, stage)) then best = next_up end
     end

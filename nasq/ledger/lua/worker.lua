@@ -9,7 +9,7 @@ end
 
 local function may_start(job, trial, worker)
   if trial.state ~= 'queued' or trial.token or job.fleet ~= worker.fleet then return false end
-  return (trial.gate == 'sent' or trial.gate == 'parked') and holds(worker.queues, trial.queue)
+  return (trial.gate == 'sent' or trial.gate == 'parked') and reads(worker, trial.queue)
 end
 
 local function start_attempt(job, trial, worker, accelerator)
@@ -137,9 +137,10 @@ end
 function ops.standing(job, args) return {standing = standing(job, get_trial(job, args.trial), args)} end
 
 function ops.beat(_, args)
+  local changed = call('HGET', 'nasq:members', args.id) ~= args.member
   call('HSET', 'nasq:members', args.id, args.member)
   local rejoined = call('ZADD', 'nasq:members:expiry', now + args.lease, args.id) == 1
-  outbox.place = rejoined and call('EXISTS', 'nasq:parked') == 1
+  outbox.place = (changed or rejoined) and call('EXISTS', 'nasq:parked') == 1
 end
 
 function ops.leave(_, args)

@@ -1,0 +1,78 @@
+"""Celery's prefork pool for a worker's slots: it always forks, and gives up when no slot can start."""
+
+import mmap
+from collections.abc import Callable
+from typing import Any
+
+import billiard
+from celery.concurrency.asynpool import AsynPool
+from celery.concurrency.prefork import TaskPool
+from celery.worker import state
+
+_STARTS_PER_SLOT = 3
+_CAUSE_BYTES = 1000
+
+
+class SlotStarts:
+    """Counts the processes forked since one last started, which Celery would replace for ever."""
+
+    def __init__(self, slots: int) -> None:
+        self.failure: str | None = None
+        """Why no slot can start, once the worker has been told to stop for it."""
+        self._limit = _STARTS_PER_SLOT * slots
+        self._unanswered = 0
+        self._started = mmap.mmap(-1, 1)  # both are written by the pool's processes
+        self._cause = mmap.mmap(-1, _CAUSE_BYTES)
+
+    def pool_class(self) -> type:
+        """Return the value for Celery's `pool` option."""
+        # Slots inherit their tasks and shared memory. On macOS billiard would spawn them, whatever
+        # Celery's own setting says.
+        billiard.set_start_method("fork", force=True)
+        starts = self
+
+        class CountingPool(AsynPool):  # type: ignore[misc]
+            def __init__(self, *arguments: Any, initializer: Callable[..., None], **options: Any) -> None:
+                super().__init__(*arguments, initializer=starts._reporting(initializer), **options)
+
+            def _create_worker_process(self, index: int) -> Any:
+                starts._count_fork()
+                try:
+                    return super()._create_worker_process(index)
+                except Exception as error:
+                    starts.failure = _describe(error)
+                    raise
+
+        class SlotPool(TaskPool):  # type: ignore[misc]
+            Pool = CountingPool
+
+            def did_start_ok(self) -> bool:
+                return True  # Celery's own test sees only the earliest deaths, and gives no cause
+
+        return SlotPool
+
+    def _count_fork(self) -> None:
+        if self._started[0]:
+            self._started[0] = self._unanswered = 0
+        self._unanswered += 1
+        if self._unanswered > self._limit:
+            cause = self._cause[:].rstrip(b"\0").decode(errors="replace")
+            self.failure = cause or "its process ends as soon as it is forked"
+            state.should_stop = 1
+
+    def _reporting(self, initializer: Callable[..., None]) -> Callable[..., None]:
+        def initialize(*arguments: Any) -> None:
+            try:
+                initializer(*arguments)
+            except BaseException as error:
+                self._cause[:] = (
+                    _describe(error).encode(errors="replace")[:_CAUSE_BYTES].ljust(_CAUSE_BYTES, b"\0")
+                )
+                raise
+            self._started[0] = 1
+
+        return initialize
+
+
+def _describe(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())

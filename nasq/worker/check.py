@@ -1,0 +1,131 @@
+"""`nasq worker --check`: try everything that a worker on this machine needs, and join no fleet."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Literal, NamedTuple
+
+from nasq.artifacts.choice import open_store
+from nasq.errors import NasqError
+from nasq.launchers.registry import launchers
+from nasq.ledger.ledger import Ledger
+from nasq.ledger.members import NO_COORDINATOR, Member
+from nasq.ledger.messages import SHARED_FLEET
+from nasq.queue.dispatch import Dispatcher
+from nasq.settings import Settings
+from nasq.worker.equipment import Equipment
+from nasq.worker.gpu_health import GpuHealth, GpuStatus
+from nasq.worker.network import own_address
+from nasq.worker.tools import Tool, Unserved, examine
+
+Level = Literal["ok", "skipped", "warning", "FAILED"]
+_Lines = Iterator[tuple[Level, str]]
+
+
+class Finding(NamedTuple):
+    level: Level
+    subject: str
+    text: str
+
+
+def check_machine(
+    settings: Settings, equipment: Equipment, named_tools: set[str], address: str | None
+) -> Iterator[Finding]:
+    """Yield each finding as it is made. A failure does not end the check.
+
+    `named_tools` are those of `--tools` and `--python`. Unlike the others, they must work.
+    """
+    others: list[Member] = []
+    yield from _findings("Redis", lambda: _redis(settings, others))
+    yield from _findings("Artifacts", lambda: _artifacts(settings, others))
+    yield from _findings("Scratch", lambda: _scratch(settings))
+    if address:
+        yield from _findings("Address", lambda: iter([("ok", own_address(address))]))
+    status = GpuHealth(equipment).status
+    yield from _findings("GPUs", lambda: _gpus(equipment, status))
+    for name in sorted(launchers()):
+        found: Tool | Unserved = equipment.tools.get(name) or equipment.unserved[name]
+        if isinstance(found, Tool) and equipment.tools_on_trust:
+            found = examine(launchers()[name], found.python, "import")
+        for level, text in _tool(name, found, name in named_tools, status):
+            yield Finding(level, name, text)
+
+
+def _findings(subject: str, check: Callable[[], _Lines]) -> Iterator[Finding]:
+    try:
+        for level, text in check():
+            yield Finding(level, subject, text)
+    except NasqError as error:
+        yield Finding("FAILED", subject, str(error))
+
+
+def _redis(settings: Settings, others: list[Member]) -> _Lines:
+    """Also fills `others` with the fleet's live workers."""
+    with closing(Ledger(settings.fleet_url())) as ledger, closing(Dispatcher(ledger)) as dispatcher:
+        dispatcher.check_permissions()
+        fleet = ledger.read.fleet()
+        others += fleet.workers(SHARED_FLEET)
+        yield "ok", f"{ledger.address.shown}; live workers: {len(others)}"
+        warnings = ledger.read.warnings() + ([] if fleet.has_coordinator(SHARED_FLEET) else [NO_COORDINATOR])
+    if other := next((each for each in fleet.live if each.lease_seconds != settings.lease_seconds), None):
+        warnings.append(
+            f"NASQ_LEASE_SECONDS is {settings.lease_seconds:g} here and {other.lease_seconds:g} on "
+            f"{other.name}; use one value for the whole fleet"
+        )
+    for warning in warnings:
+        yield "warning", warning
+
+
+def _artifacts(settings: Settings, others: list[Member]) -> _Lines:
+    store = open_store(settings)
+    identity = store.probe()
+    yield "ok", f"{store.shown}: wrote, read and deleted a file"
+    if other := next((worker for worker in others if worker.store != identity), None):
+        yield (
+            "warning",
+            f"worker {other.name} keeps files in another place, {other.artifacts}; checkpoints and models "
+            "reach other machines only if NASQ_ARTIFACTS names one bucket or shared folder",
+        )
+
+
+def _scratch(settings: Settings) -> _Lines:
+    try:
+        (folder := settings.home / "work").mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            file.write(b"test")
+    except OSError as error:
+        raise NasqError(f"cannot write to {settings.home}: {error.strerror}; check NASQ_HOME") from None
+    disk = os.statvfs(folder)
+    yield "ok", f"{settings.home}: {disk.f_bavail * disk.f_frsize / 1e9:,.1f} GB free"
+
+
+def _gpus(equipment: Equipment, status: GpuStatus) -> _Lines:
+    if status.driver_trouble:
+        yield "FAILED", status.driver_trouble
+    elif not status.gpus:
+        yield "skipped", f"{equipment.why_no_gpus()}, so this worker takes only trials without GPUs"
+    else:
+        for gpu in status.gpus:
+            yield (
+                ("FAILED", gpu.trouble) if gpu.trouble else ("ok" if gpu.real else "warning", gpu.describe())
+            )
+    for warning in filter(None, [*equipment.gpu_warnings, status.driver_warning]):
+        yield "warning", warning
+
+
+def _tool(name: str, found: Tool | Unserved, named: bool, status: GpuStatus) -> _Lines:
+    if isinstance(found, Unserved):
+        if found.broken or named:
+            yield (
+                "FAILED",
+                f"{found.cause}; install it again, or name another interpreter with --python {name}=PATH",
+            )
+        else:
+            yield "skipped", found.cause
+    elif name in status.trouble and not status.driver_trouble:
+        yield "FAILED", f"takes no GPU trials: {status.trouble[name]}"
+    else:
+        yield "ok", found.describe()
+        if name in status.tool_warnings:
+            yield "warning", status.tool_warnings[name]
