@@ -16,8 +16,8 @@ _MODULES = {
     "NasJobSpec": "nasq.spec.job",
     "NasqError": "nasq.errors",
     "SearchTrialSpec": "nasq.spec.job",
-    "TensorFlowClusterSpec": "nasq.spec.cluster",
-    "TensorFlowServer": "nasq.spec.cluster",
+    "TensorFlowClusterSpec": "nasq.spec.tensorflow",
+    "TensorFlowServer": "nasq.spec.tensorflow",
     "ToolType": "nasq.spec.tools",
     "TrainTrialSpec": "nasq.spec.job",
     "Trial": "nasq.runtime.trial",
@@ -38,11 +38,11 @@ if TYPE_CHECKING:
     from nasq.errors import UnreachableError as UnreachableError
     from nasq.runtime.trial import Trial as Trial
     from nasq.runtime.trial import current_trial as current_trial
-    from nasq.spec.cluster import TensorFlowClusterSpec as TensorFlowClusterSpec
-    from nasq.spec.cluster import TensorFlowServer as TensorFlowServer
     from nasq.spec.job import NasJobSpec as NasJobSpec
     from nasq.spec.job import SearchTrialSpec as SearchTrialSpec
     from nasq.spec.job import TrainTrialSpec as TrainTrialSpec
+    from nasq.spec.tensorflow import TensorFlowClusterSpec as TensorFlowClusterSpec
+    from nasq.spec.tensorflow import TensorFlowServer as TensorFlowServer
     from nasq.spec.tools import ToolType as ToolType
     from nasq.spec.trial import TrialJobSpec as TrialJobSpec
 else:

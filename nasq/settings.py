@@ -10,7 +10,7 @@ from pydantic import AfterValidator, AliasChoices, Field, ValidationError, field
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nasq.errors import InputError
-from nasq.spec.problems import cause
+from nasq.spec.errors import cause
 
 
 def _absolute(path: Path) -> Path:

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from nasq import InputError
-from nasq.bundle import MAX_BYTES, pack, unpack
+from nasq.artifacts.bundle import MAX_BYTES, pack, unpack
 
 
 def make(folder, files):

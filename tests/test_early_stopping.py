@@ -3,9 +3,9 @@
 import pytest
 
 import nasq
-from nasq.search.halving import marks
-from nasq.spec.goals import MetricSpec
+from nasq.policies.pruning import marks
 from nasq.spec.job import EarlyStopping
+from nasq.spec.objective import MetricSpec
 from tests.harness import job_spec, running, until
 from tests.rules import assert_follows_the_rules
 

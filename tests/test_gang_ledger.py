@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from nasq.coordinator.advance import Advancer
+from nasq.coordinator.proposer import Proposer
 from nasq.ledger.members import Gpu, Member
 from nasq.ledger.messages import Gathering, Lease, Outbox, Outcome, Progress
 from tests.harness import job_spec, unended
@@ -104,7 +104,7 @@ def test_any_order_of_events_keeps_the_rules_and_overbooks_nothing(fleet, seed):
     workers = [member("a", 2), member("b", 1), member("c", 2)]
     search, train = ({"replicas": replicas, "gpus": 1, "max_attempts": 2} for replicas in (2, 3))
     job = fleet.client.submit(job_spec(8, 3, job=search, failures=99, train=(4, 2, train)))
-    advancer, claims, leases = Advancer(ledger, fleet.connection.dispatcher), [], []
+    advancer, claims, leases = Proposer(ledger, fleet.connection.dispatcher), [], []
     weights = {
         "park": 4,
         "claim": 40,

@@ -6,10 +6,10 @@ import pytest
 
 from nasq import InputError
 from nasq.ledger.members import Gpu, Member
-from nasq.placement.seats import Use, free_seats
-from nasq.spec.trial import Need
-from nasq.worker.driver import Card
-from nasq.worker.gpus import choose_gpus, selection_warnings
+from nasq.scheduling.allocation import Use, free_allocations
+from nasq.spec.trial import ResourceRequest
+from nasq.worker.gpus.discovery import choose_gpus, selection_warnings
+from nasq.worker.gpus.driver import Card
 
 CARDS = [Card(0, "GPU-aaaa", "Tesla T4"), Card(1, "GPU-bbbb", "NVIDIA H100 80GB HBM3")]
 T4, H100 = "nvidia-tesla-t4", "nvidia-h100-80gb-hbm3"
@@ -97,7 +97,7 @@ REAL_CARDS = {  # the driver's names, with their memory in MiB
 )
 def test_an_accelerators_name_matches_the_real_cards_that_it_means(accelerator, expected):
     cards = [Card(n, f"GPU-{n}", name, size << 20) for n, (name, size) in enumerate(REAL_CARDS.items())]
-    wanted = Need(gpus=1, accelerator=accelerator).accelerator
+    wanted = ResourceRequest(gpus=1, accelerator=accelerator).accelerator
     gpus = choose_gpus(cards, None, None, None, "box")
     assert [card.model for card, gpu in zip(cards, gpus, strict=True) if gpu.is_model(wanted)] == expected
 
@@ -112,7 +112,7 @@ def test_shares_are_packed_so_that_whole_cards_stay_free():
     worker = Member(id="w", name="w", host="h", fleet="", slots=1, tools=["custom"], gpus=gpus)
 
     def picked(**need):
-        seats = free_seats(Need(**need), [worker], Use(loads=Counter(b=666)))
+        seats = free_allocations(ResourceRequest(**need), [worker], Use(loads=Counter(b=666)))
         return "".join(gpu.id for gpu in seats[0].gpus) if seats else None
 
     assert [picked(gpus=count) for count in (1 / 3, 0.5, 2, 3)] == ["b", "a", "ac", None]

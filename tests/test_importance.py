@@ -4,9 +4,9 @@ from random import Random
 
 import pytest
 
-from nasq.search.history import History
-from nasq.search.importance import importances
-from nasq.search.samplers import sampler_for
+from nasq.analysis.importance import importances
+from nasq.samplers.base import History
+from nasq.samplers.registry import sampler_for
 from tests.harness import job_spec
 
 UNIT = {"type": "float", "low": 0, "high": 1}

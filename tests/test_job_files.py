@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from nasq import InputError, NasJobSpec
-from nasq.worker.metrics import LineBuffer, Metrics
+from nasq.worker.attempt.metrics import LineBuffer, Metrics
 from tests.harness import job_spec
 from tests.spaces import spaces
 from tests.test_spec import BOMB, JOB, read

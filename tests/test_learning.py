@@ -6,10 +6,10 @@ import math
 import pytest
 
 import nasq
-from nasq.coordinator.advance import Advancer
-from nasq.search.agreement import spearman
-from nasq.search.history import Result
-from nasq.search.warm import carried_over
+from nasq.analysis.correlation import spearman
+from nasq.coordinator.proposer import Proposer
+from nasq.samplers.base import Result
+from nasq.samplers.warm_start import carried_over
 from tests.harness import command, job_spec, until
 from tests.rules import assert_follows_the_rules
 from tests.spaces import WHOLE_GRAMMAR
@@ -69,8 +69,8 @@ def test_a_sampler_that_fails_gives_way_to_random_draws(fleet, monkeypatch, capl
     job = fleet.client.submit(job_spec(2, 1, algorithm="bayes", job=BOWL))
     fleet.worker("one")
     until(lambda: job.summary().completions)
-    monkeypatch.setattr("nasq.search.bayes.BayesSampler.offers", lambda *_: 1 / 0)
-    Advancer(fleet.ledger, fleet.connection.dispatcher).advance(job.id)
+    monkeypatch.setattr("nasq.samplers.bayes.sampler.BayesSampler.offers", lambda *_: 1 / 0)
+    Proposer(fleet.ledger, fleet.connection.dispatcher).advance(job.id)
     assert job.wait(60).completions == 2
     assert "drawn at random" in caplog.text
 

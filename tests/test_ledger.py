@@ -6,11 +6,11 @@ from random import Random
 import pytest
 
 import nasq
-from nasq.coordinator.advance import Advancer
-from nasq.coordinator.diagnosis import Fault, Watch
-from nasq.ledger.address import Address
+from nasq.coordinator.faults import Fault, FaultDebouncer
+from nasq.coordinator.proposer import Proposer
 from nasq.ledger.members import Gpu, Member
 from nasq.ledger.messages import Lease, Outcome, Progress
+from nasq.ledger.url import RedisUrl
 from tests.harness import job_spec, unended
 from tests.rules import assert_follows_the_rules
 
@@ -50,7 +50,7 @@ def test_any_order_of_claims_losses_cancels_and_stale_results_keeps_the_rules(fl
     every, top_n = rng.randint(1, 6), rng.randint(1, 3)
     one_gpu = {"gpus": 1, "max_attempts": 2}
     job = fleet.client.submit(job_spec(40, 4, job=one_gpu, failures=99, train=(every, top_n, one_gpu)))
-    advancer, leases = Advancer(ledger, fleet.connection.dispatcher), []
+    advancer, leases = Proposer(ledger, fleet.connection.dispatcher), []
     for _ in range(5000):
         trials = unended(job)[:12] or [1]
         action = rng.choices(["claim", "finish", "expire", "coordinate", "cancel"], [16, 8, 1, 4, 0.3])[0]
@@ -102,13 +102,13 @@ def test_a_full_redis_refuses_a_job_whole_and_still_lets_jobs_be_removed(fleet):
 
 
 def test_no_lease_expires_until_redis_has_been_back_for_one_lease():
-    watch, expired = Watch(lease=10), [Fault("expired", "job", 1)]
+    watch, expired = FaultDebouncer(lease=10), [Fault("expired", "job", 1)]
     assert [second for second in range(12) if watch.due(expired, second, second)] == [10, 11]
     assert [second for second in range(20, 32) if watch.due(expired, second, second)] == [30, 31]
 
 
 def test_a_lease_that_is_renewed_just_after_the_clock_jumped_is_kept():
-    watch, expired = Watch(lease=10), [Fault("expired", "job", 1)]
+    watch, expired = FaultDebouncer(lease=10), [Fault("expired", "job", 1)]
     assert not any(watch.due(expired if second in (20, 21) else [], second, second) for second in range(30))
 
 
@@ -120,7 +120,7 @@ def test_a_full_redis_is_an_outage_for_the_reconciler_as_it_is_for_workers(fleet
 
 
 def test_a_chord_gets_one_lease_before_its_round_is_closed_for_it():
-    watch, unclosed = Watch(lease=10), [Fault("unclosed", "job", 1, "chord")]
+    watch, unclosed = FaultDebouncer(lease=10), [Fault("unclosed", "job", 1, "chord")]
     assert [second for second in range(5, 17) if watch.due(unclosed, second, second)] == [15, 16]
 
 
@@ -133,5 +133,5 @@ def test_a_chord_gets_one_lease_before_its_round_is_closed_for_it():
     ],
 )
 def test_urls_are_translated(url, for_redis, for_celery):
-    address = Address.parse(url)
+    address = RedisUrl.parse(url)
     assert (address.for_redis, address.for_celery) == (for_redis, for_celery or for_redis)

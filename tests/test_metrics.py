@@ -5,8 +5,8 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nasq.worker.capture import MetricsFile
-from nasq.worker.metrics import MAX_NAMES, LineBuffer, Metrics
+from nasq.worker.attempt.capture import MetricsFile
+from nasq.worker.attempt.metrics import MAX_NAMES, LineBuffer, Metrics
 
 
 def reading(*lines, earlier=None):

@@ -6,9 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from nasq.compat.vertex_trial import Vertex
-from nasq.worker.capture import Capture
-from nasq.worker.metrics import Metrics
+from nasq.compat.vertex.trial import Vertex
+from nasq.worker.attempt.capture import Capture
+from nasq.worker.attempt.metrics import Metrics
 from tests.foreign import batch_job, nas_job, pool, saved
 from tests.harness import TRIALS, Fleet, command, job_spec
 

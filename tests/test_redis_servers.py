@@ -9,7 +9,7 @@ from kombu import Connection
 from kombu.utils.url import url_to_parts
 from redis.connection import parse_url
 
-from nasq.ledger.address import Address
+from nasq.ledger.url import RedisUrl
 from tests.harness import PASSWORD, free_port, job_spec, redis_server, until
 
 SERVICES = [("worker", "--tools=custom"), ("coordinator",), ("flower",)]
@@ -76,7 +76,7 @@ def test_a_password_with_a_semicolon_and_a_url_with_options_work(fleet):
 )
 def test_redis_py_and_celery_read_the_same_password(password, form):
     typed = quote(password, safe="" if "?" in form else ";,+&=:!$'()*")
-    address = Address.parse(form.format(typed))
+    address = RedisUrl.parse(form.format(typed))
     ours, celerys = parse_url(address.for_redis), url_to_parts(address.for_celery)
     assert (ours["username"], ours["password"]) == (celerys.username, celerys.password) == ("me", password)
     assert not Connection(address.for_celery).alt

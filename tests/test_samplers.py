@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nasq.search.history import History
-from nasq.search.samplers import sampler_for
+from nasq.samplers.base import History
+from nasq.samplers.registry import sampler_for
 from nasq.spec.job import Algorithm
 from nasq.spec.values import fingerprint
 from tests.harness import job_spec

@@ -6,7 +6,7 @@ from random import Random
 
 import psutil
 
-from nasq.coordinator.advance import Advancer
+from nasq.coordinator.proposer import Proposer
 from nasq.ledger.members import Member
 from nasq.ledger.messages import Outcome, Progress
 from tests.harness import command, job_spec, resumable, running, tree_of, until, wait_until_gone
@@ -132,7 +132,7 @@ def test_repeated_unknown_and_disordered_results_count_once_each(fleet):
             real += [lease.trial] if value > 0 else []
             outcome = Outcome(state="succeeded", score=-value)
             ledger.worker.finish(lease, None, Progress(metrics={}, value=value), outcome, worker.store)
-        Advancer(ledger, fleet.connection.dispatcher).advance(job.id)
+        Proposer(ledger, fleet.connection.dispatcher).advance(job.id)
     by_completion = sorted(job.trials(), key=lambda trial: trial.completion)
     assert [(trial.id, trial.value) for trial in by_completion] == [(trial, trial) for trial in real]
     assert len(real) == len({trial.params["x"] for trial in by_completion}) == 40

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import pytest
 
 import nasq
-from nasq.artifacts.manifest import Entry, Manifest, flattened, merged
-from nasq.artifacts.snapshot import scan, snapshot
+from nasq.artifacts.s3.manifest import Entry, Manifest, flattened, merged
+from nasq.artifacts.s3.snapshot import scan, snapshot
 from tests.harness import until
 
 HALF_WRITES = """

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import nasq
 from nasq.web.feed import Feed
-from nasq.web.plain import curves
+from nasq.web.serialize import curves
 from tests.harness import PASSWORD, command, job_spec, running, until
 from tests.web import fetch, start_dashboard
 

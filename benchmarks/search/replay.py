@@ -9,9 +9,9 @@ from typing import Any, Protocol
 from benchmarks.search.problems import Measured, Problem
 from nasq import NasJobSpec
 from nasq.ledger.encoding import lookahead
-from nasq.search.history import History
-from nasq.search.samplers import sampler_for
-from nasq.spec.goals import breach
+from nasq.samplers.base import History
+from nasq.samplers.registry import sampler_for
+from nasq.spec.objective import breach
 from nasq.spec.values import Params
 
 IN_FLIGHT = 8

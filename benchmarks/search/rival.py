@@ -7,7 +7,7 @@ import optuna
 
 from benchmarks.search.problems import Measured, Problem
 from benchmarks.search.replay import job_for
-from nasq.spec.decisions import Choice, Float, Int
+from nasq.spec.distributions import Choice, Float, Int
 from nasq.spec.space import Branch, Node, Repeat, Space
 from nasq.spec.values import Params, fingerprint
 

@@ -11,13 +11,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from nasq._util.locks import FileLock
+from nasq.artifacts.base import MARK, ArtifactStore, MissingError, Output, probe_key
 from nasq.artifacts.layout import CHECKPOINTS, OUTPUT, Attempt, AttemptFiles, LogPart
-from nasq.artifacts.store import MARK, MissingError, Output, Store, probe_key
 from nasq.errors import InputError
-from nasq.locks import FileLock
 
 
-class FolderStore(Store):
+class FolderStore(ArtifactStore):
     def __init__(self, root: Path) -> None:
         self.root = root
         self.shown = str(root)

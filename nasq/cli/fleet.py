@@ -35,7 +35,7 @@ def worker(
 ) -> None:
     """Serve trials for the fleet at NASQ_REDIS_URL, by default one for each GPU."""
     from nasq.settings import load_settings
-    from nasq.worker.equipment import find_equipment
+    from nasq.worker.host.capabilities import find_capabilities
     from nasq.worker.service import Worker
 
     _log_to_stderr()
@@ -45,20 +45,20 @@ def worker(
     if check:
         sys.exit(_check(settings, address, hardware))
     settings.fleet_url()  # before the tools are imported, which is slow
-    equipment = find_equipment(**hardware, scrutiny="import")
-    sys.exit(Worker(settings, fleet, equipment, name, slots, address).serve())
+    capabilities = find_capabilities(**hardware, probe_level="import")
+    sys.exit(Worker(settings, fleet, capabilities, name, slots, address).serve())
 
 
 def _check(settings: "Settings", address: str | None, hardware: dict[str, Any]) -> int:
     """Print what `nasq worker --check` finds, and return its exit status."""
-    from nasq.client.display import text
+    from nasq.display.text import text
     from nasq.worker.check import check_machine
-    from nasq.worker.equipment import find_equipment
+    from nasq.worker.host.capabilities import find_capabilities
 
-    equipment = find_equipment(**hardware, scrutiny="import")
+    capabilities = find_capabilities(**hardware, probe_level="import")
     named = {name.lower() for name in hardware["tools"] or hardware["python"]}
     failures = 0
-    for level, subject, found in check_machine(settings, equipment, named, address):
+    for level, subject, found in check_machine(settings, capabilities, named, address):
         click.echo(f"{click.style(f'{level:8}', fg=_COLOURS.get(level))} {subject:11} {text(found).plain}")
         failures += level == "FAILED"
     click.echo(f"\n{failures} of the checks failed." if failures else "\nThis machine can be a worker.")
@@ -86,12 +86,14 @@ def coordinator(no_reconciler: bool, fleet: str) -> None:
 def workers(as_json: bool, local: bool) -> None:
     """List the live workers, and how many trials wait in each queue."""
     from nasq.cli.tables import print_records, print_workers
-    from nasq.ledger.members import apart
+    from nasq.ledger.members import store_mismatch_warnings
 
     with options.open_client(local) as client:
         live, read = client.workers(), client._connection.ledger.read
         depths = read.depths(None)
-        warnings = read.warnings() + apart([member for member in read.fleet().live if member.slots])
+        warnings = read.warnings() + store_mismatch_warnings(
+            [member for member in read.fleet().live if member.slots]
+        )
     print_records(live) if as_json else print_workers(live, depths)
     for warning in warnings:
         click.echo(f"Warning: {warning}", err=True)

@@ -13,8 +13,8 @@ from nasq.client.job import Job
 from nasq.embedded.fleet import check_fit, open_fleet
 from nasq.settings import load_settings
 from nasq.spec.job import NasJobSpec
-from nasq.worker.driver import Driver
-from nasq.worker.equipment import cores, find_equipment
+from nasq.worker.gpus.driver import Driver
+from nasq.worker.host.capabilities import cores, find_capabilities
 
 
 @contextmanager
@@ -23,17 +23,17 @@ def run_to_end(
 ) -> Iterator[Job]:
     """Yields the job once it has ended. Ctrl-C cancels it, and a second one skips its grace period."""
     stages = [stage for stage in (spec.search, spec.train) if stage]
-    equipment = find_equipment(**hardware, needed={stage.job.tool for stage in stages})
+    capabilities = find_capabilities(**hardware, needed={stage.job.tool for stage in stages})
     at_once = sum(stage.max_parallel_trial_count * stage.job.replicas for stage in stages)
     largest = max(stage.job.replicas for stage in stages)
-    slots = slots or max(min(at_once, max(cores(), len(equipment.gpus))), largest)
-    check_fit(spec, equipment, slots)
+    slots = slots or max(min(at_once, max(cores(), len(capabilities.gpus))), largest)
+    check_fit(spec, capabilities, slots)
     if not any(stage.job.gpus for stage in stages):  # or its worker would spend seconds on checking them
-        equipment = replace(equipment, named_gpus=[], driver=Driver())
+        capabilities = replace(capabilities, named_gpus=[], driver=Driver())
     settings = load_settings()
     for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background commands start with SIGINT ignored
         signal.signal(number, signal.default_int_handler)
-    with open_fleet(settings, equipment, slots) as client:
+    with open_fleet(settings, capabilities, slots) as client:
         job = start(client)
         try:
             job.wait(progress=True)

@@ -61,15 +61,15 @@ def uses_embedded_store(local: bool) -> bool:
 
 def open_client(local: bool) -> "Client":
     from nasq.client.client import Client
-    from nasq.embedded.connection import StoreConnection
+    from nasq.embedded.connection import EmbeddedConnection
     from nasq.settings import load_settings
 
-    return Client._over(StoreConnection(load_settings())) if uses_embedded_store(local) else Client()
+    return Client._over(EmbeddedConnection(load_settings())) if uses_embedded_store(local) else Client()
 
 
 @contextmanager
 def open_job(id: str, local: bool) -> Iterator["Job"]:
-    from nasq.ledger.script import NoSuchJob
+    from nasq.ledger.connection import NoSuchJob
 
     with open_client(local) as client:
         try:

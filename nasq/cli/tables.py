@@ -12,10 +12,10 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from nasq.client import display
-from nasq.client.display import number, text
 from nasq.client.job import Job
-from nasq.client.sheet import as_csv
+from nasq.display import text as display
+from nasq.display.export import as_csv
+from nasq.display.text import number, text
 from nasq.ledger.records import JobSummary, Record, RoundRecord, TrialRecord, WorkerRecord
 
 

@@ -10,10 +10,10 @@ from typing import Any, Self
 
 from nasq.client.connection import Connection, pack_code
 from nasq.client.job import Job
-from nasq.client.opening import checked_first, earlier_results, first_proposals
-from nasq.ledger.members import Fleet, Member
+from nasq.client.submit import checked_first, earlier_results, first_proposals
+from nasq.ledger.connection import NoSuchJob
+from nasq.ledger.members import FleetSnapshot, Member
 from nasq.ledger.records import GpuRecord, WorkerRecord
-from nasq.ledger.script import NoSuchJob
 from nasq.settings import load_settings
 from nasq.spec.job import NasJobSpec
 from nasq.spec.values import Params
@@ -85,7 +85,7 @@ class Client:
         self.close()
 
 
-def _worker_record(worker: Member, fleet: Fleet, depths: Counter[str]) -> WorkerRecord:
+def _worker_record(worker: Member, fleet: FleetSnapshot, depths: Counter[str]) -> WorkerRecord:
     queues = list(filter(worker.serves, dict.fromkeys([*worker.queues, *depths])))
     return WorkerRecord(
         name=worker.name,

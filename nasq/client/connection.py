@@ -7,17 +7,17 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
-from nasq.artifacts.choice import open_store
-from nasq.artifacts.store import Store
-from nasq.bundle import Bundle, pack
+from nasq.artifacts import open_store
+from nasq.artifacts.base import ArtifactStore
+from nasq.artifacts.bundle import Bundle, pack
 from nasq.errors import NasqError, UnreachableError
-from nasq.ledger.ledger import Ledger
+from nasq.ledger import Ledger
 from nasq.ledger.messages import SHARED_FLEET, Outbox
 from nasq.settings import Settings
 from nasq.spec.job import NasJobSpec
 
 if TYPE_CHECKING:
-    from nasq.queue.dispatch import Dispatcher
+    from nasq.queue.dispatcher import Dispatcher
 
 log = logging.getLogger(__name__)
 
@@ -49,12 +49,12 @@ class Connection:
         return self._ledger
 
     @cached_property
-    def artifacts(self) -> Store:
+    def artifacts(self) -> ArtifactStore:
         return open_store(self.settings)
 
     @cached_property
     def dispatcher(self) -> "Dispatcher":
-        from nasq.queue.dispatch import Dispatcher  # reading needs no Celery, which is slow to import
+        from nasq.queue.dispatcher import Dispatcher  # reading needs no Celery, which is slow to import
 
         return Dispatcher(self.ledger)
 

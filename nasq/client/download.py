@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from nasq.artifacts.base import MissingError, Output
 from nasq.artifacts.layout import Attempt
-from nasq.artifacts.store import MissingError, Output
 from nasq.client.connection import Connection
 from nasq.errors import InputError, NasqError
 from nasq.ledger.records import TrialRecord

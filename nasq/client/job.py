@@ -6,17 +6,17 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
+from nasq.analysis.correlation import spearman
 from nasq.client.connection import POLL_SECONDS, Connection, pack_code
 from nasq.client.download import download
 from nasq.client.logs import read_log
-from nasq.client.notebook import as_html
-from nasq.client.progress import ROWS, progress_display
-from nasq.client.reasons import unserved, waits_for
-from nasq.client.sheet import as_dataframe
+from nasq.display.export import as_dataframe
+from nasq.display.notebook import as_html
+from nasq.display.progress import ROWS, progress_display
 from nasq.errors import InputError, NasqError, nearest
 from nasq.ledger.members import NO_COORDINATOR
 from nasq.ledger.records import Agreement, JobState, JobSummary, RoundRecord, TrialRecord, TrialState
-from nasq.search.agreement import spearman
+from nasq.scheduling.explain import unserved, waits_for
 from nasq.spec.job import NasJobSpec, Stage
 from nasq.spec.update import updated
 from nasq.spec.values import Params

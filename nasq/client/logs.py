@@ -5,8 +5,8 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 
+from nasq.artifacts.base import MissingError
 from nasq.artifacts.layout import Attempt
-from nasq.artifacts.store import MissingError
 from nasq.client.connection import POLL_SECONDS, Connection
 from nasq.errors import InputError, NasqError
 from nasq.ledger.records import TrialRecord

@@ -13,14 +13,14 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from nasq.compat.batchai_job import batch_job, is_batch_job
-from nasq.compat.fields import Field, Source
+from nasq.compat.batchai.job import batch_job, is_batch_job
 from nasq.compat.pyglove import is_space, space_of
-from nasq.compat.vertex_job import is_nas_job, nas_job
+from nasq.compat.reader import Field, Source
+from nasq.compat.vertex.job import is_nas_job, nas_job
 from nasq.errors import InputError
-from nasq.spec.files import read_document
+from nasq.spec.errors import explain
 from nasq.spec.job import NasJobSpec
-from nasq.spec.problems import explain
+from nasq.spec.loader import read_document
 from nasq.spec.space import Space
 
 _EXPECTED = "expected a Vertex AI NasJob, a PyGlove search space or a Batch AI job"

@@ -1,7 +1,7 @@
 """The protocols, by the names that a job gives them."""
 
-from nasq.compat.batchai_trial import BatchAi
-from nasq.compat.protocol import Protocol
-from nasq.compat.vertex_trial import Vertex
+from nasq.compat.batchai.trial import BatchAi
+from nasq.compat.vertex.trial import Vertex
+from nasq.launchers.protocol import Protocol
 
 PROTOCOLS: dict[str, type[Protocol]] = {"nasq": Protocol, "vertex": Vertex, "batchai": BatchAi}

@@ -14,8 +14,8 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
-from nasq.compat.fields import Field
-from nasq.spec.decisions import Choice, Subset
+from nasq.compat.reader import Field
+from nasq.spec.distributions import Choice, Subset
 from nasq.spec.space import MAX_DECISIONS, Branch, Node, Repeat, Space
 from nasq.spec.values import Params, fingerprint
 

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
-from nasq.coordinator.diagnosis import Fault, Watch, diagnose
+from nasq.coordinator.faults import Fault, FaultDebouncer, diagnose
 from nasq.errors import UnreachableError
-from nasq.ledger.ledger import Ledger
+from nasq.ledger import Ledger
+from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.messages import Outbox
-from nasq.ledger.script import NoSuchJob
-from nasq.queue.dispatch import Dispatcher, task_id
+from nasq.queue.dispatcher import Dispatcher, task_id
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Reconciler:
         self._advance = advance
         self._fleet = fleet
         self._lease = lease
-        self._watch = Watch(lease)
+        self._watch = FaultDebouncer(lease)
 
     def reconcile(self) -> None:
         started = time.monotonic()

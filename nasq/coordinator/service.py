@@ -6,18 +6,18 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from nasq.coordinator.advance import Advancer
+from nasq._util.timer import RepeatingTimer
+from nasq.coordinator.proposer import Proposer
 from nasq.coordinator.reconciler import Reconciler
 from nasq.errors import UnreachableError
-from nasq.ledger.ledger import Ledger
+from nasq.ledger import Ledger
+from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.members import Member
-from nasq.ledger.messages import Standing
-from nasq.ledger.script import NoSuchJob
-from nasq.queue.consume import consume_coordination
-from nasq.queue.dispatch import Dispatcher
-from nasq.queue.presence import Presence
+from nasq.ledger.messages import TrialStatus
+from nasq.queue.consumer import consume_coordination
+from nasq.queue.dispatcher import Dispatcher
+from nasq.queue.heartbeat import Heartbeat
 from nasq.settings import Settings
-from nasq.ticker import Ticker
 
 log = logging.getLogger(__name__)
 
@@ -35,15 +35,15 @@ class Coordinator:
         self._ledger = Ledger(settings.fleet_url())
         self._dispatcher = Dispatcher(self._ledger)
         self._dispatcher.check_permissions()
-        self._advancer = Advancer(self._ledger, self._dispatcher)
-        self._tickers: list[Ticker] = [
-            Presence(self._ledger, self._dispatcher, self.member, settings.heartbeat_file),
-            Ticker(min(lease, 60), self._warn),
+        self._advancer = Proposer(self._ledger, self._dispatcher)
+        self._tickers: list[RepeatingTimer] = [
+            Heartbeat(self._ledger, self._dispatcher, self.member, settings.heartbeat_file),
+            RepeatingTimer(min(lease, 60), self._warn),
         ]
         self._warned: list[str] = []
         if reconcile:
             reconciler = Reconciler(self._ledger, self._dispatcher, self._advancer.advance, fleet, lease)
-            self._tickers.append(Ticker(min(lease / 8, 1), reconciler.reconcile))
+            self._tickers.append(RepeatingTimer(min(lease / 8, 1), reconciler.reconcile))
 
     def serve(self) -> int:
         try:
@@ -60,11 +60,11 @@ class Coordinator:
     def on_shutdown(self) -> None:
         """Nothing to hand over: whatever is cut short is in the ledger."""
 
-    def on_trial(self, job: str, trial: int, chord: str | None) -> Standing:
+    def on_trial(self, job: str, trial: int, chord: str | None) -> TrialStatus:
         """The message of a trial that ended away from a worker, for its chord and for Flower."""
         with _left_to_the_reconciler():
             return self._ledger.worker.standing(job, trial, chord)
-        return Standing(state="queued")
+        return TrialStatus(state="queued")
 
     def advance(self, job: str) -> None:
         with _left_to_the_reconciler():

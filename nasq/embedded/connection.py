@@ -3,28 +3,28 @@
 import shutil
 from pathlib import Path
 
+from nasq._util.locks import FileLock
 from nasq.client.connection import Connection
-from nasq.embedded.store import Store
+from nasq.embedded.redis_server import EmbeddedRedis
 from nasq.errors import NasqError
 from nasq.ledger.messages import SHARED_FLEET
-from nasq.locks import FileLock
 from nasq.settings import Settings
 from nasq.spec.job import NasJobSpec
 
 
-class StoreConnection(Connection):
+class EmbeddedConnection(Connection):
     """Each embedded fleet holds a lock in its folder, which tells for certain whether it lives."""
 
     def __init__(self, settings: Settings, fleet: str = SHARED_FLEET) -> None:
-        self._store = Store(settings.home)
+        self._redis = EmbeddedRedis(settings.home)
         self._fleets = settings.home / "fleets"
         self._ledger = None
         try:
             self._fleets.mkdir(exist_ok=True)
-            super().__init__(self._store.url, settings.embedded(), fleet)
+            super().__init__(self._redis.url, settings.embedded(), fleet)
             self.tidy()
         except BaseException:
-            StoreConnection.close(self)
+            EmbeddedConnection.close(self)
             raise
 
     def admit(self, spec: NasJobSpec) -> None:
@@ -32,14 +32,14 @@ class StoreConnection(Connection):
 
     def tidy(self) -> None:
         """Cancel the jobs of fleets that were killed, so that they show as they are and can be resumed."""
-        with self._store.door():
+        with self._redis.mutex():
             for folder in filter(Path.is_dir, self._fleets.iterdir()):
                 if self._lock_of(folder.name).is_free():
                     self._clear(folder.name, "the process that ran it was killed")
 
     def close(self) -> None:
         super().close()
-        self._store.close()
+        self._redis.close()
 
     def _lock_of(self, fleet: str) -> FileLock:
         return FileLock(self._fleets / fleet / "alive.lock")

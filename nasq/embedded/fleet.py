@@ -8,15 +8,15 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 
+from nasq._util.timer import RepeatingTimer
 from nasq.client.client import Client
-from nasq.embedded.connection import StoreConnection
-from nasq.embedded.services import Service
+from nasq.embedded.connection import EmbeddedConnection
+from nasq.embedded.services import ServiceProcess
 from nasq.errors import InputError, NasqError, nearest
-from nasq.placement.seats import most_replicas
+from nasq.scheduling.allocation import most_replicas
 from nasq.settings import Settings, load_settings
 from nasq.spec.job import NasJobSpec
-from nasq.ticker import Ticker
-from nasq.worker.equipment import Equipment, cores, find_equipment
+from nasq.worker.host.capabilities import Capabilities, cores, find_capabilities
 
 log = logging.getLogger(__name__)
 
@@ -42,27 +42,29 @@ def local(
         raise InputError(f"slots: expected a whole number from 1, not {slots!r}")
     if isinstance(gpus, str | int):
         raise InputError(f"gpus: expected a list of devices, such as [0, 1], not {gpus!r}")
-    equipment = find_equipment(None, python, None if gpus is None else list(map(str, gpus)), accelerator)
-    return open_fleet(load_settings(), equipment, slots or len(equipment.gpus) or min(cores(), 4))
+    capabilities = find_capabilities(
+        None, python, None if gpus is None else list(map(str, gpus)), accelerator
+    )
+    return open_fleet(load_settings(), capabilities, slots or len(capabilities.gpus) or min(cores(), 4))
 
 
-def open_fleet(settings: Settings, equipment: Equipment, slots: int) -> Client:
-    for warning in equipment.gpu_warnings:
+def open_fleet(settings: Settings, capabilities: Capabilities, slots: int) -> Client:
+    for warning in capabilities.gpu_warnings:
         log.warning("Warning: %s", warning)
-    return Client._over(EmbeddedFleet(settings, equipment, slots))
+    return Client._over(EmbeddedFleet(settings, capabilities, slots))
 
 
-def check_fit(spec: NasJobSpec, equipment: Equipment, slots: int) -> None:
+def check_fit(spec: NasJobSpec, capabilities: Capabilities, slots: int) -> None:
     """An embedded fleet cannot grow, so a job that it cannot hold would wait for ever."""
-    worker = equipment.member("", "", "", slots, 0)
+    worker = capabilities.member("", "", "", slots, 0)
     for stage, job in spec.stages().items():
-        if unserved := equipment.unserved.get(job.tool):
+        if unserved := capabilities.unserved.get(job.tool):
             raise InputError(
                 f"{stage}.job.tool: this machine cannot run {job.tool}: {unserved.cause}; "
                 f"install it, or name another interpreter with --python {job.tool}=PATH"
             )
-        if job.tool not in equipment.tools:
-            known = [*equipment.tools, *equipment.unserved]
+        if job.tool not in capabilities.tools:
+            known = [*capabilities.tools, *capabilities.unserved]
             raise InputError(
                 f"{stage}.job.tool: no launcher for {job.tool} is installed; {nearest(job.tool, known)}"
             )
@@ -74,23 +76,23 @@ def check_fit(spec: NasJobSpec, equipment: Equipment, slots: int) -> None:
             raise InputError(f"{stage}.job.replicas: must be 1 here, since {worker.alone[job.tool]}")
         if most_replicas(job, [worker]) < job.replicas:
             each = f" for each of {job.replicas} replicas" if job.replicas > 1 else ""
-            models = ", ".join(gpu.accelerator or "unknown model" for gpu in equipment.gpus)
+            models = ", ".join(gpu.accelerator or "unknown model" for gpu in capabilities.gpus)
             has = f"these GPUs: {models}" if models else "no GPU"
-            causes = [equipment.driver_trouble, *(gpu.trouble for gpu in equipment.gpus)]
+            causes = [capabilities.driver_trouble, *(gpu.trouble for gpu in capabilities.gpus)]
             has = "; ".join(filter(None, [has, *causes]))
             raise InputError(f"{stage}.job.gpus: needs {job.describe()}{each}, but this machine has {has}")
 
 
-class EmbeddedFleet(StoreConnection):
-    def __init__(self, settings: Settings, equipment: Equipment, slots: int) -> None:
+class EmbeddedFleet(EmbeddedConnection):
+    def __init__(self, settings: Settings, capabilities: Capabilities, slots: int) -> None:
         super().__init__(settings, secrets.token_hex(4))
-        self._equipment = equipment
+        self._capabilities = capabilities
         self._slots = slots
         self._grace = settings.grace_seconds + (60 if self.settings.uses_s3 else 5)
         self._owner = os.getpid()
-        self._services: list[Service] = []
+        self._services: list[ServiceProcess] = []
         self._alive = self._lock_of(self.fleet)
-        self._supervisor = Ticker(0.5, self._revive)
+        self._supervisor = RepeatingTimer(0.5, self._revive)
         atexit.register(self.close)
         try:
             self._start(slots)
@@ -99,7 +101,7 @@ class EmbeddedFleet(StoreConnection):
             raise
 
     def admit(self, spec: NasJobSpec) -> None:
-        check_fit(spec, self._equipment, self._slots)
+        check_fit(spec, self._capabilities, self._slots)
         for worker in self.ledger.read.fleet().workers(self.fleet):  # it has tried its frameworks on the GPUs
             for stage, job in spec.stages().items():
                 if job.gpus and job.tool in worker.gpu_trouble:
@@ -125,22 +127,24 @@ class EmbeddedFleet(StoreConnection):
                 service.process.has_ended(within=self._grace + 45)
 
     def _clear_own(self) -> None:
-        with self._store.door(), suppress(NasqError, FileNotFoundError):  # else the next user tidies up
+        with self._redis.mutex(), suppress(NasqError, FileNotFoundError):  # else the next user tidies up
             self._clear(self.fleet, _CLOSED)
 
     def _start(self, slots: int) -> None:
         folder = self._fleets / self.fleet
-        with self._store.door():
+        with self._redis.mutex():
             folder.mkdir()
             self._alive.acquire()
         env = os.environ | {
-            "NASQ_REDIS_URL": self._store.url,
+            "NASQ_REDIS_URL": self._redis.url,
             "NASQ_HOME": str(self.settings.home),
             "NASQ_ARTIFACTS": self.settings.artifacts or str(self.settings.artifact_folder),
             "NASQ_LEASE_SECONDS": str(self.settings.lease_seconds),
         }
-        for arguments in (["coordinator"], ["worker", f"--slots={slots}", *self._equipment.options()]):
-            self._services.append(Service([*arguments, f"--fleet={self.fleet}"], env, folder, self._grace))
+        for arguments in (["coordinator"], ["worker", f"--slots={slots}", *self._capabilities.options()]):
+            self._services.append(
+                ServiceProcess([*arguments, f"--fleet={self.fleet}"], env, folder, self._grace)
+            )
         deadline = time.monotonic() + _START_SECONDS
         while not (
             (fleet := self.ledger.read.fleet()).workers(self.fleet) and fleet.has_coordinator(self.fleet)

@@ -10,7 +10,7 @@ from nasq.guard.process import GuardedProcess
 _MOST_RESTARTS_A_MINUTE = 5
 
 
-class Service:
+class ServiceProcess:
     def __init__(self, arguments: list[str], env: dict[str, str], folder: Path, grace: float) -> None:
         self._grace = grace
         self._name = arguments[0]

@@ -7,7 +7,7 @@ import socket
 import subprocess
 from typing import Any
 
-from nasq.guard.orders import Guard
+from nasq.guard.server import Guard
 from nasq.guard.tree import become_root
 
 

@@ -28,7 +28,7 @@ class Exit:
     """Whether its first process was sent SIGTERM, and did not end by itself."""
 
 
-class Guard(Protocol):
+class GuardClient(Protocol):
     orders: socket.socket
 
     def clear_up(self) -> None:
@@ -38,7 +38,7 @@ class Guard(Protocol):
         """Its tree is gone."""
 
 
-class _Starter:
+class _ProgramGuard:
     """A guard that starts programs, in a session of its own."""
 
     def __init__(self, reuse: bool) -> None:
@@ -70,16 +70,16 @@ class _Starter:
         self.process.wait()
 
 
-_idle: list[_Starter] = []
+_idle: list[_ProgramGuard] = []
 """Starting a guard costs more than all else that a short trial does, so a slot keeps one."""
 
 
-def _starter(reuse: bool) -> _Starter:
+def _program_guard(reuse: bool) -> _ProgramGuard:
     while reuse and _idle:
         if (guard := _idle.pop()).process.poll() is None:
             return guard
         guard.release(abandoned=True)
-    return _Starter(reuse)
+    return _ProgramGuard(reuse)
 
 
 class GuardedProcess:
@@ -103,9 +103,9 @@ class GuardedProcess:
         root_only: bool = False,
         reuse: bool = False,
         input: int | None = None,
-        guard: Guard | None = None,
+        guard: GuardClient | None = None,
     ) -> None:
-        self._guard = guard or _starter(reuse)
+        self._guard = guard or _program_guard(reuse)
         self._lifeline, theirs = socket.socketpair()
         with theirs, suppress(OSError):
             files = [theirs.fileno(), output, *([] if input is None else [input])]

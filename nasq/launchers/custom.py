@@ -3,7 +3,7 @@
 import json
 import re
 
-from nasq.launchers.launcher import Launch, Launcher, Request
+from nasq.launchers.base import Launch, Launcher, Request
 from nasq.spec.values import Params, flatten
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from nasq.launchers.launcher import Launch, Request
+from nasq.launchers.base import Launch, Request
 from nasq.launchers.mpi import Mpi
 
 

@@ -2,8 +2,8 @@
 
 import re
 
+from nasq.launchers.base import Launch, Request, Transports
 from nasq.launchers.custom import Custom
-from nasq.launchers.launcher import Launch, Request, Transports
 
 MPI_NAMES = {"mpich": "MPICH", "openmpi": "Open MPI"}
 _OTHER = {"mpich": "openmpi", "openmpi": "mpich"}

@@ -4,13 +4,10 @@ import logging
 from functools import cache
 from importlib.metadata import entry_points
 
-from nasq.launchers.caffe import Caffe
-from nasq.launchers.caffe2 import Caffe2
-from nasq.launchers.chainer import Chainer
-from nasq.launchers.cntk import Cntk
+from nasq.launchers.base import Launcher
 from nasq.launchers.custom import Custom
 from nasq.launchers.horovod import Horovod
-from nasq.launchers.launcher import Launcher
+from nasq.launchers.legacy import Caffe, Caffe2, Chainer, Cntk
 from nasq.launchers.mpi import Mpi
 from nasq.launchers.tensorflow import TensorFlow
 from nasq.spec.tools import ToolType

@@ -2,9 +2,9 @@
 
 import math
 
+from nasq.launchers.base import Launch, Request
 from nasq.launchers.custom import Custom
-from nasq.launchers.launcher import Launch, Request
-from nasq.spec.cluster import TensorFlowClusterSpec, TensorFlowServer
+from nasq.spec.tensorflow import TensorFlowClusterSpec, TensorFlowServer
 from nasq.spec.trial import TrialJobSpec
 
 _WORKER_PORT, _CHIEF_PORT, _FIRST_PS_PORT = range(3)

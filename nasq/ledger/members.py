@@ -7,7 +7,7 @@ from pydantic import Json
 
 from nasq.ledger.messages import Items, JobRef, Message, Table
 from nasq.spec.tools import accelerator_matches
-from nasq.spec.trial import Need, queue_name
+from nasq.spec.trial import ResourceRequest, queue_name
 
 NO_COORDINATOR = "no coordinator is running; start one with `nasq coordinator`"
 
@@ -84,17 +84,17 @@ class Member(Message):
         return f"nasq.worker-{self.id}"
 
 
-class Seat(Message):
+class Allocation(Message):
     """Where one replica runs: a slot of this worker, and these GPUs."""
 
     worker: Member
     gpus: list[Gpu]
 
 
-class Parked(JobRef):
+class PendingTrial(JobRef):
     trial: int
     revision: int
-    need: Json[Need]
+    need: Json[ResourceRequest]
     priority: int
     slots_held: int = 0
     """By its job, for this stage."""
@@ -103,12 +103,12 @@ class Parked(JobRef):
     """The queue that its message is on its way through, if any."""
 
 
-class Fleet(Message):
+class FleetSnapshot(Message):
     """Everyone who uses this Redis, embedded fleets included, at one moment."""
 
     live: Items[Json[Member]]
     gone: Items[Json[Member]]
-    parked: Items[Parked]
+    parked: Items[PendingTrial]
     busy: Table[int]
     """Slots in use, by worker id."""
     loads: Table[int]
@@ -136,7 +136,7 @@ def gpu_troubles(by_tool: Mapping[str, str], by_gpu: Iterable[str | None]) -> li
     ] + [f"leaves a GPU unused: {cause}" for cause in dict.fromkeys(by_gpu) if cause]
 
 
-def apart(workers: list[Member]) -> list[str]:
+def store_mismatch_warnings(workers: list[Member]) -> list[str]:
     """A warning, if the workers of one fleet do not all have the same artifact store."""
     for one, other in pairwise(sorted(workers, key=lambda worker: worker.fleet)):
         if one.fleet == other.fleet and one.store != other.store:

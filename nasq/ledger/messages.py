@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Json
 
 from nasq.spec.job import Stage
-from nasq.spec.trial import Need
+from nasq.spec.trial import ResourceRequest
 
 SHARED_FLEET = ""
 """The fleet of a job that is not run by an embedded one."""
@@ -112,7 +112,7 @@ class Lease(Message):
 class NoRoom(Message):
     """The claim did not name room that is free and that nobody is in line for, or the trial is a gang."""
 
-    need: Json[Need]
+    need: Json[ResourceRequest]
     priority: int
 
 
@@ -120,7 +120,7 @@ class Gathering(Message):
     """The seat is this claim's, and other seats of its gang are still unclaimed."""
 
 
-class Standing(Message):
+class TrialStatus(Message):
     """Where a trial stands for a message that does not, or no longer, hold its lease."""
 
     state: str
@@ -138,7 +138,7 @@ class Standing(Message):
         return self.state not in ("queued", "running")
 
 
-class Climb(Message):
+class RungReport(Message):
     """How a search trial stands at the rungs of early stopping."""
 
     marks: list[tuple[int, int, float]]
@@ -155,7 +155,7 @@ class Progress(Message):
     metrics: dict[str, float] | None = None
     value: float | None = None
     steps: dict[tuple[int, str], float] = {}
-    climb: Climb | None = None
+    climb: RungReport | None = None
     log_tail: bytes = b""
     log_end: int | None = None
     trouble: str | None = None
@@ -187,7 +187,7 @@ class Ended(Message):
     metrics: Json[dict[str, float]]
 
 
-class News(Message):
+class HistoryPage(Message):
     """A page of a job's search trials, for its sampler. It holds none if no proposals are wanted."""
 
     wanted: int
@@ -211,7 +211,7 @@ class UnclosedRound(Message):
     chord: str
 
 
-class Survey(Message):
+class JobHealth(Message):
     """Whatever about a job might need a repair."""
 
     job: str

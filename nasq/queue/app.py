@@ -6,8 +6,8 @@ from typing import Any
 from celery import Celery
 from celery.backends.redis import RedisBackend, ResultConsumer
 
-from nasq.ledger.address import Address
 from nasq.ledger.members import Member
+from nasq.ledger.url import RedisUrl
 
 TRIAL_TASKS = {"search": "nasq.search_trial", "train": "nasq.train_trial"}
 RANK_TASK = "nasq.rank"
@@ -73,7 +73,7 @@ class _App(Celery):  # type: ignore[misc]
         return super().connection_for_write(self.broker, **options)
 
 
-def make_app(address: Address) -> Celery:
+def make_app(address: RedisUrl) -> Celery:
     backend = f"{__name__}:ChordBackend+{address.for_celery.removeprefix('redis+')}"
     app = _App(
         "nasq", loader="app", broker=address.for_celery, backend=backend, fixups=[], set_as_current=False

@@ -2,12 +2,12 @@
 
 from celery.bin.celery import celery
 
-from nasq.ledger.address import Address
+from nasq.ledger.url import RedisUrl
 from nasq.queue.app import make_app
 from nasq.queue.permissions import check_permissions
 
 
-def serve_flower(redis: Address, address: str, port: int, auth: str | None) -> None:
+def serve_flower(redis: RedisUrl, address: str, port: int, auth: str | None) -> None:
     app = make_app(redis)
     check_permissions(app, redis.shown)
     app.set_default()

@@ -20,7 +20,7 @@ from nasq.runtime.late_settings import LateSettings, file_of, libraries_among
 _flush_c_streams = ctypes.CDLL(None).fflush
 
 
-class Heritage:
+class ForkedChild:
     """Made in the template once it has imported `preloaded`. Before, it had `pristine` and `earlier`."""
 
     def __init__(
@@ -43,7 +43,7 @@ class Heritage:
         try:
             os.chdir(cwd)
             os.environ.update(variables)
-            self._come_of_age()
+            self._reset_after_fork()
             if self._preloaded:
                 LateSettings(
                     self._preloaded, self._others, command, cwd, {**self._pristine, **variables}
@@ -60,7 +60,7 @@ class Heritage:
         finally:
             os._exit(status & 255)
 
-    def _come_of_age(self) -> None:
+    def _reset_after_fork(self) -> None:
         for file, offset in self._offsets.items():  # the last trial shared them
             os.lseek(file, offset, os.SEEK_SET)
         for module in ("numpy.random", "torch"):  # `random` sees to itself

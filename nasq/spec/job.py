@@ -16,10 +16,10 @@ from pydantic import (
 )
 
 from nasq.errors import InputError
+from nasq.spec.errors import explain
 from nasq.spec.fields import Count, Duration, Integer, Spec, Text, one_of, refuse
-from nasq.spec.files import read_document
-from nasq.spec.goals import Constraint, MetricSpec
-from nasq.spec.problems import explain
+from nasq.spec.loader import read_document
+from nasq.spec.objective import Constraint, MetricSpec
 from nasq.spec.space import Space
 from nasq.spec.trial import TrialJobSpec
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, RootModel, field_validator, model_validator
 
 from nasq.errors import nearest
-from nasq.spec.decisions import Choice, Float, Int, Subset, Where, outside, shown
+from nasq.spec.distributions import Choice, Float, Int, Subset, Where, outside, shown
 from nasq.spec.fields import Integer, Spec, refuse
 from nasq.spec.values import Params, plain
 

@@ -13,7 +13,7 @@ from nasq.spec.values import Json
 Protocol = Literal["nasq", "vertex", "batchai"]
 
 
-class Need(Spec):
+class ResourceRequest(Spec):
     """What a fleet must have to run a trial."""
 
     tool: ToolType = ToolType.CUSTOM
@@ -66,7 +66,7 @@ def _is_dotted(name: str) -> bool:
     return all(part.isidentifier() for part in name.split("."))
 
 
-class TrialJobSpec(Need):
+class TrialJobSpec(ResourceRequest):
     """What the trials of one stage run. Give `function` or `command`."""
 
     function: str | None = None
@@ -166,5 +166,7 @@ class TrialJobSpec(Need):
         return self
 
     @property
-    def need(self) -> Need:
-        return Need(tool=self.tool, replicas=self.replicas, gpus=self.gpus, accelerator=self.accelerator)
+    def need(self) -> ResourceRequest:
+        return ResourceRequest(
+            tool=self.tool, replicas=self.replicas, gpus=self.gpus, accelerator=self.accelerator
+        )

@@ -17,11 +17,11 @@ from nasq.client.download import outputs
 from nasq.client.job import Job
 from nasq.errors import InputError, NasqError, UnreachableError
 from nasq.web.feed import Feed
-from nasq.web.gauges import gauges
-from nasq.web.job import job_news, job_page, report
-from nasq.web.overview import overview_news
-from nasq.web.pages import News, assets, page
-from nasq.web.trial import trial_news
+from nasq.web.prometheus import gauges
+from nasq.web.render import PageUpdate, assets, page
+from nasq.web.views.job import job_news, job_page, report
+from nasq.web.views.overview import overview_news
+from nasq.web.views.trial import trial_news
 
 _FEEDS_KEPT = 8
 
@@ -104,7 +104,7 @@ def _wants_news(request: Request) -> bool:
     return "news" in request.query_params
 
 
-def _as_json(news: News) -> Response:
+def _as_json(news: PageUpdate) -> Response:
     return Response(news.as_json(), media_type="application/json")
 
 
@@ -131,4 +131,4 @@ def _problem(request: Request, error: Exception) -> Response:
         text = str(error)
     if _wants_news(request) or request.url.path == "/metrics":
         return PlainTextResponse(text.encode(errors="replace"), status)
-    return HTMLResponse(page("problem", News({}, final=True), title="Not available", text=text), status)
+    return HTMLResponse(page("problem", PageUpdate({}, final=True), title="Not available", text=text), status)

@@ -7,14 +7,14 @@ import time
 from itertools import chain, takewhile
 from typing import Any
 
-from nasq.client import display
+from nasq.analysis.importance import importances
 from nasq.client.connection import Connection
 from nasq.client.job import Job
+from nasq.display import text as display
 from nasq.ledger.records import JobSummary, TrialRecord
-from nasq.search.importance import importances
 from nasq.spec.job import Stage
 from nasq.spec.values import Params
-from nasq.web.plain import curves, has_settled, row
+from nasq.web.serialize import curves, has_settled, row
 
 _CURVES: dict[Stage, int] = {"train": 4, "search": 8}
 _RUNNING_CURVES = 8

@@ -7,8 +7,8 @@ import uvicorn
 
 from nasq.client.connection import Connection
 from nasq.errors import InputError
-from nasq.web.access import Access
 from nasq.web.app import Dashboard
+from nasq.web.auth import Access
 
 
 def serve(

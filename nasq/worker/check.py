@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Literal, NamedTuple
 
-from nasq.artifacts.choice import open_store
+from nasq.artifacts import open_store
 from nasq.errors import NasqError
 from nasq.launchers.registry import launchers
-from nasq.ledger.ledger import Ledger
+from nasq.ledger import Ledger
 from nasq.ledger.members import NO_COORDINATOR, Member
 from nasq.ledger.messages import SHARED_FLEET
-from nasq.queue.dispatch import Dispatcher
+from nasq.queue.dispatcher import Dispatcher
 from nasq.settings import Settings
-from nasq.worker.equipment import Equipment
-from nasq.worker.gpu_health import GpuHealth, GpuStatus
-from nasq.worker.network import own_address
-from nasq.worker.tools import Tool, Unserved, examine
+from nasq.worker.gpus.health import GpuHealth, GpuStatus
+from nasq.worker.host.capabilities import Capabilities
+from nasq.worker.host.network import own_address
+from nasq.worker.host.probe import Tool, Unserved, examine
 
 Level = Literal["ok", "skipped", "warning", "FAILED"]
 _Lines = Iterator[tuple[Level, str]]
@@ -30,7 +30,7 @@ class Finding(NamedTuple):
 
 
 def check_machine(
-    settings: Settings, equipment: Equipment, named_tools: set[str], address: str | None
+    settings: Settings, capabilities: Capabilities, named_tools: set[str], address: str | None
 ) -> Iterator[Finding]:
     """Yield each finding as it is made. A failure does not end the check.
 
@@ -42,11 +42,11 @@ def check_machine(
     yield from _findings("Scratch", lambda: _scratch(settings))
     if address:
         yield from _findings("Address", lambda: iter([("ok", own_address(address))]))
-    status = GpuHealth(equipment).status
-    yield from _findings("GPUs", lambda: _gpus(equipment, status))
+    status = GpuHealth(capabilities).status
+    yield from _findings("GPUs", lambda: _gpus(capabilities, status))
     for name in sorted(launchers()):
-        found: Tool | Unserved = equipment.tools.get(name) or equipment.unserved[name]
-        if isinstance(found, Tool) and equipment.tools_on_trust:
+        found: Tool | Unserved = capabilities.tools.get(name) or capabilities.unserved[name]
+        if isinstance(found, Tool) and capabilities.tools_on_trust:
             found = examine(launchers()[name], found.python, "import")
         for level, text in _tool(name, found, name in named_tools, status):
             yield Finding(level, name, text)
@@ -100,17 +100,17 @@ def _scratch(settings: Settings) -> _Lines:
     yield "ok", f"{settings.home}: {disk.f_bavail * disk.f_frsize / 1e9:,.1f} GB free"
 
 
-def _gpus(equipment: Equipment, status: GpuStatus) -> _Lines:
+def _gpus(capabilities: Capabilities, status: GpuStatus) -> _Lines:
     if status.driver_trouble:
         yield "FAILED", status.driver_trouble
     elif not status.gpus:
-        yield "skipped", f"{equipment.why_no_gpus()}, so this worker takes only trials without GPUs"
+        yield "skipped", f"{capabilities.why_no_gpus()}, so this worker takes only trials without GPUs"
     else:
         for gpu in status.gpus:
             yield (
                 ("FAILED", gpu.trouble) if gpu.trouble else ("ok" if gpu.real else "warning", gpu.describe())
             )
-    for warning in filter(None, [*equipment.gpu_warnings, status.driver_warning]):
+    for warning in filter(None, [*capabilities.gpu_warnings, status.driver_warning]):
         yield "warning", warning
 
 

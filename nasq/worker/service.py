@@ -9,25 +9,25 @@ import socket
 from contextlib import suppress
 from typing import Any
 
-from nasq.artifacts.choice import open_store
+from nasq._util.timer import RepeatingTimer
+from nasq.artifacts import open_store
 from nasq.errors import InputError, NasqError
-from nasq.ledger.ledger import Ledger
-from nasq.ledger.members import Member, apart, gpu_troubles
-from nasq.ledger.messages import Standing
-from nasq.queue.consume import consume_trials
-from nasq.queue.dispatch import Dispatcher
-from nasq.queue.presence import Presence
+from nasq.ledger import Ledger
+from nasq.ledger.members import Member, gpu_troubles, store_mismatch_warnings
+from nasq.ledger.messages import TrialStatus
+from nasq.queue.consumer import consume_trials
+from nasq.queue.dispatcher import Dispatcher
+from nasq.queue.heartbeat import Heartbeat
 from nasq.settings import Settings
-from nasq.ticker import Ticker
-from nasq.worker.disk import Disks
-from nasq.worker.environment import inheritance
-from nasq.worker.equipment import Equipment, cores
-from nasq.worker.gpu_health import GpuHealth
-from nasq.worker.network import own_address
-from nasq.worker.runner import Runner
-from nasq.worker.station import Station
-from nasq.worker.warmth import Templates
-from nasq.worker.workspace import Workspace
+from nasq.worker.attempt.env_vars import inheritance
+from nasq.worker.attempt.forkserver_pool import ForkServerPool
+from nasq.worker.context import WorkerContext
+from nasq.worker.gpus.health import GpuHealth
+from nasq.worker.host.capabilities import Capabilities, cores
+from nasq.worker.host.disk import Disks
+from nasq.worker.host.network import own_address
+from nasq.worker.host.workspace import Workspace
+from nasq.worker.slot import Slot
 
 log = logging.getLogger(__name__)
 
@@ -37,16 +37,16 @@ class Worker:
         self,
         settings: Settings,
         fleet: str,
-        equipment: Equipment,
+        capabilities: Capabilities,
         name: str | None,
         slots: int | None,
         address: str | None,
     ) -> None:
         identity = secrets.token_hex(6)
         name = name or f"{socket.gethostname()}-{identity[:4]}"
-        slots = slots or len(equipment.gpus) or 1
+        slots = slots or len(capabilities.gpus) or 1
         address = address and own_address(address)
-        self._equipment = equipment
+        self._capabilities = capabilities
         self._pid = os.getpid()
         self._leaving = mmap.mmap(-1, 1)  # shared with the pool's processes
         self._signalled = False
@@ -56,12 +56,12 @@ class Worker:
         store = {"store": artifacts.enrol(), "artifacts": artifacts.shown}
         self._dispatcher = Dispatcher(ledger)
         self._dispatcher.check_permissions()
-        self._gpus = GpuHealth(equipment, retry_seconds=10 * settings.lease_seconds)
-        self._gpu_watch = Ticker(min(settings.lease_seconds / 2, 15), self._watch_gpus, at_once=False)
-        self.member = equipment.member(identity, name, fleet, slots, settings.lease_seconds).model_copy(
+        self._gpus = GpuHealth(capabilities, retry_seconds=10 * settings.lease_seconds)
+        self._gpu_watch = RepeatingTimer(min(settings.lease_seconds / 2, 15), self._watch_gpus, at_once=False)
+        self.member = capabilities.member(identity, name, fleet, slots, settings.lease_seconds).model_copy(
             update=store | self._gpu_fields()
         )
-        self._presence = Presence(
+        self._heartbeat = Heartbeat(
             ledger, self._dispatcher, self.member, settings.heartbeat_file, self._as_it_is
         )
         try:
@@ -70,44 +70,44 @@ class Worker:
             raise InputError(f"cannot write to {error.filename}: {error.strerror}; check NASQ_HOME") from None
         stored = [] if settings.uses_s3 else [settings.artifact_folder]
         self._disks = Disks([*stored, self._workspace.folder], patience=10 * settings.lease_seconds)
-        station = Station(
+        context = WorkerContext(
             ledger,
             self.member,
-            equipment.tools,
+            capabilities.tools,
             address,
             settings,
             artifacts,
             self._workspace,
             self._disks,
-            Templates(settings.lease_seconds, settings.grace_seconds),
+            ForkServerPool(settings.lease_seconds, settings.grace_seconds),
             inheritance(os.environ, settings.withheld_variables, cores(), slots),
             self._is_leaving,
             self._gpus.status.tool_warnings,
         )
-        self._runner = Runner(station, self._dispatcher)
+        self._slot = Slot(context, self._dispatcher)
 
     def serve(self) -> int:
         try:
             return consume_trials(self._dispatcher.app, self)
         finally:
             self._gpu_watch.stop(wait=False)
-            self._presence.stop()
+            self._heartbeat.stop()
             self._workspace.remove()
 
     def on_ready(self) -> None:
-        self._presence.start()
-        for name, tool in self._equipment.tools.items():
+        self._heartbeat.start()
+        for name, tool in self._capabilities.tools.items():
             log.info("Serving %s with %s", name, tool.describe())
-        for name, unserved in self._equipment.unserved.items():
+        for name, unserved in self._capabilities.unserved.items():
             log.info("Not serving %s: %s", name, unserved.cause)
-        for warning in self._equipment.gpu_warnings:
+        for warning in self._capabilities.gpu_warnings:
             log.warning("Warning: %s", warning)
         self._log_gpus()
         if self._gpus.is_needed:
             self._gpu_watch.start()
         with suppress(NasqError):
             others = self._ledger.read.fleet().workers(self.member.fleet)
-            for warning in self._ledger.read.warnings() + apart([self.member, *others]):
+            for warning in self._ledger.read.warnings() + store_mismatch_warnings([self.member, *others]):
                 log.warning("Warning: %s", warning)
         log.info(
             "%s is ready; slots: %d; queues: %s",
@@ -119,20 +119,20 @@ class Worker:
     def on_shutdown(self) -> None:
         self._leaving[0] = 1
 
-    def on_trial(self, job: str, trial: int, chord: str | None) -> Standing:
+    def on_trial(self, job: str, trial: int, chord: str | None) -> TrialStatus:
         return self._run(job, trial, 0, chord)
 
     def on_rank(self, job: str, trial: int, rank: int) -> None:
         self._run(job, trial, rank, None)
 
     def on_slot_exit(self) -> None:
-        self._runner.close()
+        self._slot.close()
 
-    def _run(self, job: str, trial: int, rank: int, chord: str | None) -> Standing:
+    def _run(self, job: str, trial: int, rank: int, chord: str | None) -> TrialStatus:
         # A supervisor may signal the whole process group. Dying of it would give the trial no warning.
         previous = signal.signal(signal.SIGTERM, self._note_signal)
         try:
-            return self._runner.run(job, trial, rank, chord)
+            return self._slot.run(job, trial, rank, chord)
         finally:
             signal.signal(signal.SIGTERM, previous)
             self._signalled = False
@@ -159,14 +159,14 @@ class Worker:
         self._gpus.refresh()
         if self._gpus.status != before:
             self._log_gpus()
-            self._presence.hurry()
+            self._heartbeat.tick_now()
 
     def _log_gpus(self) -> None:
         status = self._gpus.status
         for gpu in [] if status.driver_trouble else status.gpus:
             log.info("GPU %s", gpu.describe())
         if not status.gpus and not status.driver_trouble:
-            log.info("No GPU is used: %s", self._equipment.why_no_gpus())
+            log.info("No GPU is used: %s", self._capabilities.why_no_gpus())
         for trouble in gpu_troubles(status.trouble, [gpu.trouble for gpu in status.gpus]):
             log.warning("Warning: this worker %s", trouble)
         for warning in dict.fromkeys([status.driver_warning, *status.tool_warnings.values()]):

@@ -1,0 +1,1 @@
+"""Locks, timers and threads. Nothing here knows about jobs or trials."""

@@ -1,0 +1,1 @@
+"""Statistics over a job's results, for users to read."""

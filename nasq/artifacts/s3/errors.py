@@ -1,0 +1,68 @@
+"""Turn obstore's errors into nasq's: which are temporary, and what the user can do about the others."""
+
+import re
+from typing import Literal
+
+from nasq.artifacts.base import MissingError
+from nasq.errors import InputError, NasqError, UnreachableError
+
+Operation = Literal["list", "read", "write", "delete"]
+
+_PERMISSIONS = {
+    "list": "s3:ListBucket",
+    "read": "s3:GetObject, and s3:ListBucket, without which a missing file is denied too",
+    "write": "s3:PutObject",
+    "delete": "s3:DeleteObject",
+}
+_NEW_TOKEN = "; give this process a new AWS_SESSION_TOKEN"
+_TEMPORARY_CODES = {
+    "ConditionalRequestConflict": "",
+    "ExpiredToken": _NEW_TOKEN,
+    "IncompleteBody": "",
+    "NoSuchUpload": "",  # the parts of a long upload were cleaned up; the next upload starts afresh
+    "OperationAborted": "",
+    "RequestTimeout": "",
+    "RequestTimeTooSkewed": "; check this machine's clock",
+    "TokenRefreshRequired": _NEW_TOKEN,
+}
+"""Codes that come with a 4xx status although the same request can succeed later, each with its advice."""
+_UNSUPPORTED_STATUSES = (501, 505)
+
+
+def translate(error: str, operation: Operation, where: str) -> NasqError:
+    """Return the error to raise for the text of an obstore error. `where` names the bucket.
+
+    An `UnreachableError` is temporary: callers wait and try again. A `MissingError` is about one object.
+    """
+    if re.match(r"Generic Config error|Generic S3 error: Invalid encryption", error):
+        cause = error.partition(": ")[2].partition("\n")[0]
+        return InputError(f"cannot use {where}: an AWS_* environment variable has a bad value: {cause}")
+    found = re.search(r"status code: (\d+)([^:\n]*)", error)
+    if not found:
+        if "redirect" in error.lower():
+            return NasqError(f"{where} answered with a redirect; check NASQ_S3_ENDPOINT and AWS_REGION")
+        causes = re.findall(r'message: "([^"]+)"|(InvalidCertificate|TimedOut)', error)
+        return UnreachableError(f"cannot reach {where}" + (f": {''.join(causes[-1])}" if causes else ""))
+    named = re.search(r"<Code>(\w+)", error)
+    return _from_answer(int(found[1]), named[1] if named else "".join(found.groups()), operation, where)
+
+
+def _from_answer(status: int, code: str, operation: Operation, where: str) -> NasqError:
+    answered = f"{where} answered {code}"
+    if code in _TEMPORARY_CODES or status in (408, 429):
+        return UnreachableError(answered + _TEMPORARY_CODES.get(code, ""))
+    if status in _UNSUPPORTED_STATUSES:
+        return NasqError(f"{answered}: this server does not support the request to {operation}")
+    if status >= 500:
+        return UnreachableError(f"{answered}, as it does when it is starting or its disk is full")
+    if code == "NoSuchBucket":
+        return NasqError(f"{answered}; create the bucket, or check NASQ_ARTIFACTS")
+    if status == 404 and operation in ("read", "delete"):
+        return MissingError(answered)
+    if code == "AccessDenied":
+        return NasqError(f"{where} does not let these keys {operation}; grant {_PERMISSIONS[operation]}")
+    if status in (401, 403):
+        return NasqError(
+            f"{where} refused the keys ({code}); check NASQ_S3_ACCESS_KEY and NASQ_S3_SECRET_KEY"
+        )
+    return NasqError(f"{answered}; check NASQ_S3_ENDPOINT and AWS_REGION")

@@ -1,0 +1,193 @@
+"""Commands that start work: demo, run, submit, resume, promote and check."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nasq.cli import options
+from nasq.errors import NasqError
+
+if TYPE_CHECKING:
+    from nasq.client.client import Client
+    from nasq.client.job import Job
+
+_FILES_NAMED = 10
+_job_file = click.argument("file", metavar="JOB.yaml", type=click.Path(path_type=Path))
+
+
+@click.command()
+@options.slots
+@click.option(
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="nasq-demo",
+    show_default=True,
+    help="Where the model and the report go.",
+)
+def demo(slots: int | None, output: Path) -> None:
+    """Search for a network that reads handwritten digits, and train the best."""
+    from nasq.cli.foreground import run_to_end
+    from nasq.cli.tables import print_job
+    from nasq.cli.ui import write_report
+    from nasq.demo.run import demo_spec, held_out_accuracy
+
+    spec = demo_spec()
+    output.mkdir(parents=True, exist_ok=True)
+    with run_to_end(spec, lambda client: client.submit(spec), slots) as job:
+        print_job(job, most=5)
+        write_report(job, report := output / "report.html")
+        if job.state != "succeeded":
+            raise NasqError(f"the demo's job ended as {job.state}; see {report}")
+        model = job.download(output) / "model.keras"
+    correct, images = held_out_accuracy(model)
+    click.echo(f"\nModel: {model}")
+    click.echo(
+        f"Held-out accuracy: {correct / images:.2%} ({correct} of {images} images that neither stage saw)"
+    )
+    click.echo(f"Report: {report}")
+
+
+@click.command()
+@_job_file
+@options.hardware
+@options.as_json
+def run(file: Path, as_json: bool, **hardware: Any) -> None:
+    """Run a job on this machine, with an embedded fleet. Ctrl-C cancels."""
+    from nasq.cli.foreground import run_to_end
+    from nasq.spec.job import NasJobSpec
+
+    spec = NasJobSpec.from_file(file)
+    with run_to_end(spec, lambda client: client.submit(spec), **hardware) as job:
+        _report(job, as_json)
+
+
+@click.command()
+@_job_file
+def submit(file: Path) -> None:
+    """Send a job to the fleet at NASQ_REDIS_URL, and print its id."""
+    from nasq.cli.lint import warn_of_slips
+    from nasq.client.client import Client
+    from nasq.spec.job import NasJobSpec
+
+    spec = NasJobSpec.from_file(file)
+    warn_of_slips(spec)
+    with Client() as client:
+        job = client.submit(spec)
+        click.echo(job.id)
+        if reason := job.reason:
+            click.echo(f"The job waits: {reason}", err=True)
+
+
+@click.command()
+@options.job_id
+@click.option(
+    "--max-trial-count", type=click.IntRange(1), metavar="N", help="The new total of search trials."
+)
+@click.option(
+    "--update", type=click.Path(path_type=Path), metavar="JOB.yaml", help="New code, job blocks and limits."
+)
+@click.option("--retry-failed", is_flag=True, help="Run the failed trials again, on top of the budget.")
+@options.hardware
+@options.as_json
+@options.local
+def resume(
+    id: str,
+    max_trial_count: int | None,
+    update: Path | None,
+    retry_failed: bool,
+    as_json: bool,
+    local: bool,
+    **hardware: Any,
+) -> None:
+    """Carry on a job that has ended.
+
+    On the embedded store this starts a fleet and waits; the hardware options are for that fleet.
+    """
+    from nasq.cli.foreground import run_to_end
+    from nasq.cli.tables import print_json
+    from nasq.spec.job import NasJobSpec
+
+    new = None if update is None else NasJobSpec.from_file(update)
+    if retry_failed and new is None:
+        click.echo("Using the code as it was submitted; add --update JOB.yaml to send changes", err=True)
+
+    def start(client: "Client") -> "Job":
+        job = client.job(id)
+        job.resume(max_trial_count, new, retry_failed)
+        return job
+
+    with options.open_job(id, local) as job:
+        if options.uses_embedded_store(local):
+            with run_to_end(new or job.spec, start, **hardware) as resumed:
+                _report(resumed, as_json)
+        else:
+            job.resume(max_trial_count, new, retry_failed)
+            print_json(job) if as_json else click.echo(f"Job {id}: {job.state}")
+
+
+@click.command()
+@options.job_id
+@click.argument("trial", type=int)
+@options.hardware
+@options.local
+def promote(id: str, trial: int, local: bool, **hardware: Any) -> None:
+    """Train a succeeded search trial, and print the train trial's id.
+
+    On the embedded store this starts a fleet and waits, unless the job is running.
+    """
+    from nasq.cli.foreground import run_to_end
+
+    trained = []
+
+    def start(client: "Client") -> "Job":
+        job = client.job(id)
+        trained.append(job.promote(trial).id)
+        click.echo(trained[0])
+        return job
+
+    with options.open_job(id, local) as job:
+        if not options.uses_embedded_store(local) or job.summary().active:
+            click.echo(job.promote(trial).id)
+            return
+        with run_to_end(job.spec, start, **hardware):
+            if (result := job.trial(trained[0])).state != "succeeded":
+                raise NasqError(f"train trial {result.id}: {result.state}: {result.reason}")
+
+
+@click.command()
+@_job_file
+def check(file: Path) -> None:
+    """Validate a job file without running it."""
+    from decimal import Decimal
+
+    from nasq.cli.lint import warn_of_slips
+    from nasq.client.connection import pack_code
+    from nasq.settings import load_settings
+    from nasq.spec.job import NasJobSpec
+
+    spec = NasJobSpec.from_file(file)
+    code = pack_code(spec, load_settings())
+    warn_of_slips(spec)
+    count = spec.space.count()
+    size = "endless" if count is None else f"{count:,}" if count < 10**18 else f"{Decimal(count):.3e}"
+    click.echo(f"{file} is valid")
+    click.echo(f"Goal: {spec.metric.goal} {spec.metric.name}")
+    click.echo(f"Architectures in the space: {size}")
+    click.echo(f"Search trials: {spec.most_search_trials():,}")
+    click.echo(f"Train trials: at most {spec.most_train_trials():,}")
+    click.echo(f"Code: {spec.code}, {len(code.data) / 1000:,.1f} kB packed")
+    names = code.names()
+    more = f" and {len(names) - _FILES_NAMED:,} more" if len(names) > _FILES_NAMED else ""
+    click.echo(f"Files that travel, largest first: {', '.join(names[:_FILES_NAMED]) or 'none'}{more}")
+
+
+def _report(job: "Job", as_json: bool) -> None:
+    from nasq.cli.tables import print_job, print_json
+
+    print_json(job) if as_json else print_job(job)
+    sys.exit(0 if job.state == "succeeded" else 1)
+
+
+COMMANDS = (demo, run, submit, resume, promote, check)

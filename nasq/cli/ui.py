@@ -1,0 +1,96 @@
+"""Commands that show a search in a browser: dashboard, report and flower."""
+
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nasq.cli import options
+from nasq.errors import InputError
+
+if TYPE_CHECKING:
+    from nasq.client.job import Job
+
+
+def _listens(port: int, setting: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    address = click.option(
+        "--address", default="127.0.0.1", show_default=True, help=f"Any other needs {setting}."
+    )
+    on_port = click.option("--port", type=click.IntRange(1, 65535), default=port, show_default=True)
+    return lambda command: address(on_port(command))
+
+
+def _check_password(service: str, address: str, setting: str, auth: str | None) -> None:
+    if auth is not None and not auth.partition(":")[2]:
+        raise InputError(f"{setting}: expected user:password")
+    if auth is None and address not in ("127.0.0.1", "::1", "localhost"):
+        raise InputError(f"to listen on {address!r}, {service} needs a password; set {setting}=user:password")
+
+
+def _say_where(service: str, address: str, port: int) -> None:
+    click.echo(f"{service}: http://{f'[{address}]' if ':' in address else address}:{port}", err=True)
+
+
+@click.command()
+@_listens(5556, "NASQ_DASHBOARD_AUTH")
+@options.local
+def dashboard(address: str, port: int, local: bool) -> None:
+    """Watch jobs, trials and the fleet in a browser, and serve /metrics for Prometheus."""
+    options.use_one_blas_thread()
+    from nasq.web.server import serve
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), options.open_client(local) as client:
+        auth = client._connection.settings.dashboard_auth
+        _check_password("the dashboard", address, "NASQ_DASHBOARD_AUTH", auth)
+        serve(client._connection, address, port, auth, lambda: _say_where("Dashboard", address, port))
+
+
+@click.command()
+@options.job_id
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE.html",
+    help="By default, nasq-ID.html.",
+)
+@options.local
+def report(id: str, output: Path | None, local: bool) -> None:
+    """Save a job's page as one file that works offline."""
+    with options.open_job(id, local) as job:
+        write_report(job, path := output or Path(f"nasq-{id}.html"))
+    click.echo(f"Report: {path}")
+
+
+def write_report(job: "Job", path: Path) -> None:
+    from nasq.web.views.job import report
+
+    html = report(job._connection, job.id)
+    try:
+        path.expanduser().parent.mkdir(parents=True, exist_ok=True)
+        path.expanduser().write_bytes(html)
+    except OSError as error:
+        raise InputError(f"cannot write to {path}: {error.strerror}") from None
+
+
+@click.command()
+@_listens(5555, "NASQ_FLOWER_AUTH")
+@options.local
+def flower(address: str, port: int, local: bool) -> None:
+    """Watch the fleet's workers and tasks in Flower."""
+    from nasq.queue.flower import serve_flower
+
+    with options.open_client(local) as client:
+        auth = client._connection.settings.flower_auth
+        _check_password("Flower", address, "NASQ_FLOWER_AUTH", auth)
+        if auth and "," in auth:
+            raise InputError("NASQ_FLOWER_AUTH: expected user:password, without a comma")
+        _say_where("Flower", address, port)
+        serve_flower(client._connection.ledger.address, address, port, auth)
+
+
+COMMANDS = (dashboard, report, flower)

@@ -1,0 +1,69 @@
+"""What a job starts from: the architectures given by hand, earlier results, and its first proposals."""
+
+import logging
+from collections.abc import Iterable
+
+from nasq.errors import InputError
+from nasq.ledger.connection import NoSuchJob
+from nasq.ledger.encoding import MOST_PROPOSALS, lookahead
+from nasq.ledger.queries import Queries
+from nasq.samplers.base import History, Result
+from nasq.samplers.registry import sampler_for
+from nasq.samplers.warm_start import carried_over
+from nasq.spec.job import NasJobSpec
+from nasq.spec.values import Params, fingerprint
+
+log = logging.getLogger(__name__)
+
+
+def checked_first(spec: NasJobSpec, first: Iterable[Params]) -> list[Params]:
+    if isinstance(first, dict):
+        raise InputError("first: expected a list of architectures; put this one in a list")
+    checked = (spec.space.architecture(params, "first", index) for index, params in enumerate(first))
+    given = {fingerprint(params): params for params in checked}
+    if len(given) > spec.search.max_trial_count:
+        raise InputError(f"first: has {len(given)} architectures, more than search.max_trial_count")
+    return list(given.values())
+
+
+def earlier_results(spec: NasJobSpec, read: Queries) -> list[Result]:
+    earlier: list[Result] = []
+    for job in dict.fromkeys(spec.warm_start):
+        try:
+            old, trials = read.spec(job), list(read.trials(job))
+        except NoSuchJob as error:
+            raise InputError(f"warm_start: {error}") from None
+        ended = sorted((trial for trial in trials if trial.completion), key=lambda t: t.completion or 0)
+        kept = carried_over((Result(t.params, t.state, t.metrics) for t in ended), old, spec)
+        if not kept:
+            raise InputError(
+                f"warm_start: none of the {len(ended)} ended search trials of job {job} "
+                f"is of use; they failed, lie outside this space or have no value for {spec.metric.name!r}"
+            )
+        if len(kept) < len(ended):
+            log.warning(
+                "The warm start uses %d of job %s's %d search trials; the others failed, "
+                "lie outside this space or have no value for %r",
+                len(kept),
+                job,
+                len(ended),
+                spec.metric.name,
+            )
+        earlier += kept
+    return earlier
+
+
+def first_proposals(
+    spec: NasJobSpec, first: list[Params], earlier: list[Result]
+) -> tuple[list[Params], bool]:
+    """Also says whether they exhaust the space."""
+    history = History(earlier)
+    for trial, params in enumerate(first):
+        history.start(trial, params)
+    search = spec.search
+    at_once = max(search.max_parallel_trial_count - len(first), 0)
+    count = min(search.max_trial_count - len(first), at_once + lookahead(spec), MOST_PROPOSALS)
+    proposals = sampler_for(spec).propose(history, count)
+    if not first and not proposals:
+        raise InputError("warm_start: every architecture of this space has been tried; widen the space")
+    return proposals, len(proposals) < count

@@ -1,0 +1,1 @@
+"""Azure Batch AI: import its jobs, and run its programs."""

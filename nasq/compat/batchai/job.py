@@ -1,0 +1,161 @@
+"""An Azure Batch AI `job.json` as the fields of a nasq job. Pure."""
+
+import re
+import shlex
+from collections import Counter
+from typing import Any
+
+from nasq.compat.batchai.trial import EXIT_CODE, PS_COMMAND, SHELL, WORKER_COMMAND
+from nasq.compat.reader import NO_IMAGES, OWN_STORE, Field, variables
+
+_TOOLS = {
+    "caffeSettings": "caffe",
+    "caffe2Settings": "caffe2",
+    "chainerSettings": "chainer",
+    "cntkSettings": "cntk",
+    "customMpiSettings": "mpi",
+    "customToolkitSettings": "custom",
+    "horovodSettings": "horovod",
+    "pyTorchSettings": "pytorch",
+    "tensorFlowSettings": "tensorflow",
+}
+_NEEDS_A_SHELL = re.compile(r"""[;&|<>`()\\*?~#\n\[]|\$(?!\w|\{\w+\})|'[^']*\$|^\s*\w+=""")
+_BUILT_IN = re.compile(r"\s*(\.|cd|eval|exec|export|set|source|time|ulimit)\s")
+_OTHER_VARIABLE = re.compile(r"\$\{?+(?!AZ_BATCHAI_)")
+_DURATION = re.compile(
+    r"P(?:(\d+)W)?(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?", re.IGNORECASE
+)
+
+
+def is_batch_job(document: Field) -> bool:
+    return _properties(document)["nodeCount"].is_given or bool(_settings(_properties(document)))
+
+
+def batch_job(document: Field) -> dict[str, Any]:
+    """It searches nothing, so it becomes a job of one trial."""
+    properties = _properties(document)
+    if len(given := _settings(properties)) != 1:
+        properties.refuse(f"needs exactly one of {', '.join(_TOOLS)}")
+    [(tool, settings)] = given.items()
+    nodes = properties["nodeCount"].whole(1)
+    job: dict[str, Any] = {"protocol": "batchai", "tool": tool, **_program(tool, settings, nodes)}
+    if line := properties["jobPreparation"]["commandLine"].text():
+        job["prepare"] = [*SHELL, line]
+        properties["jobPreparation"].note("runs before each rank of each trial, and on the worker itself")
+    if env := _environment(properties, settings, tool):
+        job["env"] = env
+    if limit := properties["constraints"]["maxWallClockTime"]:
+        job["timeout"] = _seconds(limit)
+    properties["toolType"].raw()  # in a reply; it follows from the settings
+    _explain(properties, job)
+    return {
+        **({"name": name} if (name := document["name"].text()) else {}),
+        "metric": {"name": EXIT_CODE, "goal": "minimize"},
+        "space": {"run": [1]},
+        "search": {"max_trial_count": 1, "max_parallel_trial_count": 1, "job": job},
+    }
+
+
+def _properties(document: Field) -> Field:
+    return document["properties"] if document["properties"].is_given else document
+
+
+def _settings(properties: Field) -> dict[str, Field]:
+    return {tool: properties[key] for key, tool in _TOOLS.items() if properties[key].is_given}
+
+
+def _program(tool: str, settings: Field, nodes: int) -> dict[str, Any]:
+    count = settings["workerCount" if tool == "tensorflow" else "processCount"]
+    replicas = count.whole(1) if count else nodes
+    job: dict[str, Any] = {"replicas": replicas} if replicas > 1 else {}
+    if tool in ("custom", "mpi"):
+        return job | {"command": _command([], settings["commandLine"].required())}
+    settings["languageType"].raw()  # it follows from which file is named
+    if (config := settings["configFilePath"]) and tool in ("caffe", "cntk"):
+        start = (
+            ["caffe", "train", "-solver", config.text()]
+            if tool == "caffe"
+            else ["cntk", f"configFile={config.text()}"]
+        )
+    else:
+        start = [
+            settings["pythonInterpreterPath"].text() or "python",
+            settings["pythonScriptFilePath"].required().text(),
+        ]
+    if tool != "tensorflow":
+        return job | {"command": _command(start, settings["commandLineArgs"])}
+    job["command"] = _command(start, settings["masterCommandLineArgs"])
+    count = settings["parameterServerCount"]
+    if servers := count.whole() if count.is_given else int(replicas > 1):
+        job["parameter_servers"] = servers
+    roles = {
+        WORKER_COMMAND: ("workerCommandLineArgs", replicas > 1),
+        PS_COMMAND: ("parameterServerCommandLineArgs", servers),
+    }
+    commands = {
+        role: _command(start, settings[key]) for role, (key, runs) in roles.items() if runs and settings[key]
+    }
+    if others := {role: words for role, words in commands.items() if words != job["command"]}:
+        job["args"] = others
+    return job
+
+
+def _command(start: list[str], line: Field) -> list[str]:
+    """Without a shell where it can be, so that a parameter that is added later stays text."""
+    text = line.text()
+    unknown = _OTHER_VARIABLE.search(" ".join([*start, text]))
+    if (
+        unknown
+        or _NEEDS_A_SHELL.search(f"x {text}" if start else text)
+        or (not start and _BUILT_IN.match(text))
+    ):
+        line.note("runs in a shell, so it gets parameters through $NASQ_PARAMS and not as {placeholders}")
+        quoted = ['"' + re.sub(r'(["\\`])', r"\\\1", word) + '"' for word in start]
+        return [*SHELL, " ".join([*quoted, text])]
+    try:
+        return start + shlex.split(text)
+    except ValueError:
+        line.refuse("has a quotation mark that is not closed")
+
+
+def _environment(properties: Field, settings: Field, tool: str) -> dict[str, str]:
+    env = {}
+    for listed in (properties["inputDirectories"], properties["outputDirectories"]):
+        if repeated := [
+            id for id, count in Counter(each["id"].text() for each in listed).items() if count > 1
+        ]:
+            listed.refuse(f"the id {repeated[0]!r} is given twice")
+    for each in properties["inputDirectories"]:
+        env[f"AZ_BATCHAI_INPUT_{each['id'].required().text()}"] = each["path"].required().text()
+    for each in properties["outputDirectories"]:
+        name = each["id"].required().text()
+        folder = "/".join(filter(None, ["$NASQ_OUTPUT_DIR", name, each["pathSuffix"].text().strip("/")]))
+        env[f"AZ_BATCHAI_OUTPUT_{name}"] = folder
+        each["pathPrefix"].leave(OWN_STORE)
+    if tool == "pytorch" and (backend := settings["communicationBackend"].text()):
+        env["AZ_BATCHAI_PYTORCH_BACKEND"] = backend.lower()
+    return env | variables(properties["environmentVariables"])
+
+
+def _explain(properties: Field, job: dict[str, Any]) -> None:
+    properties["nodeCount"].note(
+        "ranks go wherever slots are free, and get no GPU until you add `gpus: 1` to the job"
+    )
+    properties["containerSettings"].leave(NO_IMAGES)
+    properties["mountVolumes"].leave(
+        "put their folders beside the job file, or set AZ_BATCHAI_JOB_MOUNT_ROOT on the workers"
+    )
+    properties["stdOutErrPathPrefix"].leave("`nasq logs` shows the output")
+    properties["secrets"].leave("a job is stored in clear, so set them in the workers' environment")
+    if "AZ_BATCHAI_SHARED_JOB_TEMP" in repr(job):
+        properties.note(
+            "to span machines, set AZ_BATCHAI_SHARED_JOB_TEMP on the workers to a folder that they share"
+        )
+
+
+def _seconds(duration: Field) -> float:
+    found = _DURATION.fullmatch(duration.text())
+    units = zip(found.groups() if found else (), (604_800, 86_400, 3600, 60, 1), strict=False)
+    return sum(float(count or 0) * unit for count, unit in units) or duration.refuse(
+        f"{duration.text()!r:.80} is not a duration such as PT1H30M or P7D"
+    )

@@ -1,0 +1,1 @@
+"""Vertex AI NAS: import its jobs, and run its trainers."""

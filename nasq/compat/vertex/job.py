@@ -1,0 +1,175 @@
+"""A Vertex AI `NasJob` as the fields of a nasq job. Pure."""
+
+import re
+from itertools import takewhile
+from typing import Any
+
+from nasq.compat.pyglove import space_of
+from nasq.compat.reader import NO_IMAGES, OWN_STORE, Field, variables
+from nasq.spec.job import NasJobSpec
+from nasq.spec.loader import read_embedded
+from nasq.spec.tools import accelerator_name
+
+_ALGORITHMS = {0: "MULTI_TRIAL_ALGORITHM_UNSPECIFIED", 1: "REINFORCEMENT_LEARNING", 2: "GRID_SEARCH"}
+_GOALS = {0: "GOAL_TYPE_UNSPECIFIED", 1: "MAXIMIZE", 2: "MINIMIZE"}
+_ACCELERATORS = {
+    0: "ACCELERATOR_TYPE_UNSPECIFIED",
+    1: "NVIDIA_TESLA_K80",
+    2: "NVIDIA_TESLA_P100",
+    3: "NVIDIA_TESLA_V100",
+    4: "NVIDIA_TESLA_P4",
+    5: "NVIDIA_TESLA_T4",
+    6: "TPU_V2",
+    7: "TPU_V3",
+    8: "NVIDIA_TESLA_A100",
+    9: "NVIDIA_A100_80GB",
+    10: "TPU_V4_POD",
+    11: "NVIDIA_L4",
+    12: "TPU_V5_LITEPOD",
+    13: "NVIDIA_H100_80GB",
+    14: "NVIDIA_H100_MEGA_80GB",
+    15: "NVIDIA_H200_141GB",
+    16: "NVIDIA_B200",
+    17: "NVIDIA_GB200",
+    18: "NVIDIA_RTX_PRO_6000",
+}
+
+
+def is_nas_job(document: Field) -> bool:
+    return document["nasJobSpec"].is_given
+
+
+def nas_job(
+    document: Field, command: list[str] | None, earlier: tuple[str, NasJobSpec] | None
+) -> dict[str, Any]:
+    """`earlier` is the id and the spec of the nasq job that this one carries on."""
+    spec = document["nasJobSpec"]
+    algorithm = spec["multiTrialAlgorithmSpec"].required()
+    if spec["resumeNasJobId"].text() and not earlier:
+        spec["resumeNasJobId"].refuse(
+            "add --warm-start ID, with the id of the nasq job that this one resumes"
+        )
+    job: dict[str, Any] = {"name": name} if (name := document["displayName"].text()) else {}
+    job |= _what_is_searched(spec, algorithm, earlier and earlier[1])
+    if earlier:
+        job["warm_start"] = earlier[0]
+        algorithm["searchTrialSpec"]["maxTrialCount"].note(
+            f"these come on top of the trials of job {earlier[0]}"
+        )
+        # Google's tools write every argument as a flag.
+        before = takewhile(lambda word: not word.startswith("--"), earlier[1].search.job.command or ())
+        command = command or list(before)
+
+    search, train = algorithm["searchTrialSpec"].required(), algorithm["trainTrialSpec"]
+    blocks = [search["searchTrialJobSpec"].required()]
+    job["search"] = {
+        "max_trial_count": search["maxTrialCount"].whole(1),
+        "max_parallel_trial_count": search["maxParallelTrialCount"].whole(1),
+        **({"max_failed_trial_count": most} if (most := search["maxFailedTrialCount"].whole()) else {}),
+        "job": _stage(blocks[0], command),
+    }
+    if command and job["search"]["job"]["command"][: len(command)] != command:
+        blocks[0].note("has a command of its own, which is used in place of the one given")
+    if train:
+        blocks.append(train["trainTrialJobSpec"].required())
+        job["train"] = {
+            "frequency": train["frequency"].whole(1),
+            "max_parallel_trial_count": train["maxParallelTrialCount"].whole(1),
+            "job": _stage(blocks[1], command),
+        }
+    timeouts = [(_seconds(block["scheduling"]["timeout"]), block) for block in blocks]
+    if longest := max(seconds for seconds, _ in timeouts):
+        job["timeout"] = longest
+    for block in [block for seconds, block in timeouts if 0 < seconds < longest]:
+        block["scheduling"]["timeout"].note(
+            "left out; a job has one timeout, and the other stage's is longer"
+        )
+    return job
+
+
+def _what_is_searched(spec: Field, algorithm: Field, earlier: NasJobSpec | None) -> dict[str, Any]:
+    """A job that resumes another leaves these out."""
+    known = earlier.model_dump(mode="json") if earlier else {}
+    metric, how, space = algorithm["metric"], algorithm["multiTrialAlgorithm"], spec["searchSpaceSpec"]
+    found: dict[str, Any] = {name: known[name] for name in ("metric", "algorithm", "space") if name in known}
+    if metric or not earlier:
+        goal = "minimize" if metric["goal"].enum(_GOALS) == "MINIMIZE" else "maximize"
+        found["metric"] = {"name": metric["metricId"].required().text(), "goal": goal}
+    if how or not earlier:
+        found["algorithm"] = "grid" if how.enum(_ALGORITHMS) == "GRID_SEARCH" else "reinforce"
+    if space or not earlier:
+        found["space"] = space_of(space.within(read_embedded(space.required().text(), space.refuse)))
+    return found
+
+
+def _stage(block: Field, entry_point: list[str] | None) -> dict[str, Any]:
+    pools = list(block["workerPoolSpecs"])
+    if not pools or not pools[0]:
+        block["workerPoolSpecs"].refuse("needs a first pool")
+    job: dict[str, Any] = {"protocol": "vertex", **(first := _replica(pools[0], entry_point))}
+    counts = [max(pool["replicaCount"].whole(), 1) if pool else 0 for pool in pools[:3]] + [0, 0]
+    for role, pool in enumerate(pools[1:3], 1):
+        other = _replica(pool, entry_point or first["command"]) if pool else first
+        same = ("command", "env") if role == 2 else ("command", "env", "gpus", "accelerator")
+        if differing := [name for name in same if other.get(name) != first.get(name)]:
+            pool.note(
+                f"its own {' and '.join(differing)} left out; every replica runs as the first pool's do"
+            )
+        if role == 2 and pool and other.get("gpus"):
+            pool["machineSpec"].note("its GPUs left out; parameter servers get none")
+        if pool and not pool["replicaCount"]:
+            pool.note("has no count of replicas, so it gets one")
+    for pool in pools[3:]:
+        pool.leave("nasq runs no evaluators")
+    if counts[0] + counts[1] > 1:
+        job["replicas"] = counts[0] + counts[1]
+    if counts[2]:
+        job |= {"tool": "tensorflow", "parameter_servers": counts[2]}
+    if block["scheduling"]["disableRetries"].flag():
+        job["max_attempts"] = 1
+    block["baseOutputDirectory"].leave(OWN_STORE)
+    return job
+
+
+def _replica(pool: Field, entry_point: list[str] | None) -> dict[str, Any]:
+    if (package := pool["pythonPackageSpec"]) and not pool["containerSpec"]:
+        task, program = package, ["python", "-m", package["pythonModule"].required().text()]
+        package["executorImageUri"].leave(NO_IMAGES)
+        package["packageUris"].leave("put the package's source beside the job file")
+    else:
+        task = pool["containerSpec"].required()
+        program = [word.text() for word in task["command"]] or entry_point or []
+        if not program:
+            task.refuse(
+                'nasq starts no image; add --command with its entry point, as in --command "python train.py"'
+            )
+        task["imageUri"].leave(NO_IMAGES)
+    for word in task["args"]:
+        if word.text().startswith("--retrain_search_job_dir"):
+            word.note(
+                "the trainer must find this folder itself; to train a nasq job's trials, use `nasq promote`"
+            )
+    replica: dict[str, Any] = {"command": program + [word.text() for word in task["args"]]}
+    if env := variables(task["env"]):
+        replica["env"] = env
+    machine = pool["machineSpec"]
+    kind, count = machine["acceleratorType"].enum(_ACCELERATORS), machine["acceleratorCount"].whole()
+    if kind.startswith("TPU"):
+        machine["acceleratorType"].note("left out, with its count; nasq has no TPUs")
+    elif count:
+        replica |= {"gpus": count} | (
+            {} if kind == _ACCELERATORS[0] else {"accelerator": accelerator_name(kind)}
+        )
+    elif kind != _ACCELERATORS[0]:
+        machine["acceleratorType"].note("left out; its count is 0")
+    for unused in (machine["machineType"], pool["diskSpec"]):
+        unused.leave("trials run on your own workers")
+    return replica
+
+
+def _seconds(duration: Field) -> float:
+    if duration.is_mapping:
+        return duration["seconds"].number() + duration["nanos"].number() / 1e9
+    if not re.fullmatch(r"(\d+(\.\d+)?[sS]?)?", text := duration.text()):
+        duration.refuse(f"{text!r:.80} is not a duration such as 3600s")
+    return float(text.rstrip("sS") or 0)

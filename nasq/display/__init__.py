@@ -1,0 +1,1 @@
+"""Show jobs and trials as text, HTML, CSV or a data frame."""

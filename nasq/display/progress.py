@@ -1,0 +1,48 @@
+"""The progress of a job on stderr: a live panel on a terminal or in a notebook, else a line per change."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from nasq.display import text as display
+from nasq.ledger.records import JobSummary, TrialRecord
+
+ROWS = 12
+
+
+@contextmanager
+def progress_display() -> Iterator[Callable[[JobSummary, list[TrialRecord]], None]]:
+    """Yields a function that shows a job and its running trials. Nothing is drawn before its first call."""
+    console = Console(stderr=True)
+    live = Live(console=console, auto_refresh=False, redirect_stdout=False)
+    last: object = None
+
+    def show(job: JobSummary, trials: list[TrialRecord]) -> None:
+        nonlocal last
+        line = display.headline(job)
+        if console.is_terminal or console.is_jupyter:
+            live.start()
+            live.update(_panel(job, line, trials), refresh=True)
+        elif line != last:
+            console.print(display.text(line), soft_wrap=True)
+        last = line
+
+    try:
+        yield show
+    finally:
+        live.stop()
+
+
+def _panel(job: JobSummary, line: str, trials: list[TrialRecord]) -> Group:
+    running = Table.grid(padding=(0, 2), expand=True)
+    for _ in range(2):
+        running.add_column(no_wrap=True)
+    running.add_column(no_wrap=True, ratio=1, style="dim")
+    for trial in trials:
+        label = f"  {trial.stage} trial {trial.id}" + (f", round {trial.round}" if trial.round else "")
+        running.add_row(label, display.number(trial.value), display.text(display.architecture(trial.params)))
+    return Group(display.text(line, "bold"), ProgressBar(job.budget, job.completions, width=60), "", running)

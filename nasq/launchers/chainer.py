@@ -1,7 +1,0 @@
-"""Chainer. ChainerMN's ranks meet through MPI."""
-
-from nasq.launchers.mpi import Mpi
-
-
-class Chainer(Mpi):
-    modules = ("chainer",)

@@ -1,0 +1,37 @@
+"""Launchers for frameworks that are no longer developed: Caffe, Caffe2, Chainer and CNTK."""
+
+from nasq.launchers.base import Request
+from nasq.launchers.custom import Custom
+from nasq.launchers.mpi import Mpi
+
+
+class Caffe(Mpi):
+    """Caffe under MPI: a Python script, or a solver file for `caffe train`."""
+
+    modules = ("caffe",)
+
+    def command(self, request: Request) -> list[str]:
+        first, *rest = super().command(request)
+        return ["caffe", "train", "-solver", first, *rest] if first.endswith(".prototxt") else [first, *rest]
+
+
+class Caffe2(Custom):
+    """Caffe2. Its ranks meet by their own means, as a custom trial's do."""
+
+    modules = ("caffe2.python.core",)
+
+
+class Chainer(Mpi):
+    """Chainer. ChainerMN's ranks meet through MPI."""
+
+    modules = ("chainer",)
+
+
+class Cntk(Mpi):
+    """CNTK under MPI: a Python script, or a BrainScript file for the `cntk` program."""
+
+    modules = ("cntk",)
+
+    def command(self, request: Request) -> list[str]:
+        first, *rest = super().command(request)
+        return ["cntk", f"configFile={first}", *rest] if first.endswith((".cntk", ".bs")) else [first, *rest]

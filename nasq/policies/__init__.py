@@ -1,0 +1,1 @@
+"""The rules of a search, as pure functions. The ledger stores what they decide."""

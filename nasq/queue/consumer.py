@@ -1,0 +1,164 @@
+"""The two kinds of Celery worker: one that runs trials, and the coordinator."""
+
+import gc
+import logging
+import os
+import signal
+import time
+import warnings
+from contextlib import suppress
+from typing import Any, Protocol
+
+from celery import Celery, signals
+from celery.exceptions import Ignore, SecurityWarning
+from celery.worker.consumer import Consumer
+
+from nasq.errors import NasqError
+from nasq.ledger.members import Member
+from nasq.ledger.messages import TrialStatus
+from nasq.queue.app import (
+    ADVANCE_TASK,
+    CLOSE_ROUND_TASK,
+    COORDINATOR_QUEUE,
+    RANK_TASK,
+    TRIAL_TASKS,
+    node_name,
+    queue_of,
+)
+from nasq.queue.events import announce, caption
+from nasq.queue.pool import SlotStarts
+
+log = logging.getLogger(__name__)
+
+_EVENT_SECONDS = 0.2
+
+
+class Service(Protocol):
+    member: Member
+
+    def on_ready(self) -> None:
+        """The queues are being consumed."""
+
+    def on_shutdown(self) -> None:
+        """SIGTERM or Ctrl-C came. Called in a signal handler."""
+
+    def on_trial(self, job: str, trial: int, chord: str | None) -> TrialStatus:
+        """A trial's message came, as a header of `chord` if that is set."""
+
+
+class WorkerService(Service, Protocol):
+    def on_rank(self, job: str, trial: int, rank: int) -> None:
+        """The message of a gang's seat came. That of rank 0 is the trial's own."""
+
+    def on_slot_exit(self) -> None:
+        """Called in a pool process that is about to end."""
+
+
+class CoordinatorService(Service, Protocol):
+    def advance(self, job: str) -> None: ...
+
+    def close_round(self, job: str, round: int, chord: str) -> None: ...
+
+
+class _Consumer(Consumer):  # type: ignore[misc]
+    _flush_at = 0.0
+
+    def on_send_event_buffered(self) -> None:
+        """Celery would make a round trip to Redis for each event, with the next trial waiting behind it."""
+        if self.hub and (now := time.monotonic()) >= self._flush_at:
+            self._flush_at = now + _EVENT_SECONDS
+            self.hub.call_later(_EVENT_SECONDS, super().on_send_event_buffered)
+
+    def stop(self) -> None:
+        with suppress(Exception):  # Redis may be away
+            self._flush_events()
+        super().stop()
+
+    def on_connection_error_after_connected(self, exc: Exception) -> None:
+        """Closing a broken connection can fail in any way, and Celery would end the worker for it."""
+        try:
+            with warnings.catch_warnings(action="ignore"):  # about late acknowledgement, which is off
+                super().on_connection_error_after_connected(exc)
+        except Exception:
+            log.debug("The broken connection did not close cleanly", exc_info=True)
+
+
+def consume_trials(app: Celery, service: WorkerService) -> int:
+    """Run until told to stop, and return the exit status. Raises NasqError if no slot can start."""
+
+    def run_rank(job: str, trial: int, rank: int) -> None:
+        service.on_rank(job, trial, rank)
+
+    app.task(name=RANK_TASK, shared=False)(run_rank)
+    signals.worker_process_shutdown.connect(lambda **_: service.on_slot_exit(), weak=False)
+    member = service.member
+    app.conf.worker_disable_prefetch = True  # a busy worker must leave messages to idle ones
+    starts, queues = SlotStarts(member.slots), [member.own_queue, *member.queues]
+    status = _consume(app, service, queues, pool=starts.pool_class(), concurrency=member.slots)
+    if starts.failure:
+        raise NasqError(f"a slot cannot start: {starts.failure}")
+    return status
+
+
+def consume_coordination(app: Celery, service: CoordinatorService) -> int:
+    def advance(job: str) -> None:
+        service.advance(job)
+
+    def close_round(job: str, round: int, chord: str) -> str:
+        service.close_round(job, round, chord)
+        return f"the chord of round {round} is complete"
+
+    app.task(name=ADVANCE_TASK, shared=False)(advance)
+    app.task(name=CLOSE_ROUND_TASK, shared=False)(close_round)
+    return _consume(app, service, [COORDINATOR_QUEUE], pool="solo", concurrency=1)
+
+
+def _consume(app: Celery, service: Service, queues: list[str], **options: Any) -> int:
+    def run_trial(task: Any, job: str, trial: int) -> str:
+        standing = service.on_trial(job, trial, task.request.group)
+        result = caption(trial, standing)
+        # A chord takes a header's first outcome as final. So a trial that is not over leaves it
+        # unanswered, and one that is over answers with a result, whatever became of it.
+        if not (standing.ended and standing.header):
+            task.request.chord = None  # answering a dropped chord would bring its keys back
+        if standing.state == "succeeded":
+            return result
+        if task.request.chord:
+            task.backend.mark_as_done(task.request.id, result, request=task.request, store_result=False)
+        if standing.state != "running":
+            announce(app, service.member, job, trial, standing)
+        raise Ignore  # or the trial would show as a success
+
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+
+    def on_ready(**_: object) -> None:
+        # Celery would restart in place, with no warning to the trials.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN if under_nohup else signal.getsignal(signal.SIGTERM))
+        service.on_ready()
+
+    # Retrying keeps the death of a pool process from failing the chord.
+    survive = {"retry_on_worker_lost": True, "default_retry_delay": 0, "max_retries": None}
+    for name in TRIAL_TASKS.values():
+        app.task(name=name, bind=True, shared=False, **survive)(run_trial)
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]
+    warnings.simplefilter("ignore", SecurityWarning)  # about pickle as root; only JSON is accepted
+    logging.getLogger("celery.worker.consumer.consumer").addFilter(  # a full Redis floods the log with it
+        lambda record: not str(record.msg).startswith("Frequent restarts")
+    )
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps the caller's logging
+    signals.worker_ready.connect(on_ready, weak=False)
+    signals.worker_shutting_down.connect(lambda **_: service.on_shutdown(), weak=False)
+    member = service.member
+    worker = app.Worker(
+        hostname=node_name(member),
+        queues=[queue_of(member.fleet, queue) for queue in queues],
+        consumer_cls=_Consumer,
+        without_mingle=True,
+        without_gossip=True,
+        quiet=True,
+        **options,
+    )
+    gc.freeze()  # or a collection in each slot would copy every page that it shares with the others
+    worker.start()
+    return int(worker.exitcode or 0)

@@ -1,0 +1,1 @@
+"""Samplers: the algorithms that propose architectures. They do no I/O."""

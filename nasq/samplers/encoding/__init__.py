@@ -1,0 +1,1 @@
+"""Encode architectures as vectors, for the samplers that learn."""

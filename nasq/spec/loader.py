@@ -1,0 +1,201 @@
+"""Reading a YAML or JSON file into plain values, with the line of every field."""
+
+import json
+import re
+import warnings
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NoReturn, Self
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from nasq.errors import InputError
+from nasq.spec.errors import Lines
+from nasq.spec.fields import dotted
+from nasq.spec.limits import MAX_FILE_BYTES, TOO_DEEP, excess, skim
+
+_YAML = "tag:yaml.org,2002:"
+_NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+"""What JSON's text may hold as it is, and YAML's only as an escape."""
+_JSON_TEXT = re.compile(r'("(?:[^"\\]++|\\.)*+")(?:(\s++):)?')
+"""A string, and any space between it and its colon, where YAML allows no new line."""
+_POINT = "write numbers like 1500 or 0.5"
+
+
+class _AsWritten:
+    """A number that prints as it stood in the file, so that `3.10` in a command stays `3.10`."""
+
+    text: str
+
+    def written(self, text: str) -> Self:
+        self.text = text
+        return self
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class _Int(_AsWritten, int):
+    pass
+
+
+class _Float(_AsWritten, float):
+    pass
+
+
+def read_document(path: Path, expected: str) -> tuple[dict[str, Any], Lines]:
+    """`expected` is the refusal of a file that holds no mapping."""
+    return _parsed(_read_text(path), str(path), path.suffix.lower() == ".json", expected)
+
+
+def read_embedded(text: str, refuse: Callable[[str], NoReturn]) -> dict[str, Any]:
+    """A JSON object that a file holds as text."""
+    try:
+        return _parsed(text, "its text", True, "expected a JSON object")[0]
+    except InputError as error:
+        refuse(str(error))
+
+
+def _parsed(text: str, path: str, is_json: bool, expected: str) -> tuple[dict[str, Any], Lines]:
+    def refuse(line: int, cause: str) -> NoReturn:
+        raise InputError(f"{path}:{line}: {cause}")
+
+    yaml = YAML(typ="safe", pure=True)
+    try:
+        if is_json:
+            json.loads(text)  # for JSON's own errors; the YAML parser then finds lines and repeated keys
+            text = _NOT_YAML.sub(lambda found: json.dumps(found[0])[1:-1], text.replace("\t", " "))
+            text = _JSON_TEXT.sub(lambda found: f"{found[1]}:{found[2]}" if found[2] else found[0], text)
+        skim(text, refuse)
+        with warnings.catch_warnings(action="ignore"):
+            root = yaml.compose(text)
+    except InputError:
+        raise
+    except json.JSONDecodeError as error:
+        comma = re.search(r"\d+,\d+$", text[max(error.pos - 40, 0) : error.pos + 1])
+        cause = f"a number has a comma; {_POINT}" if comma else f"not valid JSON: {error.msg}"
+        raise InputError(f"{path}:{error.lineno}: {cause}") from None
+    except MarkedYAMLError as error:
+        cause = " ".join(filter(None, [error.context and f"{error.context}:", error.problem]))
+        raise InputError(f"{path}:{error.problem_mark.line + 1}: not valid YAML: {cause}") from None
+    except (YAMLError, ValueError, AssertionError) as error:
+        raise InputError(f"{path}: cannot be parsed: {str(error).splitlines()[0]}") from None
+    except RecursionError:
+        raise InputError(f"{path}: {TOO_DEEP}") from None
+    if not isinstance(root, MappingNode):
+        raise InputError(f"{path}: {expected}")
+    walk = _Walk(path, yaml, is_json)
+    return walk.value(root, ()), walk.lines
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+        if len(raw) > MAX_FILE_BYTES:
+            raise InputError(f"{path}: larger than {MAX_FILE_BYTES:,} bytes, the limit for a job file")
+        return raw.decode(json.detect_encoding(raw))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeError:
+        raise InputError(f"{path}: not UTF-8 or UTF-16 text; save it as UTF-8") from None
+
+
+def _touch(one: Node, other: Node) -> bool:
+    """Whether a comma alone stands between two scalars."""
+    are_scalars = isinstance(one, ScalarNode) and isinstance(other, ScalarNode)
+    return are_scalars and other.start_mark.index == one.end_mark.index + 1
+
+
+class _Walk:
+    """Turns parsed nodes into values, within the limits and without losing a repeated key."""
+
+    def __init__(self, file: str, yaml: YAML, is_json: bool) -> None:
+        self._is_json = is_json
+        self.lines: Lines = {}
+        self._file = file
+        self._yaml = yaml
+        self._values = self._characters = 0
+
+    def value(self, node: Node, path: tuple[str | int, ...], depth: int = 0) -> Any:
+        self._values += 1
+        if cause := excess(self._values, self._characters, depth):
+            self._refuse(node, (), cause)
+        if not self._is_json:
+            self._check_commas(node, path)
+        self.lines.setdefault(path, node.start_mark.line + 1)
+        if not str(node.tag).startswith(_YAML):
+            self._refuse(node, path, f"the tag {node.tag} is not supported")
+        if isinstance(node, MappingNode):
+            return self._mapping(node, path, depth)
+        if isinstance(node, SequenceNode):
+            return [self.value(item, (*path, i), depth + 1) for i, item in enumerate(node.value)]
+        return self._scalar(node, path)
+
+    def _check_commas(self, node: Node, path: tuple[str | int, ...]) -> None:
+        """YAML reads a decimal comma as text, or inside brackets as the end of a number."""
+        if isinstance(node, ScalarNode):
+            if path[:1] == ("space",) and not node.style and re.fullmatch(r"[-+]?\d+,\d+", node.value):
+                self._refuse(node, path, f"{node.value} has a comma; {_POINT}, and such text in quotes")
+            return
+        if isinstance(node, MappingNode):  # in `{low: 0,5}`, 5 is a key with no value
+            joins = [(one[1], other[0]) for one, other in pairwise(node.value) if other[1].value == ""]
+        else:  # in `[1,2,3]` the commas are all alike
+            joins = [(a, b) for a, b in pairwise(node.value) if a.end_mark.line == b.start_mark.line]
+            if all(_touch(one, other) and not re.match(r"0\d", other.value) for one, other in joins):
+                return
+        for one, other in joins:
+            if (
+                _touch(one, other)
+                and not (one.style or other.style)
+                and re.fullmatch(r"[-+]?\d+ \d+([eE][-+]?\d+)?", f"{one.value} {other.value}")
+            ):
+                cause = f"{one.value},{other.value} has a comma; {_POINT}, and a space between two of them"
+                self._refuse(one, path, cause)
+
+    def _mapping(self, node: Node, path: tuple[str | int, ...], depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key, item in node.value:
+            if not isinstance(key.value, str):
+                self._refuse(key, path, "a key must be plain text")
+            if key.tag == _YAML + "merge":
+                for base in item.value if isinstance(item, SequenceNode) else [item]:
+                    if not isinstance(base, MappingNode):
+                        self._refuse(key, path, "<< takes a mapping, or a list of mappings")
+                    inherited = self.value(base, path, depth + 1)
+                    merged.update({name: v for name, v in inherited.items() if name not in merged})
+                continue
+            name = self._text(key, path)
+            if name in own:
+                self._refuse(key, (*path, name), "this key is given twice")
+            self.lines[*path, name] = key.start_mark.line + 1
+            own[name] = self.value(item, (*path, name), depth + 1)
+        return merged | own
+
+    def _scalar(self, node: Node, path: tuple[str | int, ...]) -> Any:
+        kind = str(node.tag).removeprefix(_YAML)
+        if kind in ("str", "timestamp", "value", "merge"):
+            return self._text(node, path)
+        if kind not in ("int", "float", "bool", "null"):
+            self._refuse(node, path, f"the tag !!{kind} is not supported")
+        try:
+            value = self._yaml.constructor.construct_object(node)
+        except (ValueError, LookupError):
+            self._refuse(node, path, f"{node.value!r:.80} cannot be read as {kind}")
+        number = {"int": _Int, "float": _Float}.get(kind)
+        return number(value).written(node.value) if number else value
+
+    def _text(self, node: Node, path: tuple[str | int, ...]) -> str:
+        self._characters += len(node.value)
+        try:  # JSON writes a character beyond U+FFFF as two escapes, which the YAML parser leaves apart
+            return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeError:
+            self._refuse(node, path, "holds an escape that is no character")
+
+    def _refuse(self, node: Node, path: tuple[str | int, ...], cause: str) -> NoReturn:
+        place = f"{self._file}:{node.start_mark.line + 1}"
+        raise InputError(": ".join(filter(None, [place, dotted(path), cause])))

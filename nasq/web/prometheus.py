@@ -1,0 +1,49 @@
+"""`/metrics`, for Prometheus."""
+
+from collections import Counter
+from contextlib import suppress
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+from nasq.client.client import Client
+from nasq.client.connection import Connection
+from nasq.ledger.connection import NoSuchJob
+from nasq.ledger.records import JobState
+
+
+def gauges(connection: Connection) -> bytes:
+    registry, read = CollectorRegistry(), connection.ledger.read
+
+    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"nasq_{name}", meaning, labels, registry=registry)
+
+    # Prometheus keeps the label `job` for itself.
+    trials = gauge("trials", "Trials by stage and state", "job_id", "job_name", "stage", "state")
+    states = Counter(dict.fromkeys(get_args(JobState), 0))
+    for job in read.jobs():
+        with suppress(NoSuchJob):
+            summary = read.summary(job)
+            states[summary.state] += 1
+            for stage, counts in summary.counts.items():
+                for state, count in counts.items():
+                    trials.labels(job, summary.name, stage, state).set(count)
+    jobs = gauge("jobs", "Jobs by state", "state")
+    for state, count in states.items():
+        jobs.labels(state).set(count)
+
+    depth = gauge("queue_depth", "Trials that wait for a slot", "queue")
+    for queue, count in read.depths(None).items():
+        depth.labels(queue).set(count)
+    slots = gauge("slots", "A live worker's slots", "worker")
+    busy = gauge("slots_busy", "Those that trials hold", "worker")
+    used = gauge("gpu_booked_ratio", "The share of a GPU that trials hold", "worker", "gpu")
+    for worker in Client._over(connection).workers():
+        slots.labels(worker.name).inc(worker.slots)  # names can repeat
+        busy.labels(worker.name).inc(worker.running)
+        for gpu in worker.gpus:
+            used.labels(worker.name, gpu.device).set(gpu.used)
+        for queue in worker.queues:
+            depth.labels(queue)
+    gauge("coordinators", "Live coordinators").set(sum(not member.slots for member in read.fleet().live))
+    return generate_latest(registry)

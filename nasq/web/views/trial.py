@@ -1,0 +1,51 @@
+"""A trial's page."""
+
+import json
+import re
+from itertools import islice
+
+from nasq.client.connection import Connection
+from nasq.client.download import outputs
+from nasq.client.job import Job
+from nasq.client.logs import end_of_log
+from nasq.errors import NasqError, UnreachableError
+from nasq.ledger.records import attempts_of
+from nasq.web.render import PageUpdate, fragments
+from nasq.web.serialize import curves, has_settled
+
+_LOG_BYTES = 64_000
+_MOST_FILES = 200
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+
+
+def trial_news(connection: Connection, job: Job, id: int, attempt: int | None, rank: int) -> PageUpdate:
+    trial, metric = job.trial(id), job.spec.metric.name
+    log, skipped = end_of_log(connection, job.id, trial, attempt, rank, _LOG_BYTES)
+    files, no_files = [], "It has saved nothing in its output folder."
+    final = has_settled(trial) and (trial.stage == "train" or trial.discarded)  # a leader may lose its files
+    try:
+        files = list(islice(outputs(connection, job.id, trial), _MOST_FILES + 1))
+    except (NasqError, OSError) as error:
+        no_files, final = f"Not available: {error}.", final and not isinstance(error, UnreachableError)
+    markup = fragments(
+        "trial",
+        job=job,
+        trial=trial,
+        metric=metric,
+        attempts=attempts_of(trial),
+        attempt=attempt or trial.attempts,
+        rank=rank,
+        log=as_on_a_terminal(log),
+        skipped=skipped,
+        files=files[:_MOST_FILES],
+        more_files=len(files) > _MOST_FILES,
+        no_files=no_files,
+    )
+    lines = curves(connection.ledger.read.steps(job.id, id), metric)
+    return PageUpdate(markup, json.dumps({"lines": lines}), final=final)
+
+
+def as_on_a_terminal(log: str) -> str:
+    """Without colours, and with each progress bar as it last stood."""
+    lines = (line.rstrip("\r").rpartition("\r")[2] for line in log.split("\n"))
+    return _ESCAPES.sub("", "\n".join(lines))

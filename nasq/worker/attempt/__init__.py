@@ -1,0 +1,1 @@
+"""Run one attempt of a trial, from its lease to its outcome."""

@@ -1,0 +1,153 @@
+"""Collecting what an attempt writes: its log and its metrics file."""
+
+import math
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from nasq.artifacts.layout import LogPart
+from nasq.ledger.messages import Progress
+from nasq.worker.attempt.metrics import LineBuffer, Metrics
+
+LOG_HEAD_BYTES = 16_000_000
+LOG_END_BYTES = 1_000_000
+"""Of a longer log, this much of the start and of the end is kept."""
+FLOOD_BYTES = 256_000_000
+FLOOD_BYTES_PER_SECOND = 1_000_000
+"""An attempt floods when it has written the first figure more than the second allows."""
+
+_READ_BYTES = 1 << 18
+
+
+class LogFile:
+    """A full disk ends the log's head early, and does not stop the trial."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file = path.open("wb", buffering=0)
+        self._recent = bytearray()
+        self._head = 0
+        self.length = 0
+
+    def write(self, data: bytes) -> None:
+        if data and self._head == self.length < LOG_HEAD_BYTES:
+            with suppress(OSError):
+                self._head += self._file.write(data[: LOG_HEAD_BYTES - self._head])
+        self.length += len(data)
+        self._recent += data
+        del self._recent[:-LOG_END_BYTES]
+
+    def tail(self, size: int) -> bytes:
+        return bytes(self._recent[-size:])
+
+    def close(self) -> None:
+        self._file.close()
+        if self.length > self._head:
+            end = self.tail(self.length - self._head)
+            with suppress(OSError):
+                Path(LogPart(str(self._path), self.length - len(end)).key).write_bytes(end)
+
+
+class MetricsFile:
+    """Follows a file that is appended to, and starts over when it is rewritten."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lines = LineBuffer()
+        self._last = b""
+        self._offset = 0
+
+    def read(self) -> list[str] | None:
+        """The next lines, or None when nothing is new."""
+        try:
+            with self._path.open("rb") as file:
+                file.seek(self._offset - len(self._last))
+                if file.read(len(self._last)) != self._last:
+                    self._lines, self._last, self._offset = LineBuffer(), b"", file.seek(0)
+                data = file.read(_READ_BYTES)
+        except FileNotFoundError:
+            return None
+        self._offset += len(data)
+        self._last = (self._last + data)[-4096:]
+        return self._lines.feed(data) if data else None
+
+    def last_line(self) -> list[str]:
+        return self._lines.flush()
+
+    def size(self) -> int:
+        try:
+            return self._path.stat().st_size
+        except FileNotFoundError:
+            return 0
+
+
+class Capture:
+    """Fed by the thread that runs the attempt. `progress` may be called from another."""
+
+    def __init__(self, metrics: Metrics, log: Path, metrics_file: Path) -> None:
+        self.metrics = metrics
+        self.log = LogFile(log)
+        self._file = MetricsFile(metrics_file)
+        self._output = LineBuffer()
+        self._lock = threading.Lock()
+        self._reports = 0
+        self._started = time.monotonic()
+
+    def add_output(self, data: bytes) -> None:
+        with self._lock:
+            self.log.write(data)
+            for line in self._output.feed(data) if self.metrics.reads_output else ():
+                self.metrics.read_output(line)
+
+    def add_note(self, data: bytes) -> None:
+        """For the log alone."""
+        with self._lock:
+            self.log.write(data)
+
+    def add_report(self, line: str) -> None:
+        with self._lock:
+            self.metrics.read_report(line)
+
+    def read_reports(self) -> bool:
+        """Read the next piece of the metrics file. False when there was none."""
+        lines = self._file.read()
+        with self._lock:
+            for line in lines or ():
+                self.metrics.read_report(line)
+        self._reports += len(lines or ())
+        return lines is not None
+
+    def extent(self) -> tuple[int, int]:
+        """It changes with whatever has been read."""
+        return self.log.length, self._reports
+
+    def floods(self) -> bool:
+        allowed = FLOOD_BYTES + FLOOD_BYTES_PER_SECOND * (time.monotonic() - self._started)
+        return self.log.length + self._file.size() > allowed
+
+    def read_last_lines(self) -> None:
+        """Those that no newline ended."""
+        with self._lock:
+            for line in self._output.flush():
+                self.metrics.read_output(line)
+            for line in self._file.last_line():
+                self.metrics.read_report(line)
+
+    def close(self) -> None:
+        with self._lock:
+            for complaint in self.metrics.complaints:
+                self.log.write(f"nasq: {complaint}\n".encode(errors="replace"))
+            self.log.close()
+
+    def progress(self, tail_bytes: int) -> Progress:
+        """The last values, the log's tail, and the steps that came since the last call."""
+        with self._lock:
+            value = self.metrics.value
+            return Progress(
+                metrics=dict(self.metrics.latest),
+                value=value if value is not None and math.isfinite(value) else None,
+                steps=self.metrics.take_points(),
+                log_tail=self.log.tail(tail_bytes),
+                log_end=self.log.length or None,
+            )

@@ -1,0 +1,74 @@
+"""A trial's environment variables. Pure."""
+
+import json
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from nasq.artifacts.layout import AttemptFiles
+from nasq.launchers.base import Launch, Request
+from nasq.ledger.members import Gpu
+from nasq.ledger.messages import Lease
+
+_FLEETS_OWN = ("NASQ_", "CELERY_", "FLOWER_", "_MP_FORK_")
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+"""OpenBLAS, MKL and PyTorch heed the first."""
+_SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/usr/local/bin")
+ALLOCATE_ON_DEMAND = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+"""Without these, TensorFlow takes all of a GPU's memory as it starts, and JAX takes 75%."""
+
+
+def inheritance(
+    workers_own: Mapping[str, str], withheld: Collection[str], cores: int, slots: int
+) -> dict[str, str]:
+    """What trials get of their worker's variables."""
+    env = {
+        name: value
+        for name, value in workers_own.items()
+        if name not in withheld and not name.upper().startswith(_FLEETS_OWN)
+    }
+    # Each library would otherwise start a thread for every core, in every slot.
+    share = dict.fromkeys(_THREAD_COUNTS, str(max(cores // slots, 1))) if slots > 1 else {}
+    return share | env
+
+
+def environment(
+    inherited: Mapping[str, str],
+    launch: Launch,
+    request: Request,
+    variables: Mapping[str, str],
+    runtime: Path,
+) -> dict[str, str]:
+    """From the bottom: the launcher's defaults, the worker's, the job's, `variables`, and the launcher's."""
+    sharing = ALLOCATE_ON_DEMAND if 0 < request.job.gpus < 1 else {}
+    env = {"PYTHONUNBUFFERED": "1", **sharing, **launch.defaults, **inherited}
+    # A script that calls `python` or a console script gets the tool's, as in an activated environment.
+    programs, path = str(Path(request.python).parent), env.get("PATH", os.defpath).split(os.pathsep)
+    if programs not in path or programs not in _SYSTEM_FOLDERS:
+        env["PATH"] = os.pathsep.join(dict.fromkeys([programs, *path]))
+    env |= {**request.job.env, **variables, **launch.env}
+    startup = runtime / "nasq" / "runtime" / "startup" if request.world_size > 1 else None
+    env["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, [runtime, startup, env.get("PYTHONPATH")])))
+    return env
+
+
+def trial_variables(
+    lease: Lease, request: Request, gpus: list[Gpu], files: AttemptFiles, metrics_file: Path
+) -> dict[str, str]:
+    devices = {gpu.id: gpu.device for gpu in gpus}  # a GPU that was found later goes by its id, a UUID
+    return {
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # so that an index means what it does in nvidia-smi
+        "CUDA_VISIBLE_DEVICES": ",".join(devices.get(card, card) for card in lease.cards),
+        "NASQ_PARAMS": json.dumps(lease.params),
+        "NASQ_ARGS": json.dumps(request.job.args),
+        "NASQ_STAGE": lease.stage,
+        "NASQ_JOB_ID": lease.job,
+        "NASQ_TRIAL_ID": str(lease.trial),
+        "NASQ_ATTEMPT": str(lease.attempt),
+        "NASQ_RANK": str(request.rank),
+        "NASQ_WORLD_SIZE": str(request.world_size),
+        "NASQ_PEERS": ",".join(replica.at() for replica in request.replicas),
+        "NASQ_OUTPUT_DIR": str(files.output),
+        "NASQ_CHECKPOINT_DIR": str(files.checkpoints),
+        "NASQ_METRICS_FILE": str(metrics_file),
+    }

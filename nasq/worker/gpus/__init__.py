@@ -1,0 +1,1 @@
+"""A worker's GPUs: finding them, and checking that they work."""

@@ -1,0 +1,129 @@
+"""Ask the NVIDIA driver for its GPUs: `python -m nasq.worker.gpus.driver [UUID...]` prints one line of JSON.
+
+It is a program, and not a call in the worker, for three reasons. A process keeps the driver's libraries
+that it has loaded, so only a new one sees what a trial would after an upgrade. A broken driver can hang its
+caller. And a process that has started CUDA must not fork.
+"""
+
+import ctypes
+import json
+import os
+import sys
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import pynvml
+
+_ADVICE = {
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "load its kernel module, or install the driver for this kernel",
+    pynvml.NVML_ERROR_GPU_IS_LOST: "reboot this machine",
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "reboot this machine to finish the driver's upgrade",
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "install the driver's libnvidia-ml.so.1",
+    pynvml.NVML_ERROR_NO_PERMISSION: "give this user access to /dev/nvidia*",
+}
+_USUAL_ADVICE = "see whether nvidia-smi works, and restart a container that has lost its GPUs"
+
+
+@dataclass(frozen=True)
+class Card:
+    """A GPU or a MIG instance, as NVML lists it."""
+
+    index: int
+    """The GPU's position on the PCI bus, as in nvidia-smi."""
+    uuid: str
+    """Empty if the driver cannot read the GPU."""
+    model: str
+    memory: int | None = None
+    """In bytes."""
+    parent: str = ""
+    """For a MIG instance, its GPU's UUID."""
+    trouble: str | None = None
+    """Why no trial can use it."""
+
+
+@dataclass(frozen=True)
+class Driver:
+    """What the driver answered. A machine without one has no cards and no trouble."""
+
+    cards: list[Card] = field(default_factory=list)
+    trouble: str | None = None
+    """Why no GPU can be used."""
+    loaded: bool = True
+    """False if there is no sign that this machine has a GPU, as when the kernel module is not loaded."""
+    warning: str | None = None
+
+
+def query(uuids: list[str]) -> Driver:
+    """List the cards, and start CUDA on those that are named."""
+    try:
+        pynvml.nvmlInit()
+        cards = [card for index in range(pynvml.nvmlDeviceGetCount()) for card in _cards_at(index)]
+    except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND and not Path("/dev/nvidiactl").exists():
+            return Driver(loaded=False)
+        loaded = error.value not in (pynvml.NVML_ERROR_DRIVER_NOT_LOADED, pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+        return Driver(trouble=f"the NVIDIA driver does not work {_explained(error)}", loaded=loaded)
+    working = [card.uuid for card in cards if card.uuid in uuids and not card.trouble]
+    return _with_cuda(Driver(cards), working) if working else Driver(cards)
+
+
+def _cards_at(index: int) -> list[Card]:
+    try:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        card = _card(index, handle)
+        if not _optional(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0] == pynvml.NVML_DEVICE_MIG_ENABLE):
+            return [card]
+        instances = []
+        for number in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
+            if instance := _optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, number):
+                instances.append(replace(_card(index, instance), parent=card.uuid))
+    except pynvml.NVMLError as error:
+        return [Card(index, "", "", trouble=f"GPU {index} cannot be read {_explained(error)}")]
+    return instances or [replace(card, trouble=f"GPU {index} is in MIG mode and has no instance; create one")]
+
+
+def _card(index: int, handle: Any) -> Card:
+    memory = _optional(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).total)
+    return Card(index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), memory)
+
+
+def _optional(call: Any, *arguments: Any) -> Any:
+    """Return None where this GPU or driver has no such thing. A container may not read a MIG GPU's memory."""
+    try:
+        return call(*arguments)
+    except (
+        pynvml.NVMLError_FunctionNotFound,
+        pynvml.NVMLError_NoPermission,
+        pynvml.NVMLError_NotFound,
+        pynvml.NVMLError_NotSupported,
+    ):
+        return None
+
+
+def _explained(error: Any) -> str:
+    try:
+        text = str(error)
+    except pynvml.NVMLError:  # pynvml asks the library for the texts of newer errors
+        text = f"error {error.value}"
+    return f"(NVML: {text}); {_ADVICE.get(error.value, _USUAL_ADVICE)}"
+
+
+def _with_cuda(driver: Driver, uuids: list[str]) -> Driver:
+    """NVML can work where CUDA does not, as after a suspend or without NVSwitch's fabric manager."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(uuids)
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:  # only a warning, since a job's own LD_LIBRARY_PATH may lead to it
+        advice = "in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility"
+        return replace(driver, warning=f"the driver's libcuda.so.1 cannot be loaded; {advice}")
+    if status := cuda.cuInit(0):
+        name = ctypes.c_char_p()
+        cuda.cuGetErrorName(status, ctypes.byref(name))
+        cause = (name.value or b"").decode() or f"error {status}"
+        return replace(driver, trouble=f"CUDA does not start ({cause}); reboot, or reload nvidia_uvm")
+    return driver
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps(asdict(query(sys.argv[1:]))))

@@ -1,0 +1,1 @@
+"""A worker's machine: its tools, disks, network and scratch folder."""

@@ -1,0 +1,138 @@
+"""What a worker on this machine can offer: its tools, their interpreters and its GPUs."""
+
+import os
+import shutil
+import socket
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from nasq.errors import InputError, nearest
+from nasq.launchers.registry import launchers
+from nasq.ledger.members import Gpu, Member
+from nasq.spec.tools import ToolType
+from nasq.worker.gpus.discovery import ask_driver, choose_gpus, selection_warnings
+from nasq.worker.gpus.driver import Card, Driver
+from nasq.worker.host.network import this_kernel, this_machine
+from nasq.worker.host.probe import ProbeLevel, Tool, Unserved, examine
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    tools: dict[ToolType, Tool]
+    unserved: dict[ToolType, Unserved]
+    """The other tools that have a launcher."""
+    tools_on_trust: bool
+    driver: Driver
+    """What the NVIDIA driver answered at the start."""
+    named_gpus: Sequence[str] | None
+    accelerator: str | None
+    """The name that the user gave to all the GPUs."""
+
+    @cached_property
+    def gpus(self) -> list[Gpu]:
+        return self.choose(self.driver.cards)
+
+    @property
+    def driver_trouble(self) -> str | None:
+        """Why no GPU can be used. Where there is no sign of a real one, declared GPUs need no driver."""
+        return None if self.named_gpus and not self.driver.loaded else self.driver.trouble
+
+    @property
+    def gpu_warnings(self) -> list[str]:
+        ignored = [] if self.driver_trouble or not self.driver.trouble else [self.driver.trouble]
+        return ignored + selection_warnings(self.driver.cards, os.environ, self.named_gpus)
+
+    def choose(self, cards: list[Card]) -> list[Gpu]:
+        """Return this worker's GPUs, given the cards that the driver lists."""
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        return choose_gpus(cards, visible, self.named_gpus, self.accelerator, this_kernel())
+
+    def why_no_gpus(self) -> str:
+        if self.named_gpus is not None:
+            return "--gpus names no GPU"
+        if _hides_all_gpus() or self.driver.cards:
+            return "CUDA_VISIBLE_DEVICES leaves no GPU"
+        return self.driver.trouble or (
+            "the driver lists no GPU" if self.driver.loaded else "no NVIDIA driver was found"
+        )
+
+    def member(self, id: str, name: str, fleet: str, slots: int, lease_seconds: float) -> Member:
+        return Member(
+            id=id,
+            name=name,
+            host=socket.gethostname(),
+            fleet=fleet,
+            slots=slots,
+            tools=list(self.tools),
+            gpus=self.gpus,
+            lease_seconds=lease_seconds,
+            machine=this_machine(),
+            transports={name: tool.transport.kind for name, tool in self.tools.items() if tool.transport},
+            alone={name: tool.alone for name, tool in self.tools.items() if tool.alone},
+        )
+
+    def options(self) -> list[str]:
+        """The options that give `nasq worker` this equipment."""
+        return [
+            f"--tools={','.join(self.tools)}",
+            *(f"--python={name}={tool.python}" for name, tool in self.tools.items()),
+            f"--gpus={','.join(gpu.device for gpu in self.gpus)}",
+            *([f"--accelerator={self.accelerator}"] if self.accelerator and self.gpus else []),
+        ]
+
+
+def find_capabilities(
+    tools: Sequence[str] | None = None,
+    python: Mapping[str, str] | None = None,
+    gpus: Sequence[str] | None = None,
+    accelerator: str | None = None,
+    probe_level: ProbeLevel = "find",
+    needed: Collection[str] | None = None,
+) -> Capabilities:
+    """Tools that are named are taken on trust. Otherwise, those are served that pass `scrutiny`.
+
+    With `needed`, no time is spent on other tools.
+    """
+    given = {_tool(name, "python"): _interpreter(path) for name, path in (python or {}).items()}
+    wanted = None if tools is None else {_tool(name, "tools") for name in tools}
+    driver = ask_driver() if gpus or (gpus is None and not _hides_all_gpus()) else Driver(loaded=False)
+    hardware = Capabilities({}, {}, wanted is not None, driver, gpus, accelerator)
+    if not hardware.gpus and accelerator and not driver.trouble:
+        raise InputError("accelerator: no GPU was found to carry this name; list them with --gpus")
+
+    def look_at(name: ToolType) -> Tool | Unserved:
+        if wanted is not None and name not in wanted:
+            return Unserved("it is not among --tools")
+        if needed is not None and name not in needed:
+            return Unserved("the job does not use it")
+        return examine(launchers()[name], given.get(name, sys.executable), "trust" if wanted else probe_level)
+
+    with ThreadPoolExecutor() as pool:
+        found = dict(zip(launchers(), pool.map(look_at, launchers()), strict=True))
+    served = {name: tool for name, tool in found.items() if isinstance(tool, Tool)}
+    unserved = {name: cause for name, cause in found.items() if isinstance(cause, Unserved)}
+    return replace(hardware, tools=served, unserved=unserved)
+
+
+def _hides_all_gpus() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES", "unset").strip() in ("", "-1")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _tool(name: str, option: str) -> ToolType:
+    if name.lower() not in launchers():
+        raise InputError(f"{option}: no launcher for {name!r} is installed; {nearest(name, launchers())}")
+    return ToolType(name)
+
+
+def _interpreter(path: str) -> str:
+    if not (found := shutil.which(Path(path).expanduser())):
+        raise InputError(f"python: {path} is not a program")
+    return str(Path(found).absolute())  # not resolved: a virtual environment's python is a link

@@ -1,0 +1,99 @@
+"""Finding out which tools this machine can run, and how their ranks can meet."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from nasq.errors import last_line
+from nasq.launchers.base import Launcher, Transport
+from nasq.launchers.mpi import MPI_NAMES, Mpi
+from nasq.worker.host.subprocesses import run_briefly
+
+ProbeLevel = Literal["trust", "find", "import"]
+"""How a tool's modules are checked. Importing is the proof, and can take seconds."""
+
+_PROBE = (Path(__file__).parents[2] / "runtime" / "probe.py").read_text()
+_LAUNCHERS = ("mpiexec", "mpirun", "mpiexec.mpich", "mpiexec.hydra", "mpiexec.openmpi")
+_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Tool:
+    python: str
+    transport: Transport | None = None
+    alone: str | None = None
+    """Why it can run only with one replica."""
+
+    def describe(self) -> str:
+        if self.transport:
+            through = (
+                self.transport.mpiexec and f"{MPI_NAMES[self.transport.kind]} ({self.transport.mpiexec})"
+            )
+            only = ", on this machine only" if self.transport.kind == "openmpi" else ""
+            return f"{self.python}; ranks meet through {through or 'Gloo'}{only}"
+        return self.python + (f", with one replica only: {self.alone}" if self.alone else "")
+
+
+@dataclass(frozen=True)
+class Unserved:
+    """Why a worker does not serve a tool."""
+
+    cause: str
+    broken: bool = False
+    """Whether the tool is installed and does not work."""
+
+
+def examine(launcher: Launcher, python: str, probe_level: ProbeLevel) -> Tool | Unserved:
+    """The tool as this interpreter can run it, or why it cannot."""
+    modules = () if probe_level == "trust" else launcher.modules
+    if not modules and not launcher.transports:
+        return Tool(python)
+    found = _probe(python, {"modules": modules, "how": probe_level, "transports": launcher.transports})
+    if "error" in found and probe_level != "trust":
+        return Unserved(f"{python} {found['error']}", broken=not found.get("missing"))
+    if not launcher.transports:
+        return Tool(python)
+    if found.get("gloo"):
+        return Tool(python, Transport("gloo"))
+    library, first = found.get("mpi4py"), None
+    for kind, mpiexec in _mpi_launchers(python):
+        transport = Transport(kind, mpiexec)
+        if library not in MPI_NAMES or library == kind:
+            return Tool(python, transport)
+        first = first or transport
+    if first and probe_level == "trust":  # the program may not be one that uses mpi4py
+        return Tool(python, first)
+    if first:
+        cause = f"mpi4py uses {MPI_NAMES[str(library)]}, but {first.mpiexec} is {MPI_NAMES[first.kind]}'s"
+    else:
+        cause = f"no mpiexec of MPICH or Open MPI is beside {python} or on PATH"
+    return (
+        Unserved(cause, broken=bool(first))
+        if type(launcher) is Mpi and probe_level != "trust"
+        else Tool(python, alone=cause)
+    )
+
+
+def _probe(python: str, question: dict[str, object]) -> dict[str, Any]:
+    done = run_briefly([python, "-c", _PROBE, json.dumps(question)], _SECONDS)
+    if done is not None and done.returncode == 0 and done.stdout.strip():
+        try:
+            return dict(json.loads(last_line(done.stdout)))
+        except (ValueError, TypeError):
+            pass
+    cause = "it does not answer" if done is None else last_line(done.stderr) or f"status {done.returncode}"
+    return {"error": f"cannot be asked for its modules: {cause}"}
+
+
+def _mpi_launchers(python: str) -> Iterator[tuple[Literal["mpich", "openmpi"], str]]:
+    for folder in (str(Path(python).parent), os.environ.get("PATH", os.defpath)):
+        for mpiexec in filter(None, (shutil.which(name, path=folder) for name in _LAUNCHERS)):
+            version = done.stdout if (done := run_briefly([mpiexec, "--version"], _SECONDS)) else ""
+            if "HYDRA" in version:
+                yield "mpich", mpiexec
+            elif "Open MPI" in version or "OpenRTE" in version:
+                yield "openmpi", mpiexec

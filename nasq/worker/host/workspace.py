@@ -1,0 +1,93 @@
+"""A worker's scratch folder under NASQ_HOME."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from nasq._util.locks import FileLock
+from nasq.artifacts.bundle import unpack
+
+_COPIES_KEPT = 8
+
+
+class Workspace:
+    def __init__(self, home: Path, worker: str) -> None:
+        everyone = home / "work"
+        everyone.mkdir(parents=True, exist_ok=True)
+        self.folder = everyone / worker
+        self._copies: dict[Path, tuple[Path, dict[Path, int]]] = {}  # per pool process; oldest first
+        self._alive = FileLock(self.folder / "alive.lock")
+        with FileLock(everyone / "sweep.lock"):
+            for other in filter(Path.is_dir, everyone.iterdir()):
+                if FileLock(other / "alive.lock").is_free():  # left by a worker that was killed
+                    shutil.rmtree(other, ignore_errors=True)
+            self.folder.mkdir(mode=0o700)
+            self._alive.acquire()
+        # On a trial's PYTHONPATH this gives any interpreter `import nasq`, and no other library.
+        self.runtime = self.folder / "runtime"
+        self.runtime.mkdir()
+        (self.runtime / "nasq").symlink_to(Path(__file__).parents[2], target_is_directory=True)
+
+    def code(self, digest: str, fetch: Callable[[], bytes]) -> Path:
+        """This slot's copy of a bundle. It is unpacked again if the last trial changed anything in it."""
+        home = self._slot() / digest[:16]
+        archive = home / "bundle.zip"
+        folder, as_unpacked = self._copies.pop(home, (home / "code", None))
+        if as_unpacked is None:
+            home.mkdir(parents=True, exist_ok=True)
+            archive.write_bytes(fetch())
+        if as_unpacked is None or as_unpacked != _contents(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+            if folder.exists():  # a trial left what cannot be removed; otherwise its template can stay
+                folder = home / f"code-{secrets.token_hex(4)}"
+            unpack(archive.read_bytes(), folder)
+            as_unpacked = _contents(folder)
+        self._copies[home] = (folder, as_unpacked)
+        for old in list(self._copies)[:-_COPIES_KEPT]:
+            del self._copies[old]
+            shutil.rmtree(old, ignore_errors=True)
+        return folder
+
+    def empty_metrics_file(self) -> Path:
+        path = self._slot() / "metrics.jsonl"
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(b"")
+        return path
+
+    def attempt_folder(self) -> Path:
+        """A new path, at which no process of an earlier attempt can be writing."""
+        return self._slot() / f"attempt-{secrets.token_hex(4)}"
+
+    def scratch_folder(self) -> Path:
+        """One that does not exist. Most attempts never make it, and the next one removes it."""
+        if (folder := self._slot() / "scratch").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+        return folder if not folder.exists() else self.attempt_folder()
+
+    def remove(self) -> None:
+        with FileLock(self.folder.parent / "sweep.lock"):
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self._alive.release()
+
+    def sweep(self) -> None:
+        """Remove what pool processes that were killed have left."""
+        for slot in self.folder.glob("slot-*"):
+            if not psutil.pid_exists(int(slot.name.removeprefix("slot-"))):
+                shutil.rmtree(slot, ignore_errors=True)
+
+    def _slot(self) -> Path:
+        return self.folder / f"slot-{os.getpid()}"
+
+
+def _contents(folder: Path) -> dict[Path, int]:
+    """Every path, and when each file last changed. Bytecode may stay, to start trials sooner."""
+    contents: dict[Path, int] = {}
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        contents |= {Path(parent, name): 0 for name in folders}
+        contents |= {Path(parent, name): Path(parent, name).lstat().st_ctime_ns for name in files}
+    return contents

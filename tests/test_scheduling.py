@@ -1,0 +1,175 @@
+"""The pure decisions behind a gang: its seats, its addresses, and each rank's command and variables."""
+
+import socket
+from collections import Counter
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nasq import NasqError, TrialJobSpec
+from nasq.launchers.base import Replica, Request, Transport
+from nasq.launchers.registry import launchers
+from nasq.ledger.members import FleetSnapshot, Gpu, Member, PendingTrial
+from nasq.scheduling.allocation import most_replicas
+from nasq.scheduling.pending import place_pending
+from nasq.spec.trial import ResourceRequest
+from nasq.worker.gang.addresses import Endpoint, replicas_of
+from nasq.worker.host import network
+
+
+def worker(name, slots, cards="", machine=None, **more):
+    machine = machine or name
+    gpus = [Gpu(id=f"{machine}:{card}", device=card) for card in cards]
+    return Member(
+        id=name,
+        name=name,
+        host=machine,
+        machine=machine,
+        fleet="",
+        slots=slots,
+        tools=["custom"],
+        gpus=gpus,
+        **more,
+    )
+
+
+def placed(workers, *needs):
+    line = [
+        PendingTrial(job="job", fleet="", trial=trial, revision=1, priority=0, need=need.model_dump_json())
+        for trial, need in enumerate(needs)
+    ]
+    live = [each.model_dump_json() for each in workers]
+    return place_pending(
+        FleetSnapshot(live=live, gone=[], parked=[], busy={}, loads={}).model_copy(update={"parked": line})
+    )
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(1, 4), st.sampled_from(["", "0", "01", "0123"]), st.sampled_from("xy")),
+        max_size=4,
+    ),
+    st.lists(
+        st.builds(ResourceRequest, replicas=st.integers(1, 5), gpus=st.sampled_from([0, 0.3, 0.5, 1, 2])),
+        max_size=6,
+    ),
+)
+def test_trials_get_all_their_seats_or_none_within_capacity_and_the_first_that_fits_goes_first(shapes, needs):
+    workers = [worker(f"w{index}", *shape) for index, shape in enumerate(shapes)]
+    busy, loads, result = Counter(), Counter(), placed(workers, *needs)
+    for parked, seats in result:
+        assert len(seats) == parked.need.replicas
+        for seat in seats:
+            assert len({gpu.id for gpu in seat.gpus if gpu in seat.worker.gpus}) == parked.need.cards
+            busy[seat.worker.id] += 1
+            loads.update({gpu.id: parked.need.share for gpu in seat.gpus})
+    assert all(busy[each.id] <= each.slots for each in workers)
+    assert max(loads.values(), default=0) <= 1000
+    fitting = [trial for trial, need in enumerate(needs) if most_replicas(need, workers) == need.replicas]
+    assert [parked.trial for parked, _ in result][:1] == fitting[:1]
+
+
+def test_a_gang_keeps_to_one_machine_where_it_can_and_gives_its_shares_different_cards():
+    workers = [worker("a", 2, "01"), worker("b", 1, "0", "big"), worker("c", 2, "12", "big")]
+    [(_, seats)] = placed(workers, ResourceRequest(replicas=3, gpus=0.5))
+    assert [gpu.id for seat in seats for gpu in seat.gpus] == ["big:1", "big:2", "big:0"]
+    [(_, seats)] = placed([worker("a", 2, "0"), worker("b", 2, "0")], ResourceRequest(replicas=3, gpus=0.5))
+    assert [seat.gpus[0].id for seat in seats] == ["a:0", "b:0", "a:0"]
+
+
+def test_ranks_never_mix_transports():
+    workers = [worker(name, 2, transports={"custom": name}) for name in ("gloo", "mpich")]
+    assert (
+        most_replicas(ResourceRequest(replicas=3), [*workers, worker("bare", 9, alone={"custom": "no MPI"})])
+        == 2
+    )
+
+
+def endpoint(name, address, *interfaces):
+    return Endpoint(
+        worker=name, machine=name, network=name, address=address, interfaces=interfaces, ports=[1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("address", "cause"),
+    [("172.17.0.2", "workers a and b are on different machines, but both"), (None, "worker b at 127.0.0.1")],
+)
+def test_addresses_that_cannot_work_are_refused(address, cause):
+    with pytest.raises(NasqError, match=cause):
+        replicas_of([endpoint("a", "172.17.0.2"), endpoint("b", address, "127.0.0.1/8")], has_gpus=False)
+
+
+def test_a_worker_beside_redis_is_reached_on_the_network_of_its_peers():
+    beside = endpoint("a", None, "127.0.0.1/8", "172.17.0.1/16", "192.168.9.1/24", "10.0.0.1/24")
+    for address in ("10.0.0.2", None):
+        remote = endpoint("b", address, "172.17.0.1/16", "10.0.0.2/24")
+        replicas = replicas_of([beside, beside, remote], has_gpus=False)
+        assert [(each.address, each.node) for each in replicas] == [("10.0.0.1", 0)] * 2 + [("10.0.0.2", 1)]
+    replicas = replicas_of([remote, remote], has_gpus=True)
+    assert [(each.address, each.node) for each in replicas] == [("127.0.0.1", 0), ("127.0.0.1", 1)]
+
+
+def test_a_port_is_given_out_once_and_only_while_nothing_uses_it(monkeypatch):
+    monkeypatch.setattr(network, "PORTS", range(19_000, 19_004))
+    with ExitStack() as held:
+        held.enter_context(socket.create_server(("127.0.0.1", 19_001)))
+        ports = [port for count in (2, 1) for port in held.enter_context(network.free_ports(count))]
+        assert sorted(ports) == [19_000, 19_002, 19_003]
+        with pytest.raises(NasqError, match="too few ports are free"):
+            held.enter_context(network.free_ports(1))
+    with network.free_ports(4) as ports:
+        assert len(set(ports)) == 4
+
+
+def request_for(tool, words, rank=0, nodes=(0, 0), transport=None):
+    job = TrialJobSpec(tool=tool, command=words, replicas=len(nodes))
+    replicas = [Replica(f"10.0.0.{node}", [7000 + index], node) for index, node in enumerate(nodes)]
+    return Request(job, {"lr": 0.5}, "score", "/py", rank, replicas, "eth0", transport)
+
+
+def launch(tool, *arguments, **options):
+    return launchers()[tool].launch(request_for(tool, *arguments, **options))
+
+
+def test_an_unpatched_horovod_that_dials_loopback_across_machines_is_explained():
+    def explained(nodes, address):
+        request = request_for("horovod", ["x"], nodes=nodes, transport=Transport("gloo"))
+        return launchers()["horovod"].explain(request, f"connect [{address}]:39312: Connection refused")
+
+    assert explained((0, 1), "127.0.0.1").startswith("Horovod gave its peers a loopback address")
+    assert (explained((0, 0), "127.0.0.1"), explained((0, 1), "10.0.0.1")) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("tool", "words", "expected"),
+    [
+        ("mpi", "python -u train.py", "/py -u -m nasq_rank train.py"),
+        ("mpi", "python -m pkg --lr {lr}", "/py -m nasq_rank -m pkg --lr 0.5"),
+        ("mpi", "/opt/python3.9 -X dev -Wall train.py", "/opt/python3.9 -X dev -Wall -m nasq_rank train.py"),
+        ("mpi", "python -I train.py", "/py -I train.py"),
+        ("mpi", "./train", "./train"),
+        ("chainer", "train.py {lr}", "/py -m nasq_rank train.py 0.5"),
+        ("cntk", "net.cntk lr={lr}", "cntk configFile=net.cntk lr=0.5"),
+        ("caffe", "solver.prototxt -gpu 0", "caffe train -solver solver.prototxt -gpu 0"),
+        ("caffe2", "src/train.py", "/py src/train.py"),
+    ],
+)
+def test_scripts_and_config_files_become_commands(tool, words, expected):
+    assert launch(tool, words.split(), transport=Transport("mpich", "mpiexec")).command == expected.split()
+
+
+def test_ranks_are_numbered_within_and_across_uneven_nodes():
+    def numbers(tool, *names):
+        envs = [launch(tool, ["x"], rank, (0, 1, 1), Transport("gloo")).env for rank in range(3)]
+        return ["".join(env[name] for name in names) for env in envs]
+
+    horovod = [f"HOROVOD_{scope}_{what}" for scope in ("LOCAL", "CROSS") for what in ("RANK", "SIZE")]
+    assert numbers("horovod", *horovod) == ["0102", "0212", "1201"]
+    assert numbers("pytorch", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE") == [
+        "0301",
+        "1302",
+        "2312",
+    ]
