@@ -69,7 +69,7 @@ def test_a_sampler_that_fails_gives_way_to_random_draws(fleet, monkeypatch, capl
     job = fleet.client.submit(job_spec(2, 1, algorithm="bayes", job=BOWL))
     fleet.worker("one")
     until(lambda: job.summary().completions)
-    monkeypatch.setattr("nasq.samplers.bayes.sampler.BayesSampler.offers", lambda *_: 1 / 0)
+    monkeypatch.setattr("nasq.samplers.bayes.sampler.BayesSampler.candidates", lambda *_: 1 / 0)
     Proposer(fleet.ledger, fleet.connection.dispatcher).advance(job.id)
     assert job.wait(60).completions == 2
     assert "drawn at random" in caplog.text

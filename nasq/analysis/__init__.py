@@ -1,1 +1,1 @@
-"""Statistics over a job's results, for users to read."""
+"""Statistics of a job's results, which are shown to users."""

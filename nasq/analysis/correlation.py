@@ -1,4 +1,4 @@
-"""Whether the cheap score ranks architectures as full training does."""
+"""Rank correlation, which shows whether search trials rank architectures as full training does."""
 
 import statistics
 from bisect import bisect_left, bisect_right
@@ -6,7 +6,11 @@ from collections.abc import Sequence
 
 
 def spearman(pairs: Sequence[tuple[float, float]]) -> float | None:
-    """None where it would say nothing: two pairs always agree or disagree fully."""
+    """Return Spearman's rank correlation of the pairs, from -1 to 1.
+
+    Return None if one side is constant, or if there are fewer than three pairs: two always agree or disagree
+    fully.
+    """
     if len(pairs) < 3:
         return None
     first, second = map(ranks, zip(*pairs, strict=True))
@@ -16,6 +20,6 @@ def spearman(pairs: Sequence[tuple[float, float]]) -> float | None:
 
 
 def ranks(values: Sequence[float]) -> list[float]:
-    """Equal values share the mean of their ranks."""
+    """Return the rank of each value. Equal values share the mean of their ranks."""
     ordered = sorted(values)
     return [(bisect_left(ordered, value) + bisect_right(ordered, value)) / 2 for value in values]

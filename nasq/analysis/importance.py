@@ -1,8 +1,9 @@
-"""Which decisions explain the order of a search's results.
+"""Estimate which decisions explain the ranking of a search's results.
 
-Decisions join an additive model of the results' ranks one by one, the surest first, for as long as an F-test
-tells one from chance. Each is credited only with what those before it left unexplained. So a decision gets
-nothing for a value that the sampler merely kept while it improved another.
+The method is forward selection. Decisions are added to an additive model of the results' ranks one by one,
+the most significant first, until an F-test finds no more that are significant. Each decision is credited only
+with the variance that the earlier ones left unexplained. So a decision gets no credit for a value that the
+sampler merely kept while it improved another decision.
 """
 
 from collections.abc import Sequence
@@ -18,75 +19,89 @@ from nasq.samplers.encoding.genome import Array
 from nasq.spec.space import Space
 from nasq.spec.values import Params
 
-_LEAST_RESULTS = 10
-_MOST_RESULTS = 2000
-_MOST_CANDIDATES = 100
-_MOST_FOUND = 10
-_MOST_CHANCE = 0.02
+_MIN_RESULTS = 10
+_MAX_RESULTS = 2000
+_MAX_CANDIDATES = 100
+_MAX_REPORTED = 10
+_MAX_P_VALUE = 0.02
 
 
 class Importance(NamedTuple):
+    """How much one decision affects the results."""
+
     decision: str
     share: float
-    """Of the ranks' variance, from 0 to 1."""
+    """The fraction of the ranks' variance that the decision explains, from 0 to 1."""
     best: str
-    """The value, or the range of values, that does best."""
+    """The decision's value, or range of values, with the best results."""
 
 
 def importances(space: Space, results: Sequence[tuple[Params, float]]) -> list[Importance]:
-    """The most important first. Each result is an architecture and its score, of which lower is better."""
-    if len(results) < _LEAST_RESULTS or len({score for _, score in results}) < 2:
+    """Return the decisions that have a significant effect, the most important first.
+
+    Each result is an architecture and its score, for which lower is better.
+    """
+    if len(results) < _MIN_RESULTS or len({score for _, score in results}) < 2:
         return []
-    if len(results) > _MOST_RESULTS:  # not every other one, which would fall into step with a grid
-        results = Random(0).sample(results, _MOST_RESULTS)
+    if len(results) > _MAX_RESULTS:  # sampled at random, since a fixed stride could align with a grid
+        results = Random(0).sample(results, _MAX_RESULTS)
     decisions = levels_of(space, [params for params, _ in results])
     order = np.array(ranks([score for _, score in results]))
-    unexplained = order - order.mean()
-    total, freedom = unexplained @ unexplained, len(order) - 1
+    residuals = order - order.mean()
+    total, degrees_of_freedom = residuals @ residuals, len(order) - 1
     labels = {name: list(dict.fromkeys(levels.values())) for name, levels in decisions.items()}
 
     def own_columns(name: str) -> Array:
         return _columns(decisions[name], labels[name], len(order))
 
-    candidates = sorted(decisions, key=lambda name: _fit(own_columns(name), unexplained, freedom).chance)
-    columns = {name: own_columns(name) for name in candidates[:_MOST_CANDIDATES]}
+    candidates = sorted(
+        decisions, key=lambda name: _fit(own_columns(name), residuals, degrees_of_freedom).p_value
+    )
+    columns = {name: own_columns(name) for name in candidates[:_MAX_CANDIDATES]}
     found: list[Importance] = []
-    while columns and len(found) < _MOST_FOUND and unexplained @ unexplained > 1e-9 * total:
-        fits = {name: _fit(each, unexplained, freedom) for name, each in columns.items()}
-        name = min(fits, key=lambda name: (fits[name].chance, -fits[name].gain))
-        if (fit := fits[name]).chance > _MOST_CHANCE:
+    while columns and len(found) < _MAX_REPORTED and residuals @ residuals > 1e-9 * total:
+        fits = {name: _fit(each, residuals, degrees_of_freedom) for name, each in columns.items()}
+        name = min(fits, key=lambda name: (fits[name].p_value, -fits[name].gain))
+        if (fit := fits[name]).p_value > _MAX_P_VALUE:
             break
         own = columns.pop(name)
-        effects = np.linalg.solve(
-            own.T @ own + np.eye(own.shape[1]), own.T @ unexplained
-        )  # shrinks rare values
+        # Ridge regression, which shrinks the effects of rare values.
+        effects = np.linalg.solve(own.T @ own + np.eye(own.shape[1]), own.T @ residuals)
         found.append(Importance(name, float(fit.gain / total), labels[name][effects.argmin()]))
-        unexplained = unexplained - fit.basis @ (fit.basis.T @ unexplained)
+        residuals = residuals - fit.basis @ (fit.basis.T @ residuals)
         columns = {name: each - fit.basis @ (fit.basis.T @ each) for name, each in columns.items()}
-        freedom -= fit.basis.shape[1]
+        degrees_of_freedom -= fit.basis.shape[1]
     return sorted(found, key=lambda each: -each.share)
 
 
 class _Fit(NamedTuple):
-    chance: float
-    """That a decision without effect would fit as well."""
+    """The result of regressing the residuals on one decision."""
+
+    p_value: float
+    """The probability that a decision without any effect would fit as well."""
     gain: float
-    """In the sum of squares, beyond what such a decision would give."""
+    """The explained sum of squares, minus what a decision without any effect would explain."""
     basis: Array
+    """An orthonormal basis of the decision's columns."""
 
 
-def _fit(columns: Array, unexplained: Array, freedom: int) -> _Fit:
-    vectors, lengths, _ = np.linalg.svd(columns, full_matrices=False)
-    basis = vectors[:, lengths > 1e-6]
-    if not 0 < (used := basis.shape[1]) < freedom:
+def _fit(columns: Array, residuals: Array, degrees_of_freedom: int) -> _Fit:
+    """Regress the residuals on one decision's columns, and test the fit with an F-test."""
+    vectors, singular_values, _ = np.linalg.svd(columns, full_matrices=False)
+    basis = vectors[:, singular_values > 1e-6]
+    if not 0 < (used := basis.shape[1]) < degrees_of_freedom:
         return _Fit(1, 0, basis)
-    gain = np.sum((basis.T @ unexplained) ** 2)
-    noise = max(unexplained @ unexplained - gain, 1e-12) / (freedom - used)
-    return _Fit(fdtrc(used, freedom - used, gain / used / noise), gain - used * noise, basis)
+    gain = np.sum((basis.T @ residuals) ** 2)
+    noise = max(residuals @ residuals - gain, 1e-12) / (degrees_of_freedom - used)
+    return _Fit(fdtrc(used, degrees_of_freedom - used, gain / used / noise), gain - used * noise, basis)
 
 
 def _columns(levels: dict[int, str], labels: list[str], rows: int) -> Array:
-    """Centred where the decision is active, and zero elsewhere, as being active is its parent's doing."""
+    """One-hot encode a decision's levels, with a row for each result.
+
+    The columns are centred where the decision is active, and zero elsewhere, because the effect of being
+    active belongs to the parent decision.
+    """
     columns = np.zeros((rows, len(labels)))
     active = np.array([[level == label for label in labels] for level in levels.values()], float)
     columns[list(levels)] = active - active.mean(axis=0)

@@ -1,4 +1,4 @@
-"""Architectures as a few labelled levels for each decision, to compare their results by."""
+"""Group each decision's values into a few labelled levels, by which results can be compared."""
 
 import json
 from collections import Counter, defaultdict
@@ -10,32 +10,36 @@ from nasq.spec.distributions import Subset
 from nasq.spec.space import Branch, Node, Repeat, Space
 from nasq.spec.values import Params
 
-_MOST_NUMBERS = 8
+_MAX_UNGROUPED_NUMBERS = 8
 _RANGES = 5
-_MOST_LEVELS = 16
+_MAX_LEVELS = 16
 
 
 def levels_of(space: Space, architectures: list[Params]) -> dict[str, dict[int, str]]:
-    """The decisions that vary, each with its levels by the index of each architecture that has it."""
+    """Return, for each decision that varies, its level in each architecture in which it is active.
+
+    The outer key is the decision's name, and the inner key is the architecture's index.
+    """
     values: dict[str, dict[int, Any]] = defaultdict(dict)
     for row, params in enumerate(architectures):
-        for path, value in _decided(space, params, ""):
+        for path, value in _active_decisions(space, params, ""):
             values[path.removeprefix(".")][row] = value
-    levelled = {name: _levelled(each) for name, each in values.items()}
+    levelled = {name: _to_levels(each) for name, each in values.items()}
     return {name: levels for name, levels in levelled.items() if len(set(levels.values())) > 1}
 
 
-def _decided(node: Node, value: Any, path: str) -> Iterator[tuple[str, Any]]:
+def _active_decisions(node: Node, value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """Yield the name and the value of each active decision of an architecture."""
     if isinstance(node, Space):
         for name, part in node.root.items():
-            yield from _decided(part, value[name], f"{path}.{name}")
+            yield from _active_decisions(part, value[name], f"{path}.{name}")
     elif isinstance(node, Branch):
         yield f"{path}.kind", value["kind"]
-        yield from _decided(node.options[value["kind"]], value, path)
+        yield from _active_decisions(node.options[value["kind"]], value, path)
     elif isinstance(node, Repeat):
         yield f"{path} (length)", len(value)
         for index, item in enumerate(value):
-            yield from _decided(node.of, item, f"{path}.{index}")
+            yield from _active_decisions(node.of, item, f"{path}.{index}")
     elif isinstance(node, Subset) and node.ordered:
         yield from ((f"{path}.{index}", item) for index, item in enumerate(value))
     elif isinstance(node, Subset):
@@ -45,18 +49,22 @@ def _decided(node: Node, value: Any, path: str) -> Iterator[tuple[str, Any]]:
         yield path, value
 
 
-def _levelled(values: dict[int, Any]) -> dict[int, str]:
+def _to_levels(values: dict[int, Any]) -> dict[int, str]:
+    """Label one decision's values. Many numbers are grouped into ranges, and rare values share a label."""
     ranges = _ranges(sorted({value for value in values.values() if _is_number(value)}))
     labels = {
         row: ranges[value] if ranges and _is_number(value) else _label(value) for row, value in values.items()
     }
-    common = dict(Counter(labels.values()).most_common(_MOST_LEVELS))
+    common = dict(Counter(labels.values()).most_common(_MAX_LEVELS))
     return {row: label if label in common else "another value" for row, label in labels.items()}
 
 
 def _ranges(numbers: list[float]) -> dict[float, str]:
-    """Each number's range, written with enough digits to tell it from the others. Empty for a few numbers."""
-    if len(numbers) <= _MOST_NUMBERS:
+    """Map each of the sorted numbers to the label of its range. Return nothing if there are only a few.
+
+    A label has enough digits to tell its range from the others.
+    """
+    if len(numbers) <= _MAX_UNGROUPED_NUMBERS:
         return {}
     cuts = [len(numbers) * part // _RANGES for part in range(_RANGES + 1)]
     parts = [numbers[start:end] for start, end in pairwise(cuts)]

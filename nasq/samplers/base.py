@@ -1,4 +1,4 @@
-"""What a sampler knows of a job, and what it must do with it."""
+"""The sampler interface, and the history of a job that a sampler proposes from."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
@@ -7,38 +7,46 @@ from nasq.spec.values import Params, fingerprint
 
 
 class Result(NamedTuple):
-    """A search trial that has ended, in any state but cancelled."""
+    """The outcome of a search trial that has ended. Cancelled trials have no result."""
 
     params: Params
     state: str
     metrics: Mapping[str, float]
     exact: bool = True
-    """False for a mere hint from an earlier job, whose params may still be proposed."""
+    """False for an approximate result from an earlier job. Its params may still be proposed."""
 
 
 class History:
-    """`results` and `seen` only grow, so a sampler may keep what it has worked out from them."""
+    """A job's search trials, as a sampler sees them.
+
+    `results` and `seen` only grow, so a sampler may cache what it computes from them.
+    """
 
     def __init__(self, earlier: Iterable[Iterable[Any]] = ()) -> None:
         self.results = [Result(*fields) for fields in earlier]
-        """Those of a warm start, and then the job's own in the order of their completions."""
+        """The results from a warm start, followed by the job's own in order of completion."""
         self.pending: dict[int, Params] = {}
-        """The trials that have not ended, oldest first."""
+        """The params of the trials that have not ended, by trial id, oldest first."""
         self.seen = {fingerprint(result.params) for result in self.results if result.exact}
-        """The fingerprints of both."""
+        """The fingerprints of the pending trials and the exact results, which must not be proposed again."""
 
     def start(self, trial: int, params: Params) -> None:
+        """Record a new trial as pending."""
         self.seen.add(fingerprint(params))
         self.pending[trial] = params
 
     def end(self, trial: int, state: str, metrics: Mapping[str, float]) -> None:
+        """Move a pending trial to `results`."""
         self.results.append(Result(self.pending.pop(trial), state, metrics))
 
 
 class Sampler(Protocol):
-    def propose(self, history: History, count: int) -> list[Params]:
-        """`count` different architectures that are not in `history.seen`, the most promising first.
+    """An algorithm that proposes architectures for one job."""
 
-        Fewer only if that exhausts the space. They depend on the job and the history alone, and not on
-        earlier calls, whose proposals may have been dropped. Every call gets the same `History`.
+    def propose(self, history: History, count: int) -> list[Params]:
+        """Return `count` different architectures that are not in `history.seen`, the most promising first.
+
+        Fewer are returned only if the space is exhausted. The proposals depend only on the job's spec and its
+        history. They must not depend on earlier calls, whose proposals may have been dropped. Every call gets
+        the same `History` object.
         """

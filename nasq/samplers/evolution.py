@@ -1,4 +1,4 @@
-"""Regularized evolution (Real et al., 2019): the winner of a tournament among recent results has a child."""
+"""Regularized evolution (Real et al., 2019)."""
 
 from collections.abc import Iterator
 
@@ -8,20 +8,26 @@ from nasq.samplers.base import History
 from nasq.samplers.encoding.genome import Array
 from nasq.samplers.model_based import ModelBasedSampler
 
-_FOUNDERS = 12
-_POPULATION = 50
-_TOURNAMENT = 15
-_BROODS = (1, 1, 1, 1, 2, 2, 3, 4, 6)
-"""How many genes each brood changes. Later ones are needed only when near relatives have all been tried."""
+_MIN_RESULTS = 12
+"""Until there are this many results, proposals are random."""
+_POPULATION_SIZE = 50
+_TOURNAMENT_SIZE = 15
+_MUTATION_COUNTS = (1, 1, 1, 1, 2, 2, 3, 4, 6)
+"""The number of genes to mutate in each successive batch of candidates.
+
+The later batches are needed only when all close mutations have been tried.
+"""
 
 
 class EvolutionSampler(ModelBasedSampler):
-    def offers(self, history: History, count: int, rng: np.random.Generator) -> Iterator[Array]:
-        alive = slice(-_POPULATION, None)
-        rows, merits = self.evidence.rows[alive], self.evidence.merits(alive)
-        if len(rows) < _FOUNDERS or not np.isfinite(merits).any():
+    """Proposes mutations of the winners of tournaments among the most recent results."""
+
+    def candidates(self, history: History, count: int, rng: np.random.Generator) -> Iterator[Array]:
+        population = slice(-_POPULATION_SIZE, None)
+        rows, fitness = self.observations.rows[population], self.observations.fitness(population)
+        if len(rows) < _MIN_RESULTS or not np.isfinite(fitness).any():
             return
-        for changes in _BROODS:
-            entrants = rng.integers(len(rows), size=(count + 4, _TOURNAMENT))
-            winners = entrants[np.arange(len(entrants)), merits[entrants].argmax(axis=1)]
-            yield from self.genome.mutants(rows[winners], np.full(len(winners), changes), rng)
+        for changes in _MUTATION_COUNTS:
+            entrants = rng.integers(len(rows), size=(count + 4, _TOURNAMENT_SIZE))
+            winners = entrants[np.arange(len(entrants)), fitness[entrants].argmax(axis=1)]
+            yield from self.genome.mutate(rows[winners], np.full(len(winners), changes), rng)

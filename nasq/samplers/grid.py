@@ -6,7 +6,7 @@ from nasq.spec.values import Params, fingerprint
 
 
 class GridSampler:
-    """Every architecture in declared order, the last decision changing fastest."""
+    """Proposes every architecture in declared order, with the last decision changing fastest."""
 
     def __init__(self, spec: NasJobSpec) -> None:
         self._space = spec.space
@@ -14,13 +14,13 @@ class GridSampler:
         self._first_unseen = 0
 
     def propose(self, history: History, count: int) -> list[Params]:
-        fresh: list[Params] = []
+        proposals: list[Params] = []
         index = self._first_unseen
-        while len(fresh) < count and index < self._size:
+        while len(proposals) < count and index < self._size:
             params = self._space.at(index)
             index += 1
             if fingerprint(params) not in history.seen:
-                fresh.append(params)
-            elif not fresh:
+                proposals.append(params)
+            elif not proposals:
                 self._first_unseen = index
-        return fresh
+        return proposals

@@ -1,4 +1,4 @@
-"""What the samplers that learn from results have in common."""
+"""The base class of the samplers that learn from results, and the arrays that they learn from."""
 
 import math
 from abc import ABC, abstractmethod
@@ -16,78 +16,94 @@ from nasq.spec.values import Params, fingerprint
 
 
 class Observations:
-    """A history's results as arrays, with a row for each."""
+    """The results of a `History` as arrays, with one row for each result."""
 
     def __init__(self, spec: NasJobSpec, genome: Genome) -> None:
         self._spec, self._genome = spec, genome
         self.rows = genome.encode([])
-        self.keys = genome.keys(self.rows)
+        self.hashes = genome.hashes(self.rows)
         self.values: Array = np.empty(0)
-        """Higher is better. NaN for a trial that gave none to be trusted."""
+        """The metric's values, signed so that higher is better. NaN where there is no reliable value."""
         self.feasible: Array = np.empty(0, bool)
-        """Whether it has a value, and is known to meet every constraint."""
+        """Whether each trial has a value, and is known to meet every constraint."""
         self.broken: Array = np.empty(0, bool)
-        """Whether it failed, diverged or rejected itself, which no constraint explains."""
-        self.limited: Array = np.empty((0, len(spec.constraints)))
-        """Each constraint's metric, or NaN."""
+        """Whether each trial failed, diverged or rejected itself without violating a constraint."""
+        self.constraint_values: Array = np.empty((0, len(spec.constraints)))
+        """The value of each constraint's metric, in one column for each constraint. NaN where it is missing.
+        """
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def catch_up(self, history: History) -> None:
+    def update(self, history: History) -> None:
+        """Append the results that the history has gained since the last call."""
         if not (new := history.results[len(self) :]):
             return
         rows = self._genome.encode(result.params for result in new)
-        values, feasible, broken, limited = zip(*map(self._judged, new), strict=True)
+        values, feasible, broken, constraint_values = zip(*map(self._summarize, new), strict=True)
         self.rows = np.vstack([self.rows, rows])
-        self.keys = np.append(self.keys, self._genome.keys(rows))
+        self.hashes = np.append(self.hashes, self._genome.hashes(rows))
         self.values = np.append(self.values, values)
         self.feasible = np.append(self.feasible, feasible)
         self.broken = np.append(self.broken, broken)
-        self.limited = np.vstack([self.limited, limited])
+        self.constraint_values = np.vstack([self.constraint_values, constraint_values])
 
-    def merits(self, part: slice) -> Array:
-        """The values, with what is infeasible below them all."""
+    def fitness(self, part: slice) -> Array:
+        """Return a slice of `values`, with minus infinity for each result that is not feasible."""
         return np.where(self.feasible[part], self.values[part], -np.inf)
 
-    def _judged(self, result: Result) -> tuple[float, bool, bool, list[float]]:
+    def _summarize(self, result: Result) -> tuple[float, bool, bool, list[float]]:
+        """Return a result's entries for `values`, `feasible`, `broken` and `constraint_values`."""
+
         def finite(name: str) -> float:
             value = result.metrics.get(name, math.nan)
             return value if math.isfinite(value) else math.nan
 
         spec = self._spec
-        limited = [finite(each.metric) for each in spec.constraints]
-        over = breach(
+        constraint_values = [finite(each.metric) for each in spec.constraints]
+        violation = breach(
             spec.constraints, {name: value for name, value in result.metrics.items() if math.isfinite(value)}
         )
         value = -spec.metric.score(finite(spec.metric.name))
-        broken = not (result.state in ("succeeded", "stopped") or over)
+        broken = not (result.state in ("succeeded", "stopped") or violation)
         value = math.nan if broken or result.state == "failed" else value
-        return value, not (over or any(map(math.isnan, [value, *limited]))), broken, limited
+        return (
+            value,
+            not (violation or any(map(math.isnan, [value, *constraint_values]))),
+            broken,
+            constraint_values,
+        )
 
 
 class ModelBasedSampler(ABC):
-    """It takes the first new architectures of those that a subclass offers, and then random ones."""
+    """The base class of the samplers that learn from results.
+
+    A subclass generates candidates. This class proposes the first candidates that are new, and adds random
+    architectures if there are too few.
+    """
 
     def __init__(self, spec: NasJobSpec) -> None:
         self.spec = spec
         self.genome = Genome(spec.space)
-        self.evidence = Observations(spec, self.genome)
+        self.observations = Observations(spec, self.genome)
         self._random = RandomSampler(spec)
 
     @abstractmethod
-    def offers(self, history: History, count: int, rng: np.random.Generator) -> Iterable[Array]:
-        """Rows of the genome, best first and not without end. Repeats are skipped."""
+    def candidates(self, history: History, count: int, rng: np.random.Generator) -> Iterable[Array]:
+        """Generate a finite sequence of encoded architectures, the most promising first.
+
+        The sequence may repeat itself or the history, because `propose` skips what has been seen.
+        """
 
     def propose(self, history: History, count: int) -> list[Params]:
-        fresh: dict[str, Params] = {}
+        proposals: dict[str, Params] = {}
         if count:
-            self.evidence.catch_up(history)
+            self.observations.update(history)
             seed = Random(f"{self.spec.seed}:{len(history.seen)}:{len(history.results)}").getrandbits(128)
-            for row in self.offers(history, count, np.random.default_rng(seed)):
+            for row in self.candidates(history, count, np.random.default_rng(seed)):
                 params = self.genome.decode(row)
                 if (key := fingerprint(params)) not in history.seen:
-                    fresh.setdefault(key, params)
-                if len(fresh) == count:
+                    proposals.setdefault(key, params)
+                if len(proposals) == count:
                     break
-        return self._random.fill(fresh, history.seen, count)
+        return self._random.fill(proposals, history.seen, count)

@@ -8,7 +8,10 @@ from nasq.spec.values import Params, fingerprint
 
 
 class RandomSampler:
+    """Proposes random architectures, without repeating any."""
+
     _DRAWS = 1000
+    """In a continuous space, the number of repeated draws after which the space counts as exhausted."""
 
     def __init__(self, spec: NasJobSpec) -> None:
         self._space = spec.space
@@ -18,17 +21,22 @@ class RandomSampler:
     def propose(self, history: History, count: int) -> list[Params]:
         return self.fill({}, history.seen, count)
 
-    def fill(self, fresh: dict[str, Params], seen: set[str], count: int) -> list[Params]:
-        """Add to the `fresh` proposals, which are by fingerprint, until there are `count`."""
-        while len(fresh) < count and (params := self._next(seen, fresh)) is not None:
-            fresh[fingerprint(params)] = params
-        return list(fresh.values())
+    def fill(self, proposals: dict[str, Params], seen: set[str], count: int) -> list[Params]:
+        """Add random architectures to the given proposals until there are `count`, and return them all.
 
-    def _next(self, seen: set[str], fresh: dict[str, Params]) -> Params | None:
+        The proposals are keyed by fingerprint. Architectures whose fingerprints are in `seen` are skipped.
+        """
+        while len(proposals) < count and (params := self._next(seen, proposals)) is not None:
+            proposals[fingerprint(params)] = params
+        return list(proposals.values())
+
+    def _next(self, seen: set[str], proposals: dict[str, Params]) -> Params | None:
+        """Draw an architecture that is neither seen nor proposed. Return None if the space is exhausted."""
+
         def is_new(params: Params) -> bool:
-            return (key := fingerprint(params)) not in seen and key not in fresh
+            return (key := fingerprint(params)) not in seen and key not in proposals
 
-        taken, size = len(seen) + len(fresh), self._size
+        taken, size = len(seen) + len(proposals), self._size
         if size is not None and taken >= size:
             return None
         # Seeded by position, so that the order does not depend on how proposals are batched.
@@ -36,6 +44,6 @@ class RandomSampler:
         draws = (self._space.sample(rng) for _ in range(self._DRAWS if size is None else 20))
         if (drawn := next(filter(is_new, draws), None)) is not None or size is None:
             return drawn
-        # What is left is rarely drawn. Among any `taken + 1` architectures, one is new.
+        # The unseen architectures are rarely drawn, so scan in order: among any `taken + 1`, one is new.
         start = rng.randrange(size)
         return next(filter(is_new, (self._space.at((start + i) % size) for i in range(taken + 1))), None)

@@ -1,11 +1,11 @@
-"""The sampler for each algorithm."""
+"""Create the sampler for a job's `algorithm`."""
 
 from pkgutil import resolve_name
 
 from nasq.samplers.base import Sampler
 from nasq.spec.job import Algorithm, NasJobSpec
 
-# By name, so that only a job that needs NumPy and SciPy waits for them to load.
+# Imported on first use, so that only a job that needs NumPy and SciPy waits for them to load.
 _SAMPLERS: dict[Algorithm, str] = {
     "bayes": "nasq.samplers.bayes.sampler:BayesSampler",
     "evolution": "nasq.samplers.evolution:EvolutionSampler",
@@ -16,6 +16,8 @@ _SAMPLERS: dict[Algorithm, str] = {
 
 
 def sampler_for(spec: NasJobSpec) -> Sampler:
-    algorithm = "grid" if spec.space.count() == 1 else spec.algorithm  # with nothing to decide or model
+    """Return a new sampler for a job."""
+    # A space of one architecture has nothing to model.
+    algorithm = "grid" if spec.space.count() == 1 else spec.algorithm
     sampler: Sampler = resolve_name(_SAMPLERS[algorithm])(spec)
     return sampler

@@ -10,17 +10,22 @@ from nasq.samplers.model_based import ModelBasedSampler
 from nasq.spec.job import NasJobSpec
 
 _BINS = 8
-"""A number with more values than this is drawn evenly within one of so many stretches."""
-_RATE = 1.3
+"""A numeric gene with more values than this is split into this many bins, and drawn uniformly within one."""
+_LEARNING_RATE = 1.3
 _DECAY = 0.002
-"""Pulls the policy towards even odds, so that it never stops exploring."""
-_BASELINE = 30
-"""A result's reward is its rank among this many before it, so the metric's scale does not matter."""
-_HEAT = (1, 1, 1, 1, 1.5, 2, 3, 5)
-"""Temperatures of successive draws. Later ones are needed only when the favourites have all been tried."""
+"""The weight decay of the logits. It pulls the policy towards uniform, so that it never stops exploring."""
+_BASELINE_WINDOW = 30
+"""A result's reward is its rank among this many previous results, so the metric's scale does not matter."""
+_TEMPERATURES = (1, 1, 1, 1, 1.5, 2, 3, 5)
+"""The softmax temperature of each successive batch of candidates.
+
+The later batches are needed only when all the likely architectures have been tried.
+"""
 
 
 class ReinforceSampler(ModelBasedSampler):
+    """Proposes architectures from a policy that REINFORCE updates once for each result."""
+
     def __init__(self, spec: NasJobSpec) -> None:
         super().__init__(spec)
         genes = self.genome.genes
@@ -29,31 +34,35 @@ class ReinforceSampler(ModelBasedSampler):
         self._sizes = np.where(self._binned, _BINS, sizes).astype(int)
         self._starts = np.cumsum(self._sizes) - self._sizes
         self._logits = np.zeros(self._sizes.sum())
-        self._learnt = 0
+        self._results_learnt = 0
 
-    def offers(self, history: History, count: int, rng: np.random.Generator) -> Iterator[Array]:
-        while self._learnt < len(self.evidence):
-            self._learn(self._learnt)
-            self._learnt += 1
-        for heat in _HEAT:
+    def candidates(self, history: History, count: int, rng: np.random.Generator) -> Iterator[Array]:
+        while self._results_learnt < len(self.observations):
+            self._learn(self._results_learnt)
+            self._results_learnt += 1
+        for temperature in _TEMPERATURES:
             shape = (count + 4, len(self._sizes))
-            # Each gene's odds sum to 1, so gene number g owns the stretch from g to g + 1.
-            found = np.searchsorted(self._odds(heat).cumsum(), np.arange(shape[1]) + rng.random(shape))
+            # Each gene's probabilities sum to 1, so gene g has the cumulative sums from g to g + 1.
+            found = np.searchsorted(
+                self._probabilities(temperature).cumsum(), np.arange(shape[1]) + rng.random(shape)
+            )
             actions = np.clip(found - self._starts, 0, self._sizes - 1)
-            within = self.genome.drawn((actions + rng.random(shape)) / self._sizes)
-            yield from self.genome.settled(np.where(self._binned, within, actions), rng)
+            within = self.genome.from_quantiles((actions + rng.random(shape)) / self._sizes)
+            yield from self.genome.repair(np.where(self._binned, within, actions), rng)
 
-    def _odds(self, heat: float = 1) -> Array:
-        weights = np.exp(self._logits / heat)
-        odds: Array = weights / np.repeat(np.add.reduceat(weights, self._starts), self._sizes)
-        return odds
+    def _probabilities(self, temperature: float = 1) -> Array:
+        """Return the softmax probabilities of every gene's actions, concatenated."""
+        weights = np.exp(self._logits / temperature)
+        probabilities: Array = weights / np.repeat(np.add.reduceat(weights, self._starts), self._sizes)
+        return probabilities
 
     def _learn(self, index: int) -> None:
-        merits = self.evidence.merits(slice(max(index - _BASELINE, 0), index + 1))
-        advantage = ((merits < merits[-1]).sum() - (merits > merits[-1]).sum()) / (2 * len(merits))
-        row = self.evidence.rows[index]
+        """Take one policy-gradient step for observation number `index`."""
+        fitness = self.observations.fitness(slice(max(index - _BASELINE_WINDOW, 0), index + 1))
+        advantage = ((fitness < fitness[-1]).sum() - (fitness > fitness[-1]).sum()) / (2 * len(fitness))
+        row = self.observations.rows[index]
         active = ~np.isnan(row)
-        actions = np.where(self._binned, np.minimum(self.genome.shares(row) * _BINS, _BINS - 1), row)
-        gradient = -self._odds() * np.repeat(active, self._sizes)
+        actions = np.where(self._binned, np.minimum(self.genome.to_quantiles(row) * _BINS, _BINS - 1), row)
+        gradient = -self._probabilities() * np.repeat(active, self._sizes)
         gradient[self._starts[active] + actions[active].astype(int)] += 1
-        self._logits = np.clip((1 - _DECAY) * self._logits + _RATE * advantage * gradient, -8, 8)
+        self._logits = np.clip((1 - _DECAY) * self._logits + _LEARNING_RATE * advantage * gradient, -8, 8)

@@ -1,4 +1,4 @@
-"""Carrying an earlier job's results into a job whose space or constraints may differ."""
+"""Adapt an earlier job's results to a new job, whose space or constraints may differ."""
 
 import math
 from collections.abc import Iterable
@@ -14,26 +14,38 @@ from nasq.spec.values import fingerprint
 
 
 def carried_over(results: Iterable[Result], old: NasJobSpec, new: NasJobSpec) -> list[Result]:
-    """The results that say something under `new`, as it would have judged them."""
+    """Convert the results of the job `old` to results of the job `new`, and drop the uninformative ones.
+
+    Each result is judged again by the new constraints. It is marked as not exact if its params had to change,
+    or if it was infeasible only under the old constraints.
+    """
     rng, kept = Random(new.seed), []
     names = {new.metric.name, *(constraint.metric for constraint in new.constraints)}
     for result in results:
-        if (state := _state(result, old, new)) is None:
+        if (state := _new_state(result, old, new)) is None:
             continue
         try:
-            params = new.space.check(_fitted(result.params, new.space, rng), ())
-        except InputError:  # it has a value that the space no longer allows
+            params = new.space.check(_adapt(result.params, new.space, rng), ())
+        except InputError:  # the new space does not allow one of the values
             continue
         metrics = {name: value for name, value in result.metrics.items() if name in names}
-        pardoned = result.state == "infeasible" and state != "infeasible"
+        no_longer_infeasible = result.state == "infeasible" and state != "infeasible"
         kept.append(
-            Result(params, state, metrics, not pardoned and fingerprint(params) == fingerprint(result.params))
+            Result(
+                params,
+                state,
+                metrics,
+                not no_longer_infeasible and fingerprint(params) == fingerprint(result.params),
+            )
         )
     return kept
 
 
-def _state(result: Result, old: NasJobSpec, new: NasJobSpec) -> str | None:
-    """None if it says nothing: a failure may have been a bug."""
+def _new_state(result: Result, old: NasJobSpec, new: NasJobSpec) -> str | None:
+    """Return the state that a result would have in the new job, or None if the result is uninformative.
+
+    A failed trial is uninformative, because the cause may have been a bug.
+    """
     if result.state == "failed":
         return None
     if breach(new.constraints, result.metrics):
@@ -43,20 +55,20 @@ def _state(result: Result, old: NasJobSpec, new: NasJobSpec) -> str | None:
     return result.state if math.isfinite(result.metrics.get(new.metric.name, math.nan)) else None
 
 
-def _fitted(value: Any, node: Node, rng: Random) -> Any:
-    """Without the decisions that have gone, and with a random value for each that is new."""
+def _adapt(value: Any, node: Node, rng: Random) -> Any:
+    """Adapt a value to a node: drop the decisions that the node lacks, and draw its new ones at random."""
     if isinstance(node, Space) and isinstance(value, dict) and (not value or value.keys() & node.root.keys()):
         return {
-            name: _fitted(value[name], part, rng) if name in value else part.sample(rng)
+            name: _adapt(value[name], part, rng) if name in value else part.sample(rng)
             for name, part in node.root.items()
         }
     if isinstance(node, Repeat) and isinstance(value, list):
-        return [_fitted(item, node.of, rng) for item in value]
+        return [_adapt(item, node.of, rng) for item in value]
     if (
         isinstance(node, Branch)
         and isinstance(value, dict)
         and (kind := value.get("kind")) in [*node.options]
     ):
         option = node.options[str(kind)]
-        return {"kind": kind, **_fitted({k: v for k, v in value.items() if k in option.root}, option, rng)}
+        return {"kind": kind, **_adapt({k: v for k, v in value.items() if k in option.root}, option, rng)}
     return value

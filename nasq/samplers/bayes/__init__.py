@@ -1,1 +1,1 @@
-"""Bayesian optimisation, the default sampler."""
+"""Bayesian optimization, the default sampler."""

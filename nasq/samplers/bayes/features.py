@@ -1,8 +1,8 @@
-"""Rows of a genome as points in a space where near means alike.
+"""Convert encoded architectures to feature vectors, in which similar architectures are close together.
 
-A label is one-hot. A number has its place on a line, and a soft one-hot for whatever the line misses.
-Genes of one family are also summed, so that what is learnt of an operation on one edge carries over to
-the others. An inactive gene stands at its mean.
+A label is one-hot encoded. A number gets one linear feature, and a soft one-hot encoding over a few knots for
+its nonlinear effects. The features of the genes in one family are also summed, so that what is learnt about
+an operation on one edge carries over to the other edges. An inactive gene's features are at their mean.
 """
 
 from collections import defaultdict
@@ -14,82 +14,101 @@ import numpy as np
 from nasq.samplers.encoding.genes import Gene
 from nasq.samplers.encoding.genome import Array, Genome
 
-Shape = Literal["switch", "line", "knot", "label"]
+ColumnType = Literal["binary", "linear", "knot", "label"]
 
 _KNOTS = 8
-_LABELS = 64
-"""Past so many, labels share columns."""
-_WIDEST = 8000
-"""In a vast space, each gene gets only its share of so many columns."""
-_WEIGHTS: dict[Shape, float] = {"switch": 1, "line": 2, "knot": 0.15, "label": 0.5}
-"""So that two labels are as far apart as a switch's two values, and a line's ends about twice that."""
+_MAX_LABELS = 64
+"""The maximum number of one-hot columns for a gene. Further labels share columns."""
+_COLUMN_BUDGET = 8000
+"""The number of columns that are divided among the genes. It limits the features of a very large space."""
+_WEIGHTS: dict[ColumnType, float] = {"binary": 1, "linear": 2, "knot": 0.15, "label": 0.5}
+"""The kernel weight of each type of column.
+
+Two labels are as far apart as a binary gene's two values, and the ends of a number's range about twice that.
+"""
 
 
 class Column(NamedTuple):
-    shape: Shape
-    which: int = 0
-    among: int = 1
+    """One feature of a gene: its type, and its position in the gene's one-hot group of `group_size`."""
+
+    type: ColumnType
+    position: int = 0
+    group_size: int = 1
 
 
-def _columns(gene: Gene, most: int) -> list[Column]:
+def _columns(gene: Gene, budget: int) -> list[Column]:
+    """Return a gene's feature columns. `budget` is the approximate limit on their number."""
     size = gene.size or _KNOTS
     if size <= 2:
-        return [Column("switch")] * (size - 1)
+        return [Column("binary")] * (size - 1)
     if gene.kind == "label":
-        labels = min(size, _LABELS, max(most, 3))
-        return [Column("label", which, labels) for which in range(labels)]
-    knots = min(size, _KNOTS) if most > _KNOTS else 0
-    return [Column("line"), *(Column("knot", which, knots) for which in range(knots))]
+        labels = min(size, _MAX_LABELS, max(budget, 3))
+        return [Column("label", position, labels) for position in range(labels)]
+    knots = min(size, _KNOTS) if budget > _KNOTS else 0
+    return [Column("linear"), *(Column("knot", position, knots) for position in range(knots))]
 
 
 class Features:
+    """The mapping from the rows of one genome to feature vectors, with the kernel's prior for them."""
+
     def __init__(self, genome: Genome) -> None:
         self._genome = genome
-        most = _WIDEST // len(genome.genes)
-        columns = [(at, column) for at, gene in enumerate(genome.genes) for column in _columns(gene, most)]
-        self._genes = np.array([at for at, _ in columns])
-        shapes, self._which, among = map(np.array, zip(*(column for _, column in columns), strict=True))
-        self._means = 1 / np.maximum(among, 2)
-        self._lines = np.flatnonzero(among == 1)
+        budget = _COLUMN_BUDGET // len(genome.genes)
+        columns = [
+            (index, column) for index, gene in enumerate(genome.genes) for column in _columns(gene, budget)
+        ]
+        self._genes = np.array([index for index, _ in columns])
+        types, self._positions, group_size = map(
+            np.array, zip(*(column for _, column in columns), strict=True)
+        )
+        self._means = 1 / np.maximum(group_size, 2)
+        self._linear = np.flatnonzero(group_size == 1)
         self._are_labels = np.array([gene.kind == "label" for gene in genome.genes])
         self._widths = np.full(len(genome.genes), 2)
-        np.maximum.at(self._widths, self._genes, among)
+        np.maximum.at(self._widths, self._genes, group_size)
 
-        names = [(genome.genes[at].family, column) for at, column in columns]
-        kin = defaultdict(list)
+        names = [(genome.genes[index].family, column) for index, column in columns]
+        columns_by_name = defaultdict(list)
         for position, name in enumerate(names):
-            kin[name].append(position)
-        sums = {name: members for name, members in kin.items() if len(members) > 1}
+            columns_by_name[name].append(position)
+        sums = {name: members for name, members in columns_by_name.items() if len(members) > 1}
         self._summed = np.array([position for members in sums.values() for position in members], int)
         counts = np.array([len(members) for members in sums.values()], int)
         self._sum_starts = np.cumsum(counts) - counts
 
-        weights = np.array([_WEIGHTS[column.shape] for _, column in [*names, *sums]])
-        sample = self.of(genome.random(128, np.random.default_rng(0)))
+        weights = np.array([_WEIGHTS[column.type] for _, column in [*names, *sums]])
+        """The weight of each column's squared difference. Two random architectures are about 1 apart."""
+        sample = self.transform(genome.random(128, np.random.default_rng(0)))
         self.weights: Array = weights / (2 * sample.var(axis=0) @ weights or 1)
         """For each column's squared difference, so that two random architectures are about 1 apart."""
-        self.ties = [
+        self.weight_groups = [
             (0.7, np.zeros(len(weights), int)),
-            (0.7, _numbered([*shapes, *("sum" for _ in sums)])),
-            (0.7, _numbered([*self._genes, *(family for family, _ in sums)])),
-            (0.5, _numbered([*names, *sums])),
+            (0.7, _group_numbers([*types, *("sum" for _ in sums)])),
+            (0.7, _group_numbers([*self._genes, *(family for family, _ in sums)])),
+            (0.5, _group_numbers([*names, *sums])),
             (0.3, np.arange(len(weights))),
         ]
-        """How far weights may move together, in the logarithm: all, by shape, gene or value, and alone."""
+        """The groupings in which fitting scales the weights together.
 
-    def of(self, rows: Array) -> Array:
-        # Each gene as a position among its columns. A column is 1 at its own, and falls to 0 at the next.
-        places = self._genome.places(rows) * (self._widths - 1)
-        positions = np.where(self._are_labels, rows % self._widths, places)[:, self._genes]
-        own: Array = np.maximum(1 - np.abs(positions - self._which), 0)
-        own[:, self._lines] = positions[:, self._lines] / (self._widths - 1)[self._genes[self._lines]]
-        own -= self._means
-        own[np.isnan(own)] = 0
+        Each is a standard deviation of the log weight, and a group number for each column. The columns are
+        grouped all together, by type, by gene, by value, and each alone.
+        """
+
+    def transform(self, rows: Array) -> Array:
+        """Return the feature vector of each row."""
+        # A column is 1 where the gene's position equals the column's, and falls to 0 at the next column.
+        scaled = self._genome.normalize(rows) * (self._widths - 1)
+        positions = np.where(self._are_labels, rows % self._widths, scaled)[:, self._genes]
+        features: Array = np.maximum(1 - np.abs(positions - self._positions), 0)
+        features[:, self._linear] = positions[:, self._linear] / (self._widths - 1)[self._genes[self._linear]]
+        features -= self._means
+        features[np.isnan(features)] = 0
         if not len(self._summed):
-            return own
-        return np.hstack([own, np.add.reduceat(own[:, self._summed], self._sum_starts, axis=1)])
+            return features
+        return np.hstack([features, np.add.reduceat(features[:, self._summed], self._sum_starts, axis=1)])
 
 
-def _numbered(labels: Sequence[Hashable]) -> Array:
+def _group_numbers(labels: Sequence[Hashable]) -> Array:
+    """Replace each label with an integer, which is equal for equal labels."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(label, len(numbers)) for label in labels])

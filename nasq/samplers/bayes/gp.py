@@ -1,4 +1,4 @@
-"""Gaussian process regression on features, with a weight for each that is learnt under a prior."""
+"""Gaussian process regression, with a kernel weight for each feature that is fitted under a prior."""
 
 import math
 from dataclasses import dataclass
@@ -11,16 +11,19 @@ from nasq.samplers.bayes.features import Features
 from nasq.samplers.encoding.genome import Array
 
 _JITTER = 1e-4
-_LEVEL = 1.0
-"""The prior variance of the mean."""
-_SPREADS = np.array([0.5, 1, 1])
-"""How far `local`, `linear` and `noise` may move from the prior, in the logarithm."""
+_MEAN_VARIANCE = 1.0
+"""The prior variance of the constant mean."""
+_PRIOR_STDS = np.array([0.5, 1, 1])
+"""The prior standard deviations of the logarithms of the kernel's `local`, `linear` and `noise`."""
 _FIT_STEPS = 12
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """`local * exp(-distance)`, plus `linear` times the inner product, plus a constant."""
+    """The covariance function `local * exp(-squared distance) + linear * inner product + constant`.
+
+    `weights` scales each feature's squared difference, and `noise` is the variance of an observation.
+    """
 
     weights: Array
     local: float
@@ -28,35 +31,38 @@ class Kernel:
     noise: float
 
     def scaled(self, points: Array) -> Array:
+        """Apply the feature weights to points. The other methods take points that are scaled in this way."""
         scaled: Array = points * np.sqrt(self.weights)
         return scaled
 
-    def parts(self, some: Array, others: Array) -> tuple[Array, Array]:
-        inner = some @ others.T
-        near = inner - _squares(some)[:, None]
-        near += inner
-        near -= _squares(others) - math.log(self.local)
+    def parts(self, points: Array, others: Array) -> tuple[Array, Array]:
+        """Return the local and the linear term of the covariance between two sets of scaled points."""
+        inner = points @ others.T
+        local_term = inner - _squared_norms(points)[:, None]
+        local_term += inner
+        local_term -= _squared_norms(others) - math.log(self.local)
         inner *= self.linear
-        return np.exp(near, out=near), inner
+        return np.exp(local_term, out=local_term), inner
 
-    def between(self, some: Array, others: Array) -> Array:
-        """Of points that are already scaled."""
-        near, inner = self.parts(some, others)
-        near += inner
-        near += _LEVEL
-        return near
+    def between(self, points: Array, others: Array) -> Array:
+        """Return the covariance matrix between two sets of scaled points."""
+        local_term, inner = self.parts(points, others)
+        local_term += inner
+        local_term += _MEAN_VARIANCE
+        return local_term
 
-    def variances(self, some: Array) -> Array:
-        return self.local + self.linear * _squares(some) + _LEVEL
+    def variances(self, points: Array) -> Array:
+        """Return the prior variance at each scaled point."""
+        return self.local + self.linear * _squared_norms(points) + _MEAN_VARIANCE
 
 
-def _squares(points: Array) -> Array:
+def _squared_norms(points: Array) -> Array:
     squares: Array = np.einsum("ij,ij->i", points, points)
     return squares
 
 
-def _whitener(covariance: Array, noise: float) -> Array:
-    """The inverse of the Cholesky factor. It overwrites `covariance`."""
+def _inverse_cholesky(covariance: Array, noise: float) -> Array:
+    """Add noise to a covariance matrix, and return its inverse Cholesky factor. Overwrites `covariance`."""
     covariance.flat[:: len(covariance) + 1] += noise + _JITTER
     if not len(covariance):
         return covariance
@@ -65,77 +71,86 @@ def _whitener(covariance: Array, noise: float) -> Array:
     return inverse
 
 
-def fitted(prior: Kernel, features: Features, points: Array, targets: Array) -> Kernel:
-    """The most probable kernel near `prior`."""
-    ends = np.cumsum([3, *(groups.max() + 1 for _, groups in features.ties)])
+def fit_kernel(prior: Kernel, features: Features, points: Array, targets: Array) -> Kernel:
+    """Return the maximum a posteriori kernel for the data, with a log-normal prior centred on `prior`."""
+    ends = np.cumsum([3, *(groups.max() + 1 for _, groups in features.weight_groups)])
 
-    def kernel_at(moves: Array) -> Kernel:
-        own, *tied = np.split(moves, ends[:-1])
-        logs = sum(spread * each[groups] for (spread, groups), each in zip(features.ties, tied, strict=True))
-        factors = np.exp(np.clip(_SPREADS * own, -8, 8)) * [prior.local, prior.linear, prior.noise]
+    def kernel_at(offsets: Array) -> Kernel:
+        own, *tied = np.split(offsets, ends[:-1])
+        logs = sum(
+            std * each[groups] for (std, groups), each in zip(features.weight_groups, tied, strict=True)
+        )
+        factors = np.exp(np.clip(_PRIOR_STDS * own, -8, 8)) * [prior.local, prior.linear, prior.noise]
         return Kernel(prior.weights * np.exp(np.clip(logs, -8, 8)), *factors.tolist())
 
-    def loss(moves: Array) -> tuple[float, Array]:
-        kernel = kernel_at(moves)
+    def loss(offsets: Array) -> tuple[float, Array]:
+        kernel = kernel_at(offsets)
         scaled = kernel.scaled(points)
-        near, inner = kernel.parts(scaled, scaled)
-        whitener = _whitener(near + inner + _LEVEL, kernel.noise)
-        precision = whitener.T @ whitener
+        local_term, inner = kernel.parts(scaled, scaled)
+        inverse_factor = _inverse_cholesky(local_term + inner + _MEAN_VARIANCE, kernel.noise)
+        precision = inverse_factor.T @ inverse_factor
         alpha = precision @ targets
-        slope = (precision - np.outer(alpha, alpha)) / 2  # of the loss, by each entry of the covariance
-        near *= slope
-        by_weight = ((2 * near + kernel.linear * slope) @ scaled * scaled).sum(axis=0)
-        by_weight -= 2 * near.sum(axis=1) @ scaled**2
-        own = _SPREADS * [near.sum(), np.vdot(slope, inner), slope.trace() * kernel.noise]
-        tied = [spread * np.bincount(groups, by_weight) for spread, groups in features.ties]
-        value = (alpha @ targets + moves @ moves) / 2 - np.log(whitener.diagonal()).sum()
-        return value, np.concatenate([own, *tied]) + moves
+        slope = (precision - np.outer(alpha, alpha)) / 2  # the loss's gradient by the covariance
+        local_term *= slope
+        by_weight = ((2 * local_term + kernel.linear * slope) @ scaled * scaled).sum(axis=0)
+        by_weight -= 2 * local_term.sum(axis=1) @ scaled**2
+        own = _PRIOR_STDS * [local_term.sum(), np.vdot(slope, inner), slope.trace() * kernel.noise]
+        tied = [std * np.bincount(groups, by_weight) for std, groups in features.weight_groups]
+        value = (alpha @ targets + offsets @ offsets) / 2 - np.log(inverse_factor.diagonal()).sum()
+        return value, np.concatenate([own, *tied]) + offsets
 
     options = {"maxfun": _FIT_STEPS, "maxiter": _FIT_STEPS, "ftol": 1e-4}
     return kernel_at(minimize(loss, np.zeros(ends[-1]), jac=True, method="L-BFGS-B", options=options).x)
 
 
 class Posterior:
-    """Points after those with `targets` count as observed at their predicted means.
+    """A Gaussian process that is conditioned on observed points.
 
-    It predicts in single precision, which is twice as fast.
+    There may be more `points` than `targets`. The extra points count as observed at their predicted means,
+    which lowers the variance around them. Predictions use single precision, which is twice as fast.
     """
 
     def __init__(self, kernel: Kernel, points: Array, targets: Array) -> None:
         self._kernel = kernel
         scaled, known = kernel.scaled(points), len(targets)
-        whitener = _whitener(kernel.between(scaled, scaled), kernel.noise)
-        white = np.append(whitener[:known, :known] @ targets, np.zeros(len(points) - known))
-        self._points, self._whitener, self._white = (
-            each.astype(np.float32) for each in (scaled, whitener.T, white)
+        inverse_factor = _inverse_cholesky(kernel.between(scaled, scaled), kernel.noise)
+        whitened_targets = np.append(inverse_factor[:known, :known] @ targets, np.zeros(len(points) - known))
+        self._points, self._inverse_cholesky, self._whitened_targets = (
+            each.astype(np.float32) for each in (scaled, inverse_factor.T, whitened_targets)
         )
 
     def at(self, points: Array) -> "Prediction":
+        """Predict the target at each of the points."""
         kernel = self._kernel
         scaled = kernel.scaled(points).astype(np.float32)
-        explained = kernel.between(scaled, self._points) @ self._whitener
-        means, variances = explained @ self._white, kernel.variances(scaled) - _squares(explained)
+        explained = kernel.between(scaled, self._points) @ self._inverse_cholesky
+        means = explained @ self._whitened_targets
+        variances = kernel.variances(scaled) - _squared_norms(explained)
         return Prediction(kernel, scaled, explained, means.astype(float), variances.astype(float))
 
 
 @dataclass
 class Prediction:
+    """The posterior means and variances at a set of points."""
+
     kernel: Kernel
     scaled: Array
     explained: Array
+    """The whitened covariance of each point with the observations, for updating the variances."""
     means: Array
     variances: Array
 
     @property
-    def spreads(self) -> Array:
-        spreads: Array = np.sqrt(np.maximum(self.variances, _JITTER))
-        return spreads
+    def stds(self) -> Array:
+        """The standard deviations, without the observation noise."""
+        stds: Array = np.sqrt(np.maximum(self.variances, _JITTER))
+        return stds
 
     def assume(self, index: int) -> None:
-        """Count one of the points as observed at its mean."""
+        """Update the variances as if point number `index` had been observed at its predicted mean."""
         prior = self.kernel.between(self.scaled, self.scaled[index : index + 1])[:, 0]
         shared = prior - self.explained @ self.explained[index]
         shared /= np.sqrt(max(self.variances[index], 0) + self.kernel.noise + _JITTER)
-        shared = shared.clip(-self.spreads, self.spreads)  # or rounding errors would feed on themselves
+        shared = shared.clip(-self.stds, self.stds)  # keeps rounding errors from growing
         self.explained = np.column_stack([self.explained, shared.astype(np.float32)])
         self.variances = self.variances - shared**2

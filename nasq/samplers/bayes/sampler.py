@@ -1,4 +1,4 @@
-"""Bayesian optimization: the expected improvement of the value, times the chance of being feasible."""
+"""Bayesian optimization: maximize the expected improvement times the probability of being feasible."""
 
 from collections.abc import Callable, Iterator
 
@@ -8,120 +8,140 @@ from scipy.special import erfcx
 from nasq.samplers.base import History
 from nasq.samplers.bayes.features import Features
 from nasq.samplers.bayes.gp import Kernel, Posterior, Prediction
-from nasq.samplers.bayes.surrogates import Health, Limit, Value
+from nasq.samplers.bayes.surrogates import ConstraintModel, FailureModel, ObjectiveModel
 from nasq.samplers.encoding.genome import Array
 from nasq.samplers.model_based import ModelBasedSampler
 from nasq.spec.job import NasJobSpec
 
-_FIRST_RESULTS = 4
-"""Until there are so many, proposals only keep away from each other."""
-_MOST_ASSUMED = 128
-"""Of the trials in flight and those without a value, the latest that a model takes into account."""
-_LEADERS, _MUTANTS, _STRANGERS = 10, 160, 40
-_CLIMBS, _CLIMBERS, _STEPS = 2, 6, 70
-"""Candidates are mutants of the leaders and random strangers, and then mutants of the most promising."""
-_LONG_SHOT, _LONG_SHOT_PENALTY = 0.25, 30
-"""Below this chance of being feasible, no promise makes up for it. Otherwise a search that has found
-the best feasible architecture would spend the rest of its trials past the limit."""
-_BOLD, _BOLDER, _PATIENCE = 1.5, 3, 30
-"""The model's doubt is multiplied by the first. In a stall it has been too sure, so up to half of the
-proposals use the second: one more in `_PATIENCE` for each result that has not beaten the best."""
-_MOST_NUMBERS = 1_000_000
-"""Bounds a batch's features. In a vast space the rest of a large batch is drawn at random."""
+_MIN_RESULTS = 4
+"""Until there are this many results, proposals are only chosen to be far from each other."""
+_MAX_ASSUMED = 128
+"""The model accounts for at most this many trials that are pending or have no value: the latest ones."""
+_TOP_RESULTS, _MUTATED_CANDIDATES, _RANDOM_CANDIDATES = 10, 160, 40
+"""The first candidates are mutations of this many of the best results, and random architectures."""
+_LOCAL_ROUNDS, _LOCAL_PARENTS, _LOCAL_CANDIDATES = 2, 6, 70
+"""Each round of local search adds mutations of the candidates with the highest acquisition values."""
+_LOW_PROBABILITY, _LOW_PROBABILITY_PENALTY = 0.25, 30
+"""Below this probability of being feasible, a penalty outweighs any expected improvement.
+
+Without the penalty, a search that has found the best feasible architecture would spend the rest of its trials
+on architectures that violate a constraint.
+"""
+_EXPLORATION, _STALLED_EXPLORATION, _PATIENCE = 1.5, 3, 30
+"""Multipliers of the posterior standard deviation: the normal one, and the one for a stalled search.
+
+A stall shows that the model has been too confident. Each result since the best one adds `1 / _PATIENCE` to
+the probability that a proposal uses the larger multiplier, up to one half.
+"""
+_MAX_FEATURE_VALUES = 1_000_000
+"""The limit on a batch's size times the number of features. The rest of a larger batch is random."""
 
 
 class BayesSampler(ModelBasedSampler):
+    """Proposes the architectures that Gaussian process models of the results rate highest."""
+
     def __init__(self, spec: NasJobSpec) -> None:
         super().__init__(spec)
         self._features = features = Features(self.genome)
-        self._value = Value(self.evidence, features)
-        self._bounded = [
-            Health(self.evidence, features),
-            *(Limit(self.evidence, features, index, each) for index, each in enumerate(spec.constraints)),
+        self._objective_model = ObjectiveModel(self.observations, features)
+        self._bounded_models = [
+            FailureModel(self.observations, features),
+            *(
+                ConstraintModel(self.observations, features, index, each)
+                for index, each in enumerate(spec.constraints)
+            ),
         ]
 
-    def offers(self, history: History, count: int, rng: np.random.Generator) -> Iterator[Array]:
-        evidence, features = self.evidence, self._features
-        count = min(count, _MOST_NUMBERS // len(features.weights))
+    def candidates(self, history: History, count: int, rng: np.random.Generator) -> Iterator[Array]:
+        observations, features = self.observations, self._features
+        count = min(count, _MAX_FEATURE_VALUES // len(features.weights))
         pending = self.genome.encode(history.pending.values())
-        taken = np.append(evidence.keys, self.genome.keys(pending))
-        if len(evidence) < _FIRST_RESULTS:
-            yield from self._spread_out(np.vstack([evidence.rows, pending]), count, rng)
+        taken = np.append(observations.hashes, self.genome.hashes(pending))
+        if len(observations) < _MIN_RESULTS:
+            yield from self._spread_out(np.vstack([observations.rows, pending]), count, rng)
             return
-        # These count as observed at their predicted means, which takes away the lure of their surroundings.
-        assumed = np.vstack([evidence.rows[np.isnan(evidence.values)], pending])[-_MOST_ASSUMED:]
-        posterior, chosen, targets = self._value.posterior(assumed)
-        windows = [window for each in self._bounded if (window := each.window())]
-        best = targets[evidence.feasible[chosen]].max(initial=targets.min(initial=0))
+        # These count as observed at their predicted means, so that exploration does not return to them.
+        assumed = np.vstack([observations.rows[np.isnan(observations.values)], pending])[-_MAX_ASSUMED:]
+        posterior, chosen, targets = self._objective_model.posterior(assumed)
+        feasibilities = [feasibility for each in self._bounded_models if (feasibility := each.feasibility())]
+        best = targets[observations.feasible[chosen]].max(initial=targets.min(initial=0))
 
-        def log_chance(points: Array) -> Array:
-            chance: Array = sum((window.log_chance(points) for window in windows), np.zeros(len(points)))
-            chance += _LONG_SHOT_PENALTY * (chance - np.log(_LONG_SHOT)).clip(max=0)
-            return chance
+        def log_probability(points: Array) -> Array:
+            log_p: Array = sum(
+                (each.log_probability(points) for each in feasibilities), np.zeros(len(points))
+            )
+            log_p += _LOW_PROBABILITY_PENALTY * (log_p - np.log(_LOW_PROBABILITY)).clip(max=0)
+            return log_p
 
-        boldness = self._boldness(rng)
+        exploration = self._draw_exploration(rng)
 
-        def promise(rows: Array) -> Array:
-            points = features.of(rows)
-            return _log_improvement(posterior.at(points), best, boldness) + log_chance(points)
+        def acquisition(rows: Array) -> Array:
+            points = features.transform(rows)
+            improvements = _log_expected_improvement(posterior.at(points), best, exploration)
+            return improvements + log_probability(points)
 
-        rows = self._candidates(promise, taken, count, rng)
+        rows = self._optimize_acquisition(acquisition, taken, count, rng)
         yield from rows[:1]
-        points = features.of(rows := rows[: 100 + 2 * count])
-        forecast, chances = posterior.at(points), log_chance(points)
+        # Each further row is chosen as if the previous ones had been observed, so the batch is diverse.
+        points = features.transform(rows := rows[: 100 + 2 * count])
+        prediction, log_probabilities = posterior.at(points), log_probability(points)
         index = 0
         for _ in range(len(rows) - 1):
-            forecast.assume(index)
-            chances[index] = -np.inf
-            index = int((_log_improvement(forecast, best, self._boldness(rng)) + chances).argmax())
+            prediction.assume(index)
+            log_probabilities[index] = -np.inf
+            improvements = _log_expected_improvement(prediction, best, self._draw_exploration(rng))
+            index = int((improvements + log_probabilities).argmax())
             yield rows[index]
 
-    def _boldness(self, rng: np.random.Generator) -> float:
-        stalled = len(self.evidence) - 1 - self.evidence.merits(slice(None)).argmax()
-        return _BOLDER if rng.random() < min(stalled / _PATIENCE, 0.5) else _BOLD
+    def _draw_exploration(self, rng: np.random.Generator) -> float:
+        """Draw the multiplier of the posterior standard deviation for one proposal."""
+        stalled = len(self.observations) - 1 - self.observations.fitness(slice(None)).argmax()
+        return _STALLED_EXPLORATION if rng.random() < min(stalled / _PATIENCE, 0.5) else _EXPLORATION
 
-    def _candidates(
-        self, promise: Callable[[Array], Array], taken: Array, count: int, rng: np.random.Generator
+    def _optimize_acquisition(
+        self, acquisition: Callable[[Array], Array], taken: Array, count: int, rng: np.random.Generator
     ) -> Array:
-        """New rows, the most promising first."""
-        genome, evidence = self.genome, self.evidence
-        rows, promises = evidence.rows[:0], np.empty(0)
-        leaders = evidence.rows[np.argsort(-evidence.merits(slice(None)), kind="stable")[:_LEADERS]]
+        """Search for rows whose hashes are not in `taken`, and sort them by falling acquisition value."""
+        genome, observations = self.genome, self.observations
+        rows, scores = observations.rows[:0], np.empty(0)
+        ranking = np.argsort(-observations.fitness(slice(None)), kind="stable")
+        top_rows = observations.rows[ranking[:_TOP_RESULTS]]
 
-        def brood(parents: Array, size: int) -> Array:
+        def mutations(parents: Array, size: int) -> Array:
             changes = rng.geometric(0.6, size).clip(max=4)
-            return genome.mutants(parents[rng.integers(len(parents), size=size)], changes, rng)
+            return genome.mutate(parents[rng.integers(len(parents), size=size)], changes, rng)
 
-        new = np.vstack([brood(leaders, _MUTANTS + 2 * count), genome.random(_STRANGERS + count, rng)])
-        for climb in range(_CLIMBS + 1):
-            if climb:
-                new = brood(rows[:_CLIMBERS], _STEPS)
+        mutated = mutations(top_rows, _MUTATED_CANDIDATES + 2 * count)
+        new = np.vstack([mutated, genome.random(_RANDOM_CANDIDATES + count, rng)])
+        for local_round in range(_LOCAL_ROUNDS + 1):
+            if local_round:
+                new = mutations(rows[:_LOCAL_PARENTS], _LOCAL_CANDIDATES)
             known = len(taken)
-            taken, first = np.unique(np.append(taken, genome.keys(new)), return_index=True)
+            taken, first = np.unique(np.append(taken, genome.hashes(new)), return_index=True)
             new = new[first[first >= known] - known]
-            rows, promises = np.vstack([rows, new]), np.append(promises, promise(new))
-            order = np.argsort(-promises, kind="stable")
-            rows, promises = rows[order], promises[order]
+            rows, scores = np.vstack([rows, new]), np.append(scores, acquisition(new))
+            order = np.argsort(-scores, kind="stable")
+            rows, scores = rows[order], scores[order]
             if not len(rows):
                 break
         return rows
 
     def _spread_out(self, known: Array, count: int, rng: np.random.Generator) -> Iterator[Array]:
-        """Of a few random rows, each time the one that is least like those before."""
+        """Pick from a few random rows, each time the one least like the known rows and the earlier picks."""
         features = self._features
-        rows = self.genome.random(_STRANGERS + 4 * count, rng)
+        rows = self.genome.random(_RANDOM_CANDIDATES + 4 * count, rng)
         yield from rows[: 0 if len(known) else 1]
-        known = known[-_MOST_ASSUMED:] if len(known) else rows[:1]
+        known = known[-_MAX_ASSUMED:] if len(known) else rows[:1]
         kernel = Kernel(1.5 * features.weights, local=1, linear=0, noise=0.03)
-        forecast = Posterior(kernel, features.of(known), np.empty(0)).at(features.of(rows))
+        prediction = Posterior(kernel, features.transform(known), np.empty(0)).at(features.transform(rows))
         for _ in range(2 * count):
-            yield rows[index := int(forecast.variances.argmax())]
-            forecast.assume(index)
+            yield rows[index := int(prediction.variances.argmax())]
+            prediction.assume(index)
 
 
-def _log_improvement(forecast: Prediction, best: float, boldness: float) -> Array:
-    """The logarithm of the expected improvement in the reported value. It stays finite far below the best."""
-    spreads = np.sqrt((boldness * forecast.spreads) ** 2 + forecast.kernel.noise)
-    lead = ((forecast.means - best) / spreads).clip(-1e3, 30)
-    gain: Array = np.log(spreads * (np.sqrt(2 / np.pi) + lead * erfcx(-lead / np.sqrt(2)))) - lead**2 / 2
+def _log_expected_improvement(prediction: Prediction, best: float, exploration: float) -> Array:
+    """Return the log expected improvement of the reported value. It stays finite far below the best."""
+    stds = np.sqrt((exploration * prediction.stds) ** 2 + prediction.kernel.noise)
+    z = ((prediction.means - best) / stds).clip(-1e3, 30)
+    gain: Array = np.log(stds * (np.sqrt(2 / np.pi) + z * erfcx(-z / np.sqrt(2)))) - z**2 / 2
     return gain

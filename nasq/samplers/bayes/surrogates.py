@@ -1,4 +1,4 @@
-"""What `bayes` predicts of an architecture: its value, whether it runs, and its constrained metrics."""
+"""The models of the `bayes` sampler: of the metric, of whether a trial fails, and of each constraint."""
 
 from abc import ABC, abstractmethod
 
@@ -6,136 +6,160 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri
 
 from nasq.samplers.bayes.features import Features
-from nasq.samplers.bayes.gp import Kernel, Posterior, fitted
+from nasq.samplers.bayes.gp import Kernel, Posterior, fit_kernel
 from nasq.samplers.encoding.genome import Array
 from nasq.samplers.model_based import Observations
 from nasq.spec.objective import Constraint
 
 _BEST, _LATEST, _OTHERS = 80, 48, 32
-"""The results that a model is made of, once there are more. This bounds the cost of a suggestion."""
+"""With more results than these in total, a model uses the best, the latest and some evenly spaced others.
+
+This bounds the cost of a proposal.
+"""
 _FIRST_FIT = 10
-"""The kernel is fitted at so many results, and again whenever they have grown by a fifth."""
+"""The kernel is first fitted at this many results, and again whenever their number has grown by a fifth."""
 
 
 class Surrogate(ABC):
-    """Its kernel is fitted to a stated number of the first results, so a restart finds the same one."""
+    """A Gaussian process model of one quantity that is observed for each result.
 
-    def __init__(self, evidence: Observations, features: Features, prior: Kernel) -> None:
-        self._evidence, self._features, self._prior = evidence, features, prior
+    The kernel is fitted to the first N results, where N depends only on the number of results. So a restarted
+    coordinator finds the same kernel.
+    """
+
+    def __init__(self, observations: Observations, features: Features, prior: Kernel) -> None:
+        self._observations, self._features, self._prior = observations, features, prior
         self._fit = (0, prior)
 
     @abstractmethod
     def observed(self) -> Array:
-        """A number for each result, or NaN."""
+        """Return the quantity's value for each result, or NaN where it is unknown."""
 
-    def shaped(self, observed: Array) -> Array:
+    def transform(self, observed: Array) -> Array:
+        """Transform observed values to the scale on which they are modelled."""
         return observed
 
     def posterior(self, assumed: Array) -> tuple[Posterior, Array, Array]:
-        """Also gives the results that it is made of, and their targets. `assumed` rows have none."""
-        chosen, targets = self._sample(len(self._evidence))
-        points = self._features.of(np.vstack([self._evidence.rows[chosen], assumed]))
+        """Return the posterior, the indexes of the results that it uses, and their standardized targets.
+
+        The `assumed` rows have no targets, and count as observed at their predicted means.
+        """
+        chosen, targets = self._training_data(len(self._observations))
+        points = self._features.transform(np.vstack([self._observations.rows[chosen], assumed]))
         return Posterior(self._kernel(), points, targets), chosen, targets
 
     def _kernel(self) -> Kernel:
-        count, further = 0, _FIRST_FIT
-        while further <= len(self._evidence):
-            count, further = further, further + max(3, further // 5)
+        """Return the kernel for the current number of results, fitting it again if that is due."""
+        count, next_fit = 0, _FIRST_FIT
+        while next_fit <= len(self._observations):
+            count, next_fit = next_fit, next_fit + max(3, next_fit // 5)
         if self._fit[0] != count:
-            chosen, targets = self._sample(count)
-            points = self._features.of(self._evidence.rows[chosen])
-            telling = len(chosen) > _FIRST_FIT / 2 and targets.any()
+            chosen, targets = self._training_data(count)
+            points = self._features.transform(self._observations.rows[chosen])
+            informative = len(chosen) > _FIRST_FIT / 2 and targets.any()
             self._fit = (
                 count,
-                fitted(self._prior, self._features, points, targets) if telling else self._prior,
+                fit_kernel(self._prior, self._features, points, targets) if informative else self._prior,
             )
         return self._fit[1]
 
-    def _sample(self, count: int) -> tuple[Array, Array]:
+    def _training_data(self, count: int) -> tuple[Array, Array]:
+        """Select among the first `count` results. Return their indexes and their standardized targets."""
         observed = self.observed()[:count]
         chosen = np.flatnonzero(~np.isnan(observed))
         if len(chosen) > _BEST + _LATEST + _OTHERS:
-            best = np.argsort(-self._evidence.merits(slice(count))[chosen], kind="stable")[:_BEST]
+            best = np.argsort(-self._observations.fitness(slice(count))[chosen], kind="stable")[:_BEST]
             rest = np.delete(chosen, best)
             others = rest[np.linspace(0, len(rest) - _LATEST - 1, _OTHERS).astype(int)]
             chosen = np.concatenate([chosen[best], others, rest[-_LATEST:]])
-        shaped = self.shaped(observed[chosen])
-        return chosen, _standard(shaped, shaped)
+        transformed = self.transform(observed[chosen])
+        return chosen, _standardize(transformed, transformed)
 
 
-def _standard(values: Array, among: Array) -> Array:
-    standard: Array = (values - among.mean()) / (among.std() or 1) if len(among) else values
-    return standard
+def _standardize(values: Array, reference: Array) -> Array:
+    """Standardize values with the mean and the standard deviation of `reference`."""
+    standardized: Array = (values - reference.mean()) / (reference.std() or 1) if len(reference) else values
+    return standardized
 
 
-class Value(Surrogate):
-    def __init__(self, evidence: Observations, features: Features) -> None:
-        super().__init__(evidence, features, Kernel(1.5 * features.weights, local=1, linear=0.5, noise=0.03))
+class ObjectiveModel(Surrogate):
+    """The model of the metric that the search optimizes."""
+
+    def __init__(self, observations: Observations, features: Features) -> None:
+        prior = Kernel(1.5 * features.weights, local=1, linear=0.5, noise=0.03)
+        super().__init__(observations, features, prior)
 
     def observed(self) -> Array:
-        return self._evidence.values
+        return self._observations.values
 
-    def shaped(self, observed: Array) -> Array:
-        """Normal scores of the ranks, so that neither the metric's scale nor a disaster matters."""
+    def transform(self, observed: Array) -> Array:
+        """Return the normal scores of the ranks, so that the metric's scale and outliers do not matter."""
         ordered = np.sort(observed)
         ranks = np.searchsorted(ordered, observed) + np.searchsorted(ordered, observed, "right")
         scores: Array = ndtri(ranks / (2 * len(observed) or 1))
         return scores
 
 
-class Bounded(Surrogate):
-    """Something that must stay between two ends."""
+class BoundedModel(Surrogate):
+    """A model of a quantity that must stay between two bounds for a trial to be feasible."""
 
-    ends: Array
+    bounds: Array
 
-    def window(self) -> "Window | None":
-        """None while the results do not tell architectures apart."""
+    def feasibility(self) -> "Feasibility | None":
+        """Return the predictor of feasibility, or None while the quantity is the same in all results."""
         if np.isnan(observed := self.observed()).all() or np.nanmin(observed) == np.nanmax(observed):
             return None
-        posterior, chosen, _ = self.posterior(self._evidence.rows[:0])
-        return Window(posterior, *_standard(self.shaped(self.ends), self.shaped(observed[chosen])))
+        posterior, chosen, _ = self.posterior(self._observations.rows[:0])
+        low, high = _standardize(self.transform(self.bounds), self.transform(observed[chosen]))
+        return Feasibility(posterior, low, high)
 
 
-class Window:
+class Feasibility:
+    """Predicts whether a modelled quantity lies between two bounds."""
+
     def __init__(self, posterior: Posterior, low: float, high: float) -> None:
         self._posterior, self._low, self._high = posterior, low, high
 
-    def log_chance(self, points: Array) -> Array:
-        forecast = self._posterior.at(points)
-        spreads = np.sqrt(forecast.spreads**2 + forecast.kernel.noise)
-        above, below = (forecast.means - self._low) / spreads, (self._high - forecast.means) / spreads
-        chance: Array = log_ndtr(above) + log_ndtr(below)
-        return chance
+    def log_probability(self, points: Array) -> Array:
+        """Return the log probability that an observation at each point is within the bounds."""
+        prediction = self._posterior.at(points)
+        stds = np.sqrt(prediction.stds**2 + prediction.kernel.noise)
+        above, below = (prediction.means - self._low) / stds, (self._high - prediction.means) / stds
+        log_p: Array = log_ndtr(above) + log_ndtr(below)
+        return log_p
 
 
-class Health(Bounded):
-    """Whether a trial breaks. Failures that strike at random show as noise, and so mislead little."""
+class FailureModel(BoundedModel):
+    """The model of whether a trial fails. Random failures are modelled as noise, so they mislead little."""
 
-    ends = np.array([-np.inf, 0.5])
+    bounds = np.array([-np.inf, 0.5])
 
-    def __init__(self, evidence: Observations, features: Features) -> None:
-        super().__init__(evidence, features, Kernel(features.weights, local=1, linear=0.5, noise=0.1))
+    def __init__(self, observations: Observations, features: Features) -> None:
+        super().__init__(observations, features, Kernel(features.weights, local=1, linear=0.5, noise=0.1))
 
     def observed(self) -> Array:
-        return self._evidence.broken.astype(float)
+        return self._observations.broken.astype(float)
 
 
-class Limit(Bounded):
-    """Sizes and times are nearly sums over an architecture's parts, so its prior is mostly linear."""
+class ConstraintModel(BoundedModel):
+    """The model of one constraint's metric.
+
+    Its prior is mostly linear, because sizes and times are nearly sums over an architecture's parts.
+    """
 
     def __init__(
-        self, evidence: Observations, features: Features, index: int, constraint: Constraint
+        self, observations: Observations, features: Features, index: int, constraint: Constraint
     ) -> None:
-        super().__init__(evidence, features, Kernel(features.weights, local=0.3, linear=2, noise=0.01))
+        super().__init__(observations, features, Kernel(features.weights, local=0.3, linear=2, noise=0.01))
         self._index = index
         low, high = constraint.min, constraint.max
-        self.ends = np.array([-np.inf if low is None else low, np.inf if high is None else high])
+        self.bounds = np.array([-np.inf if low is None else low, np.inf if high is None else high])
         self._unit = max(abs(low or 0), abs(high or 0), 1e-30) if low or high else 1
 
     def observed(self) -> Array:
-        return self._evidence.limited[:, self._index].clip(-1e250, 1e250)
+        return self._observations.constraint_values[:, self._index].clip(-1e250, 1e250)
 
-    def shaped(self, observed: Array) -> Array:
-        """Linear up to the limit, and logarithmic far past it."""
-        shaped: Array = np.arcsinh(observed / self._unit)
-        return shaped
+    def transform(self, observed: Array) -> Array:
+        """Compress values: linear up to the constraint's limit, and logarithmic far beyond it."""
+        transformed: Array = np.arcsinh(observed / self._unit)
+        return transformed

@@ -1,4 +1,7 @@
-"""A space as a flat list of genes: one for each decision, with every repeat at its longest. Pure."""
+"""Flatten a search space into a list of genes: one for each decision, with every repeat at its longest.
+
+This module does no I/O.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +15,7 @@ from nasq.spec.values import fingerprint
 
 @dataclass(frozen=True)
 class Condition:
-    """A gene is active while its parent is active and holds a value from `low` to `high`."""
+    """The rule for when a gene is active: its `parent` gene is active, with a value from `low` to `high`."""
 
     parent: int
     low: int
@@ -21,51 +24,64 @@ class Condition:
 
 @dataclass(frozen=True)
 class Gene:
-    """It holds the index of a value, or where `size` is None a place from 0 to 1."""
+    """One element of an encoded architecture.
+
+    It holds the index of one of `size` values. If `size` is None, it holds a continuous position from 0 to 1.
+    """
 
     kind: Literal["label", "number", "member"]
-    """Numbers have an order. A member says whether one value is in its subset."""
+    """A label is categorical, a number is ordered, and a member says whether one value is in its subset."""
     size: int | None
     family: str
-    """Equal for genes with the same values, such as the operations of a cell's edges."""
+    """A name shared by the genes that have the same values, such as the operations on a cell's edges."""
     condition: Condition | None
-    stretch: float = 0
-    """For whole steps that are drawn evenly in the logarithm: the step over the lowest value."""
+    relative_step: float = 0
+    """For a log-uniform range with steps: the step divided by the lowest value. Otherwise 0."""
 
 
 @dataclass(frozen=True)
 class Codec:
+    """The functions that convert between one node's value and its genes."""
+
     write: Callable[[Any, dict[int, float]], None]
-    """Note a value's active genes by their positions."""
+    """Store a value's active genes in a dict, by gene index."""
     read: Callable[[Sequence[float]], Any]
+    """Return the value that a whole row of genes encodes."""
 
 
 class Layout:
+    """The genes of a space, and the codec that converts between them and architectures."""
+
     def __init__(self, space: Space) -> None:
         self.genes: list[Gene] = []
         self.subsets: list[tuple[slice, int]] = []
-        """Each one's members, and how many of them are in."""
+        """For each unordered subset: the slice of its member genes, and how many of them must be 1."""
         self.codec = self._node(space, None)
 
     def _add(self, gene: Gene) -> int:
         self.genes.append(gene)
         return len(self.genes) - 1
 
-    def _node(self, node: Node, when: Condition | None) -> Codec:
+    def _node(self, node: Node, condition: Condition | None) -> Codec:
+        """Add a node's genes, which are active under the given condition, and return the node's codec."""
         if isinstance(node, Space):
-            return self._group(node, when)
+            return self._group(node, condition)
         if isinstance(node, Repeat):
-            return self._repeat(node, when)
+            return self._repeat(node, condition)
         if isinstance(node, Branch):
-            return self._branch(node, when)
+            return self._branch(node, condition)
         if isinstance(node, Subset):
-            return self._shuffle(node, when) if node.ordered and node.size else self._subset(node, when)
+            return (
+                self._ordered_subset(node, condition)
+                if node.ordered and node.size
+                else self._subset(node, condition)
+            )
         if isinstance(node, Choice):
-            return self._choice(node.values, when)
-        return self._range(node, when)
+            return self._choice(node.values, condition)
+        return self._range(node, condition)
 
-    def _group(self, node: Space, when: Condition | None) -> Codec:
-        parts = {name: self._node(part, when) for name, part in node.root.items()}
+    def _group(self, node: Space, condition: Condition | None) -> Codec:
+        parts = {name: self._node(part, condition) for name, part in node.root.items()}
 
         def write(value: Any, genes: dict[int, float]) -> None:
             for name, part in parts.items():
@@ -73,26 +89,30 @@ class Layout:
 
         return Codec(write, lambda genes: {name: part.read(genes) for name, part in parts.items()})
 
-    def _repeat(self, node: Repeat, when: Condition | None) -> Codec:
+    def _repeat(self, node: Repeat, condition: Condition | None) -> Codec:
         extra = node.max - node.min
-        at = self._add(Gene("number", extra + 1, f"length {node.min} {node.max}", when))
+        gene_index = self._add(Gene("number", extra + 1, f"length {node.min} {node.max}", condition))
         items = [
-            self._node(node.of, when if index < node.min else Condition(at, index + 1 - node.min, extra))
+            self._node(
+                node.of, condition if index < node.min else Condition(gene_index, index + 1 - node.min, extra)
+            )
             for index in range(node.max)
         ]
 
         def write(value: Any, genes: dict[int, float]) -> None:
-            genes[at] = len(value) - node.min
+            genes[gene_index] = len(value) - node.min
             for item, codec in zip(value, items, strict=False):
                 codec.write(item, genes)
 
-        return Codec(write, lambda genes: [each.read(genes) for each in items[: node.min + int(genes[at])]])
+        return Codec(
+            write, lambda genes: [each.read(genes) for each in items[: node.min + int(genes[gene_index])]]
+        )
 
-    def _branch(self, node: Branch, when: Condition | None) -> Codec:
-        kinds, at = list(node.options), len(self.genes)
-        label = self._choice(kinds, when)
+    def _branch(self, node: Branch, condition: Condition | None) -> Codec:
+        kinds, gene_index = list(node.options), len(self.genes)
+        label = self._choice(kinds, condition)
         options = {
-            kind: self._group(node.options[kind], Condition(at, index, index))
+            kind: self._group(node.options[kind], Condition(gene_index, index, index))
             for index, kind in enumerate(kinds)
         }
 
@@ -102,10 +122,10 @@ class Layout:
 
         return Codec(write, lambda genes: {"kind": (kind := label.read(genes)), **options[kind].read(genes)})
 
-    def _subset(self, node: Subset, when: Condition | None) -> Codec:
+    def _subset(self, node: Subset, condition: Condition | None) -> Codec:
         keys, first = list(map(fingerprint, node.values)), len(self.genes)
         for key in keys:
-            self._add(Gene("member", 2, f"member {key}", when))
+            self._add(Gene("member", 2, f"member {key}", condition))
         self.subsets.append((slice(first, len(self.genes)), node.size))
 
         def write(value: Any, genes: dict[int, float]) -> None:
@@ -114,11 +134,15 @@ class Layout:
 
         return Codec(write, lambda genes: [each for i, each in enumerate(node.values) if genes[first + i]])
 
-    def _shuffle(self, node: Subset, when: Condition | None) -> Codec:
-        """Each gene says which of the values left is swapped into its place, so a change moves few."""
+    def _ordered_subset(self, node: Subset, condition: Condition | None) -> Codec:
+        """Encode an ordered subset as the swaps of a Fisher-Yates shuffle.
+
+        Each gene selects the remaining value that is swapped into its position, so a mutation moves few
+        values.
+        """
         keys, first = list(map(fingerprint, node.values)), len(self.genes)
         for place in range(node.size):
-            self._add(Gene("label", len(keys) - place, f"place {place} {fingerprint(keys)}", when))
+            self._add(Gene("label", len(keys) - place, f"place {place} {fingerprint(keys)}", condition))
 
         def write(value: Any, genes: dict[int, float]) -> None:
             order = list(keys)
@@ -136,34 +160,36 @@ class Layout:
 
         return Codec(write, read)
 
-    def _choice(self, values: list[Any], when: Condition | None) -> Codec:
+    def _choice(self, values: list[Any], condition: Condition | None) -> Codec:
         numbers = all(type(value) in (int, float) for value in values)
         values = sorted(values) if numbers else values
         indexes = {fingerprint(value): index for index, value in enumerate(values)}
-        at = self._add(Gene("number" if numbers else "label", len(values), fingerprint(values), when))
+        gene_index = self._add(
+            Gene("number" if numbers else "label", len(values), fingerprint(values), condition)
+        )
 
         def write(value: Any, genes: dict[int, float]) -> None:
-            genes[at] = indexes[fingerprint(value)]
+            genes[gene_index] = indexes[fingerprint(value)]
 
-        return Codec(write, lambda genes: values[int(genes[at])])
+        return Codec(write, lambda genes: values[int(genes[gene_index])])
 
-    def _range(self, node: Int | Float, when: Condition | None) -> Codec:
+    def _range(self, node: Int | Float, condition: Condition | None) -> Codec:
         size, step = node.count(), node.step or 1
-        stretch = step / node.low if node.log and size else 0
-        at = self._add(Gene("number", size, node.model_dump_json(), when, stretch))
+        relative_step = step / node.low if node.log and size else 0
+        gene_index = self._add(Gene("number", size, node.model_dump_json(), condition, relative_step))
         # Halved, so that the distance between any two floats is finite.
         low, high = (math.log(end) if node.log else end / 2 for end in (node.low, node.high))
 
         def write(value: Any, genes: dict[int, float]) -> None:
             if size:
-                genes[at] = min(round(value / step - node.low / step), size - 1)
+                genes[gene_index] = min(round(value / step - node.low / step), size - 1)
             else:
-                genes[at] = ((math.log(value) if node.log else value / 2) - low) / ((high - low) or 1)
+                genes[gene_index] = ((math.log(value) if node.log else value / 2) - low) / ((high - low) or 1)
 
         def read(genes: Sequence[float]) -> Any:
             if size:
-                return node.at(min(int(genes[at]), size - 1))
-            place = min(low + genes[at] * (high - low), high)
+                return node.at(min(int(genes[gene_index]), size - 1))
+            place = min(low + genes[gene_index] * (high - low), high)
             return min(max(math.exp(place) if node.log else place * 2, node.low), node.high)
 
         return Codec(write, read)

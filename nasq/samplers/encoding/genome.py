@@ -1,4 +1,4 @@
-"""Architectures as rows of genes, drawn and changed many at a time. An inactive gene is NaN."""
+"""Encode architectures as the rows of an array, and sample and mutate many rows at once."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,21 +12,28 @@ from nasq.spec.values import Params
 
 Array = NDArray[Any]
 
-_EVEN = 1e-30
-"""A stretch so small that steps are even, so that one formula serves both kinds."""
+_UNIFORM_STEP = 1e-30
+"""A relative step so small that the log-uniform formulas become uniform, so one formula serves both."""
 
 
 class Genome:
+    """The encoding of one search space. A row has a column for each gene, and an inactive gene is NaN.
+
+    Where a method takes `genes`, that is the gene index of each given value. The default is whole rows.
+    """
+
     def __init__(self, space: Space) -> None:
         layout = Layout(space)
         self.genes = genes = layout.genes
         self._codec, self._subsets = layout.codec, layout.subsets
-        self._endless = np.array([gene.size is None for gene in genes], bool)
+        self._continuous = np.array([gene.size is None for gene in genes], bool)
         self._ordered = np.array([gene.kind == "number" for gene in genes], bool)
         self._sizes = np.array([gene.size or np.inf for gene in genes], float)
-        self._last = np.where(self._endless, 1, self._sizes - 1)
-        self._stretch = np.clip([gene.stretch for gene in genes], _EVEN, 1 / _EVEN)
-        self._conditions = [(at, gene.condition) for at, gene in enumerate(genes) if gene.condition]
+        self._last = np.where(self._continuous, 1, self._sizes - 1)
+        self._relative_steps = np.clip(
+            [gene.relative_step for gene in genes], _UNIFORM_STEP, 1 / _UNIFORM_STEP
+        )
+        self._conditions = [(index, gene.condition) for index, gene in enumerate(genes) if gene.condition]
         self._salt = np.random.default_rng(0).integers(2**63, size=len(genes), dtype=np.uint64) * 2 + 1
 
     def encode(self, architectures: Iterable[Params]) -> Array:
@@ -42,70 +49,89 @@ class Genome:
         params: Params = self._codec.read(row.tolist())
         return params
 
-    def keys(self, rows: Array) -> Array:
-        """A hash of each row."""
+    def hashes(self, rows: Array) -> Array:
+        """Return a 64-bit hash of each row."""
         bits = np.where(np.isnan(rows), -1, rows + 0.0).view(np.uint64)
         bits = (bits ^ (bits >> 32)) * self._salt
-        keys: Array = ((bits ^ (bits >> 29)) * self._salt).sum(axis=1)
-        return keys
+        hashes: Array = ((bits ^ (bits >> 29)) * self._salt).sum(axis=1)
+        return hashes
 
-    def places(self, rows: Array, genes: Any = ...) -> Array:
-        """Where each value lies between its gene's first, at 0, and its last, at 1."""
-        stretch = self._stretch[genes]
-        places: Array = np.log1p(rows * stretch) / np.log1p(np.maximum(self._last[genes], 1) * stretch)
-        return places
+    def normalize(self, rows: Array, genes: Any = ...) -> Array:
+        """Scale gene values to the range from 0, for a gene's first value, to 1, for its last."""
+        relative_step = self._relative_steps[genes]
+        normalized: Array = np.log1p(rows * relative_step) / np.log1p(
+            np.maximum(self._last[genes], 1) * relative_step
+        )
+        return normalized
 
-    def drawn(self, shares: Array, genes: Any = ...) -> Array:
-        """The values that even draws from 0 to 1 stand for. Each step owns the stretch up to the next."""
-        stretch, last = self._stretch[genes], self._last[genes]
-        steps = np.floor(np.expm1(shares * np.log1p((last + 1) * stretch)) / stretch)
-        return np.where(self._endless[genes], shares, np.minimum(steps, last))
+    def from_quantiles(self, quantiles: Array, genes: Any = ...) -> Array:
+        """Convert uniform draws from 0 to 1 to gene values. A step covers the interval up to the next."""
+        relative_step, last = self._relative_steps[genes], self._last[genes]
+        steps = np.floor(np.expm1(quantiles * np.log1p((last + 1) * relative_step)) / relative_step)
+        return np.where(self._continuous[genes], quantiles, np.minimum(steps, last))
 
-    def shares(self, rows: Array) -> Array:
-        """The reverse of `drawn`: a draw that gives each value."""
-        steps = np.log1p((rows + 0.5) * self._stretch) / np.log1p((self._last + 1) * self._stretch)
-        return np.where(self._endless, rows, steps)
+    def to_quantiles(self, rows: Array) -> Array:
+        """Return, for each gene value, a draw that `from_quantiles` converts to that value."""
+        steps = np.log1p((rows + 0.5) * self._relative_steps) / np.log1p(
+            (self._last + 1) * self._relative_steps
+        )
+        return np.where(self._continuous, rows, steps)
 
     def random(self, count: int, rng: np.random.Generator) -> Array:
-        return self.settled(np.full((count, len(self.genes)), np.nan), rng)
+        """Return `count` random rows."""
+        return self.repair(np.full((count, len(self.genes)), np.nan), rng)
 
-    def mutants(self, parents: Array, changes: Array, rng: np.random.Generator) -> Array:
-        """A child of each parent, with up to so many of its active genes changed."""
+    def mutate(self, parents: Array, changes: Array, rng: np.random.Generator) -> Array:
+        """Return a mutation of each parent row. `changes` is each row's maximum number of changed genes."""
         rows = parents.copy()
-        free = ~np.isnan(rows) & (self._sizes > 1)
-        order = np.argsort(-(rng.random(rows.shape) + free), axis=1)[:, : changes.max()]
-        which, turns = np.nonzero(np.arange(order.shape[1]) < np.minimum(changes, free.sum(axis=1))[:, None])
-        genes = order[which, turns]
-        rows[which, genes] = self._changed(rows[which, genes], genes, rng)
-        return self.settled(rows, rng, before=parents)
+        mutable = ~np.isnan(rows) & (self._sizes > 1)
+        order = np.argsort(-(rng.random(rows.shape) + mutable), axis=1)[:, : changes.max()]
+        row_indexes, picks = np.nonzero(
+            np.arange(order.shape[1]) < np.minimum(changes, mutable.sum(axis=1))[:, None]
+        )
+        genes = order[row_indexes, picks]
+        rows[row_indexes, genes] = self._mutated_values(rows[row_indexes, genes], genes, rng)
+        return self.repair(rows, rng, before=parents)
 
-    def settled(self, rows: Array, rng: np.random.Generator, before: Array | None = None) -> Array:
-        """Make rows valid: draw the genes that have become active, and clear those that no longer are."""
-        which, genes = np.nonzero(np.isnan(rows))
+    def repair(self, rows: Array, rng: np.random.Generator, before: Array | None = None) -> Array:
+        """Make rows valid, in place, and return them.
+
+        Genes that have become active are drawn at random, inactive genes are cleared, and each subset gets
+        its required size. `before` holds the rows as they were before a mutation.
+        """
+        row_indexes, genes = np.nonzero(np.isnan(rows))
         if len(genes):
-            rows[which, genes] = self.drawn(rng.random(len(genes)), genes)
+            rows[row_indexes, genes] = self.from_quantiles(rng.random(len(genes)), genes)
         for members, size in self._subsets:
-            claims = rows[:, members] + rng.random(rows[:, members].shape)
-            if before is not None:  # a member that has just been changed stays so
-                claims += 2 * np.nan_to_num(rows[:, members] - before[:, members])
-            rows[:, members] = (-claims).argsort(axis=1).argsort(axis=1) < size
-        for at, when in self._conditions:
-            parent = rows[:, when.parent]
-            rows[~((parent >= when.low) & (parent <= when.high)), at] = np.nan
+            priorities = rows[:, members] + rng.random(rows[:, members].shape)
+            if before is not None:  # do not undo the mutation of a member
+                priorities += 2 * np.nan_to_num(rows[:, members] - before[:, members])
+            rows[:, members] = (-priorities).argsort(axis=1).argsort(axis=1) < size
+        for index, condition in self._conditions:
+            parent = rows[:, condition.parent]
+            rows[~((parent >= condition.low) & (parent <= condition.high)), index] = np.nan
         return rows
 
-    def _changed(self, values: Array, genes: Array, rng: np.random.Generator) -> Array:
-        """A label becomes any other. A number mostly moves by a step of any scale."""
-        count, last, endless = len(values), self._last[genes], self._endless[genes]
+    def _mutated_values(self, values: Array, genes: Array, rng: np.random.Generator) -> Array:
+        """Return a mutated value for each gene.
+
+        A label becomes any other label. A number usually moves by a step of a random scale, and otherwise
+        jumps to any value.
+        """
+        count, last, continuous = len(values), self._last[genes], self._continuous[genes]
         other: Array = (values + 1 + np.floor(rng.random(count) * last)) % (last + 1)
         if not self._ordered.any():
             return other
         step = rng.normal(size=count) * 10 ** rng.uniform(-1.7, -0.4, count)
-        place = np.clip(self.places(values, genes) + step, 0, 1)
-        stretch = self._stretch[genes]
-        near = np.round(np.expm1(place * np.log1p(last * stretch)) / stretch)
+        place = np.clip(self.normalize(values, genes) + step, 0, 1)
+        relative_step = self._relative_steps[genes]
+        near = np.round(np.expm1(place * np.log1p(last * relative_step)) / relative_step)
         near = np.clip(np.where(near == values, values + np.sign(step), near), 0, last)
-        near = np.where(endless, place, near)
-        anywhere = self.drawn(rng.random(count), genes)
-        far = np.where(endless | ((self._stretch[genes] > _EVEN) & (anywhere != values)), anywhere, other)
+        near = np.where(continuous, place, near)
+        anywhere = self.from_quantiles(rng.random(count), genes)
+        far = np.where(
+            continuous | ((self._relative_steps[genes] > _UNIFORM_STEP) & (anywhere != values)),
+            anywhere,
+            other,
+        )
         return np.where(self._ordered[genes] & (near != values) & (rng.random(count) < 0.7), near, far)
