@@ -1,1 +1,1 @@
-"""Other services' job files, and the protocols that their trainers speak."""
+"""Compatibility with other services: import their job files, and run programs that were written for them."""

@@ -1,4 +1,4 @@
-"""Turning another service's job file into one of nasq's."""
+"""Convert another service's job file to a nasq job file."""
 
 import io
 import re
@@ -15,7 +15,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from nasq.compat.batchai.job import batch_job, is_batch_job
 from nasq.compat.pyglove import is_space, space_of
-from nasq.compat.reader import Field, Source
+from nasq.compat.reader import Field, SourceFile
 from nasq.compat.vertex.job import is_nas_job, nas_job
 from nasq.errors import InputError
 from nasq.spec.errors import explain
@@ -27,6 +27,8 @@ _EXPECTED = "expected a Vertex AI NasJob, a PyGlove search space or a Batch AI j
 
 
 class _Job(Protocol):
+    """The part of `nasq.Job` that an import needs. The class itself is in a higher layer."""
+
     id: str
 
     @property
@@ -35,39 +37,59 @@ class _Job(Protocol):
 
 @dataclass(frozen=True)
 class ImportedJob:
+    """The result of `import_job`.
+
+    Attributes:
+        fields: The fields of the nasq job file. If only a search space was imported, this has only `space`.
+        notes: A message for each field of the original that was left out, or that works differently in nasq.
+    """
+
     fields: dict[str, Any]
-    """Those of a job file. A search space by itself gives `space` alone."""
     notes: list[str]
-    """Each field that was left out, or that works differently here."""
 
     @property
     def spec(self) -> NasJobSpec:
-        """Its code is the current folder."""
+        """The job as a `NasJobSpec`, whose `code` is the current folder.
+
+        Raises:
+            InputError: If only a search space was imported, which is not a whole job.
+        """
         return NasJobSpec.checked(self.fields)
 
     @property
     def text(self) -> str:
-        """The job file, as YAML."""
+        """The job file, as YAML text."""
         yaml, stream = YAML(), io.StringIO()
         yaml.width = 1 << 20
         yaml.indent(sequence=4, offset=2)
-        yaml.dump(_laid_out(self.fields), stream)
+        yaml.dump(_styled(self.fields), stream)
         return stream.getvalue()
 
 
 def import_job(
     path: str | Path, *, command: str | Sequence[str] | None = None, warm_start: _Job | None = None
 ) -> ImportedJob:
-    """Read a Vertex AI `NasJob`, a PyGlove search space or a Batch AI `job.json`.
+    """Convert a Vertex AI `NasJob`, a PyGlove search space or a Batch AI `job.json` to a nasq job.
 
-    For a `NasJob`, `command` stands in for the image's entry point, and `warm_start` is the job it resumes.
+    Args:
+        path: The JSON or YAML file. The kind of job is detected from its content.
+        command: For a `NasJob`, the command that replaces the container image's entry point. A string is
+            split into words as a shell would split it.
+        warm_start: For a `NasJob` that resumes another job, the nasq job that it resumes.
+
+    Returns:
+        The converted job, with notes on what was left out or works differently.
+
+    Raises:
+        InputError: If the file cannot be read, is of none of these kinds, or cannot be converted to a valid
+            job, or if a `NasJob` needs `command` or `warm_start` and it is not given.
     """
     try:
         words = shlex.split(command) if isinstance(command, str) else list(command or ())
     except ValueError:
         raise InputError(f"command: {command!r} has a quotation mark that is not closed") from None
     data, lines = read_document(Path(path), _EXPECTED)
-    source = Source(str(path), lines)
+    source = SourceFile(str(path), lines)
     document = Field(source, data)
     if is_nas_job(document):
         fields = nas_job(document, words, (warm_start.id, warm_start.spec) if warm_start else None)
@@ -83,7 +105,7 @@ def import_job(
             for name, given in (("command", words), ("warm start", warm_start))
             if given
         ]
-    document.leave_the_rest()
+    document.drop_unread()
     try:
         NasJobSpec.model_validate(fields) if "search" in fields else Space.model_validate(fields["space"])
     except ValidationError as error:
@@ -91,15 +113,15 @@ def import_job(
     return ImportedJob(fields, list(dict.fromkeys(source.notes)))
 
 
-def _laid_out(value: Any) -> Any:
-    """Short lists go on one line, and any text that could be read otherwise is quoted."""
+def _styled(value: Any) -> Any:
+    """Prepare a value for YAML output: put short lists on one line, and quote text that could be misread."""
     if isinstance(value, str) and not re.fullmatch(r"[\w$/(-][\w$/=.()\[\] -]*", value):
         return DoubleQuotedScalarString(value)
     if isinstance(value, dict):
-        return {_laid_out(key): _laid_out(item) for key, item in value.items()}
+        return {_styled(key): _styled(item) for key, item in value.items()}
     if not isinstance(value, list):
         return value
-    items = CommentedSeq(map(_laid_out, value))
+    items = CommentedSeq(map(_styled, value))
     if len(repr(value)) < 90:
         items.fa.set_flow_style()
     return items

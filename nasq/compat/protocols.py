@@ -1,4 +1,4 @@
-"""The protocols, by the names that a job gives them."""
+"""The trial protocols, by their names in the `protocol` field of a job file."""
 
 from nasq.compat.batchai.trial import BatchAi
 from nasq.compat.vertex.trial import Vertex

@@ -1,10 +1,12 @@
-"""PyGlove's search spaces as nasq's, and architectures as PyGlove's `nas_params_str`.
+"""Convert PyGlove search spaces to nasq spaces, and architectures back to PyGlove's `nas_params_str`.
 
-The space alone holds all that the way back needs:
+The converted space holds everything that is needed to convert an architecture back:
 
-- A name is the decision's PyGlove path, with `/` for each dot. One that starts with `/` is not counted from
-  its branch. `%` escapes what a name may not hold, and alone it is the empty path.
-- A value is the candidate's own, if all are plain and different. Otherwise it is PyGlove's `1/3 (literal)`.
+- A decision's name is its PyGlove path, with `/` in place of each dot. The path is relative to the enclosing
+  branch, unless the name starts with `/`. `%` escapes characters that a name may not contain, and `%` alone
+  stands for the empty path.
+- A choice's values are the candidates' own values, if all of them are scalars and differ. Otherwise they are
+  PyGlove's labels, such as `1/3 (literal)`.
 """
 
 import ast
@@ -20,38 +22,47 @@ from nasq.spec.space import MAX_DECISIONS, Branch, Node, Repeat, Space
 from nasq.spec.values import Params, fingerprint
 
 _NUMBERED = re.compile(r"(\d+/\d+)( \(.*\))?", re.DOTALL)
-_MOST_SPELT_OUT = 12
-"""Picks of one multi-choice that become nested branches, each of which is three levels of a job file."""
+_MAX_NESTED_PICKS = 12
+"""The maximum picks of a multi-choice that becomes nested branches. Each adds three levels to a job file."""
 
 
 def is_space(document: Field) -> bool:
+    """Return whether a document is a serialized PyGlove search space."""
     return document["_type"].is_given
 
 
 def space_of(root: Field) -> dict[str, Any]:
-    space = _Reader().decisions(root, "", absolute=False)
-    root.leave_the_rest()
+    """Convert a PyGlove search space to the `space` field of a job file."""
+    space = _SpaceConverter().decisions(root, "", absolute=False)
+    root.drop_unread()
     return space
 
 
-class _Reader:
+class _SpaceConverter:
+    """Converts PyGlove's decisions, and counts them to enforce `MAX_DECISIONS`."""
+
     def __init__(self) -> None:
         self._count = 0
 
-    def decisions(self, template: Field, above: str, *, absolute: bool) -> dict[str, Any]:
-        """`above` is the path of the candidate that holds them."""
-        template["index"].raw()
+    def decisions(self, container: Field, parent_path: str, *, absolute: bool) -> dict[str, Any]:
+        """Convert the decisions in a PyGlove `Template` or `Space`, or a single decision, to a space.
+
+        `parent_path` is the path of the candidate that contains them. With `absolute`, names hold the whole
+        path.
+        """
+        container["index"].raw()
         space = {}
-        for element in template["elements"] if _kind(template) in ("Template", "Space") else [template]:
+        for element in container["elements"] if _kind(container) in ("Template", "Space") else [container]:
             location = element["location"].text()
-            path = _joined(above, location)
+            path = _joined(parent_path, location)
             if (name := "/" + _escaped(path) if absolute else _escaped(location)) in space:
                 element["location"].refuse(f"{location!r} is given twice")
             space[name] = self._decision(element, path)
         return space
 
     def _decision(self, element: Field, path: str) -> Any:
-        self._counted(element)
+        """Convert one PyGlove `Float` or `Choices` to the simplest node that has the same values."""
+        self._count_decision(element)
         if (kind := _kind(element)) == "Float":
             low, high = (element[end].required().number() for end in ("min_value", "max_value"))
             if (scale := element["scale"].text()) not in ("", "linear", "log"):
@@ -61,7 +72,7 @@ class _Reader:
             element["_type"].refuse(f"a {kind} cannot be searched; expected Choices or Float")
         candidates = list(element["candidates"].required())
         labels, values = _labels(element, len(candidates))
-        picks = element["num_choices"].whole(1) if element["num_choices"].is_given else 1
+        picks = element["num_choices"].integer(1) if element["num_choices"].is_given else 1
         distinct, ordered = element["distinct"].flag(True), not element["sorted"].flag()
         if distinct and picks > len(candidates):
             element["num_choices"].refuse(f"is {picks}, but there are only {len(candidates)} candidates")
@@ -69,11 +80,13 @@ class _Reader:
             self.decisions(each, f"{path}[={i}/{len(labels)}]", absolute=False)
             for i, each in enumerate(candidates)
         ]
-        one = {"type": "branch", "options": dict(zip(labels, inner, strict=True))} if any(inner) else values
+        single_pick = (
+            {"type": "branch", "options": dict(zip(labels, inner, strict=True))} if any(inner) else values
+        )
         if picks == 1:
-            return one
+            return single_pick
         if ordered and not distinct:
-            return {"type": "repeat", "min": picks, "max": picks, "of": one}
+            return {"type": "repeat", "min": picks, "max": picks, "of": single_pick}
         if distinct and not any(inner):
             return {
                 "type": "subset",
@@ -81,38 +94,43 @@ class _Reader:
                 "size": picks,
                 **({"ordered": True} if ordered else {}),
             }
-        if picks > _MOST_SPELT_OUT:
+        if picks > _MAX_NESTED_PICKS:
             element["num_choices"].refuse(
-                f"a multi-choice of this kind may have up to {_MOST_SPELT_OUT} picks"
+                f"a multi-choice of this kind may have up to {_MAX_NESTED_PICKS} picks"
             )
 
         def pick(earlier: list[int]) -> dict[str, Any]:
-            """The grammar has no word for the rest, so each pick is a branch that holds the next."""
+            """Convert the next pick to a branch, whose options each contain the following pick.
+
+            No single node can express this kind of multi-choice. `earlier` holds the candidates picked so
+            far.
+            """
             left, here = picks - len(earlier) - 1, f"{path}[{len(earlier)}]"
             first = 0 if ordered or not earlier else earlier[-1] + distinct
             last = len(labels) - (left if distinct and not ordered else 0)
             options = {}
             for index in range(first, last):
                 if not (distinct and index in earlier):
-                    self._counted(element)
+                    self._count_decision(element)
                     own = self.decisions(candidates[index], f"{here}[={index}/{len(labels)}]", absolute=True)
                     options[labels[index]] = own | (pick([*earlier, index]) if left else {})
             return {"/" + _escaped(here): {"type": "branch", "options": options}}
 
         return pick([])
 
-    def _counted(self, element: Field) -> None:
+    def _count_decision(self, element: Field) -> None:
         self._count += 1
         if self._count > MAX_DECISIONS:
             element.refuse(f"makes the space larger than {MAX_DECISIONS:,} decisions, which is the limit")
 
 
 def _kind(node: Field) -> str:
+    """Return a node's PyGlove class name, without its module."""
     return node["_type"].required().text().rpartition(".")[2]
 
 
 def _labels(choices: Field, count: int) -> tuple[list[str], list[Any]]:
-    """The candidates as PyGlove numbers them, and as a job file lists them."""
+    """Return PyGlove's labels for the candidates of a choice, and their values for the job file."""
     given = [each.raw() for each in choices["literal_values"]]
     literals = [each if isinstance(each, str) else repr(_built_in(each)) for each in given]
     if not count or len(literals) not in (0, count):
@@ -127,7 +145,7 @@ def _labels(choices: Field, count: int) -> tuple[list[str], list[Any]]:
 
 
 def _built_in(value: Any) -> Any:
-    """A number that was read from a file also keeps its spelling."""
+    """Convert a number from the file loader, which also keeps its written form, to a plain int or float."""
     if isinstance(value, bool) or not isinstance(value, int | float):
         return value
     return int(value) if isinstance(value, int) else float(value)
@@ -138,38 +156,43 @@ def _is_plain(value: Any) -> bool:
 
 
 def _escaped(path: str) -> str:
+    """Convert a PyGlove path to a valid name for a decision."""
     name = re.sub(r"[%/{}]|^k(?=ind$)|^[.]", lambda found: f"%{ord(found[0]):02X}", path).replace(".", "/")
-    # These would be read as the fields of a decision.
+    # Unescaped, these two names would make the space look like a decision that lacks its type.
     return f"%{ord(name[0]):02X}{name[1:]}" if name in ("values", "options") else name or "%"
 
 
-def _joined(above: str, location: str) -> str:
-    return above + ("." if above and location and location[0] != "[" else "") + location
+def _joined(parent_path: str, location: str) -> str:
+    """Join two parts of a PyGlove path."""
+    return parent_path + ("." if parent_path and location and location[0] != "[" else "") + location
 
 
 def nas_params(space: Space, params: Params) -> dict[str, Any]:
-    return dict(_flat(space, params, ""))
+    """Convert an architecture to the mapping that a Vertex AI trainer gets as `--nas_params_str`."""
+    return dict(_pyglove_items(space, params, ""))
 
 
-def _flat(node: Node, value: Any, path: str) -> Iterator[tuple[str, Any]]:
+def _pyglove_items(node: Node, value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """Yield the PyGlove path and the PyGlove value of each active decision."""
     if isinstance(node, Space):
         for name, part in node.root.items():
             location = "" if name == "%" else unquote(name.removeprefix("/").replace("/", "."))
-            yield from _flat(part, value[name], _joined("" if name[0] == "/" else path, location))
+            yield from _pyglove_items(part, value[name], _joined("" if name[0] == "/" else path, location))
     elif isinstance(node, Repeat):
         for index, item in enumerate(value):
-            yield from _flat(node.of, item, f"{path}[{index}]")
+            yield from _pyglove_items(node.of, item, f"{path}[{index}]")
     elif isinstance(node, Subset):
         for index, item in enumerate(value):
-            yield f"{path}[{index}]", _numbered(item, node.values)
+            yield f"{path}[{index}]", _label_of(item, node.values)
     elif isinstance(node, Branch):
-        yield path, (label := _numbered(value["kind"], list(node.options)))
-        yield from _flat(node.options[value["kind"]], value, f"{path}[={label.partition(' ')[0]}]")
+        yield path, (label := _label_of(value["kind"], list(node.options)))
+        yield from _pyglove_items(node.options[value["kind"]], value, f"{path}[={label.partition(' ')[0]}]")
     else:
-        yield path, _numbered(value, node.values) if isinstance(node, Choice) else value
+        yield path, _label_of(value, node.values) if isinstance(node, Choice) else value
 
 
-def _numbered(value: Any, values: list[Any]) -> str:
+def _label_of(value: Any, values: list[Any]) -> str:
+    """Return PyGlove's label for one of a choice's values, such as `1/3 ('relu')`."""
     if isinstance(value, str) and _NUMBERED.fullmatch(value):
         return value
     index = list(map(fingerprint, values)).index(fingerprint(value))

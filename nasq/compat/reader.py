@@ -1,38 +1,46 @@
-"""Reading another service's job, so that no field goes unaccounted for."""
+"""Read the fields of another service's job file, and report every field that the import does not use."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from nasq.errors import InputError, nearest
-from nasq.spec.distributions import Where
-from nasq.spec.errors import Lines, located
+from nasq.spec.distributions import FieldPath
+from nasq.spec.errors import Lines, format_error
 from nasq.spec.fields import dotted
 
-NO_IMAGES = "nasq starts no image, so install its libraries on the workers"
-OWN_STORE = "outputs go to the artifact store, and `nasq download` fetches them"
+NO_IMAGES_NOTE = "nasq starts no image, so install its libraries on the workers"
+ARTIFACT_STORE_NOTE = "outputs go to the artifact store, and `nasq download` fetches them"
 
 
 @dataclass
-class Source:
+class SourceFile:
+    """The state of reading one file, which all of its `Field` objects share."""
+
     name: str
     lines: Lines = field(default_factory=dict)
-    read: set[Where] = field(default_factory=set)
+    read: set[FieldPath] = field(default_factory=set)
+    """The paths of the fields that have been read."""
     notes: list[str] = field(default_factory=list)
+    """Messages for the user about fields that were left out or that work differently."""
 
 
-def _folded(key: str) -> str:
+def _normalized_key(key: str) -> str:
     return key.replace("_", "").lower()
 
 
 class Field:
-    """A value and its place. Names match in camelCase and in snake_case, and null is the same as absent."""
+    """A value in a job file, with its path for error messages.
 
-    def __init__(self, source: Source, value: Any, path: Where = ()) -> None:
+    Keys match in both camelCase and snake_case, and null is the same as absent. Methods that return the value
+    also mark it as read.
+    """
+
+    def __init__(self, source: SourceFile, value: Any, path: FieldPath = ()) -> None:
         self._source, self._value, self._path = source, value, path
 
     def __bool__(self) -> bool:
-        """False for what a writer may as well leave out: zeros, empty values and unspecified enums."""
+        """Return False for a default that could have been omitted: zero, empty or an unspecified enum."""
         if isinstance(self._value, dict | list):
             return any(self._parts())
         if isinstance(self._value, str):
@@ -46,7 +54,7 @@ class Field:
         found = [
             Field(self._source, part, (*self._path, key))
             for key, part in parts
-            if _folded(key) == _folded(name)
+            if _normalized_key(key) == _normalized_key(name)
         ]
         if len(given := [each for each in found if each._value is not None]) > 1:
             given[1].refuse("is given twice, under two names")
@@ -66,23 +74,29 @@ class Field:
         return isinstance(self._value, dict)
 
     def required(self) -> "Field":
+        """Return this field, or raise an InputError if it is absent or empty text."""
         if self._value in (None, ""):
             self.refuse("is missing")
         return self
 
     def text(self) -> str:
+        """Return the value as text, which is empty if the field is absent."""
         value = self._take()
         if isinstance(value, dict | list):
             self.refuse("expected text")
         return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
-    def whole(self, least: int = 0) -> int:
-        """A 64-bit number may be written as a string."""
-        if (number := self.number()) < least or not number.is_integer():
-            self.required().refuse(f"expected a whole number from {least}, not {self._value!r:.80}")
+    def integer(self, minimum: int = 0) -> int:
+        """Return the value as an integer of at least `minimum`. The file may write it as a string.
+
+        Protobuf's JSON format does that for 64-bit integers.
+        """
+        if (number := self.number()) < minimum or not number.is_integer():
+            self.required().refuse(f"expected a whole number from {minimum}, not {self._value!r:.80}")
         return int(number)
 
     def number(self) -> float:
+        """Return the value as a float, which is 0 if the field is absent."""
         try:
             return float(self.text() or 0)
         except ValueError:
@@ -95,7 +109,7 @@ class Field:
         return text == "true" if text else default
 
     def enum(self, names: Mapping[int, str]) -> str:
-        """The name, whether that or its number was written."""
+        """Return the name of an enum value, which the file may give by name or by number."""
         text = self.text().upper() or "0"
         by_text = {str(number): name for number, name in names.items()} | {
             name: name for name in names.values()
@@ -105,35 +119,41 @@ class Field:
         return by_text[text]
 
     def raw(self) -> Any:
+        """Return the value unconverted. This marks the field as read, with everything inside it."""
         return self._take()
 
-    def leave(self, why: str) -> None:
-        """Report all of this as not carried over, if it holds anything."""
+    def drop(self, why: str) -> None:
+        """Add a note that this whole field is left out, unless it holds only defaults."""
         if self:
             self._take()
             self.note(f"left out; {why}")
 
     def note(self, text: str) -> None:
+        """Add a note for the user about this field."""
         self._source.notes.append(f"{dotted(self._path)}: {text}")
 
-    def leave_the_rest(self) -> None:
-        """Report whatever has not been read. Values are never shown, since they may be secrets."""
-        opened = {path[:length] for path in self._source.read for length in range(len(path))}
+    def drop_unread(self) -> None:
+        """Add a note for each unread part of this field. Notes omit the values, which may be secrets."""
+        partly_read = {path[:length] for path in self._source.read for length in range(len(path))}
 
         def visit(part: Field) -> None:
-            if part._path in opened and part._path not in self._source.read:
+            if part._path in partly_read and part._path not in self._source.read:
                 for each in part._parts():
                     visit(each)
             elif part._path not in self._source.read:
-                part.leave("nasq has nothing like it")
+                part.drop("nasq has nothing like it")
 
         visit(self)
 
     def refuse(self, cause: str) -> NoReturn:
-        raise InputError(located(self._source.name, self._source.lines, self._path, cause))
+        """Raise an InputError that names this field's file, line and path."""
+        raise InputError(format_error(self._source.name, self._source.lines, self._path, cause))
 
-    def within(self, value: Any) -> "Field":
-        """The document that this text holds. Its caller accounts for its fields."""
+    def embedded(self, value: Any) -> "Field":
+        """Return a field for `value`, the document that was parsed from this field's text.
+
+        Reads are tracked separately in that document, so the caller must call `drop_unread` on it.
+        """
         return Field(replace(self._source, read=set()), value, self._path)
 
     def _take(self) -> Any:
@@ -148,8 +168,8 @@ class Field:
         return (Field(self._source, part, (*self._path, key)) for key, part in parts)
 
 
-def variables(listed: Field) -> dict[str, str]:
-    """A job's `env`, from a list of names and values."""
+def read_env(listed: Field) -> dict[str, str]:
+    """Convert a list of `{name, value}` to a job's `env`, without the variables that the worker sets."""
     env = {}
     for each in listed:
         name = each["name"].required().text()

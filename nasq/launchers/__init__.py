@@ -1,4 +1,4 @@
-"""Launchers turn one rank of a trial into a command and an environment. They start nothing themselves."""
+"""Launchers, which build the command and the environment for one rank of a trial. They start no process."""
 
 from nasq.launchers.base import Launch, Launcher, Request
 from nasq.launchers.custom import Custom

@@ -1,4 +1,4 @@
-"""What a launcher is given, and what it gives back."""
+"""The launcher interface, with its input `Request` and its output `Launch`."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -12,7 +12,12 @@ Transports = tuple[Literal["gloo", "mpi"], ...]
 
 @dataclass(frozen=True)
 class Transport:
-    """What a worker found for a tool's ranks to meet through."""
+    """The communication library that a worker found for a tool's ranks.
+
+    Attributes:
+        kind: Gloo, or the implementation of MPI.
+        mpiexec: The path of that MPI's `mpiexec`. None for Gloo.
+    """
 
     kind: Literal["gloo", "mpich", "openmpi"]
     mpiexec: str | None = None
@@ -20,81 +25,142 @@ class Transport:
 
 @dataclass(frozen=True)
 class Replica:
-    address: str
-    """The IPv4 address at which the other replicas reach it."""
-    ports: list[int]
-    node: int
-    """Counts from 0. A machine's replicas share a node, but one with GPUs has its own.
+    """The network location of one rank of a trial.
 
-    It sees only its own GPUs, so scripts that pick a device by their local rank need that to be 0.
+    Attributes:
+        address: The IPv4 address at which the other replicas reach this one.
+        ports: The replica's free ports, as many as `Launcher.ports` asked for.
+        node: The index of the replica's node, from 0. The replicas on one machine share a node, but a replica
+            with GPUs is a node of its own. It sees only its own GPUs, so its local rank must be 0 for scripts
+            that pick a device by local rank.
     """
 
+    address: str
+    ports: list[int]
+    node: int
+
     def at(self, port: int = 0) -> str:
-        """`host:port` for one of its ports, by index."""
+        """Return `host:port` for one of the replica's ports.
+
+        Args:
+            port: An index into `ports`, not a port number.
+        """
         return f"{self.address}:{self.ports[port]}"
 
 
 @dataclass(frozen=True)
 class Request:
+    """Everything that a launcher knows about the rank that it launches.
+
+    Attributes:
+        job: The spec of the trials of this stage.
+        params: The trial's architecture.
+        metric: The name of the metric that the search optimizes.
+        python: The path of the worker's Python interpreter for this tool.
+        rank: This replica's index in `replicas`.
+        replicas: All replicas of the trial, in order of rank.
+        interface: The name of the network interface that has this replica's address, if known.
+        transport: The communication library that the worker found for the tool, if any.
+    """
+
     job: TrialJobSpec
     params: Params
     metric: str
     python: str
-    """The worker's interpreter for this tool."""
     rank: int
     replicas: list[Replica]
     interface: str | None = None
-    """The network interface that has this replica's address."""
     transport: Transport | None = None
 
     @property
     def world_size(self) -> int:
+        """The number of ranks in the trial."""
         return len(self.replicas)
 
     @property
     def node(self) -> int:
+        """The index of this rank's node. See `Replica` for what counts as a node."""
         return self.replicas[self.rank].node
 
     @property
     def local_rank(self) -> int:
+        """The index of this rank among the ranks on its node."""
         return sum(replica.node == self.node for replica in self.replicas[: self.rank])
 
     @property
     def local_size(self) -> int:
+        """The number of ranks on this rank's node."""
         return sum(replica.node == self.node for replica in self.replicas)
 
 
 @dataclass(frozen=True)
 class Launch:
+    """The programs that the worker runs for one rank, and their environment.
+
+    Attributes:
+        command: The program and its arguments. None for a rank that runs only servers.
+        env: Environment variables that override the worker's and the job's.
+        defaults: Environment variables that the worker's and the job's may override.
+        servers: Further programs, by name, that run beside the command and are stopped when it ends. Without
+            a command, they are stopped when rank 0 ends.
+        follows: Whether the command is stopped once rank 0 has succeeded.
+    """
+
     command: list[str] | None
-    """None for a rank that runs only servers."""
     env: dict[str, str] = field(default_factory=dict)
-    """Variables that go on top of the worker's and the job's own."""
     defaults: dict[str, str] = field(default_factory=dict)
-    """Variables that the worker's and the job's own may override."""
     servers: dict[str, "Launch"] = field(default_factory=dict)
-    """By name, programs that run beside the command and end with it, or else with rank 0."""
     follows: bool = False
-    """Whether the command is stopped once rank 0 has succeeded."""
 
 
 class Launcher(ABC):
+    """The base class of launchers. A launcher builds the command and environment for one tool's ranks.
+
+    To add a tool, register a subclass under the tool's name in the `nasq.launchers` entry point group.
+
+    Attributes:
+        modules: The modules that the tool's interpreter must be able to import, for a worker to serve the
+            tool without being told to.
+        transports: The libraries through which the ranks can communicate, `gloo` or `mpi`. A worker uses the
+            first that it has. Empty if the ranks need only each other's addresses.
+        preload: The modules that the fork server imports for every function trial of the tool.
+        per_attempt: The names of the launcher's environment variables that differ from trial to trial, and
+            that no library reads while it is imported. A change in any other variable needs a new fork
+            server.
+    """
+
     modules: tuple[str, ...] = ()
-    """What the tool's interpreter must be able to import, for a worker to serve it unasked."""
     transports: Transports = ()
-    """Its ranks meet through the first of these that a worker has. With none, they need only addresses."""
     preload: tuple[str, ...] = ()
-    """The libraries that a template imports for every function trial of the tool."""
     per_attempt: tuple[str, ...] = ()
-    """Its variables that differ from trial to trial, and that no library reads as it is imported."""
 
     @abstractmethod
-    def launch(self, request: Request) -> Launch: ...
+    def launch(self, request: Request) -> Launch:
+        """Build the command and the environment for one rank, without starting anything.
+
+        Args:
+            request: The rank, its trial and its peers.
+
+        Returns:
+            What the worker should run for this rank.
+        """
 
     def ports(self, job: TrialJobSpec) -> int:
-        """How many free ports each replica gets. The first is the one in NASQ_PEERS."""
+        """Return how many free ports each replica needs. The first port is the one in `NASQ_PEERS`.
+
+        Args:
+            job: The spec of the trials of one stage.
+        """
         return 1
 
     def explain(self, request: Request, output: str) -> str | None:
-        """The cause of a failure, where the end of the output shows one that it does not name."""
+        """Diagnose a failed rank from its output, where the output does not state the cause plainly.
+
+        Args:
+            request: The request with which the rank was launched.
+            output: The end of the rank's output.
+
+        Returns:
+            The cause, to be shown to the user, or None if it is not recognized.
+        """
         return None

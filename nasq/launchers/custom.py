@@ -1,4 +1,4 @@
-"""Any function or program. Each replica finds its rank and its peers in the environment."""
+"""The launcher of the `custom` tool, and the rule for which launches can use a fork server."""
 
 import json
 import re
@@ -8,39 +8,55 @@ from nasq.spec.values import Params, flatten
 
 
 class Custom(Launcher):
+    """The launcher for any function or program. Each replica reads its rank and peers from `NASQ_*`.
+
+    Subclass it to add a tool's environment variables in `launch`, or to change its `command`.
+    """
+
     def launch(self, request: Request) -> Launch:
+        """Return a launch of `command(request)`, with no further environment variables."""
         return Launch(self.command(request))
 
     def command(self, request: Request) -> list[str]:
-        """The job's function or command, with its parameters filled in."""
+        """Build the command that runs the job's function or command.
+
+        Args:
+            request: The rank to be launched.
+
+        Returns:
+            The program and its arguments, with placeholders such as `{lr}` replaced by the trial's params. A
+            `.py` file, or the program `python`, runs under the tool's interpreter.
+        """
         if request.job.command is None:
-            return _call(request)
-        program, *arguments = _filled(request.job.command, request.params)
+            return _function_command(request)
+        program, *arguments = _fill_placeholders(request.job.command, request.params)
         if program.endswith(".py"):
             return [request.python, program, *arguments]
         return [request.python if program == "python" else program, *arguments]
 
 
 def preloaded(launcher: Launcher, request: Request, launch: Launch) -> list[str] | None:
-    """What a template should import for this launch, or None if it is not to be forked."""
+    """Return the modules that a fork server should preload for a launch, or None for a cold start."""
     wanted = request.job.preload
     if (
         wanted is False
         or request.job.prepare
         or request.world_size > 1
         or launch.servers
-        or launch.command != _call(request)
+        or launch.command != _function_command(request)
     ):
         return None
-    # The job's own come first, since they may set what the tool's libraries read.
+    # The job's modules come first, since they may set variables that the tool's libraries read on import.
     return list(dict.fromkeys([*wanted, *launcher.preload]))
 
 
-def _call(request: Request) -> list[str]:
+def _function_command(request: Request) -> list[str]:
+    """Return the command that calls the job's function."""
     return [request.python, "-m", "nasq.runtime", str(request.job.function), request.metric]
 
 
-def _filled(command: list[str], params: Params) -> list[str]:
+def _fill_placeholders(command: list[str], params: Params) -> list[str]:
+    """Replace each `{dotted.path}` in a command with that param's value. Keep any other braces."""
     values = flatten(params)
 
     def fill(placeholder: re.Match[str]) -> str:

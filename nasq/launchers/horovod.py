@@ -1,4 +1,4 @@
-"""Horovod, through Gloo with nasq's own rendezvous, or through MPI for builds without Gloo."""
+"""The launcher of the `horovod` tool."""
 
 from collections import Counter
 
@@ -7,6 +7,8 @@ from nasq.launchers.mpi import Mpi
 
 
 class Horovod(Mpi):
+    """Launches Horovod over Gloo, with nasq's own rendezvous server, or over MPI if it lacks Gloo."""
+
     modules = ("horovod",)
     transports = ("gloo", "mpi")
 
@@ -17,11 +19,11 @@ class Horovod(Mpi):
         if not _uses_gloo(request):
             launch = super().launch(request)
             return Launch(launch.command, launch.env, launch.defaults | defaults)
-        # Horovod allows 30 s, and one machine may take longer than another to import its libraries.
+        # Horovod's default of 30 s is too short when one machine imports its libraries much more slowly.
         defaults["HOROVOD_GLOO_TIMEOUT_SECONDS"] = "600"
         sizes = Counter(replica.node for replica in request.replicas)
-        across = sorted(node for node, size in sizes.items() if size > request.local_rank)
-        wiring = {
+        cross_nodes = sorted(node for node, size in sizes.items() if size > request.local_rank)
+        settings = {
             "CONTROLLER": "gloo",
             "CPU_OPERATIONS": "gloo",
             "HOSTNAME": f"node-{request.node}",
@@ -29,10 +31,10 @@ class Horovod(Mpi):
             "SIZE": request.world_size,
             "LOCAL_RANK": request.local_rank,
             "LOCAL_SIZE": request.local_size,
-            "CROSS_RANK": across.index(request.node),
-            "CROSS_SIZE": len(across),
+            "CROSS_RANK": cross_nodes.index(request.node),
+            "CROSS_SIZE": len(cross_nodes),
         }
-        env = {f"HOROVOD_{name}": str(value) for name, value in wiring.items()}
+        env = {f"HOROVOD_{name}": str(value) for name, value in settings.items()}
         return Launch(self.command(request), env, defaults)
 
     def explain(self, request: Request, output: str) -> str | None:

@@ -6,7 +6,7 @@ from nasq.launchers.mpi import Mpi
 
 
 class Caffe(Mpi):
-    """Caffe under MPI: a Python script, or a solver file for `caffe train`."""
+    """Launches Caffe under MPI: a Python script, or a solver file for `caffe train`."""
 
     modules = ("caffe",)
 
@@ -16,19 +16,19 @@ class Caffe(Mpi):
 
 
 class Caffe2(Custom):
-    """Caffe2. Its ranks meet by their own means, as a custom trial's do."""
+    """Launches Caffe2. As in a custom trial, the program connects its ranks itself."""
 
     modules = ("caffe2.python.core",)
 
 
 class Chainer(Mpi):
-    """Chainer. ChainerMN's ranks meet through MPI."""
+    """Launches Chainer under MPI, through which ChainerMN's ranks communicate."""
 
     modules = ("chainer",)
 
 
 class Cntk(Mpi):
-    """CNTK under MPI: a Python script, or a BrainScript file for the `cntk` program."""
+    """Launches CNTK under MPI: a Python script, or a BrainScript file for the `cntk` program."""
 
     modules = ("cntk",)
 

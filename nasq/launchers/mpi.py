@@ -1,4 +1,4 @@
-"""MPI programs. The worker starts each rank itself, with the variables that mpiexec gave for it."""
+"""The launcher of the `mpi` tool."""
 
 import re
 
@@ -6,10 +6,11 @@ from nasq.launchers.base import Launch, Request, Transports
 from nasq.launchers.custom import Custom
 
 MPI_NAMES = {"mpich": "MPICH", "openmpi": "Open MPI"}
-_OTHER = {"mpich": "openmpi", "openmpi": "mpich"}
-# Under the other MPI's mpiexec, every rank would train alone as rank 0 of 1. These stop it in MPI_Init.
-_TRIPWIRE = {"mpich": {"PMI_PORT": "none"}, "openmpi": {"OMPI_MCA_pml": "none"}}
-_TRIPPED = {
+_OTHER_MPI = {"mpich": "openmpi", "openmpi": "mpich"}
+# Under the mpiexec of another MPI, every rank would train alone as rank 0 of 1. These variables make a
+# program that uses the given MPI fail in MPI_Init instead, with output that matches the patterns below.
+_FAIL_INIT_ENV = {"mpich": {"PMI_PORT": "none"}, "openmpi": {"OMPI_MCA_pml": "none"}}
+_FAILED_INIT_PATTERNS = {
     "mpich": r"Fatal error in \w+_Init",
     "openmpi": r"An error occurred in MPI_Init|mpi_init:startup|pml_base_open",
 }
@@ -17,22 +18,44 @@ _PYTHON = r"(.*/)?python(3[.\d]*)?"
 
 
 class Mpi(Custom):
+    """The launcher for MPI programs, and the base class for tools whose ranks communicate through MPI.
+
+    The worker starts each rank itself, with the environment variables that `mpiexec` assigned to that rank.
+    """
+
     transports: Transports = ("mpi",)
 
     def launch(self, request: Request) -> Launch:
+        """Build the launch of one MPI rank. A trial with one rank runs as a plain program.
+
+        Args:
+            request: The rank, its trial and its peers.
+
+        Returns:
+            The command, with variables that make it fail if it uses another MPI than the worker's `mpiexec`.
+        """
         command, transport = self.command(request), request.transport
         if transport is None or request.world_size == 1:
             return Launch(command)
         if request.job.command and (command[0] == request.python or re.fullmatch(_PYTHON, command[0])):
-            command = _exiting_at_once(command)
+            command = _with_rank_wrapper(command)
         # MPICH's older ch3 device would advertise the address of the host's name, often loopback.
         address = {"MPIR_CVAR_CH3_INTERFACE_HOSTNAME": request.replicas[request.rank].address}
-        return Launch(command, _TRIPWIRE[_OTHER[transport.kind]], address)
+        return Launch(command, _FAIL_INIT_ENV[_OTHER_MPI[transport.kind]], address)
 
     def explain(self, request: Request, output: str) -> str | None:
+        """Recognize a program that failed because it uses another MPI than the worker's `mpiexec`.
+
+        Args:
+            request: The request with which the rank was launched.
+            output: The end of the rank's output.
+
+        Returns:
+            The mismatch and how to fix it, or None for any other failure.
+        """
         transport = request.transport
-        other = transport and request.world_size > 1 and _OTHER.get(transport.kind)
-        if not transport or not other or not re.search(_TRIPPED[other], output):
+        other = transport and request.world_size > 1 and _OTHER_MPI.get(transport.kind)
+        if not transport or not other or not re.search(_FAILED_INIT_PATTERNS[other], output):
             return None
         return (
             f"the program uses {MPI_NAMES[other]}, but the launcher {transport.mpiexec} is "
@@ -40,11 +63,15 @@ class Mpi(Custom):
         )
 
 
-def _exiting_at_once(command: list[str]) -> list[str]:
-    """Under `nasq_rank`, a rank that exits with an error does not wait for the others in MPI_Finalize."""
-    at = 1
-    while at < len(command) and re.fullmatch(r"-[bBOsuvq]+|-[WX].*", command[at]):
-        at += 2 if command[at] in ("-W", "-X") else 1
-    if at >= len(command) or re.match(r"-(?![mc]$)", command[at]):
+def _with_rank_wrapper(command: list[str]) -> list[str]:
+    """Insert `-m nasq_rank` into a Python command, after the interpreter's options.
+
+    With that wrapper, a rank that exits with an error does not wait for the other ranks in MPI_Finalize. A
+    command with an unrecognized interpreter option is returned unchanged.
+    """
+    index = 1
+    while index < len(command) and re.fullmatch(r"-[bBOsuvq]+|-[WX].*", command[index]):
+        index += 2 if command[index] in ("-W", "-X") else 1
+    if index >= len(command) or re.match(r"-(?![mc]$)", command[index]):
         return command
-    return [*command[:at], "-m", "nasq_rank", *command[at:]]
+    return [*command[:index], "-m", "nasq_rank", *command[index:]]

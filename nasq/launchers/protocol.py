@@ -1,4 +1,4 @@
-"""How a trial's program learns its task, and gives its results. nasq's own way adds nothing to a launch."""
+"""The trial protocol: how a trial's program receives its task and reports its results."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,35 +10,48 @@ from nasq.spec.space import Space
 
 @dataclass(frozen=True)
 class LaunchContext:
+    """What a protocol needs besides the `Request`: the space, the environment and the attempt's folders."""
+
     space: Space
     env: Mapping[str, str]
-    """The worker's variables, and the trial's `NASQ_*`."""
+    """The worker's environment variables, and the trial's `NASQ_*` variables."""
     code: Path
+    """The folder that holds the job's code."""
     scratch: Path
-    """It does not exist yet, and is removed before the next attempt."""
+    """A folder for temporary files. It does not exist yet, and is removed before the next attempt."""
 
 
 class Protocol:
-    """One is made for each attempt."""
+    """nasq's own protocol, which changes nothing, and the base class of the others.
 
-    def launch(self, launcher: Launcher, request: Request, around: LaunchContext) -> Launch:
-        """It also makes the folders and files that the launch names."""
+    The worker creates one instance for each attempt.
+    """
+
+    def launch(self, launcher: Launcher, request: Request, context: LaunchContext) -> Launch:
+        """Adapt the launcher's launch to this protocol, and create the folders and files that it names."""
         return launcher.launch(request)
 
     def translated(self, line: str) -> str:
-        """A line of the metrics file in nasq's form, or empty."""
+        """Convert a line of the metrics file to nasq's format. An empty result drops the line."""
         return line
 
     def final_report(self, has_value: bool) -> str:
-        """A line for the metrics file, when the program has exited with status 0."""
+        """Return a line to add to the metrics file after the program has exited with status 0, or nothing.
+
+        `has_value` says whether the program has reported the job's metric.
+        """
         return ""
 
 
 def server_addresses(request: Request) -> dict[int, str]:
-    """The parameter servers' by index. Number `n` runs beside rank `n % replicas`, on a port of its own."""
+    """Return the `host:port` of each parameter server, by index.
+
+    Server `n` runs beside rank `n % replicas`, on a port of its own.
+    """
     size = request.world_size
     return {n: request.replicas[n % size].at(1 + n // size) for n in range(request.job.parameter_servers)}
 
 
 def own_servers(request: Request) -> range:
+    """Return the indexes of the parameter servers that run beside this rank."""
     return range(request.rank, request.job.parameter_servers, request.world_size)

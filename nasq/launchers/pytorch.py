@@ -1,12 +1,14 @@
-"""PyTorch, with the variables that `torch.distributed` reads.
+"""The launcher of the `pytorch` tool.
 
-It is registered through the `nasq.launchers` entry point, as a tool of any other package would be.
+It is registered through the `nasq.launchers` entry point, in the same way as another package's launcher.
 """
 
 from nasq.launchers import Custom, Launch, Request
 
 
 class PyTorch(Custom):
+    """Launches a rank with the environment variables that `torch.distributed` reads."""
+
     modules = ("torch",)
     per_attempt = ("MASTER_PORT",)
 

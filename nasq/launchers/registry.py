@@ -1,4 +1,4 @@
-"""The launchers of this installation: nasq's own, and those of the `nasq.launchers` entry point."""
+"""Find the installed launchers: nasq's own, and those in the `nasq.launchers` entry point group."""
 
 import logging
 from functools import cache
@@ -17,8 +17,9 @@ log = logging.getLogger(__name__)
 
 @cache
 def launchers() -> dict[ToolType, Launcher]:
-    own = (Caffe, Caffe2, Chainer, Cntk, Custom, Horovod, Mpi, TensorFlow)
-    found: dict[ToolType, Launcher] = {ToolType(launcher.__name__): launcher() for launcher in own}
+    """Return the launcher of each tool. An entry point that cannot be loaded is logged and skipped."""
+    built_in = (Caffe, Caffe2, Chainer, Cntk, Custom, Horovod, Mpi, TensorFlow)
+    found: dict[ToolType, Launcher] = {ToolType(launcher.__name__): launcher() for launcher in built_in}
     for entry in entry_points(group="nasq.launchers"):
         try:
             if not isinstance(launcher := entry.load()(), Launcher):

@@ -1,4 +1,4 @@
-"""TensorFlow: one process, a multi-worker cluster, or a chief with parameter servers."""
+"""The launcher of the `tensorflow` tool."""
 
 import math
 
@@ -12,6 +12,8 @@ _NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 class TensorFlow(Custom):
+    """Launches TensorFlow as one process, as a multi-worker cluster, or as a chief with parameter servers."""
+
     modules = ("tensorflow",)
     preload = ("tensorflow", "keras")
 
@@ -27,11 +29,14 @@ class TensorFlow(Custom):
             return _with_parameter_servers(request, command, workers)
         if request.world_size == 1:
             return Launch(command)
-        return Launch(command, _task(TensorFlowClusterSpec(worker=workers), "worker", request.rank))
+        return Launch(command, _task_env(TensorFlowClusterSpec(worker=workers), "worker", request.rank))
 
 
 def _with_parameter_servers(request: Request, command: list[str], workers: list[str]) -> Launch:
-    """The chief and the parameter servers need no GPU, so they sit beside the workers and take no slot."""
+    """Build a rank's launch for `ParameterServerStrategy`. The command is the chief, on rank 0 only.
+
+    The chief and the parameter servers need no GPU, so they run beside TensorFlow's workers and take no slot.
+    """
     rank, size, count = request.rank, request.world_size, request.job.parameter_servers
     cluster = TensorFlowClusterSpec(
         chief=[request.replicas[0].at(_CHIEF_PORT)],
@@ -39,12 +44,12 @@ def _with_parameter_servers(request: Request, command: list[str], workers: list[
         ps=[request.replicas[ps % size].at(_FIRST_PS_PORT + ps // size) for ps in range(count)],
     )
     serve = [request.python, "-m", "nasq.runtime.tensorflow_server"]
-    defaults = {"GRPC_FAIL_FAST": "use_caller"}  # as TensorFlow asks for this strategy
-    servers = {f"worker {rank}": Launch(serve, _task(cluster, "worker", rank), defaults)}
+    defaults = {"GRPC_FAIL_FAST": "use_caller"}  # TensorFlow's advice for this strategy
+    servers = {f"worker {rank}": Launch(serve, _task_env(cluster, "worker", rank), defaults)}
     for ps in range(rank, count, size):
-        servers[f"ps {ps}"] = Launch(serve, _task(cluster, "ps", ps) | _NO_GPU, defaults)
-    return Launch(None if rank else command, _task(cluster, "chief", 0) | _NO_GPU, defaults, servers)
+        servers[f"ps {ps}"] = Launch(serve, _task_env(cluster, "ps", ps) | _NO_GPU, defaults)
+    return Launch(None if rank else command, _task_env(cluster, "chief", 0) | _NO_GPU, defaults, servers)
 
 
-def _task(cluster: TensorFlowClusterSpec, job_name: str, index: int) -> dict[str, str]:
+def _task_env(cluster: TensorFlowClusterSpec, job_name: str, index: int) -> dict[str, str]:
     return {"TF_CONFIG": TensorFlowServer(cluster, job_name, index).tf_config()}

@@ -1,1 +1,1 @@
-"""What a user asks for: the job, its space and its tools, and the files that hold them."""
+"""The job specification: its models, the search space, and the code that reads job files."""

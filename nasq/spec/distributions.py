@@ -1,11 +1,12 @@
 """The leaves of a search space: choice, int, float and subset.
 
-Every node of a space, here and in `space.py`, answers the same four questions:
+Every node of a space, here and in `space.py`, has the same four methods:
 
-- `count()`: how many distinct values it has, or None if they are endless.
-- `at(index)`: value number `index`, for 0 <= index < count(). Distinct indexes give distinct values.
-- `sample(rng)`: a random value, each decision drawn evenly (in the logarithm with `log`).
-- `check(value, path)`: `value` as `at` and `sample` would spell it, or an InputError naming `path`.
+- `count()` returns the number of distinct values, or None if the node is continuous.
+- `at(index)` returns value number `index`, for 0 <= index < count(). Distinct indexes give distinct values.
+- `sample(rng)` returns a random value. Each decision is drawn uniformly, or log-uniformly with `log`.
+- `check(value, path)` returns `value` in the canonical form that `at` and `sample` produce. If the node does
+  not allow the value, it raises an InputError that names `path`.
 """
 
 import json
@@ -20,14 +21,16 @@ from nasq.errors import InputError
 from nasq.spec.fields import Integer, Real, Spec, dotted, refuse
 from nasq.spec.values import Json, fingerprint
 
-Where = tuple[str | int, ...]
+FieldPath = tuple[str | int, ...]
 
 
-def outside(path: Where, cause: str) -> NoReturn:
+def reject_value(path: FieldPath, cause: str) -> NoReturn:
+    """Raise an InputError for a value that the space does not allow."""
     raise InputError(f"{dotted(path)}: {cause}")
 
 
-def shown(value: Any) -> str:
+def short_json(value: Any) -> str:
+    """Format a value as JSON for an error message, cut to 200 characters."""
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 200 else text[:200] + "..."
 
@@ -36,24 +39,24 @@ def _distinct(values: list[Any]) -> list[Any]:
     seen = set()
     for index, value in enumerate(values):
         if (key := fingerprint(value)) in seen:
-            refuse(f"{shown(value)} is listed twice", index)
+            refuse(f"{short_json(value)} is listed twice", index)
         seen.add(key)
     return values
 
 
-def _position(value: Any, values: list[Any], path: Where) -> int:
+def _index_of(value: Any, values: list[Any], path: FieldPath) -> int:
     key = fingerprint(value)
     for index, known in enumerate(values):
         if fingerprint(known) == key:
             return index
-    outside(path, f"{shown(value)} is not one of {shown(values)}")
+    reject_value(path, f"{short_json(value)} is not one of {short_json(values)}")
 
 
 Values = Annotated[list[Json], Field(min_length=1), AfterValidator(_distinct)]
 
 
 class Choice(Spec):
-    """One of `values`."""
+    """A decision that picks one of `values`."""
 
     type: Literal["choice"] = "choice"
     values: Values
@@ -67,12 +70,15 @@ class Choice(Spec):
     def sample(self, rng: Random) -> Any:
         return rng.choice(self.values)
 
-    def check(self, value: Any, path: Where) -> Any:
-        return self.values[_position(value, self.values, path)]
+    def check(self, value: Any, path: FieldPath) -> Any:
+        return self.values[_index_of(value, self.values, path)]
 
 
 class Subset(Spec):
-    """`size` different ones of `values`, in their declared order unless the order is decided too."""
+    """A decision that picks `size` different items of `values`.
+
+    The items keep their declared order, unless `ordered` makes the order a part of the decision.
+    """
 
     type: Literal["subset"] = "subset"
     values: Values
@@ -99,29 +105,29 @@ class Subset(Spec):
         for position, value in enumerate(self.values):
             if len(picked) == self.size:
                 break
-            with_it = math.comb(len(self.values) - position - 1, self.size - len(picked) - 1)
-            if index < with_it:
+            subsets_with_value = math.comb(len(self.values) - position - 1, self.size - len(picked) - 1)
+            if index < subsets_with_value:
                 picked.append(value)
             else:
-                index -= with_it
+                index -= subsets_with_value
         return picked
 
     def sample(self, rng: Random) -> list[Any]:
-        return self._picked(rng.sample(range(len(self.values)), self.size))
+        return self._values_at(rng.sample(range(len(self.values)), self.size))
 
-    def check(self, value: Any, path: Where) -> list[Any]:
+    def check(self, value: Any, path: FieldPath) -> list[Any]:
         if isinstance(value, list) and len(value) == self.size:
-            positions = [_position(item, self.values, path) for item in value]
+            positions = [_index_of(item, self.values, path) for item in value]
             if len(set(positions)) == self.size:
-                return self._picked(positions)
-        outside(path, f"expected a list of {self.size} different values, not {shown(value)}")
+                return self._values_at(positions)
+        reject_value(path, f"expected a list of {self.size} different values, not {short_json(value)}")
 
-    def _picked(self, positions: list[int]) -> list[Any]:
+    def _values_at(self, positions: list[int]) -> list[Any]:
         return [self.values[i] for i in (positions if self.ordered else sorted(positions))]
 
 
 class _Range(Spec):
-    """Numbers from `low` to `high`, both included. Steps are counted in decimal: 0.1 + 0.2 is 0.3."""
+    """Numbers from `low` to `high`, both included. Steps are added in decimal, so 0.1 + 0.2 is 0.3."""
 
     low: Real
     high: Real
@@ -129,7 +135,7 @@ class _Range(Spec):
     log: bool = False
 
     @model_validator(mode="after")
-    def _ordered(self) -> Self:
+    def _check_bounds(self) -> Self:
         if self.low > self.high:
             refuse(f"{self.low} is above high, {self.high}", "low")
         if self.log and self.low <= 0:
@@ -151,44 +157,49 @@ class _Range(Spec):
         count = self.count()
         if count is not None and not self.log:
             return self.at(rng.randrange(count))
-        share = rng.random()
+        quantile = rng.random()
         if self.log:
-            # Each step owns the stretch up to the next one, the last step too.
+            # A step is drawn for the whole interval up to the next step, so the last needs an interval too.
             top = self.at(count - 1) + self.step if count and self.step else self.high
-            value = math.exp((1 - share) * math.log(self.low) + share * math.log(top))
+            value = math.exp((1 - quantile) * math.log(self.low) + quantile * math.log(top))
         else:
-            value = (1 - share) * self.low + share * self.high
+            value = (1 - quantile) * self.low + quantile * self.high
         if count and self.step:
             return self.at(min(max(int((value - self.low) // self.step), 0), count - 1))
         return min(max(value, self.low), self.high)
 
-    def check(self, value: Any, path: Where) -> float:
+    def check(self, value: Any, path: FieldPath) -> float:
         if isinstance(value, bool) or not isinstance(value, int | float):
-            outside(path, f"expected a number, not {shown(value)}")
+            reject_value(path, f"expected a number, not {short_json(value)}")
         if self.step is None:
             if not self.low <= value <= self.high:
-                outside(path, f"{value} is not between {self.low} and {self.high}")
+                reject_value(path, f"{value} is not between {self.low} and {self.high}")
             return float(value)
         steps = (_exact(value) - _exact(self.low)) / _exact(self.step)
         index = round(steps)
         if not 0 <= index < (self.count() or 0) or (abs(steps - index) > 1e-9 and self.at(index) != value):
-            outside(path, f"{value} is not among {self.low} to {self.high} in steps of {self.step}")
+            reject_value(path, f"{value} is not among {self.low} to {self.high} in steps of {self.step}")
         return self.at(index)
 
 
 def _exact(number: float) -> Fraction:
+    """Return the exact value of a number's decimal form: 1/10 for 0.1."""
     return Fraction(repr(number))
 
 
-_Whole = Annotated[Integer, Field(gt=-(2**53), lt=2**53)]
+_SafeInteger = Annotated[Integer, Field(gt=-(2**53), lt=2**53)]
 
 
 class Int(_Range):
+    """A decision that picks an integer from `low` to `high`, both included, in steps of `step`."""
+
     type: Literal["int"] = "int"
-    low: _Whole
-    high: _Whole
-    step: Annotated[_Whole, Field(gt=0)] = 1
+    low: _SafeInteger
+    high: _SafeInteger
+    step: Annotated[_SafeInteger, Field(gt=0)] = 1
 
 
 class Float(_Range):
+    """A decision that picks a number from `low` to `high`, both included. Continuous without `step`."""
+
     type: Literal["float"] = "float"

@@ -1,4 +1,4 @@
-"""Validation errors in the user's terms: the file, the line, the field's path and the cause."""
+"""Format validation errors for the user, with the file, the line, the field's path and the cause."""
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -6,9 +6,9 @@ from pydantic_core import ErrorDetails
 from nasq.spec.fields import dotted
 
 Lines = dict[tuple[str | int, ...], int]
-"""The line on which each field of a file starts, by its path."""
+"""The line number at which each field of a file starts, by the field's path."""
 
-_MOST_SHOWN = 10
+_MAX_ERRORS_SHOWN = 10
 _CAUSES = {
     "missing": "is missing",
     "model_type": "expected a mapping of keys to values",
@@ -23,18 +23,23 @@ _CAUSES = {
 
 
 def explain(error: ValidationError, source: str, lines: Lines) -> str:
-    messages = [located(source, lines, each["loc"], cause(each)) for each in error.errors()[:_MOST_SHOWN]]
-    if error.error_count() > _MOST_SHOWN:
-        messages.append(f"and {error.error_count() - _MOST_SHOWN} more")
+    """Format pydantic's errors, one on each line. `source` names the file or object that was validated."""
+    messages = [
+        format_error(source, lines, each["loc"], cause(each)) for each in error.errors()[:_MAX_ERRORS_SHOWN]
+    ]
+    if error.error_count() > _MAX_ERRORS_SHOWN:
+        messages.append(f"and {error.error_count() - _MAX_ERRORS_SHOWN} more")
     return "\n".join(messages)
 
 
-def located(source: str, lines: Lines, path: tuple[str | int, ...], text: str) -> str:
+def format_error(source: str, lines: Lines, path: tuple[str | int, ...], text: str) -> str:
+    """Format `source:line: path: text`. A field that is not in the file gets its nearest parent's line."""
     line = next((lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in lines), None)
     return ": ".join(filter(None, [f"{source}:{line}" if line else source, dotted(path), text]))
 
 
 def cause(problem: ErrorDetails) -> str:
+    """Describe one of pydantic's errors in plain words, without its location."""
     if problem["type"] in ("refused", "value_error"):
         return problem["msg"].removeprefix("Value error, ")
     if problem["type"] in _CAUSES:

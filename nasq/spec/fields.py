@@ -23,7 +23,7 @@ _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*([dhms])\s*")
 
 
 def refuse(cause: str, *path: str | int) -> NoReturn:
-    """Fail validation at `path`, counted from the value being validated."""
+    """Raise a validation error for the field at `path`, which is relative to the value being validated."""
     error = PydanticCustomError("refused", "{cause}", {"cause": cause})
     raise ValidationError.from_exception_data("spec", [{"type": error, "loc": path, "input": None}])
 
@@ -33,7 +33,7 @@ def dotted(path: tuple[str | int, ...]) -> str:
 
 
 class Spec(BaseModel):
-    """A model that refuses unknown keys and names the nearest known one."""
+    """The base class of all specs. It rejects an unknown key, and suggests the most similar known key."""
 
     model_config = ConfigDict(extra="forbid", validate_assignment=True, hide_input_in_errors=True)
 
@@ -52,7 +52,7 @@ class Spec(BaseModel):
 
 
 def one_of(*names: str) -> BeforeValidator:
-    """Accept any of `names` in any letter case."""
+    """Return a validator that accepts any of `names` in any letter case, and converts it to lower case."""
 
     def check(value: object) -> str:
         if isinstance(value, str) and value.lower() in names:
@@ -63,6 +63,7 @@ def one_of(*names: str) -> BeforeValidator:
 
 
 def _number(value: object) -> object:
+    """Reject booleans, which pydantic would take as numbers, and text such as `0,5`."""
     if isinstance(value, bool):
         raise ValueError("expected a number, not true or false")
     if isinstance(value, str) and re.fullmatch(r"[-+]?\d+,\d+", value.strip()):
@@ -71,6 +72,7 @@ def _number(value: object) -> object:
 
 
 def _seconds(value: object) -> object:
+    """Convert a timedelta, or text such as `1h30m`, to seconds."""
     if isinstance(value, timedelta):
         return value.total_seconds()
     if not isinstance(_number(value), str):
@@ -85,6 +87,7 @@ def _seconds(value: object) -> object:
 
 
 def _as_text(value: object) -> object:
+    """Convert a boolean, a number or a path to text."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, dict):
@@ -94,7 +97,7 @@ def _as_text(value: object) -> object:
     return value
 
 
-def _passable(text: str) -> str:
+def _without_nul(text: str) -> str:
     if "\0" in text:
         raise ValueError("may not hold a NUL character")
     return text
@@ -107,6 +110,6 @@ Duration = Annotated[
     float, Field(gt=0, le=10**9), BeforeValidator(_seconds, json_schema_input_type=float | str)
 ]
 Text = Annotated[
-    str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool), AfterValidator(_passable)
+    str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool), AfterValidator(_without_nul)
 ]
-"""Text that can go into a command line or an environment. A number is taken as it was written."""
+"""Text that is valid in a command line or an environment variable. A number keeps its written form."""

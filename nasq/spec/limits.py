@@ -1,4 +1,4 @@
-"""How large a job file may be, and a quick look for one that is larger."""
+"""The size limits of a job file, and a fast check of them before the file is parsed."""
 
 import re
 from collections.abc import Callable
@@ -11,14 +11,16 @@ from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEv
 
 MAX_FILE_BYTES = 1_000_000
 MAX_VALUES = 100_000
+"""Counted with YAML aliases expanded. A key counts as a value."""
 MAX_CHARACTERS = 10_000_000
-"""Both with aliases expanded. Keys count as values."""
+"""Counted with YAML aliases expanded."""
 MAX_DEPTH = 64
 
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 
-def excess(values: int, characters: int, depth: int) -> str | None:
+def exceeded_limit(values: int, characters: int, depth: int) -> str | None:
+    """Describe the limit that these sizes exceed, or return None if they are within all limits."""
     if depth > MAX_DEPTH:
         return TOO_DEEP
     if values > MAX_VALUES:
@@ -26,13 +28,14 @@ def excess(values: int, characters: int, depth: int) -> str | None:
     return f"expands to more than {MAX_CHARACTERS:,} characters" if characters > MAX_CHARACTERS else None
 
 
-def skim(text: str, refuse: Callable[[int, str], NoReturn]) -> None:
-    """Call `refuse` with a line and a cause if the text is past a limit.
+def check_limits(text: str, refuse: Callable[[int, str], NoReturn]) -> None:
+    """Call `refuse` with a line number and a cause if the text exceeds a size limit.
 
-    The parser that reads YAML 1.2 takes many seconds over a large file. This one knows only 1.1, so whatever
-    it cannot read is left to the other.
+    The YAML 1.2 parser takes many seconds for a large file, so this check uses the C parser. That parser
+    knows only YAML 1.1, so syntax errors are ignored here and left for the YAML 1.2 parser to report.
     """
-    text = re.sub(r"\\u[dD][89a-fA-F]", r"\\u00", text)  # half of an emoji, as JSON writes it, would stop it
+    # The C parser stops at an escaped surrogate, which is how JSON writes each half of an emoji.
+    text = re.sub(r"\\u[dD][89a-fA-F]", r"\\u00", text)
     parser, values, characters = CParser(text), 0, 0
     opened: list[tuple[str | None, int, int]] = []
     sizes: dict[str | None, tuple[int, int]] = {}
@@ -49,5 +52,5 @@ def skim(text: str, refuse: Callable[[int, str], NoReturn]) -> None:
                     sizes[event.anchor] = (1, len(event.value))
                 more = sizes.get(event.anchor, (1, 0))
                 values, characters = values + more[0], characters + more[1]
-            if cause := excess(values, characters, len(opened) - 1):
+            if cause := exceeded_limit(values, characters, len(opened) - 1):
                 refuse(event.start_mark.line + 1, cause)

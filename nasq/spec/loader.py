@@ -1,4 +1,4 @@
-"""Reading a YAML or JSON file into plain values, with the line of every field."""
+"""Read a YAML or JSON file into plain values, and record the line number of every field."""
 
 import json
 import re
@@ -15,18 +15,18 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from nasq.errors import InputError
 from nasq.spec.errors import Lines
 from nasq.spec.fields import dotted
-from nasq.spec.limits import MAX_FILE_BYTES, TOO_DEEP, excess, skim
+from nasq.spec.limits import MAX_FILE_BYTES, TOO_DEEP, check_limits, exceeded_limit
 
 _YAML = "tag:yaml.org,2002:"
-_NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
-"""What JSON's text may hold as it is, and YAML's only as an escape."""
-_JSON_TEXT = re.compile(r'("(?:[^"\\]++|\\.)*+")(?:(\s++):)?')
-"""A string, and any space between it and its colon, where YAML allows no new line."""
-_POINT = "write numbers like 1500 or 0.5"
+_ESCAPED_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+"""The characters that JSON allows unescaped in a string, but that YAML requires to be escaped."""
+_JSON_STRING = re.compile(r'("(?:[^"\\]++|\\.)*+")(?:(\s++):)?')
+"""A JSON string, and any whitespace between it and a colon. YAML allows no line break there."""
+_NUMBER_ADVICE = "write numbers like 1500 or 0.5"
 
 
 class _AsWritten:
-    """A number that prints as it stood in the file, so that `3.10` in a command stays `3.10`."""
+    """A number that prints as it was written in the file, so that `3.10` in a command stays `3.10`."""
 
     text: str
 
@@ -39,44 +39,47 @@ class _AsWritten:
 
 
 class _Int(_AsWritten, int):
-    pass
+    """An integer that keeps its written form."""
 
 
 class _Float(_AsWritten, float):
-    pass
+    """A float that keeps its written form."""
 
 
 def read_document(path: Path, expected: str) -> tuple[dict[str, Any], Lines]:
-    """`expected` is the refusal of a file that holds no mapping."""
-    return _parsed(_read_text(path), str(path), path.suffix.lower() == ".json", expected)
+    """Return the mapping in a YAML or JSON file, and the line number of each of its fields.
+
+    Any fault in the file raises an InputError. `expected` is the message for a file that is not a mapping.
+    """
+    return _parse(_read_text(path), str(path), path.suffix.lower() == ".json", expected)
 
 
 def read_embedded(text: str, refuse: Callable[[str], NoReturn]) -> dict[str, Any]:
-    """A JSON object that a file holds as text."""
+    """Parse a JSON object that is stored as a string inside a file. Errors are passed to `refuse`."""
     try:
-        return _parsed(text, "its text", True, "expected a JSON object")[0]
+        return _parse(text, "its text", True, "expected a JSON object")[0]
     except InputError as error:
         refuse(str(error))
 
 
-def _parsed(text: str, path: str, is_json: bool, expected: str) -> tuple[dict[str, Any], Lines]:
+def _parse(text: str, path: str, is_json: bool, expected: str) -> tuple[dict[str, Any], Lines]:
     def refuse(line: int, cause: str) -> NoReturn:
         raise InputError(f"{path}:{line}: {cause}")
 
     yaml = YAML(typ="safe", pure=True)
     try:
         if is_json:
-            json.loads(text)  # for JSON's own errors; the YAML parser then finds lines and repeated keys
-            text = _NOT_YAML.sub(lambda found: json.dumps(found[0])[1:-1], text.replace("\t", " "))
-            text = _JSON_TEXT.sub(lambda found: f"{found[1]}:{found[2]}" if found[2] else found[0], text)
-        skim(text, refuse)
+            json.loads(text)  # reports JSON syntax errors; the YAML parser finds lines and repeated keys
+            text = _ESCAPED_IN_YAML.sub(lambda found: json.dumps(found[0])[1:-1], text.replace("\t", " "))
+            text = _JSON_STRING.sub(lambda found: f"{found[1]}:{found[2]}" if found[2] else found[0], text)
+        check_limits(text, refuse)
         with warnings.catch_warnings(action="ignore"):
             root = yaml.compose(text)
     except InputError:
         raise
     except json.JSONDecodeError as error:
         comma = re.search(r"\d+,\d+$", text[max(error.pos - 40, 0) : error.pos + 1])
-        cause = f"a number has a comma; {_POINT}" if comma else f"not valid JSON: {error.msg}"
+        cause = f"a number has a comma; {_NUMBER_ADVICE}" if comma else f"not valid JSON: {error.msg}"
         raise InputError(f"{path}:{error.lineno}: {cause}") from None
     except MarkedYAMLError as error:
         cause = " ".join(filter(None, [error.context and f"{error.context}:", error.problem]))
@@ -87,8 +90,8 @@ def _parsed(text: str, path: str, is_json: bool, expected: str) -> tuple[dict[st
         raise InputError(f"{path}: {TOO_DEEP}") from None
     if not isinstance(root, MappingNode):
         raise InputError(f"{path}: {expected}")
-    walk = _Walk(path, yaml, is_json)
-    return walk.value(root, ()), walk.lines
+    converter = _NodeConverter(path, yaml, is_json)
+    return converter.value(root, ()), converter.lines
 
 
 def _read_text(path: Path) -> str:
@@ -104,14 +107,14 @@ def _read_text(path: Path) -> str:
         raise InputError(f"{path}: not UTF-8 or UTF-16 text; save it as UTF-8") from None
 
 
-def _touch(one: Node, other: Node) -> bool:
-    """Whether a comma alone stands between two scalars."""
+def _are_adjacent(one: Node, other: Node) -> bool:
+    """Return whether two nodes are scalars with only a comma between them."""
     are_scalars = isinstance(one, ScalarNode) and isinstance(other, ScalarNode)
     return are_scalars and other.start_mark.index == one.end_mark.index + 1
 
 
-class _Walk:
-    """Turns parsed nodes into values, within the limits and without losing a repeated key."""
+class _NodeConverter:
+    """Converts YAML nodes to plain values. It enforces the size limits and rejects repeated keys."""
 
     def __init__(self, file: str, yaml: YAML, is_json: bool) -> None:
         self._is_json = is_json
@@ -121,8 +124,9 @@ class _Walk:
         self._values = self._characters = 0
 
     def value(self, node: Node, path: tuple[str | int, ...], depth: int = 0) -> Any:
+        """Convert a node and its children, and record their line numbers in `lines`."""
         self._values += 1
-        if cause := excess(self._values, self._characters, depth):
+        if cause := exceeded_limit(self._values, self._characters, depth):
             self._refuse(node, (), cause)
         if not self._is_json:
             self._check_commas(node, path)
@@ -136,27 +140,32 @@ class _Walk:
         return self._scalar(node, path)
 
     def _check_commas(self, node: Node, path: tuple[str | int, ...]) -> None:
-        """YAML reads a decimal comma as text, or inside brackets as the end of a number."""
+        """Reject a decimal comma, which YAML reads as text, or inside brackets as a separator."""
         if isinstance(node, ScalarNode):
             if path[:1] == ("space",) and not node.style and re.fullmatch(r"[-+]?\d+,\d+", node.value):
-                self._refuse(node, path, f"{node.value} has a comma; {_POINT}, and such text in quotes")
+                self._refuse(
+                    node, path, f"{node.value} has a comma; {_NUMBER_ADVICE}, and such text in quotes"
+                )
             return
         if isinstance(node, MappingNode):  # in `{low: 0,5}`, 5 is a key with no value
-            joins = [(one[1], other[0]) for one, other in pairwise(node.value) if other[1].value == ""]
-        else:  # in `[1,2,3]` the commas are all alike
-            joins = [(a, b) for a, b in pairwise(node.value) if a.end_mark.line == b.start_mark.line]
-            if all(_touch(one, other) and not re.match(r"0\d", other.value) for one, other in joins):
+            neighbours = [(one[1], other[0]) for one, other in pairwise(node.value) if other[1].value == ""]
+        else:  # in `[1,2,3]`, no comma has a space after it, so all of them are separators
+            neighbours = [(a, b) for a, b in pairwise(node.value) if a.end_mark.line == b.start_mark.line]
+            if all(
+                _are_adjacent(one, other) and not re.match(r"0\d", other.value) for one, other in neighbours
+            ):
                 return
-        for one, other in joins:
+        for one, other in neighbours:
             if (
-                _touch(one, other)
+                _are_adjacent(one, other)
                 and not (one.style or other.style)
                 and re.fullmatch(r"[-+]?\d+ \d+([eE][-+]?\d+)?", f"{one.value} {other.value}")
             ):
-                cause = f"{one.value},{other.value} has a comma; {_POINT}, and a space between two of them"
-                self._refuse(one, path, cause)
+                advice = f"{_NUMBER_ADVICE}, and put a space after a comma that separates two numbers"
+                self._refuse(one, path, f"{one.value},{other.value} has a comma; {advice}")
 
     def _mapping(self, node: Node, path: tuple[str | int, ...], depth: int) -> dict[str, Any]:
+        """Convert a mapping. Its own keys override those that it merges with `<<`."""
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         for key, item in node.value:
@@ -191,10 +200,10 @@ class _Walk:
 
     def _text(self, node: Node, path: tuple[str | int, ...]) -> str:
         self._characters += len(node.value)
-        try:  # JSON writes a character beyond U+FFFF as two escapes, which the YAML parser leaves apart
+        try:  # JSON writes a character beyond U+FFFF as two escapes, which the YAML parser does not join
             return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeError:
-            self._refuse(node, path, "holds an escape that is no character")
+            self._refuse(node, path, "has a \\u escape that is not a valid Unicode character")
 
     def _refuse(self, node: Node, path: tuple[str | int, ...], cause: str) -> NoReturn:
         place = f"{self._file}:{node.start_mark.line + 1}"

@@ -1,4 +1,4 @@
-"""What makes a trial good: the metric, and the constraints on other metrics."""
+"""The objective of a search: the metric to optimize, and the constraints on other metrics."""
 
 import math
 import re
@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from nasq.spec.fields import Real, Spec, one_of, refuse
 
-_SOUNDS_LIKE_A_COST = re.compile(
+_USUALLY_MINIMIZED = re.compile(
     r"loss|error|entropy|perplexity|latency|(?<![a-z])(err|r?ms(l?e)|map?e|nll|ppl|wer|cer|fid)(?![a-z])",
     re.IGNORECASE,
 )
@@ -17,7 +17,7 @@ _SOUNDS_LIKE_A_COST = re.compile(
 
 def _not_step(name: str) -> str:
     if name == "step":
-        raise ValueError("step numbers the reports, so it cannot be the metric")
+        raise ValueError("the name step is reserved for a report's step number; give the metric another name")
     return name
 
 
@@ -25,31 +25,33 @@ MetricName = Annotated[str, Field(min_length=1), AfterValidator(_not_step)]
 
 
 class MetricSpec(Spec):
+    """The metric that the search optimizes, and whether to maximize or to minimize it."""
+
     name: MetricName
     goal: Annotated[Literal["maximize", "minimize"], one_of("maximize", "minimize")] = "maximize"
 
     @model_validator(mode="after")
-    def _no_search_for_the_worst(self) -> Self:
-        if "goal" not in self.model_fields_set and _SOUNDS_LIKE_A_COST.search(self.name):
+    def _require_goal_if_usually_minimized(self) -> Self:
+        if "goal" not in self.model_fields_set and _USUALLY_MINIMIZED.search(self.name):
             refuse(
                 f"is missing, and {self.name!r} may be better when lower; give minimize or maximize", "goal"
             )
         return self
 
     def score(self, value: float) -> float:
-        """The value, negated where higher is better."""
+        """Convert a value of the metric to a score, for which lower is always better."""
         return -value if self.goal == "maximize" else value
 
 
 class Constraint(Spec):
-    """A limit on the last value that a search trial reports for a metric. Both ends are allowed."""
+    """A limit on the last value that a search trial reports for a metric. Both bounds are inclusive."""
 
     metric: MetricName
     min: Real | None = None
     max: Real | None = None
 
     @model_validator(mode="after")
-    def _limits_something(self) -> Self:
+    def _check_bounds(self) -> Self:
         if self.min is None and self.max is None:
             raise ValueError("needs a min, a max or both")
         if self.min is not None and self.max is not None and self.min > self.max:
@@ -57,7 +59,7 @@ class Constraint(Spec):
         return self
 
     def breach(self, value: float) -> str | None:
-        """How a value breaks the limit, if it does."""
+        """Describe how a value violates this constraint, or return None if it does not."""
         if not math.isfinite(value):
             return f"{self.metric} is {value}"
         if self.max is not None and value > self.max:
@@ -68,6 +70,9 @@ class Constraint(Spec):
 
 
 def breach(constraints: Iterable[Constraint], metrics: Mapping[str, float]) -> str | None:
-    """The first constraint that these metrics break. One that they lack is not broken."""
+    """Describe the first constraint that the metrics violate, or return None.
+
+    A constraint whose metric is missing is not violated.
+    """
     found = (each.breach(metrics[each.metric]) for each in constraints if each.metric in metrics)
     return next(filter(None, found), None)

@@ -1,29 +1,31 @@
-"""The JSON Schema of a job file: the models' own, with the short forms that they also accept."""
+"""The JSON Schema of a job file."""
 
 from typing import Any
 
 from nasq.spec.job import NasJobSpec
 
 
-def _or(field: dict[str, Any], *others: dict[str, Any]) -> None:
-    about: dict[str, Any] = {
+def _also_accept(field: dict[str, Any], *others: dict[str, Any]) -> None:
+    """Change a field's schema in place, so that it also accepts the schemas in `others`."""
+    annotations: dict[str, Any] = {
         key: field.pop(key) for key in ("title", "description", "default") if key in field
     }
     forms = field.pop("anyOf", None) or [dict(field)]
     field.clear()
-    field.update(about, anyOf=[*forms, *others])
+    field.update(annotations, anyOf=[*forms, *others])
 
 
 def job_schema() -> dict[str, Any]:
+    """Return pydantic's schema of `NasJobSpec`, extended by the short forms that its validators accept."""
     schema = NasJobSpec.model_json_schema()
     models = schema["$defs"]
     for node in (models["Space"]["additionalProperties"], models["Repeat"]["properties"]["of"]):
-        _or(node, {"type": "array", "minItems": 1})
-    _or(models["Branch"]["properties"]["options"]["additionalProperties"], {"type": "null"})
+        _also_accept(node, {"type": "array", "minItems": 1})
+    _also_accept(models["Branch"]["properties"]["options"]["additionalProperties"], {"type": "null"})
     for decision in ("Choice", "Int", "Float", "Subset", "Repeat", "Branch"):
         models[decision]["required"].append("type")
-    _or(schema["properties"]["warm_start"], {"type": "string"})
-    _or(models["SearchTrialSpec"]["properties"]["early_stopping"], {"type": "boolean"})
+    _also_accept(schema["properties"]["warm_start"], {"type": "string"})
+    _also_accept(models["SearchTrialSpec"]["properties"]["early_stopping"], {"type": "boolean"})
     for stage in ("search", "train"):
         model, alias = models[f"{stage.title()}TrialSpec"], f"{stage}_trial_job_spec"
         model["properties"][alias] = model["properties"]["job"]

@@ -1,4 +1,4 @@
-"""The nodes of a search space that hold other nodes. `decisions.py` lists what every node does."""
+"""The nodes of a search space that contain other nodes. `distributions.py` describes their methods."""
 
 import math
 from random import Random
@@ -7,15 +7,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, RootModel, field_validator, model_validator
 
 from nasq.errors import nearest
-from nasq.spec.distributions import Choice, Float, Int, Subset, Where, outside, shown
+from nasq.spec.distributions import Choice, FieldPath, Float, Int, Subset, reject_value, short_json
 from nasq.spec.fields import Integer, Spec, refuse
 from nasq.spec.values import Params, plain
 
 MAX_DECISIONS = 10_000
-"""The most decisions in a space, with every repeat at its longest."""
+"""The maximum number of decisions in a space, counting every repeat at its maximum length."""
 
 
-def _node(value: Any) -> Any:
+def _parse_node(value: Any) -> Any:
+    """Build a node from what the user wrote: a list of choices, a typed decision, or a nested space."""
     if isinstance(value, (*_TYPES.values(), Space)):
         return value
     if isinstance(value, list | tuple | range):
@@ -36,17 +37,17 @@ def _node(value: Any) -> Any:
 
 
 def _lacks_its_type(mapping: dict[Any, Any]) -> bool:
-    """Whether this is a decision without `type`, not a group whose names happen to be the same."""
+    """Return whether a mapping is a decision that lacks `type`, and not a nested space with similar keys."""
     return set(mapping) in ({"values"}, {"options"}) or any(
         isinstance(mapping.get(key), int | float) for key in ("low", "high", "size", "min", "max")
     )
 
 
-Node = Annotated["Choice | Int | Float | Subset | Repeat | Branch | Space", BeforeValidator(_node)]
+Node = Annotated["Choice | Int | Float | Subset | Repeat | Branch | Space", BeforeValidator(_parse_node)]
 
 
 class Space(RootModel[dict[str, Node]]):
-    """Named decisions. A mapping without `type` inside a space is a space again."""
+    """A search space: decisions by name. A mapping without `type` inside a space is a nested space."""
 
     @field_validator("root", mode="before")
     @classmethod
@@ -60,7 +61,7 @@ class Space(RootModel[dict[str, Node]]):
 
     @model_validator(mode="after")
     def _not_too_many(self) -> Self:
-        if (decisions := _decisions(self)) > MAX_DECISIONS:
+        if (decisions := _count_decisions(self)) > MAX_DECISIONS:
             raise ValueError(f"has up to {decisions:,} decisions; the limit is {MAX_DECISIONS:,}")
         return self
 
@@ -69,33 +70,33 @@ class Space(RootModel[dict[str, Node]]):
         return None if None in counts else math.prod(count for count in counts if count)
 
     def at(self, index: int) -> Params:
-        return dict(zip(self.root, _each_at(list(self.root.values()), index), strict=True))
+        return dict(zip(self.root, _combination_at(list(self.root.values()), index), strict=True))
 
     def sample(self, rng: Random) -> Params:
         return {name: node.sample(rng) for name, node in self.root.items()}
 
-    def check(self, value: Any, path: Where) -> Params:
+    def check(self, value: Any, path: FieldPath) -> Params:
         if not isinstance(value, dict):
-            outside(path, f"expected a mapping, not {shown(value)}")
+            reject_value(path, f"expected a mapping, not {short_json(value)}")
         for name in value:
             if name not in self.root:
-                outside((*path, name), f"not in the space; {nearest(name, self.root)}")
+                reject_value((*path, name), f"not in the space; {nearest(name, self.root)}")
         for name in self.root:
             if name not in value:
-                outside((*path, name), "is missing")
+                reject_value((*path, name), "is missing")
         return {name: node.check(value[name], (*path, name)) for name, node in self.root.items()}
 
     def architecture(self, params: Any, *path: str | int) -> Params:
-        """Check an architecture that a user wrote, and spell it as a sampler would."""
+        """Validate an architecture that a user wrote, and return it in the form that samplers produce."""
         try:
             params = plain(params)
         except ValueError as error:
-            outside(path, str(error))
+            reject_value(path, str(error))
         return self.check(params, path)
 
 
 class Repeat(Spec):
-    """A list of `min` to `max` values of `of`, each decided by itself."""
+    """A list of `min` to `max` items. Each item is an independent value of the decision or space `of`."""
 
     type: Literal["repeat"] = "repeat"
     min: Annotated[Integer, Field(ge=0)] = 1
@@ -103,7 +104,7 @@ class Repeat(Spec):
     of: Node
 
     @model_validator(mode="after")
-    def _ordered(self) -> Self:
+    def _check_bounds(self) -> Self:
         if self.min > self.max:
             refuse(f"{self.min} is above max, {self.max}", "min")
         return self
@@ -119,14 +120,14 @@ class Repeat(Spec):
         while index >= each**length:
             index -= each**length
             length += 1
-        return _each_at([self.of] * length, index)
+        return _combination_at([self.of] * length, index)
 
     def sample(self, rng: Random) -> list[Any]:
         return [self.of.sample(rng) for _ in range(rng.randint(self.min, self.max))]
 
-    def check(self, value: Any, path: Where) -> list[Any]:
+    def check(self, value: Any, path: FieldPath) -> list[Any]:
         if not isinstance(value, list) or not self.min <= len(value) <= self.max:
-            outside(path, f"expected a list of {self.min} to {self.max} items, not {shown(value)}")
+            reject_value(path, f"expected a list of {self.min} to {self.max} items, not {short_json(value)}")
         return [self.of.check(item, (*path, index)) for index, item in enumerate(value)]
 
 
@@ -134,13 +135,16 @@ _Option = Annotated[Space, BeforeValidator(lambda option: {} if option is None e
 
 
 class Branch(Spec):
-    """One of `options`, given as its name under `kind` beside its own decisions."""
+    """A decision that picks one of `options`, each of which is a space.
+
+    Its value holds the option's name under `kind`, together with that option's own decisions.
+    """
 
     type: Literal["branch"] = "branch"
     options: Annotated[dict[str, _Option], Field(min_length=1)]
 
     @model_validator(mode="after")
-    def _kind_is_free(self) -> Self:
+    def _reserve_kind(self) -> Self:
         for kind, option in self.options.items():
             if "kind" in option.root:
                 refuse("inside a branch, kind holds the option's name; use another", "options", kind, "kind")
@@ -162,17 +166,17 @@ class Branch(Spec):
         kind = rng.choice(list(self.options))
         return {"kind": kind, **self.options[kind].sample(rng)}
 
-    def check(self, value: Any, path: Where) -> Params:
+    def check(self, value: Any, path: FieldPath) -> Params:
         if not isinstance(value, dict) or not isinstance(kind := value.get("kind"), str):
-            outside(path, f"expected a mapping with a kind, not {shown(value)}")
+            reject_value(path, f"expected a mapping with a kind, not {short_json(value)}")
         if kind not in self.options:
-            outside((*path, "kind"), f"unknown option {kind!r}; {nearest(kind, self.options)}")
+            reject_value((*path, "kind"), f"unknown option {kind!r}; {nearest(kind, self.options)}")
         rest = {name: item for name, item in value.items() if name != "kind"}
         return {"kind": kind, **self.options[kind].check(rest, path)}
 
 
-def _each_at(nodes: list[Node], index: int) -> list[Any]:
-    """Combination number `index` of `nodes`; the last one changes fastest."""
+def _combination_at(nodes: list[Node], index: int) -> list[Any]:
+    """Return combination number `index` of the nodes' values. The last node changes fastest."""
     values = []
     for node in reversed(nodes):
         index, own = divmod(index, node.count() or 1)
@@ -180,13 +184,14 @@ def _each_at(nodes: list[Node], index: int) -> list[Any]:
     return values[::-1]
 
 
-def _decisions(node: Node) -> int:
+def _count_decisions(node: Node) -> int:
+    """Count the decisions in a node, with every repeat at its maximum length."""
     if isinstance(node, Space):
-        return sum(map(_decisions, node.root.values()))
+        return sum(map(_count_decisions, node.root.values()))
     if isinstance(node, Repeat):
-        return 1 + node.max * max(_decisions(node.of), 1)
+        return 1 + node.max * max(_count_decisions(node.of), 1)
     if isinstance(node, Branch):
-        return 1 + sum(map(_decisions, node.options.values()))
+        return 1 + sum(map(_count_decisions, node.options.values()))
     return 1
 
 

@@ -1,4 +1,4 @@
-"""A TensorFlow cluster, and one server of it."""
+"""The description of a TensorFlow cluster, and of one server in it."""
 
 import json
 import re
@@ -17,7 +17,20 @@ _AT_MOST_ONE = ("chief", "evaluator")
 
 
 class TensorFlowClusterSpec(RootModel[tuple[tuple[str, tuple[str, ...]], ...]]):
-    """Job names, each with its tasks' `host:port` in order: a task's index is its place in the list."""
+    """An immutable mapping from a TensorFlow cluster's job names to the addresses of their tasks.
+
+    A job here is TensorFlow's group of tasks, such as `worker` or `ps`, and not a nasq job. A task's index is
+    its position in its job's list. `cluster["worker"]` gives a job's addresses as a tuple, and iteration
+    gives the job names in sorted order.
+
+    Args:
+        root: A mapping from each job's name to a list of `host:port` addresses.
+        **jobs: The same as keyword arguments, in place of `root`.
+
+    Raises:
+        pydantic.ValidationError: If there is no job, a job has no task, a name or an address is malformed, an
+        address is repeated, or there is more than one `chief` or `evaluator`.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -51,7 +64,7 @@ class TensorFlowClusterSpec(RootModel[tuple[tuple[str, tuple[str, ...]], ...]]):
 
     @model_serializer
     def as_dict(self) -> dict[str, list[str]]:
-        """A copy, in the form that `tf.train.ClusterSpec` takes."""
+        """Return a copy of the cluster, in the form that `tf.train.ClusterSpec` takes."""
         return {name: list(addresses) for name, addresses in self.root}
 
     def __getitem__(self, job_name: str) -> tuple[str, ...]:
@@ -61,7 +74,7 @@ class TensorFlowClusterSpec(RootModel[tuple[tuple[str, tuple[str, ...]], ...]]):
         return (name for name, _ in self.root)
 
     def keys(self) -> list[str]:
-        """The job names."""
+        """Return the job names, sorted."""
         return list(self)
 
     def __repr__(self) -> str:
@@ -75,9 +88,17 @@ def _protocol(proto: str) -> str:
 
 
 class TensorFlowServer(Spec):
-    """One task of a cluster.
+    """One task of a TensorFlow cluster. It is immutable.
 
-    As in TensorFlow, `task_idx` may be left out when the job has one task, and `proto` defaults to grpc.
+    Args:
+        cluster_spec: The cluster, as a `TensorFlowClusterSpec` or a mapping.
+        job_name: The name of the task's job in the cluster, such as `worker`.
+        task_idx: The task's index in its job. As in TensorFlow, it is optional if the job has one task.
+        proto: The protocol, such as `grpc+verbs`. TensorFlow's default is `grpc`.
+
+    Raises:
+        pydantic.ValidationError: If the cluster has no such task, or `proto` is not a gRPC protocol.
+        TypeError: If more than four positional arguments are given.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -87,12 +108,12 @@ class TensorFlowServer(Spec):
     task_idx: Annotated[Integer, Field(ge=0)] | None = None
     proto: Annotated[str, AfterValidator(_protocol)] | None = None
 
-    def __init__(self, /, *in_order: Any, **by_name: Any) -> None:
-        """`TensorFlowServer(cluster_spec, job_name, task_idx=None, proto=None)`"""
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        """Accept the fields by position too, which a pydantic model does not do by default."""
         names = list(type(self).model_fields)
-        if len(in_order) > len(names):
+        if len(args) > len(names):
             raise TypeError(f"TensorFlowServer takes at most these arguments: {', '.join(names)}")
-        super().__init__(**dict(zip(names, in_order, strict=False)), **by_name)
+        super().__init__(**dict(zip(names, args, strict=False)), **kwargs)
 
     @model_validator(mode="after")
     def _names_a_task(self) -> Self:
@@ -108,14 +129,22 @@ class TensorFlowServer(Spec):
 
     @property
     def address(self) -> str:
+        """This task's `host:port`."""
         return self.cluster_spec[self.job_name][self.task_idx or 0]
 
     def tf_config(self) -> str:
-        """The value of `TF_CONFIG` for this task."""
+        """Return the JSON value of the `TF_CONFIG` environment variable for this task."""
         task = {"type": self.job_name, "index": self.task_idx or 0}
         layer = {"rpc_layer": self.proto} if self.proto else {}
         return json.dumps({"cluster": self.cluster_spec.as_dict(), "task": task, **layer})
 
     def start(self) -> Any:
-        """Start a `tf.distribute.Server` and return it. It runs until the process ends."""
+        """Start this task's server in the current process. It runs until the process ends.
+
+        Returns:
+            The running `tf.distribute.Server`.
+
+        Raises:
+            ImportError: If TensorFlow is not installed.
+        """
         return start_server(self.tf_config())

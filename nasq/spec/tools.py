@@ -1,4 +1,4 @@
-"""The open set of training tools, and the names of accelerators."""
+"""The names of training tools and of accelerators."""
 
 import re
 from functools import lru_cache
@@ -8,14 +8,31 @@ from pydantic_core import core_schema
 
 from nasq.errors import InputError
 
-# Both kinds of name become part of a queue's name.
+# Restricted, because the names of tools and accelerators become part of a queue's name.
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
-_NOT_THE_MODEL = {"nvidia", "tesla", "mega"}
-"""Words that say nothing about a GPU. The last is in Vertex AI's name for an H100 with a faster network."""
+_IGNORED_WORDS = {"nvidia", "tesla", "mega"}
+"""Words that identify no GPU model. Vertex AI adds `mega` to the name of an H100 with a faster network."""
 
 
 class ToolType(str):
-    """The tool that runs a trial. It equals its lower-case name, and new names may be added."""
+    """The name of the tool that runs a trial, such as `tensorflow` or `mpi`.
+
+    A `ToolType` is a string that equals its lower-case name. The set of tools is open: any valid name is
+    accepted, and is added to `values()`.
+
+    Args:
+        name: Up to 64 letters, digits, `_` or `-`, in any letter case, starting with a letter or a digit.
+
+    Attributes:
+        CUSTOM: Any function or program.
+        TENSORFLOW: TensorFlow, alone or as a cluster.
+        HOROVOD: Horovod, over Gloo or MPI.
+        MPI: Any MPI program.
+        CAFFE, CAFFE2, CHAINER, CNTK: The frameworks of those names.
+
+    Raises:
+        InputError: If the name is not valid.
+    """
 
     _known: ClassVar[dict[str, "ToolType"]] = {}
 
@@ -36,12 +53,19 @@ class ToolType(str):
 
     @classmethod
     def from_string(cls, name: str) -> "ToolType":
-        """The tool of this name, in any letter case. An unknown name is registered."""
+        """Return the tool with the given name, and register the name if it is new.
+
+        Args:
+            name: The tool's name, in any letter case.
+
+        Raises:
+            InputError: If the name is not valid.
+        """
         return cls(name)
 
     @classmethod
     def values(cls) -> list["ToolType"]:
-        """Every tool that this process knows."""
+        """Return every tool that this process knows: the built-in ones, and those registered since."""
         return list(cls._known.values())
 
     @classmethod
@@ -54,7 +78,7 @@ for _name in ("caffe", "caffe2", "chainer", "cntk", "custom", "horovod", "mpi", 
 
 
 def accelerator_name(text: str) -> str:
-    """One spelling for `NVIDIA_TESLA_T4`, `Nvidia Tesla T4` and `nvidia-tesla-t4`."""
+    """Normalize an accelerator's name: `NVIDIA_TESLA_T4` and `Nvidia Tesla T4` become `nvidia-tesla-t4`."""
     name = re.sub(r"[\s_-]+", "-", text.strip().lower())
     if not _NAME.fullmatch(name) or name in ("cpu", "gpu"):
         raise InputError(f"{text!r} is not an accelerator's name; give a model such as nvidia-tesla-t4")
@@ -63,15 +87,15 @@ def accelerator_name(text: str) -> str:
 
 @lru_cache(maxsize=1024)
 def accelerator_matches(wanted: str, model: str, memory: int | None) -> bool:
-    """Whether a GPU's name has every word of the name that a trial asks for.
+    """Return whether a GPU's `model` name contains every word of the accelerator name `wanted`.
 
-    A size such as `141gb` also matches the GPU's `memory`, in bytes. The driver reports up to 7% less than
-    the advertised size, which is in GiB.
+    A size such as `141gb` also matches the GPU's `memory`, which is in bytes. The driver reports up to 7%
+    less than the advertised size, which is in GiB.
     """
     words = set(wanted.split("-"))
 
-    def is_its_size(word: str) -> bool:
+    def matches_memory(word: str) -> bool:
         size = re.fullmatch(r"([1-9]\d*)gb", word)
         return bool(size and memory and 0.92 <= memory / 2**30 / int(size[1]) <= 1.01)
 
-    return all(word in model.split("-") or is_its_size(word) for word in words - _NOT_THE_MODEL or words)
+    return all(word in model.split("-") or matches_memory(word) for word in words - _IGNORED_WORDS or words)

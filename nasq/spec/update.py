@@ -1,4 +1,4 @@
-"""What resuming a job may change."""
+"""The rules for changing a job's spec when the job is resumed."""
 
 from nasq.errors import InputError
 from nasq.spec.job import NasJobSpec
@@ -6,7 +6,10 @@ from nasq.spec.values import fingerprint
 
 
 def updated(current: NasJobSpec, new: NasJobSpec) -> NasJobSpec:
-    """`new`, if the trials that the job already has still mean the same under it."""
+    """Return the spec that replaces `current`, after checking the changes in `new`.
+
+    A change that would alter the meaning of the job's existing trials raises an InputError.
+    """
     before, after = current.model_dump(mode="json"), new.model_dump(mode="json")
     for field in ("space", "metric", "constraints", "algorithm", "seed", "warm_start"):
         if fingerprint(before[field]) != fingerprint(after[field]):
@@ -15,4 +18,4 @@ def updated(current: NasJobSpec, new: NasJobSpec) -> NasJobSpec:
             )
     if current.train and not new.train:
         raise InputError("update: train is missing, and a job cannot lose its train stage")
-    return new.model_copy(update={"space": current.space})  # with its names in their old order
+    return new.model_copy(update={"space": current.space})  # keeps the order of the decisions

@@ -1,4 +1,4 @@
-"""The plain values that travel to trials, and when two of them are the same."""
+"""The JSON values that are sent to trials: how they are converted, compared and flattened."""
 
 import hashlib
 import json
@@ -7,11 +7,11 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 Params = dict[str, Any]
-"""One architecture: nested plain values, the active ones only."""
+"""The parameters of one architecture, as nested JSON values. Only active decisions are present."""
 
 
 def plain(value: Any) -> Any:
-    """`value` as it reads after a trip through JSON. NumPy's numbers and arrays are converted."""
+    """Convert a value to JSON's types, including NumPy's numbers and arrays, or raise a ValueError."""
 
     def convert(other: Any) -> Any:
         if hasattr(other, "tolist"):
@@ -33,12 +33,16 @@ Json = Annotated[Any, BeforeValidator(plain)]
 
 
 def fingerprint(value: Any) -> str:
-    """Equal for equal values: key order is ignored and 1 is 1.0, but 1 is neither true nor "1"."""
+    """Return a hash that is equal for equal JSON values.
+
+    Key order is ignored, and 1 equals 1.0. But 1, true and "1" all differ.
+    """
     text = json.dumps(_whole_numbers(value), sort_keys=True, separators=(",", ":"))
     return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
 
 
 def _whole_numbers(value: Any) -> Any:
+    """Replace each float that has no fraction with an int, at any depth."""
     if isinstance(value, dict):
         return {key: _whole_numbers(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -47,7 +51,7 @@ def _whole_numbers(value: Any) -> Any:
 
 
 def flatten(value: Any, path: str = "") -> dict[str, Any]:
-    """Every part of `value` by its dotted path, such as `blocks.0.op`, containers included."""
+    """Return every item inside a value by its dotted path, such as `blocks.0.op`. Containers are included."""
     if not isinstance(value, dict | list):
         return {}
     parts = {}

@@ -1,4 +1,4 @@
-"""An Azure Batch AI `job.json` as the fields of a nasq job. Pure."""
+"""Convert an Azure Batch AI `job.json` to the fields of a nasq job file. This module does no I/O."""
 
 import re
 import shlex
@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from nasq.compat.batchai.trial import EXIT_CODE, PS_COMMAND, SHELL, WORKER_COMMAND
-from nasq.compat.reader import NO_IMAGES, OWN_STORE, Field, variables
+from nasq.compat.reader import ARTIFACT_STORE_NOTE, NO_IMAGES_NOTE, Field, read_env
 
 _TOOLS = {
     "caffeSettings": "caffe",
@@ -20,7 +20,7 @@ _TOOLS = {
     "tensorFlowSettings": "tensorflow",
 }
 _NEEDS_A_SHELL = re.compile(r"""[;&|<>`()\\*?~#\n\[]|\$(?!\w|\{\w+\})|'[^']*\$|^\s*\w+=""")
-_BUILT_IN = re.compile(r"\s*(\.|cd|eval|exec|export|set|source|time|ulimit)\s")
+_SHELL_BUILTIN = re.compile(r"\s*(\.|cd|eval|exec|export|set|source|time|ulimit)\s")
 _OTHER_VARIABLE = re.compile(r"\$\{?+(?!AZ_BATCHAI_)")
 _DURATION = re.compile(
     r"P(?:(\d+)W)?(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?", re.IGNORECASE
@@ -32,12 +32,12 @@ def is_batch_job(document: Field) -> bool:
 
 
 def batch_job(document: Field) -> dict[str, Any]:
-    """It searches nothing, so it becomes a job of one trial."""
+    """Convert a Batch AI job. It has no search space, so it becomes a nasq job with one trial."""
     properties = _properties(document)
     if len(given := _settings(properties)) != 1:
         properties.refuse(f"needs exactly one of {', '.join(_TOOLS)}")
     [(tool, settings)] = given.items()
-    nodes = properties["nodeCount"].whole(1)
+    nodes = properties["nodeCount"].integer(1)
     job: dict[str, Any] = {"protocol": "batchai", "tool": tool, **_program(tool, settings, nodes)}
     if line := properties["jobPreparation"]["commandLine"].text():
         job["prepare"] = [*SHELL, line]
@@ -46,8 +46,8 @@ def batch_job(document: Field) -> dict[str, Any]:
         job["env"] = env
     if limit := properties["constraints"]["maxWallClockTime"]:
         job["timeout"] = _seconds(limit)
-    properties["toolType"].raw()  # in a reply; it follows from the settings
-    _explain(properties, job)
+    properties["toolType"].raw()  # only in API responses, and implied by the settings
+    _add_notes(properties, job)
     return {
         **({"name": name} if (name := document["name"].text()) else {}),
         "metric": {"name": EXIT_CODE, "goal": "minimize"},
@@ -57,20 +57,23 @@ def batch_job(document: Field) -> dict[str, Any]:
 
 
 def _properties(document: Field) -> Field:
+    """Return the job's properties, which are either under `properties` or at the top level."""
     return document["properties"] if document["properties"].is_given else document
 
 
 def _settings(properties: Field) -> dict[str, Field]:
+    """Return each toolkit's settings block that the job has, by the name of the nasq tool."""
     return {tool: properties[key] for key, tool in _TOOLS.items() if properties[key].is_given}
 
 
 def _program(tool: str, settings: Field, nodes: int) -> dict[str, Any]:
+    """Convert a toolkit's settings to the trial's command, replicas and parameter servers."""
     count = settings["workerCount" if tool == "tensorflow" else "processCount"]
-    replicas = count.whole(1) if count else nodes
+    replicas = count.integer(1) if count else nodes
     job: dict[str, Any] = {"replicas": replicas} if replicas > 1 else {}
     if tool in ("custom", "mpi"):
         return job | {"command": _command([], settings["commandLine"].required())}
-    settings["languageType"].raw()  # it follows from which file is named
+    settings["languageType"].raw()  # implied by the kind of file that the settings name
     if (config := settings["configFilePath"]) and tool in ("caffe", "cntk"):
         start = (
             ["caffe", "train", "-solver", config.text()]
@@ -86,7 +89,7 @@ def _program(tool: str, settings: Field, nodes: int) -> dict[str, Any]:
         return job | {"command": _command(start, settings["commandLineArgs"])}
     job["command"] = _command(start, settings["masterCommandLineArgs"])
     count = settings["parameterServerCount"]
-    if servers := count.whole() if count.is_given else int(replicas > 1):
+    if servers := count.integer() if count.is_given else int(replicas > 1):
         job["parameter_servers"] = servers
     roles = {
         WORKER_COMMAND: ("workerCommandLineArgs", replicas > 1),
@@ -101,13 +104,17 @@ def _program(tool: str, settings: Field, nodes: int) -> dict[str, Any]:
 
 
 def _command(start: list[str], line: Field) -> list[str]:
-    """Without a shell where it can be, so that a parameter that is added later stays text."""
+    """Build a command from the words in `start` and a Batch AI command line.
+
+    A shell is used only if the line needs one, so that a parameter that is added later is passed as plain
+    text.
+    """
     text = line.text()
     unknown = _OTHER_VARIABLE.search(" ".join([*start, text]))
     if (
         unknown
         or _NEEDS_A_SHELL.search(f"x {text}" if start else text)
-        or (not start and _BUILT_IN.match(text))
+        or (not start and _SHELL_BUILTIN.match(text))
     ):
         line.note("runs in a shell, so it gets parameters through $NASQ_PARAMS and not as {placeholders}")
         quoted = ['"' + re.sub(r'(["\\`])', r"\\\1", word) + '"' for word in start]
@@ -119,6 +126,7 @@ def _command(start: list[str], line: Field) -> list[str]:
 
 
 def _environment(properties: Field, settings: Field, tool: str) -> dict[str, str]:
+    """Return the job's environment variables, with those for its input and output directories."""
     env = {}
     for listed in (properties["inputDirectories"], properties["outputDirectories"]):
         if repeated := [
@@ -131,22 +139,23 @@ def _environment(properties: Field, settings: Field, tool: str) -> dict[str, str
         name = each["id"].required().text()
         folder = "/".join(filter(None, ["$NASQ_OUTPUT_DIR", name, each["pathSuffix"].text().strip("/")]))
         env[f"AZ_BATCHAI_OUTPUT_{name}"] = folder
-        each["pathPrefix"].leave(OWN_STORE)
+        each["pathPrefix"].drop(ARTIFACT_STORE_NOTE)
     if tool == "pytorch" and (backend := settings["communicationBackend"].text()):
         env["AZ_BATCHAI_PYTORCH_BACKEND"] = backend.lower()
-    return env | variables(properties["environmentVariables"])
+    return env | read_env(properties["environmentVariables"])
 
 
-def _explain(properties: Field, job: dict[str, Any]) -> None:
+def _add_notes(properties: Field, job: dict[str, Any]) -> None:
+    """Add notes on the properties that nasq leaves out or handles differently."""
     properties["nodeCount"].note(
         "ranks go wherever slots are free, and get no GPU until you add `gpus: 1` to the job"
     )
-    properties["containerSettings"].leave(NO_IMAGES)
-    properties["mountVolumes"].leave(
+    properties["containerSettings"].drop(NO_IMAGES_NOTE)
+    properties["mountVolumes"].drop(
         "put their folders beside the job file, or set AZ_BATCHAI_JOB_MOUNT_ROOT on the workers"
     )
-    properties["stdOutErrPathPrefix"].leave("`nasq logs` shows the output")
-    properties["secrets"].leave("a job is stored in clear, so set them in the workers' environment")
+    properties["stdOutErrPathPrefix"].drop("`nasq logs` shows the output")
+    properties["secrets"].drop("a job is stored in clear, so set them in the workers' environment")
     if "AZ_BATCHAI_SHARED_JOB_TEMP" in repr(job):
         properties.note(
             "to span machines, set AZ_BATCHAI_SHARED_JOB_TEMP on the workers to a folder that they share"
@@ -154,6 +163,7 @@ def _explain(properties: Field, job: dict[str, Any]) -> None:
 
 
 def _seconds(duration: Field) -> float:
+    """Convert an ISO 8601 duration to seconds."""
     found = _DURATION.fullmatch(duration.text())
     units = zip(found.groups() if found else (), (604_800, 86_400, 3600, 60, 1), strict=False)
     return sum(float(count or 0) * unit for count, unit in units) or duration.refuse(

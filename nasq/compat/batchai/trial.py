@@ -1,4 +1,4 @@
-"""What a program that was written for Azure Batch AI is given."""
+"""Run a program that was written for Azure Batch AI, with the variables and folders that it expects."""
 
 import json
 import re
@@ -14,33 +14,36 @@ from nasq.spec.tools import ToolType
 
 EXIT_CODE = "exit_code"
 WORKER_COMMAND, PS_COMMAND = "worker_command", "ps_command"
-"""In a job's `args`: what TensorFlow's other tasks run, if not the master's command."""
+"""Keys in a job's `args`, for the commands of TensorFlow tasks that do not run the master's command."""
 SHELL = ["bash", "-c"]
 
 _PREFIX = "AZ_BATCHAI_"
 
 
 class BatchAi(Protocol):
-    def launch(self, launcher: Launcher, request: Request, around: LaunchContext) -> Launch:
-        common = _folders(around) | _cluster(request, around)
+    """The `batchai` protocol, which sets `AZ_BATCHAI_*` variables and reports exit code 0 as a metric."""
 
-        def task(role: str | None, index: int, more: dict[str, str]) -> Launch:
-            env = common | more | {f"{_PREFIX}TASK_INDEX": str(index)}
+    def launch(self, launcher: Launcher, request: Request, context: LaunchContext) -> Launch:
+        common = _folder_env(context) | _cluster_env(request, context)
+
+        def task(command_key: str | None, index: int, extra_env: dict[str, str]) -> Launch:
+            """Build one task's launch, with the command `args[command_key]` or else the job's own."""
+            env = common | extra_env | {f"{_PREFIX}TASK_INDEX": str(index)}
             own = {name: text for name, text in request.job.env.items() if name.startswith(_PREFIX)}
             for name, text in own.items():
-                env[name] = _expanded(text, {**around.env, **request.job.env, **env})
+                env[name] = _expanded(text, {**context.env, **request.job.env, **env})
             batch = {name: text for name, text in env.items() if name.startswith(_PREFIX)}
             env |= {name: _expanded(text, batch) for name, text in request.job.env.items() if name not in own}
-            command = request.job.args.get(role or "", request.job.command)
+            command = request.job.args.get(command_key or "", request.job.command)
             if not isinstance(command, list) or not command:
-                raise InputError(f"args.{role}: expected a list, as in [python, train.py]")
+                raise InputError(f"args.{command_key}: expected a list, as in [python, train.py]")
             if command[:2] != SHELL:
-                command = [_expanded(str(word), {**around.env, **env}) for word in command]
+                command = [_expanded(str(word), {**context.env, **env}) for word in command]
             job = request.job.model_copy(update={"command": command, "parameter_servers": 0})
-            usual = launcher.launch(
+            base = launcher.launch(
                 replace(request, job=job, params={} if command[:2] == SHELL else request.params)
             )
-            return replace(usual, env=usual.env | env)
+            return replace(base, env=base.env | env)
 
         if request.job.tool != ToolType.TENSORFLOW:
             launch = task(None, request.rank, {})
@@ -60,49 +63,54 @@ class BatchAi(Protocol):
             )
         for name, folder in launch.env.items():
             if name.startswith(f"{_PREFIX}OUTPUT_"):
-                (around.code / folder).mkdir(parents=True, exist_ok=True)
+                (context.code / folder).mkdir(parents=True, exist_ok=True)
         return launch
 
     def final_report(self, has_value: bool) -> str:
         return json.dumps({EXIT_CODE: 0, "step": None})
 
 
-def _folders(around: LaunchContext) -> dict[str, str]:
-    env = around.env
+def _folder_env(context: LaunchContext) -> dict[str, str]:
+    """Create the attempt's temporary folders, and return Batch AI's variables for folders."""
+    env = context.env
     attempt = "-".join(env[f"NASQ_{name}"] for name in ("JOB_ID", "TRIAL_ID", "ATTEMPT"))
-    own = around.scratch / "temp"
+    own = context.scratch / "temp"
     shared = Path(env.get(f"{_PREFIX}SHARED_JOB_TEMP", env["NASQ_CHECKPOINT_DIR"]), f"temp-{attempt}")
     for folder in (own, shared):
         folder.mkdir(parents=True, exist_ok=True)
     roots = {name: env.get(_PREFIX + name) for name in ("MOUNT_ROOT", "JOB_MOUNT_ROOT")}
     folders = {
-        **{name: root or next(filter(None, roots.values()), around.code) for name, root in roots.items()},
+        **{name: root or next(filter(None, roots.values()), context.code) for name, root in roots.items()},
         "JOB_TEMP": own,
-        "JOB_TEMP_DIR": around.scratch,
+        "JOB_TEMP_DIR": context.scratch,
         "SHARED_JOB_TEMP": shared,
         "STDOUTERR_DIR": env["NASQ_OUTPUT_DIR"],
     }
     return {_PREFIX + name: str(folder) for name, folder in folders.items()}
 
 
-def _cluster(request: Request, around: LaunchContext) -> dict[str, str]:
+def _cluster_env(request: Request, context: LaunchContext) -> dict[str, str]:
+    """Write the MPI host file, and return Batch AI's variables that describe the cluster."""
     slots = Counter(replica.address for replica in request.replicas)
-    hosts = around.scratch / "hostfile"
+    hosts = context.scratch / "hostfile"
     hosts.write_text("".join(f"{address} slots={count}\n" for address, count in slots.items()))
-    facts = {
+    values = {
         "MPI_HOST_FILE": hosts,
         "NUM_GPUS": request.job.cards,
-        "WORKER_HOSTS": around.env["NASQ_PEERS"],
+        "WORKER_HOSTS": context.env["NASQ_PEERS"],
         "PS_HOSTS": ",".join(server_addresses(request).values()),
         "PYTORCH_INIT_METHOD": f"tcp://{request.replicas[0].at()}",
     }
-    return {_PREFIX + name: str(fact) for name, fact in facts.items()} | {
+    return {_PREFIX + name: str(value) for name, value in values.items()} | {
         "AZ_BATCH_HOST_LIST": ",".join(slots)
     }
 
 
 def _tf_config(request: Request, role: str, index: int) -> dict[str, str]:
-    """Batch AI called worker 0 `master`, which today's TensorFlow refuses."""
+    """Return the `TF_CONFIG` variable for a task, or nothing if the cluster has only one task.
+
+    Batch AI called worker 0 `master`. That name is not used here, because current TensorFlow rejects it.
+    """
     cluster = {
         "worker": [replica.at() for replica in request.replicas],
         "ps": [*server_addresses(request).values()],
@@ -119,5 +127,5 @@ def _tf_config(request: Request, role: str, index: int) -> dict[str, str]:
 
 
 def _expanded(text: str, env: Mapping[str, str]) -> str:
-    """Unlike a shell, it splits no word, and leaves a variable that is not set as it is."""
+    """Expand `$NAME` and `${NAME}`. Unlike a shell, split no words, and keep unset variables as text."""
     return re.sub(r"\$(?:(\w+)|\{(\w+)\})", lambda found: env.get(found[1] or found[2], found[0]), text)

@@ -1,11 +1,11 @@
-"""A Vertex AI `NasJob` as the fields of a nasq job. Pure."""
+"""Convert a Vertex AI `NasJob` to the fields of a nasq job file. This module does no I/O."""
 
 import re
 from itertools import takewhile
 from typing import Any
 
 from nasq.compat.pyglove import space_of
-from nasq.compat.reader import NO_IMAGES, OWN_STORE, Field, variables
+from nasq.compat.reader import ARTIFACT_STORE_NOTE, NO_IMAGES_NOTE, Field, read_env
 from nasq.spec.job import NasJobSpec
 from nasq.spec.loader import read_embedded
 from nasq.spec.tools import accelerator_name
@@ -42,7 +42,11 @@ def is_nas_job(document: Field) -> bool:
 def nas_job(
     document: Field, command: list[str] | None, earlier: tuple[str, NasJobSpec] | None
 ) -> dict[str, Any]:
-    """`earlier` is the id and the spec of the nasq job that this one carries on."""
+    """Convert a `NasJob` to the fields of a job file.
+
+    `command` replaces the container image's entry point. `earlier` is the id and the spec of the nasq job
+    that this job resumes, if any.
+    """
     spec = document["nasJobSpec"]
     algorithm = spec["multiTrialAlgorithmSpec"].required()
     if spec["resumeNasJobId"].text() and not earlier:
@@ -50,22 +54,22 @@ def nas_job(
             "add --warm-start ID, with the id of the nasq job that this one resumes"
         )
     job: dict[str, Any] = {"name": name} if (name := document["displayName"].text()) else {}
-    job |= _what_is_searched(spec, algorithm, earlier and earlier[1])
+    job |= _search_fields(spec, algorithm, earlier and earlier[1])
     if earlier:
         job["warm_start"] = earlier[0]
         algorithm["searchTrialSpec"]["maxTrialCount"].note(
             f"these come on top of the trials of job {earlier[0]}"
         )
-        # Google's tools write every argument as a flag.
+        # Google's tools write every argument as a flag, so the words before the first are the entry point.
         before = takewhile(lambda word: not word.startswith("--"), earlier[1].search.job.command or ())
         command = command or list(before)
 
     search, train = algorithm["searchTrialSpec"].required(), algorithm["trainTrialSpec"]
     blocks = [search["searchTrialJobSpec"].required()]
     job["search"] = {
-        "max_trial_count": search["maxTrialCount"].whole(1),
-        "max_parallel_trial_count": search["maxParallelTrialCount"].whole(1),
-        **({"max_failed_trial_count": most} if (most := search["maxFailedTrialCount"].whole()) else {}),
+        "max_trial_count": search["maxTrialCount"].integer(1),
+        "max_parallel_trial_count": search["maxParallelTrialCount"].integer(1),
+        **({"max_failed_trial_count": most} if (most := search["maxFailedTrialCount"].integer()) else {}),
         "job": _stage(blocks[0], command),
     }
     if command and job["search"]["job"]["command"][: len(command)] != command:
@@ -73,8 +77,8 @@ def nas_job(
     if train:
         blocks.append(train["trainTrialJobSpec"].required())
         job["train"] = {
-            "frequency": train["frequency"].whole(1),
-            "max_parallel_trial_count": train["maxParallelTrialCount"].whole(1),
+            "frequency": train["frequency"].integer(1),
+            "max_parallel_trial_count": train["maxParallelTrialCount"].integer(1),
             "job": _stage(blocks[1], command),
         }
     timeouts = [(_seconds(block["scheduling"]["timeout"]), block) for block in blocks]
@@ -87,8 +91,8 @@ def nas_job(
     return job
 
 
-def _what_is_searched(spec: Field, algorithm: Field, earlier: NasJobSpec | None) -> dict[str, Any]:
-    """A job that resumes another leaves these out."""
+def _search_fields(spec: Field, algorithm: Field, earlier: NasJobSpec | None) -> dict[str, Any]:
+    """Return the job's metric, algorithm and space. A job that resumes another may inherit them from it."""
     known = earlier.model_dump(mode="json") if earlier else {}
     metric, how, space = algorithm["metric"], algorithm["multiTrialAlgorithm"], spec["searchSpaceSpec"]
     found: dict[str, Any] = {name: known[name] for name in ("metric", "algorithm", "space") if name in known}
@@ -98,44 +102,49 @@ def _what_is_searched(spec: Field, algorithm: Field, earlier: NasJobSpec | None)
     if how or not earlier:
         found["algorithm"] = "grid" if how.enum(_ALGORITHMS) == "GRID_SEARCH" else "reinforce"
     if space or not earlier:
-        found["space"] = space_of(space.within(read_embedded(space.required().text(), space.refuse)))
+        found["space"] = space_of(space.embedded(read_embedded(space.required().text(), space.refuse)))
     return found
 
 
 def _stage(block: Field, entry_point: list[str] | None) -> dict[str, Any]:
+    """Convert one stage's worker pools to a trial spec.
+
+    Vertex AI's pools are, in order: the chief, the workers, the parameter servers and the evaluators.
+    """
     pools = list(block["workerPoolSpecs"])
     if not pools or not pools[0]:
         block["workerPoolSpecs"].refuse("needs a first pool")
     job: dict[str, Any] = {"protocol": "vertex", **(first := _replica(pools[0], entry_point))}
-    counts = [max(pool["replicaCount"].whole(), 1) if pool else 0 for pool in pools[:3]] + [0, 0]
+    counts = [max(pool["replicaCount"].integer(), 1) if pool else 0 for pool in pools[:3]] + [0, 0]
     for role, pool in enumerate(pools[1:3], 1):
         other = _replica(pool, entry_point or first["command"]) if pool else first
         same = ("command", "env") if role == 2 else ("command", "env", "gpus", "accelerator")
         if differing := [name for name in same if other.get(name) != first.get(name)]:
             pool.note(
-                f"its own {' and '.join(differing)} left out; every replica runs as the first pool's do"
+                f"its own {' and '.join(differing)} left out; every replica uses the first pool's settings"
             )
         if role == 2 and pool and other.get("gpus"):
             pool["machineSpec"].note("its GPUs left out; parameter servers get none")
         if pool and not pool["replicaCount"]:
             pool.note("has no count of replicas, so it gets one")
     for pool in pools[3:]:
-        pool.leave("nasq runs no evaluators")
+        pool.drop("nasq runs no evaluators")
     if counts[0] + counts[1] > 1:
         job["replicas"] = counts[0] + counts[1]
     if counts[2]:
         job |= {"tool": "tensorflow", "parameter_servers": counts[2]}
     if block["scheduling"]["disableRetries"].flag():
         job["max_attempts"] = 1
-    block["baseOutputDirectory"].leave(OWN_STORE)
+    block["baseOutputDirectory"].drop(ARTIFACT_STORE_NOTE)
     return job
 
 
 def _replica(pool: Field, entry_point: list[str] | None) -> dict[str, Any]:
+    """Convert one worker pool to the command, the environment and the GPUs of a replica."""
     if (package := pool["pythonPackageSpec"]) and not pool["containerSpec"]:
         task, program = package, ["python", "-m", package["pythonModule"].required().text()]
-        package["executorImageUri"].leave(NO_IMAGES)
-        package["packageUris"].leave("put the package's source beside the job file")
+        package["executorImageUri"].drop(NO_IMAGES_NOTE)
+        package["packageUris"].drop("put the package's source beside the job file")
     else:
         task = pool["containerSpec"].required()
         program = [word.text() for word in task["command"]] or entry_point or []
@@ -143,17 +152,17 @@ def _replica(pool: Field, entry_point: list[str] | None) -> dict[str, Any]:
             task.refuse(
                 'nasq starts no image; add --command with its entry point, as in --command "python train.py"'
             )
-        task["imageUri"].leave(NO_IMAGES)
+        task["imageUri"].drop(NO_IMAGES_NOTE)
     for word in task["args"]:
         if word.text().startswith("--retrain_search_job_dir"):
             word.note(
                 "the trainer must find this folder itself; to train a nasq job's trials, use `nasq promote`"
             )
     replica: dict[str, Any] = {"command": program + [word.text() for word in task["args"]]}
-    if env := variables(task["env"]):
+    if env := read_env(task["env"]):
         replica["env"] = env
     machine = pool["machineSpec"]
-    kind, count = machine["acceleratorType"].enum(_ACCELERATORS), machine["acceleratorCount"].whole()
+    kind, count = machine["acceleratorType"].enum(_ACCELERATORS), machine["acceleratorCount"].integer()
     if kind.startswith("TPU"):
         machine["acceleratorType"].note("left out, with its count; nasq has no TPUs")
     elif count:
@@ -163,11 +172,12 @@ def _replica(pool: Field, entry_point: list[str] | None) -> dict[str, Any]:
     elif kind != _ACCELERATORS[0]:
         machine["acceleratorType"].note("left out; its count is 0")
     for unused in (machine["machineType"], pool["diskSpec"]):
-        unused.leave("trials run on your own workers")
+        unused.drop("trials run on your own workers")
     return replica
 
 
 def _seconds(duration: Field) -> float:
+    """Convert a protobuf duration, given as text or as a mapping, to seconds."""
     if duration.is_mapping:
         return duration["seconds"].number() + duration["nanos"].number() / 1e9
     if not re.fullmatch(r"(\d+(\.\d+)?[sS]?)?", text := duration.text()):

@@ -1,4 +1,4 @@
-"""What a trainer that was written for Vertex AI NAS is given, and how its reports are read."""
+"""Run a trainer that was written for Vertex AI NAS, and read the reports that it writes."""
 
 import json
 import re
@@ -13,45 +13,50 @@ from nasq.launchers.protocol import LaunchContext, Protocol, own_servers, server
 from nasq.runtime.trial import REJECT
 
 _ROLES = ("chief", "worker", "ps")
-_BOOKKEEPING = re.compile(r"timestamp|trial|checkpoint_path|global_step|(key|value)_\d+")
+_NOT_A_METRIC = re.compile(r"timestamp|trial|checkpoint_path|global_step|(key|value)_\d+")
 _LINES_REMEMBERED = 1000
 
 
 class Vertex(Protocol):
+    """The `vertex` protocol: it passes Vertex AI's flags and variables, and translates the reports."""
+
     def __init__(self) -> None:
         self._seen: dict[str, None] = {}
 
-    def launch(self, launcher: Launcher, request: Request, around: LaunchContext) -> Launch:
-        trial = around.env["NASQ_TRIAL_ID"]
-        # Google's helper finds the folder by this very ending.
-        folder = around.scratch / "nas" / around.env["NASQ_STAGE"] / trial
+    def launch(self, launcher: Launcher, request: Request, context: LaunchContext) -> Launch:
+        trial = context.env["NASQ_TRIAL_ID"]
+        # Google's helper library recognizes the folder by exactly these last components.
+        folder = context.scratch / "nas" / context.env["NASQ_STAGE"] / trial
         folder.parent.mkdir(parents=True)
-        folder.symlink_to(Path(around.env["NASQ_OUTPUT_DIR"]).absolute(), target_is_directory=True)
+        folder.symlink_to(Path(context.env["NASQ_OUTPUT_DIR"]).absolute(), target_is_directory=True)
         service = {
-            "CLOUD_ML_JOB_ID": around.env["NASQ_JOB_ID"],
+            "CLOUD_ML_JOB_ID": context.env["NASQ_JOB_ID"],
             "CLOUD_ML_TRIAL_ID": trial,
             "CLOUD_ML_HP_METRIC_TAG": request.metric,
-            "CLOUD_ML_HP_METRIC_FILE": around.env["NASQ_METRICS_FILE"],
+            "CLOUD_ML_HP_METRIC_FILE": context.env["NASQ_METRICS_FILE"],
             "AIP_MODEL_DIR": f"{folder}/model/",
-            "AIP_CHECKPOINT_DIR": f"{around.env['NASQ_CHECKPOINT_DIR']}/",
+            "AIP_CHECKPOINT_DIR": f"{context.env['NASQ_CHECKPOINT_DIR']}/",
             "AIP_TENSORBOARD_LOG_DIR": f"{folder}/logs/",
         }
         job = request.job.model_copy(update={"parameter_servers": 0})
-        usual = launcher.launch(replace(request, job=job, params={}))
-        params = json.dumps(nas_params(around.space, request.params))
-        command = [*(usual.command or ()), f"--nas_params_str={params}", f"--job-dir={folder}"]
-        env = usual.env | _expanded(request.job.env, service) | service
+        base = launcher.launch(replace(request, job=job, params={}))
+        params = json.dumps(nas_params(context.space, request.params))
+        command = [*(base.command or ()), f"--nas_params_str={params}", f"--job-dir={folder}"]
+        env = base.env | _expanded(request.job.env, service) | service
         servers = {
             f"ps {index}": Launch(
-                command, env | _task(request, 2, index, trial) | {"CUDA_VISIBLE_DEVICES": ""}
+                command, env | _task_env(request, 2, index, trial) | {"CUDA_VISIBLE_DEVICES": ""}
             )
             for index in own_servers(request)
         }
-        own = _task(request, min(request.rank, 1), max(request.rank - 1, 0), trial)
-        return Launch(command, env | own, usual.defaults, servers, follows=request.rank > 0)
+        own = _task_env(request, min(request.rank, 1), max(request.rank - 1, 0), trial)
+        return Launch(command, env | own, base.defaults, servers, follows=request.rank > 0)
 
     def translated(self, line: str) -> str:
-        """Each report writes the last hundred again, and every figure as a string."""
+        """Convert a line that Google's metrics reporter wrote to nasq's format, and drop repeated lines.
+
+        On every report, the reporter writes its last hundred lines again. It writes every number as a string.
+        """
         try:
             report = json.loads(line)
         except (ValueError, RecursionError):
@@ -68,32 +73,40 @@ class Vertex(Protocol):
             for key, name in report.items()
             if key.startswith("key_")
         }
-        own = {name: value for name, value in report.items() if not _BOOKKEEPING.fullmatch(name)}
-        figures = extras | own | {"step": report.get("global_step")}
-        return json.dumps({name: value for name, value in figures.items() if value not in (None, "", "None")})
+        own = {name: value for name, value in report.items() if not _NOT_A_METRIC.fullmatch(name)}
+        metrics = extras | own | {"step": report.get("global_step")}
+        return json.dumps({name: value for name, value in metrics.items() if value not in (None, "", "None")})
 
     def final_report(self, has_value: bool) -> str:
-        """That is how these trainers turn an architecture down."""
+        """Mark the trial infeasible if it exited with status 0 without reporting the metric.
+
+        This is how a Vertex AI trainer rejects an architecture.
+        """
         return "" if has_value else json.dumps({REJECT: "the trainer ended without reporting the metric"})
 
 
-def _task(request: Request, pool: int, index: int, trial: str) -> dict[str, str]:
+def _task_env(request: Request, pool: int, index: int, trial: str) -> dict[str, str]:
+    """Return `CLUSTER_SPEC` for task `index` of a worker pool, and `TF_CONFIG` if there are several pools."""
     first, *others = (replica.at() for replica in request.replicas)
     pools = {
         n: hosts for n, hosts in enumerate([[first], others, [*server_addresses(request).values()]]) if hosts
     }
 
-    def described(names: tuple[str, ...]) -> str:
+    def cluster_json(names: tuple[str, ...]) -> str:
         task: dict[str, Any] = {"type": names[pool], "index": index, "trial": trial}
         cluster = {names[n]: hosts for n, hosts in pools.items()}
         return json.dumps({"cluster": cluster, "environment": "cloud", "task": task, "job": {}})
 
-    env = {"CLUSTER_SPEC": described(("workerpool0", "workerpool1", "workerpool2"))}
-    return env | ({"TF_CONFIG": described(_ROLES)} if len(pools) > 1 else {})
+    env = {"CLUSTER_SPEC": cluster_json(("workerpool0", "workerpool1", "workerpool2"))}
+    return env | ({"TF_CONFIG": cluster_json(_ROLES)} if len(pools) > 1 else {})
 
 
 def _expanded(env: Mapping[str, str], service: Mapping[str, str]) -> dict[str, str]:
-    """`$(NAME)` is an earlier variable or one of the service's, and `$$(NAME)` is that text."""
+    """Expand the job's variables as Vertex AI does.
+
+    `$(NAME)` is replaced by an earlier variable of the job or by one in `service`. `$$(NAME)` gives the
+    literal text `$(NAME)`.
+    """
     done: dict[str, str] = {}
 
     def value(found: re.Match[str]) -> str:
