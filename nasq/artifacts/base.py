@@ -1,4 +1,4 @@
-"""What the two kinds of artifact store have in common."""
+"""The interface that the folder store and the S3 store implement."""
 
 import secrets
 from abc import ABC, abstractmethod
@@ -10,70 +10,87 @@ from typing import NamedTuple
 from nasq.artifacts.layout import Attempt, LogPart
 from nasq.errors import NasqError
 
-MARK = ".nasq-store"
-"""At a store's root, with its id."""
+STORE_ID_FILE = ".nasq-store"
+"""The name of the file at a store's root that holds the store's id."""
 DISCARDED_LOG_BYTES = 64_000
-"""Of each log of a discarded trial, this much of the end stays."""
+"""How many bytes are kept from the end of each log of a discarded trial."""
 
 
 def probe_key() -> str:
-    """A name for a test file at a store's root, which no other worker uses."""
-    return f"{MARK}-probe-{secrets.token_hex(4)}"
+    """Return a unique name for a test file at a store's root, so that workers do not collide."""
+    return f"{STORE_ID_FILE}-probe-{secrets.token_hex(4)}"
 
 
 class MissingError(NasqError):
-    """The store answers, and does not have what was asked for."""
+    """The artifact store is reachable, but does not have the requested file."""
 
 
 class Output(NamedTuple):
+    """One file in a trial's output folder."""
+
     path: str
-    """From the output folder."""
+    """The file's path, relative to the output folder."""
     size: int
+    """The file's size in bytes."""
     pieces: Callable[[], Iterator[bytes]]
+    """A function that yields the file's content in chunks."""
 
 
 class ArtifactStore(ABC):
+    """The storage for trials' files. A key is a file's path, relative to the store's root."""
+
     shown: str
-    """The folder or the URL."""
+    """The store's folder or URL, for messages."""
 
     @abstractmethod
     def enrol(self) -> str:
-        """Raise unless a worker can write here. Returns an id that is the same on every machine."""
+        """Check that a worker can write to the store, or raise. Return the store's id, creating it if needed.
+
+        The id is the same on every machine that uses this store.
+        """
 
     @abstractmethod
     def probe(self) -> str | None:
-        """Write, read, list and delete a test file, or raise. Returns the store's id, if it has one yet."""
+        """Write, read, list and delete a test file, or raise. Return the store's id, if it has one yet."""
 
     @abstractmethod
     def logs(self, job: str, trial: int) -> list[LogPart]:
-        """Those of all attempts and ranks, in order."""
+        """Return the log parts of all attempts and ranks of a trial, sorted by log and by offset."""
 
     @abstractmethod
-    def read(self, key: str, start: int = 0) -> bytes: ...
+    def read(self, key: str, start: int = 0) -> bytes:
+        """Return a file's content from the byte offset `start`, or raise MissingError if it is missing."""
 
     @abstractmethod
-    def write(self, key: str, data: bytes) -> None: ...
+    def write(self, key: str, data: bytes) -> None:
+        """Create or replace a file."""
 
     @abstractmethod
     def remove(self, keys: list[str]) -> None:
-        """One that is not there is no error."""
+        """Delete files. A missing file is not an error."""
 
     @abstractmethod
     def download(self, attempt: Attempt, saved: list[str], target: Path) -> None:
-        """Copy a trial's output. `attempt` is its latest, and `saved` its manifests."""
+        """Copy a trial's output folder to `target`.
+
+        `attempt` is the trial's latest attempt, and `saved` holds the keys of its manifests, which only S3
+        uses.
+        """
 
     @abstractmethod
     def outputs(self, attempt: Attempt, saved: list[str]) -> Iterator[Output]:
-        """The files that `download` would copy."""
+        """Yield the files that `download` would copy."""
 
     @abstractmethod
-    def delete(self, job: str) -> None: ...
+    def delete(self, job: str) -> None:
+        """Delete all files of a job."""
 
     @abstractmethod
-    def _remove_all_but_logs(self, job: str, trial: int) -> None: ...
+    def _remove_all_but_logs(self, job: str, trial: int) -> None:
+        """Delete the outputs and the checkpoints of all attempts of a trial."""
 
     def discard(self, job: str, trial: int) -> None:
-        """Remove an ended trial's files, but for the ends of its logs. It may be repeated."""
+        """Delete the files of a trial that has ended, except for the end of each log. Safe to repeat."""
         self._remove_all_but_logs(job, trial)
         for log, group in groupby(self.logs(job, trial), lambda part: part.log):
             parts = list(group)

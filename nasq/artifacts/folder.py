@@ -1,4 +1,4 @@
-"""A folder as the artifact store. Trials write straight into it."""
+"""The artifact store in a local or shared folder."""
 
 import errno
 import os
@@ -12,46 +12,51 @@ from functools import partial
 from pathlib import Path
 
 from nasq._util.locks import FileLock
-from nasq.artifacts.base import MARK, ArtifactStore, MissingError, Output, probe_key
+from nasq.artifacts.base import STORE_ID_FILE, ArtifactStore, MissingError, Output, probe_key
 from nasq.artifacts.layout import CHECKPOINTS, OUTPUT, Attempt, AttemptFiles, LogPart
 from nasq.errors import InputError
 
 
 class FolderStore(ArtifactStore):
+    """An artifact store that is a folder, into which trials write directly."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.shown = str(root)
 
     def enrol(self) -> str:
         self.probe()
-        mark = self.root / MARK
+        id_file = self.root / STORE_ID_FILE
         try:
-            with FileLock(mark):
-                if not mark.read_text():
-                    mark.write_text(f"folder-{secrets.token_hex(4)}")
-                return mark.read_text()
+            with FileLock(id_file):
+                if not id_file.read_text():
+                    id_file.write_text(f"folder-{secrets.token_hex(4)}")
+                return id_file.read_text()
         except OSError as error:
-            raise self._unusable(error) from None
+            raise self._write_error(error) from None
 
     def probe(self) -> str | None:
-        mark, key = self.root / MARK, probe_key()
+        id_file, key = self.root / STORE_ID_FILE, probe_key()
         try:
             self.root.mkdir(parents=True, exist_ok=True)
-            (self.root / key).touch()  # empty, so that a worker can start on a full disk and wait for room
+            (self.root / key).touch()  # empty, so that a worker can start on a full disk and wait for space
             self.read(key)
             self.remove([key])
-            return (mark.read_text() or None) if mark in self.root.iterdir() else None
+            return (id_file.read_text() or None) if id_file in self.root.iterdir() else None
         except OSError as error:
-            raise self._unusable(error) from None
+            raise self._write_error(error) from None
 
-    def _unusable(self, error: OSError) -> InputError:
+    def _write_error(self, error: OSError) -> InputError:
         return InputError(f"cannot write to {self.root}: {error.strerror}; check NASQ_ARTIFACTS")
 
     def prepare(self, attempt: Attempt, *, stray: bool, inherit_from: Attempt | None) -> AttemptFiles:
-        """Give an attempt the folders of the one before it, or else the checkpoints of `inherit_from`.
+        """Create an attempt's folders, with the files of the previous attempt if there is one.
 
-        They move to a new path, so that a stale attempt cannot reach them by name. With `stray`, one may
-        still be running and hold them open, so they are copied.
+        Otherwise the attempt starts with a copy of the checkpoints of `inherit_from`, if that is given.
+
+        The previous attempt's folders are renamed, so that a stale attempt cannot reach them by their path.
+        `stray` means that a stale attempt may still be running and have them open, so they are copied
+        instead.
         """
         files = AttemptFiles.under(self.root, attempt)
         files.log.parent.mkdir(parents=True, exist_ok=True)
@@ -62,7 +67,7 @@ class FolderStore(ArtifactStore):
                 with suppress(FileNotFoundError):  # another rank has just moved it
                     earlier.rename(folder)
             elif (source := earlier or inherited) and not folder.is_dir():
-                _copy_whole(source, folder)
+                _copy_atomically(source, folder)
                 if earlier:
                     shutil.rmtree(earlier, ignore_errors=True)
             folder.mkdir(exist_ok=True)
@@ -108,7 +113,9 @@ class FolderStore(ArtifactStore):
             folders[:] = sorted(name for name in folders if name not in unwanted)
             for file in (Path(parent, name) for name in sorted(files) if name not in unwanted):
                 with suppress(FileNotFoundError):
-                    yield Output(str(file.relative_to(source)), file.stat().st_size, partial(_pieces, file))
+                    yield Output(
+                        str(file.relative_to(source)), file.stat().st_size, partial(_read_chunks, file)
+                    )
 
     def delete(self, job: str) -> None:
         _remove_tree(self.root / job)
@@ -122,7 +129,10 @@ class FolderStore(ArtifactStore):
                     _remove_tree(Path(entry))
 
     def _entries(self, job: str, trial: int) -> list[tuple[str, os.DirEntry[str]]]:
-        """What a trial's attempts hold, each with its key. Every trial comes here, and `glob` is slow."""
+        """List the entries of all of a trial's attempt folders, each with its key.
+
+        This runs for every trial, so it avoids `glob`, which is slow.
+        """
 
         def listed(folder: str) -> list[os.DirEntry[str]]:
             with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
@@ -133,17 +143,18 @@ class FolderStore(ArtifactStore):
         return [(f"{job}/{trial}/{a.name}/{entry.name}", entry) for a in attempts for entry in listed(a.path)]
 
     def _newest(self, last: Attempt, name: str) -> Path | None:
+        """Return the folder `name` of the latest attempt that has one, up to the attempt `last`."""
         folders = (self.root / replace(last, number=n).folder / name for n in range(last.number, 0, -1))
         return next(filter(Path.is_dir, folders), None)
 
 
-def _pieces(file: Path) -> Iterator[bytes]:
+def _read_chunks(file: Path) -> Iterator[bytes]:
     with file.open("rb") as stream:
         yield from iter(partial(stream.read, 1 << 20), b"")
 
 
 def _not_to_download(folder: str, names: list[str]) -> list[str]:
-    """Links to nothing or to a folder above, sockets and pipes."""
+    """Return the names to skip in a download: broken links, links to an ancestor, sockets and pipes."""
     here = Path(folder).resolve()
     paths = (here / name for name in names)
     return [
@@ -151,35 +162,38 @@ def _not_to_download(folder: str, names: list[str]) -> list[str]:
     ]
 
 
-def _copy_whole(source: Path, target: Path) -> None:
-    """The copy appears whole or not at all. Of several ranks that make one, the first wins."""
+def _copy_atomically(source: Path, target: Path) -> None:
+    """Copy a folder atomically. If several ranks copy to the same target, the first to finish wins."""
 
     def copy(file: str, to: str) -> None:
         with suppress(FileNotFoundError):
             if Path(file).is_file():
                 shutil.copy2(file, to)
 
-    draft = target.with_name(f"draft-{secrets.token_hex(4)}")
+    temporary = target.with_name(f"draft-{secrets.token_hex(4)}")
     try:
-        shutil.copytree(source, draft, symlinks=True, copy_function=copy)
-        draft.rename(target)
+        shutil.copytree(source, temporary, symlinks=True, copy_function=copy)
+        temporary.rename(target)
     except OSError as error:
         if not target.is_dir():  # copytree keeps only the text of its errors
             raise (
                 OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) if "[Errno 28]" in str(error) else error
             ) from None
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(temporary, ignore_errors=True)
 
 
 def _remove_tree(folder: Path) -> None:
-    """A worker that discards a trial and a client that deletes its job may be at it at once."""
+    """Delete a folder, ignoring files that vanish meanwhile.
 
-    def unless_gone(*_: object) -> None:
+    A worker that discards a trial and a client that deletes its job may delete the same files at once.
+    """
+
+    def ignore_missing(*_: object) -> None:
         if not isinstance(error := sys.exception(), FileNotFoundError):
             raise error or OSError()
 
     if folder.is_symlink():
         folder.unlink(missing_ok=True)
     else:
-        shutil.rmtree(folder, onerror=unless_gone)
+        shutil.rmtree(folder, onerror=ignore_missing)

@@ -1,4 +1,4 @@
-"""The names of an attempt's files, which are the same in a folder and in a bucket. Pure."""
+"""The paths of an attempt's files, which are the same in a folder and in S3. This module does no I/O."""
 
 import re
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ _LOG = re.compile(r"(?P<log>\w+/\d+/attempt-\d+/rank-\d+\.log)(\.from-(?P<start>
 
 @dataclass(frozen=True)
 class Attempt:
+    """Identifies one rank of one attempt of a trial. Attempts are numbered from 1."""
+
     job: str
     trial: int
     number: int
@@ -18,16 +20,18 @@ class Attempt:
 
     @property
     def folder(self) -> str:
+        """The key of the attempt's folder, which all of its ranks share."""
         return f"{self.job}/{self.trial}/attempt-{self.number}"
 
     @property
     def log(self) -> str:
+        """The key of this rank's log."""
         return f"{self.folder}/rank-{self.rank}.log"
 
 
 @dataclass(frozen=True)
 class AttemptFiles:
-    """Where a running attempt writes."""
+    """The local paths to which a running attempt writes."""
 
     output: Path
     checkpoints: Path
@@ -40,7 +44,7 @@ class AttemptFiles:
 
 @dataclass(frozen=True, order=True)
 class LogPart:
-    """A log is kept in parts, each named by the offset at which it starts. There may be gaps."""
+    """One stored part of a log, named by the byte offset at which it starts. Parts may have gaps between."""
 
     log: str
     start: int
@@ -48,6 +52,7 @@ class LogPart:
 
     @classmethod
     def named(cls, key: str, size: int) -> "LogPart | None":
+        """Parse a file's key. Return None if the file is not part of a log."""
         found = _LOG.fullmatch(key)
         return cls(found["log"], int(found["start"] or 0), size) if found else None
 

@@ -1,4 +1,4 @@
-"""An S3 bucket: objects streamed in and out, and errors that say what to do."""
+"""Access to an S3 bucket through obstore, with streaming transfers and errors that say what to do."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -21,107 +21,122 @@ if TYPE_CHECKING:
     from obstore.store import S3Config, S3Credential
 
 SMALL_BYTES = 1 << 20
+"""Objects up to this size are written with the short timeout, and are transferred in parallel."""
 
 _PART_BYTES = 8 << 20
-_MOST_PARTS = 9_000
-"""S3 allows 10,000 in one object."""
-_DELETES_AT_ONCE = 16
+_MAX_PARTS = 9_000
+"""The target for the number of parts of a huge upload. S3 allows 10,000 parts in one object."""
+_PARALLEL_DELETES = 16
 
-_used_by: list[int] = []
-"""The process in which obstore has started its threads. In a fork of that, both would hang."""
+_owner_pid: list[int] = []
+"""The id of the process in which obstore has started its threads. obstore would hang in a fork of it."""
 
 
 class Bucket:
-    """Long transfers call `check` as they go, which may raise."""
+    """The objects under one prefix of an S3 bucket.
+
+    A method that takes `check` calls it between the chunks of a transfer. `check` raises to abort the
+    transfer.
+    """
 
     def __init__(self, access: S3Access) -> None:
         self._access = access
 
     def sizes(self, prefix: str) -> dict[str, int]:
-        """The objects below a folder."""
-        with self._translated("list"):
-            return {each["path"]: each["size"] for each in self._quick.list(prefix).collect()}
+        """Return the size in bytes of each object below a prefix, by key."""
+        with self._translate_errors("list"):
+            return {each["path"]: each["size"] for each in self._short_timeout_client.list(prefix).collect()}
 
     def read(self, key: str, start: int = 0) -> bytes:
-        with self._translated("read"):
+        with self._translate_errors("read"):
             return bytes(
-                self._patient.get(key, options={"range": {"offset": start}} if start else {}).bytes()
+                self._long_timeout_client.get(
+                    key, options={"range": {"offset": start}} if start else {}
+                ).bytes()
             )
 
     def write(self, key: str, data: bytes) -> None:
-        with self._translated("write"):
-            (self._quick if len(data) <= SMALL_BYTES else self._patient).put(key, data, use_multipart=False)
+        with self._translate_errors("write"):
+            (self._short_timeout_client if len(data) <= SMALL_BYTES else self._long_timeout_client).put(
+                key, data, use_multipart=False
+            )
 
     def create(self, key: str, data: bytes) -> None:
-        """Write an object unless it is there. Not every server can promise that."""
-        with self._translated("write"):
+        """Write an object unless it exists. On a server without conditional writes, this overwrites it."""
+        with self._translate_errors("write"):
             try:
-                self._patient.put(key, data, mode="create")
+                self._long_timeout_client.put(key, data, mode="create")
             except AlreadyExistsError:
                 pass
             except BaseError:
-                self._patient.put(key, data)
+                self._long_timeout_client.put(key, data)
 
     def upload(self, key: str, source: Path, check: Callable[[], None]) -> int:
-        """Returns its size."""
+        """Upload a file, in parts if it is large, and return its size in bytes."""
         check()
         with source.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             if size <= _PART_BYTES:
                 self.write(key, data := file.read())
                 return len(data)
-            stopped: list[Exception] = []
+            errors: list[Exception] = []
 
             def pieces() -> Iterator[bytes]:
                 try:
                     while piece := file.read(_PART_BYTES):
                         check()
                         yield piece
-                except Exception as error:  # obstore would wrap it
-                    stopped.append(error)
+                except Exception as error:  # saved to be raised as it is, since obstore would wrap it
+                    errors.append(error)
                     raise
 
             try:
-                with self._translated("write"):
-                    part = max(_PART_BYTES, size // _MOST_PARTS)
-                    self._patient.put(key, pieces(), chunk_size=part, max_concurrency=3)
+                with self._translate_errors("write"):
+                    part = max(_PART_BYTES, size // _MAX_PARTS)
+                    self._long_timeout_client.put(key, pieces(), chunk_size=part, max_concurrency=3)
             finally:
-                if stopped:
-                    raise stopped[0] from None
+                if errors:
+                    raise errors[0] from None
             return file.tell()
 
     def pieces(self, key: str, size: int, check: Callable[[], None] = lambda: None) -> Iterator[bytes]:
+        """Download an object of a known size, and yield it in chunks."""
         for start in range(0, size, _PART_BYTES):
             check()
-            with self._translated("read"):
-                piece = self._patient.get_range(key, start=start, end=min(start + _PART_BYTES, size))
+            with self._translate_errors("read"):
+                piece = self._long_timeout_client.get_range(
+                    key, start=start, end=min(start + _PART_BYTES, size)
+                )
             yield bytes(piece)
 
     def remove(self, keys: list[str]) -> None:
         """Delete objects with one request each, since not every server has S3's bulk delete."""
 
         def remove_one(key: str) -> None:
-            with suppress(MissingError), self._translated("delete"):  # Google answers 404 for a missing key
-                self._quick.delete(key)
+            with (
+                suppress(MissingError),
+                self._translate_errors("delete"),
+            ):  # Google answers 404 for a missing key
+                self._short_timeout_client.delete(key)
 
-        pool = ThreadPoolExecutor(_DELETES_AT_ONCE)
+        pool = ThreadPoolExecutor(_PARALLEL_DELETES)
         try:
             list(pool.map(remove_one, keys))
         finally:
             pool.shutdown(cancel_futures=True)
 
     @cached_property
-    def _quick(self) -> S3Store:
+    def _short_timeout_client(self) -> S3Store:
         return self._client(timedelta(seconds=15))
 
     @cached_property
-    def _patient(self) -> S3Store:
+    def _long_timeout_client(self) -> S3Store:
         return self._client(timedelta(seconds=120))
 
     def _client(self, timeout: timedelta) -> S3Store:
         access = self._access
 
-        # Given this way, the keys are not mixed with a session token that is meant for others.
+        # With a provider, obstore does not combine these keys with an unrelated AWS_SESSION_TOKEN.
         def keys() -> "S3Credential":
             return {
                 "access_key_id": access.access_key,
@@ -154,12 +169,16 @@ class Bucket:
         )
 
     @contextmanager
-    def _translated(self, operation: Operation) -> Iterator[None]:
+    def _translate_errors(self, operation: Operation) -> Iterator[None]:
+        """Convert obstore's errors to nasq's, and refuse to run in a forked process, where it would hang."""
         access = self._access
         where = access.url + (f" at {access.endpoint}" if access.endpoint else "")
-        if _used_by not in ([], [os.getpid()]):
-            raise NasqError(f"{where} cannot be used in a fork of a process that has used it; spawn instead")
-        _used_by[:] = [os.getpid()]
+        if _owner_pid not in ([], [os.getpid()]):
+            raise NasqError(
+                f"{where} cannot be used in a fork of a process that has used it; "
+                'start this process with multiprocessing\'s "spawn" method instead'
+            )
+        _owner_pid[:] = [os.getpid()]
         try:
             yield
         except (BaseError, OSError) as error:

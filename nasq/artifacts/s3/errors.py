@@ -1,4 +1,4 @@
-"""Turn obstore's errors into nasq's: which are temporary, and what the user can do about the others."""
+"""Convert obstore's errors to nasq's, which tell temporary from permanent ones and say what to do."""
 
 import re
 from typing import Literal
@@ -44,10 +44,11 @@ def translate(error: str, operation: Operation, where: str) -> NasqError:
         causes = re.findall(r'message: "([^"]+)"|(InvalidCertificate|TimedOut)', error)
         return UnreachableError(f"cannot reach {where}" + (f": {''.join(causes[-1])}" if causes else ""))
     named = re.search(r"<Code>(\w+)", error)
-    return _from_answer(int(found[1]), named[1] if named else "".join(found.groups()), operation, where)
+    return _from_response(int(found[1]), named[1] if named else "".join(found.groups()), operation, where)
 
 
-def _from_answer(status: int, code: str, operation: Operation, where: str) -> NasqError:
+def _from_response(status: int, code: str, operation: Operation, where: str) -> NasqError:
+    """Return the error for an HTTP status and an S3 error code."""
     answered = f"{where} answered {code}"
     if code in _TEMPORARY_CODES or status in (408, 429):
         return UnreachableError(answered + _TEMPORARY_CODES.get(code, ""))

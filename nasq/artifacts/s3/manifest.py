@@ -1,7 +1,7 @@
-"""A manifest says which objects make up one rank's folders at one moment. Pure.
+"""Manifests, which list the S3 objects that make up one rank's folders at one moment.
 
-Objects are never overwritten, and the ledger names the manifests that count. So a trial's files change
-all at once, and only while their writer holds the lease.
+Objects are never overwritten, and the ledger records which manifests are current. So a trial's files change
+atomically, and only while their writer holds the lease. This module does no I/O.
 """
 
 import json
@@ -19,30 +19,36 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Entry:
+    """One file, folder or symbolic link in a manifest."""
+
     kind: Literal["file", "folder", "link"]
     target: str = ""
-    """A file's object, or where a link points."""
+    """For a file, the key of its object. For a link, the path that it points to."""
     size: int = 0
     mode: int = 0
     modified: int = 0
-    """Nanoseconds. Programs often take the newest checkpoint by this."""
+    """The modification time in nanoseconds. Programs often use it to find the newest checkpoint."""
 
 
 Entries = dict[str, Entry]
-"""By path, which starts with `output/` or `checkpoints/`."""
+"""Entries by path. Every path starts with `output/` or `checkpoints/`."""
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """The content of one rank's `output` and `checkpoints` folders."""
+
     inherited: Entries = field(default_factory=dict)
-    """What the attempt started with, and this rank has left as it was."""
+    """The entries that the attempt started with, and that this rank has not changed."""
     own: Entries = field(default_factory=dict)
+    """The entries that this rank has created or changed."""
 
     def encode(self) -> bytes:
         return json.dumps({"format": FORMAT, **asdict(self)}).encode()
 
     @classmethod
     def decode(cls, data: bytes, name: str) -> "Manifest":
+        """Parse a manifest, or raise a NasqError that calls it `name` if it is damaged or too new."""
         try:
             fields = json.loads(data)
             if (found := fields["format"]) > FORMAT:
@@ -50,17 +56,24 @@ class Manifest:
                     f"{name} has format {found}, and this nasq reads up to {FORMAT}; upgrade nasq"
                 )
             return cls(
-                *({_inside(p): Entry(**e) for p, e in fields[part].items()} for part in ("inherited", "own"))
+                *(
+                    {_checked_path(p): Entry(**e) for p, e in fields[part].items()}
+                    for part in ("inherited", "own")
+                )
             )
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise NasqError(f"{name} is damaged: {error}") from None
 
     def objects(self) -> set[str]:
+        """Return the keys of the objects that hold this manifest's files."""
         return {entry.target for entry in (self.inherited | self.own).values() if entry.kind == "file"}
 
 
 def merged(by_rank: list[Manifest]) -> Entries:
-    """What any rank removed is gone. Where several wrote one path, the lowest rank wins."""
+    """Merge the manifests of a trial's ranks.
+
+    A path that any rank removed is dropped. If several ranks wrote one path, the lowest rank wins.
+    """
     entries = {
         path: entry
         for manifest in by_rank[:1]
@@ -76,39 +89,44 @@ def merged(by_rank: list[Manifest]) -> Entries:
 
 
 def below(entries: Entries, folder: str) -> Entries:
+    """Return the entries inside a folder, with their paths unchanged."""
     return {path: entry for path, entry in entries.items() if path.startswith(f"{folder}/")}
 
 
 def flattened(entries: Entries, folder: str) -> Entries:
-    """What is in a folder, by paths from it. A link stands for what it points to, if that is an entry."""
+    """Return the files and folders inside a folder, by their paths relative to it.
+
+    A link is replaced by its target if that is one of the entries, and is dropped otherwise.
+    """
     children = defaultdict(list)
     for path in entries:
         children[posixpath.dirname(path)].append(path)
 
-    def walk(folder: str, shown: str, above: tuple[str, ...]) -> Iterator[tuple[str, Entry]]:
+    def walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[tuple[str, Entry]]:
         for path in children[folder]:
-            name, entry = shown + posixpath.basename(path), entries[path]
+            name, entry = prefix + posixpath.basename(path), entries[path]
             if entry.kind == "link":
                 path = posixpath.normpath(posixpath.join(folder, entry.target))
                 entry = Entry("folder") if path in FOLDERS else entries.get(path, entry)
             if entry.kind == "file":
                 yield name, entry
-            elif entry.kind == "folder" and path not in above:
+            elif entry.kind == "folder" and path not in ancestors:
                 yield name, entry
-                yield from walk(path, f"{name}/", (*above, path))
+                yield from walk(path, f"{name}/", (*ancestors, path))
 
     return dict(walk(folder, "", (folder,)))
 
 
 def _has_folders_above(path: str, entries: Entries) -> bool:
-    """Nothing may be written through a link."""
+    """Return whether all ancestors of a path are folders, so that nothing is written through a link."""
     while path := path.rpartition("/")[0]:
         if path in entries and entries[path].kind != "folder":
             return False
     return True
 
 
-def _inside(path: str) -> str:
+def _checked_path(path: str) -> str:
+    """Return the path, or raise a ValueError if it is not inside a trial's folders."""
     first, *rest = path.split("/")
     if first not in FOLDERS or not rest or {"", ".", ".."} & set(rest) or "\0" in path:
         raise ValueError(f"{path!r} is not a path inside a trial's folders")

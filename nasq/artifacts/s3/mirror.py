@@ -1,4 +1,4 @@
-"""Keeping a copy in S3 of what one rank of an attempt writes to its worker's disk."""
+"""Copy the files that one rank of an attempt writes on its worker's disk to S3."""
 
 import re
 import shutil
@@ -10,14 +10,16 @@ from nasq.artifacts.folder import FolderStore
 from nasq.artifacts.layout import CHECKPOINTS, FOLDERS, Attempt, AttemptFiles, LogPart
 from nasq.artifacts.s3.manifest import Entries, Entry, Manifest, below
 from nasq.artifacts.s3.snapshot import Node, Nodes, scan, snapshot
-from nasq.artifacts.s3.store import S3Store, for_each
+from nasq.artifacts.s3.store import S3Store, transfer_all
 
 
 class Mirror:
-    """Any call may be repeated after an error, and goes on from what it had done.
+    """Keeps the S3 copy of one rank's folders and log up to date.
 
-    `commit` gives a manifest's key to the ledger, and `check` is called during transfers. Both raise
-    if the attempt should stop.
+    After an error, any call can be repeated, and continues from where it stopped.
+
+    `commit` records a manifest's key in the ledger, and `check` is called during transfers. Both raise if the
+    attempt should stop.
     """
 
     def __init__(
@@ -37,16 +39,23 @@ class Mirror:
         self._check = check
         self._serial = count(1)
         self._inherited: Entries = {}
+        """The entries that the attempt started with."""
         self._committed: Nodes = {}
+        """The state of the local files at the last commit."""
         self._stored: dict[tuple[str, Node], Entry] = {}
+        """The manifest entry of each version of a file that is already in S3."""
         self._objects: set[str] = set()
-        """All that this mirror has written or taken over, and not yet removed."""
+        """The keys of all objects that this mirror has written or inherited, and has not yet deleted."""
         self._current: set[str] = set()
-        self._has_committed = self._in_doubt = False
+        """The keys of the objects that the last commit needs."""
+        self._has_committed = False
+        self._commit_uncertain = False
+        """Whether the ledger's manifest may differ from `_committed`, as it does after a failed commit."""
         self.log_sent = 0
+        """The byte offset up to which the log has been uploaded."""
 
     def restore(self, saved: list[str], *, checkpoints_only: bool = False) -> None:
-        """Fill the folders from manifests, or with none leave them empty."""
+        """Fill the local folders from the manifests with the keys in `saved`. With none, leave them empty."""
         entries = self._store.entries(saved)
         self._inherited = below(entries, CHECKPOINTS) if checkpoints_only else entries
         shutil.rmtree(self._root, ignore_errors=True)
@@ -63,10 +72,12 @@ class Mirror:
         self._objects = set(self._current)
 
     def has_news(self) -> bool:
+        """Return whether the local folders may have changes that are not committed."""
         unfinished = any(node.unfinished for node in self._committed.values())
-        return self._in_doubt or unfinished or scan(self._root) != self._committed
+        return self._commit_uncertain or unfinished or scan(self._root) != self._committed
 
     def save_while_running(self) -> None:
+        """Upload and commit a consistent snapshot of the folders, while the trial may be writing to them."""
         staging = self._local.root / "staging"
         staging.mkdir(exist_ok=True)
         try:
@@ -75,10 +86,16 @@ class Mirror:
             shutil.rmtree(staging, ignore_errors=True)
 
     def save_at_rest(self, interrupted: Collection[Path]) -> None:
-        """Of the files that were `interrupted`, one that is shorter than when last saved stays as it was."""
+        """Upload and commit the folders after the trial has exited.
+
+        `interrupted` holds the files that the trial was writing when it was stopped. If such a file is now
+        shorter than its last saved version, the saved version is kept.
+        """
         # Writing through a memory map need not change a file's times.
-        self._stored = {what: entry for what, entry in self._stored.items() if not what[1].unfinished}
-        self._in_doubt |= any(node.unfinished for node in self._committed.values())
+        self._stored = {
+            version: entry for version, entry in self._stored.items() if not version[1].unfinished
+        }
+        self._commit_uncertain |= any(node.unfinished for node in self._committed.values())
         self._committed = {path: node for path, node in self._committed.items() if not node.unfinished}
         nodes = scan(self._root)
         for path, before in self._committed.items():
@@ -91,7 +108,7 @@ class Mirror:
         self._save(nodes, {path: self._root / path for path in nodes})
 
     def save_log(self, least: int) -> None:
-        """Send what the log has gained, if that is over `least` bytes."""
+        """Upload the new part of the log, if that is larger than `least` bytes."""
         parts = self._local.logs(self._attempt.job, self._attempt.trial)
         if parts and parts[-1].end - self.log_sent > least:
             for part in parts:
@@ -101,20 +118,26 @@ class Mirror:
                     self.log_sent = start + len(data)
 
     def tidy(self, *, earlier_attempts: bool = False) -> None:
-        """Remove this trial's objects that the last commit does not name."""
-        if self._in_doubt:
+        """Delete this mirror's objects that the last commit does not need, but none of another trial.
+
+        With `earlier_attempts`, also delete the unneeded objects of this trial's earlier attempts.
+        """
+        if self._commit_uncertain:
             return
         attempt = self._attempt
-        spent = {key for key in self._objects if key.startswith(f"{attempt.job}/{attempt.trial}/")}
+        deletable = {key for key in self._objects if key.startswith(f"{attempt.job}/{attempt.trial}/")}
         if earlier_attempts and self._has_committed:
             keys = self._store.file_objects(attempt.job, attempt.trial)
-            spent |= {key for key in keys if int(re.findall(r"attempt-(\d+)", key)[0]) < attempt.number}
-        self._store.remove(sorted(spent - self._current))
+            deletable |= {key for key in keys if int(re.findall(r"attempt-(\d+)", key)[0]) < attempt.number}
+        self._store.remove(sorted(deletable - self._current))
         self._objects = set(self._current)
-        self._stored = {what: entry for what, entry in self._stored.items() if entry.target in self._current}
+        self._stored = {
+            version: entry for version, entry in self._stored.items() if entry.target in self._current
+        }
 
     def _save(self, nodes: Nodes, sources: dict[str, Path]) -> None:
-        if nodes == self._committed and not self._in_doubt:
+        """Upload the changed files from the local paths in `sources`, then write and commit a manifest."""
+        if nodes == self._committed and not self._commit_uncertain:
             return
 
         def upload(path: str) -> None:
@@ -123,20 +146,20 @@ class Mirror:
             self._stored[path, node] = Entry("file", key, size, node.mode, node.modified)
 
         files = {path: node for path, node in nodes.items() if node.kind == "file"}
-        for_each(
+        transfer_all(
             upload, {path: node.size for path, node in files.items() if (path, node) not in self._stored}
         )
         entries = {p: self._stored[p, n] if p in files else Entry(n.kind, n.link) for p, n in nodes.items()}
         inherited = {path: entry for path, entry in entries.items() if entry == self._inherited.get(path)}
         manifest = Manifest(inherited, {path: entries[path] for path in entries if path not in inherited})
         self._store.write(key := self._new_key("manifest.json"), manifest.encode())
-        self._in_doubt = True
+        self._commit_uncertain = True
         self._commit(key)
-        self._has_committed, self._in_doubt = True, False
+        self._has_committed, self._commit_uncertain = True, False
         self._committed, self._current = nodes, manifest.objects() | {key}
 
     def _new_key(self, name: str) -> str:
-        """The name only helps those who browse the bucket."""
+        """Return an unused object key. It includes `name` only to help people who browse the bucket."""
         plain = re.sub(r"[^\w.-]", "_", name[-80:], flags=re.ASCII)
         key = f"{self._attempt.folder}/rank-{self._attempt.rank}/{next(self._serial)}-{plain}"
         self._objects.add(key)

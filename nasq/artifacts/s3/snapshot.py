@@ -1,4 +1,4 @@
-"""Looking at a trial's folders, and copying them as of one moment while the trial goes on writing."""
+"""Scan a trial's folders, and take a consistent copy of them while the trial keeps writing."""
 
 import os
 import secrets
@@ -17,12 +17,13 @@ from nasq.artifacts.layout import FOLDERS, OUTPUT
 from nasq.errors import NasqError
 
 _PASSES = 4
-_STILL_SECONDS = 3
+_IDLE_SECONDS = 3
+"""A file that is open for writing can be copied once it has been unchanged for this long."""
 
 
 @dataclass(frozen=True)
 class Node:
-    """Equal for as long as the thing is unchanged."""
+    """The state of a local file, folder or link. Two nodes are equal if the path has not changed."""
 
     kind: Literal["file", "folder", "link"]
     link: str = ""
@@ -31,7 +32,7 @@ class Node:
     mode: int = 0
     modified: int = 0
     unfinished: bool = field(default=False, compare=False)
-    """It was copied while it was open for writing."""
+    """Whether the file was open for writing when it was copied."""
 
     @classmethod
     def of_file(cls, info: os.stat_result, unfinished: bool = False) -> "Node":
@@ -42,22 +43,27 @@ Nodes = dict[str, Node]
 
 
 def scan(root: Path) -> Nodes:
+    """Return the state of everything in an attempt's `output` and `checkpoints` folders, by path."""
     return {path: node for name in FOLDERS for path, node in _walk(root, name, frozenset())}
 
 
-def _walk(root: Path, folder: str, above: frozenset[Path]) -> Iterator[tuple[str, Node]]:
-    """A link within the trial's folders stays one. A link from `output` to elsewhere is followed."""
-    real, tops = (root / folder).resolve(), [root.resolve() / name for name in FOLDERS]
+def _walk(root: Path, folder: str, ancestors: frozenset[Path]) -> Iterator[tuple[str, Node]]:
+    """Yield the path and the state of everything in a folder, recursively.
+
+    A link within the trial's folders is kept as a link. A link to elsewhere is followed if it is in `output`,
+    and kept otherwise.
+    """
+    real, trial_folders = (root / folder).resolve(), [root.resolve() / name for name in FOLDERS]
     children = []
     with suppress(FileNotFoundError, NotADirectoryError):
-        children = [] if real in above else list(real.iterdir())
+        children = [] if real in ancestors else list(real.iterdir())
     for child in children:
         path = f"{folder}/{child.name}"
         with suppress(FileNotFoundError):
             info = child.lstat()
             if stat.S_ISLNK(info.st_mode):
                 target = Path(os.path.realpath(child))
-                if all(any(map(each.is_relative_to, tops)) for each in (target, real)):
+                if all(any(map(each.is_relative_to, trial_folders)) for each in (target, real)):
                     yield path, Node("link", os.path.relpath(target, real))
                 elif not folder.startswith(OUTPUT):
                     yield path, Node("link", str(child.readlink()))
@@ -65,57 +71,62 @@ def _walk(root: Path, folder: str, above: frozenset[Path]) -> Iterator[tuple[str
                     info = child.stat()
             if stat.S_ISDIR(info.st_mode):
                 yield path, Node("folder")
-                yield from _walk(root, path, above | {real})
+                yield from _walk(root, path, ancestors | {real})
             elif stat.S_ISREG(info.st_mode):
                 yield path, Node.of_file(info)
 
 
 def snapshot(root: Path, known: Mapping[str, Node], staging: Path) -> tuple[Nodes, dict[str, Path]]:
-    """The folders at one moment, and a copy of each file that differs from `known`.
+    """Return the state of the folders at one moment, and a copy of each file that differs from `known`.
 
-    A file that is being written counts as it was before. Copying is repeated for what changed meanwhile.
+    The copies are made in `staging`. A file that is being written keeps its previous state. Files that change
+    during the copying are copied again, for a limited number of passes.
     """
     copied: Nodes = {}
     copies: dict[str, Path] = {}
-    moment, last_names = dict(known), None
+    state, last_names = dict(known), None
     for _ in range(_PASSES):
-        found, held = scan(root), {**known, **copied}
-        changed = [path for path, node in found.items() if node.kind == "file" and node != held.get(path)]
+        found, latest = scan(root), {**known, **copied}
+        changed = [path for path, node in found.items() if node.kind == "file" and node != latest.get(path)]
         writing = open_for_writing() if changed else {}
         try:
-            news = {
+            new_copies = {
                 path: taken
                 for path in changed
-                if (taken := _copy(root / path, found[path], held.get(path), writing, staging))
+                if (taken := _copy(root / path, found[path], latest.get(path), writing, staging))
             }
-        except FileNotFoundError:  # what took its place is not in this scan
+        except FileNotFoundError:  # the file that replaced it is missing from this scan, so scan again
             continue
-        for path, (node, copy) in news.items():
+        for path, (node, copy) in new_copies.items():
             if path in copies:
                 copies[path].unlink()
-            copied[path], copies[path], held[path] = node, copy, node
-        moment = {
-            path: held[path] if node.kind == "file" else node
+            copied[path], copies[path], latest[path] = node, copy, node
+        state = {
+            path: latest[path] if node.kind == "file" else node
             for path, node in found.items()
-            if node.kind != "file" or path in held
+            if node.kind != "file" or path in latest
         }
-        if moment == known or (not news and found.keys() == last_names):
+        if state == known or (not new_copies and found.keys() == last_names):
             break
         last_names = found.keys()
-    return moment, {path: copies[path] for path in moment if path in copies}
+    return state, {path: copies[path] for path in state if path in copies}
 
 
 def _copy(
     path: Path, node: Node, before: Node | None, writing: dict[Path, str], staging: Path
 ) -> tuple[Node, Path] | None:
-    """None if it is being written. One that stays open, such as a log, is taken once it has lain still."""
+    """Copy a file to `staging`, and return its state and the copy. Return None if it is being written.
+
+    A file that stays open, such as a log, is copied once it has been unchanged for a while, unless the copy
+    would replace a complete version with a partly rewritten one.
+    """
     unfinished = path.resolve() in writing
-    is_still = time.time() - node.modified / 1e9 > _STILL_SECONDS
-    spoils_nothing = before is None or before.unfinished or writing.get(path.resolve(), "").startswith("a")
-    if unfinished and not (is_still and spoils_nothing):
+    is_idle = time.time() - node.modified / 1e9 > _IDLE_SECONDS
+    loses_nothing = before is None or before.unfinished or writing.get(path.resolve(), "").startswith("a")
+    if unfinished and not (is_idle and loses_nothing):
         return None
     if shutil.disk_usage(staging).free < 2 * node.size:
-        raise NasqError(f"the disk of {staging} is too full to copy {path.name} aside")
+        raise NasqError(f"the disk of {staging} is too full for a temporary copy of {path.name}")
     copy = staging / secrets.token_hex(8)
     with path.open("rb") as source, copy.open("wb") as target:
         opened = Node.of_file(os.fstat(source.fileno()), unfinished)
@@ -128,7 +139,10 @@ def _copy(
 
 
 def open_for_writing() -> dict[Path, str]:
-    """With their modes, by any process below this one. Outside Linux, those open for reading count too."""
+    """Return the files that this process's descendants have open for writing, with their modes.
+
+    Outside Linux the mode is unknown, so files that are open for reading are included too.
+    """
     modes: dict[Path, str] = {}
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):

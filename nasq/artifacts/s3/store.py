@@ -1,4 +1,4 @@
-"""S3 as the artifact store. Trials write to their worker's disk, and a `Mirror` follows that."""
+"""The artifact store in S3."""
 
 import os
 import secrets
@@ -9,7 +9,7 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
-from nasq.artifacts.base import MARK, ArtifactStore, MissingError, Output, probe_key
+from nasq.artifacts.base import STORE_ID_FILE, ArtifactStore, MissingError, Output, probe_key
 from nasq.artifacts.layout import OUTPUT, Attempt, LogPart
 from nasq.artifacts.s3.bucket import SMALL_BYTES, Bucket
 from nasq.artifacts.s3.manifest import Entries, Manifest, flattened, merged
@@ -18,15 +18,17 @@ from nasq.settings import S3Access
 
 
 class S3Store(ArtifactStore):
+    """An artifact store in an S3 bucket. Trials write to their worker's disk, and a `Mirror` uploads that."""
+
     def __init__(self, access: S3Access) -> None:
         self._access = access
         self.bucket = Bucket(access)
         self.shown = access.url
 
     def enrol(self) -> str:
-        # In a process of its own, since a worker forks its slots after this.
-        with ProcessPoolExecutor(1, get_context("fork")) as apart:
-            return apart.submit(_enrol, self._access).result()
+        # In a child process, because the worker forks its slots later, and obstore hangs after a fork.
+        with ProcessPoolExecutor(1, get_context("fork")) as pool:
+            return pool.submit(_enrol, self._access).result()
 
     def probe(self) -> str | None:
         folder = probe_key()
@@ -40,31 +42,34 @@ class S3Store(ArtifactStore):
         finally:
             self.bucket.remove([key])
         with suppress(MissingError):
-            return self.bucket.read(MARK).decode()
+            return self.bucket.read(STORE_ID_FILE).decode()
         return None
 
     def entries(self, saved: list[str]) -> Entries:
+        """Read the manifests with the given keys, one for each rank, and merge them."""
         return merged([Manifest.decode(self.bucket.read(key), f"{self.shown}/{key}") for key in saved])
 
     def fetch(self, entries: Entries, root: Path, check: Callable[[], None] = lambda: None) -> None:
-        """Write entries below `root`, over whatever has their names. No file appears in part."""
+        """Download entries into `root`, replacing files of the same names. Each file appears atomically."""
 
         def fetch_file(path: str) -> None:
-            entry, draft = entries[path], (root / path).with_name(f".nasq-{secrets.token_hex(4)}")
+            entry, temporary = entries[path], (root / path).with_name(f".nasq-{secrets.token_hex(4)}")
             try:
-                with draft.open("wb") as file:
+                with temporary.open("wb") as file:
                     file.writelines(self.bucket.pieces(entry.target, entry.size, check))
-                draft.chmod(entry.mode & 0o777 | 0o600)
-                os.utime(draft, ns=(entry.modified, entry.modified))
-                draft.replace(root / path)
+                temporary.chmod(entry.mode & 0o777 | 0o600)
+                os.utime(temporary, ns=(entry.modified, entry.modified))
+                temporary.replace(root / path)
             finally:
-                draft.unlink(missing_ok=True)
+                temporary.unlink(missing_ok=True)
 
         for path, entry in entries.items():
             (root / path if entry.kind == "folder" else (root / path).parent).mkdir(
                 parents=True, exist_ok=True
             )
-        for_each(fetch_file, {path: entry.size for path, entry in entries.items() if entry.kind == "file"})
+        transfer_all(
+            fetch_file, {path: entry.size for path, entry in entries.items() if entry.kind == "file"}
+        )
         for path, entry in entries.items():
             if entry.kind == "link":
                 (root / path).unlink(missing_ok=True)
@@ -97,14 +102,15 @@ class S3Store(ArtifactStore):
         self.remove(list(self.bucket.sizes(job)))
 
     def file_objects(self, job: str, trial: int) -> list[str]:
+        """Return the keys of all of a trial's objects, except for its logs."""
         return [key for key in self.bucket.sizes(f"{job}/{trial}") if not LogPart.named(key, 0)]
 
     def _remove_all_but_logs(self, job: str, trial: int) -> None:
         self.remove(self.file_objects(job, trial))
 
 
-def for_each(transfer: Callable[[str], None], sizes: dict[str, int]) -> None:
-    """Small files side by side, and large ones in turn, so that memory stays bounded."""
+def transfer_all(transfer: Callable[[str], None], sizes: dict[str, int]) -> None:
+    """Call `transfer` for each path: small files in parallel, and large ones in turn to bound memory use."""
     small = [path for path, size in sizes.items() if size <= SMALL_BYTES]
     pool = ThreadPoolExecutor(8)
     try:
@@ -120,5 +126,5 @@ def _enrol(access: S3Access) -> str:
     store = S3Store(access)
     if known := store.probe():
         return known
-    store.bucket.create(MARK, f"s3-{secrets.token_hex(4)}".encode())
-    return store.bucket.read(MARK).decode()
+    store.bucket.create(STORE_ID_FILE, f"s3-{secrets.token_hex(4)}".encode())
+    return store.bucket.read(STORE_ID_FILE).decode()
