@@ -41,17 +41,3 @@ class Protocol:
         `has_value` says whether the program has reported the job's metric.
         """
         return ""
-
-
-def server_addresses(request: Request) -> dict[int, str]:
-    """Return the `host:port` of each parameter server, by index.
-
-    Server `n` runs beside rank `n % replicas`, on a port of its own.
-    """
-    size = request.world_size
-    return {n: request.replicas[n % size].at(1 + n // size) for n in range(request.job.parameter_servers)}
-
-
-def own_servers(request: Request) -> range:
-    """Return the indexes of the parameter servers that run beside this rank."""
-    return range(request.rank, request.job.parameter_servers, request.world_size)

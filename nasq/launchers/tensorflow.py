@@ -1,4 +1,4 @@
-"""The launcher of the `tensorflow` tool."""
+"""The launcher of the `tensorflow` tool, and the layout of parameter servers that all protocols share."""
 
 import math
 
@@ -8,7 +8,7 @@ from nasq.spec.tensorflow import TensorFlowClusterSpec, TensorFlowServer
 from nasq.spec.trial import TrialJobSpec
 
 _WORKER_PORT, _CHIEF_PORT, _FIRST_PS_PORT = range(3)
-_NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 class TensorFlow(Custom):
@@ -32,23 +32,38 @@ class TensorFlow(Custom):
         return Launch(command, _task_env(TensorFlowClusterSpec(worker=workers), "worker", request.rank))
 
 
+def parameter_server_addresses(request: Request, first_port: int = 1) -> list[str]:
+    """Return the `host:port` of each of a trial's parameter servers, in order.
+
+    Server `n` runs beside rank `n % replicas`. A replica's servers take its ports from the index `first_port`
+    on. The default leaves only the first port to the replica's own task.
+    """
+    size, count = request.world_size, request.job.parameter_servers
+    return [request.replicas[n % size].at(first_port + n // size) for n in range(count)]
+
+
+def local_parameter_servers(request: Request) -> range:
+    """Return the indexes of the parameter servers that run beside this rank."""
+    return range(request.rank, request.job.parameter_servers, request.world_size)
+
+
 def _with_parameter_servers(request: Request, command: list[str], workers: list[str]) -> Launch:
     """Build a rank's launch for `ParameterServerStrategy`. The command is the chief, on rank 0 only.
 
     The chief and the parameter servers need no GPU, so they run beside TensorFlow's workers and take no slot.
     """
-    rank, size, count = request.rank, request.world_size, request.job.parameter_servers
+    rank = request.rank
     cluster = TensorFlowClusterSpec(
         chief=[request.replicas[0].at(_CHIEF_PORT)],
         worker=workers,
-        ps=[request.replicas[ps % size].at(_FIRST_PS_PORT + ps // size) for ps in range(count)],
+        ps=parameter_server_addresses(request, _FIRST_PS_PORT),
     )
     serve = [request.python, "-m", "nasq.runtime.tensorflow_server"]
     defaults = {"GRPC_FAIL_FAST": "use_caller"}  # TensorFlow's advice for this strategy
     servers = {f"worker {rank}": Launch(serve, _task_env(cluster, "worker", rank), defaults)}
-    for ps in range(rank, count, size):
-        servers[f"ps {ps}"] = Launch(serve, _task_env(cluster, "ps", ps) | _NO_GPU, defaults)
-    return Launch(None if rank else command, _task_env(cluster, "chief", 0) | _NO_GPU, defaults, servers)
+    for ps in local_parameter_servers(request):
+        servers[f"ps {ps}"] = Launch(serve, _task_env(cluster, "ps", ps) | NO_GPU, defaults)
+    return Launch(None if rank else command, _task_env(cluster, "chief", 0) | NO_GPU, defaults, servers)
 
 
 def _task_env(cluster: TensorFlowClusterSpec, job_name: str, index: int) -> dict[str, str]:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from nasq.errors import InputError
 from nasq.launchers.base import Launch, Launcher, Request
-from nasq.launchers.protocol import LaunchContext, Protocol, own_servers, server_addresses
+from nasq.launchers.protocol import LaunchContext, Protocol
+from nasq.launchers.tensorflow import NO_GPU, local_parameter_servers, parameter_server_addresses
 from nasq.spec.tools import ToolType
 
 EXIT_CODE = "exit_code"
@@ -48,7 +49,6 @@ class BatchAi(Protocol):
         if request.job.tool != ToolType.TENSORFLOW:
             launch = task(None, request.rank, {})
         else:
-            no_gpu = {"CUDA_VISIBLE_DEVICES": ""}
             launch = replace(
                 task(
                     WORKER_COMMAND if request.rank else None,
@@ -56,8 +56,8 @@ class BatchAi(Protocol):
                     _tf_config(request, "worker", request.rank),
                 ),
                 servers={
-                    f"ps {n}": task(PS_COMMAND, n, _tf_config(request, "ps", n) | no_gpu)
-                    for n in own_servers(request)
+                    f"ps {n}": task(PS_COMMAND, n, _tf_config(request, "ps", n) | NO_GPU)
+                    for n in local_parameter_servers(request)
                 },
                 follows=request.rank > 0,
             )
@@ -98,7 +98,7 @@ def _cluster_env(request: Request, context: LaunchContext) -> dict[str, str]:
         "MPI_HOST_FILE": hosts,
         "NUM_GPUS": request.job.cards,
         "WORKER_HOSTS": context.env["NASQ_PEERS"],
-        "PS_HOSTS": ",".join(server_addresses(request).values()),
+        "PS_HOSTS": ",".join(parameter_server_addresses(request)),
         "PYTORCH_INIT_METHOD": f"tcp://{request.replicas[0].at()}",
     }
     return {_PREFIX + name: str(value) for name, value in values.items()} | {
@@ -113,7 +113,7 @@ def _tf_config(request: Request, role: str, index: int) -> dict[str, str]:
     """
     cluster = {
         "worker": [replica.at() for replica in request.replicas],
-        "ps": [*server_addresses(request).values()],
+        "ps": parameter_server_addresses(request),
     }
     config = {
         "cluster": {name: hosts for name, hosts in cluster.items() if hosts},

@@ -9,7 +9,8 @@ from typing import Any
 
 from nasq.compat.pyglove import nas_params
 from nasq.launchers.base import Launch, Launcher, Request
-from nasq.launchers.protocol import LaunchContext, Protocol, own_servers, server_addresses
+from nasq.launchers.protocol import LaunchContext, Protocol
+from nasq.launchers.tensorflow import NO_GPU, local_parameter_servers, parameter_server_addresses
 from nasq.runtime.trial import REJECT
 
 _ROLES = ("chief", "worker", "ps")
@@ -44,10 +45,8 @@ class Vertex(Protocol):
         command = [*(base.command or ()), f"--nas_params_str={params}", f"--job-dir={folder}"]
         env = base.env | _expanded(request.job.env, service) | service
         servers = {
-            f"ps {index}": Launch(
-                command, env | _task_env(request, 2, index, trial) | {"CUDA_VISIBLE_DEVICES": ""}
-            )
-            for index in own_servers(request)
+            f"ps {index}": Launch(command, env | _task_env(request, 2, index, trial) | NO_GPU)
+            for index in local_parameter_servers(request)
         }
         own = _task_env(request, min(request.rank, 1), max(request.rank - 1, 0), trial)
         return Launch(command, env | own, base.defaults, servers, follows=request.rank > 0)
@@ -89,7 +88,7 @@ def _task_env(request: Request, pool: int, index: int, trial: str) -> dict[str, 
     """Return `CLUSTER_SPEC` for task `index` of a worker pool, and `TF_CONFIG` if there are several pools."""
     first, *others = (replica.at() for replica in request.replicas)
     pools = {
-        n: hosts for n, hosts in enumerate([[first], others, [*server_addresses(request).values()]]) if hosts
+        n: hosts for n, hosts in enumerate([[first], others, parameter_server_addresses(request)]) if hosts
     }
 
     def cluster_json(names: tuple[str, ...]) -> str:
