@@ -81,6 +81,14 @@ class TensorFlowClusterSpec(RootModel[tuple[tuple[str, tuple[str, ...]], ...]]):
         return f"TensorFlowClusterSpec({self.as_dict()})"
 
 
+def tf_config_fields(cluster: Mapping[str, Sequence[str]], job_name: str, index: int) -> dict[str, Any]:
+    """Return the `cluster` and `task` fields of `TF_CONFIG` for one task. Jobs without tasks are omitted."""
+    return {
+        "cluster": {name: addresses for name, addresses in cluster.items() if addresses},
+        "task": {"type": job_name, "index": index},
+    }
+
+
 def _protocol(proto: str) -> str:
     if not re.fullmatch(r"grpc(\+\w+)?", proto):
         raise ValueError(f"{proto!r} is not one of TensorFlow's protocols, such as grpc or grpc+verbs")
@@ -134,9 +142,8 @@ class TensorFlowServer(Spec):
 
     def tf_config(self) -> str:
         """Return the JSON value of the `TF_CONFIG` environment variable for this task."""
-        task = {"type": self.job_name, "index": self.task_idx or 0}
-        layer = {"rpc_layer": self.proto} if self.proto else {}
-        return json.dumps({"cluster": self.cluster_spec.as_dict(), "task": task, **layer})
+        config = tf_config_fields(self.cluster_spec.as_dict(), self.job_name, self.task_idx or 0)
+        return json.dumps(config | ({"rpc_layer": self.proto} if self.proto else {}))
 
     def start(self) -> Any:
         """Start this task's server in the current process. It runs until the process ends.

@@ -11,6 +11,7 @@ from nasq.errors import InputError
 from nasq.launchers.base import Launch, Launcher, Request
 from nasq.launchers.protocol import LaunchContext, Protocol
 from nasq.launchers.tensorflow import NO_GPU, local_parameter_servers, parameter_server_addresses
+from nasq.spec.tensorflow import tf_config_fields
 from nasq.spec.tools import ToolType
 
 EXIT_CODE = "exit_code"
@@ -115,15 +116,9 @@ def _tf_config(request: Request, role: str, index: int) -> dict[str, str]:
         "worker": [replica.at() for replica in request.replicas],
         "ps": parameter_server_addresses(request),
     }
-    config = {
-        "cluster": {name: hosts for name, hosts in cluster.items() if hosts},
-        "task": {"type": role, "index": index},
-    }
-    return (
-        {"TF_CONFIG": json.dumps(config | {"environment": "cloud"})}
-        if sum(map(len, cluster.values())) > 1
-        else {}
-    )
+    if sum(map(len, cluster.values())) == 1:
+        return {}
+    return {"TF_CONFIG": json.dumps(tf_config_fields(cluster, role, index) | {"environment": "cloud"})}
 
 
 def _expanded(text: str, env: Mapping[str, str]) -> str:

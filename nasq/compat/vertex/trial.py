@@ -5,13 +5,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from nasq.compat.pyglove import nas_params
 from nasq.launchers.base import Launch, Launcher, Request
 from nasq.launchers.protocol import LaunchContext, Protocol
 from nasq.launchers.tensorflow import NO_GPU, local_parameter_servers, parameter_server_addresses
 from nasq.runtime.trial import REJECT
+from nasq.spec.tensorflow import tf_config_fields
 
 _ROLES = ("chief", "worker", "ps")
 _NOT_A_METRIC = re.compile(r"timestamp|trial|checkpoint_path|global_step|(key|value)_\d+")
@@ -87,17 +87,15 @@ class Vertex(Protocol):
 def _task_env(request: Request, pool: int, index: int, trial: str) -> dict[str, str]:
     """Return `CLUSTER_SPEC` for task `index` of a worker pool, and `TF_CONFIG` if there are several pools."""
     first, *others = (replica.at() for replica in request.replicas)
-    pools = {
-        n: hosts for n, hosts in enumerate([[first], others, parameter_server_addresses(request)]) if hosts
-    }
+    pools = [[first], others, parameter_server_addresses(request)]
 
     def cluster_json(names: tuple[str, ...]) -> str:
-        task: dict[str, Any] = {"type": names[pool], "index": index, "trial": trial}
-        cluster = {names[n]: hosts for n, hosts in pools.items()}
-        return json.dumps({"cluster": cluster, "environment": "cloud", "task": task, "job": {}})
+        config = tf_config_fields(dict(zip(names, pools, strict=True)), names[pool], index)
+        task = config["task"] | {"trial": trial}
+        return json.dumps({"cluster": config["cluster"], "environment": "cloud", "task": task, "job": {}})
 
     env = {"CLUSTER_SPEC": cluster_json(("workerpool0", "workerpool1", "workerpool2"))}
-    return env | ({"TF_CONFIG": cluster_json(_ROLES)} if len(pools) > 1 else {})
+    return env | ({"TF_CONFIG": cluster_json(_ROLES)} if any(pools[1:]) else {})
 
 
 def _expanded(env: Mapping[str, str], service: Mapping[str, str]) -> dict[str, str]:
