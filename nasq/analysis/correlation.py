@@ -1,8 +1,9 @@
 """Rank correlation, which shows whether search trials rank architectures as full training does."""
 
 import statistics
-from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+
+from nasq.spec.objective import ranks
 
 
 def spearman(pairs: Sequence[tuple[float, float]]) -> float | None:
@@ -17,9 +18,3 @@ def spearman(pairs: Sequence[tuple[float, float]]) -> float | None:
     if len(set(first)) == 1 or len(set(second)) == 1:
         return None
     return round(statistics.correlation(first, second), 12)
-
-
-def ranks(values: Sequence[float]) -> list[float]:
-    """Return the rank of each value. Equal values share the mean of their ranks."""
-    ordered = sorted(values)
-    return [(bisect_left(ordered, value) + bisect_right(ordered, value)) / 2 for value in values]

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import fdtrc
 
-from nasq.analysis.correlation import ranks
 from nasq.analysis.levels import levels_of
 from nasq.samplers.encoding.genome import Array
+from nasq.spec.objective import ranks
 from nasq.spec.space import Space
 from nasq.spec.values import Params
 

@@ -1,8 +1,9 @@
-"""The objective of a search: the metric to optimize, and the constraints on other metrics."""
+"""The objective of a search: the metric, the ranking of its values, and constraints on other metrics."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -41,6 +42,12 @@ class MetricSpec(Spec):
     def score(self, value: float) -> float:
         """Convert a value of the metric to a score, for which lower is always better."""
         return -value if self.goal == "maximize" else value
+
+
+def ranks(values: Sequence[float]) -> list[float]:
+    """Return each value's rank: 0.5 for the lowest, then 1.5, and so on. Ties share their mean rank."""
+    ordered = sorted(values)
+    return [(bisect_left(ordered, value) + bisect_right(ordered, value)) / 2 for value in values]
 
 
 class Constraint(Spec):

@@ -9,7 +9,7 @@ from nasq.samplers.bayes.features import Features
 from nasq.samplers.bayes.gp import Kernel, Posterior, fit_kernel
 from nasq.samplers.encoding.genome import Array
 from nasq.samplers.model_based import Observations
-from nasq.spec.objective import Constraint
+from nasq.spec.objective import Constraint, ranks
 
 _BEST, _LATEST, _OTHERS = 80, 48, 32
 """With more results than these in total, a model uses the best, the latest and some evenly spaced others.
@@ -94,9 +94,7 @@ class ObjectiveModel(Surrogate):
 
     def transform(self, observed: Array) -> Array:
         """Return the normal scores of the ranks, so that the metric's scale and outliers do not matter."""
-        ordered = np.sort(observed)
-        ranks = np.searchsorted(ordered, observed) + np.searchsorted(ordered, observed, "right")
-        scores: Array = ndtri(ranks / (2 * len(observed) or 1))
+        scores: Array = ndtri(np.array(ranks(observed.tolist())) / (len(observed) or 1))
         return scores
 
 
