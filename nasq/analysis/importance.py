@@ -6,17 +6,20 @@ with the variance that the earlier ones left unexplained. So a decision gets no 
 sampler merely kept while it improved another decision.
 """
 
-from collections.abc import Sequence
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import fdtrc
 
-from nasq.analysis.levels import levels_of
 from nasq.samplers.encoding.genome import Array
+from nasq.spec.distributions import Subset
 from nasq.spec.objective import ranks
-from nasq.spec.space import Space
+from nasq.spec.space import Branch, Node, Repeat, Space
 from nasq.spec.values import Params
 
 _MIN_RESULTS = 10
@@ -24,6 +27,9 @@ _MAX_RESULTS = 2000
 _MAX_CANDIDATES = 100
 _MAX_REPORTED = 10
 _MAX_P_VALUE = 0.02
+_MAX_UNGROUPED_NUMBERS = 8
+_RANGES = 5
+_MAX_LEVELS = 16
 
 
 class Importance(NamedTuple):
@@ -45,7 +51,7 @@ def importances(space: Space, results: Sequence[tuple[Params, float]]) -> list[I
         return []
     if len(results) > _MAX_RESULTS:  # sampled at random, since a fixed stride could align with a grid
         results = Random(0).sample(results, _MAX_RESULTS)
-    decisions = levels_of(space, [params for params, _ in results])
+    decisions = _levels_of(space, [params for params, _ in results])
     order = np.array(ranks([score for _, score in results]))
     residuals = order - order.mean()
     total, degrees_of_freedom = residuals @ residuals, len(order) - 1
@@ -106,3 +112,73 @@ def _columns(levels: dict[int, str], labels: list[str], rows: int) -> Array:
     active = np.array([[level == label for label in labels] for level in levels.values()], float)
     columns[list(levels)] = active - active.mean(axis=0)
     return columns
+
+
+def _levels_of(space: Space, architectures: list[Params]) -> dict[str, dict[int, str]]:
+    """Group the values of each decision that varies into a few labelled levels, to compare results by.
+
+    The outer key is the decision's name. The inner keys are the indexes of the architectures in which the
+    decision is active.
+    """
+    values: dict[str, dict[int, Any]] = defaultdict(dict)
+    for row, params in enumerate(architectures):
+        for path, value in _active_decisions(space, params, ""):
+            values[path.removeprefix(".")][row] = value
+    levelled = {name: _to_levels(each) for name, each in values.items()}
+    return {name: levels for name, levels in levelled.items() if len(set(levels.values())) > 1}
+
+
+def _active_decisions(node: Node, value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """Yield the name and the value of each active decision of an architecture."""
+    if isinstance(node, Space):
+        for name, part in node.root.items():
+            yield from _active_decisions(part, value[name], f"{path}.{name}")
+    elif isinstance(node, Branch):
+        yield f"{path}.kind", value["kind"]
+        yield from _active_decisions(node.options[value["kind"]], value, path)
+    elif isinstance(node, Repeat):
+        yield f"{path} (length)", len(value)
+        for index, item in enumerate(value):
+            yield from _active_decisions(node.of, item, f"{path}.{index}")
+    elif isinstance(node, Subset) and node.ordered:
+        yield from ((f"{path}.{index}", item) for index, item in enumerate(value))
+    elif isinstance(node, Subset):
+        chosen = set(map(_label, value))
+        yield from ((f"{path} has {label}", label in chosen) for label in map(_label, node.values))
+    else:
+        yield path, value
+
+
+def _to_levels(values: dict[int, Any]) -> dict[int, str]:
+    """Label one decision's values. Many numbers are grouped into ranges, and rare values share a label."""
+    ranges = _ranges(sorted({value for value in values.values() if _is_number(value)}))
+    labels = {
+        row: ranges[value] if ranges and _is_number(value) else _label(value) for row, value in values.items()
+    }
+    common = dict(Counter(labels.values()).most_common(_MAX_LEVELS))
+    return {row: label if label in common else "another value" for row, label in labels.items()}
+
+
+def _ranges(numbers: list[float]) -> dict[float, str]:
+    """Map each of the sorted numbers to the label of its range. Return nothing if there are only a few.
+
+    A label has enough digits to tell its range from the others.
+    """
+    if len(numbers) <= _MAX_UNGROUPED_NUMBERS:
+        return {}
+    cuts = [len(numbers) * part // _RANGES for part in range(_RANGES + 1)]
+    parts = [numbers[start:end] for start, end in pairwise(cuts)]
+    ends = {end for part in parts for end in (part[0], part[-1])}
+    for digits in range(3, 18):
+        written = {end: str(end) if isinstance(end, int) else f"{end:.{digits}g}" for end in ends}
+        if len(set(written.values())) == len(ends):
+            break
+    return {number: f"{written[part[0]]} to {written[part[-1]]}" for part in parts for number in part}
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)
+
+
+def _label(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

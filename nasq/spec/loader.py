@@ -1,21 +1,32 @@
-"""Read a YAML or JSON file into plain values, and record the line number of every field."""
+"""Read a YAML or JSON file into plain values, within size limits, and record the line of every field."""
 
 import json
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
+from _ruamel_yaml import CParser
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from nasq.errors import InputError
 from nasq.spec.errors import Lines
 from nasq.spec.fields import dotted
-from nasq.spec.limits import MAX_FILE_BYTES, TOO_DEEP, check_limits, exceeded_limit
+
+MAX_FILE_BYTES = 1_000_000
+MAX_VALUES = 100_000
+"""Counted with YAML aliases expanded. A key counts as a value."""
+MAX_CHARACTERS = 10_000_000
+"""Counted with YAML aliases expanded."""
+MAX_DEPTH = 64
+
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 _YAML = "tag:yaml.org,2002:"
 _ESCAPED_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
@@ -72,7 +83,7 @@ def _parse(text: str, path: str, is_json: bool, expected: str) -> tuple[dict[str
             json.loads(text)  # reports JSON syntax errors; the YAML parser finds lines and repeated keys
             text = _ESCAPED_IN_YAML.sub(lambda found: json.dumps(found[0])[1:-1], text.replace("\t", " "))
             text = _JSON_STRING.sub(lambda found: f"{found[1]}:{found[2]}" if found[2] else found[0], text)
-        check_limits(text, refuse)
+        _check_limits(text, refuse)
         with warnings.catch_warnings(action="ignore"):
             root = yaml.compose(text)
     except InputError:
@@ -87,7 +98,7 @@ def _parse(text: str, path: str, is_json: bool, expected: str) -> tuple[dict[str
     except (YAMLError, ValueError, AssertionError) as error:
         raise InputError(f"{path}: cannot be parsed: {str(error).splitlines()[0]}") from None
     except RecursionError:
-        raise InputError(f"{path}: {TOO_DEEP}") from None
+        raise InputError(f"{path}: {_TOO_DEEP}") from None
     if not isinstance(root, MappingNode):
         raise InputError(f"{path}: {expected}")
     converter = _NodeConverter(path, yaml, is_json)
@@ -105,6 +116,43 @@ def _read_text(path: Path) -> str:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeError:
         raise InputError(f"{path}: not UTF-8 or UTF-16 text; save it as UTF-8") from None
+
+
+def _exceeded_limit(values: int, characters: int, depth: int) -> str | None:
+    """Describe the limit that these sizes exceed, or return None if they are within all limits."""
+    if depth > MAX_DEPTH:
+        return _TOO_DEEP
+    if values > MAX_VALUES:
+        return f"expands to more than {MAX_VALUES:,} values"
+    return f"expands to more than {MAX_CHARACTERS:,} characters" if characters > MAX_CHARACTERS else None
+
+
+def _check_limits(text: str, refuse: Callable[[int, str], NoReturn]) -> None:
+    """Call `refuse` with a line number and a cause if the text exceeds a size limit.
+
+    The YAML 1.2 parser takes many seconds for a large file, so this check uses the C parser. That parser
+    knows only YAML 1.1, so syntax errors are ignored here and left for the YAML 1.2 parser to report.
+    """
+    # The C parser stops at an escaped surrogate, which is how JSON writes each half of an emoji.
+    text = re.sub(r"\\u[dD][89a-fA-F]", r"\\u00", text)
+    parser, values, characters = CParser(text), 0, 0
+    opened: list[tuple[str | None, int, int]] = []
+    sizes: dict[str | None, tuple[int, int]] = {}
+    with suppress(YAMLError, UnicodeError):
+        while event := parser.get_event():
+            if isinstance(event, CollectionStartEvent):
+                opened.append((event.anchor, values, characters))
+                values += 1
+            elif isinstance(event, CollectionEndEvent):
+                anchor, *before = opened.pop()
+                sizes[anchor] = (values - before[0], characters - before[1])
+            elif isinstance(event, ScalarEvent | AliasEvent):
+                if isinstance(event, ScalarEvent):
+                    sizes[event.anchor] = (1, len(event.value))
+                more = sizes.get(event.anchor, (1, 0))
+                values, characters = values + more[0], characters + more[1]
+            if cause := _exceeded_limit(values, characters, len(opened) - 1):
+                refuse(event.start_mark.line + 1, cause)
 
 
 def _are_adjacent(one: Node, other: Node) -> bool:
@@ -126,7 +174,7 @@ class _NodeConverter:
     def value(self, node: Node, path: tuple[str | int, ...], depth: int = 0) -> Any:
         """Convert a node and its children, and record their line numbers in `lines`."""
         self._values += 1
-        if cause := exceeded_limit(self._values, self._characters, depth):
+        if cause := _exceeded_limit(self._values, self._characters, depth):
             self._refuse(node, (), cause)
         if not self._is_json:
             self._check_commas(node, path)
