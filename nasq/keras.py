@@ -1,4 +1,4 @@
-"""Help for trials that use Keras. Like the rest of what a trial imports, it runs on Python 3.8."""
+"""Helpers for trials that use Keras. Like everything that a trial imports, this module runs on Python 3.8."""
 
 from __future__ import annotations
 
@@ -25,13 +25,24 @@ _WARM_UP_CALLS = 3
 _TIMED_CALLS = 25
 _TIMED_SECONDS = 2
 
-_trained_here: set[Path] = set()
+_folders_trained_in_this_process: set[Path] = set()
 
 
 class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
-    """Reports each epoch's logs, as steps 1, 2, 3... and carries on from the last epoch after a restart.
+    """A Keras callback that reports each epoch's logs, and resumes training after a restart.
 
-    A checkpoint holds the weights and the optimizer, and is whole or absent.
+    The logs keep Keras's names, such as `val_accuracy`, and are reported as steps 1, 2, 3... After each
+    epoch the callback saves a checkpoint of the weights and the optimizer, atomically. With
+    `train.inherit_checkpoints`, a train trial starts from its search trial's weights, with its own
+    optimizer and at epoch 1.
+
+    Args:
+        trial: The trial to report to.
+        checkpoints: Whether to save and restore checkpoints, in `trial.checkpoint_dir`.
+
+    Raises:
+        ValueError: During `fit`, if the model to restore is not built, or if `fit` would repeat epochs
+            that the checkpoint already has. For the latter, pass `initial_epoch` to `fit`.
     """
 
     def __init__(self, trial: Trial, checkpoints: bool = True) -> None:
@@ -41,28 +52,31 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
 
     @property
     def initial_epoch(self) -> int:
-        """How many epochs the checkpoint has. Keras 2 needs it passed to `fit`."""
+        """The number of epochs in the checkpoint, or 0 if there is none.
+
+        Pass this as `initial_epoch` to a trial's second `fit`, and under Keras 2 to every `fit`.
+        """
         return _epochs_in(self._folder) if self._folder else 0
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._done = done = self.initial_epoch
+        self._epochs_done = done = self.initial_epoch
         self._logs: dict[str, dict[str, float]] = {}
         if not self._folder:
             return
         if not done:
             self._inherit(self._folder.with_name("keras-search"))
             return
-        if (kept := self._folder / "logs.json").exists():
+        if (saved := self._folder / "logs.json").exists():
             self._logs = {
-                step: logs for step, logs in json.loads(kept.read_text()).items() if int(step) <= done
+                step: logs for step, logs in json.loads(saved.read_text()).items() if int(step) <= done
             }
-        if self._folder not in _trained_here:
+        if self._folder not in _folders_trained_in_this_process:
             self._resume(self._folder)
         elif self.params["epochs"] <= done:
-            raise ValueError(self._would_repeat())
+            raise ValueError(self._repeated_epochs_message())
 
     def _inherit(self, folder: Path) -> None:
-        """A train trial takes its search trial's weights, but keeps its own optimizer and epochs."""
+        """Load the search trial's weights into a train trial, which keeps its own optimizer and epochs."""
         if not _epochs_in(folder):
             return
         attributes: Any = vars(self.model)
@@ -73,13 +87,14 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
             attributes["optimizer"] = optimizer
 
     def _resume(self, folder: Path) -> None:
+        """Restore the weights, the optimizer, the epoch and the history from a checkpoint."""
         optimizer = self.model.optimizer
         if self.model.built and hasattr(optimizer, "build") and not getattr(optimizer, "built", False):
             optimizer.build(self.model.trainable_variables)
         self._load(folder)
-        self.model._initial_epoch = self._done  # as Keras's own BackupAndRestore does
+        self.model._initial_epoch = self._epochs_done  # as Keras's own BackupAndRestore does
         for step, logs in self._logs.items():
-            self._trial.report(int(step), **logs)  # a lost worker may not have passed them all on
+            self._trial.report(int(step), **logs)  # a lost worker may not have sent every report
             for name, value in logs.items():
                 self.model.history.history.setdefault(name, []).append(value)
 
@@ -89,8 +104,8 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self.model.load_weights(str(folder / f"{_epochs_in(folder)}.weights.h5"))
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        if epoch < self._done:
-            raise ValueError(self._would_repeat())
+        if epoch < self._epochs_done:
+            raise ValueError(self._repeated_epochs_message())
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         numbers = as_numbers({k: v for k, v in (logs or {}).items() if np.ndim(v) == 0 and k != "step"})
@@ -98,10 +113,10 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
         if not self._folder:
             return
         self._logs[str(epoch + 1)] = numbers
-        _trained_here.add(self._folder)
+        _folders_trained_in_this_process.add(self._folder)
         if self._trial.rank == 0:
             self._save(self._folder, epoch + 1)
-        else:  # saving can be a step that all ranks must take together
+        else:  # saving can be a collective operation, so every rank must do it
             with tempfile.TemporaryDirectory() as scratch:
                 self._save(Path(scratch), epoch + 1)
 
@@ -109,6 +124,7 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self.model._initial_epoch = None
 
     def _save(self, folder: Path, epochs: int) -> None:
+        """Write a checkpoint atomically, and delete the older ones."""
         folder.mkdir(exist_ok=True)
         (folder / "partial.json").write_text(json.dumps(self._logs))
         (folder / "partial.json").replace(folder / "logs.json")
@@ -117,25 +133,38 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
         for older in set(folder.glob("*.weights.h5")) - {newest}:
             older.unlink()
 
-    def _would_repeat(self) -> str:
+    def _repeated_epochs_message(self) -> str:
         return (
-            f"this trial's checkpoint already has {self._done} epochs, and fit would number its own from the "
-            "start; pass it initial_epoch=callback.initial_epoch, or give TrialCallback checkpoints=False"
+            f"this trial's checkpoint already has {self._epochs_done} epochs, which fit would repeat; "
+            "pass it initial_epoch=callback.initial_epoch, or give TrialCallback checkpoints=False"
         )
 
 
 def _epochs_in(folder: Path) -> int:
+    """Return the number of epochs in the folder's newest checkpoint, or 0 if there is none."""
     return max((int(path.name.split(".")[0]) for path in folder.glob("[0-9]*.weights.h5")), default=0)
 
 
 def report_cost(trial: Trial, model: Any, inputs: Any = None) -> dict[str, float]:
-    """Report `parameters` and `latency_ms`, the median time of a prediction on this worker.
+    """Measure a model's size and latency on this worker, and report them as the trial's metrics.
 
-    `inputs` is the batch to time, by default one example of zeros. Both are final figures, so a search
-    trial that breaks a constraint with them is ended at once, and need not train.
+    Both values count as final. A search trial that breaks a constraint with them is therefore ended at
+    once, so call this before training.
+
+    Args:
+        trial: The trial to report to.
+        model: A built Keras model.
+        inputs: The batch to time. The default is one example of zeros.
+
+    Returns:
+        The reported metrics: `parameters`, the model's number of parameters, and `latency_ms`, the
+        median time of `predict_on_batch` in milliseconds.
+
+    Raises:
+        ValueError: `inputs` was not given, and the model's inputs are not numbers of a fixed shape.
     """
     if inputs is None:
-        inputs = _zeros(model)
+        inputs = _zero_inputs(model)
     for _ in range(_WARM_UP_CALLS):
         model.predict_on_batch(inputs)
     times: list[float] = []
@@ -148,7 +177,9 @@ def report_cost(trial: Trial, model: Any, inputs: Any = None) -> dict[str, float
     return cost
 
 
-def _zeros(model: Any) -> Any:
+def _zero_inputs(model: Any) -> Any:
+    """Build a batch of one all-zero example for each of the model's inputs."""
+
     def like(tensor: Any) -> Any:
         return np.zeros((1, *tensor.shape[1:]), getattr(tensor.dtype, "name", tensor.dtype))
 

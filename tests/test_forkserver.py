@@ -1,4 +1,4 @@
-"""Function trials are forked from a template, and behave as if they were not."""
+"""Function trials are forked from a fork server, and behave as after a cold start."""
 
 import gzip
 import json
@@ -42,7 +42,7 @@ def seen(job, folder):
     ]
 
 
-def templates(fleet):
+def fork_servers(fleet):
     return [each for each in fleet.processes() if each.name() == "nasq-template"]
 
 
@@ -85,7 +85,7 @@ def test_trials_share_one_import_and_nothing_else(slot, tmp_path):
     assert [each["same"] for each in trials] == [[1, None, "import", signal.SIG_DFL, -1, 5, ""]] * 3
 
 
-def test_jobs_and_stages_with_other_code_or_settings_have_other_templates(slot, tmp_path):
+def test_jobs_and_stages_with_other_code_or_settings_have_other_fork_servers(slot, tmp_path):
     lib = "MODE = os.environ['MODE']\ndef look(trial): return {'as imported': [MODE, %r]}"
     one = spec_of(tmp_path / "one", lib=lib % "one", env={"MODE": "search"})
     train = one.search.job.model_copy(update={"env": {"MODE": "train"}})
@@ -109,11 +109,11 @@ def test_jobs_and_stages_with_other_code_or_settings_have_other_templates(slot, 
         ("import socket; PAIR = socket.socketpair()", "importing lib leaves a connection open"),
         ("import multiprocessing; LOCK = multiprocessing.Lock()", "importing lib leaves shared memory"),
         ("os.chdir('/')", "importing lib changes the working folder"),
-        ("import nasq; nasq.current_trial()", "importing lib ahead raised RuntimeError: this process is not"),
-        ("'NASQ_PARAMS' in os.environ or os.abort()", "the template ended: status -6"),
+        ("import nasq; nasq.current_trial()", "preloading lib raised RuntimeError: this process is not"),
+        ("'NASQ_PARAMS' in os.environ or os.abort()", "the fork server ended: status -6"),
     ],
 )
-def test_a_template_that_is_unsafe_gives_way_to_cold_starts_and_says_why(slot, tmp_path, lib, cause):
+def test_an_unsafe_fork_server_falls_back_to_cold_starts_and_says_why(slot, tmp_path, lib, cause):
     job = slot.run(spec_of(tmp_path / "code", lib=lib))
     assert [each["imported_by"] == each["pid"] for each in seen(job, tmp_path)] == [True, True]
     for trial in job.trials():
@@ -130,7 +130,7 @@ def test_an_open_gpu_is_a_hazard():
 def test_keras_trials_are_forked_unless_an_operation_has_run(slot, tmp_path):
     model = """
         import json, os, sys
-        WARM = "keras" in sys.modules
+        PRELOADED = "keras" in sys.modules
         import keras, numpy as np
 
         def run(trial):
@@ -138,11 +138,11 @@ def test_keras_trials_are_forked_unless_an_operation_has_run(slot, tmp_path):
             weights = model.get_weights()[0].tolist()
             model.compile("sgd", "mse")
             model.fit(np.ones((4, 2)), np.ones(4), verbose=0)
-            (trial.output_dir / "seen.json").write_text(json.dumps([WARM, weights]))
+            (trial.output_dir / "seen.json").write_text(json.dumps([PRELOADED, weights]))
             return 1
     """
     one, two = seen(
-        slot.run(spec_of(tmp_path / "warm", model=model, tool="tensorflow", preload=[])), tmp_path
+        slot.run(spec_of(tmp_path / "forked", model=model, tool="tensorflow", preload=[])), tmp_path
     )
     assert (one[0], two[0]) == (True, True)
     assert one[1] != two[1]
@@ -190,7 +190,7 @@ def test_neither_a_trials_child_nor_a_trial_that_has_reported_starts_again(slot,
     """
     job = slot.run(spec_of(tmp_path / "code", 1, model=model, timeout=30))
     assert job.state == "succeeded"
-    assert job.logs(1).startswith("training\nnasq: lib was imported ahead, but model.py sets MODE")
+    assert job.logs(1).startswith("training\nnasq: lib was preloaded, but model.py sets MODE")
 
 
 def test_a_variable_that_is_set_after_the_import_costs_nothing(slot, tmp_path):
@@ -248,7 +248,7 @@ def test_a_trial_can_use_processes_of_its_own(slot, tmp_path):
     assert [trial.value for trial in slot.run(spec_of(tmp_path / "code", model=model)).trials()] == [7, 7]
 
 
-def test_an_import_that_hangs_holds_up_neither_a_cancel_nor_the_job_and_idle_templates_go(hasty, tmp_path):
+def test_a_hanging_import_blocks_neither_a_cancel_nor_the_job_and_idle_fork_servers_exit(hasty, tmp_path):
     hasty.coordinator()
     hasty.worker("only")
     lib = "import time; print('importing'); 'NASQ_PARAMS' in os.environ or time.sleep(600)"
@@ -256,24 +256,24 @@ def test_an_import_that_hangs_holds_up_neither_a_cancel_nor_the_job_and_idle_tem
     until(lambda: job.trials(state="running") and "importing" in job.logs(1))
     job.cancel()
     job.wait(30)
-    assert not templates(hasty)
+    assert not fork_servers(hasty)
     assert "cold start" not in job.logs(1)
     job.resume()
     assert job.wait(60).state == "succeeded"
-    assert "nasq: cold start, since importing ahead took over 12 s" in job.logs(2)
+    assert "nasq: cold start, since preloading took over 12 s" in job.logs(2)
 
     job = hasty.client.submit(job_spec(1, args=hasty.held()))
     running(job, 1)
-    assert len(templates(hasty)) == 1
+    assert len(fork_servers(hasty)) == 1
     hasty.open("search", 0)
     until(lambda: not [each for each in hasty.processes() if "nasq.guard.forkserver" in each.cmdline()])
 
 
-def test_a_template_that_died_while_idle_costs_no_attempt(slot, tmp_path):
+def test_a_fork_server_that_died_while_idle_costs_no_attempt(slot, tmp_path):
     job = slot.run(spec_of(tmp_path / "code", 1))
-    template = psutil.Process(seen(job, tmp_path)[0]["imported_by"])
-    guard = template.parent()
-    os.kill(template.pid, signal.SIGKILL)
+    fork_server = psutil.Process(seen(job, tmp_path)[0]["imported_by"])
+    guard = fork_server.parent()
+    os.kill(fork_server.pid, signal.SIGKILL)
     until(lambda: guard.status() == psutil.STATUS_ZOMBIE)
     job.resume(max_trial_count=2)
     job.wait(30)

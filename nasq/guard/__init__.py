@@ -1,5 +1,6 @@
-"""Starting and killing process trees that cannot outlive whoever started them.
+"""Run process trees that cannot outlive the process that started them.
 
-All but `process` and `forker`, which are the owner's side, also runs under a tool's interpreter. So it
-needs Python 3.8 and its standard library, and nothing else.
+A guard is the process that supervises such a tree, and its owner is the process that asked for the tree.
+`process` and `forkserver_client` run in the owner. The other modules run in the guard, which may use a
+tool's interpreter, so they need only Python 3.8 and its standard library.
 """

@@ -1,4 +1,4 @@
-"""What makes a process unsafe to fork. Linux only."""
+"""Detect state that makes a process unsafe to fork. Linux only."""
 
 from __future__ import annotations
 
@@ -10,21 +10,23 @@ from typing import NamedTuple
 
 from nasq.guard.tree import descendants
 
-_GPUS = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
+_GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
 _HARMLESS_THREADS = {"jemalloc_bg_thd"}
 _SETTLE_SECONDS = 0.2
 
 
 def open_files() -> dict[int, str]:
-    """By descriptor, a path or a kind such as `socket:[123]`."""
+    """Map each open file descriptor to its path, or to a description such as `socket:[123]`."""
     files = {}
     for link in list(Path("/proc/self/fd").iterdir()):
-        with suppress(OSError):  # the listing's own
+        with suppress(OSError):  # the descriptor that listed the folder is closed by now
             files[int(link.name)] = os.readlink(link)
     return files
 
 
 class OpenResources(NamedTuple):
+    """A snapshot of this process's open files, writable shared memory and working folder."""
+
     files: set[str]
     shared_memory: set[str]
     folder: Path
@@ -36,8 +38,9 @@ class OpenResources(NamedTuple):
 
 
 def hazard_among(files: list[str]) -> str | None:
+    """Describe an open GPU or connection among `files`, or return None if they are safe to inherit."""
     for file in files:
-        if file.startswith(_GPUS):
+        if file.startswith(_GPU_DEVICES):
             return f"opens a GPU ({file})"
     for file in files:
         if not file.startswith("/"):
@@ -46,7 +49,10 @@ def hazard_among(files: list[str]) -> str | None:
 
 
 def hazard(before: OpenResources) -> str | None:
-    """What the process has done since, as the end of a sentence."""
+    """Describe what has made this process unsafe to fork since the snapshot `before`, or return None.
+
+    The result is a phrase to follow "importing MODULE", such as "leaves a process running".
+    """
     now = OpenResources.now()
     if cause := hazard_among(sorted(now.files - before.files)):
         return cause
@@ -56,7 +62,7 @@ def hazard(before: OpenResources) -> str | None:
         return "changes the working folder"
     if descendants():
         return "leaves a process running"
-    # Libraries that are made for forks, such as OpenBLAS, end their threads at one.
+    # Fork once before counting threads: fork-safe libraries, such as OpenBLAS, stop theirs at a fork.
     if not (child := os.fork()):
         os._exit(0)
     os.waitpid(child, 0)
@@ -69,6 +75,7 @@ def hazard(before: OpenResources) -> str | None:
 
 
 def _other_threads() -> set[str]:
+    """Return the names of this process's threads, except the main one and those known to be harmless."""
     names = set()
     for thread in Path("/proc/self/task").iterdir():
         with suppress(OSError):

@@ -1,7 +1,7 @@
-"""A guard that imports libraries once, and forks function trials.
+"""The fork server: a guard that preloads libraries once, and forks itself for each function trial.
 
-`python -m nasq.guard.forkserver IDLE_SECONDS MODULE...`, with its owner's socket as standard input.
-Before any order, it sends one line of JSON there: null, or why it cannot be forked.
+Run it as `python -m nasq.guard.forkserver IDLE_SECONDS MODULE...`, with the owner's socket as standard input.
+Before it takes any request, it sends one line of JSON on that socket: null, or why it cannot be forked.
 """
 
 from __future__ import annotations
@@ -16,43 +16,45 @@ from typing import Any
 
 from nasq.guard.fork_safety import OpenResources, hazard, open_files
 from nasq.guard.server import Guard
-from nasq.guard.tree import become_root, show_as
+from nasq.guard.tree import become_root, set_process_name
 from nasq.runtime.forked import ForkedChild
 
 
 def preload(modules: list[str]) -> str | None:
+    """Import the modules. Return why this process cannot be forked afterwards, or None if it can."""
     before = OpenResources.now()
     for module in modules:
         try:
             import_module(module)
         except BaseException as error:
-            return f"importing {module} ahead raised {type(error).__name__}: {error}"[:500]
+            return f"preloading {module} raised {type(error).__name__}: {error}"[:500]
         if cause := hazard(before):
             return f"importing {module} {cause}"
     return None
 
 
 def main(idle: float, modules: list[str]) -> None:
+    """Preload `modules`, then fork trials until the owner leaves or none is requested for `idle` seconds."""
     owner = socket.socket(fileno=os.dup(0))
-    with open(os.devnull) as nothing:  # noqa: PTH123
-        os.dup2(nothing.fileno(), 0)
-    show_as("nasq-template")
-    pristine, earlier = dict(os.environ), set(sys.modules)
+    with open(os.devnull) as devnull:  # noqa: PTH123
+        os.dup2(devnull.fileno(), 0)
+    set_process_name("nasq-template")
+    original_env, original_modules = dict(os.environ), set(sys.modules)
     sys.argv = sys.argv[:1]  # for code that parses arguments as it is imported
     if cause := preload(modules):
         owner.sendall(json.dumps(cause).encode() + b"\n")
         os._exit(1)
-    heritage = ForkedChild(pristine, earlier, modules, list(open_files()))
+    forked_child = ForkedChild(original_env, original_modules, modules, list(open_files()))
     guard = Guard(owner)
 
-    def start(order: dict[str, Any]) -> int:
+    def start(request: dict[str, Any]) -> int:
         if not (child := guard.fork()):
             become_root()
-            show_as("nasq-trial")
-            heritage.run(order["command"], order["cwd"], order["env"])
+            set_process_name("nasq-trial")
+            forked_child.run(request["command"], request["cwd"], request["env"])
         return child
 
-    gc.freeze()  # a collection in a trial would otherwise copy every page
+    gc.freeze()  # otherwise garbage collection in a trial would copy every shared page
     owner.sendall(b"null\n")
     guard.serve(start, idle)
 

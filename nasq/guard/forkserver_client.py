@@ -1,4 +1,4 @@
-"""The owner's end of a template."""
+"""Start a fork server and control it, from the process that owns it."""
 
 import json
 import os
@@ -13,18 +13,30 @@ from nasq.guard.process import GuardedProcess
 
 _TICK_SECONDS = 0.1
 _EXIT_SECONDS = 3
-"""For the exit handlers of what a template has imported."""
+"""How long the exit handlers of preloaded modules may take when a fork server stops."""
 
 
 class Unforkable(Exception):
-    """The message says why."""
+    """A fork server could not start, or is unsafe to fork. The message gives the cause."""
 
 
 class ForkServer:
-    """A template, as the guard of one tree after another. It runs under a guard itself.
+    """A handle to a fork server, to pass as `GuardedProcess`'s `guard` for one trial after another.
 
-    This returns once it has imported `modules`, and calls `meanwhile` over and over with what it prints.
-    `patience` is the seconds that this may take, and `idle` those after which an unused template exits.
+    The fork server itself runs under an ordinary guard. The constructor returns once preloading is done.
+
+    Args:
+        python: The interpreter to run.
+        modules: The modules to preload.
+        cwd: The fork server's working folder.
+        env: The fork server's environment variables.
+        grace: The seconds from SIGTERM to SIGKILL for a trial. The fork server gets one more.
+        patience: The most seconds that preloading may take.
+        idle: The seconds after which an unused fork server exits.
+        meanwhile: Called repeatedly during preloading, with any new output of the fork server.
+
+    Raises:
+        Unforkable: Preloading failed, timed out, or left the process unsafe to fork.
     """
 
     def __init__(
@@ -39,12 +51,12 @@ class ForkServer:
         idle: float,
         meanwhile: Callable[[bytes], None],
     ) -> None:
-        self.orders, theirs = socket.socketpair()
+        self.control, server_end = socket.socketpair()
         reader, writer = os.pipe()
-        with theirs, os.fdopen(writer, "wb"):
+        with server_end, os.fdopen(writer, "wb"):
             command = [python, "-m", "nasq.guard.forkserver", str(idle), *modules]
             self._process = GuardedProcess(
-                command, cwd=cwd, env=env, output=writer, input=theirs.fileno(), grace=grace + 1
+                command, cwd=cwd, env=env, output=writer, input=server_end.fileno(), grace=grace + 1
             )
         try:
             self._await_imports(reader, patience, meanwhile)
@@ -54,42 +66,49 @@ class ForkServer:
         finally:
             os.close(reader)
         self._idle = idle
-        self._used = time.monotonic()
+        self._last_used = time.monotonic()
 
     def is_usable(self) -> bool:
-        """Not if it is about to exit, which would cost the trial an attempt."""
-        return time.monotonic() - self._used < self._idle * 0.75 and not self._process.has_ended()
+        """Return whether the fork server is alive and not close to its idle timeout.
+
+        A fork server that exits just as it is given a trial would cost that trial an attempt.
+        """
+        return time.monotonic() - self._last_used < self._idle * 0.75 and not self._process.has_ended()
 
     def release(self, *, abandoned: bool) -> None:
-        self._used = time.monotonic()
+        """Restart the idle time after a trial, or stop the fork server if the trial was abandoned."""
+        self._last_used = time.monotonic()
         if abandoned:
             self.dismiss()
 
-    def clear_up(self) -> None:
-        """Its own guard does."""
+    def kill_orphans(self) -> None:
+        """Do nothing: the guard that supervises the fork server kills its orphans."""
 
     def dismiss(self, within: float = _EXIT_SECONDS) -> None:
+        """Ask the fork server to exit, and kill it if it still runs after `within` seconds."""
         with suppress(OSError):
-            self.orders.shutdown(socket.SHUT_RDWR)
-        self.orders.close()
+            self.control.shutdown(socket.SHUT_RDWR)
+        self.control.close()
         self._process.has_ended(within)
         self._process.kill()
 
     def _await_imports(self, output: int, patience: float, meanwhile: Callable[[bytes], None]) -> None:
-        deadline, said = time.monotonic() + patience, b""
-        sources = [output, self.orders.fileno()]
-        while not said.endswith(b"\n"):
+        deadline, reply = time.monotonic() + patience, b""
+        sources = [output, self.control.fileno()]
+        while not reply.endswith(b"\n"):
             if time.monotonic() > deadline:
-                raise Unforkable(f"importing ahead took over {patience:g} s")
+                raise Unforkable(f"preloading took over {patience:g} s")
             ready = select.select(sources, [], [], _TICK_SECONDS)[0]
             printed = os.read(output, 65_536) if output in ready else b""
             meanwhile(printed)
             if output in ready and not printed:
                 sources.remove(output)
             elif ready and not printed:
-                if not (more := self.orders.recv(65_536)):
+                if not (more := self.control.recv(65_536)):
                     ended = self._process.wait()
-                    raise Unforkable(f"the template ended: {ended.not_started or f'status {ended.status}'}")
-                said += more
-        if cause := json.loads(said):
+                    raise Unforkable(
+                        f"the fork server ended: {ended.not_started or f'status {ended.status}'}"
+                    )
+                reply += more
+        if cause := json.loads(reply):
             raise Unforkable(cause)

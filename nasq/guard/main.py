@@ -1,4 +1,4 @@
-"""A guard that starts programs: `python -m nasq.guard.main`, with its owner's socket as standard input."""
+"""A guard that runs commands: `python -m nasq.guard.main`, with the owner's socket as standard input."""
 
 from __future__ import annotations
 
@@ -11,9 +11,12 @@ from nasq.guard.server import Guard
 from nasq.guard.tree import become_root
 
 
-def start(order: dict[str, Any]) -> int:
-    root = subprocess.Popen(order["command"], cwd=order["cwd"], env=order["env"], preexec_fn=become_root)
-    root.returncode = 0  # the tree reaps it, and `subprocess` must not
+def start(request: dict[str, Any]) -> int:
+    """Start the request's command as the root of a process tree, and return its process id."""
+    root = subprocess.Popen(
+        request["command"], cwd=request["cwd"], env=request["env"], preexec_fn=become_root
+    )
+    root.returncode = 0  # `Tree.reap` collects the exit status, so `subprocess` must not
     return root.pid
 
 

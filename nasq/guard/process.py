@@ -1,4 +1,4 @@
-"""The owner's end of a guard."""
+"""Run a command under a guard and control it, from the process that owns it."""
 
 import json
 import os
@@ -17,78 +17,91 @@ import psutil
 
 @dataclass(frozen=True)
 class Exit:
+    """How a guarded process tree ended."""
+
     status: int | None = None
-    """The exit status, or minus the number of the signal."""
+    """The root process's exit status, or the negated number of the signal that killed it."""
     not_started: str | None = None
+    """Why the command could not be started."""
     abandoned: bool = False
-    """The tree was stopped because its owner fell silent, or because its guard was killed."""
+    """Whether the tree was stopped because its owner's heartbeats ended, or its guard was killed."""
     at: float | None = None
-    """When its first process ended, by `time.monotonic`."""
+    """When the root process ended, by `time.monotonic`."""
     stopped: bool = False
-    """Whether its first process was sent SIGTERM, and did not end by itself."""
+    """Whether the root process was sent SIGTERM, and did not end by itself."""
 
 
 class GuardClient(Protocol):
-    orders: socket.socket
+    """The owner's handle to a guard. `control` is the socket on which new trees are requested."""
 
-    def clear_up(self) -> None:
-        """It was killed in the middle of a tree."""
+    control: socket.socket
+
+    def kill_orphans(self) -> None:
+        """Kill the processes that a guard left behind when it was killed while running a tree."""
 
     def release(self, *, abandoned: bool) -> None:
-        """Its tree is gone."""
+        """Stop the guard or keep it for reuse, now that its tree has ended."""
 
 
 class _ProgramGuard:
-    """A guard that starts programs, in a session of its own."""
+    """A handle to a guard that runs commands (`nasq.guard.main`), in a session of its own."""
 
     def __init__(self, reuse: bool) -> None:
         self._reuse = reuse
-        self.orders, theirs = socket.socketpair()
-        with theirs:
+        self.control, guard_end = socket.socketpair()
+        with guard_end:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "nasq.guard.main"],
-                stdin=theirs.fileno(),
+                stdin=guard_end.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
 
-    def clear_up(self) -> None:
-        """It is not yet reaped, so its id is still its own."""
+    def kill_orphans(self) -> None:
+        """Kill every process in the guard's session. The guard is not yet reaped, so its id is not reused."""
         for process in psutil.process_iter():
             with suppress(OSError, psutil.Error):
                 if os.getsid(process.pid) == self.process.pid:
                     process.kill()
 
     def release(self, *, abandoned: bool) -> None:
-        if self._reuse and not abandoned and not _idle:
-            _idle.append(self)
+        if self._reuse and not abandoned and not _idle_guards:
+            _idle_guards.append(self)
             return
         with suppress(OSError):
-            self.orders.shutdown(socket.SHUT_RDWR)  # closing alone leaves it with any forked child
-        self.orders.close()
+            self.control.shutdown(socket.SHUT_RDWR)  # after only a close, a forked child would keep it open
+        self.control.close()
         self.process.wait()
 
 
-_idle: list[_ProgramGuard] = []
-"""Starting a guard costs more than all else that a short trial does, so a slot keeps one."""
+_idle_guards: list[_ProgramGuard] = []
+"""At most one guard, kept for reuse: starting a guard costs more than the rest of a short trial."""
 
 
 def _program_guard(reuse: bool) -> _ProgramGuard:
-    while reuse and _idle:
-        if (guard := _idle.pop()).process.poll() is None:
+    """Return the idle guard if `reuse` allows that and it is alive, or else start a new guard."""
+    while reuse and _idle_guards:
+        if (guard := _idle_guards.pop()).process.poll() is None:
             return guard
         guard.release(abandoned=True)
     return _ProgramGuard(reuse)
 
 
 class GuardedProcess:
-    """A process tree that is killed when this object's process dies.
+    """A process tree that is killed when the process that created this object dies.
 
-    `output` is a file descriptor for stdout and stderr. `grace` is the seconds from SIGTERM to
-    SIGKILL; with `root_only`, SIGTERM goes to the first process alone. With `silence`, the tree is
-    also killed when that many seconds pass without `beat`. With `reuse`, the guard may stay for the next
-    tree, for as long as this process lives. With a template as `guard`, `env` is what to add to its own.
+    Args:
+        command: The program and its arguments.
+        cwd: The working folder.
+        env: The environment variables. With a fork server as `guard`, they are added to the server's.
+        output: The file descriptor for stdout and stderr.
+        grace: The seconds from SIGTERM to SIGKILL.
+        silence: If given, the tree is also killed when this many seconds pass without a call to `beat`.
+        root_only: Whether SIGTERM goes only to the root process, and not to its descendants.
+        reuse: Whether the guard may stay for the next tree, for as long as this process lives.
+        input: The file descriptor for stdin. The default is /dev/null.
+        guard: A fork server to fork the tree from. By default an ordinary guard runs the command.
     """
 
     def __init__(
@@ -106,11 +119,11 @@ class GuardedProcess:
         guard: GuardClient | None = None,
     ) -> None:
         self._guard = guard or _program_guard(reuse)
-        self._lifeline, theirs = socket.socketpair()
-        with theirs, suppress(OSError):
-            files = [theirs.fileno(), output, *([] if input is None else [input])]
-            socket.send_fds(self._guard.orders, [b"."], files)
-        order = {
+        self._channel, guard_end = socket.socketpair()
+        with guard_end, suppress(OSError):
+            files = [guard_end.fileno(), output, *([] if input is None else [input])]
+            socket.send_fds(self._guard.control, [b"."], files)
+        request = {
             "command": command,
             "cwd": str(cwd),
             "env": env,
@@ -119,48 +132,52 @@ class GuardedProcess:
             "root_only": root_only,
             "last": not reuse,
         }
-        with suppress(OSError):  # a guard that is gone shows in `wait`
-            self._lifeline.sendall(json.dumps(order).encode() + b"\n")
+        with suppress(OSError):  # if the guard is gone, `wait` reports that
+            self._channel.sendall(json.dumps(request).encode() + b"\n")
         self._exit: Exit | None = None
-        self._between_beats = (silence or 0) / 16
-        self._next_beat = time.monotonic() + self._between_beats
+        self._heartbeat_interval = (silence or 0) / 16
+        self._next_heartbeat = time.monotonic() + self._heartbeat_interval
 
     def fileno(self) -> int:
-        """Readable once the whole tree is gone."""
-        return self._lifeline.fileno()
+        """Return a file descriptor that becomes readable once the whole tree has ended."""
+        return self._channel.fileno()
 
     def has_ended(self, within: float = 0) -> bool:
+        """Return whether the whole tree has ended, waiting up to `within` seconds for that."""
         if self._exit is not None:
             return True
-        poller = select.poll()  # a client may hold more files than select() can name
+        poller = select.poll()  # select() fails on high descriptors, which a user's program may have
         poller.register(self, select.POLLIN)
         return bool(poller.poll(within * 1000))
 
     def beat(self) -> None:
-        """It may be called often. The guard is woken only as often as it needs."""
-        if (now := time.monotonic()) >= self._next_beat:
-            self._next_beat = now + self._between_beats
-            self._say(b".")
+        """Send the guard a heartbeat if one is due. Frequent calls are cheap."""
+        if (now := time.monotonic()) >= self._next_heartbeat:
+            self._next_heartbeat = now + self._heartbeat_interval
+            self._send(b".")
 
     def stop(self) -> None:
-        self._say(b"s")
+        """Ask the guard to send SIGTERM, and SIGKILL after the grace period. Do not wait."""
+        self._send(b"s")
 
     def wait(self) -> Exit:
+        """Block until the whole tree has ended, and return how it ended."""
         if self._exit is None:
             line = b""
-            with self._lifeline, self._lifeline.makefile("rb") as answer, suppress(OSError):
+            with self._channel, self._channel.makefile("rb") as answer, suppress(OSError):
                 line = answer.readline()
             if not line:
-                self._guard.clear_up()
+                self._guard.kill_orphans()
             self._exit = Exit(**json.loads(line)) if line else Exit(abandoned=True)
             self._guard.release(abandoned=self._exit.abandoned)
         return self._exit
 
     def kill(self) -> Exit:
+        """Kill the whole tree with no grace period, and wait for it to end."""
         with suppress(OSError):
-            self._lifeline.shutdown(socket.SHUT_WR)
+            self._channel.shutdown(socket.SHUT_WR)
         return self.wait()
 
-    def _say(self, word: bytes) -> None:
+    def _send(self, message: bytes) -> None:
         with suppress(OSError):
-            self._lifeline.send(word, socket.MSG_DONTWAIT)
+            self._channel.send(message, socket.MSG_DONTWAIT)

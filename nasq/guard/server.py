@@ -1,9 +1,9 @@
-"""A guard's life: it is the parent of one process tree at a time.
+"""The main loop of a guard, which is the parent of one process tree at a time.
 
-For each tree, its owner passes files through a socket: another socket, the lifeline; the tree's output; and
-perhaps its input. On the lifeline the owner sends one line of JSON, then `.` as a sign of life and `s` to
-stop the tree. The guard answers with one line of JSON once the whole tree is gone. When the lifeline closes
-or falls silent, it kills the tree at once, and exits.
+For each tree, the owner passes file descriptors over the control socket: a new socket (the channel), the
+tree's output, and optionally its input. On the channel the owner sends the request as one line of JSON, then
+`.` as a heartbeat and `s` to stop the tree. The guard answers with one line of JSON once the whole tree has
+ended. If the channel closes or the heartbeats end, the guard kills the tree at once and exits.
 """
 
 from __future__ import annotations
@@ -21,42 +21,48 @@ from typing import Any
 
 from nasq.guard.tree import Tree, adopt_orphans, watch
 
-_HEEDED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_HANDLED_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Guard:
+    """The server that runs in a guard process. It takes over the process's signals and standard streams."""
+
     def __init__(self, owner: socket.socket) -> None:
         adopt_orphans()
         self._signals, wakeup = socket.socketpair()
         wakeup.setblocking(False)
         signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
-        self._handlers = {number: signal.signal(number, lambda *_: None) for number in _HEEDED}
+        self._handlers = {number: signal.signal(number, lambda *_: None) for number in _HANDLED_SIGNALS}
         self._owner = owner
         self._sockets = [owner, self._signals, wakeup]
-        self._nothing = os.open(os.devnull, os.O_RDWR)
-        self._use(self._nothing, self._nothing)
+        self._devnull = os.open(os.devnull, os.O_RDWR)
+        self._redirect_streams(self._devnull, self._devnull)
 
     def serve(self, start: Callable[[dict[str, Any]], int], idle: float | None = None) -> None:
-        """`start` returns the id of a tree's first process. This returns after `idle` seconds with none."""
-        while files := self._next_files(idle):
-            self._use(*files[1:])
+        """Run the trees that the owner requests, one after another.
+
+        `start` starts a request's root process and returns its id. This method returns after the owner's
+        last request, an abandoned tree, a signal to stop, or `idle` seconds without a request.
+        """
+        while files := self._receive_descriptors(idle):
+            self._redirect_streams(*files[1:])
             for file in files[1:]:
                 os.close(file)
-            with socket.socket(fileno=files[0]) as lifeline:
-                self._sockets.append(lifeline)
-                order = _read_order(lifeline)
-                answer = self._run(start, order, lifeline) if order else {"abandoned": True}
+            with socket.socket(fileno=files[0]) as channel:
+                self._sockets.append(channel)
+                request = _read_request(channel)
+                result = self._run(start, request, channel) if request else {"abandoned": True}
                 self._sockets.pop()
-                self._use(self._nothing, self._nothing)
+                self._redirect_streams(self._devnull, self._devnull)
                 with contextlib.suppress(OSError):
-                    lifeline.sendall(json.dumps(answer).encode() + b"\n")
-            if answer.get("abandoned") or order["last"]:
+                    channel.sendall(json.dumps(result).encode() + b"\n")
+            if result.get("abandoned") or request["last"]:
                 return
 
     def fork(self) -> int:
-        """As `os.fork`, but the child has none of the guard's files and signal handlers."""
-        # Otherwise a stop that comes at once would run the guard's handler in the child, and be lost.
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _HEEDED)
+        """Fork like `os.fork`, but remove the guard's descriptors and signal handlers from the child."""
+        # Block signals, or an immediate SIGTERM would run the guard's handler in the child and be lost.
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED_SIGNALS)
         try:
             if not (child := os.fork()):
                 signal.set_wakeup_fd(-1)
@@ -64,12 +70,13 @@ class Guard:
                     signal.signal(number, handler or signal.SIG_DFL)
                 for each in self._sockets:
                     each.close()
-                os.close(self._nothing)
+                os.close(self._devnull)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         return child
 
-    def _next_files(self, idle: float | None) -> list[int]:
+    def _receive_descriptors(self, idle: float | None) -> list[int]:
+        """Wait for the next tree's file descriptors. Return an empty list if the guard should exit."""
         deadline = idle and time.monotonic() + idle
         while True:
             wait = deadline and max(deadline - time.monotonic(), 0)
@@ -84,28 +91,31 @@ class Guard:
                 return []
 
     def _run(
-        self, start: Callable[[dict[str, Any]], int], order: dict[str, Any], lifeline: socket.socket
+        self, start: Callable[[dict[str, Any]], int], request: dict[str, Any], channel: socket.socket
     ) -> dict[str, Any]:
+        """Run one tree to its end, and return the fields of its `Exit`."""
         try:
-            tree = Tree(start(order))
+            tree = Tree(start(request))
         except (OSError, ValueError) as error:
             return {"not_started": getattr(error, "strerror", None) or str(error)}
         try:
-            abandoned = watch(tree, order, lifeline, self._signals)
+            abandoned = watch(tree, request, channel, self._signals)
         finally:
             tree.kill()
         return {"status": tree.status, "abandoned": abandoned, "at": tree.ended_at, "stopped": tree.stopped}
 
-    def _use(self, output: int, input: int | None = None) -> None:
+    def _redirect_streams(self, output: int, input: int | None = None) -> None:
+        """Redirect this process's stdout and stderr, and optionally stdin, for a tree to inherit."""
         for stream, file in enumerate([input, output, output]):
             if file is not None:
                 os.dup2(file, stream)
 
 
-def _read_order(lifeline: socket.socket) -> dict[str, Any]:
+def _read_request(channel: socket.socket) -> dict[str, Any]:
+    """Read one line of JSON from the channel. Return an empty dict if the channel closes first."""
     line = b""
-    while not line.endswith(b"\n"):  # peeks, so as to leave what follows the line to `watch`
-        if not (ahead := lifeline.recv(65536, socket.MSG_PEEK)):
+    while not line.endswith(b"\n"):  # peek, so that the bytes after the line are left for `watch`
+        if not (peeked := channel.recv(65536, socket.MSG_PEEK)):
             return {}
-        line += lifeline.recv(ahead.find(b"\n") + 1 or len(ahead))
+        line += channel.recv(peeked.find(b"\n") + 1 or len(peeked))
     return dict(json.loads(line))

@@ -1,4 +1,4 @@
-"""One process tree under a guard, and the decision to end it."""
+"""Track, signal and kill the process tree under a guard."""
 
 from __future__ import annotations
 
@@ -18,33 +18,34 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _PF_EXITING = 4
-_prctl_of_linux = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+_linux_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 def _prctl(option: int, value: int | bytes) -> None:
-    if _prctl_of_linux:
-        _prctl_of_linux(option, value, 0, 0, 0)
+    if _linux_prctl:
+        _linux_prctl(option, value, 0, 0, 0)
 
 
 def adopt_orphans() -> None:
-    """Also those that started a session of their own."""
+    """Become the parent of orphaned descendants, even those that started their own session. Linux only."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def become_root() -> None:
-    """Called in a tree's first process."""
+    """Make this process a tree's root: it leads a process group, and on Linux dies with its guard."""
     os.setpgid(0, 0)
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def show_as(name: str) -> None:
-    """In `top` and `ps -e`."""
+def set_process_name(name: str) -> None:
+    """Set the name that `top` and `ps -e` show for this process. Linux only."""
     _prctl(_PR_SET_NAME, name.encode())
 
 
 def descendants() -> list[int]:
+    """Return the ids of all of this process's descendants."""
     if sys.platform != "linux":
-        import psutil  # no template runs there, so this is nasq's own interpreter
+        import psutil  # fork servers are Linux-only, so this is nasq's own interpreter
 
         return [process.pid for process in psutil.Process().children(recursive=True)]
     children: dict[int, list[int]] = {}
@@ -64,6 +65,8 @@ def _signal(pid: int, number: int) -> None:
 
 
 class Tree:
+    """The descendants of this guard. `root` is the id of the process that the guard started."""
+
     def __init__(self, root: int) -> None:
         self.root = root
         self.status: int | None = None
@@ -72,19 +75,26 @@ class Tree:
         """Whether the root was still running when it was told to stop."""
 
     def reap(self) -> bool:
-        """Collect the dead, and say whether anything still lives."""
+        """Reap the processes that have exited, and return whether any process is still alive."""
         try:
             while (dead := os.waitpid(-1, os.WNOHANG))[0]:
                 if dead[0] == self.root:
-                    how = dead[1]
-                    self.status = -os.WTERMSIG(how) if os.WIFSIGNALED(how) else os.WEXITSTATUS(how)
+                    wait_status = dead[1]
+                    self.status = (
+                        -os.WTERMSIG(wait_status)
+                        if os.WIFSIGNALED(wait_status)
+                        else os.WEXITSTATUS(wait_status)
+                    )
                     self.ended_at = time.monotonic()
         except ChildProcessError:
             return False
         return True
 
     def root_is_exiting(self) -> bool:
-        """Its peers see its sockets close before it can be reaped."""
+        """Return whether the root has begun to exit.
+
+        Other ranks see the root's sockets close before the root can be reaped.
+        """
         with contextlib.suppress(OSError):
             flags = Path(f"/proc/{self.root}/stat").read_bytes().rpartition(b")")[2].split()[6]
             return bool(int(flags) & _PF_EXITING)
@@ -95,39 +105,44 @@ class Tree:
             _signal(pid, number)
 
     def kill(self) -> None:
+        """Send SIGKILL until every process of the tree has been reaped."""
         _signal(-self.root, signal.SIGKILL)
         while self.reap():
             self.signal_all(signal.SIGKILL)
             time.sleep(0.005)
 
 
-def watch(tree: Tree, order: dict[str, Any], lifeline: socket.socket, signals: socket.socket) -> bool:
-    """Return when the tree should be killed. True if that is neither its own doing nor its owner's."""
-    silence = order["silence"] or math.inf
-    heard, kill_at, abandoned = time.monotonic(), math.inf, False
-    # After a stop, the root's children get the grace period too: a shell dies at once.
+def watch(tree: Tree, request: dict[str, Any], channel: socket.socket, signals: socket.socket) -> bool:
+    """Supervise a tree until whatever remains of it should be killed.
+
+    Return True if the tree was abandoned: the owner closed the channel or stopped its heartbeats, or the
+    guard got a signal. Return False if the tree ended by itself or the owner asked it to stop.
+    """
+    silence = request["silence"] or math.inf
+    last_heartbeat, kill_at, abandoned = time.monotonic(), math.inf, False
+    # After a stop, the root's children get the grace period too, since a root that is a shell dies at once.
     while tree.reap() and (tree.status is None or kill_at < math.inf):
-        wait = min(heard + silence, kill_at) - time.monotonic()
-        readable = select.select([lifeline, signals], [], [], min(max(wait, 0), 60))[0]
+        wait = min(last_heartbeat + silence, kill_at) - time.monotonic()
+        readable = select.select([channel, signals], [], [], min(max(wait, 0), 60))[0]
         now, stop = time.monotonic(), False
-        if lifeline in readable:
+        if channel in readable:
             try:
-                said = lifeline.recv(65536)
+                received = channel.recv(65536)
             except OSError:
-                said = b""
-            if not said:
+                received = b""
+            if not received:
                 return True
-            heard, stop = now, b"s" in said
+            last_heartbeat, stop = now, b"s" in received
         if signals in readable and set(signals.recv(4096)) - {signal.SIGCHLD}:
             abandoned = stop = True
         if stop and kill_at == math.inf:
-            kill_at = now + order["grace"]
+            kill_at = now + request["grace"]
             tree.stopped = tree.status is None and not tree.root_is_exiting()
-            if order["root_only"]:
+            if request["root_only"]:
                 _signal(tree.root, signal.SIGTERM)
             else:
                 tree.signal_all(signal.SIGTERM)
-        if now >= heard + silence:
+        if now >= last_heartbeat + silence:
             return True
         if now >= kill_at:
             break

@@ -11,6 +11,8 @@ _values: dict[str, bytes] = {}
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """The HTTP protocol of Horovod's key-value store: the path is the key, and the body is the value."""
+
     def do_PUT(self) -> None:
         length = self.headers.get("Content-Length", "")
         if not length.isdecimal() or int(length) > _MOST_BYTES:
@@ -23,11 +25,11 @@ class _Handler(BaseHTTPRequestHandler):
         self._answer(HTTPStatus.NOT_FOUND if value is None else HTTPStatus.OK, value or b"")
 
     def do_DELETE(self) -> None:
-        """One rank is done with a scope. Slower ones may still read it."""
+        """Acknowledge that a rank is done with a scope, but keep the values for slower ranks."""
         self._answer(HTTPStatus.OK)
 
     def log_message(self, format: str, *args: object) -> None:
-        """Ranks poll, and nobody reads this."""
+        """Log nothing: the ranks poll constantly, and nobody reads this output."""
 
     def _answer(self, status: HTTPStatus, body: bytes = b"") -> None:
         self.send_response(status)
@@ -42,6 +44,7 @@ class _Server(ThreadingTCPServer):
 
 
 def serve(address: str, ranks: str) -> None:
+    """Listen on a free port of `address`, print the variables for `ranks` ranks, and serve until killed."""
     with _Server((address, 0), _Handler) as server:
         port = str(server.server_address[1])
         variables = {"HOROVOD_GLOO_RENDEZVOUS_ADDR": address, "HOROVOD_GLOO_RENDEZVOUS_PORT": port}

@@ -23,15 +23,17 @@ _VARIABLE = re.compile(r"^((?:PMI|PMIX|OMPI|OPAL|ORTE|PRTE|MPI)_\w+)=(.*)$", re.
 
 
 def _launcher(kind: str, mpiexec: str, nodes: tuple[str, ...]) -> list[str]:
+    """Return the mpiexec command and its options. `nodes` names the node of each rank."""
     if kind == "openmpi":
         return [mpiexec, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
     # With the fork launcher, hosts are only labels, which tell MPI the ranks that share a node.
     hosts = ",".join(f"node-{node}:{len(list(ranks))}" for node, ranks in groupby(nodes))
-    hydra = os.path.realpath(mpiexec)  # it looks for its proxy beside the path that it was called by
+    hydra = os.path.realpath(mpiexec)  # Hydra looks for its proxy beside the path that it was run by
     return [hydra, "-pmi-port", "-launcher", "fork", "-localhost", "127.0.0.1", "-hosts", hosts]
 
 
 def _variables(listing: str, rank: int, size: int, address: str) -> dict[str, str]:
+    """Extract the MPI variables that mpiexec set for a rank from `listing`, the output of `env`."""
     given = {name: value for name, value in _VARIABLE.findall(listing) if os.environ.get(name) != value}
     if "PMI_ID" in given:
         port = given["PMI_PORT"].rpartition(":")[2]
@@ -40,9 +42,10 @@ def _variables(listing: str, rank: int, size: int, address: str) -> dict[str, st
 
 
 def serve(kind: str, mpiexec: str, address: str, *nodes: str) -> None:
+    """Start the placeholders, print each rank's variables, and wait until mpiexec exits."""
     folder, size = Path(tempfile.mkdtemp()), len(nodes)
     command = [*_launcher(kind, mpiexec, nodes), "-n", str(size), "sh", "-c", _PLACEHOLDER, str(folder)]
-    # Its banners about placeholders that were killed would only mislead.
+    # Hide mpiexec's output, since its messages about killed placeholders would only mislead.
     with tempfile.TemporaryFile() as output:
         launcher = subprocess.Popen(command, stdout=output, stderr=output)
         files = [folder / str(rank) for rank in range(size)]
@@ -53,11 +56,11 @@ def serve(kind: str, mpiexec: str, address: str, *nodes: str) -> None:
             time.sleep(0.01)
     listings = [file.read_text(errors="replace") for file in files]
     for file in files:
-        file.unlink()  # they hold the worker's whole environment
+        file.unlink()  # the file holds the worker's whole environment
     ranks = [_variables(listing, rank, size, address) for rank, listing in enumerate(listings)]
     print(json.dumps(ranks), flush=True)
-    launcher.wait()  # it ends when a rank aborts or dies, and then the worker stops the gang
-    time.sleep(1)  # such a rank's own exit is the better reason, so it goes first
+    launcher.wait()  # mpiexec exits when a rank aborts or dies, and then the worker stops the gang
+    time.sleep(1)  # let the worker see that rank's exit first, since it explains the failure better
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""What runs inside a trial. It needs Python 3.8 and its standard library, and nothing else."""
+"""The code that runs inside a trial. It needs only Python 3.8 and its standard library."""

@@ -1,4 +1,4 @@
-"""A function trial in a fork of a template, made as like a cold start as it can be."""
+"""Run a function trial in a child of the fork server, so that it behaves as after a cold start."""
 
 from __future__ import annotations
 
@@ -21,24 +21,39 @@ _flush_c_streams = ctypes.CDLL(None).fflush
 
 
 class ForkedChild:
-    """Made in the template once it has imported `preloaded`. Before, it had `pristine` and `earlier`."""
+    """State that the fork server saves after preloading, and uses to reset and run each child.
+
+    Args:
+        original_env: The environment variables before preloading.
+        original_modules: The names in `sys.modules` before preloading.
+        preloaded: The names of the preloaded modules.
+        descriptors: The file descriptors that are open after preloading.
+    """
 
     def __init__(
-        self, pristine: dict[str, str], earlier: set[str], preloaded: list[str], descriptors: list[int]
+        self,
+        original_env: dict[str, str],
+        original_modules: set[str],
+        preloaded: list[str],
+        descriptors: list[int],
     ) -> None:
-        self._pristine = pristine
+        self._original_env = original_env
         self._preloaded = {name.partition(".")[0] for name in preloaded}
-        self._others = libraries_among(set(sys.modules) - {"__main__", "nasq", *earlier})
-        self._modules = len(sys.modules)
+        self._dependencies = libraries_among(set(sys.modules) - {"__main__", "nasq", *original_modules})
+        self._module_count = len(sys.modules)
         self._streams = _streams()
-        _flush(self._streams)  # or each trial would write what they hold
+        _flush(self._streams)  # otherwise every trial would write the buffered data again
         self._offsets = {}
         for file in set(descriptors) - {0, 1, 2}:
             with suppress(OSError):
                 self._offsets[file] = os.lseek(file, 0, os.SEEK_CUR)
 
     def run(self, command: list[str], cwd: str, variables: dict[str, str]) -> NoReturn:
-        """In the child. `command` is the cold start's, and ends with the function and the metric."""
+        """Run the trial in the forked child, and exit.
+
+        `command` is the command of a cold start, and ends with the function's name and the metric's.
+        `variables` are added to the environment.
+        """
         status = 1
         try:
             os.chdir(cwd)
@@ -46,27 +61,29 @@ class ForkedChild:
             self._reset_after_fork()
             if self._preloaded:
                 LateSettings(
-                    self._preloaded, self._others, command, cwd, {**self._pristine, **variables}
-                ).watch()
+                    self._preloaded, self._dependencies, command, cwd, {**self._original_env, **variables}
+                ).install()
             try:
                 status = call(*command[-2:])
-            except SystemExit:  # `call` lets only a success through
+            except SystemExit:  # `call` re-raises only an exit with status 0
                 status = 0
             except BaseException:
                 traceback.print_exc()
-            self._wind_up(cwd)
+            self._run_exit_steps(cwd)
         except BaseException:
             traceback.print_exc()
         finally:
             os._exit(status & 255)
 
     def _reset_after_fork(self) -> None:
-        for file, offset in self._offsets.items():  # the last trial shared them
+        """Rewind inherited files, reseed global random generators and drop inherited exit handlers."""
+        for file, offset in self._offsets.items():  # the previous trial may have moved these offsets
             os.lseek(file, offset, os.SEEK_SET)
-        for module in ("numpy.random", "torch"):  # `random` sees to itself
+        for module in ("numpy.random", "torch"):  # the `random` module reseeds itself after a fork
             if module in sys.modules:
                 sys.modules[module].seed()
-        # The template's exit handlers could remove what later trials need. The standard library's stay.
+        # Drop the fork server's exit handlers, which could remove what later trials need.
+        # Those of the standard library are registered again below.
         atexit._clear()
         finalize: Any = weakref.finalize
         for inherited in finalize._registry.values():
@@ -76,33 +93,35 @@ class ForkedChild:
             if module in sys.modules:
                 atexit.register(getattr(sys.modules[module], handler))
 
-    def _wind_up(self, cwd: str) -> None:
-        """What the interpreter does at exit, but for taking the preloaded libraries apart, which is slow."""
+    def _run_exit_steps(self, cwd: str) -> None:
+        """Do what the interpreter does at exit, except the slow teardown of the preloaded libraries."""
         if threading := sys.modules.get("threading"):
             threading._shutdown()
         atexit._run_exitfuncs()
-        imported = islice(reversed(sys.modules.values()), max(len(sys.modules) - self._modules, 0))
-        for module in [
-            each for each in imported if file_of(each).startswith(cwd + os.sep)
-        ]:  # closes what their globals hold
+        imported = islice(reversed(sys.modules.values()), max(len(sys.modules) - self._module_count, 0))
+        # Clearing the globals of the job's own modules closes the files that they hold.
+        for module in [each for each in imported if file_of(each).startswith(cwd + os.sep)]:
             vars(module).update({name: None for name in reversed(vars(module)) if _is_data(module, name)})
         _flush(_streams() + self._streams)
         _flush_c_streams(None)
 
 
 def _is_data(module: object, name: str) -> bool:
-    """Destructors may still need the modules, classes and functions."""
+    """Return whether a global may be cleared. Destructors may still need modules, classes and functions."""
     return not name.startswith("__") and not isinstance(vars(module)[name], (type(sys), type, type(_is_data)))
 
 
 def _streams() -> list[io.IOBase]:
-    """In a trial, those that it made: the template's objects are frozen, and not listed."""
+    """Find the file objects that the garbage collector tracks.
+
+    In a trial these are only the trial's own, because `gc.freeze` hides the fork server's objects.
+    """
     objects = gc.get_objects()
     kinds = {kind for kind in set(map(type, objects)) if io.IOBase.__base__ in kind.__mro__}
     return [each for each in objects if type(each) in kinds]
 
 
 def _flush(streams: list[io.IOBase]) -> None:
-    for stream in streams * 2:  # one may write into another
+    for stream in streams * 2:  # twice, since flushing one stream may write into another
         with suppress(Exception):
             stream.flush()

@@ -1,4 +1,4 @@
-"""Calling a function trial."""
+"""Import and call the function of a function trial."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from nasq.runtime.trial import ERROR, Rejected, as_numbers, current_trial
 
 
 def call(target: str, metric: str) -> int:
-    """`target` is `MODULE:NAME`. Returns the exit status."""
+    """Call the function `target`, given as `MODULE:NAME`, with the current trial. Return the exit status.
+
+    The function may return final metrics: a mapping, or one number, which is the value of `metric`.
+    """
     trial = current_trial()
     module, _, name = target.partition(":")
     sys.argv = [target]  # for code that parses arguments as it is imported
@@ -26,20 +29,23 @@ def call(target: str, metric: str) -> int:
             trial._write({**as_numbers(metrics), "step": None})
     except Exception as error:
         traceback.print_exc()
-        trial._write({ERROR: _end_of_traceback(error)})
-        return _give_up(1)
+        trial._write({ERROR: _error_summary(error)})
+        return _fail(1)
     except SystemExit as end:
         if not end.code and not isinstance(end, Rejected):
             raise
         if isinstance(end.code, int):
-            return _give_up(end.code)
+            return _fail(end.code)
         print(end.code, file=sys.stderr)
-        return _give_up(1)
+        return _fail(1)
     return 0
 
 
-def _give_up(status: int) -> int:
-    """A rank of a gang skips the exit handlers, in which its library would wait for the other ranks."""
+def _fail(status: int) -> int:
+    """Return the exit status, or in a gang exit with it at once.
+
+    A rank must skip the exit handlers, in which its library would wait for the other ranks.
+    """
     if current_trial().world_size > 1:
         sys.stdout.flush()
         sys.stderr.flush()
@@ -47,8 +53,8 @@ def _give_up(status: int) -> int:
     return status
 
 
-def _end_of_traceback(error: Exception) -> str:
-    """The exception, and the last line of the user's own code on the way to it."""
+def _error_summary(error: Exception) -> str:
+    """Describe an exception, with the last line of the user's own code in its traceback."""
     text = "".join(traceback.format_exception_only(type(error), error)).strip()
     folder = sys.path[0] + "/"
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(folder)]

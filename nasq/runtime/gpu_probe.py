@@ -1,7 +1,7 @@
 """Tell a worker whether a framework can compute on the one visible GPU.
 
-It is passed to `python -c` with the framework's module as its argument, and must run on Python 3.6. It prints
-one line of JSON: the cause if the framework cannot, and null if it can or is not installed.
+The worker passes this source to `python -c`, with the framework's module as the argument, so it must run on
+Python 3.6. It prints one line of JSON: the cause of a failure, or null if the framework works or is absent.
 """
 
 import importlib.util
@@ -11,7 +11,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-# Another program may fill or own the GPU for now. To learn that, the framework has reached it.
+# These errors mean that another program fills or owns the GPU for now. The framework did reach the GPU,
+# so they do not count as failures.
 BUSY = (
     r"out.of.memory|ResourceExhausted|RESOURCE_EXHAUSTED|ALLOC_FAILED|busy or unavailable|DEVICE_UNAVAILABLE"
 )
@@ -64,6 +65,7 @@ CHECKS = {check.__name__: check for check in (tensorflow, torch, jax, horovod, c
 
 
 def cause_of_failure(module: str) -> "str | None":
+    """Test a framework on the GPU. Return why it failed, or None if it works or cannot be tested."""
     if module not in CHECKS or importlib.util.find_spec(module) is None:
         return None
     try:

@@ -1,4 +1,8 @@
-"""A variable that is set just before an import is meant for that import, which a template has done."""
+"""Fall back to a cold start when a trial sets a variable and then imports a preloaded library.
+
+Such a variable is usually meant for the import. In a forked trial it would have no effect, because the
+fork server has already imported the library.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +13,13 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-_ONE_IMPORT = {"tensorflow", "keras"}
-"""Each imports the other."""
+_IMPORTED_TOGETHER = {"tensorflow", "keras"}
+"""Importing either of these libraries imports the other."""
 _STANDARD_LIBRARY = str(Path(os.__file__).parent)
 
 
 def libraries_among(modules: set[str]) -> set[str]:
+    """Return the top-level names among `modules` that are not from the standard library."""
     files = {name: file_of(sys.modules[name]) for name in modules if "." not in name}
     return {
         name
@@ -24,46 +29,54 @@ def libraries_among(modules: set[str]) -> set[str]:
 
 
 def file_of(module: object) -> str:
+    """Return a module's `__file__` or an empty string, without triggering a lazy module's import."""
     return str(getattr(module, "__dict__", {}).get("__file__") or "")
 
 
 class LateSettings:
-    """Watches a fork until it has imported the `named` libraries, and starts it again cold if need be.
+    """Hooks that watch a forked trial's variables and imports, and restart the trial cold if needed.
 
-    `others` came in with those. `command` and `env` are the cold start's.
+    Args:
+        preloaded: The libraries that the fork server was asked to preload.
+        dependencies: The libraries that were imported along with them.
+        command: The command of a cold start.
+        cwd: The job's code folder.
+        env: The environment variables of a cold start.
     """
 
     def __init__(
-        self, named: set[str], others: set[str], command: list[str], cwd: str, env: dict[str, str]
+        self, preloaded: set[str], dependencies: set[str], command: list[str], cwd: str, env: dict[str, str]
     ) -> None:
-        self._named, self._others = set(named), set(others)
+        self._preloaded, self._dependencies = set(preloaded), set(dependencies)
         self._command, self._cwd, self._env = command, cwd, env
         self._changed: str | None = None
         self._pid = os.getpid()
         self._environ: Any = type(os.environ)
-        self._usual_set, self._usual_import = self._environ.__setitem__, builtins.__import__
+        self._original_set, self._original_import = self._environ.__setitem__, builtins.__import__
 
-    def watch(self) -> None:
-        def noting_set(environ: Any, name: str, value: str) -> None:
+    def install(self) -> None:
+        """Hook `os.environ` and `import` until the trial has imported every preloaded library."""
+
+        def hooked_set(environ: Any, name: str, value: str) -> None:
             if (
                 not self._changed
                 and self._env.get(name) != value
-                and (file := self._own_file(sys._getframe()))
+                and (file := self._calling_job_file(sys._getframe()))
             ):
                 self._changed = f"{file} sets {name}"
-            self._usual_set(environ, name, value)
+            self._original_set(environ, name, value)
 
-        def noting_import(name: str, *more: Any, **named: Any) -> Any:
-            if (library := name.partition(".")[0]) in self._named or library in self._others:
+        def hooked_import(name: str, *args: Any, **kwargs: Any) -> Any:
+            if (library := name.partition(".")[0]) in self._preloaded or library in self._dependencies:
                 self._before_import(library)
-            if not self._named and builtins.__import__ is noting_import:
-                builtins.__import__, self._environ.__setitem__ = self._usual_import, self._usual_set
-            return self._usual_import(name, *more, **named)
+            if not self._preloaded and builtins.__import__ is hooked_import:
+                builtins.__import__, self._environ.__setitem__ = self._original_import, self._original_set
+            return self._original_import(name, *args, **kwargs)
 
-        builtins.__import__, self._environ.__setitem__ = noting_import, noting_set
+        builtins.__import__, self._environ.__setitem__ = hooked_import, hooked_set
 
-    def _own_file(self, frame: FrameType | None) -> str | None:
-        """The job's file that is behind this call, unless a library makes it as it is imported."""
+    def _calling_job_file(self, frame: FrameType | None) -> str | None:
+        """Return the job's file that led to this call, or None if a library made it while being imported."""
         while frame:
             if frame.f_code.co_filename.startswith(self._cwd + os.sep):
                 return frame.f_code.co_filename[len(self._cwd) + 1 :]
@@ -71,15 +84,16 @@ class LateSettings:
         return None
 
     def _before_import(self, library: str) -> None:
+        """Restart the trial cold if it has changed a variable, or only warn if it has already reported."""
         if self._changed and os.getpid() == self._pid:
             cause = f"{self._changed} before it imports {library}; set that in the job's env instead"
-            if Path(self._env["NASQ_METRICS_FILE"]).stat().st_size:  # too far along to start again
-                print(f"nasq: {library} was imported ahead, but {cause}", flush=True)
+            if Path(self._env["NASQ_METRICS_FILE"]).stat().st_size:  # too late to restart
+                print(f"nasq: {library} was preloaded, but {cause}", flush=True)
             else:
                 print(f"nasq: cold start, since {cause}", flush=True)
                 os.chdir(self._cwd)
                 os.execve(self._command[0], self._command, self._env)
-        if library in self._named:
-            self._others.clear()  # a cold start might have them by now
-        self._others.discard(library)
-        self._named -= _ONE_IMPORT if library in _ONE_IMPORT else {library}
+        if library in self._preloaded:
+            self._dependencies.clear()  # after a cold start, this import might have loaded them too
+        self._dependencies.discard(library)
+        self._preloaded -= _IMPORTED_TOGETHER if library in _IMPORTED_TOGETHER else {library}

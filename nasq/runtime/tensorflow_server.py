@@ -1,4 +1,4 @@
-"""Serves the task that TF_CONFIG names, until it is killed: `python -m nasq.runtime.tensorflow_server`."""
+"""Serve the task that TF_CONFIG names until killed: `python -m nasq.runtime.tensorflow_server`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 
 def start_server(tf_config: str) -> Any:
+    """Start and return a `tf.distribute.Server` for the task in `tf_config`, a value of TF_CONFIG."""
     import tensorflow as tf
 
     config = json.loads(tf_config)

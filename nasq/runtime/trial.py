@@ -1,4 +1,4 @@
-"""The trial as the user's code sees it."""
+"""`Trial`, through which training code reads its architecture and reports its metrics."""
 
 from __future__ import annotations
 
@@ -15,14 +15,29 @@ ERROR = "nasq.error"
 
 
 class Rejected(SystemExit):
-    """Raised by `Trial.reject`. As an exit, it passes through `except Exception`."""
+    """The exit that `Trial.reject` raises. `except Exception` does not catch it, as it is a SystemExit."""
 
 
 class Trial:
-    """One architecture to train.
+    """One architecture to train, as the training code sees it.
 
-    A worker makes it for a real trial. `Trial(params=...)` makes one for debugging in place: it
-    prints its reports, and its folders are temporary unless given.
+    A trial's function gets this object as its argument, and a script gets it from `current_trial()`.
+    Create one yourself only to debug training code without a fleet: such a trial prints its reports.
+
+    Args:
+        params: The architecture.
+        args: The fixed arguments. The default is none.
+        stage: `search` or `train`.
+        output_dir: The output folder. The default is a new temporary folder.
+        checkpoint_dir: The checkpoint folder. The default is a new temporary folder.
+
+    Attributes:
+        params: The architecture: a value for each decision of the job's space.
+        args: The `args` of the stage's `job` block, which are the same for all of its trials.
+        stage: `search` or `train`.
+        rank: This process's rank in its gang, from 0.
+        world_size: The number of ranks, which is 1 unless the trial is a gang.
+        peers: A free `host:port` for each replica of a gang, in the order of ranks.
     """
 
     def __init__(
@@ -39,23 +54,30 @@ class Trial:
         self.rank = 0
         self.world_size = 1
         self.peers: list[str] = []
-        """A free `host:port` of each replica, by rank."""
         self._output_dir = output_dir
         self._checkpoint_dir = checkpoint_dir
         self._metrics_file: str | None = None
 
     @cached_property
     def output_dir(self) -> Path:
-        """Where the model goes; `download` fetches this folder."""
+        """The folder for the model and other results, which `Job.download` fetches."""
         return _folder(self._output_dir)
 
     @cached_property
     def checkpoint_dir(self) -> Path:
-        """What is saved here is here again when the trial restarts."""
+        """The folder for checkpoints. Its files are restored when the trial restarts."""
         return _folder(self._checkpoint_dir)
 
     def report(self, /, step: int | None = None, **metrics: Any) -> None:
-        """Record numbers for a step, such as an epoch. Without `step`, reports count from 0."""
+        """Record metrics for one step, such as an epoch.
+
+        Args:
+            step: The step's number. Reports without one are numbered from 0.
+            **metrics: The values by name. Each can be anything that `float` accepts.
+
+        Raises:
+            TypeError: `step` is not an integer, or a metric is not a single number.
+        """
         line: dict[str, Any] = as_numbers(metrics)
         if step is not None:
             try:
@@ -65,11 +87,19 @@ class Trial:
         self._write(line)
 
     def reject(self, reason: str) -> NoReturn:
-        """End here as infeasible. That is no failure, and the architecture is never promoted."""
+        """End the trial as `infeasible`. That is not a failure, and the architecture is never promoted.
+
+        Args:
+            reason: Why the architecture is infeasible. This becomes the trial's `reason`.
+
+        Raises:
+            SystemExit: Always, to end the trial's process.
+        """
         self._write({REJECT: str(reason)})
         raise Rejected(0)
 
     def _write(self, line: dict[str, Any]) -> None:
+        """Append a line of JSON to the metrics file that the worker reads, or print it when debugging."""
         if self._metrics_file is None:
             print(json.dumps(line))
             return
@@ -81,6 +111,7 @@ class Trial:
 
 
 def as_numbers(metrics: dict[str, Any]) -> dict[str, float]:
+    """Convert each metric's value to a float. Raise TypeError for one that is not a single number."""
     numbers = {}
     for name, value in metrics.items():
         try:
@@ -102,7 +133,14 @@ def _folder(path: str | Path | None) -> Path:
 
 @lru_cache(maxsize=None)
 def current_trial() -> Trial:
-    """The trial that this process runs for."""
+    """Get the trial that this process is running.
+
+    Returns:
+        The trial, built from the `NASQ_*` variables that the worker set. Every call returns the same object.
+
+    Raises:
+        RuntimeError: This process was not started as a nasq trial.
+    """
     env = os.environ
     if "NASQ_PARAMS" not in env:
         raise RuntimeError("this process is not a nasq trial; to debug, make one with nasq.Trial(params=...)")

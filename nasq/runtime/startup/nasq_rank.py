@@ -1,6 +1,6 @@
-"""Runs `SCRIPT`, `-m MODULE` or `-c CODE` as Python would, for a rank under MPI. It must run on Python 3.6.
+"""Run `SCRIPT`, `-m MODULE` or `-c CODE` as Python would, for a rank under MPI. This must run on Python 3.6.
 
-An exit with an error ends the process at once. It would otherwise wait for the others in MPI_Finalize.
+An exit with an error ends the process at once. Otherwise it would wait for the other ranks in MPI_Finalize.
 """
 
 import os

@@ -1,7 +1,7 @@
-"""Makes an uncaught exception end a rank of a gang at once. It must run on Python 3.6.
+"""Make an uncaught exception end a gang's rank at once. This must run on Python 3.6.
 
-Python imports this as it starts, since the worker puts its folder on PYTHONPATH. At a normal exit, MPI
-and others wait for the rest of the ranks, which are themselves waiting for this one.
+Python imports this module at start-up, because the worker puts its folder on PYTHONPATH. In a normal exit,
+MPI and similar libraries wait for the other ranks, which are themselves waiting for the failed rank.
 """
 
 import contextlib
@@ -10,7 +10,8 @@ import sys
 from typing import Any
 
 
-def _load_the_one_that_this_hides() -> None:
+def _import_shadowed_sitecustomize() -> None:
+    """Import the environment's own `sitecustomize`, if it has one, since this module hides it."""
     this = sys.modules.pop(__name__)
     here = os.path.dirname(__file__)  # noqa: PTH120  pathlib would slow every start
     sys.path[:] = [folder for folder in sys.path if folder != here]
@@ -24,7 +25,7 @@ def _load_the_one_that_this_hides() -> None:
 
 def _print_and_exit(*error: Any) -> None:
     try:
-        _print(*error)
+        _original_excepthook(*error)
         sys.stdout.flush()
         sys.stderr.flush()
     finally:
@@ -32,5 +33,5 @@ def _print_and_exit(*error: Any) -> None:
 
 
 if __name__ == "sitecustomize":
-    _load_the_one_that_this_hides()
-    _print, sys.excepthook = sys.excepthook, _print_and_exit
+    _import_shadowed_sitecustomize()
+    _original_excepthook, sys.excepthook = sys.excepthook, _print_and_exit
