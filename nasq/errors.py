@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class NasqError(Exception):
-    """Something went wrong that the message explains."""
+    """The base class of nasq's errors. The message says what went wrong, and is meant for the user."""
 
 
 class InputError(NasqError, ValueError):
@@ -17,7 +17,7 @@ class UnreachableError(NasqError, ConnectionError):
 
 
 def nearest(name: object, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the closest known one, or else all of them."""
+    """Return a hint for an error about an unknown name: the closest known name, or else all of them."""
     names = list(known)
     by_lower = {each.lower(): each for each in names}
     if close := difflib.get_close_matches(str(name).lower(), by_lower, n=1):
@@ -26,5 +26,5 @@ def nearest(name: object, known: Iterable[str]) -> str:
 
 
 def last_line(output: str) -> str:
-    """Where a program that stopped says why."""
+    """Return the last line of a program's output, which usually says why the program stopped."""
     return output.strip().rpartition("\n")[2]

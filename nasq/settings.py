@@ -17,7 +17,9 @@ def _absolute(path: Path) -> Path:
     try:
         return path.expanduser().resolve()
     except RuntimeError:
-        raise ValueError(f"{path} starts with no known user's home, or is a loop of links") from None
+        raise ValueError(
+            f"{path} names the home of an unknown user, or has a loop of symbolic links"
+        ) from None
 
 
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
@@ -27,6 +29,8 @@ _S3_URL = re.compile(r"s3://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])((/\w[\w.-]*)*)/?"
 
 @dataclass(frozen=True)
 class S3Access:
+    """The location of an S3 artifact store, and the credentials for it."""
+
     bucket: str
     prefix: str
     endpoint: str | None
@@ -41,6 +45,8 @@ class S3Access:
 
 
 class Settings(BaseSettings):
+    """The settings of one process. Use `load_settings`, which turns a bad value into an InputError."""
+
     model_config = SettingsConfigDict(
         env_prefix="NASQ_",
         env_file=".env",
@@ -68,13 +74,13 @@ class Settings(BaseSettings):
     grace_seconds: float = Field(default=10, ge=0, le=3600)
     """How long a trial has from SIGTERM to SIGKILL."""
     lease_seconds: float = Field(default=30, ge=1, le=3600)
-    """How long a silent worker keeps its trials."""
+    """How long a worker keeps its trials without renewing their leases."""
     heartbeat_file: AbsolutePath | None = None
     """Touched by a worker or coordinator each time that it has reached Redis, for health checks."""
     flower_auth: str | None = Field(default=None, repr=False)
     """`user:password` for Flower's pages."""
     dashboard_auth: str | None = Field(default=None, repr=False)
-    """The same for the dashboard."""
+    """`user:password` for the dashboard."""
 
     @field_validator("artifacts")
     @classmethod
@@ -94,21 +100,26 @@ class Settings(BaseSettings):
 
     @property
     def artifact_folder(self) -> Path:
-        """Unused with S3."""
+        """The folder of the artifact store. With S3 this is the default folder, which is then unused."""
         return Path(self.artifacts) if self.artifacts and not self.uses_s3 else self.home / "artifacts"
 
     @property
     def withheld_variables(self) -> tuple[str, ...]:
-        """Those beside NASQ_* that hold the artifact store's keys."""
+        """The variables outside NASQ_* that hold the artifact store's keys, and that trials must not get."""
         if self.uses_s3 and self.s3_access_key in (None, self.aws_access_key):
             return ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
         return ()
 
     def embedded(self) -> Self:
-        """A bucket that is named beside a fleet's Redis is that fleet's, and may be down with it."""
+        """Return the settings for the embedded fleet.
+
+        If both NASQ_REDIS_URL and a bucket are set, the default folder replaces the bucket. The bucket
+        belongs to the shared fleet, and may be down whenever that fleet is.
+        """
         return self.model_copy(update={"artifacts": None}) if self.uses_s3 and self.redis_url else self
 
     def s3_access(self) -> S3Access | None:
+        """Return the validated S3 location and credentials, or None if the artifact store is a folder."""
         if not (url := _S3_URL.fullmatch(self.artifacts or "")):
             return None
         key, secret, token = self.aws_access_key, self.aws_secret_key, self.aws_session_token
@@ -127,6 +138,7 @@ class Settings(BaseSettings):
         return S3Access(url[1], url[2].strip("/"), endpoint, self.aws_region, key, secret, token)
 
     def fleet_url(self) -> str:
+        """Return NASQ_REDIS_URL, or raise InputError if it is not set."""
         if self.redis_url is None:
             raise InputError(
                 "NASQ_REDIS_URL is not set; set it to your fleet's Redis, "
@@ -148,6 +160,7 @@ def _checked_endpoint(endpoint: str | None) -> str | None:
 
 
 def load_settings() -> Settings:
+    """Read the settings from the environment and `.env`. Raise InputError for a bad value."""
     try:
         return Settings()
     except ValidationError as error:

@@ -130,7 +130,7 @@ def test_importing_nasq_and_asking_for_help_load_nothing_heavy(machine):
     assert not loaded & {"tensorflow", "scipy", "numpy", "celery", "pydantic", "redis"}
 
 
-def test_check_names_what_travels_and_a_function_that_is_not_there(machine, tmp_path):
+def test_check_names_the_files_to_send_and_a_missing_function(machine, tmp_path):
     (code := tmp_path / "code").mkdir()
     for name, text in {
         "model.py": "def train(trial): pass",

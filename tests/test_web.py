@@ -9,7 +9,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import nasq
-from nasq.web.feed import Feed
+from nasq.web.feed import JobFeed
 from nasq.web.serialize import curves
 from tests.harness import PASSWORD, command, job_spec, running, until
 from tests.web import fetch, start_dashboard
@@ -36,7 +36,7 @@ def test_prometheus_gets_queues_states_and_slots(ready, url):
     assert values("jobs", state="running") == values("coordinators") == [1]
 
 
-def test_it_only_reads_and_says_what_is_wrong_with_an_address(ready, url):
+def test_the_dashboard_only_reads_and_says_what_is_wrong_with_a_url(ready, url):
     job = ready.run(job_spec(1))
     trial = f"/jobs/{job.id}/trials/1"
     assert "NASQ_TRIAL_ID" in fetch(f"{url}{trial}/file?path=env.json")[1]
@@ -81,7 +81,7 @@ def test_everything_is_behind_the_password_and_an_outage_is_named(fleet):
 def test_a_feed_sends_only_what_has_changed_and_follows_a_resumed_trial(ready):
     job = ready.client.submit(job_spec(3, 1, args=ready.held(1)))
     running(job, 2)
-    feed, cursor = Feed(ready.connection, job.id), ""
+    feed, cursor = JobFeed(ready.connection, job.id), ""
 
     def changed():
         nonlocal cursor
@@ -116,7 +116,7 @@ def test_a_feed_starts_afresh_when_redis_comes_back_with_an_older_ledger(fleet):
     fleet.start_redis()
     job.enqueue({"x": 60})
     second = json.loads(fetch(f"{url}/jobs/{job.id}?news={first['cursor']}")[1])
-    assert [news["parts"]["2"]["architecture"] for news in (first, second)] == ["x=50", "x=60"]
+    assert [update["parts"]["2"]["architecture"] for update in (first, second)] == ["x=50", "x=60"]
 
 
 def test_a_long_curve_keeps_its_ends_its_spikes_and_its_gaps():

@@ -1,4 +1,4 @@
-"""What a slot leaves to a thread after a trial, so that it can take the next one meanwhile."""
+"""A background thread for the work after a trial, so that a slot can start its next trial sooner."""
 
 import logging
 import queue
@@ -7,31 +7,33 @@ from collections.abc import Callable
 
 log = logging.getLogger(__name__)
 
-_MOST_WAITING = 16
+_MOST_QUEUED_TASKS = 16
 
 
 class BackgroundExecutor:
-    """They are run in order. A slot that gets too far ahead of them waits."""
+    """An executor that runs tasks in order on one thread, and logs their errors."""
 
     def __init__(self) -> None:
-        self._waiting: queue.Queue[Callable[[], None]] = queue.Queue(_MOST_WAITING)
-        self._thread: threading.Thread | None = None  # each pool process starts its own
+        self._tasks: queue.Queue[Callable[[], None]] = queue.Queue(_MOST_QUEUED_TASKS)
+        self._thread: threading.Thread | None = None  # started lazily, since threads do not survive a fork
 
-    def add(self, errand: Callable[[], None]) -> None:
+    def add(self, task: Callable[[], None]) -> None:
+        """Queue a task. Block while the queue is full, so that the caller cannot get far ahead."""
         if self._thread is None:
             thread = threading.Thread(target=self._run, daemon=True)
             thread.start()
             self._thread = thread
-        self._waiting.put(errand)
+        self._tasks.put(task)
 
     def finish(self) -> None:
-        self._waiting.join()
+        """Block until every queued task has run."""
+        self._tasks.join()
 
     def _run(self) -> None:
         while True:
             try:
-                self._waiting.get()()
+                self._tasks.get()()
             except Exception:
-                log.exception("An errand failed, and is left to the reconciler")
+                log.exception("A background task failed; the reconciler will redo its work")
             finally:
-                self._waiting.task_done()
+                self._tasks.task_done()

@@ -1,4 +1,4 @@
-"""File locks. The kernel releases one when its holder dies, so it also tells who is alive."""
+"""File locks. The kernel releases a lock when its holder dies, so a lock also shows who is alive."""
 
 import fcntl
 import os
@@ -7,11 +7,14 @@ from typing import Self
 
 
 class FileLock:
+    """An advisory lock (`flock`) on a file, which is created if needed. `with` takes it exclusively."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._fd: int | None = None
 
     def acquire(self, *, shared: bool = False, wait: bool = True) -> bool:
+        """Take the lock and return True. Without `wait`, return False at once if it is taken."""
         fd = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
@@ -25,11 +28,12 @@ class FileLock:
 
     def release(self) -> None:
         if self._fd is not None:
-            fcntl.flock(self._fd, fcntl.LOCK_UN)  # closing alone leaves it with any forked child
+            fcntl.flock(self._fd, fcntl.LOCK_UN)  # after only a close, a forked child would keep the lock
             os.close(self._fd)
             self._fd = None
 
     def is_free(self) -> bool:
+        """Return whether nobody holds the lock. Do not call this on an object that holds it."""
         free = self.acquire(wait=False)
         self.release()
         return free

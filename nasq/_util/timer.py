@@ -1,4 +1,4 @@
-"""Work that is done later, or that repeats on a timer."""
+"""Run a function on a thread, after a delay or repeatedly."""
 
 import logging
 import os
@@ -13,7 +13,10 @@ log = logging.getLogger(__name__)
 
 
 class _ThreadStarter:
-    """Starts threads when they are due. Most are called off before that, and then cost next to nothing."""
+    """A timer that starts threads when they are due.
+
+    Most threads are cancelled before they are due, and then cost almost nothing.
+    """
 
     def __init__(self) -> None:
         self._due: dict[threading.Thread, float] = {}
@@ -27,8 +30,8 @@ class _ThreadStarter:
             if self._wakes_at is None or due < self._wakes_at:
                 self._changed.notify()
 
-    def call_off(self, thread: threading.Thread) -> bool:
-        """False if it has been started."""
+    def cancel(self, thread: threading.Thread) -> bool:
+        """Cancel a thread's start. Return False if the thread was not waiting to be started."""
         with self._changed:
             return self._due.pop(thread, None) is not None
 
@@ -47,16 +50,22 @@ class _ThreadStarter:
 
 
 @cache
-def _starter_of(process: int) -> _ThreadStarter:
+def _starter_for(pid: int) -> _ThreadStarter:
+    """Return a process's thread starter. A forked child needs its own, as threads do not survive a fork."""
     return _ThreadStarter()
 
 
 def later(seconds: float, work: Callable[[], None]) -> None:
-    _starter_of(os.getpid()).add(threading.Thread(target=work, daemon=True), seconds)
+    """Call `work` on a new daemon thread after `seconds`."""
+    _starter_for(os.getpid()).add(threading.Thread(target=work, daemon=True), seconds)
 
 
 class RepeatingTimer:
-    """Calls `tick` on a thread until stopped. An error is logged when it first occurs, and ends nothing."""
+    """A thread that calls `tick` repeatedly, with a pause of `seconds` between calls, until it is stopped.
+
+    The first call comes at `start`, or without `at_once` after one pause. An exception does not stop the
+    timer. It is logged, unless the previous call raised the same message.
+    """
 
     def __init__(self, seconds: float, tick: Callable[[], None], *, at_once: bool = True) -> None:
         self._seconds = seconds
@@ -70,23 +79,24 @@ class RepeatingTimer:
         if self._at_once:
             self._thread.start()
         else:
-            _starter_of(os.getpid()).add(self._thread, self._seconds)
+            _starter_for(os.getpid()).add(self._thread, self._seconds)
 
     def tick_now(self) -> None:
-        """Tick now, or again as soon as this tick is over."""
-        if self._call_off():
+        """Call `tick` without waiting for the pause to end, or right after a call that is in progress."""
+        if self._cancel_delayed_start():
             self._thread.start()
         else:
             self._woken.set()
 
     def stop(self, *, wait: bool = True) -> None:
+        """Stop the timer. With `wait`, block until a call that is in progress has returned."""
         self._stopped = True
         self._woken.set()
-        if not self._call_off() and wait and self._thread.is_alive():
+        if not self._cancel_delayed_start() and wait and self._thread.is_alive():
             self._thread.join()
 
-    def _call_off(self) -> bool:
-        return not self._at_once and _starter_of(os.getpid()).call_off(self._thread)
+    def _cancel_delayed_start(self) -> bool:
+        return not self._at_once and _starter_for(os.getpid()).cancel(self._thread)
 
     def _run(self) -> None:
         last_error = None

@@ -23,17 +23,19 @@ def _log_to_stderr() -> None:
 
 @click.command()
 @click.option("--name", help="By default, the host's name and a few letters.")
-@click.option("--tools", callback=options.listed, metavar="a,b", help="By default, all that can run here.")
+@click.option(
+    "--tools", callback=options.comma_separated, metavar="a,b", help="By default, all that can run here."
+)
 @click.option("--address", metavar="IP", help="Where ranks on other machines reach this one.")
 @options.hardware
 @click.option(
-    "--check", is_flag=True, help="Try Redis, the artifact store, the GPUs and each tool, and exit."
+    "--check", is_flag=True, help="Test Redis, the artifact store, the GPUs and each tool, and exit."
 )
 @_fleet
 def worker(
     name: str | None, address: str | None, slots: int | None, check: bool, fleet: str, **hardware: Any
 ) -> None:
-    """Serve trials for the fleet at NASQ_REDIS_URL, by default one for each GPU."""
+    """Run trials for the fleet at NASQ_REDIS_URL, by default one at a time on each GPU."""
     from nasq.settings import load_settings
     from nasq.worker.host.capabilities import find_capabilities
     from nasq.worker.service import Worker
@@ -44,7 +46,7 @@ def worker(
     settings = load_settings()
     if check:
         sys.exit(_check(settings, address, hardware))
-    settings.fleet_url()  # before the tools are imported, which is slow
+    settings.fleet_url()  # fail on a missing URL before the slow imports of the tools
     capabilities = find_capabilities(**hardware, probe_level="import")
     sys.exit(Worker(settings, fleet, capabilities, name, slots, address).serve())
 
@@ -67,11 +69,11 @@ def _check(settings: "Settings", address: str | None, hardware: dict[str, Any]) 
 
 @click.command()
 @click.option(
-    "--no-reconciler", is_flag=True, help="Repair nothing and enforce no job's timeout; for diagnosis."
+    "--no-reconciler", is_flag=True, help="Turn off fault recovery and job timeouts, for debugging."
 )
 @_fleet
 def coordinator(no_reconciler: bool, fleet: str) -> None:
-    """Advance the jobs of the fleet at NASQ_REDIS_URL, and repair what faults drop."""
+    """Propose trials and start rounds for the fleet at NASQ_REDIS_URL, and recover from faults."""
     from nasq.coordinator.service import Coordinator
     from nasq.settings import load_settings
 

@@ -1,4 +1,4 @@
-"""Running a job on an embedded fleet until it ends."""
+"""Run a job on an embedded fleet until the job ends."""
 
 import signal
 from collections.abc import Callable, Iterator
@@ -21,14 +21,17 @@ from nasq.worker.host.capabilities import cores, find_capabilities
 def run_to_end(
     spec: NasJobSpec, start: Callable[[Client], Job], slots: int | None, **hardware: Any
 ) -> Iterator[Job]:
-    """Yields the job once it has ended. Ctrl-C cancels it, and a second one skips its grace period."""
+    """Start an embedded fleet for `spec`, call `start` with its client, and yield the job once it ends.
+
+    Ctrl-C cancels the job, and a second Ctrl-C skips the trials' grace period.
+    """
     stages = [stage for stage in (spec.search, spec.train) if stage]
     capabilities = find_capabilities(**hardware, needed={stage.job.tool for stage in stages})
     at_once = sum(stage.max_parallel_trial_count * stage.job.replicas for stage in stages)
     largest = max(stage.job.replicas for stage in stages)
     slots = slots or max(min(at_once, max(cores(), len(capabilities.gpus))), largest)
     check_fit(spec, capabilities, slots)
-    if not any(stage.job.gpus for stage in stages):  # or its worker would spend seconds on checking them
+    if not any(stage.job.gpus for stage in stages):  # hide the GPUs, which take the worker seconds to test
         capabilities = replace(capabilities, named_gpus=[], driver=Driver())
     settings = load_settings()
     for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background commands start with SIGINT ignored

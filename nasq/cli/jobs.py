@@ -83,7 +83,7 @@ def download(id: str, folder: Path, trial: int | None, local: bool) -> None:
 @options.job_id
 @options.local
 def cancel(id: str, local: bool) -> None:
-    """Stop a job. `nasq resume` carries on from there."""
+    """Stop a job. `nasq resume` continues it."""
     with options.open_job(id, local) as job:
         job.cancel()
         click.echo(f"Job {id}: {job.state}")

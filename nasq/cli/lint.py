@@ -1,4 +1,4 @@
-"""Likely mistakes in a valid job. None is an error, since workers may have what this machine lacks."""
+"""Warn of likely mistakes in a valid job. They are not errors: workers may have what this machine lacks."""
 
 import re
 from collections.abc import Iterator
@@ -11,12 +11,12 @@ from nasq.launchers.registry import launchers
 from nasq.spec.job import NasJobSpec
 
 
-def warn_of_slips(spec: NasJobSpec) -> None:
-    for slip in _slips(spec):
-        click.echo(f"Warning: {slip}", err=True)
+def warn_of_likely_mistakes(spec: NasJobSpec) -> None:
+    for mistake in _likely_mistakes(spec):
+        click.echo(f"Warning: {mistake}", err=True)
 
 
-def _slips(spec: NasJobSpec) -> Iterator[str]:
+def _likely_mistakes(spec: NasJobSpec) -> Iterator[str]:
     for stage, job in spec.stages().items():
         if job.tool not in launchers():
             hint = nearest(job.tool, launchers())
@@ -26,7 +26,10 @@ def _slips(spec: NasJobSpec) -> Iterator[str]:
 
 
 def _why_not_found(spec: NasJobSpec, function: str) -> str | None:
-    """The code is read and not imported, since its libraries may be on the workers alone."""
+    """Explain why `function`, given as `MODULE:NAME`, seems to be missing, or return None.
+
+    The code is read and not imported, because its libraries may be installed only on the workers.
+    """
     module, _, name = function.partition(":")
     top, name = module.partition(".")[0], name.partition(".")[0]
     file = spec.code / f"{module.replace('.', '/')}.py"

@@ -1,4 +1,4 @@
-"""The entry point, and how errors become one message and an exit status."""
+"""The entry point of the `nasq` command."""
 
 import io
 import os
@@ -21,6 +21,7 @@ for _command in (*run.COMMANDS, *jobs.COMMANDS, *ui.COMMANDS, *fleet.COMMANDS, *
 
 
 def main() -> None:
+    """Run the command. Print an expected error as one message, and exit with 2 for bad input or else 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

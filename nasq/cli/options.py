@@ -1,4 +1,4 @@
-"""Options that several commands share, and the client that they choose."""
+"""Options that several commands share, and opening the client or job that they select."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
-def listed(context: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
+def comma_separated(context: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
     return None if text is None else [item.strip() for item in text.split(",") if item.strip()]
 
 
-def _by_tool(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+def _paths_by_tool(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     for pair in pairs:
         if "=" not in pair:
             raise click.BadParameter(f"{pair!r} is not TOOL=PATH")
@@ -29,19 +29,26 @@ def _by_tool(context: click.Context, option: click.Parameter, pairs: tuple[str, 
 
 job_id = click.argument("id")
 local = click.option("--local", is_flag=True, help="Use the embedded store even if NASQ_REDIS_URL is set.")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON alone on stdout.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
 slots = click.option(
     "--slots", type=click.IntRange(1, 4096), metavar="N", help="How many trials run at once."
 )
 
 
 def hardware(command: _F) -> _F:
+    """Add the options that describe a worker: --slots, --gpus, --accelerator and --python."""
     for option in (
         click.option(
-            "--python", multiple=True, callback=_by_tool, metavar="TOOL=PATH", help="A tool's interpreter."
+            "--python",
+            multiple=True,
+            callback=_paths_by_tool,
+            metavar="TOOL=PATH",
+            help="A tool's interpreter.",
         ),
         click.option("--accelerator", metavar="NAME", help="The GPUs' model, in place of the driver's name."),
-        click.option("--gpus", callback=listed, metavar="0,1", help="The GPUs to use; by default, all."),
+        click.option(
+            "--gpus", callback=comma_separated, metavar="0,1", help="The GPUs to use; by default, all."
+        ),
         slots,
     ):
         command = option(command)
@@ -49,7 +56,10 @@ def hardware(command: _F) -> _F:
 
 
 def use_one_blas_thread() -> None:
-    """Before NumPy loads. nasq's matrices are small, and idle BLAS threads spin on the trials' cores."""
+    """Limit BLAS to one thread. Call this before NumPy is imported.
+
+    nasq's matrices are small, and idle BLAS threads spin on cores that the trials need.
+    """
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
 
@@ -60,6 +70,7 @@ def uses_embedded_store(local: bool) -> bool:
 
 
 def open_client(local: bool) -> "Client":
+    """Connect to the fleet at NASQ_REDIS_URL, or to the embedded store if that is unset or with `local`."""
     from nasq.client.client import Client
     from nasq.embedded.connection import EmbeddedConnection
     from nasq.settings import load_settings
@@ -69,6 +80,7 @@ def open_client(local: bool) -> "Client":
 
 @contextmanager
 def open_job(id: str, local: bool) -> Iterator["Job"]:
+    """Open a client and yield one of its jobs. If the job is missing, the error says where it was sought."""
     from nasq.ledger.connection import NoSuchJob
 
     with open_client(local) as client:

@@ -60,19 +60,19 @@ def run(file: Path, as_json: bool, **hardware: Any) -> None:
 
     spec = NasJobSpec.from_file(file)
     with run_to_end(spec, lambda client: client.submit(spec), **hardware) as job:
-        _report(job, as_json)
+        _print_and_exit(job, as_json)
 
 
 @click.command()
 @_job_file
 def submit(file: Path) -> None:
     """Send a job to the fleet at NASQ_REDIS_URL, and print its id."""
-    from nasq.cli.lint import warn_of_slips
+    from nasq.cli.lint import warn_of_likely_mistakes
     from nasq.client.client import Client
     from nasq.spec.job import NasJobSpec
 
     spec = NasJobSpec.from_file(file)
-    warn_of_slips(spec)
+    warn_of_likely_mistakes(spec)
     with Client() as client:
         job = client.submit(spec)
         click.echo(job.id)
@@ -101,7 +101,7 @@ def resume(
     local: bool,
     **hardware: Any,
 ) -> None:
-    """Carry on a job that has ended.
+    """Continue a job that has ended.
 
     On the embedded store this starts a fleet and waits; the hardware options are for that fleet.
     """
@@ -121,7 +121,7 @@ def resume(
     with options.open_job(id, local) as job:
         if options.uses_embedded_store(local):
             with run_to_end(new or job.spec, start, **hardware) as resumed:
-                _report(resumed, as_json)
+                _print_and_exit(resumed, as_json)
         else:
             job.resume(max_trial_count, new, retry_failed)
             print_json(job) if as_json else click.echo(f"Job {id}: {job.state}")
@@ -162,14 +162,14 @@ def check(file: Path) -> None:
     """Validate a job file without running it."""
     from decimal import Decimal
 
-    from nasq.cli.lint import warn_of_slips
+    from nasq.cli.lint import warn_of_likely_mistakes
     from nasq.client.connection import pack_code
     from nasq.settings import load_settings
     from nasq.spec.job import NasJobSpec
 
     spec = NasJobSpec.from_file(file)
     code = pack_code(spec, load_settings())
-    warn_of_slips(spec)
+    warn_of_likely_mistakes(spec)
     count = spec.space.count()
     size = "endless" if count is None else f"{count:,}" if count < 10**18 else f"{Decimal(count):.3e}"
     click.echo(f"{file} is valid")
@@ -180,10 +180,10 @@ def check(file: Path) -> None:
     click.echo(f"Code: {spec.code}, {len(code.data) / 1000:,.1f} kB packed")
     names = code.names()
     more = f" and {len(names) - _FILES_NAMED:,} more" if len(names) > _FILES_NAMED else ""
-    click.echo(f"Files that travel, largest first: {', '.join(names[:_FILES_NAMED]) or 'none'}{more}")
+    click.echo(f"Files sent to workers, largest first: {', '.join(names[:_FILES_NAMED]) or 'none'}{more}")
 
 
-def _report(job: "Job", as_json: bool) -> None:
+def _print_and_exit(job: "Job", as_json: bool) -> None:
     from nasq.cli.tables import print_job, print_json
 
     print_json(job) if as_json else print_job(job)

@@ -12,9 +12,9 @@ from nasq.cli import options
 @click.command("import")
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option(
-    "--command", metavar="TEXT", help='In place of the image\'s entry point, such as "python train.py".'
+    "--command", metavar="TEXT", help='Replaces the image\'s entry point, such as "python train.py".'
 )
-@click.option("--warm-start", metavar="ID", help="The nasq job that this one resumes.")
+@click.option("--warm-start", metavar="ID", help="The earlier nasq job that this one learns from.")
 @options.local
 def import_file(file: Path, command: str | None, warm_start: str | None, local: bool) -> None:
     """Print a Vertex AI NAS job, a PyGlove space or a Batch AI job as a nasq job file.

@@ -1,4 +1,4 @@
-"""Jobs and workers on stdout, as tables, CSV or JSON."""
+"""Print jobs and workers on stdout, as tables, CSV or JSON."""
 
 import json
 import sys
@@ -19,25 +19,26 @@ from nasq.display.text import number, text
 from nasq.ledger.records import JobSummary, Record, RoundRecord, TrialRecord, WorkerRecord
 
 
-def _plain(record: Record) -> dict[str, Any]:
-    fields: dict[str, Any] = json.loads(record.model_dump_json())  # by way of text, for null in place of NaN
+def _json_fields(record: Record) -> dict[str, Any]:
+    fields: dict[str, Any] = json.loads(record.model_dump_json())  # through text, so that NaN becomes null
     return fields
 
 
-def _trial(trial: TrialRecord) -> dict[str, Any]:
+def _trial_fields(trial: TrialRecord) -> dict[str, Any]:
+    """Return a trial's fields for JSON, without those that apply only to the other stage."""
     other_stages = ("search_trial", "round") if trial.stage == "search" else ("completion",)
-    return {name: value for name, value in _plain(trial).items() if name not in other_stages}
+    return {name: value for name, value in _json_fields(trial).items() if name not in other_stages}
 
 
 def print_json(job: Job, state: Any = None) -> None:
     summary, trials = job.summary(), job.trials(state=state)
     document = {
-        **_plain(summary),
-        "best": summary.best and _trial(summary.best),
-        "search_trials": [_trial(trial) for trial in trials if trial.stage == "search"],
-        "train_trials": [_trial(trial) for trial in trials if trial.stage == "train"],
-        "rounds": list(map(_plain, job.rounds())),
-        "agreement": _plain(job.agreement()),
+        **_json_fields(summary),
+        "best": summary.best and _trial_fields(summary.best),
+        "search_trials": [_trial_fields(trial) for trial in trials if trial.stage == "search"],
+        "train_trials": [_trial_fields(trial) for trial in trials if trial.stage == "train"],
+        "rounds": list(map(_json_fields, job.rounds())),
+        "agreement": _json_fields(job.agreement()),
     }
     click.echo(json.dumps(document, indent=2))
 
@@ -47,11 +48,14 @@ def print_csv(job: Job, state: Any = None) -> None:
 
 
 def print_records(records: Sequence[Record]) -> None:
-    click.echo(json.dumps(list(map(_plain, records)), indent=2))
+    click.echo(json.dumps(list(map(_json_fields, records)), indent=2))
 
 
 def print_job(job: Job, state: Any = None, most: int = 10) -> None:
-    """The `most` leaders of each stage and what else needs attention; with `state`, all trials in it."""
+    """Print a job's leaders, rounds and trials that need attention, with at most `most` rows per table.
+
+    With `state`, print all the trials in that state instead.
+    """
     summary, spec, read = job.summary(), job.spec, job._connection.ledger.read
     metric = spec.metric.name
     trials = job.trials(state=state) if state else []
@@ -77,7 +81,7 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
 
 
 def note_on_best(job: Job) -> str | None:
-    """Where the best trial is not what one would expect."""
+    """Return a note if the best trial is a search trial, or if a search trial has a better value."""
     best, spec = job.best(), job.spec
     if best is None or best.value is None:
         return None
@@ -102,6 +106,7 @@ def print_jobs(jobs: list[JobSummary]) -> None:
 
 
 def print_workers(workers: list[WorkerRecord], depths: Counter[str]) -> None:
+    """Print the workers, their faults and the queues. `depths` counts the waiting trials by queue."""
     table = _table("name", "host", "tools", "slots in use", "GPUs")
     for worker in workers:
         gpus = ", ".join(
@@ -112,7 +117,7 @@ def print_workers(workers: list[WorkerRecord], depths: Counter[str]) -> None:
     _print(table if workers else text("No worker is running."))
     for worker in workers:
         for trouble in display.troubles(worker):
-            click.echo(text(f"{worker.name} {trouble}").plain)  # unwrapped, since it may end in a command
+            click.echo(text(f"{worker.name} {trouble}").plain)  # not wrapped: it may end in a command to copy
     serving = Counter(queue for worker in workers for queue in worker.queues)
     queues = _table("queue", "trials waiting", "workers")
     for queue in sorted(serving | depths):
@@ -124,6 +129,7 @@ def print_workers(workers: list[WorkerRecord], depths: Counter[str]) -> None:
 
 
 def _print_trials(title: str, trials: list[TrialRecord], metric: str, count: int) -> None:
+    """Print a table of trials, if there are any. `count` is the total of which they are the first."""
     if not trials:
         return
     table = _table("trial", "stage", metric, "architecture")

@@ -15,27 +15,29 @@ if TYPE_CHECKING:
     from nasq.client.job import Job
 
 
-def _listens(port: int, setting: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def _listen_options(port: int, setting: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return a decorator that adds --address and --port. `setting` names the password's variable."""
     address = click.option(
-        "--address", default="127.0.0.1", show_default=True, help=f"Any other needs {setting}."
+        "--address", default="127.0.0.1", show_default=True, help=f"Any other address needs {setting}."
     )
     on_port = click.option("--port", type=click.IntRange(1, 65535), default=port, show_default=True)
     return lambda command: address(on_port(command))
 
 
 def _check_password(service: str, address: str, setting: str, auth: str | None) -> None:
+    """Raise InputError if `auth` is malformed, or is missing for an address other than loopback."""
     if auth is not None and not auth.partition(":")[2]:
         raise InputError(f"{setting}: expected user:password")
     if auth is None and address not in ("127.0.0.1", "::1", "localhost"):
         raise InputError(f"to listen on {address!r}, {service} needs a password; set {setting}=user:password")
 
 
-def _say_where(service: str, address: str, port: int) -> None:
+def _print_url(service: str, address: str, port: int) -> None:
     click.echo(f"{service}: http://{f'[{address}]' if ':' in address else address}:{port}", err=True)
 
 
 @click.command()
-@_listens(5556, "NASQ_DASHBOARD_AUTH")
+@_listen_options(5556, "NASQ_DASHBOARD_AUTH")
 @options.local
 def dashboard(address: str, port: int, local: bool) -> None:
     """Watch jobs, trials and the fleet in a browser, and serve /metrics for Prometheus."""
@@ -46,7 +48,7 @@ def dashboard(address: str, port: int, local: bool) -> None:
     with suppress(KeyboardInterrupt), options.open_client(local) as client:
         auth = client._connection.settings.dashboard_auth
         _check_password("the dashboard", address, "NASQ_DASHBOARD_AUTH", auth)
-        serve(client._connection, address, port, auth, lambda: _say_where("Dashboard", address, port))
+        serve(client._connection, address, port, auth, lambda: _print_url("Dashboard", address, port))
 
 
 @click.command()
@@ -78,7 +80,7 @@ def write_report(job: "Job", path: Path) -> None:
 
 
 @click.command()
-@_listens(5555, "NASQ_FLOWER_AUTH")
+@_listen_options(5555, "NASQ_FLOWER_AUTH")
 @options.local
 def flower(address: str, port: int, local: bool) -> None:
     """Watch the fleet's workers and tasks in Flower."""
@@ -89,7 +91,7 @@ def flower(address: str, port: int, local: bool) -> None:
         _check_password("Flower", address, "NASQ_FLOWER_AUTH", auth)
         if auth and "," in auth:
             raise InputError("NASQ_FLOWER_AUTH: expected user:password, without a comma")
-        _say_where("Flower", address, port)
+        _print_url("Flower", address, port)
         serve_flower(client._connection.ledger.address, address, port, auth)
 
 

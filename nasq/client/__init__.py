@@ -1,1 +1,1 @@
-"""The producer: submitting jobs, following them and fetching what they made."""
+"""The client API: submit jobs, follow them and fetch their results."""

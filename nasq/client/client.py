@@ -1,4 +1,4 @@
-"""The way in from Python."""
+"""`Client`, the entry point of the Python API."""
 
 import logging
 import re
@@ -22,9 +22,19 @@ log = logging.getLogger(__name__)
 
 
 class Client:
-    """A fleet's producer. Jobs go on when it closes or its program exits.
+    """A connection to a fleet, through which jobs are submitted and found.
 
-    `redis_url` defaults to NASQ_REDIS_URL.
+    Jobs keep running after the client closes or its program exits, unless the client came from
+    `nasq.local()`. Close a client with `with` or `close()`.
+
+    Any method of a client or of its jobs raises `UnreachableError` if Redis does not answer, and
+    `NasqError` if the client is closed.
+
+    Args:
+        redis_url: The URL of the fleet's Redis. The default is `NASQ_REDIS_URL`.
+
+    Raises:
+        InputError: The URL is missing or malformed, or a `NASQ_*` setting is invalid.
     """
 
     def __init__(self, redis_url: str | None = None) -> None:
@@ -33,12 +43,26 @@ class Client:
 
     @classmethod
     def _over(cls, connection: Connection) -> Self:
+        """Create a client that uses an existing connection. Closing the client closes the connection."""
         client = cls.__new__(cls)
         client._connection = connection
         return client
 
     def submit(self, spec: NasJobSpec | dict[str, Any] | str | Path, first: Iterable[Params] = ()) -> Job:
-        """Start a job, from a spec, a dict or a job file. `first` lists architectures to try first."""
+        """Start a job, and return without waiting for it.
+
+        Args:
+            spec: The job, as a `NasJobSpec`, a dict or the path of a job file.
+            first: Architectures to try before any sampled ones. They count towards
+                `search.max_trial_count`, and duplicates are dropped.
+
+        Returns:
+            The new job.
+
+        Raises:
+            InputError: The spec, its code folder, `first` or a job in `warm_start` is invalid, or
+                the job needs more than the embedded fleet has.
+        """
         connection = self._connection
         spec = NasJobSpec.checked(spec)
         given = checked_first(spec, first)
@@ -56,17 +80,36 @@ class Client:
         return Job(connection, job)
 
     def job(self, id: str) -> Job:
+        """Find a job by its id.
+
+        Args:
+            id: The job's id, as in `Job.id` or `nasq list`.
+
+        Returns:
+            The job.
+
+        Raises:
+            InputError: There is no such job.
+        """
         if not isinstance(id, str) or not re.fullmatch(r"[0-9a-f]+", id):
             raise NoSuchJob(id)
         self._connection.ledger.read.summary(id)
         return Job(self._connection, id)
 
     def jobs(self) -> list[Job]:
-        """Every job, oldest first."""
+        """List the jobs.
+
+        Returns:
+            Every job, whether it runs or has ended, oldest first.
+        """
         return [Job(self._connection, job) for job in self._connection.ledger.read.jobs()]
 
     def workers(self) -> list[WorkerRecord]:
-        """The live workers."""
+        """List the live workers.
+
+        Returns:
+            A record of each worker, sorted by name. A client from `nasq.local()` lists only its own worker.
+        """
         fleet, own = self._connection.ledger.read.fleet(), self._connection.fleet
         depths = self._connection.ledger.read.depths(own or None)
         return [
@@ -76,6 +119,10 @@ class Client:
         ]
 
     def close(self) -> None:
+        """Close the connection to Redis. The client's jobs cannot be read through it afterwards.
+
+        A client from `nasq.local()` also stops its fleet and cancels the jobs that still run there.
+        """
         self._connection.close()
 
     def __enter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""What a client and its jobs share."""
+"""The connection to the ledger and the artifact store that a client shares with its jobs."""
 
 import logging
 import math
@@ -28,11 +28,15 @@ _T = TypeVar("_T")
 
 
 def pack_code(spec: NasJobSpec, settings: Settings) -> Bundle:
+    """Pack a job's code folder, leaving out NASQ_HOME and the artifact folder if they are inside it."""
     return pack(spec.code, without=[settings.home, settings.artifact_folder])
 
 
 class Connection:
-    """To a fleet that runs by itself. An embedded one overrides `admit`, `tidy` and `close`."""
+    """A connection to a fleet whose processes run independently of this one.
+
+    The embedded fleet's subclasses override `admit`, `clean_up_dead_fleets` and `close`.
+    """
 
     def __init__(self, url: str, settings: Settings, fleet: str = SHARED_FLEET) -> None:
         self.settings = settings
@@ -59,17 +63,22 @@ class Connection:
         return Dispatcher(self.ledger)
 
     def send(self, outbox: Outbox) -> None:
+        """Publish the Celery messages that a change to the ledger has asked for."""
         self.dispatcher.send(outbox)
 
-    def poll(self, look: Callable[[], _T], deadline: float | None = None) -> _T:
-        """One look at a job that is being followed. It sits out a restart of Redis."""
-        give_up, warned = min(time.monotonic() + _OUTAGE_SECONDS, deadline or math.inf), False
+    def poll(self, read: Callable[[], _T], deadline: float | None = None) -> _T:
+        """Call `read` and return its result, retrying for up to 5 minutes while Redis is unreachable.
+
+        This lets a caller that follows a job survive a restart of Redis. `deadline`, a value of
+        `time.monotonic`, ends the retries sooner.
+        """
+        give_up_at, warned = min(time.monotonic() + _OUTAGE_SECONDS, deadline or math.inf), False
         while True:
             try:
-                self.tidy()
-                return look()
+                self.clean_up_dead_fleets()
+                return read()
             except UnreachableError as error:
-                if time.monotonic() >= give_up:
+                if time.monotonic() >= give_up_at:
                     raise
                 if not warned:
                     log.warning("%s; trying again for up to %d s", error, _OUTAGE_SECONDS)
@@ -77,10 +86,10 @@ class Connection:
                 time.sleep(0.5)
 
     def admit(self, spec: NasJobSpec) -> None:
-        """Raise if the job could never run here. This fleet may grow, so it admits all."""
+        """Raise if the job could never run on this fleet. A shared fleet can grow, so it accepts any job."""
 
-    def tidy(self) -> None:
-        """Bring the ledger up to date with what only this machine can know."""
+    def clean_up_dead_fleets(self) -> None:
+        """Cancel the jobs of embedded fleets that were killed. A shared fleet has nothing to do here."""
 
     def close(self) -> None:
         if "dispatcher" in vars(self):

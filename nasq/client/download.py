@@ -1,4 +1,4 @@
-"""Fetching a trial's output folder."""
+"""Fetch a trial's output folder from the artifact store."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,16 +13,18 @@ _TRIES = 5
 
 
 def download(connection: Connection, job: str, trial: TrialRecord, target: Path) -> None:
+    """Copy a trial's output folder into `target`, retrying if the trial replaces its files meanwhile."""
     for tries_left in reversed(range(_TRIES)):
-        _check(connection, job, trial)
+        _check_has_files(connection, job, trial)
         try:
             connection.artifacts.download(Attempt(job, trial.id, trial.attempts), trial.saved, target)
             return
         except MissingError as error:
-            now = connection.ledger.read.trial(job, trial.id) or trial  # a running trial replaces its files
-            if not tries_left or (now.saved, now.discarded) == (trial.saved, trial.discarded):
-                raise _elsewhere(trial, str(error)) from None
-            trial = now
+            # A running trial replaces its files, so the record may be out of date.
+            latest = connection.ledger.read.trial(job, trial.id) or trial
+            if not tries_left or (latest.saved, latest.discarded) == (trial.saved, trial.discarded):
+                raise _files_not_found(trial, str(error)) from None
+            trial = latest
         except NasqError:
             raise
         except OSError as error:
@@ -30,26 +32,28 @@ def download(connection: Connection, job: str, trial: TrialRecord, target: Path)
 
 
 def outputs(connection: Connection, job: str, trial: TrialRecord) -> Iterator[Output]:
-    _check(connection, job, trial)
+    """Yield the files in a trial's output folder."""
+    _check_has_files(connection, job, trial)
     try:
         yield from connection.artifacts.outputs(Attempt(job, trial.id, trial.attempts), trial.saved)
     except MissingError as error:
-        raise _elsewhere(trial, str(error)) from None
+        raise _files_not_found(trial, str(error)) from None
 
 
-def _check(connection: Connection, job: str, trial: TrialRecord) -> None:
+def _check_has_files(connection: Connection, job: str, trial: TrialRecord) -> None:
+    """Raise unless the trial has run, and its files are kept in the kind of store that this client uses."""
     if not trial.attempts:
         raise NasqError(f"trial {trial.id} of job {job} has not run, so it has no files")
     if trial.discarded:
         raise NasqError(
             f"the files of trial {trial.id} were not kept, since it is not among the best search trials; "
-            "search.keep_files says how many keep theirs, and takes `all`"
+            "to keep the files of more trials, raise search.keep_files or set it to `all`"
         )
     if trial.in_s3 != connection.settings.uses_s3:
-        raise _elsewhere(trial, f"they are not in {connection.artifacts.shown}")
+        raise _files_not_found(trial, f"they are not in {connection.artifacts.shown}")
 
 
-def _elsewhere(trial: TrialRecord, cause: str) -> NasqError:
+def _files_not_found(trial: TrialRecord, cause: str) -> NasqError:
     return NasqError(
         f"cannot find the files of trial {trial.id}: {cause}; set NASQ_ARTIFACTS to the "
         f"{'bucket' if trial.in_s3 else 'folder'} that worker {trial.worker} writes to"

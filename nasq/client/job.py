@@ -1,4 +1,4 @@
-"""The handle of one job."""
+"""`Job`, the handle through which users follow and manage one job."""
 
 import time
 from collections.abc import Iterator
@@ -26,18 +26,25 @@ if TYPE_CHECKING:
 
 
 class Job:
-    """Get one from a client. Every call reads the job as it is now."""
+    """A handle to one job, from `Client.submit`, `Client.job` or `Client.jobs`.
+
+    Every method and property reads the job's current state from Redis, so a handle works only while
+    its client is open. Each raises `InputError` once the job has been deleted.
+
+    Attributes:
+        id: The job's id, a string of hexadecimal digits.
+    """
 
     def __init__(self, connection: Connection, id: str) -> None:
         self.id = id
         self._connection = connection
-        self._known_spec: tuple[int, NasJobSpec] | None = None
+        self._cached_spec: tuple[int, NasJobSpec] | None = None
 
     def __repr__(self) -> str:
         return f"Job({self.id!r})"
 
     def _repr_html_(self) -> str | None:
-        """None, for the plain form, once the client is closed or the job is gone."""
+        """Render the job for a notebook. If it cannot be read, return None so that `repr` is shown."""
         try:
             read = self._connection.ledger.read
             leaders = [*read.leaders(self.id, "train", 3), *read.leaders(self.id, "search", 10)]
@@ -47,28 +54,37 @@ class Job:
 
     @property
     def spec(self) -> NasJobSpec:
+        """A copy of the job's spec, with any changes that `resume` has made."""
         return self._connection.ledger.read.spec(self.id)
 
     @property
     def name(self) -> str:
+        """The name that the spec gives the job."""
         return self._connection.ledger.read.summary(self.id).name
 
     @property
     def state(self) -> JobState:
+        """The job's state: `running`, `succeeded`, `failed` or `cancelled`."""
         return self._connection.ledger.read.summary(self.id).state
 
     @property
     def reason(self) -> str | None:
+        """Why the job failed, was cancelled or is held up, or None if there is nothing to say."""
         return self.summary().reason
 
     def summary(self) -> JobSummary:
-        """The state, the counts and the best trial. For a running job, `reason` says what holds it up."""
+        """Read the job's state, its counts of trials and its best trial.
+
+        Returns:
+            A snapshot of the job. While the job is active, `reason` says what holds it up, such as a
+            missing coordinator or a stage that no worker can run.
+        """
         read = self._connection.ledger.read
         summary = read.summary(self.id)
         if not summary.active:
             return summary
         fleet = read.fleet()
-        needs = unserved(self._spec_of(summary), fleet.workers(summary.fleet))
+        needs = unserved(self._spec_at_revision(summary), fleet.workers(summary.fleet))
         stuck = [
             f"the {s} stage {needs[s]}" for s in summary.counts if s in needs and summary.counts[s]["queued"]
         ]
@@ -81,7 +97,11 @@ class Job:
         return summary.model_copy(update={"reason": "; ".join(filter(None, reasons)) or None})
 
     def best(self) -> TrialRecord | None:
-        """The best succeeded train trial, or else the best succeeded search trial."""
+        """Read the job's best trial so far.
+
+        Returns:
+            The best succeeded train trial, or else the best succeeded search trial, or else None.
+        """
         return self._connection.ledger.read.summary(self.id).best
 
     def trials(
@@ -92,7 +112,20 @@ class Job:
         after: int = 0,
         limit: int | None = None,
     ) -> list[TrialRecord]:
-        """The trials of both stages, by id: at most `limit` of those whose id is above `after`."""
+        """List the job's trials.
+
+        Args:
+            stage: Only trials of this stage, `search` or `train`. The default is both.
+            state: Only trials in this state, such as `failed`. The default is any state.
+            after: Only trials with a higher id. For the next page, pass the last id of the previous one.
+            limit: The maximum number of trials to return. The default is no limit.
+
+        Returns:
+            The trials in the order of their ids. A queued trial's `reason` says what it waits for.
+
+        Raises:
+            InputError: `stage` or `state` is unknown, or `after` or `limit` is not an integer from 0.
+        """
         for option, number in (("after", after), ("limit", limit)):
             if not (type(number) is int and 0 <= number < 10**12) and (option, number) != ("limit", None):
                 raise InputError(f"{option}: expected a whole number from 0, not {number!r}")
@@ -101,63 +134,155 @@ class Job:
                 raise InputError(f"unknown {name} {given!r}; {nearest(given, get_args(known))}")
         page = {"page": limit} if limit and not stage else {}
         trials = self._connection.ledger.read.trials(self.id, state, after, **page)
-        return self._explained(list(islice((t for t in trials if stage in (None, t.stage)), limit)))
+        return self._with_pending_reasons(
+            list(islice((t for t in trials if stage in (None, t.stage)), limit))
+        )
 
     def trial(self, id: int) -> TrialRecord:
+        """Read one trial.
+
+        Args:
+            id: The trial's id, which is unique across both stages of the job.
+
+        Returns:
+            A snapshot of the trial. If it is queued, `reason` says what it waits for.
+
+        Raises:
+            InputError: The job has no such trial.
+        """
         found = (
             self._connection.ledger.read.trial(self.id, id) if type(id) is int and 0 < id < 10**12 else None
         )
         if found is None:
             raise InputError(f"job {self.id} has no trial {id!r}")
-        return self._explained([found])[0]
+        return self._with_pending_reasons([found])[0]
 
     def to_dataframe(self) -> "pandas.DataFrame":
-        """A row for each trial, with the columns of `nasq show --csv`. It needs pandas."""
+        """Export the trials to pandas.
+
+        Returns:
+            A data frame with a row for each trial, and the columns of `nasq show --csv`.
+
+        Raises:
+            NasqError: pandas is not installed.
+        """
         return as_dataframe(self.trials())
 
     def rounds(self) -> list[RoundRecord]:
+        """List the rounds in which search trials were promoted to training.
+
+        Returns:
+            Every round that has opened, oldest first.
+        """
         return self._connection.ledger.read.rounds(self.id)
 
     def agreement(self) -> Agreement:
-        """The rank correlation between search and train values, among the leaders that were trained."""
+        """Measure how well the search values ranked the architectures that were then trained.
+
+        Returns:
+            Spearman's rank correlation between search and train values, as `spearman`, and the number of
+            architectures that have both values, as `pairs`. `spearman` is None with fewer than 3 pairs,
+            or if all the values of one stage are equal.
+        """
         pairs = self._connection.ledger.read.both_values(self.id)
         return Agreement(spearman=spearman(pairs), pairs=len(pairs))
 
     def steps(self, trial: int) -> dict[int, dict[str, float]]:
-        """A trial's metrics by step."""
+        """Read a trial's metrics at each step that it has reported.
+
+        Args:
+            trial: The trial's id.
+
+        Returns:
+            A dict from step, in ascending order, to the metrics of that step by name.
+
+        Raises:
+            InputError: The job has no such trial.
+        """
         return self._connection.ledger.read.steps(self.id, self.trial(trial).id)
 
     def wait(self, timeout: float | None = None, *, progress: bool = False) -> JobSummary:
-        """Return once the job has ended, however it did, and none of its trials still runs.
+        """Block until the job has ended and none of its trials still runs.
 
-        Raises TimeoutError after `timeout` seconds. Neither that nor Ctrl-C cancels the job.
+        A job that fails or is cancelled does not raise: check the result's `state`. Neither a timeout
+        nor Ctrl-C cancels the job.
+
+        Args:
+            timeout: The most seconds to wait. The default is no limit.
+            progress: Whether to show the job's progress on stderr, or in the notebook.
+
+        Returns:
+            The job's final summary.
+
+        Raises:
+            TimeoutError: The job is still active after `timeout` seconds.
+            UnreachableError: Redis has not answered for 5 minutes, or does not answer at the timeout.
         """
         deadline = None if timeout is None else time.monotonic() + timeout
 
-        def look() -> JobSummary:
+        def read_and_show() -> JobSummary:
             summary = self.summary()
             if progress:
                 show(summary, self.trials(state="running", limit=ROWS))
             return summary
 
         with progress_display() as show:
-            while (summary := self._connection.poll(look, deadline)).active:
+            while (summary := self._connection.poll(read_and_show, deadline)).active:
                 if deadline is not None and time.monotonic() >= deadline:
                     why = f": {summary.reason}" if summary.reason else ""
-                    raise TimeoutError(f"job {self.id} is still at work after {timeout:g} s{why}")
+                    raise TimeoutError(f"job {self.id} has not finished after {timeout:g} s{why}")
                 time.sleep(POLL_SECONDS)
         return summary
 
     def logs(self, trial: int, attempt: int | None = None, rank: int = 0) -> str:
-        """What a trial has printed so far, by default in its latest attempt."""
+        """Read what a trial has printed so far.
+
+        Args:
+            trial: The trial's id.
+            attempt: The attempt to read, counted from 1. The default is the latest.
+            rank: The rank to read, for a trial with several replicas.
+
+        Returns:
+            The trial's stdout and stderr, as one text.
+
+        Raises:
+            InputError: There is no such trial, attempt or rank.
+        """
         return "".join(read_log(self._connection, self.id, self.trial(trial), attempt, rank, follow=False))
 
     def follow_logs(self, trial: int, attempt: int | None = None, rank: int = 0) -> Iterator[str]:
-        """The log in pieces as it is written, until the trial or the given attempt ends."""
+        """Stream a trial's output as it is written, like `tail -f` from the start of the log.
+
+        Args:
+            trial: The trial's id.
+            attempt: The one attempt to follow, counted from 1. The default is the latest attempt and
+                any that come after it.
+            rank: The rank to follow, for a trial with several replicas.
+
+        Returns:
+            An iterator over pieces of text, which need not be whole lines. It ends when the trial or the
+            given attempt ends, and survives up to 5 minutes of a Redis outage.
+
+        Raises:
+            InputError: There is no such trial, or, once iteration starts, no such attempt or rank.
+        """
         return read_log(self._connection, self.id, self.trial(trial), attempt, rank, follow=True)
 
     def download(self, folder: str | Path, trial: int | None = None) -> Path:
-        """Copy the output folder of the best trial, or of `trial`, into `folder`."""
+        """Copy a trial's output folder to this machine.
+
+        Args:
+            folder: The destination, which is created if needed. Files of the same name are overwritten.
+            trial: The trial's id. The default is the best trial.
+
+        Returns:
+            The destination, with `~` expanded.
+
+        Raises:
+            InputError: The job has no such trial, or `folder` cannot be written.
+            NasqError: There is no best trial yet, the trial has not run, or its files were not kept or
+                are not in this client's artifact store.
+        """
         record = self.best() if trial is None else self.trial(trial)
         if record is None:
             raise NasqError(f"job {self.id} has no succeeded trial to download")
@@ -165,14 +290,39 @@ class Job:
         return target
 
     def enqueue(self, params: Params) -> TrialRecord:
-        """Try an architecture before sampled ones, within the budget. A duplicate gives its trial."""
+        """Add a search trial that runs before sampled ones. The trial counts towards the budget.
+
+        Args:
+            params: An architecture from the job's space.
+
+        Returns:
+            The new trial, or the existing one if the job already has this architecture.
+
+        Raises:
+            InputError: `params` is outside the space, every trial of the budget has been created, or
+                the job has ended.
+        """
         params = self.spec.space.architecture(params, "params")
         trial, outbox = self._connection.ledger.producer.enqueue(self.id, params)
         self._connection.send(outbox)
         return self.trial(trial)
 
     def promote(self, trial: int) -> TrialRecord:
-        """Train a succeeded search trial outside the rounds. One already promoted gives its train trial."""
+        """Train the architecture of a succeeded search trial, outside the rounds.
+
+        This also works after the job has ended, and then leaves the job's state as it is.
+
+        Args:
+            trial: The search trial's id.
+
+        Returns:
+            The train trial. An architecture that was promoted before returns its existing train trial,
+            unless that failed or was cancelled.
+
+        Raises:
+            InputError: The trial is not a succeeded search trial of this job, the job has no train
+                stage, or the job needs more than the embedded fleet has.
+        """
         connection = self._connection
         source = self.trial(trial)
         if not connection.ledger.read.summary(self.id).active:
@@ -182,7 +332,7 @@ class Job:
         return self.trial(trained)
 
     def cancel(self) -> None:
-        """Stop the job and its trials. `resume` carries on from there."""
+        """Cancel the job and its trials, without waiting for them to stop. `resume` continues the job."""
         self._connection.send(self._connection.ledger.producer.cancel(self.id, "cancelled on request"))
 
     def resume(
@@ -191,10 +341,21 @@ class Job:
         update: NasJobSpec | dict[str, Any] | str | Path | None = None,
         retry_failed: bool = False,
     ) -> None:
-        """Carry on a job that has ended.
+        """Continue a job that has ended, and requeue its cancelled trials.
 
-        `max_trial_count` is the new total. `update` replaces the code, the `job` blocks and the
-        limits. `retry_failed` runs the failed trials again as new ones, on top of the budget.
+        Without arguments, this does nothing to a job that is still running.
+
+        Args:
+            max_trial_count: The new total of search trials. A job that has spent its budget needs a
+                larger one.
+            update: A spec, a dict or the path of a job file, which replaces the name, the code, the
+                timeout and the `search` and `train` blocks. By default the submitted code runs again.
+            retry_failed: Whether to run each failed trial again as a new trial, on top of the budget.
+
+        Raises:
+            InputError: An argument is invalid, or is given while the job still runs; `update` changes the
+                space, metric, algorithm, seed, warm start or constraints; the job is active in another
+                fleet; or the job needs more than the embedded fleet has.
         """
         connection, current = self._connection, self.spec
         spec = current if update is None else updated(current, NasJobSpec.checked(update))
@@ -208,7 +369,14 @@ class Job:
         )
 
     def delete(self) -> None:
-        """Remove a job that has ended, with its trials and their files."""
+        """Delete a job that has ended, with its trials and their files.
+
+        This first waits for any cancelled attempts to stop.
+
+        Raises:
+            InputError: The job is still active, or its files are in S3 and `NASQ_ARTIFACTS` is not.
+            NasqError: A file cannot be removed. The job is then kept, so the call can be repeated.
+        """
         producer = self._connection.ledger.producer
         in_s3, uses_s3 = (
             self._connection.ledger.read.summary(self.id).in_s3,
@@ -217,28 +385,33 @@ class Job:
         if in_s3 and not uses_s3:
             raise InputError(f"job {self.id} has its files in S3; set NASQ_ARTIFACTS to its workers' bucket")
         while not producer.delete(self.id, dry=True):
-            time.sleep(POLL_SECONDS)  # until its last attempts stop, or their leases expire
+            time.sleep(POLL_SECONDS)  # until the job's last attempts stop, or their leases expire
         try:
             if in_s3 == uses_s3:  # the bucket may not exist until a worker has started
-                self._connection.artifacts.delete(self.id)  # first, since files without a job cannot be found
+                # The files go first, because nothing could find them once the job is gone.
+                self._connection.artifacts.delete(self.id)
         except NasqError:
             raise
         except OSError as error:
-            raise NasqError(f"job {self.id} stays, since {error.filename} does: {error.strerror}") from None
+            raise NasqError(
+                f"cannot delete job {self.id}: cannot remove {error.filename}: {error.strerror}"
+            ) from None
         while not producer.delete(self.id):
             time.sleep(POLL_SECONDS)
 
-    def _spec_of(self, summary: JobSummary) -> NasJobSpec:
-        if self._known_spec is None or self._known_spec[0] != summary.revision:
-            self._known_spec = (summary.revision, self.spec)
-        return self._known_spec[1]
+    def _spec_at_revision(self, summary: JobSummary) -> NasJobSpec:
+        """Return the spec, reading it from the ledger only if the summary shows a new revision."""
+        if self._cached_spec is None or self._cached_spec[0] != summary.revision:
+            self._cached_spec = (summary.revision, self.spec)
+        return self._cached_spec[1]
 
-    def _explained(self, trials: list[TrialRecord]) -> list[TrialRecord]:
+    def _with_pending_reasons(self, trials: list[TrialRecord]) -> list[TrialRecord]:
+        """Return the trials with each queued trial's `reason` set to what it waits for."""
         if all(trial.state != "queued" for trial in trials):
             return trials
         read = self._connection.ledger.read
         summary = read.summary(self.id)
-        spec = self._spec_of(summary)
+        spec = self._spec_at_revision(summary)
         needs = unserved(spec, read.fleet().workers(summary.fleet))
         return [
             t.model_copy(update={"reason": needs.get(t.stage) or waits_for(t, spec)})

@@ -1,4 +1,4 @@
-"""Reading a log from its tail in the ledger, and from the artifact store for what comes before that."""
+"""Read a trial's log. The ledger holds the end of the log, and the artifact store holds the rest."""
 
 import codecs
 import time
@@ -11,33 +11,37 @@ from nasq.client.connection import POLL_SECONDS, Connection
 from nasq.errors import InputError, NasqError
 from nasq.ledger.records import TrialRecord
 
-_UPLOAD_SECONDS = 5
-"""How long a follower waits for a piece that a worker has not yet stored."""
+_UPLOAD_WAIT_SECONDS = 5
+"""How long a followed log waits for a part that the worker has not yet uploaded."""
 
 
 def read_log(
     connection: Connection, job: str, trial: TrialRecord, attempt: int | None, rank: int, *, follow: bool
 ) -> Iterator[str]:
-    """With `follow` and no `attempt`, the log goes on into the attempts after the latest."""
-    _check(connection, job, trial, attempt, rank)
+    """Yield the log of one rank in pieces, by default from the latest attempt.
+
+    With `follow`, keep yielding until the attempt ends. If no `attempt` was given, later attempts follow.
+    """
+    _check_attempt_and_rank(connection, job, trial, attempt, rank)
 
     def one_attempt(number: int) -> Generator[str, None, bool]:
-        """Returns whether to go on to the next."""
+        """Yield one attempt's log, and return whether to continue with the next attempt."""
 
-        def look() -> tuple[TrialRecord, tuple[bytes, int]]:
+        def read_state() -> tuple[TrialRecord, tuple[bytes, int]]:
             read = connection.ledger.read
             return read.trial(job, trial.id) or trial, read.log_tail(job, trial.id, number, rank)
 
-        reader = _Reader(connection, Attempt(job, trial.id, number, rank))
+        reader = _LogReader(connection, Attempt(job, trial.id, number, rank))
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         while True:
-            now, tail = connection.poll(look) if follow else look()
+            latest, tail = connection.poll(read_state) if follow else read_state()
             yield from map(
-                decoder.decode, reader.read(*tail, growing=follow and now.leased and now.attempts == number)
+                decoder.decode,
+                reader.read(*tail, growing=follow and latest.leased and latest.attempts == number),
             )
-            expects_more = now.leased or (attempt is None and now.state == "queued")
-            if not follow or not expects_more or now.attempts > number:
-                return follow and attempt is None and now.attempts > number
+            expects_more = latest.leased or (attempt is None and latest.state == "queued")
+            if not follow or not expects_more or latest.attempts > number:
+                return follow and attempt is None and latest.attempts > number
             time.sleep(POLL_SECONDS)
 
     number = attempt or max(trial.attempts, 1)
@@ -49,25 +53,31 @@ def read_log(
 def end_of_log(
     connection: Connection, job: str, trial: TrialRecord, attempt: int | None, rank: int, size: int
 ) -> tuple[str, int]:
-    """About its last `size` bytes, and how many come before them."""
-    _check(connection, job, trial, attempt, rank)
+    """Return about the last `size` bytes of a log as text, and the number of bytes before them."""
+    _check_attempt_and_rank(connection, job, trial, attempt, rank)
     number = attempt or max(trial.attempts, 1)
     tail, end = connection.ledger.read.log_tail(job, trial.id, number, rank)
-    reader = _Reader(connection, Attempt(job, trial.id, number, rank), skipped := max(end - size, 0))
+    reader = _LogReader(connection, Attempt(job, trial.id, number, rank), skipped := max(end - size, 0))
     return b"".join(reader.read(tail, end, growing=False)).decode(errors="replace"), skipped
 
 
-def _check(connection: Connection, job: str, trial: TrialRecord, attempt: int | None, rank: int) -> None:
+def _check_attempt_and_rank(
+    connection: Connection, job: str, trial: TrialRecord, attempt: int | None, rank: int
+) -> None:
     if rank != 0:
         ranks = max(trial.ranks, connection.ledger.read.spec(job).stages()[trial.stage].replicas)
         if type(rank) is not int or not 0 <= rank < ranks:
             has = f"its ranks are 0 to {ranks - 1}" if ranks > 1 else "it runs as one process, rank 0"
             raise InputError(f"trial {trial.id} has no rank {rank!r}; {has}")
     if attempt is not None and not 1 <= attempt <= trial.attempts:
-        raise InputError(f"trial {trial.id} has no attempt {attempt}; it has made {trial.attempts}")
+        raise InputError(
+            f"trial {trial.id} has no attempt {attempt}; its number of attempts is {trial.attempts}"
+        )
 
 
-class _Reader:
+class _LogReader:
+    """An incremental reader of the log of one rank in one attempt, starting at byte `offset`."""
+
     def __init__(self, connection: Connection, attempt: Attempt, offset: int = 0) -> None:
         self._connection = connection
         self._attempt = attempt
@@ -75,31 +85,36 @@ class _Reader:
         self._gap_since: float | None = None
 
     def read(self, tail: bytes, end: int, growing: bool) -> Iterator[bytes]:
-        """What was written since the last call. `tail` is the log's last bytes up to offset `end`."""
+        """Yield the bytes that were written since the last call.
+
+        `tail` is the end of the log from the ledger, and stops at offset `end`. If the log is still
+        `growing`, a gap before the tail is reported only after the worker has had time to upload it.
+        """
         start = end - len(tail)
-        if start > self._offset or not self._connection.settings.uses_s3:  # a folder may be ahead
+        if start > self._offset or not self._connection.settings.uses_s3:  # a folder can be newer
             try:
-                yield from self._stored()
+                yield from self._read_stored()
             except NasqError as error:
                 if start > self._offset:
                     yield f"[nasq: {error}]".encode()
                 growing = False
         if start > self._offset and growing:
             self._gap_since = self._gap_since or time.monotonic()
-            if time.monotonic() - self._gap_since < _UPLOAD_SECONDS:
+            if time.monotonic() - self._gap_since < _UPLOAD_WAIT_SECONDS:
                 return
         self._gap_since = None
-        yield from self._new(start, tail)
+        yield from self._unread_part(start, tail)
 
-    def _stored(self) -> Iterator[bytes]:
+    def _read_stored(self) -> Iterator[bytes]:
         store, attempt = self._connection.artifacts, self._attempt
         for part in store.logs(attempt.job, attempt.trial):
             if part.log == attempt.log and part.end > self._offset:
                 skip = max(self._offset - part.start, 0)
-                with suppress(MissingError):  # its trial has just been discarded
-                    yield from self._new(part.start + skip, store.read(part.key, skip))
+                with suppress(MissingError):  # the trial's files have just been deleted
+                    yield from self._unread_part(part.start + skip, store.read(part.key, skip))
 
-    def _new(self, start: int, data: bytes) -> Iterator[bytes]:
+    def _unread_part(self, start: int, data: bytes) -> Iterator[bytes]:
+        """Yield the unread part of `data`, which begins at offset `start`, after a note on any gap."""
         if not data or start + len(data) <= self._offset:
             return
         if start > self._offset:

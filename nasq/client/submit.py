@@ -1,4 +1,4 @@
-"""What a job starts from: the architectures given by hand, earlier results, and its first proposals."""
+"""Prepare a new job: the architectures given by hand, the warm start's results and the first proposals."""
 
 import logging
 from collections.abc import Iterable
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def checked_first(spec: NasJobSpec, first: Iterable[Params]) -> list[Params]:
+    """Validate the architectures that the user wants to try first, and drop duplicates."""
     if isinstance(first, dict):
         raise InputError("first: expected a list of architectures; put this one in a list")
     checked = (spec.space.architecture(params, "first", index) for index, params in enumerate(first))
@@ -27,6 +28,7 @@ def checked_first(spec: NasJobSpec, first: Iterable[Params]) -> list[Params]:
 
 
 def earlier_results(spec: NasJobSpec, read: Queries) -> list[Result]:
+    """Read the results of the jobs in `spec.warm_start` that apply to this job's space and metric."""
     earlier: list[Result] = []
     for job in dict.fromkeys(spec.warm_start):
         try:
@@ -38,7 +40,7 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Result]:
         if not kept:
             raise InputError(
                 f"warm_start: none of the {len(ended)} ended search trials of job {job} "
-                f"is of use; they failed, lie outside this space or have no value for {spec.metric.name!r}"
+                f"can be used; they failed, lie outside this space or have no value for {spec.metric.name!r}"
             )
         if len(kept) < len(ended):
             log.warning(
@@ -56,7 +58,7 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Result]:
 def first_proposals(
     spec: NasJobSpec, first: list[Params], earlier: list[Result]
 ) -> tuple[list[Params], bool]:
-    """Also says whether they exhaust the space."""
+    """Run the sampler for a new job. Return its proposals, and whether they exhaust the space."""
     history = History(earlier)
     for trial, params in enumerate(first):
         history.start(trial, params)

@@ -1,4 +1,4 @@
-"""Loading the demo's job, and scoring its winner."""
+"""Load the demo's job, and score its best model."""
 
 import os
 import subprocess
@@ -21,7 +21,7 @@ def demo_spec() -> NasJobSpec:
 
 
 def held_out_accuracy(model: Path) -> tuple[int, int]:
-    """How many of the held-out images the saved model gets right, and how many there are."""
+    """Return how many held-out images the saved model classifies correctly, and the number of images."""
     done = subprocess.run(
         [sys.executable, str(_FOLDER / "model.py"), str(model)],
         env=os.environ | demo_spec().search.job.env | {"CUDA_VISIBLE_DEVICES": ""},

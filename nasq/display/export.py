@@ -1,4 +1,4 @@
-"""Trials as rows and columns. Pure."""
+"""Export trials as CSV or as a pandas data frame."""
 
 import csv
 import io
@@ -30,26 +30,27 @@ _FIELDS = (
 )
 
 
-def _rows(trials: Sequence[TrialRecord]) -> tuple[list[str], list[dict[str, Any]]]:
-    """The columns, and each trial's cells: its fields, then `metrics.NAME`, then `params.PATH`."""
-    found = [
+def _columns_and_rows(trials: Sequence[TrialRecord]) -> tuple[list[str], list[dict[str, Any]]]:
+    """Return the column names and a row per trial: fields, then `metrics.NAME`, then `params.PATH`."""
+    rows = [
         {name: getattr(trial, name) for name in _FIELDS}
         | {f"metrics.{name}": value for name, value in trial.metrics.items()}
-        | {f"params.{path}": value for path, value in flatten(trial.params).items() if not _has_parts(value)}
+        | {f"params.{path}": value for path, value in flatten(trial.params).items() if not _is_nested(value)}
         for trial in trials
     ]
-    others = dict.fromkeys(name for row in found for name in row if name not in _FIELDS)
-    return [*_FIELDS, *sorted(others, key=lambda name: name.partition(".")[0])], found
+    others = dict.fromkeys(name for row in rows for name in row if name not in _FIELDS)
+    return [*_FIELDS, *sorted(others, key=lambda name: name.partition(".")[0])], rows
 
 
 def as_csv(trials: Sequence[TrialRecord]) -> bytes:
-    columns, found = _rows(trials)
+    """Encode trials as CSV in UTF-8, with a byte-order mark unless the text is all ASCII."""
+    columns, rows = _columns_and_rows(trials)
     text = io.StringIO()
-    # Text is always quoted, so that it stays whole where a semicolon is taken for the separator.
+    # Text is always quoted, so that spreadsheets that split on semicolons keep it in one cell.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([columns, *([_cell(row.get(name)) for name in columns] for row in found)])
+    writer.writerows([columns, *([_cell(row.get(name)) for name in columns] for row in rows)])
     whole = text.getvalue()
-    return whole.encode("ascii" if whole.isascii() else "utf-8-sig", "replace")  # Excel needs the mark
+    return whole.encode("ascii" if whole.isascii() else "utf-8-sig", "replace")  # Excel needs the BOM
 
 
 def as_dataframe(trials: Sequence[TrialRecord]) -> "pandas.DataFrame":
@@ -57,17 +58,18 @@ def as_dataframe(trials: Sequence[TrialRecord]) -> "pandas.DataFrame":
         import pandas
     except ImportError:
         raise NasqError("to_dataframe needs pandas; install it with: pip install pandas") from None
-    columns, found = _rows(trials)
-    whole = dict.fromkeys(("completion", "round", "search_trial"), "Int64")
+    columns, rows = _columns_and_rows(trials)
+    integers = dict.fromkeys(("completion", "round", "search_trial"), "Int64")
     times = dict.fromkeys(("started_at", "ended_at"), "datetime64[us, UTC]")
-    return pandas.DataFrame(found, columns=columns).astype({"value": float, **whole, **times})
+    return pandas.DataFrame(rows, columns=columns).astype({"value": float, **integers, **times})
 
 
-def _has_parts(value: Any) -> bool:
+def _is_nested(value: Any) -> bool:
     return isinstance(value, dict | list) and bool(value)
 
 
 def _cell(value: Any) -> Any:
+    """Convert a value for a CSV cell. Text that looks like a formula gets a `'` in front."""
     if isinstance(value, bool | dict | list):
         return json.dumps(value)
     if isinstance(value, str):  # a spreadsheet would run these as formulas

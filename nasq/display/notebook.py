@@ -1,4 +1,4 @@
-"""A job as a table in a notebook. Pure."""
+"""Render a job as HTML for a notebook."""
 
 from html import escape
 
@@ -7,8 +7,10 @@ from nasq.ledger.records import JobSummary, TrialRecord
 
 
 def as_html(job: JobSummary, metric: str, leaders: list[TrialRecord]) -> str:
+    """Render a job's headline and a table of its leaders. `metric` heads the column of values."""
+
     def row(tag: str, *cells: object) -> str:
-        # A notebook would set whatever is between two dollar signs as a formula.
+        # Without these classes, MathJax renders any text between two dollar signs as a formula.
         left = 'style="text-align: left" class="tex2jax_ignore mathjax_ignore"'
         return "<tr>" + "".join(f"<{tag} {left}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
 

@@ -1,4 +1,4 @@
-"""The progress of a job on stderr: a live panel on a terminal or in a notebook, else a line per change."""
+"""Show a job's progress on stderr: a live panel in a terminal or notebook, and else a line per change."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ ROWS = 12
 
 @contextmanager
 def progress_display() -> Iterator[Callable[[JobSummary, list[TrialRecord]], None]]:
-    """Yields a function that shows a job and its running trials. Nothing is drawn before its first call."""
+    """Yield a function that shows a job and its running trials. Nothing is drawn until it is called."""
     console = Console(stderr=True)
     live = Live(console=console, auto_refresh=False, redirect_stdout=False)
     last: object = None

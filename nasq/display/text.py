@@ -1,4 +1,4 @@
-"""Users' values as short text, for a terminal or a page."""
+"""Format jobs, trials and users' values as short text, for a terminal or a web page."""
 
 import json
 import re
@@ -20,24 +20,27 @@ _STYLES = {
 
 
 def text(value: object, style: str = "") -> Text:
-    """On one line, with neither markup nor escape sequences taking effect."""
+    """Convert a value to one line of text in which markup and escape sequences have no effect."""
     return Text(_CONTROL.sub(" ", "" if value is None else str(value)), style)
 
 
 def state(name: str) -> Text:
+    """Return the name of a job's or trial's state in that state's colour."""
     return text(name, _STYLES.get(name, ""))
 
 
 def stage(trial: TrialRecord) -> str:
+    """Describe a trial's stage, as `search` or as `train of 12` with the id of its search trial."""
     return f"train of {trial.search_trial}" if trial.stage == "train" else "search"
 
 
 def number(value: float | None) -> str:
+    """Format a metric's value with 5 significant digits, or None as an empty string."""
     return "" if value is None else f"{value:.5g}"
 
 
 def architecture(value: Any, outermost: bool = True) -> str:
-    """A short form, such as `lr=0.003 blocks=[conv(kernel=3), pool]`."""
+    """Format an architecture briefly, such as `lr=0.003 blocks=[conv(kernel=3), pool]`."""
     if isinstance(value, list):
         return f"[{', '.join(architecture(item, False) for item in value)}]"
     if isinstance(value, float):
@@ -52,7 +55,7 @@ def architecture(value: Any, outermost: bool = True) -> str:
 
 
 def tally(job: JobSummary) -> str:
-    """Such as `search 12/40 (1 failed), train 2/4, best 0.97`."""
+    """Summarise a job's progress, such as `search 12/40 (1 failed), train 2/4, best 0.97`."""
     search, train = job.counts["search"], job.counts["train"]
     others = ", ".join(f"{search[s]} {s}" for s in ("stopped", "infeasible", "failed") if search[s])
     parts = [f"search {job.completions}/{job.budget}" + (f" ({others})" if others else "")]
@@ -65,19 +68,21 @@ def tally(job: JobSummary) -> str:
 
 
 def headline(job: JobSummary) -> str:
+    """Describe a job in one line: its name, id, state, progress and reason."""
     return f"{job.name} ({job.id}) {job.state}: {tally(job)}" + (f"; {job.reason}" if job.reason else "")
 
 
 def troubles(worker: WorkerRecord) -> list[str]:
-    """What a worker does not take and why, each as the end of a sentence that starts with its name."""
+    """List which trials a worker refuses and why, each as a phrase to follow the worker's name."""
     lines = [f"takes no trials: {worker.trouble}"] if worker.trouble else []
     return lines + gpu_troubles(worker.gpu_trouble, [gpu.trouble for gpu in worker.gpus])
 
 
 def agreement(found: Agreement) -> str:
+    """Describe the rank correlation of search and train values, or say why it is unknown."""
     over = f"{found.pairs} trained architecture{'s' * (found.pairs != 1)}"
     if found.spearman is None:
-        cause = "it takes 3" if found.pairs < 3 else "one stage gave them all the same value"
+        cause = "at least 3 are needed" if found.pairs < 3 else "one stage gave them all the same value"
         return f"Rank agreement of search and train values: unknown from {over}; {cause}."
     return (
         f"Rank agreement of search and train values: {found.spearman:.2f} (Spearman) over {over}.\n"

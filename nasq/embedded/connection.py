@@ -1,4 +1,4 @@
-"""A connection to the embedded store, with no workers of its own."""
+"""A connection to the embedded Redis that starts no worker or coordinator."""
 
 import shutil
 from pathlib import Path
@@ -13,7 +13,10 @@ from nasq.spec.job import NasJobSpec
 
 
 class EmbeddedConnection(Connection):
-    """Each embedded fleet holds a lock in its folder, which tells for certain whether it lives."""
+    """A connection that reads and manages the jobs of NASQ_HOME's embedded Redis, but cannot run them.
+
+    Each embedded fleet holds a file lock in its own folder. A free lock proves that the fleet is dead.
+    """
 
     def __init__(self, settings: Settings, fleet: str = SHARED_FLEET) -> None:
         self._redis = EmbeddedRedis(settings.home)
@@ -22,26 +25,27 @@ class EmbeddedConnection(Connection):
         try:
             self._fleets.mkdir(exist_ok=True)
             super().__init__(self._redis.url, settings.embedded(), fleet)
-            self.tidy()
+            self.clean_up_dead_fleets()
         except BaseException:
             EmbeddedConnection.close(self)
             raise
 
     def admit(self, spec: NasJobSpec) -> None:
+        """Refuse to start any work, because this connection has no worker."""
         raise NasqError("the job's embedded fleet has just stopped; run the command again")
 
-    def tidy(self) -> None:
-        """Cancel the jobs of fleets that were killed, so that they show as they are and can be resumed."""
+    def clean_up_dead_fleets(self) -> None:
+        """Cancel the jobs of killed fleets, so that they no longer show as running and can be resumed."""
         with self._redis.mutex():
             for folder in filter(Path.is_dir, self._fleets.iterdir()):
-                if self._lock_of(folder.name).is_free():
-                    self._clear(folder.name, "the process that ran it was killed")
+                if self._liveness_lock(folder.name).is_free():
+                    self._remove_fleet(folder.name, "the process that ran it was killed")
 
     def close(self) -> None:
         super().close()
         self._redis.close()
 
-    def _lock_of(self, fleet: str) -> FileLock:
+    def _liveness_lock(self, fleet: str) -> FileLock:
         return FileLock(self._fleets / fleet / "alive.lock")
 
     def _cancel_jobs(self, fleet: str, reason: str, *, workers_gone: bool) -> None:
@@ -49,8 +53,8 @@ class EmbeddedConnection(Connection):
             if active.fleet == fleet:
                 self.send(self.ledger.producer.cancel(active.job, reason, workers_gone=workers_gone))
 
-    def _clear(self, fleet: str, reason: str) -> None:
-        """Remove what a fleet whose processes are gone has left. The caller holds the door."""
+    def _remove_fleet(self, fleet: str, reason: str) -> None:
+        """Cancel a dead fleet's jobs, and remove its queues and folder. The caller holds the Redis mutex."""
         self._cancel_jobs(fleet, reason, workers_gone=True)
         self.dispatcher.forget_fleet(fleet)
         shutil.rmtree(self._fleets / fleet)

@@ -1,4 +1,4 @@
-"""An embedded fleet: a coordinator and a worker on the embedded store, for as long as a client is open."""
+"""The embedded fleet: a coordinator and a worker that run on this machine while a client is open."""
 
 import atexit
 import logging
@@ -21,8 +21,8 @@ from nasq.worker.host.capabilities import Capabilities, cores, find_capabilities
 log = logging.getLogger(__name__)
 
 _START_SECONDS = 600
-"""A worker with real GPUs first tries each framework on them."""
-_CLOSED = "its embedded fleet was closed"
+"""The start-up timeout. It is long because a worker with real GPUs first tests each framework on them."""
+_CLOSED_REASON = "its embedded fleet was closed"
 
 
 def local(
@@ -32,11 +32,25 @@ def local(
     accelerator: str | None = None,
     python: Mapping[str, str] | None = None,
 ) -> Client:
-    """Start an embedded fleet, and return its client.
+    """Start a coordinator and a worker on this machine, with the private Redis of `NASQ_HOME`.
 
     Closing the client, by `with`, `close()` or the program's exit, stops the fleet and cancels the
-    jobs that still run; they can be resumed. `slots` is how many trials run at once: by default one
-    for each GPU, or for each of up to 4 cores. The rest is as for `nasq worker`.
+    jobs that still run. They can be resumed later.
+
+    Args:
+        slots: How many trials or ranks run at once. The default is one for each GPU, or without GPUs
+            one for each core, up to 4.
+        gpus: The GPUs to use, as indexes in `nvidia-smi` or as UUIDs. The default is all visible GPUs.
+        accelerator: A name for the GPUs' model, in place of the name that the driver reports.
+        python: The path of the interpreter for each tool's trials, such as
+            `{"tensorflow": "/envs/tf/bin/python"}`. The default is this process's interpreter.
+
+    Returns:
+        A client of the new fleet. It refuses jobs that need more than this fleet has.
+
+    Raises:
+        InputError: An argument or a `NASQ_*` setting is invalid, or `NASQ_HOME` cannot be used.
+        NasqError: `redis-server` is not installed, or one of the fleet's processes did not start.
     """
     if slots is not None and (type(slots) is not int or slots < 1):
         raise InputError(f"slots: expected a whole number from 1, not {slots!r}")
@@ -49,13 +63,17 @@ def local(
 
 
 def open_fleet(settings: Settings, capabilities: Capabilities, slots: int) -> Client:
+    """Start an embedded fleet with the given tools, GPUs and slots, and return its client."""
     for warning in capabilities.gpu_warnings:
         log.warning("Warning: %s", warning)
     return Client._over(EmbeddedFleet(settings, capabilities, slots))
 
 
 def check_fit(spec: NasJobSpec, capabilities: Capabilities, slots: int) -> None:
-    """An embedded fleet cannot grow, so a job that it cannot hold would wait for ever."""
+    """Raise InputError if this machine cannot run every stage of a job.
+
+    An embedded fleet cannot grow, so such a job would otherwise wait for ever.
+    """
     worker = capabilities.member("", "", "", slots, 0)
     for stage, job in spec.stages().items():
         if unserved := capabilities.unserved.get(job.tool):
@@ -84,6 +102,8 @@ def check_fit(spec: NasJobSpec, capabilities: Capabilities, slots: int) -> None:
 
 
 class EmbeddedFleet(EmbeddedConnection):
+    """A connection that starts its own coordinator and worker, and restarts them until it is closed."""
+
     def __init__(self, settings: Settings, capabilities: Capabilities, slots: int) -> None:
         super().__init__(settings, secrets.token_hex(4))
         self._capabilities = capabilities
@@ -91,8 +111,8 @@ class EmbeddedFleet(EmbeddedConnection):
         self._grace = settings.grace_seconds + (60 if self.settings.uses_s3 else 5)
         self._owner = os.getpid()
         self._services: list[ServiceProcess] = []
-        self._alive = self._lock_of(self.fleet)
-        self._supervisor = RepeatingTimer(0.5, self._revive)
+        self._alive = self._liveness_lock(self.fleet)
+        self._supervisor = RepeatingTimer(0.5, self._restart_dead_services)
         atexit.register(self.close)
         try:
             self._start(slots)
@@ -101,36 +121,41 @@ class EmbeddedFleet(EmbeddedConnection):
             raise
 
     def admit(self, spec: NasJobSpec) -> None:
+        """Raise InputError if this fleet's worker cannot run every stage of the job."""
         check_fit(spec, self._capabilities, self._slots)
-        for worker in self.ledger.read.fleet().workers(self.fleet):  # it has tried its frameworks on the GPUs
+        # Only the running worker knows whether each framework works on the GPUs.
+        for worker in self.ledger.read.fleet().workers(self.fleet):
             for stage, job in spec.stages().items():
                 if job.gpus and job.tool in worker.gpu_trouble:
                     raise InputError(f"{stage}.job.gpus: {worker.gpu_trouble[job.tool]}")
 
     def close(self) -> None:
+        """Cancel the fleet's jobs and stop its processes. In a forked child, do nothing."""
         if self._ledger is None or os.getpid() != self._owner:
             return
         atexit.unregister(self.close)
-        # These run last to first, and all of them, also when a second Ctrl-C cuts the wait short.
+        # The callbacks run in reverse order. All of them run even if a second Ctrl-C interrupts the wait.
         with ExitStack() as steps:
             steps.callback(super().close)
             steps.callback(self._alive.release)
-            steps.callback(self._clear_own)
+            steps.callback(self._remove_own_fleet)
             for service in self._services:
                 steps.callback(service.kill)
             self._supervisor.stop()
             with suppress(NasqError):
-                self._cancel_jobs(self.fleet, _CLOSED, workers_gone=False)
+                self._cancel_jobs(self.fleet, _CLOSED_REASON, workers_gone=False)
             for service in self._services:
                 service.process.stop()
             for service in self._services:
                 service.process.has_ended(within=self._grace + 45)
 
-    def _clear_own(self) -> None:
-        with self._redis.mutex(), suppress(NasqError, FileNotFoundError):  # else the next user tidies up
-            self._clear(self.fleet, _CLOSED)
+    def _remove_own_fleet(self) -> None:
+        # After an error, the next process to connect removes what is left.
+        with self._redis.mutex(), suppress(NasqError, FileNotFoundError):
+            self._remove_fleet(self.fleet, _CLOSED_REASON)
 
     def _start(self, slots: int) -> None:
+        """Start the coordinator and the worker, and wait until both appear in the ledger."""
         folder = self._fleets / self.fleet
         with self._redis.mutex():
             folder.mkdir()
@@ -150,16 +175,17 @@ class EmbeddedFleet(EmbeddedConnection):
             (fleet := self.ledger.read.fleet()).workers(self.fleet) and fleet.has_coordinator(self.fleet)
         ):
             for service in self._services:
-                service.check()
+                service.raise_if_stopped()
             if time.monotonic() > deadline:
                 raise NasqError(f"the embedded fleet did not start within {_START_SECONDS} s")
             time.sleep(0.02)
         self._supervisor.start()
 
-    def _revive(self) -> None:
+    def _restart_dead_services(self) -> None:
+        """Restart a dead coordinator or worker. If one keeps dying, cancel the fleet's jobs."""
         for service in self._services:
             try:
-                service.revive()
+                service.restart_if_dead()
             except NasqError as error:
                 self._cancel_jobs(self.fleet, str(error), workers_gone=True)
                 raise

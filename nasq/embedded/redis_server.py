@@ -1,6 +1,10 @@
-"""The embedded store: one redis-server for each NASQ_HOME, gone after its last user.
+"""The embedded Redis: one redis-server for each NASQ_HOME, which stops when no process uses it.
 
-Users hold `users.lock` shared. Whoever enters, leaves or counts the users holds `door.lock`.
+Three lock files coordinate the processes:
+
+    users.lock    held shared by every process that uses the server
+    door.lock     the mutex, held to join the users, to leave them, or to check whether any remain
+    keeper.lock   held by the supervisor (`redis_supervisor`) for as long as it runs
 """
 
 import hashlib
@@ -21,10 +25,12 @@ from nasq.ledger.connection import LedgerConnection
 from nasq.ledger.url import RedisUrl
 
 _START_SECONDS = 300
-"""Replaying a large ledger takes a while."""
+"""The start-up timeout. It is long because Redis must replay the append-only file of a large ledger."""
 
 
 class EmbeddedRedis:
+    """One process's handle to the embedded Redis. Creating it starts the server if none is running."""
+
     def __init__(self, home: Path) -> None:
         self._folder = home / "redis"
         try:
@@ -32,7 +38,7 @@ class EmbeddedRedis:
             self._socket = _socket_path(self._folder)
             self.url = f"unix://{self._socket}"
             self._users = FileLock(self._folder / "users.lock")
-            self._keeper_alive = FileLock(self._folder / "keeper.lock")
+            self._supervisor_lock = FileLock(self._folder / "keeper.lock")
             self._reaper: threading.Thread | None = None
             with self.mutex():
                 self._users.acquire(shared=True)
@@ -47,6 +53,7 @@ class EmbeddedRedis:
             ) from None
 
     def mutex(self) -> FileLock:
+        """Return the lock that serialises starting and stopping Redis and the embedded fleets."""
         return FileLock(self._folder / "door.lock")
 
     def close(self) -> None:
@@ -54,40 +61,41 @@ class EmbeddedRedis:
             self._leave()
 
     def _leave(self) -> None:
+        """Stop using the server, and shut it down if no other process uses it. The caller holds the mutex."""
         self._users.release()
         if not self._users.is_free():
             return
-        # A server that cannot be told, as while it loads, is stopped by its keeper.
-        with suppress(NasqError), closing(self._script()) as server:
+        # If Redis cannot take the command, for example while it loads its data, the supervisor stops it.
+        with suppress(NasqError), closing(self._connect()) as server:
             server.shut_down_server()
-            with self._keeper_alive:  # free once the server has exited
+            with self._supervisor_lock:  # free once the server has exited
                 pass
             if self._reaper:
                 self._reaper.join()
 
     def _ensure_server(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
-        while not self._answers():
-            if self._reaper is None and self._keeper_alive.is_free():
-                self._start_keeper()
+        while not self._is_reachable():
+            if self._reaper is None and self._supervisor_lock.is_free():
+                self._start_supervisor()
             elif (self._reaper and not self._reaper.is_alive()) or time.monotonic() > deadline:
                 log = self._folder / "redis.log"
                 last = last_line(log.read_text(errors="replace"))
                 raise NasqError(f"the embedded redis-server did not start: {last} (see {log})")
             time.sleep(0.02)
 
-    def _answers(self) -> bool:
+    def _is_reachable(self) -> bool:
         try:
-            with closing(self._script()) as server:
+            with closing(self._connect()) as server:
                 server.check()
         except UnreachableError:
             return False
         return True
 
-    def _script(self) -> LedgerConnection:
+    def _connect(self) -> LedgerConnection:
         return LedgerConnection(RedisUrl.parse(self.url))
 
-    def _start_keeper(self) -> None:
+    def _start_supervisor(self) -> None:
         options = {
             "port": "0",
             "unixsocket": str(self._socket),
@@ -102,19 +110,20 @@ class EmbeddedRedis:
             *(word for name, value in options.items() for word in (f"--{name}", value)),
         ]
         with (self._folder / "redis.log").open("wb") as log:
-            keeper = subprocess.Popen(
+            supervisor = subprocess.Popen(
                 [sys.executable, "-P", "-m", "nasq.embedded.redis_supervisor", str(self._folder), *server],
                 cwd=self._folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,  # out of Ctrl-C's reach, so that cancelling can still be recorded
+                start_new_session=True,  # Redis must survive Ctrl-C, to record that jobs were cancelled
             )
-        self._reaper = threading.Thread(target=keeper.wait, daemon=True)
+        self._reaper = threading.Thread(target=supervisor.wait, daemon=True)
         self._reaper.start()
 
 
 def _redis_server() -> str:
+    """Find redis-server or valkey-server, beside this interpreter or on PATH."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
     for name in ("redis-server", "valkey-server"):
         if found := shutil.which(name, path=path):
@@ -129,11 +138,15 @@ def _redis_server() -> str:
 
 
 def _socket_path(folder: Path) -> Path:
-    """A socket's path is limited to about 100 bytes, and must survive being part of a URL."""
+    """Choose the path of Redis's Unix socket: in `folder` if possible, and else under /tmp.
+
+    The path must be at most about 100 bytes long, and need no escaping in a URL.
+    """
     inside = folder / "redis.sock"
     if re.fullmatch(r"[\w./-]{1,100}", str(inside), re.ASCII):
         return inside
-    private = Path(f"/tmp/nasq-{os.getuid()}")  # not TMPDIR, which differs between users of one store
+    # Not TMPDIR, which can differ between the processes that share one Redis.
+    private = Path(f"/tmp/nasq-{os.getuid()}")
     private.mkdir(mode=0o700, exist_ok=True)
     info = private.lstat()
     if info.st_uid != os.getuid() or not stat.S_ISDIR(info.st_mode) or info.st_mode & 0o077:

@@ -1,7 +1,7 @@
-"""The parent of the embedded redis-server: `python -m nasq.embedded.redis_supervisor FOLDER COMMAND...`.
+"""The supervisor of the embedded Redis: `python -m nasq.embedded.redis_supervisor FOLDER COMMAND...`.
 
-The store's last user shuts Redis down. The keeper does so when that user was killed instead, and
-starts Redis again if it is stopped while in use.
+Normally the last process that uses Redis shuts it down. The supervisor does so if that process was
+killed. It also restarts Redis if Redis is stopped while in use.
 """
 
 import subprocess
@@ -11,12 +11,13 @@ from pathlib import Path
 from nasq._util.locks import FileLock
 
 
-def keep(folder: Path, command: list[str]) -> None:
+def supervise(folder: Path, command: list[str]) -> None:
+    """Keep `command` running for as long as some process holds `users.lock` in `folder`."""
     mutex, users = FileLock(folder / "door.lock"), FileLock(folder / "users.lock")
     server = subprocess.Popen(command)
     while True:
         try:
-            if server.wait(0.25) > 0 or users.is_free():  # unable to start, or no longer wanted
+            if server.wait(0.25) > 0 or users.is_free():  # Redis failed, or exited with no users left
                 return
         except subprocess.TimeoutExpired:
             pass
@@ -24,7 +25,7 @@ def keep(folder: Path, command: list[str]) -> None:
             if users.is_free():
                 server.terminate()
                 server.wait()
-                return  # the door stays locked until this process is gone
+                return  # the mutex stays locked until this process has exited
             mutex.release()
         if server.returncode is not None:
             server = subprocess.Popen(command)
@@ -33,4 +34,4 @@ def keep(folder: Path, command: list[str]) -> None:
 if __name__ == "__main__":
     alive = FileLock(Path(sys.argv[1]) / "keeper.lock")
     if alive.acquire(wait=False):
-        keep(Path(sys.argv[1]), sys.argv[2:])
+        supervise(Path(sys.argv[1]), sys.argv[2:])

@@ -1,4 +1,4 @@
-"""The embedded fleet's worker and coordinator: the `nasq` commands of a real fleet, kept running."""
+"""Run the embedded fleet's worker and coordinator, with the same `nasq` commands as in any other fleet."""
 
 import sys
 import time
@@ -11,6 +11,11 @@ _MOST_RESTARTS_A_MINUTE = 5
 
 
 class ServiceProcess:
+    """A `nasq worker` or `nasq coordinator` process under a guard, which logs to a file in `folder`.
+
+    `grace` is the seconds from SIGTERM to SIGKILL.
+    """
+
     def __init__(self, arguments: list[str], env: dict[str, str], folder: Path, grace: float) -> None:
         self._grace = grace
         self._name = arguments[0]
@@ -21,17 +26,17 @@ class ServiceProcess:
         self._restarts: list[float] = []
         self.process = self._start()
 
-    def check(self) -> None:
+    def raise_if_stopped(self) -> None:
         if self.process.has_ended():
-            raise self._stopped()
+            raise self._stopped_error()
 
-    def revive(self) -> None:
-        """Start it again if it has died, unless it keeps dying."""
+    def restart_if_dead(self) -> None:
+        """Restart the process if it has died. Raise NasqError if that has happened too often in a minute."""
         if not self.process.has_ended():
             return
         self._restarts = [at for at in self._restarts if time.monotonic() - at < 60]
         if len(self._restarts) >= _MOST_RESTARTS_A_MINUTE:
-            raise self._stopped()
+            raise self._stopped_error()
         self._restarts.append(time.monotonic())
         self.process.wait()
         self.process = self._start()
@@ -39,7 +44,7 @@ class ServiceProcess:
     def kill(self) -> None:
         self.process.kill()
 
-    def _stopped(self) -> NasqError:
+    def _stopped_error(self) -> NasqError:
         last = last_line(self._log.read_text(errors="replace"))
         return NasqError(f"the embedded {self._name} stopped: {last or self.process.wait().not_started}")
 

@@ -1,4 +1,4 @@
-"""What a queued trial waits for. Pure."""
+"""Explain why a job or a trial cannot start. Everything here is a pure function."""
 
 from nasq.ledger.members import Member
 from nasq.ledger.records import TrialRecord
@@ -8,11 +8,12 @@ from nasq.spec.trial import ResourceRequest
 
 
 def unserved(spec: NasJobSpec, workers: list[Member]) -> dict[str, str]:
-    """The stages that the live workers could not run, each with what it needs."""
+    """Map each stage that the live workers cannot run to an explanation."""
     return {stage: cause for stage, job in spec.stages().items() if (cause := shortfall(job, workers))}
 
 
 def shortfall(need: ResourceRequest, workers: list[Member]) -> str | None:
+    """Explain why the workers could not run a trial even if they were idle. Return None if they could."""
     able = [worker for worker in workers if can_serve(worker, need)]
     needs = f"needs {need.replicas} slots at once, each" if need.replicas > 1 else "needs a worker"
     needs += f" with {need.describe()}"
@@ -37,7 +38,7 @@ def shortfall(need: ResourceRequest, workers: list[Member]) -> str | None:
 
 
 def _gpu_trouble(need: ResourceRequest, workers: list[Member]) -> str | None:
-    """Name a worker that could take the trial if its GPUs worked."""
+    """Describe the fault of a worker that could run the trial if its GPUs worked, if there is one."""
     for worker in workers:
         broken = [gpu.trouble for gpu in worker.gpus if gpu.trouble]
         if (
@@ -45,14 +46,15 @@ def _gpu_trouble(need: ResourceRequest, workers: list[Member]) -> str | None:
             and need.tool in worker.tools
             and (causes := [*filter(None, [worker.gpu_trouble.get(need.tool)]), *broken])
         ):
-            mended = [gpu.model_copy(update={"trouble": None}) for gpu in worker.gpus]
-            unknown = not worker.gpus or any(not gpu.accelerator for gpu in mended)
-            if unknown or can_serve(worker.model_copy(update={"gpus": mended, "gpu_trouble": {}}), need):
+            repaired = [gpu.model_copy(update={"trouble": None}) for gpu in worker.gpus]
+            unknown = not worker.gpus or any(not gpu.accelerator for gpu in repaired)
+            if unknown or can_serve(worker.model_copy(update={"gpus": repaired, "gpu_trouble": {}}), need):
                 return f"on worker {worker.name}, {causes[0]}"
     return None
 
 
 def waits_for(trial: TrialRecord, spec: NasJobSpec) -> str:
+    """Say what a queued trial waits for, given that the workers can run its stage."""
     need = spec.stages()[trial.stage]
     if trial.gate == "gathering":
         return f"has its {need.replicas} slots, and waits for their workers to answer"

@@ -1,1 +1,1 @@
-"""The dashboard and the report. Both only read, and a job's page is the same in each."""
+"""The dashboard and the offline report. Both are read-only, and they share the page of a job."""

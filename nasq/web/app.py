@@ -1,4 +1,4 @@
-"""The dashboard's routes. Each page gives its news at its own address with `?news=CURSOR`."""
+"""The dashboard's routes. With `?news=CURSOR`, a page's URL returns a `PageUpdate` as JSON."""
 
 from functools import lru_cache
 from itertools import chain, islice
@@ -16,20 +16,22 @@ from nasq.client.connection import Connection
 from nasq.client.download import outputs
 from nasq.client.job import Job
 from nasq.errors import InputError, NasqError, UnreachableError
-from nasq.web.feed import Feed
-from nasq.web.prometheus import gauges
+from nasq.web.feed import JobFeed
+from nasq.web.prometheus import render_metrics
 from nasq.web.render import PageUpdate, assets, page
-from nasq.web.views.job import job_news, job_page, report
-from nasq.web.views.overview import overview_news
-from nasq.web.views.trial import trial_news
+from nasq.web.views.job import job_page, job_update, report
+from nasq.web.views.overview import overview_update
+from nasq.web.views.trial import trial_update
 
 _FEEDS_KEPT = 8
 
 
 class Dashboard:
+    """The dashboard's request handlers. `app` is the Starlette application that routes to them."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._feed = lru_cache(_FEEDS_KEPT)(lambda job, server_run: Feed(connection, job))
+        self._feed = lru_cache(_FEEDS_KEPT)(lambda job, server_run: JobFeed(connection, job))
         self._assets = assets()
         trial = "/jobs/{job}/trials/{trial}"
         routes = {
@@ -44,17 +46,21 @@ class Dashboard:
         }
         self.app = Starlette(
             routes=[Route(path, endpoint) for path, endpoint in routes.items()],
-            exception_handlers=dict.fromkeys((NasqError, OSError, HTTPException), _problem),
+            exception_handlers=dict.fromkeys((NasqError, OSError, HTTPException), _error_response),
         )
 
     def _overview(self, request: Request) -> Response:
-        self._connection.tidy()
-        news = overview_news(self._connection, _number(request, "page") or 1)
-        return _as_json(news) if _wants_news(request) else HTMLResponse(page("overview", news, title="Jobs"))
+        self._connection.clean_up_dead_fleets()
+        update = overview_update(self._connection, _number(request, "page") or 1)
+        return (
+            _as_json(update)
+            if _wants_update(request)
+            else HTMLResponse(page("overview", update, title="Jobs"))
+        )
 
     def _metrics(self, request: Request) -> Response:
-        self._connection.tidy()
-        return Response(gauges(self._connection), media_type=CONTENT_TYPE_LATEST)
+        self._connection.clean_up_dead_fleets()
+        return Response(render_metrics(self._connection), media_type=CONTENT_TYPE_LATEST)
 
     def _asset(self, request: Request) -> Response:
         if not (path := self._assets.get(request.path_params["name"])):
@@ -65,8 +71,8 @@ class Dashboard:
 
     def _job_page(self, request: Request) -> Response:
         feed = self._feed(self._job(request).id, self._connection.ledger.read.server_run())
-        if _wants_news(request):
-            return _as_json(job_news(feed, request.query_params["news"]))
+        if _wants_update(request):
+            return _as_json(job_update(feed, request.query_params["news"]))
         return HTMLResponse(job_page(feed))
 
     def _report(self, request: Request) -> Response:
@@ -74,61 +80,64 @@ class Dashboard:
         return HTMLResponse(report(self._connection, job), headers=_attachment(f"nasq-{job}.html"))
 
     def _trial_page(self, request: Request) -> Response:
-        job, (trial, attempt, rank) = self._job(request), _which_log(request)
-        news = trial_news(self._connection, job, trial, attempt, rank)
-        if _wants_news(request):
-            return _as_json(news)
-        return HTMLResponse(page("trial", news, title=f"Trial {trial}", job=job))
+        job, (trial, attempt, rank) = self._job(request), _trial_attempt_and_rank(request)
+        update = trial_update(self._connection, job, trial, attempt, rank)
+        if _wants_update(request):
+            return _as_json(update)
+        return HTMLResponse(page("trial", update, title=f"Trial {trial}", job=job))
 
     def _log(self, request: Request) -> Response:
-        return PlainTextResponse(self._job(request).logs(*_which_log(request)))
+        return PlainTextResponse(self._job(request).logs(*_trial_attempt_and_rank(request)))
 
     def _file(self, request: Request) -> Response:
         job = self._job(request)
-        trial = job.trial(_which_log(request)[0])
-        path = dict(parse_qsl(request.url.query, errors="surrogateescape")).get("path", "")  # any bytes
+        trial = job.trial(_trial_attempt_and_rank(request)[0])
+        # A file's name need not be valid UTF-8.
+        path = dict(parse_qsl(request.url.query, errors="surrogateescape")).get("path", "")
         for file in outputs(self._connection, job.id, trial):
             if file.path == path:
                 pieces = file.pieces()
-                first = list(islice(pieces, 1))  # a failure shows before the download has begun
+                first = list(islice(pieces, 1))  # so that an error is raised before the response starts
                 headers = _attachment(path.rpartition("/")[2])
                 return StreamingResponse(chain(first, pieces), 200, headers, "application/octet-stream")
         raise InputError(f"trial {trial.id} has no file {path!r}")
 
     def _job(self, request: Request) -> Job:
-        self._connection.tidy()
+        self._connection.clean_up_dead_fleets()
         return Client._over(self._connection).job(request.path_params["job"])
 
 
-def _wants_news(request: Request) -> bool:
+def _wants_update(request: Request) -> bool:
     return "news" in request.query_params
 
 
-def _as_json(news: PageUpdate) -> Response:
-    return Response(news.as_json(), media_type="application/json")
+def _as_json(update: PageUpdate) -> Response:
+    return Response(update.as_json(), media_type="application/json")
 
 
 def _attachment(name: str) -> dict[str, str]:
     return {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, errors='replace')}"}
 
 
-def _which_log(request: Request) -> tuple[int, int | None, int]:
+def _trial_attempt_and_rank(request: Request) -> tuple[int, int | None, int]:
     return _number(request, "trial") or 0, _number(request, "attempt"), _number(request, "rank") or 0
 
 
 def _number(request: Request, name: str) -> int | None:
+    """Parse a path or query parameter as a whole number. Return None if it is absent."""
     text = request.path_params.get(name, request.query_params.get(name))
     if text is not None and not (text.isdecimal() and len(text) < 12):
         raise InputError(f"{name}: expected a whole number, not {text!r:.40}")
     return None if text is None else int(text)
 
 
-def _problem(request: Request, error: Exception) -> Response:
+def _error_response(request: Request, error: Exception) -> Response:
+    """Turn an error into an HTML page, or into plain text for a page update or for Prometheus."""
     if isinstance(error, HTTPException):
         status, text = error.status_code, error.detail
     else:
         status = 404 if isinstance(error, InputError) else 503 if isinstance(error, UnreachableError) else 409
         text = str(error)
-    if _wants_news(request) or request.url.path == "/metrics":
+    if _wants_update(request) or request.url.path == "/metrics":
         return PlainTextResponse(text.encode(errors="replace"), status)
     return HTMLResponse(page("problem", PageUpdate({}, final=True), title="Not available", text=text), status)

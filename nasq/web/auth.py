@@ -1,4 +1,4 @@
-"""Who may see the dashboard, and what its pages may load."""
+"""Authentication and security headers for the dashboard."""
 
 import base64
 import re
@@ -19,8 +19,11 @@ _HEADERS = {
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
 
 
-class Access:
-    """`auth` is `user:password`, or None for a dashboard on loopback."""
+class AuthMiddleware:
+    """ASGI middleware that requires basic authentication, and adds the security headers.
+
+    `auth` is `user:password`. With None, only requests whose Host is a loopback name are allowed.
+    """
 
     def __init__(self, app: ASGIApp, auth: str | None) -> None:
         self._app = app
@@ -31,14 +34,16 @@ class Access:
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                took = f"work;dur={1000 * (time.monotonic() - began):.1f}"  # a page paces itself by this
+                # Pages poll less often when their requests take longer.
+                took = f"work;dur={1000 * (time.monotonic() - began):.1f}"
                 MutableHeaders(scope=message).update(_HEADERS | {"Server-Timing": took})
             await send(message)
 
         await (self._refusal(Headers(scope=scope)) or self._app)(scope, receive, send_with_headers)
 
     def _refusal(self, headers: Headers) -> Response | None:
-        if self._token is None:  # any site could otherwise point a name of its own at this port, and read it
+        """Return the response that refuses a request, or None if the request is allowed."""
+        if self._token is None:  # check Host, or any site could read the dashboard through DNS rebinding
             if _LOOPBACK.fullmatch(headers.get("host", "")):
                 return None
             return PlainTextResponse("Open it as localhost, or set NASQ_DASHBOARD_AUTH=user:password", 403)

@@ -1,4 +1,4 @@
-"""What a job's page shows, kept up to date by reading only the trials that can have changed."""
+"""The data of a job's page, kept up to date by reading only the trials that can have changed."""
 
 import json
 import secrets
@@ -14,38 +14,44 @@ from nasq.display import text as display
 from nasq.ledger.records import JobSummary, TrialRecord
 from nasq.spec.job import Stage
 from nasq.spec.values import Params
-from nasq.web.serialize import curves, has_settled, row
+from nasq.web.serialize import curves, is_final, trial_row
 
 _CURVES: dict[Stage, int] = {"train": 4, "search": 8}
 _RUNNING_CURVES = 8
 _CURVE_METRICS = 12
-_REST = 200
-"""While a job runs, fitting importances is followed by a rest this many times as long."""
+_REFIT_PAUSE_FACTOR = 200
+"""While a job runs, the pause between two fits of the importances is this many times a fit's CPU time."""
 
 
-class Feed:
-    """A set of named parts, each JSON. A page that says how far it has come gets only those changed since."""
+class JobFeed:
+    """The data of one job's page, as named parts that are each JSON and have a version.
+
+    A page sends the cursor from its last update, and gets only the parts that have changed since.
+    """
 
     def __init__(self, connection: Connection, job: str) -> None:
         self._read = connection.ledger.read
         self.job = Job(connection, job)
         spec = self.job.spec
-        self.metric, self._space = spec.metric, spec.space  # no update changes these
+        self.metric, self._space = spec.metric, spec.space  # `resume --update` cannot change these
         self._lock = threading.Lock()
         self._epoch = secrets.token_hex(4)
         self._version = 0
-        self._parts: dict[str, tuple[int, str]] = {}  # the last to change is last
+        self._parts: dict[str, tuple[int, str]] = {}  # name -> (version, JSON), in the order of versions
         self._last_trial = 0
-        self._unsettled: dict[int, TrialRecord] = {}
+        self._unfinished: dict[int, TrialRecord] = {}
         self._results: list[tuple[Params, float]] = []
-        self._fitted_to = -1
+        self._fitted_count = -1
         self._refit_at = 0.0
         self._rounds = 0
         self._curves: dict[int, tuple[TrialRecord, Any]] = {}
         self._trained = -1
 
     def since(self, cursor: str) -> tuple[JobSummary, str, str]:
-        """The summary, the changed parts as a JSON object, and the next cursor. Any text will do for one."""
+        """Refresh the feed. Return the job's summary, the changed parts as a JSON object, and a new cursor.
+
+        A cursor that is empty, malformed or from another feed gets every part.
+        """
         with self._lock:
             summary = self.job.summary()
             self._version += 1
@@ -53,8 +59,8 @@ class Feed:
             self._read_trials()
             self._read_curves()
             self._read_rounds()
-            self._read_figures(summary)
-            if summary.active or "now" not in self._parts:  # where running trials end on the timeline
+            self._read_analysis(summary)
+            if summary.active or "now" not in self._parts:  # the timeline draws running trials up to now
                 self._put("now", round(time.time() * 1000))
             epoch, _, number = cursor.partition("-")
             known = int(number) if epoch == self._epoch and number.isdecimal() and len(number) < 18 else 0
@@ -63,19 +69,21 @@ class Feed:
             return summary, f"{{{parts}}}", f"{self._epoch}-{self._version}"
 
     def _put(self, name: str, value: object) -> None:
+        """Store a part under the current version, unless its value is unchanged."""
         text = json.dumps(value, separators=(",", ":"), allow_nan=False)
         if name not in self._parts or self._parts[name][1] != text:
             self._parts.pop(name, None)
             self._parts[name] = (self._version, text)
 
     def _read_trials(self) -> None:
-        earlier = self._read.chosen(self.job.id, list(self._unsettled))
+        """Read the new trials and those that can still change."""
+        earlier = self._read.chosen(self.job.id, list(self._unfinished))
         for trial in chain(earlier, self._read.trials(self.job.id, after=self._last_trial)):
-            self._put(str(trial.id), row(trial))
+            self._put(str(trial.id), trial_row(trial))
             self._last_trial = max(self._last_trial, trial.id)
-            self._unsettled[trial.id] = trial
-            if has_settled(trial):
-                del self._unsettled[trial.id]
+            self._unfinished[trial.id] = trial
+            if is_final(trial):
+                del self._unfinished[trial.id]
                 if (
                     trial.stage == "search"
                     and trial.state in ("succeeded", "stopped")
@@ -84,12 +92,13 @@ class Feed:
                     self._results.append((trial.params, self.metric.score(trial.value)))
 
     def _read_curves(self) -> None:
-        running = [trial for trial in self._unsettled.values() if trial.state == "running" and trial.metrics]
+        """Read the learning curves of the leaders and of some running trials."""
+        running = [trial for trial in self._unfinished.values() if trial.state == "running" and trial.metrics]
         running.sort(key=lambda trial: trial.stage != "train")
         leaders = [t for stage, most in _CURVES.items() for t in self._read.leaders(self.job.id, stage, most)]
         known, self._curves = self._curves, {}
         for trial in running[:_RUNNING_CURVES] + leaders:
-            if trial.id in known and has_settled(known[trial.id][0]):
+            if trial.id in known and is_final(known[trial.id][0]):
                 self._curves[trial.id] = known[trial.id]
             else:
                 steps = self._read.steps(self.job.id, trial.id)
@@ -101,14 +110,15 @@ class Feed:
             self._put(f"round-{each.number}", {"number": each.number, "after": each.after})
             self._rounds = each.number
 
-    def _read_figures(self, summary: JobSummary) -> None:
-        if len(self._results) > self._fitted_to and (
+    def _read_analysis(self, summary: JobSummary) -> None:
+        """Recompute the decisions' importances and the rank agreement if they have new results."""
+        if len(self._results) > self._fitted_count and (
             time.monotonic() >= self._refit_at or not summary.active
         ):
             began = time.thread_time()
             self._put("decisions", [each._asdict() for each in importances(self._space, self._results)])
-            self._fitted_to = len(self._results)
-            self._refit_at = time.monotonic() + _REST * (time.thread_time() - began)
+            self._fitted_count = len(self._results)
+            self._refit_at = time.monotonic() + _REFIT_PAUSE_FACTOR * (time.thread_time() - began)
         if (trained := summary.counts["train"]["succeeded"]) != self._trained:
             self._put("agreement", display.agreement(self.job.agreement()) if trained else "")
             self._trained = trained

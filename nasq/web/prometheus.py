@@ -1,4 +1,4 @@
-"""`/metrics`, for Prometheus."""
+"""The `/metrics` endpoint, for Prometheus."""
 
 from collections import Counter
 from contextlib import suppress
@@ -12,13 +12,14 @@ from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.records import JobState
 
 
-def gauges(connection: Connection) -> bytes:
+def render_metrics(connection: Connection) -> bytes:
+    """Return gauges of the jobs, trials, queues and workers, in Prometheus's text format."""
     registry, read = CollectorRegistry(), connection.ledger.read
 
     def gauge(name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(f"nasq_{name}", meaning, labels, registry=registry)
 
-    # Prometheus keeps the label `job` for itself.
+    # Prometheus reserves the label `job`.
     trials = gauge("trials", "Trials by stage and state", "job_id", "job_name", "stage", "state")
     states = Counter(dict.fromkeys(get_args(JobState), 0))
     for job in read.jobs():
@@ -36,7 +37,7 @@ def gauges(connection: Connection) -> bytes:
     for queue, count in read.depths(None).items():
         depth.labels(queue).set(count)
     slots = gauge("slots", "A live worker's slots", "worker")
-    busy = gauge("slots_busy", "Those that trials hold", "worker")
+    busy = gauge("slots_busy", "A live worker's slots that trials hold", "worker")
     used = gauge("gpu_booked_ratio", "The share of a GPU that trials hold", "worker", "gpu")
     for worker in Client._over(connection).workers():
         slots.labels(worker.name).inc(worker.slots)  # names can repeat

@@ -1,7 +1,7 @@
-"""Rendering pages, and the files that they load.
+"""Render the pages, and find the static files that they load.
 
-A page is a frame, and news that fills it: markup for elements by their ids, and parts for its script.
-The dashboard sends news over and over. A report holds the first, and its scripts too.
+A page is a fixed HTML frame that a `PageUpdate` fills. The first update is embedded in the page, and a
+dashboard page then polls for more. A report has only the first update, and embeds its scripts too.
 """
 
 import json
@@ -24,7 +24,8 @@ _STATIC = Path(__file__).with_name("static")
 
 
 def assets() -> dict[str, Path]:
-    plotly = find_spec("plotly")  # importing it takes long
+    """Map the name of each static file to its path, including plotly.js from the plotly package."""
+    plotly = find_spec("plotly")  # importing plotly is slow
     assert plotly and plotly.origin
     own = {path.name: path for path in _STATIC.iterdir()}
     return own | {"plotly.min.js": Path(plotly.origin).with_name("package_data") / "plotly.min.js"}
@@ -32,20 +33,25 @@ def assets() -> dict[str, Path]:
 
 @dataclass(frozen=True)
 class PageUpdate:
+    """The changing content of a page."""
+
     markup: Mapping[str, str]
+    """The inner HTML of elements, by their ids."""
     parts: str = "{}"
+    """A JSON object of data for the page's script."""
     cursor: str = ""
+    """The value that the page sends to get the next update."""
     final: bool = False
-    """Nothing can follow it."""
+    """Whether the page can never change again, and so stops polling."""
 
     def as_json(self) -> str:
-        """Also safe inside a script element."""
+        """Encode the update as JSON that is also safe inside a `<script>` element."""
         rest = json.dumps({"markup": self.markup, "cursor": self.cursor, "final": self.final})
         return f'{rest[:-1]},"parts":{self.parts}}}'.replace("<", "\\u003c")
 
 
-def _time(time: datetime | None) -> Markup:
-    """The page fills it in, in the reader's time zone."""
+def _time_element(time: datetime | None) -> Markup:
+    """Return an empty `<time>` element, which the page's script fills in the reader's time zone."""
     return Markup('<time datetime="{}"></time>').format(time.isoformat()) if time else Markup()
 
 
@@ -77,7 +83,7 @@ _templates.filters |= {
     "scalar": _scalar,
     "size": _size,
     "tally": display.tally,
-    "time": _time,
+    "time": _time_element,
     "troubles": display.troubles,
 }
 _templates.globals["states"] = get_args(TrialState)
@@ -86,15 +92,16 @@ _templates.globals["inlined"] = lambda name: Markup(
 )
 
 
-def page(name: str, news: PageUpdate, **context: Any) -> bytes:
+def page(name: str, update: PageUpdate, **context: Any) -> bytes:
+    """Render the template `NAME.html` as a whole page, with `update` embedded as its first content."""
     text = _templates.get_template(f"{name}.html").render(
-        {"offline": False, **context}, news=Markup(news.as_json())
+        {"offline": False, **context}, first_update=Markup(update.as_json())
     )
     return text.encode(errors="replace")
 
 
 def fragments(name: str, **context: Any) -> dict[str, str]:
-    """Each block of a template, by its name."""
+    """Render each block of the template `NAME.live.html`. Return the HTML by the block's name."""
     template = _templates.get_template(f"{name}.live.html")
     scope = template.new_context(
         {"offline": False, "show": _templates.get_template("show.html").module, **context}

@@ -26,7 +26,7 @@ search:
     function: "model:train"
     preload: [scipy.ndimage, sklearn.datasets, sklearn.model_selection]
     args: {epochs: 2, distorted_copies: 0}
-    env: &one_thread  # the networks are tiny, so trials side by side beat threads within one
+    env: &one_thread  # the networks are tiny, so parallel trials are faster than threads within one trial
       KERAS_BACKEND: tensorflow
       OMP_NUM_THREADS: 1
       TF_NUM_INTRAOP_THREADS: 1

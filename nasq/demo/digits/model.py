@@ -21,7 +21,7 @@ BATCH = 64
 
 
 def split() -> dict[str, tuple[Any, Any]]:
-    """Both stages fit on `fit` and are scored on `validation`. Neither uses `held_out`."""
+    """Split the digits. Both stages train on `fit` and are scored on `validation`, never on `held_out`."""
     digits = load_digits()
     images, labels = digits.images[..., None].astype("float32"), digits.target
     x, x_held, y, y_held = train_test_split(images, labels, test_size=0.2, stratify=labels, random_state=0)
@@ -30,7 +30,7 @@ def split() -> dict[str, tuple[Any, Any]]:
 
 
 def with_distortions(images: Any, labels: Any, copies: int) -> tuple[Any, Any]:
-    """The images, and copies of each that are slightly shifted, turned and stretched."""
+    """Return the images and labels, plus `copies` slightly shifted, rotated and stretched copies of each."""
     rng, centre = np.random.default_rng(0), np.full(2, 3.5)
     distorted = []
     for image in [*images] * copies:
@@ -43,6 +43,7 @@ def with_distortions(images: Any, labels: Any, copies: int) -> tuple[Any, Any]:
 
 
 def build(params: dict[str, Any]) -> Any:
+    """Build the network that an architecture from job.yaml's space describes."""
     layers, activation = keras.layers, params["activation"]
     model = keras.Sequential([keras.Input((8, 8, 1)), layers.Rescaling(1 / 16)])
     for block in params["blocks"]:
@@ -59,6 +60,7 @@ def build(params: dict[str, Any]) -> Any:
 
 
 def train(trial: "nasq.Trial") -> None:
+    """Train one architecture, report its validation accuracy after each epoch, and save the model."""
     keras.utils.set_random_seed(0)
     data, epochs = split(), trial.args["epochs"]
     images, labels = with_distortions(*data["fit"], trial.args["distorted_copies"])

@@ -1,4 +1,4 @@
-// A job's charts. Each takes its section and the job, and returns a figure for `plot`.
+// A job's charts. Each chart function takes its section of the page and the job, and returns a figure for `plot`.
 "use strict";
 
 const MOST = { points: 500, spans: 300 };
@@ -24,7 +24,7 @@ function progressChart(section, job) {
   const search = succeeded(job, "search").sort((a, b) => a.completion - b.completion);
   if (!search.length) return { note: "No search trial has succeeded." };
   const [time, value] = [(trial) => new Date(trial.ended), (trial) => trial.value];
-  const best = thinned(records(search, (trial) => job.sign * trial.value), MOST.points);
+  const best = thinned(runningBest(search, (trial) => job.sign * trial.value), MOST.points);
   const line = points("best search trial", best, time, value, steps());
   line.x.push(time(search.at(-1)));
   line.y.push(best.at(-1).value);
@@ -49,7 +49,7 @@ function progressChart(section, job) {
 
 function curvesChart(section, job) {
   const names = [...new Set(job.curves.flatMap(({ lines }) => lines.map((line) => line.metric)))];
-  const metric = offer($("select", section), names, names.includes(job.metric) ? job.metric : names[0]);
+  const metric = setOptions($("select", section), names, names.includes(job.metric) ? job.metric : names[0]);
   const named = new Set();
   const traces = job.curves.flatMap(({ id, lines }) => {
     const [trial, line] = [job.trials[id], lines.find((each) => each.metric === metric)];
@@ -80,9 +80,9 @@ function tradeoffChart(section, job) {
   const names = [...job.metrics];
   const others = names.filter((name) => name !== job.metric);
   $("header", section).querySelectorAll("span").forEach((menus) => { menus.hidden = names.length < 2; });
-  if (names.length < 2) return { note: "This takes two metrics, such as accuracy and parameters." };
+  if (names.length < 2) return { note: "This chart needs two metrics, such as accuracy and parameters." };
   const axis = (which, preferred) => {
-    const name = offer($(`[name=${which}]`, section), names, preferred);
+    const name = setOptions($(`[name=${which}]`, section), names, preferred);
     const goal = $(`[name=${which}-goal]`, section);
     if (goal.dataset.metric !== name) goal.value = name === job.metric ? job.goal : "minimize";
     goal.dataset.metric = name;

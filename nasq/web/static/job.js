@@ -1,9 +1,9 @@
-// A job's page: keeping its parts, and redrawing each section when it is in view and has had its rest.
+// A job's page. Stores the data from the server, and redraws a stale section once it is in view and its pause is over.
 "use strict";
 
 {
   const CREDIT_MS = 60000;
-  const LONGEST_REST_MS = 30000;
+  const LONGEST_PAUSE_MS = 30000;
   const { metric, goal, trials: links } = $("#summary").dataset;
   const job = { metric: JSON.parse(metric), goal, links, sign: signOf(goal) };
 
@@ -17,24 +17,24 @@
     tradeoff: charted(tradeoffChart),
     decisions: (section) => drawDecisions(section, job),
     timeline: charted(timelineChart),
-  }).map(([id, draw]) => ({ node: document.getElementById(id), draw, restsUntil: -Infinity }));
+  }).map(([id, draw]) => ({ node: document.getElementById(id), draw, pausedUntil: -Infinity }));
 
   const draw = (section) => {
     const began = performance.now();
     section.draw(section.node);
     section.isStale = false;
-    // Quiet times earn some credit, so that a change after one shows at once.
-    const rested = Math.max(section.restsUntil, began - CREDIT_MS);
-    section.restsUntil = Math.min(rested + (performance.now() - began) * REST, began + LONGEST_REST_MS);
+    // Up to CREDIT_MS of idle time counts towards the pause, so that a change after a quiet period shows at once.
+    const pauseStart = Math.max(section.pausedUntil, began - CREDIT_MS);
+    section.pausedUntil = Math.min(pauseStart + (performance.now() - began) * PAUSE_FACTOR, began + LONGEST_PAUSE_MS);
   };
 
-  const drawThoseDue = () => {
+  const drawDueSections = () => {
     for (const section of sections) {
-      if (section.isStale && section.isInView && performance.now() >= section.restsUntil) draw(section);
+      if (section.isStale && section.isInView && performance.now() >= section.pausedUntil) draw(section);
     }
   };
 
-  const keep = (name, part) => {
+  const storePart = (name, part) => {
     if (name.startsWith("round-")) {
       job.rounds[part.number] = part;
     } else if (/^\d/.test(name)) {
@@ -48,22 +48,22 @@
 
   document.addEventListener("parts", ({ detail: parts }) => {
     const [isFirst, entries] = [!job.now, Object.entries(parts)];
-    if (parts.epoch) { // the server has started afresh, and sends every part
+    if (parts.epoch) { // the server has a new feed, and sends every part again
       Object.assign(job, { trials: [], completed: [], rounds: [], metrics: new Set() }); // by id, completion and number
     }
-    for (const [name, part] of entries) keep(name, part);
+    for (const [name, part] of entries) storePart(name, part);
     for (const section of sections) {
       section.isStale ||= entries.some(([name]) => name !== "now" || section.node.id === "timeline");
       if (isFirst) draw(section);
     }
-    drawThoseDue();
+    drawDueSections();
   });
 
   for (const section of sections) {
     section.node.addEventListener("change", () => draw(section));
     new IntersectionObserver((changes) => {
       section.isInView = changes.at(-1).isIntersecting;
-      drawThoseDue();
+      drawDueSections();
     }).observe(section.node);
   }
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => sections.forEach(draw));

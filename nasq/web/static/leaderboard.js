@@ -1,4 +1,4 @@
-// The two tables of a job's page.
+// The two tables of a job's page: the leaderboard and the importance of each decision.
 "use strict";
 
 const LEADERBOARD = { rows: 10, metrics: 5, sort: null };
@@ -30,7 +30,7 @@ const trialLink = (job, id) => (job.links ? element("a", { href: job.links + id 
 const withReason = (trial) =>
   element("div", {}, trial.architecture, element("div", { className: "reason" }, trial.reason ?? ""));
 
-// Missing values come last in either direction.
+// Return a comparator on the value that `of` gives. Missing values come last in either direction.
 function comparing(of, direction) {
   return (a, b) => {
     const [one, other] = [of(a), of(b)];
@@ -86,5 +86,5 @@ function drawDecisions(section, job) {
   $("table", section).replaceChildren(...(shown.length ? [element("tr", {}, ...headings), ...shown.map(row)] : []));
   $(".note", section).textContent = shown.length
     ? "The share of the search trials' ranking that each explains. Other decisions do not stand out from chance."
-    : "No decision stands out from chance. That takes at least 10 search trials with values.";
+    : "No decision stands out from chance. This needs at least 10 search trials with values.";
 }

@@ -1,13 +1,13 @@
-// Filling a page with its news, and asking for more. A page's own script listens for the event "parts".
+// Fills a page with its first update, and polls for more. A page's own script gets its data from the event "parts".
 "use strict";
 
-// Work is followed by a rest this many times as long, so that an open page leaves the machine to the search.
-const REST = 100;
-const POLL_MS = { least: 2000, most: 10000, patience: 30000 };
+// After a request or a redraw, pause this many times as long as it took, so that an open page leaves the CPU to the search.
+const PAUSE_FACTOR = 100;
+const POLL_MS = { least: 2000, most: 10000, timeout: 30000 };
 
 const $ = (selector, within = document) => within.querySelector(selector);
 
-// Children that are strings become text, never markup.
+// Create an element. Children that are strings become text, never markup.
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);
@@ -22,35 +22,36 @@ function showLocalTimes(within) {
 
 const shownMarkup = new Map();
 
-function showNews(news) {
-  for (const [id, markup] of Object.entries(news.markup)) {
+function showUpdate(update) {
+  for (const [id, markup] of Object.entries(update.markup)) {
     const target = document.getElementById(id);
     if (shownMarkup.get(id) === markup || isBeingRead(target)) continue;
     shownMarkup.set(id, markup);
     target.innerHTML = markup.trim();
     showLocalTimes(target);
   }
-  document.dispatchEvent(new CustomEvent("parts", { detail: news.parts }));
+  document.dispatchEvent(new CustomEvent("parts", { detail: update.parts }));
 }
 
+// Return whether the user has selected text in the element or scrolled its log, which new markup would undo.
 function isBeingRead(target) {
   const selection = getSelection();
   return (!selection.isCollapsed && target.contains(selection.anchorNode)) || $(".log", target)?.scrollTop < -4;
 }
 
-async function follow(news) {
+async function follow(update) {
   const outage = $("#outage");
   let took = 0;
-  while (!news.final) {
-    await new Promise((wake) => setTimeout(wake, Math.min(Math.max(took * REST, POLL_MS.least), POLL_MS.most)));
+  while (!update.final) {
+    await new Promise((wake) => setTimeout(wake, Math.min(Math.max(took * PAUSE_FACTOR, POLL_MS.least), POLL_MS.most)));
     if (document.hidden) continue;
     const query = new URLSearchParams(location.search);
-    query.set("news", news.cursor);
+    query.set("news", update.cursor);
     try {
-      // From the origin, since a browser refuses an address that holds the user and password.
-      const reply = await fetch(`${location.origin}${location.pathname}?${query}`, { signal: AbortSignal.timeout(POLL_MS.patience) });
+      // Build the URL from the origin, since fetch refuses a URL that contains a user and password.
+      const reply = await fetch(`${location.origin}${location.pathname}?${query}`, { signal: AbortSignal.timeout(POLL_MS.timeout) });
       if (!reply.ok) throw new Error(await reply.text());
-      news = await reply.json();
+      update = await reply.json();
       took = Number(reply.headers.get("Server-Timing")?.split("dur=")[1] ?? 0);
       outage.hidden = true;
     } catch (error) {
@@ -58,18 +59,18 @@ async function follow(news) {
       Object.assign(outage, { hidden: false, textContent: `This page is out of date: ${cause}` });
       continue;
     }
-    showNews(news);
+    showUpdate(update);
   }
-  return news;
+  return update;
 }
 
 addEventListener("DOMContentLoaded", async () => {
-  const first = JSON.parse($("#news").textContent);
+  const first = JSON.parse($("#first-update").textContent);
   showLocalTimes(document);
-  showNews(first);
+  showUpdate(first);
   document.getElementById(location.hash.slice(1))?.scrollIntoView();
   const { markup } = await follow(first);
-  for (const event of ["selectionchange", "scrollend"]) { // for what was held back while it was being read
-    document.addEventListener(event, () => showNews({ markup, parts: {} }), true);
+  for (const event of ["selectionchange", "scrollend"]) { // apply the markup that was skipped while the user was reading
+    document.addEventListener(event, () => showUpdate({ markup, parts: {} }), true);
   }
 });

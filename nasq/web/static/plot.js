@@ -1,16 +1,16 @@
-// Drawing with Plotly, in the page's colours.
+// Draws charts with Plotly, in the page's colours.
 "use strict";
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
-// Plotly reads tags and links in any text that it is given.
+// Shorten and escape text, since Plotly interprets tags and links in any text that it is given.
 const asText = (text, most = 60) =>
   (text.length > most ? `${text.slice(0, most)}…` : text).replace(/[&<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 
 const asNumber = (value) => (value == null ? "" : String(Number.isInteger(value) ? value : Number(value.toPrecision(5))));
 
-// Sets a menu's choices, and keeps the one that the user made.
-function offer(select, names, preferred = names[0]) {
+// Set a menu's options, keep the user's choice if it is still among them, and return the selected option.
+function setOptions(select, names, preferred = names[0]) {
   select.hidden = !names.length;
   if (JSON.stringify([...select.options].map((option) => option.value)) !== JSON.stringify(names)) {
     const chosen = select.value;
@@ -22,7 +22,7 @@ function offer(select, names, preferred = names[0]) {
 
 document.addEventListener("change", (event) => { event.target.dataset.chosen = "yes"; }, true);
 
-// `figure` has a `note`, and unless there is nothing to draw, `traces`, the axes `x` and `y`, and more `layout`.
+// Draw a figure in a section. A figure has a `note` and, if there is data, `traces`, the axes `x` and `y`, and extra `layout`.
 function plot(section, { traces = [], x = {}, y = {}, layout = {}, note = "" }, onPoint) {
   const area = $(".plot", section);
   $(".note", section).textContent = note;
@@ -43,7 +43,7 @@ function plot(section, { traces = [], x = {}, y = {}, layout = {}, note = "" }, 
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     hovermode: "closest",
     hoverlabel: { align: "left" },
-    uirevision: JSON.stringify([x.title, y.title]), // a zoom outlasts news
+    uirevision: JSON.stringify([x.title, y.title]), // keeps the user's zoom across updates
     xaxis: axis(x),
     yaxis: axis(y),
     ...layout,

@@ -6,11 +6,11 @@
   let lines = null;
 
   const draw = () => {
-    const metric = offer($("select", section), lines.map((line) => line.metric));
+    const metric = setOptions($("select", section), lines.map((line) => line.metric));
     const traces = lines.filter((line) => line.metric === metric).map(({ x, y }) => ({
       x, y, name: asText(metric), mode: x.length < 40 ? "lines+markers" : "lines", line: { color: colour("search") }, hoverinfo: "x+y",
     }));
-    plot(section, { traces, x: { title: "step" }, y: { title: metric }, note: traces.length ? "" : "It has reported no step." });
+    plot(section, { traces, x: { title: "step" }, y: { title: metric }, note: traces.length ? "" : "The trial has reported no step." });
   };
 
   document.addEventListener("parts", ({ detail: parts }) => {

@@ -3,22 +3,23 @@
 from datetime import UTC, datetime
 
 from nasq.client.connection import Connection
-from nasq.web.feed import Feed
+from nasq.web.feed import JobFeed
 from nasq.web.render import PageUpdate, fragments, page
 
 
-def job_news(feed: Feed, cursor: str = "", *, offline: bool = False) -> PageUpdate:
+def job_update(feed: JobFeed, cursor: str = "", *, offline: bool = False) -> PageUpdate:
+    """Return a job's summary, and the data that has changed since `cursor`."""
     summary, parts, cursor = feed.since(cursor)
     return PageUpdate(
         fragments("job", job=summary, metric=feed.metric, offline=offline), parts, cursor, final=offline
     )
 
 
-def job_page(feed: Feed, *, offline: bool = False) -> bytes:
-    news = job_news(feed, offline=offline)
+def job_page(feed: JobFeed, *, offline: bool = False) -> bytes:
+    update = job_update(feed, offline=offline)
     return page(
         "job",
-        news,
+        update,
         title=feed.job.name,
         job=feed.job.id,
         metric=feed.metric,
@@ -28,4 +29,5 @@ def job_page(feed: Feed, *, offline: bool = False) -> bytes:
 
 
 def report(connection: Connection, job: str) -> bytes:
-    return job_page(Feed(connection, job), offline=True)
+    """Render a job's page as one HTML file that works offline."""
+    return job_page(JobFeed(connection, job), offline=True)

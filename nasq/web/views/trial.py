@@ -11,18 +11,19 @@ from nasq.client.logs import end_of_log
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.records import attempts_of
 from nasq.web.render import PageUpdate, fragments
-from nasq.web.serialize import curves, has_settled
+from nasq.web.serialize import curves, is_final
 
 _LOG_BYTES = 64_000
 _MOST_FILES = 200
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
 
-def trial_news(connection: Connection, job: Job, id: int, attempt: int | None, rank: int) -> PageUpdate:
+def trial_update(connection: Connection, job: Job, id: int, attempt: int | None, rank: int) -> PageUpdate:
+    """Return the content of a trial's page, with the end of the log of one attempt and rank."""
     trial, metric = job.trial(id), job.spec.metric.name
     log, skipped = end_of_log(connection, job.id, trial, attempt, rank, _LOG_BYTES)
-    files, no_files = [], "It has saved nothing in its output folder."
-    final = has_settled(trial) and (trial.stage == "train" or trial.discarded)  # a leader may lose its files
+    files, no_files = [], "The trial has saved nothing in its output folder."
+    final = is_final(trial) and (trial.stage == "train" or trial.discarded)  # a leader may lose its files
     try:
         files = list(islice(outputs(connection, job.id, trial), _MOST_FILES + 1))
     except (NasqError, OSError) as error:
@@ -35,7 +36,7 @@ def trial_news(connection: Connection, job: Job, id: int, attempt: int | None, r
         attempts=attempts_of(trial),
         attempt=attempt or trial.attempts,
         rank=rank,
-        log=as_on_a_terminal(log),
+        log=_plain_log(log),
         skipped=skipped,
         files=files[:_MOST_FILES],
         more_files=len(files) > _MOST_FILES,
@@ -45,7 +46,7 @@ def trial_news(connection: Connection, job: Job, id: int, attempt: int | None, r
     return PageUpdate(markup, json.dumps({"lines": lines}), final=final)
 
 
-def as_on_a_terminal(log: str) -> str:
-    """Without colours, and with each progress bar as it last stood."""
+def _plain_log(log: str) -> str:
+    """Remove colours and control characters from a log, and keep only each progress bar's last state."""
     lines = (line.rstrip("\r").rpartition("\r")[2] for line in log.split("\n"))
     return _ESCAPES.sub("", "\n".join(lines))
