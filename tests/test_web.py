@@ -105,6 +105,13 @@ def test_a_feed_sends_only_what_has_changed_and_follows_a_resumed_trial(ready):
     assert changed().keys() == {1, 2, 3}
 
 
+def test_a_feed_names_the_best_trial_and_orders_the_rest(ready):
+    job = ready.run(job_spec(2, 1, train=(2, 1, {"args": {"values": [0, 0.5]}})))
+    parts = json.loads(JobFeed(ready.connection, job.id).since("")[1])
+    assert parts["best"] == job.best().id == 3
+    assert [(parts[id]["group"], parts[id]["score"]) for id in "321"] == [(0, -0.5), (1, -1), (1, 0)]
+
+
 def test_a_feed_starts_afresh_when_redis_comes_back_with_an_older_ledger(fleet):
     url, job = start_dashboard(fleet).url, fleet.client.submit(job_spec(4, 1))
     shutil.copytree(fleet.folder / "appendonlydir", fleet.folder / "backup")

@@ -56,6 +56,7 @@ class JobFeed:
             summary = self.job.summary()
             self._version += 1
             self._put("epoch", self._epoch)
+            self._put("best", summary.best and summary.best.id)
             self._read_trials()
             self._read_curves()
             self._read_rounds()
@@ -79,7 +80,7 @@ class JobFeed:
         """Read the new trials and those that can still change."""
         earlier = self._read.chosen(self.job.id, list(self._unfinished))
         for trial in chain(earlier, self._read.trials(self.job.id, after=self._last_trial)):
-            self._put(str(trial.id), trial_row(trial))
+            self._put(str(trial.id), trial_row(trial, self.metric))
             self._last_trial = max(self._last_trial, trial.id)
             self._unfinished[trial.id] = trial
             if is_final(trial):

@@ -7,6 +7,7 @@ from typing import Any
 
 from nasq.display import text as display
 from nasq.ledger.records import TrialRecord, attempts_of
+from nasq.spec.objective import MetricSpec
 
 _Point = tuple[int, float]
 
@@ -19,16 +20,19 @@ def is_final(trial: TrialRecord) -> bool:
     return trial.state not in ("queued", "running", "cancelled")
 
 
-def trial_row(trial: TrialRecord) -> dict[str, Any]:
+def trial_row(trial: TrialRecord, metric: MetricSpec) -> dict[str, Any]:
     """Convert a trial for the leaderboard and the charts.
 
-    Times are milliseconds since the epoch. A span is one rank's attempt: its worker, start, end and outcome.
+    The leaderboard lists trials by ascending `group` and then `score`. Times are milliseconds since the
+    epoch. A span is one rank's attempt: its worker, start, end and outcome.
     """
     return {
         "id": trial.id,
         "stage": trial.stage,
         "state": trial.state,
         "value": trial.value,
+        "group": _leaderboard_group(trial),
+        "score": None if trial.value is None else metric.score(trial.value),
         "metrics": [[name, value] for name, value in trial.metrics.items() if math.isfinite(value)],
         "completion": trial.completion,
         "source": trial.search_trial,
@@ -41,6 +45,13 @@ def trial_row(trial: TrialRecord) -> dict[str, Any]:
             for worker in each.workers
         ],
     }
+
+
+def _leaderboard_group(trial: TrialRecord) -> int:
+    """Return 0 for a succeeded train trial, 1 for a succeeded search trial, and 2 for any other trial."""
+    if trial.state != "succeeded":
+        return 2
+    return 0 if trial.stage == "train" else 1
 
 
 def curves(steps: dict[int, dict[str, float]], first: str, most: int | None = None) -> list[dict[str, Any]]:

@@ -39,12 +39,12 @@ function comparing(of, direction) {
   };
 }
 
-// Unsorted, it is the order in which `best` is chosen.
+// Until the user sorts by a column, the server decides the order: its best trial, then the rest by group and score.
 function leaderboardOrder(job, columns) {
   const column = columns.find((each) => each.key === LEADERBOARD.sort?.key);
-  const tier = (trial) => (trial.state !== "succeeded" ? 2 : trial.stage === "search" ? 1 : 0);
-  const byValue = comparing((trial) => trial.value, job.sign);
-  const first = column ? comparing(column.of, LEADERBOARD.sort.direction) : (a, b) => tier(a) - tier(b) || byValue(a, b);
+  const byScore = comparing((trial) => trial.score, 1);
+  const serverOrder = (a, b) => (b.id === job.best) - (a.id === job.best) || a.group - b.group || byScore(a, b);
+  const first = column ? comparing(column.of, LEADERBOARD.sort.direction) : serverOrder;
   return (a, b) => first(a, b) || (a.completion ?? a.id) - (b.completion ?? b.id);
 }
 
