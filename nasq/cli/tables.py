@@ -118,12 +118,10 @@ def print_workers(workers: list[WorkerRecord], depths: Counter[str]) -> None:
     for worker in workers:
         for trouble in display.troubles(worker):
             click.echo(text(f"{worker.name} {trouble}").plain)  # not wrapped: it may end in a command to copy
-    serving = Counter(queue for worker in workers for queue in worker.queues)
     queues = _table("queue", "trials waiting", "workers")
-    for queue in sorted(serving | depths):
-        queues.add_row(
-            text(queue), str(depths[queue]), text(serving[queue] or "none", "" if serving[queue] else "red")
-        )
+    for row in display.queue_rows(workers, depths):
+        serving = text(row.workers) if row.workers else text("none", "red")
+        queues.add_row(text(row.name), str(row.waiting_trials), serving)
     if queues.rows:
         _print(text(""), queues)
 

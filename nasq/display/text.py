@@ -2,7 +2,8 @@
 
 import json
 import re
-from typing import Any
+from collections import Counter
+from typing import Any, NamedTuple
 
 from rich.text import Text
 
@@ -76,6 +77,20 @@ def troubles(worker: WorkerRecord) -> list[str]:
     """List which trials a worker refuses and why, each as a phrase to follow the worker's name."""
     lines = [f"takes no trials: {worker.trouble}"] if worker.trouble else []
     return lines + gpu_troubles(worker.gpu_trouble, [gpu.trouble for gpu in worker.gpus])
+
+
+class QueueRow(NamedTuple):
+    """One row of the table of queues."""
+
+    name: str
+    waiting_trials: int
+    workers: int
+
+
+def queue_rows(workers: list[WorkerRecord], depths: Counter[str]) -> list[QueueRow]:
+    """List each queue that has a worker or a waiting trial, by name. `depths` counts the waiting trials."""
+    serving = Counter(queue for worker in workers for queue in worker.queues)
+    return [QueueRow(queue, depths[queue], serving[queue]) for queue in sorted(serving | depths)]
 
 
 def agreement(found: Agreement) -> str:

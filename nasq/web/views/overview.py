@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from nasq.client.client import Client
 from nasq.client.connection import Connection
+from nasq.display.text import queue_rows
 from nasq.ledger.connection import NoSuchJob
 from nasq.web.render import PageUpdate, fragments
 
@@ -25,7 +26,6 @@ def overview_update(connection: Connection, page: int) -> PageUpdate:
             for reason, count in Counter(trial.reason for trial in queued).most_common(5):
                 waits.append((summary, f"{count}{' or more' * (len(queued) == _MOST_QUEUED_READ)}", reason))
     workers, depths = client.workers(), read.depths(None)
-    serving = Counter(queue for worker in workers for queue in worker.queues)
     return PageUpdate(
         fragments(
             "overview",
@@ -34,7 +34,7 @@ def overview_update(connection: Connection, page: int) -> PageUpdate:
             has_older=len(jobs) > page * _JOBS_PER_PAGE,
             waits=waits,
             workers=workers,
-            queues=[(queue, depths[queue], serving[queue]) for queue in sorted(serving | depths)],
+            queues=queue_rows(workers, depths),
             warnings=read.warnings(),
         )
     )
