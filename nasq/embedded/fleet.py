@@ -13,9 +13,11 @@ from nasq.client.client import Client
 from nasq.embedded.connection import EmbeddedConnection
 from nasq.embedded.services import ServiceProcess
 from nasq.errors import InputError, NasqError, nearest
-from nasq.scheduling.allocation import most_replicas
+from nasq.ledger.members import Member
+from nasq.scheduling.explain import Shortage, find_shortage
 from nasq.settings import Settings, load_settings
 from nasq.spec.job import NasJobSpec
+from nasq.spec.trial import ResourceRequest
 from nasq.worker.host.capabilities import Capabilities, cores, find_capabilities
 
 log = logging.getLogger(__name__)
@@ -76,29 +78,32 @@ def check_fit(spec: NasJobSpec, capabilities: Capabilities, slots: int) -> None:
     """
     worker = capabilities.member("", "", "", slots, 0)
     for stage, job in spec.stages().items():
+        if shortage := find_shortage(job, [worker]):
+            raise InputError(f"{stage}.job.{_describe_shortage(shortage, job, capabilities, worker)}")
+
+
+def _describe_shortage(
+    shortage: Shortage, job: ResourceRequest, capabilities: Capabilities, worker: Member
+) -> str:
+    """Say what this machine lacks for a stage, starting with the key of the `job` block that asks for it."""
+    if shortage.resource == "tool":
         if unserved := capabilities.unserved.get(job.tool):
-            raise InputError(
-                f"{stage}.job.tool: this machine cannot run {job.tool}: {unserved.cause}; "
+            return (
+                f"tool: this machine cannot run {job.tool}: {unserved.cause}; "
                 f"install it, or name another interpreter with --python {job.tool}=PATH"
             )
-        if job.tool not in capabilities.tools:
-            known = [*capabilities.tools, *capabilities.unserved]
-            raise InputError(
-                f"{stage}.job.tool: no launcher for {job.tool} is installed; {nearest(job.tool, known)}"
-            )
-        if job.replicas > slots:
-            raise InputError(
-                f"{stage}.job.replicas: needs {job.replicas} slots at once, but there are {slots}"
-            )
-        if job.replicas > 1 and job.tool in worker.alone:
-            raise InputError(f"{stage}.job.replicas: must be 1 here, since {worker.alone[job.tool]}")
-        if most_replicas(job, [worker]) < job.replicas:
-            each = f" for each of {job.replicas} replicas" if job.replicas > 1 else ""
-            models = ", ".join(gpu.accelerator or "unknown model" for gpu in capabilities.gpus)
-            has = f"these GPUs: {models}" if models else "no GPU"
-            causes = [capabilities.driver_trouble, *(gpu.trouble for gpu in capabilities.gpus)]
-            has = "; ".join(filter(None, [has, *causes]))
-            raise InputError(f"{stage}.job.gpus: needs {job.describe()}{each}, but this machine has {has}")
+        known = [*capabilities.tools, *capabilities.unserved]
+        return f"tool: no launcher for {job.tool} is installed; {nearest(job.tool, known)}"
+    if shortage.resource == "slots":
+        return f"replicas: needs {job.replicas} slots at once, but there are {worker.slots}"
+    if shortage.resource == "transport":
+        return f"replicas: must be 1 here, since {worker.alone[job.tool]}"
+    each = f" for each of {job.replicas} replicas" if job.replicas > 1 else ""
+    models = ", ".join(gpu.accelerator or "unknown model" for gpu in capabilities.gpus)
+    has = f"these GPUs: {models}" if models else "no GPU"
+    causes = [capabilities.driver_trouble, *(gpu.trouble for gpu in capabilities.gpus)]
+    has = "; ".join(filter(None, [has, *causes]))
+    return f"gpus: needs {job.describe()}{each}, but this machine has {has}"
 
 
 class EmbeddedFleet(EmbeddedConnection):
