@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from nasq.scheduling.slots import default_local_slots, default_run_slots, default_worker_slots
 from tests.harness import PASSWORD, free_port, job_spec
 
 
@@ -112,6 +113,15 @@ def test_cancel_wait_and_resume_on_a_fleet(ready):
     ready.nasq("resume", job.id, "--max-trial-count=2")
     ready.nasq("wait", job.id)
     assert job.summary().completions == 2
+
+
+def test_the_default_slots_are_as_documented():
+    assert [default_worker_slots(gpus) for gpus in (0, 8)] == [1, 8]
+    assert [default_local_slots(*machine) for machine in ((0, 2), (0, 16), (8, 2))] == [2, 4, 8]
+    spec = job_spec(20, 6)
+    assert [default_run_slots(spec, *machine) for machine in ((0, 2), (4, 2), (0, 16))] == [2, 4, 6]
+    spec.search.job.replicas = 3
+    assert default_run_slots(spec, 0, 2) == 3
 
 
 def test_workers_lists_the_live_ones(ready):

@@ -11,6 +11,7 @@ import click
 from nasq.client.client import Client
 from nasq.client.job import Job
 from nasq.embedded.fleet import check_fit, open_fleet
+from nasq.scheduling.slots import default_run_slots
 from nasq.settings import load_settings
 from nasq.spec.job import NasJobSpec
 from nasq.worker.gpus.driver import Driver
@@ -27,9 +28,7 @@ def run_to_end(
     """
     stages = [stage for stage in (spec.search, spec.train) if stage]
     capabilities = find_capabilities(**hardware, needed={stage.job.tool for stage in stages})
-    at_once = sum(stage.max_parallel_trial_count * stage.job.replicas for stage in stages)
-    largest = max(stage.job.replicas for stage in stages)
-    slots = slots or max(min(at_once, max(cores(), len(capabilities.gpus))), largest)
+    slots = slots or default_run_slots(spec, len(capabilities.gpus), cores())
     check_fit(spec, capabilities, slots)
     if not any(stage.job.gpus for stage in stages):  # hide the GPUs, which take the worker seconds to test
         capabilities = replace(capabilities, named_gpus=[], driver=Driver())

@@ -15,6 +15,7 @@ from nasq.embedded.services import ServiceProcess
 from nasq.errors import InputError, NasqError, nearest
 from nasq.ledger.members import Member
 from nasq.scheduling.explain import Shortage, find_shortage
+from nasq.scheduling.slots import default_local_slots
 from nasq.settings import Settings, load_settings
 from nasq.spec.job import NasJobSpec
 from nasq.spec.trial import ResourceRequest
@@ -61,7 +62,8 @@ def local(
     capabilities = find_capabilities(
         None, python, None if gpus is None else list(map(str, gpus)), accelerator
     )
-    return open_fleet(load_settings(), capabilities, slots or len(capabilities.gpus) or min(cores(), 4))
+    slots = slots or default_local_slots(len(capabilities.gpus), cores())
+    return open_fleet(load_settings(), capabilities, slots)
 
 
 def open_fleet(settings: Settings, capabilities: Capabilities, slots: int) -> Client:

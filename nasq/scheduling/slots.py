@@ -1,0 +1,30 @@
+"""The default number of slots, for each way of starting a worker. Everything here is a pure function.
+
+`gpus` is the number of the worker's GPUs, and `cores` the number of CPU cores that it may use.
+"""
+
+from nasq.spec.job import NasJobSpec
+
+_MOST_LOCAL_CPU_SLOTS = 4
+
+
+def default_worker_slots(gpus: int) -> int:
+    """Return the default for `nasq worker`: a slot for each GPU, or one slot without GPUs."""
+    return gpus or 1
+
+
+def default_local_slots(gpus: int, cores: int) -> int:
+    """Return the default for `nasq.local()`: a slot for each GPU, or else for each of up to 4 cores."""
+    return gpus or min(cores, _MOST_LOCAL_CPU_SLOTS)
+
+
+def default_run_slots(spec: NasJobSpec, gpus: int, cores: int) -> int:
+    """Return the default for `nasq run` and other commands that start an embedded fleet for one job.
+
+    That is a slot for each core or GPU, whichever are more, up to the number that the job can use at
+    once. It is never less than the job's largest gang needs.
+    """
+    stages = [stage for stage in (spec.search, spec.train) if stage]
+    usable = sum(stage.max_parallel_trial_count * stage.job.replicas for stage in stages)
+    largest_gang = max(stage.job.replicas for stage in stages)
+    return max(min(usable, max(cores, gpus)), largest_gang)
