@@ -93,5 +93,6 @@ def waits_for(trial: TrialRecord, spec: NasJobSpec) -> str:
     if trial.gate == "round":
         return f"waits for round {trial.round} to start; rounds train one at a time"
     if request.replicas > 1:
-        return f"waits for {request.replicas} slots{' and their GPUs' if request.gpus else ''} to be free at once"
+        gpus = " and their GPUs" if request.gpus else ""
+        return f"waits for {request.replicas} slots{gpus} to be free at once"
     return "waits for a free GPU" if trial.gate == "parked" and request.gpus else "waits for a free slot"
