@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -27,6 +28,7 @@ def _paths_by_tool(context: click.Context, option: click.Parameter, pairs: tuple
     return dict(pair.split("=", 1) for pair in pairs)
 
 
+job_file = click.argument("file", metavar="JOB.yaml", type=click.Path(path_type=Path))
 job_id = click.argument("id")
 local = click.option("--local", is_flag=True, help="Use the embedded store even if NASQ_REDIS_URL is set.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")

@@ -1,4 +1,4 @@
-"""Commands that start work: demo, run, submit, resume, promote and check."""
+"""Commands that start work: demo, run, submit, resume and promote."""
 
 import sys
 from pathlib import Path
@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nasq.cli import options
+from nasq.cli.specs import warn_of_likely_mistakes
 from nasq.errors import NasqError
 
 if TYPE_CHECKING:
     from nasq.client.client import Client
     from nasq.client.job import Job
-
-_FILES_NAMED = 10
-_job_file = click.argument("file", metavar="JOB.yaml", type=click.Path(path_type=Path))
 
 
 @click.command()
@@ -50,7 +48,7 @@ def demo(slots: int | None, output: Path) -> None:
 
 
 @click.command()
-@_job_file
+@options.job_file
 @options.hardware
 @options.as_json
 def run(file: Path, as_json: bool, **hardware: Any) -> None:
@@ -64,10 +62,9 @@ def run(file: Path, as_json: bool, **hardware: Any) -> None:
 
 
 @click.command()
-@_job_file
+@options.job_file
 def submit(file: Path) -> None:
     """Send a job to the fleet at NASQ_REDIS_URL, and print its id."""
-    from nasq.cli.lint import warn_of_likely_mistakes
     from nasq.client.client import Client
     from nasq.spec.job import NasJobSpec
 
@@ -156,33 +153,6 @@ def promote(id: str, trial: int, local: bool, **hardware: Any) -> None:
                 raise NasqError(f"train trial {result.id}: {result.state}: {result.reason}")
 
 
-@click.command()
-@_job_file
-def check(file: Path) -> None:
-    """Validate a job file without running it."""
-    from decimal import Decimal
-
-    from nasq.cli.lint import warn_of_likely_mistakes
-    from nasq.client.connection import pack_code
-    from nasq.settings import load_settings
-    from nasq.spec.job import NasJobSpec
-
-    spec = NasJobSpec.from_file(file)
-    code = pack_code(spec, load_settings())
-    warn_of_likely_mistakes(spec)
-    count = spec.space.count()
-    size = "endless" if count is None else f"{count:,}" if count < 10**18 else f"{Decimal(count):.3e}"
-    click.echo(f"{file} is valid")
-    click.echo(f"Goal: {spec.metric.goal} {spec.metric.name}")
-    click.echo(f"Architectures in the space: {size}")
-    click.echo(f"Search trials: {spec.most_search_trials():,}")
-    click.echo(f"Train trials: at most {spec.most_train_trials():,}")
-    click.echo(f"Code: {spec.code}, {len(code.data) / 1000:,.1f} kB packed")
-    names = code.names()
-    more = f" and {len(names) - _FILES_NAMED:,} more" if len(names) > _FILES_NAMED else ""
-    click.echo(f"Files sent to workers, largest first: {', '.join(names[:_FILES_NAMED]) or 'none'}{more}")
-
-
 def _print_and_exit(job: "Job", as_json: bool) -> None:
     from nasq.cli.tables import print_job, print_json
 
@@ -190,4 +160,4 @@ def _print_and_exit(job: "Job", as_json: bool) -> None:
     sys.exit(0 if job.state == "succeeded" else 1)
 
 
-COMMANDS = (demo, run, submit, resume, promote, check)
+COMMANDS = (demo, run, submit, resume, promote)

@@ -1,12 +1,48 @@
-"""Commands that convert and describe job files."""
+"""Commands that work on job files without running them: check, import and schema."""
 
 import json
+import re
+from collections.abc import Iterator
 from contextlib import nullcontext
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from nasq.cli import options
+from nasq.errors import nearest
+
+if TYPE_CHECKING:
+    from nasq.spec.job import NasJobSpec
+
+_FILES_NAMED = 10
+
+
+@click.command()
+@options.job_file
+def check(file: Path) -> None:
+    """Validate a job file without running it."""
+    from decimal import Decimal
+
+    from nasq.client.connection import pack_code
+    from nasq.settings import load_settings
+    from nasq.spec.job import NasJobSpec
+
+    spec = NasJobSpec.from_file(file)
+    code = pack_code(spec, load_settings())
+    warn_of_likely_mistakes(spec)
+    count = spec.space.count()
+    size = "endless" if count is None else f"{count:,}" if count < 10**18 else f"{Decimal(count):.3e}"
+    click.echo(f"{file} is valid")
+    click.echo(f"Goal: {spec.metric.goal} {spec.metric.name}")
+    click.echo(f"Architectures in the space: {size}")
+    click.echo(f"Search trials: {spec.most_search_trials():,}")
+    click.echo(f"Train trials: at most {spec.most_train_trials():,}")
+    click.echo(f"Code: {spec.code}, {len(code.data) / 1000:,.1f} kB packed")
+    names = code.names()
+    more = f" and {len(names) - _FILES_NAMED:,} more" if len(names) > _FILES_NAMED else ""
+    click.echo(f"Files sent to workers, largest first: {', '.join(names[:_FILES_NAMED]) or 'none'}{more}")
 
 
 @click.command("import")
@@ -38,4 +74,38 @@ def schema() -> None:
     click.echo(json.dumps(job_schema(), indent=2))
 
 
-COMMANDS = (import_file, schema)
+def warn_of_likely_mistakes(spec: "NasJobSpec") -> None:
+    """Warn of likely mistakes in a valid job. They are not errors: workers may have what this host lacks."""
+    for mistake in _likely_mistakes(spec):
+        click.echo(f"Warning: {mistake}", err=True)
+
+
+def _likely_mistakes(spec: "NasJobSpec") -> Iterator[str]:
+    from nasq.launchers.registry import launchers
+
+    for stage, job in spec.stages().items():
+        if job.tool not in launchers():
+            hint = nearest(job.tool, launchers())
+            yield f"{stage}.job.tool: no launcher for {job.tool} is installed here; {hint}"
+        if job.function and (cause := _why_not_found(spec, job.function)):
+            yield f"{stage}.job.function: {cause}"
+
+
+def _why_not_found(spec: "NasJobSpec", function: str) -> str | None:
+    """Explain why `function`, given as `MODULE:NAME`, seems to be missing, or return None.
+
+    The code is read and not imported, because its libraries may be installed only on the workers.
+    """
+    module, _, name = function.partition(":")
+    top, name = module.partition(".")[0], name.partition(".")[0]
+    file = spec.code / f"{module.replace('.', '/')}.py"
+    if file.is_file():
+        text = file.read_text(errors="replace")
+        if not re.search(rf"\b{name}\b|import \*|def __getattr__", text):
+            return f"{file.name} has no {name!r}; {nearest(name, re.findall(r'(?m)^def +([^ (]+)', text))}"
+    elif not (spec.code / top).is_dir() and not find_spec(top):
+        return f"the code folder has no {top}.py, so the workers must have {top} installed"
+    return None
+
+
+COMMANDS = (check, import_file, schema)

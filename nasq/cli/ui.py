@@ -42,7 +42,7 @@ def _print_url(service: str, address: str, port: int) -> None:
 def dashboard(address: str, port: int, local: bool) -> None:
     """Watch jobs, trials and the fleet in a browser, and serve /metrics for Prometheus."""
     options.use_one_blas_thread()
-    from nasq.web.server import serve
+    from nasq.web.app import serve
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), options.open_client(local) as client:

@@ -10,8 +10,7 @@ from nasq.analysis.correlation import spearman
 from nasq.client.connection import POLL_SECONDS, Connection, pack_code
 from nasq.client.download import download
 from nasq.client.logs import read_log
-from nasq.display.export import as_dataframe
-from nasq.display.notebook import as_html
+from nasq.display.export import as_dataframe, as_html
 from nasq.display.progress import ROWS, progress_display
 from nasq.errors import InputError, NasqError, nearest
 from nasq.ledger.members import NO_COORDINATOR

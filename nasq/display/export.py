@@ -1,13 +1,15 @@
-"""Export trials as CSV or as a pandas data frame."""
+"""Export trials as CSV, as a pandas data frame, or as HTML for a notebook."""
 
 import csv
 import io
 import json
 from collections.abc import Sequence
+from html import escape
 from typing import TYPE_CHECKING, Any
 
+from nasq.display import text as display
 from nasq.errors import NasqError
-from nasq.ledger.records import TrialRecord
+from nasq.ledger.records import JobSummary, TrialRecord
 from nasq.spec.values import flatten
 
 if TYPE_CHECKING:
@@ -62,6 +64,25 @@ def as_dataframe(trials: Sequence[TrialRecord]) -> "pandas.DataFrame":
     integers = dict.fromkeys(("completion", "round", "search_trial"), "Int64")
     times = dict.fromkeys(("started_at", "ended_at"), "datetime64[us, UTC]")
     return pandas.DataFrame(rows, columns=columns).astype({"value": float, **integers, **times})
+
+
+def as_html(job: JobSummary, metric: str, leaders: list[TrialRecord]) -> str:
+    """Render a job's headline and a table of its leaders. `metric` heads the column of values."""
+
+    def row(tag: str, *cells: object) -> str:
+        # Without these classes, MathJax renders any text between two dollar signs as a formula.
+        left = 'style="text-align: left" class="tex2jax_ignore mathjax_ignore"'
+        return "<tr>" + "".join(f"<{tag} {left}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
+
+    rows = (
+        row("td", t.id, display.stage(t), display.number(t.value), display.architecture(t.params))
+        for t in leaders
+    )
+    return (
+        f'<p class="tex2jax_ignore mathjax_ignore">{escape(display.headline(job))}</p><table>'
+        f"<thead>{row('th', 'trial', 'stage', metric, 'architecture')}</thead>"
+        f"<tbody>{''.join(rows)}</tbody></table>"
+    )
 
 
 def _is_nested(value: Any) -> bool:

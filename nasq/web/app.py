@@ -1,9 +1,12 @@
-"""The dashboard's routes. With `?news=CURSOR`, a page's URL returns a `PageUpdate` as JSON."""
+"""The dashboard's server and routes. With `?news=CURSOR`, a page's URL returns a `PageUpdate` as JSON."""
 
+import socket
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import chain, islice
 from urllib.parse import parse_qsl, quote
 
+import uvicorn
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -16,6 +19,7 @@ from nasq.client.connection import Connection
 from nasq.client.download import outputs
 from nasq.client.job import Job
 from nasq.errors import InputError, NasqError, UnreachableError
+from nasq.web.auth import AuthMiddleware
 from nasq.web.feed import JobFeed
 from nasq.web.prometheus import render_metrics
 from nasq.web.render import PageUpdate, assets, page
@@ -105,6 +109,24 @@ class Dashboard:
     def _job(self, request: Request) -> Job:
         self._connection.clean_up_dead_fleets()
         return Client._over(self._connection).job(request.path_params["job"])
+
+
+def serve(
+    connection: Connection, address: str, port: int, auth: str | None, ready: Callable[[], None]
+) -> None:
+    """Serve the dashboard until a signal stops it. `ready` is called once the port is open."""
+    try:
+        listener = socket.create_server(
+            (address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET
+        )
+    except (OSError, TypeError) as error:
+        cause = str(error).partition("] ")[2].partition(" (while")[0] or error
+        raise InputError(f"cannot listen on {address}, port {port}: {cause}") from None
+    app = AuthMiddleware(Dashboard(connection).app, auth)
+    config = uvicorn.Config(app, log_level="error", lifespan="off", ws="none", timeout_graceful_shutdown=2)
+    with listener:
+        ready()
+        uvicorn.Server(config).run([listener])
 
 
 def _wants_update(request: Request) -> bool:
