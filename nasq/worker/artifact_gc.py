@@ -1,40 +1,69 @@
-"""Removing the files of trials that are no longer leaders."""
+"""Delete the artifacts of trials that are no longer leaders."""
 
 import logging
+import time
 from collections import deque
 from contextlib import suppress
+from functools import partial
 
-from nasq._util.timer import later
+from nasq.artifacts.base import ArtifactStore
 from nasq.errors import NasqError
-from nasq.worker.context import WorkerContext
+from nasq.ledger.worker_ops import WorkerOps
+from nasq.worker.background import BackgroundExecutor
 
 log = logging.getLogger(__name__)
 
 _CONFIRM_SECONDS = 5
+"""Deletions are confirmed to the ledger in batches, this long after the first of a batch."""
 
 
 class ArtifactCollector:
-    """Whatever is not confirmed within a minute, as after an error, the ledger gives out again."""
+    """Deletes the artifacts that the ledger assigns to a slot, and confirms the deletions.
 
-    def __init__(self, context: WorkerContext) -> None:
-        self._context = context
-        self._removed: deque[tuple[str, int]] = deque()
+    The collector does not share the slot's thread for sends, so no message waits for a slow store. The
+    ledger assigns a deletion again if it is not confirmed within a minute, as after an error.
+    """
 
-    def remove(self, trials: list[tuple[str, int]]) -> None:
+    def __init__(self, store: ArtifactStore, store_id: str, ledger: WorkerOps) -> None:
+        self._store = store
+        self._store_id = store_id
+        self._ledger = ledger
+        self._executor = BackgroundExecutor(when_idle=self._confirm_if_due)
+        self._unconfirmed: deque[tuple[str, int]] = deque()
+        self._confirm_at = 0.0
+
+    def delete_later(self, trials: list[tuple[str, int]]) -> None:
+        """Queue the deletion of some trials' artifacts. Each item is a job's id and a trial's."""
+        self._executor.submit(partial(self._delete, trials))
+
+    def close(self) -> None:
+        """Finish the queued deletions, and confirm them."""
+        self._executor.join()
+        self._confirm()
+
+    def _delete(self, trials: list[tuple[str, int]]) -> None:
         try:
             for job, trial in trials:
-                self._context.artifacts.discard(job, trial)
-                self._removed.append((job, trial))
-                if len(self._removed) == 1:
-                    later(_CONFIRM_SECONDS, self.confirm)
+                self._store.discard(job, trial)
+                if not self._unconfirmed:
+                    self._confirm_at = time.monotonic() + _CONFIRM_SECONDS
+                self._unconfirmed.append((job, trial))
+                self._confirm_if_due()
         except (NasqError, OSError) as error:
             log.warning("Files that are no longer wanted stay for now: %s", error)
 
-    def confirm(self) -> None:
-        removed = []
-        with suppress(IndexError):
+    def _confirm_if_due(self) -> float | None:
+        """Confirm the batch if it is due. Return the seconds until it is, or None if no batch is left."""
+        if self._unconfirmed and (seconds := self._confirm_at - time.monotonic()) > 0:
+            return seconds
+        self._confirm()
+        return None
+
+    def _confirm(self) -> None:
+        deleted = []
+        with suppress(IndexError):  # item by item, since `close` calls this from another thread
             while True:
-                removed.append(self._removed.popleft())
-        if removed:
+                deleted.append(self._unconfirmed.popleft())
+        if deleted:
             with suppress(NasqError):
-                self._context.ledger.worker.discarded(self._context.member.store, removed)
+                self._ledger.discarded(self._store_id, deleted)

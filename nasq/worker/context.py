@@ -1,15 +1,13 @@
-"""What every slot of a worker works with."""
+"""The settings and services that a worker's process hands to its slots."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from nasq._util.retry import retry_while_unreachable
 from nasq.artifacts.base import ArtifactStore
-from nasq.errors import UnreachableError
 from nasq.ledger import Ledger
 from nasq.ledger.members import Member
-from nasq.settings import Settings
 from nasq.spec.tools import ToolType
 from nasq.worker.attempt.forkserver_pool import ForkServerPool
 from nasq.worker.host.disk import Disks
@@ -19,29 +17,37 @@ from nasq.worker.host.workspace import Workspace
 _T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class WorkerContext:
+    """What is the same for all of a worker's attempts.
+
+    Only `Slot` and `Attempt` receive the whole context. They give their parts just what each part uses.
+    """
+
     ledger: Ledger
     member: Member
     tools: dict[ToolType, Tool]
     address: str | None
-    settings: Settings
+    """The address that `--address` gave, at which other ranks reach this worker."""
+    grace_seconds: float
     artifacts: ArtifactStore
     workspace: Workspace
     disks: Disks
     fork_servers: ForkServerPool
     inherited: dict[str, str]
-    """The variables that every trial starts from."""
-    is_leaving: Callable[[], bool]
+    """The environment variables that every trial starts from."""
+    is_stopping: Callable[[], bool]
+    """Returns whether the worker is shutting down."""
     gpu_warnings: dict[str, str]
     """By tool, a note for the logs of its GPU trials."""
 
-    def retry_while_unreachable(self, call: Callable[..., _T], *arguments: object) -> _T:
-        """Repeat a call through an outage of Redis, unless the worker is leaving."""
-        while True:
-            try:
-                return call(*arguments)
-            except UnreachableError:
-                if self.is_leaving():
-                    raise
-                time.sleep(min(self.member.lease_seconds / 8, 1))
+    @property
+    def retry_seconds(self) -> float:
+        """The pause between two tries during an outage."""
+        return min(self.member.lease_seconds / 8, 1)
+
+    def retry(self, call: Callable[..., _T], *arguments: object) -> _T:
+        """Repeat a ledger call through an outage of Redis, unless the worker is stopping."""
+        return retry_while_unreachable(
+            lambda: call(*arguments), pause=self.retry_seconds, give_up=self.is_stopping
+        )

@@ -71,18 +71,18 @@ class Worker:
         stored = [] if settings.uses_s3 else [settings.artifact_folder]
         self._disks = Disks([*stored, self._workspace.folder], patience=10 * settings.lease_seconds)
         context = WorkerContext(
-            ledger,
-            self.member,
-            capabilities.tools,
-            address,
-            settings,
-            artifacts,
-            self._workspace,
-            self._disks,
-            ForkServerPool(settings.lease_seconds, settings.grace_seconds),
-            inheritance(os.environ, settings.withheld_variables, cores(), slots),
-            self._is_leaving,
-            self._gpus.status.tool_warnings,
+            ledger=ledger,
+            member=self.member,
+            tools=capabilities.tools,
+            address=address,
+            grace_seconds=settings.grace_seconds,
+            artifacts=artifacts,
+            workspace=self._workspace,
+            disks=self._disks,
+            fork_servers=ForkServerPool(settings.lease_seconds, settings.grace_seconds),
+            inherited=inheritance(os.environ, settings.withheld_variables, cores(), slots),
+            is_stopping=self._is_leaving,
+            gpu_warnings=self._gpus.status.tool_warnings,
         )
         self._slot = Slot(context, self._dispatcher)
 

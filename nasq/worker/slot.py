@@ -4,24 +4,20 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import lru_cache, partial
 
-from nasq._util.background import BackgroundExecutor
 from nasq.errors import UnreachableError
 from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.members import Gpu
-from nasq.ledger.messages import Gathering, Lease, NoRoom, Outcome, TrialStatus
+from nasq.ledger.messages import Gathering, Lease, NoRoom, Outcome, Progress, TrialStatus
 from nasq.queue.dispatcher import Dispatcher
+from nasq.queue.events import announce
 from nasq.scheduling.pending import gpus_in_turn
 from nasq.spec.job import NasJobSpec
 from nasq.worker.artifact_gc import ArtifactCollector
-from nasq.worker.attempt.artifact_sync import LocalSync, S3Sync
-from nasq.worker.attempt.attempt import run_attempt
-from nasq.worker.attempt.custody import with_files
-from nasq.worker.attempt.lease import Holding, tail_kept
-from nasq.worker.attempt.outcome import HANDED_BACK, of_rank
-from nasq.worker.attempt.progress import commentary
+from nasq.worker.attempt.attempt import Attempt, fail_without_running
+from nasq.worker.background import BackgroundExecutor
 from nasq.worker.context import WorkerContext
 from nasq.worker.gang.setup import POLL_SECONDS
 
@@ -33,16 +29,13 @@ _STILL_QUEUED = TrialStatus(state="queued")
 class Slot:
     def __init__(self, context: WorkerContext, dispatcher: Dispatcher) -> None:
         self._context = context
-        self._retry = context.retry_while_unreachable
+        self._retry = context.retry
         self._ledger = context.ledger
         self._member = context.member
         self._send = dispatcher.send
         self._dispatcher = dispatcher
-        self._discards = ArtifactCollector(context)
-        self._errands, self._chores = (
-            BackgroundExecutor(),
-            BackgroundExecutor(),
-        )  # no message waits for a slow store
+        self._sender = BackgroundExecutor()
+        self._collector = ArtifactCollector(context.artifacts, context.member.store, context.ledger.worker)
         self._spec: Callable[[str, int], NasJobSpec] = lru_cache(maxsize=64)(
             lambda job, revision: context.ledger.read.spec(job)
         )
@@ -52,16 +45,15 @@ class Slot:
         with suppress(UnreachableError, NoSuchJob):
             if not self._say_if_leaving() and not self._context.disks.without_room():
                 claimed = self._claim(job, trial, rank, chord)
-                return claimed if isinstance(claimed, TrialStatus) else self._hold(claimed, chord)
+                return claimed if isinstance(claimed, TrialStatus) else self._run_and_finish(claimed, chord)
             self._send(self._ledger.worker.pass_on(job, trial))
-            while self._context.disks.without_room() and not self._context.is_leaving():
-                time.sleep(min(self._member.lease_seconds / 8, 1))  # so that this slot takes no other
+            while self._context.disks.without_room() and not self._context.is_stopping():
+                time.sleep(self._context.retry_seconds)  # so that this slot takes no other
         return _STILL_QUEUED
 
     def close(self) -> None:
-        self._errands.finish()
-        self._chores.finish()
-        self._discards.confirm()
+        self._sender.join()
+        self._collector.close()
 
     def _claim(self, job: str, trial: int, rank: int, chord: str | None) -> Lease | TrialStatus:
         token = secrets.token_hex(8)
@@ -81,53 +73,36 @@ class Slot:
             else:
                 return answer
 
-    def _hold(self, lease: Lease, chord: str | None) -> TrialStatus:
+    def _run_and_finish(self, lease: Lease, chord: str | None) -> TrialStatus:
+        """Run the attempt, record its outcome in the ledger, and send the messages that follow from it."""
         name = f"Job {lease.job}, {lease.stage} trial {lease.trial}" + (
             f", rank {lease.rank}" if lease.gang else ""
         )
         log.info("%s: attempt %d starts", name, lease.attempt)
-        held = Holding(self._context, lease)
-        with ExitStack() as kept:
-            held.start()
-            kept.callback(held.stop)
-            outcome = self._attempt(held, kept)
-            if lease.gang:
-                outcome = of_rank(outcome, lease.rank, self._member.name)
-            if lease.gang and lease.rank == 0:
-                outcome = self._outlast_the_others(lease, outcome)
+        outcome, progress = self._run_attempt(lease)
         self._say_if_leaving()
-        finish = (lease, chord, held.unsent(tail_kept(outcome)), outcome, self._member.store)
-        standing, outbox, discards = self._retry(self._ledger.worker.finish, *finish)
+        finish = (lease, chord, progress, outcome, self._member.store)
+        status, outbox, discards = self._retry(self._ledger.worker.finish, *finish)
         if outbox.is_routine:
-            self._errands.add(partial(self._send, outbox))
+            self._sender.submit(partial(self._send, outbox))
         else:
             self._send(outbox)
-        log.info("%s: %s", name, "ended" if lease.rank else standing.state)
+        log.info("%s: %s", name, "ended" if lease.rank else status.state)
         if discards:
-            self._chores.add(partial(self._discards.remove, discards))
-        return standing
+            self._collector.delete_later(discards)
+        return status
 
-    def _attempt(self, held: Holding, kept: ExitStack) -> Outcome:
-        lease = held.lease
-
-        def run(files: LocalSync | S3Sync) -> Outcome:
+    def _run_attempt(self, lease: Lease) -> tuple[Outcome, Progress]:
+        to_flower = partial(announce, self._dispatcher.app, self._member, lease.job, lease.trial)
+        try:
             spec = self._retry(self._spec, lease.job, lease.revision)
-            if lease.rank == 0:
-                kept.enter_context(commentary(self._dispatcher, held, spec))
-            return run_attempt(held, spec, files, kept)
-
-        return with_files(held, run)
-
-    def _outlast_the_others(self, lease: Lease, outcome: Outcome) -> Outcome:
-        """Rank 0's worker keeps the rendezvous for them, and then answers the chord's header."""
-        while self._retry(self._ledger.worker.report, lease, outcome):
-            if self._context.is_leaving():
-                return HANDED_BACK
-            time.sleep(POLL_SECONDS)
-        return outcome
+            attempt = Attempt(self._context, lease, spec, self._sender, to_flower)
+        except Exception as error:
+            return fail_without_running(self._context, lease, error)
+        return attempt.run()
 
     def _say_if_leaving(self) -> bool:
         """Said before a slot is given back, or a gang would be placed on it."""
-        if leaving := self._context.is_leaving():
+        if leaving := self._context.is_stopping():
             self._send(self._ledger.worker.leave(self._member))
         return leaving

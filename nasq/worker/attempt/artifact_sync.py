@@ -1,4 +1,4 @@
-"""An attempt's files: finding those that it starts with, and getting those that it writes to the store."""
+"""Restore the artifacts that an attempt starts with, and save those that it writes to the artifact store."""
 
 import logging
 import shutil
@@ -7,18 +7,21 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
+from nasq._util.retry import retry_while_unreachable
 from nasq._util.timer import RepeatingTimer
 from nasq.artifacts.base import MissingError
 from nasq.artifacts.folder import FolderStore
-from nasq.artifacts.layout import Attempt, AttemptFiles
+from nasq.artifacts.layout import Attempt as AttemptId
 from nasq.artifacts.s3.snapshot import open_for_writing
 from nasq.errors import NasqError, UnreachableError
-from nasq.ledger.messages import Outcome
-from nasq.worker.attempt.lease import LIVE_TAIL_BYTES, Holding, tail_kept
+from nasq.ledger.messages import Lease, Outcome
+from nasq.ledger.worker_ops import WorkerOps
+from nasq.worker.attempt.lease import LIVE_TAIL_BYTES, LeaseRenewer, final_tail_bytes
 from nasq.worker.attempt.monitor import Interruption
-from nasq.worker.attempt.outcome import DISMISSED
+from nasq.worker.attempt.outcome import LEASE_LOST
+from nasq.worker.attempt.progress import Trouble
 
 if TYPE_CHECKING:
     from nasq.artifacts.s3.store import S3Store
@@ -26,26 +29,29 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _DRAINING_SECONDS = 45
-"""How long a worker that is leaving tries to store a trial's last files."""
-_REFUSALS = 3
+"""How long a worker that is stopping tries to store a trial's last files."""
+_MAX_REFUSALS = 3
 """How often a transfer is tried while S3 answers with an error that is not known to be temporary."""
 
 
+def attempt_id(lease: Lease) -> AttemptId:
+    return AttemptId(lease.job, lease.trial, lease.attempt, lease.rank)
+
+
 class LocalSync:
-    """In a folder, a trial's files are stored as it writes them."""
+    """Artifact sync for a store that is a folder. The trial writes straight into it, so nothing is copied."""
 
-    def __init__(self, held: Holding, store: FolderStore) -> None:
-        self._held = held
+    def __init__(self, store: FolderStore, lease: Lease) -> None:
         self._store = store
-        self.paths = AttemptFiles.under(store.root, _attempt(held))
-        self.notes: list[str] = []
-        """For the top of the log."""
+        self._lease = lease
 
-    def open(self) -> None:
-        lease = self._held.lease
-        source = lease.files.source
-        origin = Attempt(lease.job, source.trial, source.attempts) if source else None
-        self._store.prepare(_attempt(self._held), stray=lease.files.stray, inherit_from=origin)
+    def restore(self) -> list[str]:
+        """Fill the attempt's folders with the files that it starts with. Return notes for its log."""
+        files = self._lease.files
+        source = files.source
+        origin = AttemptId(self._lease.job, source.trial, source.attempts) if source else None
+        self._store.prepare(attempt_id(self._lease), stray=files.stray, inherit_from=origin)
+        return []
 
     def while_stopping(self) -> None:
         pass
@@ -58,120 +64,124 @@ class LocalSync:
 
 
 class S3Sync:
-    """With S3, a trial writes to this worker's disk, and a thread saves what changes."""
+    """Artifact sync for S3. The trial writes to `scratch` on this worker, and a thread uploads changes."""
 
-    def __init__(self, held: Holding, store: "S3Store") -> None:
+    def __init__(
+        self,
+        store: "S3Store",
+        lease: Lease,
+        scratch: Path,
+        *,
+        ledger: WorkerOps,
+        renewer: LeaseRenewer,
+        trouble: Trouble,
+        is_stopping: Callable[[], bool],
+        interval_seconds: float,
+    ) -> None:
         from nasq.artifacts.s3.mirror import Mirror  # slow to import
 
-        self._held = held
-        self._context = held.context
-        self._scratch = self._context.workspace.attempt_folder()
-        self._mirror = Mirror(store, _attempt(held), self._scratch, self._commit, self._check)
-        self._seconds = min(self._context.member.lease_seconds / 8, 1)
-        self._saver = RepeatingTimer(self._seconds, self._save_while_running, at_once=False)
-        self._rest_until = 0.0
-        self._writing: deque[set[Path]] = deque(maxlen=2)  # the last look may come after the end
-        self._opened = False
-        self.paths = self._mirror.files
-        self.notes: list[str] = []
+        self._lease = lease
+        self._scratch = scratch
+        self._ledger = ledger
+        self._renewer = renewer
+        self._trouble = trouble
+        self._is_stopping = is_stopping
+        self._interval = interval_seconds
+        self._mirror = Mirror(store, attempt_id(lease), scratch, self._commit, self._check_transfer)
+        self._timer = RepeatingTimer(interval_seconds, self._save_while_running, at_once=False)
+        self._next_save_at = 0.0
+        self._open_files: deque[set[Path]] = deque(maxlen=2)  # the last sample may follow the trial's exit
+        self._restored = False
 
-    def open(self) -> None:
-        files = self._held.lease.files
+    def restore(self) -> list[str]:
+        """Download the files that the attempt starts with, and start to sync. Return notes for its log."""
+        files, notes = self._lease.files, []
         saved = files.saved or (files.source.saved if files.source else [])
         try:
-            self._persist(lambda: self._mirror.restore(saved, checkpoints_only=not files.saved))
+            self._transfer(lambda: self._mirror.restore(saved, checkpoints_only=not files.saved))
         except MissingError as error:
-            self.notes.append(f"starting without the files that were saved, since {error}")
+            notes.append(f"starting without the files that were saved, since {error}")
             self._mirror.restore([])
-        self._opened = True
-        self._saver.start()
+        self._restored = True
+        self._timer.start()
+        return notes
 
     def while_stopping(self) -> None:
-        """Called over and over from just before SIGTERM, to learn which files the trial dies writing."""
-        self._writing.append(set(open_for_writing()))
+        """Record which files are open for writing, since the trial may die before it completes them.
+
+        The monitor calls this repeatedly, from just before SIGTERM.
+        """
+        self._open_files.append(set(open_for_writing()))
 
     def store(self, outcome: Outcome) -> None:
-        """Returns once the files are safe. While the store is away, the trial waits and keeps its lease."""
-        self._saver.stop()
-        if not self._opened or self._held.verdict == "lost":
+        """Upload the ended attempt's files and log. Wait through an outage of S3, still under the lease."""
+        self._timer.stop()
+        if not self._restored or self._renewer.status == "lost":
             return
         if self._mirror.has_news() and self._are_wanted(outcome):
-            interrupted = set[Path]().union(*self._writing)
-            self._persist(lambda: self._mirror.save_at_rest(interrupted))
-        with suppress(NasqError):  # what is left over goes with the job
-            self._mirror.tidy(earlier_attempts=self._held.lease.attempt > 1)
+            interrupted = set[Path]().union(*self._open_files)
+            self._transfer(lambda: self._mirror.save_at_rest(interrupted))
+        with suppress(NasqError):  # leftover objects are deleted with the job
+            self._mirror.tidy(earlier_attempts=self._lease.attempt > 1)
         try:
-            self._mirror.save_log(least=tail_kept(outcome) if not self._mirror.log_sent else 0)
+            self._mirror.save_log(least=final_tail_bytes(outcome) if not self._mirror.log_sent else 0)
         except NasqError as error:
-            log.warning("Only the end of trial %d's log is kept: %s", self._held.lease.trial, error)
+            log.warning("Only the end of trial %d's log is kept: %s", self._lease.trial, error)
 
     def close(self) -> None:
-        self._saver.stop()
+        """Stop the uploads, and delete the local files."""
+        self._timer.stop()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _are_wanted(self, outcome: Outcome) -> bool:
-        if self._held.lease.gang or outcome.state in ("queued", "dismissed"):
+        """Return whether to upload the last files, which is useless if they would be deleted at once."""
+        if self._lease.gang or outcome.state in ("queued", "dismissed"):
             return True
-        return self._context.retry_while_unreachable(
-            self._context.ledger.worker.keeps, self._held.lease, outcome
+        return retry_while_unreachable(
+            lambda: self._ledger.keeps(self._lease, outcome), pause=self._interval, give_up=self._is_stopping
         )
 
+    def _commit(self, manifest: str) -> None:
+        if not self._ledger.save(self._lease, manifest):
+            raise Interruption(LEASE_LOST, at_once=True)
+
     def _save_while_running(self) -> None:
-        if (started := time.monotonic()) < self._rest_until or self._writing:
+        if (started := time.monotonic()) < self._next_save_at or self._open_files:
             return
         try:
             self._mirror.save_log(least=LIVE_TAIL_BYTES // 2)
             self._mirror.save_while_running()
             self._mirror.tidy()
-            self._held.trouble = ""
+            self._trouble.text = ""
         except Interruption:
             pass
         except (NasqError, OSError) as error:
-            self._complain(f"runs without saving its checkpoints: {error}")
-            self._rest_until = time.monotonic() + 4 * self._seconds
+            self._report_trouble(f"runs without saving its checkpoints: {error}")
+            self._next_save_at = time.monotonic() + 4 * self._interval
         else:
-            self._rest_until = time.monotonic() + min(time.monotonic() - started, 30)
+            self._next_save_at = time.monotonic() + min(time.monotonic() - started, 30)
 
-    def _persist(self, transfer: Callable[[], None]) -> None:
-        give_up, refusals = time.monotonic() + _DRAINING_SECONDS, 0
-        while True:
-            try:
-                transfer()
-            except UnreachableError as error:
-                self._complain(f"waits to move its files: {error}")
-                self._check()
-                if not self._context.is_leaving() or time.monotonic() > give_up:
-                    self._held.check()
-                time.sleep(self._seconds)
-            except NasqError:
-                if (refusals := refusals + 1) == _REFUSALS:
-                    raise
-                time.sleep(self._seconds)
-            else:
-                self._held.trouble = ""
-                return
+    def _transfer(self, transfer: Callable[[], None]) -> None:
+        """Run a download or an upload, and repeat it through an outage unless the attempt must stop."""
+        draining_ends = time.monotonic() + _DRAINING_SECONDS
 
-    def _complain(self, trouble: str) -> None:
-        if trouble != self._held.trouble:
-            log.warning("Trial %d %s", self._held.lease.trial, trouble)
-        self._held.trouble = trouble
+        def before_retry(error: UnreachableError) -> None:
+            self._report_trouble(f"waits to move its files: {error}")
+            self._check_transfer()
+            if not self._is_stopping() or time.monotonic() > draining_ends:
+                self._renewer.check()
 
-    def _commit(self, manifest: str) -> None:
-        if not self._context.ledger.worker.save(self._held.lease, manifest):
-            raise Interruption(DISMISSED, at_once=True)
+        retry_while_unreachable(
+            transfer, pause=self._interval, before_retry=before_retry, max_refusals=_MAX_REFUSALS
+        )
+        self._trouble.text = ""
 
-    def _check(self) -> None:
-        """A download is given up for any cause to stop, and an upload only when it can no longer count."""
-        if not self._opened or self._held.verdict == "lost":
-            self._held.check()
+    def _check_transfer(self) -> None:
+        """Abort a download if the attempt must stop for any reason, and an upload if the lease is lost."""
+        if not self._restored or self._renewer.status == "lost":
+            self._renewer.check()
 
-
-def files_of(held: Holding) -> LocalSync | S3Sync:
-    store = held.context.artifacts
-    if isinstance(store, FolderStore):
-        return LocalSync(held, store)
-    return S3Sync(held, cast("S3Store", store))
-
-
-def _attempt(held: Holding) -> Attempt:
-    return Attempt(held.lease.job, held.lease.trial, held.lease.attempt, held.lease.rank)
+    def _report_trouble(self, text: str) -> None:
+        if text != self._trouble.text:
+            log.warning("Trial %d %s", self._lease.trial, text)
+        self._trouble.text = text

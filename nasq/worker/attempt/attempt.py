@@ -1,154 +1,388 @@
-"""Running one rank of one attempt, from its lease to its outcome."""
+"""Run one rank of one attempt, from its lease to its outcome."""
 
+import errno
+import logging
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
+from nasq.artifacts.folder import FolderStore
+from nasq.artifacts.layout import AttemptFiles
 from nasq.compat.protocols import PROTOCOLS
-from nasq.launchers.base import Request
+from nasq.errors import NasqError, UnreachableError
+from nasq.guard.process import Exit, GuardedProcess
+from nasq.launchers.base import Launch, Request
 from nasq.launchers.custom import preloaded
 from nasq.launchers.protocol import LaunchContext
 from nasq.launchers.registry import launchers
-from nasq.ledger.messages import Outcome
+from nasq.ledger.messages import Lease, Outcome, Progress, TrialStatus
 from nasq.spec.job import NasJobSpec
-from nasq.worker.attempt.artifact_sync import LocalSync, S3Sync
+from nasq.worker.attempt import outcome as outcomes
+from nasq.worker.attempt.artifact_sync import LocalSync, S3Sync, attempt_id
 from nasq.worker.attempt.capture import Capture
 from nasq.worker.attempt.env_vars import environment, trial_variables
-from nasq.worker.attempt.lease import Holding
+from nasq.worker.attempt.gpu_check import wait_for_working_gpus
+from nasq.worker.attempt.lease import LeaseRenewer, final_tail_bytes
 from nasq.worker.attempt.metrics import Metrics
-from nasq.worker.attempt.monitor import TICK_SECONDS, Interruption, Program, supervise
-from nasq.worker.attempt.outcome import DISMISSED, HANDED_BACK, failed, in_breach, judge, rejected
+from nasq.worker.attempt.monitor import TICK_SECONDS, Interruption, ProcessTrees, Program
+from nasq.worker.attempt.progress import FlowerReporter, Trouble
 from nasq.worker.attempt.rungs import RungTracker
-from nasq.worker.gang.setup import wire_up
-from nasq.worker.gpus.health import trouble_with
+from nasq.worker.background import BackgroundExecutor
+from nasq.worker.context import WorkerContext
+from nasq.worker.gang.setup import POLL_SECONDS, Peers, join_gang, single_replica
+from nasq.worker.host.disk import fills, size_of
+from nasq.worker.host.network import address_towards
 
-_ABORTED = "mpiexec ended, as it does when a rank calls MPI_Abort or leaves without MPI_Finalize"
-_GONE = "the ranks' rendezvous was killed"
+if TYPE_CHECKING:
+    from nasq.artifacts.s3.store import S3Store
+
+log = logging.getLogger(__name__)
+
 _HEAD_START_SECONDS = 0.75
 """Rank 0 is stopped this much before the others, or their exit would crash it before it could save."""
 
 
-def run_attempt(held: Holding, spec: NasJobSpec, files: LocalSync | S3Sync, kept: ExitStack) -> Outcome:
-    """What the other ranks may still need when this one has ended is left open in `kept`."""
-    context, lease = held.context, held.lease
-    job = spec.stages()[lease.stage]
-    tool, launcher, workspace = context.tools[job.tool], launchers()[job.tool], context.workspace
-    _wait_for_working_gpus(held, job.tool)
-    code = workspace.code(
-        lease.code, lambda: context.retry_while_unreachable(context.ledger.read.code, lease.code)
-    )
-    files.open()
-    metrics_file = workspace.empty_metrics_file()
+@dataclass(frozen=True)
+class Launched:
+    """What `Attempt.launch` hands to `Attempt.monitor`."""
 
-    wiring = wire_up(held, tool, launcher.ports(job), kept)
-    request = Request(
-        job,
-        lease.params,
-        spec.metric.name,
-        tool.python,
-        lease.rank,
-        wiring.replicas,
-        wiring.interface,
-        tool.transport,
-    )
-    variables = wiring.variables | trial_variables(
-        lease, request, context.member.gpus, files.paths, metrics_file
-    )
-    protocol = PROTOCOLS[job.protocol]()
-    around = LaunchContext(spec.space, context.inherited | variables, code, workspace.scratch_folder())
-    launch = protocol.launch(launcher, request, around)
-    programs = [
-        Program(
-            each.command,
-            environment(context.inherited, each, request, variables, workspace.runtime),
-            server and f"server {server}",
+    request: Request
+    launch: Launch
+    code: Path
+    rendezvous: GuardedProcess | None
+    running: ProcessTrees
+    after_prepare: list[Program]
+    """The trial's programs if `running` is the job's `prepare` command, and otherwise empty."""
+
+
+class Attempt:
+    """One rank of one attempt at a trial, on the slot that has claimed its lease.
+
+    `run` calls the phases in order: `prepare`, `rendezvous`, `launch`, `monitor` and `finalize`. They run on
+    the slot's main thread. The lease renewer has a thread, and so has the artifact sync with S3. `announce`
+    sends a status to Flower, and is called on `sender`, the slot's background executor.
+    """
+
+    def __init__(
+        self,
+        context: WorkerContext,
+        lease: Lease,
+        spec: NasJobSpec,
+        sender: BackgroundExecutor,
+        announce: Callable[[TrialStatus], None],
+    ) -> None:
+        """Build the attempt's parts. The lease is not renewed yet, so nothing here may be slow."""
+        self._context = context
+        self._lease = lease
+        self._spec = spec
+        self._job = job = spec.stages()[lease.stage]
+        self._protocol = PROTOCOLS[job.protocol]()
+        self._resources = ExitStack()  # what the other ranks may still need when this rank has ended
+        self._notes: list[str] = []  # for the top of the log
+        self._trouble = Trouble()
+
+        is_ranked = lease.stage == "search" and lease.rank == 0
+        self._constraints = spec.constraints if is_ranked else []
+        pruning = spec.search.early_stopping
+        self._rungs = RungTracker(spec, pruning) if is_ranked and pruning else None
+        self._metrics = Metrics(
+            lease.metrics,
+            job.metric_patterns,
+            spec.metric.name,
+            [constraint.metric for constraint in self._constraints],
+            self._protocol.translated,
         )
-        for server, each in [(None, launch), *launch.servers.items()]
-        if each.command
-    ]
-    competes = lease.stage == "search" and lease.rank == 0
-    constraints = spec.constraints if competes else []
-    metrics = Metrics(
-        lease.metrics,
-        job.metric_patterns,
-        spec.metric.name,
-        [c.metric for c in constraints],
-        protocol.translated,
-    )
-    if competes and spec.search.early_stopping:
-        held.climber = RungTracker(spec, spec.search.early_stopping)
+        store = context.artifacts
+        root = store.root if isinstance(store, FolderStore) else context.workspace.attempt_folder()
+        self._paths = AttemptFiles.under(root, attempt_id(lease))
+        self._metrics_file = context.workspace.metrics_file()
+        self._capture = Capture(self._metrics, self._paths.log, self._metrics_file)
+        self._flower = FlowerReporter(self._flower_status, announce, sender) if lease.rank == 0 else None
+        self._renewer = LeaseRenewer(
+            context.ledger.worker,
+            lease,
+            self._capture,
+            lease_seconds=context.member.lease_seconds,
+            is_stopping=context.is_stopping,
+            trouble=self._trouble,
+            rungs=self._rungs,
+            on_renewal=self._flower.poll if self._flower else None,
+        )
+        self._sync = self._make_sync(root)
 
-    def interruption() -> Interruption | None:
-        if lease.gang and metrics.rejection is not None:  # it may be waiting for the others as it exits
-            return Interruption(rejected(metrics))
-        if broken := in_breach(constraints, metrics.final):
-            return Interruption(broken)
-        if held.climber and held.climber.has_risen(metrics.step):
-            held.tick_now()
-        held.pass_on_news()
-        if (launch.follows or not launch.command) and held.verdict == "done":
-            return Interruption(DISMISSED)
-        if wiring.rendezvous and wiring.rendezvous.has_ended():
-            return Interruption(failed(_ABORTED if tool.transport and tool.transport.mpiexec else _GONE))
-        return held.interruption()
+    def run(self) -> tuple[Outcome, Progress]:
+        """Run every phase. Return the outcome, and the progress that the ledger has not confirmed.
 
-    with closing(Capture(metrics, files.paths.log, metrics_file)) as capture:
-        notes = [*files.notes, *filter(None, [lease.cards and context.gpu_warnings.get(job.tool)])]
-        capture.add_note("".join(f"nasq: {note}\n" for note in notes).encode(errors="replace"))
-        held.capture = capture
+        The lease is renewed until the files are stored, rank 0 has outlasted the other ranks, and the last
+        send to Flower has ended.
+
+        Raises:
+            UnreachableError: Redis or S3 stayed away until the worker had to stop.
+        """
+        with self._renewer, self._resources:
+            if self._flower:
+                self._resources.callback(self._flower.close)
+            with closing(self._sync):
+                outcome = self.finalize(self._run_trial())
+            outcome = _leave_gang(self._context, self._lease, outcome)
+        return outcome, self._renewer.unsent_progress(final_tail_bytes(outcome))
+
+    def prepare(self) -> Path:
+        """Check the GPUs, unpack the job's code and restore the artifacts. Return the code's folder."""
+        context, lease = self._context, self._lease
+        wait_for_working_gpus(
+            lease.cards,
+            self._job.tool,
+            read_member=lambda: context.retry(context.ledger.read.fleet).latest(context.member),
+            check=self._renewer.check,
+            trouble=self._trouble,
+            pause=min(context.member.lease_seconds / 8, 2),
+        )
+        code = context.workspace.code(lease.code, lambda: context.retry(context.ledger.read.code, lease.code))
+        self._notes += self._sync.restore()
+        self._metrics_file.parent.mkdir(exist_ok=True)
+        self._metrics_file.write_bytes(b"")
+        return code
+
+    def rendezvous(self) -> Peers:
+        """Reserve this rank's ports. In a gang, also wait until every rank is ready to launch."""
+        context, tool = self._context, self._job.tool
+        ports = launchers()[tool].ports(self._job)
+        if self._lease.gang is None:
+            return single_replica(ports, self._resources)
+        return join_gang(
+            rank=self._lease.rank,
+            worker=context.member.name,
+            machine=context.member.machine,
+            address=context.address or address_towards(context.ledger.address.host),
+            ports=ports,
+            has_gpus=bool(self._lease.cards),
+            transport=context.tools[tool].transport,
+            all_gather=self._all_gather,
+            check=self._renewer.check,
+            resources=self._resources,
+        )
+
+    def launch(self, code: Path, peers: Peers) -> Launched:
+        """Open the log and start the trial's programs, or first the job's `prepare` command if it has one."""
+        context, lease, job = self._context, self._lease, self._job
+        tool, launcher = context.tools[job.tool], launchers()[job.tool]
+        request = Request(
+            job,
+            lease.params,
+            self._spec.metric.name,
+            tool.python,
+            lease.rank,
+            peers.replicas,
+            peers.interface,
+            tool.transport,
+        )
+        variables = peers.variables | trial_variables(
+            lease, request, context.member.gpus, self._paths, self._metrics_file
+        )
+        scratch = context.workspace.scratch_folder()
+        launch = self._protocol.launch(
+            launcher, request, LaunchContext(self._spec.space, context.inherited | variables, code, scratch)
+        )
+        programs = [
+            Program(
+                each.command,
+                environment(context.inherited, each, request, variables, context.workspace.runtime),
+                server and f"server {server}",
+            )
+            for server, each in [(None, launch), *launch.servers.items()]
+            if each.command
+        ]
+        self._open_log()
         if (modules := preloaded(launcher, request, launch)) is not None:
             per_attempt = {*variables, *launcher.per_attempt} - {"NASQ_JOB_ID", "CUDA_DEVICE_ORDER"}
-            programs[0] = context.fork_servers.warmed(
-                programs[0], modules, code, per_attempt, capture.add_note, held.check
+            programs[0] = context.fork_servers.attach(
+                programs[0], modules, code, per_attempt, self._capture.add_note, self._renewer.check
             )
-        run = partial(
-            supervise,
-            cwd=code,
-            capture=capture,
-            timeout=job.timeout,
-            lease_seconds=context.member.lease_seconds,
-            grace=context.settings.grace_seconds,
-            interruption=interruption,
-            while_stopping=files.while_stopping,
-            delay=_HEAD_START_SECONDS if lease.rank and launch.command else 0,
-            tick=TICK_SECONDS if lease.gang or held.climber else min(context.member.lease_seconds / 32, 0.5),
-        )
-        if job.prepare:
-            program, ended = run([Program(job.prepare, programs[0].env, "prepare")])
-        if not job.prepare or (ended.status == 0 and not ended.abandoned):
-            program, ended = run(programs)
-        if ended.status == 0 and not program.role and lease.rank == 0:
-            capture.add_report(protocol.final_report(metrics.value is not None))
-        if context.is_leaving():  # a supervisor may have signalled the trial itself, and cut it short
-            return HANDED_BACK
-        output = capture.log.tail(4000).decode(errors="replace")
-        return judge(
+        first = [Program(job.prepare, programs[0].env, "prepare")] if job.prepare else programs
+        running = self._start(first, code)
+        return Launched(request, launch, code, peers.rendezvous, running, programs if job.prepare else [])
+
+    def monitor(self, launched: Launched) -> Outcome:
+        """Wait for the trial's programs to end, and judge the result.
+
+        Raises:
+            Interruption: The worker stopped the programs, as for a cancel, pruning or a timeout.
+        """
+        program, ended = self._wait(launched.running, launched)
+        if launched.after_prepare and ended.status == 0 and not ended.abandoned:
+            program, ended = self._wait(self._start(launched.after_prepare, launched.code), launched)
+        is_rank_0 = self._lease.rank == 0
+        if ended.status == 0 and not program.role and is_rank_0:
+            self._capture.add_report(self._protocol.final_report(self._metrics.value is not None))
+        if self._context.is_stopping():  # a supervisor may have signalled the trial too, and cut it short
+            return outcomes.WORKER_STOPPING
+        output = self._capture.log.tail(4000).decode(errors="replace")
+        launcher = launchers()[self._job.tool]
+        return outcomes.judge(
             ended,
-            metrics,
+            self._metrics,
             output,
-            explanation=launcher.explain(request, output) if ended.status else None,
-            metric=spec.metric if lease.rank == 0 else None,
-            constraints=constraints,
+            explanation=launcher.explain(launched.request, output) if ended.status else None,
+            metric=self._spec.metric if is_rank_0 else None,
+            constraints=self._constraints,
             program=program.command[0],
             role=program.role,
-            worker=context.member.name,
+            worker=self._context.member.name,
         )
 
+    def finalize(self, result: Outcome | Exception) -> Outcome:
+        """Store the artifacts and return the final outcome, given an earlier phase's outcome or error.
 
-def _wait_for_working_gpus(held: Holding, tool: str) -> None:
-    """Return once the driver offers the attempt's GPUs, so that it cannot start on the CPU unnoticed.
+        If others have filled the disk, the trial is requeued. Its files may be cut short, and are not stored.
+        """
+        worker = self._context.member.name
+        if isinstance(result, OSError) and result.errno in (errno.ENOSPC, errno.EDQUOT):
+            return self._requeue_for_full_disk()
+        outcome = result if isinstance(result, Outcome) else _outcome_of(result, worker, "run it")
+        if outcome.state == "failed" and (disk := self._context.disks.full()):
+            if not fills(self._paths.log.parent, disk):
+                return self._requeue_for_full_disk()
+            outcome = outcomes.filled_disk(outcome, worker, disk)
+        try:
+            self._sync.store(outcome)
+        except Exception as error:
+            unstored = _outcome_of(error, worker, "store its files")
+            return unstored if outcome.state == "succeeded" else outcome  # no result without its model
+        return outcome
 
-    The trial is handed back only when the fleet knows of the fault, or this worker would be given it again.
+    def _run_trial(self) -> Outcome | Exception:
+        try:
+            code = self.prepare()
+            peers = self.rendezvous()
+            with closing(self._capture):  # the log must be complete before it is stored
+                return self.monitor(self.launch(code, peers))
+        except Exception as error:
+            return error
+
+    def _make_sync(self, root: Path) -> LocalSync | S3Sync:
+        context = self._context
+        if isinstance(context.artifacts, FolderStore):
+            return LocalSync(context.artifacts, self._lease)
+        return S3Sync(
+            cast("S3Store", context.artifacts),
+            self._lease,
+            root,
+            ledger=context.ledger.worker,
+            renewer=self._renewer,
+            trouble=self._trouble,
+            is_stopping=context.is_stopping,
+            interval_seconds=context.retry_seconds,
+        )
+
+    def _all_gather(self, number: int, text: str) -> list[str]:
+        """Contribute a text to one of the gang's numbered exchanges, and return every rank's text."""
+        while True:
+            status, texts = self._context.retry(self._context.ledger.worker.meet, self._lease, number, text)
+            self._renewer.check(status)
+            if texts is not None:
+                return texts
+            time.sleep(POLL_SECONDS)
+
+    def _open_log(self) -> None:
+        if self._lease.cards and (warning := self._context.gpu_warnings.get(self._job.tool)):
+            self._notes.append(warning)
+        self._capture.open()
+        self._capture.add_note("".join(f"nasq: {note}\n" for note in self._notes).encode(errors="replace"))
+
+    def _start(self, programs: list[Program], code: Path) -> ProcessTrees:
+        context = self._context
+        return ProcessTrees(
+            programs, code, grace=context.grace_seconds, lease_seconds=context.member.lease_seconds
+        )
+
+    def _wait(self, running: ProcessTrees, launched: Launched) -> tuple[Program, Exit]:
+        lease = self._lease
+        slow_tick = min(self._context.member.lease_seconds / 32, 0.5)
+        return running.wait(
+            self._capture,
+            timeout=self._job.timeout,
+            on_tick=partial(self._on_tick, launched),
+            while_stopping=self._sync.while_stopping,
+            delay=_HEAD_START_SECONDS if lease.rank and launched.launch.command else 0,
+            tick=TICK_SECONDS if lease.gang or self._rungs else slow_tick,
+        )
+
+    def _on_tick(self, launched: Launched) -> Interruption | None:
+        """Pass on the trial's new progress. Return why the programs must stop, if they must."""
+        metrics, launch = self._metrics, launched.launch
+        if self._lease.gang and metrics.rejection is not None:  # its exit may wait for the other ranks
+            return Interruption(outcomes.rejected(metrics))
+        if infeasible := outcomes.check_constraints(self._constraints, metrics.final):
+            return Interruption(infeasible)
+        if self._rungs and self._rungs.has_risen(metrics.step):
+            self._renewer.renew_now()
+        self._renewer.renew_if_trial_wrote()
+        if self._flower:
+            self._flower.poll()
+        if (launch.follows or not launch.command) and self._renewer.status == "done":
+            return Interruption(outcomes.RANK_NOT_NEEDED)
+        if launched.rendezvous and launched.rendezvous.has_ended():
+            transport = launched.request.transport
+            return Interruption(outcomes.rendezvous_ended(is_mpi=bool(transport and transport.mpiexec)))
+        return self._renewer.interruption()
+
+    def _flower_status(self) -> TrialStatus | None:
+        if self._renewer.status != "keep":
+            return None
+        latest, objective = self._capture.latest(), self._spec.metric.name
+        metric = objective if objective in latest else next(iter(latest), "")
+        return TrialStatus(
+            state="running",
+            name=self._spec.name,
+            metric=metric,
+            value=latest.get(metric),
+            reason=self._trouble.text or None,
+        )
+
+    def _requeue_for_full_disk(self) -> Outcome:
+        to_be_freed = size_of(self._paths.log.parent) if isinstance(self._sync, S3Sync) else 0
+        return outcomes.disk_full(self._context.member.name, self._context.disks.record_full(to_be_freed))
+
+
+def fail_without_running(context: WorkerContext, lease: Lease, error: Exception) -> tuple[Outcome, Progress]:
+    """Stand in for `Attempt.run` when no `Attempt` could be built, as when the job's spec is unreadable."""
+    with LeaseRenewer(
+        context.ledger.worker,
+        lease,
+        None,
+        lease_seconds=context.member.lease_seconds,
+        is_stopping=context.is_stopping,
+        trouble=Trouble(),
+    ):
+        return _leave_gang(context, lease, _outcome_of(error, context.member.name, "run it")), Progress()
+
+
+def _leave_gang(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcome:
+    """Return a rank's outcome, on rank 0 only after the other ranks have ended. Without a gang, do nothing.
+
+    Rank 0's worker runs the rendezvous for the others, and afterwards answers the chord's header.
     """
-    context = held.context
-    real = [
-        card for card in held.lease.cards if card.startswith(("GPU-", "MIG-"))
-    ]  # declared ids start with a host
-    while real and (trouble := trouble_with(real)):
-        held.trouble = f"waits for its GPUs, since {trouble}"
-        published = context.retry_while_unreachable(context.ledger.read.fleet).latest(context.member)
-        if not set(real) <= {gpu.id for gpu in published.working_gpus(tool, None)}:
-            raise Interruption(Outcome(state="queued", reason=f"on worker {published.name}, {trouble}"))
-        held.check()
-        time.sleep(min(context.member.lease_seconds / 8, 2))
-    held.trouble = ""
+    if not lease.gang:
+        return outcome
+    outcome = outcomes.of_rank(outcome, lease.rank, context.member.name)
+    while lease.rank == 0 and context.retry(context.ledger.worker.report, lease, outcome):
+        if context.is_stopping():
+            return outcomes.WORKER_STOPPING
+        time.sleep(POLL_SECONDS)
+    return outcome
+
+
+def _outcome_of(error: Exception, worker: str, action: str) -> Outcome:
+    """Map an exception in the worker to an outcome. An outage is raised again, and left to the reconciler."""
+    if isinstance(error, Interruption):
+        return error.outcome
+    if isinstance(error, UnreachableError):
+        raise error
+    reason = f"worker {worker} could not {action}: {error}"
+    log.error("%s", reason, exc_info=None if isinstance(error, OSError | NasqError) else error)
+    return outcomes.worker_error(reason)

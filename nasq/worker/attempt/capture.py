@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 
 from nasq.artifacts.layout import LogPart
@@ -25,13 +26,20 @@ class LogFile:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._file = path.open("wb", buffering=0)
+        self._file: FileIO | None = None
         self._recent = bytearray()
         self._head = 0
         self.length = 0
 
+    @property
+    def was_opened(self) -> bool:
+        return self._file is not None
+
+    def open(self) -> None:
+        self._file = self._path.open("wb", buffering=0)
+
     def write(self, data: bytes) -> None:
-        if data and self._head == self.length < LOG_HEAD_BYTES:
+        if self._file and data and self._head == self.length < LOG_HEAD_BYTES:
             with suppress(OSError):
                 self._head += self._file.write(data[: LOG_HEAD_BYTES - self._head])
         self.length += len(data)
@@ -42,7 +50,8 @@ class LogFile:
         return bytes(self._recent[-size:])
 
     def close(self) -> None:
-        self._file.close()
+        if self._file:
+            self._file.close()
         if self.length > self._head:
             end = self.tail(self.length - self._head)
             with suppress(OSError):
@@ -94,6 +103,12 @@ class Capture:
         self._reports = 0
         self._started = time.monotonic()
 
+    def open(self) -> None:
+        """Create the log file, whose folder must exist by now. No progress is reported before this call."""
+        with self._lock:
+            self.log.open()
+            self._started = time.monotonic()
+
     def add_output(self, data: bytes) -> None:
         with self._lock:
             self.log.write(data)
@@ -122,7 +137,7 @@ class Capture:
         """It changes with whatever has been read."""
         return self.log.length, self._reports
 
-    def floods(self) -> bool:
+    def is_flooded(self) -> bool:
         allowed = FLOOD_BYTES + FLOOD_BYTES_PER_SECOND * (time.monotonic() - self._started)
         return self.log.length + self._file.size() > allowed
 
@@ -140,9 +155,16 @@ class Capture:
                 self.log.write(f"nasq: {complaint}\n".encode(errors="replace"))
             self.log.close()
 
+    def latest(self) -> dict[str, float]:
+        """Return the last value of each metric."""
+        with self._lock:
+            return dict(self.metrics.latest) if self.log.was_opened else {}
+
     def progress(self, tail_bytes: int) -> Progress:
         """The last values, the log's tail, and the steps that came since the last call."""
         with self._lock:
+            if not self.log.was_opened:
+                return Progress()
             value = self.metrics.value
             return Progress(
                 metrics=dict(self.metrics.latest),

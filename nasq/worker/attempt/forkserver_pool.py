@@ -25,7 +25,7 @@ class ForkServerPool:
         self._servers: dict[Hashable, ForkServer] = {}  # oldest first
         self._causes: dict[Hashable, str] = {}
 
-    def warmed(
+    def attach(
         self,
         program: Program,
         modules: list[str],

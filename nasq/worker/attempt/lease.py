@@ -1,86 +1,128 @@
-"""Keeping a lease while its attempt runs, and hearing when the attempt must stop."""
+"""Renew an attempt's lease, send its progress, and learn from the replies when it must stop."""
 
 import time
+from collections.abc import Callable
+from typing import Self
 
 from nasq._util.timer import RepeatingTimer
 from nasq.errors import UnreachableError
 from nasq.ledger.messages import Lease, Outcome, Progress
-from nasq.ledger.worker_ops import LeaseStatus
+from nasq.ledger.worker_ops import LeaseStatus, WorkerOps
 from nasq.worker.attempt.capture import Capture
 from nasq.worker.attempt.monitor import Interruption
-from nasq.worker.attempt.outcome import DISMISSED, HANDED_BACK, STOPPED
+from nasq.worker.attempt.outcome import CANCELLED, LEASE_LOST, PRUNED, WORKER_STOPPING
+from nasq.worker.attempt.progress import Trouble
 from nasq.worker.attempt.rungs import RungTracker
-from nasq.worker.context import WorkerContext
 
 LIVE_TAIL_BYTES = 32_000
+"""How much of a running attempt's log is in the ledger."""
 
 
-def tail_kept(outcome: Outcome) -> int:
-    """How many bytes of an ended attempt's log stay in the ledger."""
+def final_tail_bytes(outcome: Outcome) -> int:
+    """Return how many bytes of an ended attempt's log stay in the ledger."""
     return 1_000 if outcome.state in ("succeeded", "stopped") else 16_000
 
 
-class Holding(RepeatingTimer):
-    """Renews on a thread of its own, so that a Redis outage never blocks the trial's output."""
+class LeaseRenewer:
+    """Renews a lease while its `with` block runs. Each renewal carries the attempt's new progress.
 
-    def __init__(self, context: WorkerContext, lease: Lease) -> None:
-        # A rank also hears this way that another has failed.
-        longest = 0.25 if lease.gang else 2
-        super().__init__(min(context.member.lease_seconds / 8, longest), self._renew, at_once=False)
-        self.context = context
-        self.lease = lease
-        self.verdict: LeaseStatus = "keep"
-        self.capture: Capture | None = None
-        self.climber: RungTracker | None = None
-        self.trouble = ""
-        """What holds the attempt up, to be shown as the trial's reason."""
-        self._trouble_sent = ""
-        self._unsent: dict[tuple[int, str], float] = {}
-        self._log_sent: int | None = None
-        self._told = (0, 0)
-        self._told_at = 0.0
+    Renewals run on their own thread, so that a Redis outage never blocks the trial's output. The thread
+    starts when the first renewal is due, so a short trial starts none.
 
-    def pass_on_news(self) -> None:
-        """Renew sooner if the trial has written anything, but at most once a second."""
-        if self.capture and self.capture.extent() != self._told and time.monotonic() - self._told_at >= 1:
-            self._told, self._told_at = self.capture.extent(), time.monotonic()
-            self.tick_now()
+    `capture` is None for an attempt that cannot run at all. `on_renewal` is called on the thread after each
+    renewal, and must not block.
+    """
 
-    def interruption(self, verdict: LeaseStatus | None = None) -> Interruption | None:
-        verdict = verdict or self.verdict
-        if verdict == "lost":
-            return Interruption(DISMISSED, at_once=True)
-        if verdict == "cancelled":  # in a gang, perhaps by a failure that this rank's own has caused
-            return Interruption(DISMISSED, unless_failed=True)
-        if verdict == "stopped":
-            return Interruption(STOPPED)
-        return Interruption(HANDED_BACK) if self.context.is_leaving() else None
+    def __init__(
+        self,
+        ledger: WorkerOps,
+        lease: Lease,
+        capture: Capture | None,
+        *,
+        lease_seconds: float,
+        is_stopping: Callable[[], bool],
+        trouble: Trouble,
+        rungs: RungTracker | None = None,
+        on_renewal: Callable[[], None] | None = None,
+    ) -> None:
+        self._ledger = ledger
+        self._lease = lease
+        self._capture = capture
+        self._lease_seconds = lease_seconds
+        self._is_stopping = is_stopping
+        self._trouble = trouble
+        self._rungs = rungs
+        self._on_renewal = on_renewal
+        max_interval = 0.25 if lease.gang else 2  # a renewal also tells a rank that another has failed
+        self._timer = RepeatingTimer(min(lease_seconds / 8, max_interval), self._renew, at_once=False)
+        self._status: LeaseStatus = "keep"
+        self._unsent_steps: dict[tuple[int, str], float] = {}
+        self._sent_trouble = ""
+        self._sent_log_end: int | None = None
+        self._seen_extent = (0, 0)
+        self._seen_at = 0.0
 
-    def check(self, verdict: LeaseStatus | None = None) -> None:
-        if interruption := self.interruption(verdict):
+    def __enter__(self) -> Self:
+        self._timer.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._timer.stop()
+
+    @property
+    def status(self) -> LeaseStatus:
+        """The ledger's reply to the last renewal."""
+        return self._status
+
+    def renew_now(self) -> None:
+        """Wake the thread for a renewal, without waiting for the reply."""
+        self._timer.tick_now()
+
+    def renew_if_trial_wrote(self) -> None:
+        """Renew early if the trial has written output or metrics, but at most once a second."""
+        capture = self._capture
+        if capture and capture.extent() != self._seen_extent and time.monotonic() - self._seen_at >= 1:
+            self._seen_extent, self._seen_at = capture.extent(), time.monotonic()
+            self.renew_now()
+
+    def interruption(self, status: LeaseStatus | None = None) -> Interruption | None:
+        """Return why the attempt must stop, if it must. Pass `status` if another ledger call gave one."""
+        status = status or self._status
+        if status == "lost":
+            return Interruption(LEASE_LOST, at_once=True)
+        if status == "cancelled":  # in a gang, perhaps because this rank's failure made another rank fail
+            return Interruption(CANCELLED, unless_failed=True)
+        if status == "stopped":
+            return Interruption(PRUNED)
+        return Interruption(WORKER_STOPPING) if self._is_stopping() else None
+
+    def check(self, status: LeaseStatus | None = None) -> None:
+        """Raise `Interruption` if the attempt must stop."""
+        if interruption := self.interruption(status):
             raise interruption
 
-    def unsent(self, tail_bytes: int) -> Progress:
-        """Everything that the ledger has not confirmed."""
-        progress = self.capture.progress(tail_bytes) if self.capture else Progress()
-        self._unsent.update(progress.steps)
-        climb = self.climber and self.climber.climb(self._unsent, progress.metrics or {})
-        return progress.model_copy(update={"steps": dict(self._unsent), "climb": climb})
+    def unsent_progress(self, tail_bytes: int) -> Progress:
+        """Return all progress that the ledger has not confirmed. Call only after the `with` block."""
+        progress = self._capture.progress(tail_bytes) if self._capture else Progress()
+        self._unsent_steps.update(progress.steps)
+        climb = self._rungs and self._rungs.climb(self._unsent_steps, progress.metrics or {})
+        return progress.model_copy(update={"steps": dict(self._unsent_steps), "climb": climb})
 
     def _renew(self) -> None:
-        progress = self.unsent(LIVE_TAIL_BYTES)
+        progress = self.unsent_progress(LIVE_TAIL_BYTES)
         log_end = progress.log_end
-        if log_end == self._log_sent:
+        if log_end == self._sent_log_end:
             progress = progress.model_copy(update={"log_tail": b"", "log_end": None})
-        if (trouble := self.trouble) != self._trouble_sent:
+        if (trouble := self._trouble.text) != self._sent_trouble:
             progress = progress.model_copy(update={"trouble": trouble})
         try:
-            if self.lease.gang and self.context.is_leaving():  # so that every rank gets its grace period
-                self.context.ledger.worker.report(self.lease, HANDED_BACK)
-            self.verdict = self.context.ledger.worker.renew(
-                self.lease, progress, self.context.member.lease_seconds
-            )
+            if self._lease.gang and self._is_stopping():  # so that every rank gets its grace period
+                self._ledger.report(self._lease, WORKER_STOPPING)
+            self._status = self._ledger.renew(self._lease, progress, self._lease_seconds)
         except UnreachableError:  # the trial goes on; the worker's heartbeat logs the outage
             return
-        self._unsent.clear()
-        self._log_sent, self._trouble_sent = log_end, trouble
+        finally:
+            if self._on_renewal:
+                self._on_renewal()
+        self._unsent_steps.clear()
+        self._sent_log_end, self._sent_trouble = log_end, trouble

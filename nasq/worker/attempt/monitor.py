@@ -13,7 +13,7 @@ from nasq.guard.forkserver_client import ForkServer
 from nasq.guard.process import Exit, GuardedProcess
 from nasq.ledger.messages import Outcome
 from nasq.worker.attempt.capture import FLOOD_BYTES, Capture
-from nasq.worker.attempt.outcome import failed
+from nasq.worker.attempt.outcome import flooded, timed_out
 
 TICK_SECONDS = 0.1
 
@@ -38,28 +38,19 @@ class Interruption(Exception):
         """Whether a program that failed by itself, before it was stopped, decides the outcome instead."""
 
 
-def supervise(
-    programs: list[Program],
-    cwd: Path,
-    capture: Capture,
-    *,
-    timeout: float | None,
-    lease_seconds: float,
-    grace: float,
-    interruption: Callable[[], Interruption | None],
-    while_stopping: Callable[[], None],
-    delay: float,
-    tick: float,
-) -> tuple[Program, Exit]:
-    """Returns the one that ended first. Nothing of the trees is left when this returns or raises.
+class ProcessTrees:
+    """The running programs of one rank, each under a guard, with one pipe for all their output.
 
-    `delay` is the seconds from an interruption to SIGTERM, and `grace` from that to SIGKILL. Reports and
-    interruptions are looked for every `tick` seconds; output and the end are seen at once.
+    The constructor starts the programs, and `wait` must follow, since it also cleans up. `grace` is the
+    seconds from SIGTERM to SIGKILL.
     """
-    reader, writer = os.pipe()
-    with os.fdopen(reader, "rb", buffering=0) as output, ExitStack() as running:
-        processes = []
-        with os.fdopen(writer, "wb"):
+
+    def __init__(self, programs: list[Program], cwd: Path, *, grace: float, lease_seconds: float) -> None:
+        self._programs = programs
+        self._processes: list[GuardedProcess] = []
+        self._output, writer = os.pipe()
+        with ExitStack() as cleanup, os.fdopen(writer, "wb"):
+            cleanup.callback(os.close, self._output)
             for each in programs:
                 process = GuardedProcess(
                     each.command,
@@ -71,30 +62,49 @@ def supervise(
                     reuse=True,
                     guard=each.fork_server,
                 )
-                running.callback(process.kill)
-                processes.append(process)
-        started = time.monotonic()
+                cleanup.callback(process.kill)
+                self._processes.append(process)
+            self._cleanup = cleanup.pop_all()
+        self._started = time.monotonic()
+
+    def wait(
+        self,
+        capture: Capture,
+        *,
+        timeout: float | None,
+        on_tick: Callable[[], Interruption | None],
+        while_stopping: Callable[[], None],
+        delay: float,
+        tick: float,
+    ) -> tuple[Program, Exit]:
+        """Return the program that ends first, and its exit. No process is left when this returns or raises.
+
+        Output and exits are seen at once. Every `tick` seconds, the metrics file is read and `on_tick` is
+        called. If that returns an `Interruption`, SIGTERM follows `delay` seconds later, `while_stopping`
+        is called on each tick from then on, and the `Interruption` is raised once the programs have ended.
+        """
 
         def next_interruption() -> Interruption | None:
-            if capture.floods():
-                flood = (
-                    f"flooded its log or metrics file with over {FLOOD_BYTES // 10**6} MB; write less often"
-                )
-                return Interruption(failed(flood), at_once=True)
-            if timeout and time.monotonic() - started > timeout:
-                return Interruption(failed(f"timed out after {timeout:g} s"))
-            return interruption()
+            if capture.is_flooded():
+                return Interruption(flooded(FLOOD_BYTES), at_once=True)
+            if timeout and time.monotonic() - self._started > timeout:
+                return Interruption(timed_out(timeout))
+            return on_tick()
 
-        stopped = _follow(processes, output.fileno(), capture, next_interruption, while_stopping, delay, tick)
-        first = next(index for index, process in enumerate(processes) if process.has_ended())
-    while capture.read_reports():
-        if capture.floods() and (flooded := next_interruption()):
-            raise flooded
-    capture.read_last_lines()
-    ended = processes[first].wait()
-    if stopped and not (stopped.unless_failed and ended.status and not ended.stopped):
-        raise stopped
-    return programs[first], ended
+        processes = self._processes
+        with self._cleanup:
+            stopped = _follow(
+                processes, self._output, capture, next_interruption, while_stopping, delay, tick
+            )
+            first = next(index for index, process in enumerate(processes) if process.has_ended())
+        while capture.read_reports():
+            if capture.is_flooded():
+                raise Interruption(flooded(FLOOD_BYTES), at_once=True)
+        capture.read_last_lines()
+        ended = processes[first].wait()
+        if stopped and not (stopped.unless_failed and ended.status and not ended.stopped):
+            raise stopped
+        return self._programs[first], ended
 
 
 def _follow(

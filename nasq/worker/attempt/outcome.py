@@ -1,4 +1,4 @@
-"""Judging an attempt whose processes are gone."""
+"""Every outcome that a worker gives an attempt, by cause, and the rules that judge an ended attempt."""
 
 import math
 import re
@@ -12,9 +12,14 @@ from nasq.ledger.messages import Outcome
 from nasq.spec.objective import Constraint, MetricSpec, breach
 from nasq.worker.attempt.metrics import Metrics
 
-HANDED_BACK = Outcome(state="queued")
-STOPPED = Outcome(state="stopped")
-DISMISSED = Outcome(state="dismissed")
+PRUNED = Outcome(state="stopped")
+CANCELLED = Outcome(state="dismissed")
+"""The trial was cancelled, or another rank of its gang has ended the attempt."""
+LEASE_LOST = Outcome(state="dismissed")
+RANK_NOT_NEEDED = Outcome(state="dismissed")
+"""Rank 0 has succeeded, and this rank would not end by itself."""
+WORKER_STOPPING = Outcome(state="queued")
+"""The trial is requeued, and no attempt is used up."""
 
 _REASON_LENGTH = 1200
 _LOST_PEER = re.compile(
@@ -24,6 +29,69 @@ _LOST_PEER = re.compile(
 )
 """What Python, Gloo, gRPC, TensorFlow, Horovod and NCCL say when the other end of a connection is gone."""
 _LOST_PEER_SECONDS = 10
+
+
+def succeeded(score: float | None = None) -> Outcome:
+    return Outcome(state="succeeded", score=score)
+
+
+def infeasible(reason: str) -> Outcome:
+    return Outcome(state="infeasible", reason=_short(reason))
+
+
+def trial_error(reason: str, at: float | None = None) -> Outcome:
+    """Fail the trial for an error of its own. `at` is when that happened, by `time.monotonic`."""
+    return Outcome(state="failed", reason=_short(reason), at=at or time.monotonic())
+
+
+def timed_out(seconds: float) -> Outcome:
+    return Outcome(state="failed", reason=f"timed out after {seconds:g} s", at=time.monotonic())
+
+
+def worker_error(reason: str) -> Outcome:
+    """Fail the trial because the worker could not start it, run it or store its files."""
+    return Outcome(state="failed", reason=_short(reason), at=time.monotonic())
+
+
+def worker_unfit(reason: str) -> Outcome:
+    """Requeue the trial because the worker cannot run it for now. This uses up an attempt."""
+    return Outcome(state="queued", reason=_short(reason))
+
+
+def rejected(metrics: Metrics) -> Outcome:
+    """Return the outcome of a trial that has rejected its own parameters."""
+    return infeasible(f"rejected: {metrics.rejection}")
+
+
+def flooded(limit_bytes: int) -> Outcome:
+    return trial_error(
+        f"flooded its log or metrics file with over {limit_bytes // 10**6} MB; write less often"
+    )
+
+
+def disk_full(worker: str, disk: Path) -> Outcome:
+    """Return the outcome of a trial that failed on a disk that others filled."""
+    return worker_unfit(f"the disk of {disk} on worker {worker} is full")
+
+
+def filled_disk(failure: Outcome, worker: str, disk: Path) -> Outcome:
+    """Return the outcome of a trial that failed on a disk that it filled itself."""
+    return trial_error(f"filled the disk of {disk} on worker {worker}: {failure.reason}", failure.at)
+
+
+def rendezvous_ended(*, is_mpi: bool) -> Outcome:
+    """Return the outcome of a gang whose rendezvous program ended before rank 0."""
+    if is_mpi:
+        return trial_error(
+            "mpiexec ended, as it does when a rank calls MPI_Abort or leaves without MPI_Finalize"
+        )
+    return worker_error("the ranks' rendezvous was killed")
+
+
+def check_constraints(constraints: list[Constraint], values: Mapping[str, float]) -> Outcome | None:
+    """Return an infeasible outcome if a value breaks a constraint, and otherwise None."""
+    reason = breach(constraints, values)
+    return infeasible(reason) if reason else None
 
 
 def judge(
@@ -38,51 +106,38 @@ def judge(
     role: str | None,
     worker: str,
 ) -> Outcome:
-    """`metric` is None for a rank whose metrics do not count. `role` is that of what ended first."""
+    """Decide the outcome of an attempt whose processes have ended without an interruption.
+
+    `ended`, `program` and `role` describe the program that ended first. `output` is the end of the log, and
+    `explanation` is the launcher's reading of it. `metric` is None for a rank whose metrics do not count.
+    """
     if ended.abandoned:
-        return Outcome(state="queued", reason=f"worker {worker} lost hold of the trial's processes")
+        return worker_unfit(f"worker {worker} lost hold of the trial's processes")
     if ended.not_started:
-        return failed(f"cannot start {program!r}: {ended.not_started}")
+        return worker_error(f"cannot start {program!r}: {ended.not_started}")
     if metrics.rejection is not None:
         return rejected(metrics)
-    if final := in_breach(constraints, metrics.final):
-        return final
+    if broken := check_constraints(constraints, metrics.final):
+        return broken
     if ended.status or role:
-        death = (f"{role}: " if role else "") + _death(ended.status or 0) + _log_excerpt(output)
-        return failed(explanation or metrics.error or death, ended.at)
-    return _of_result(metrics, metric, constraints) if metric else Outcome(state="succeeded")
+        how = (f"{role}: " if role else "") + _describe_exit(ended.status or 0) + _log_excerpt(output)
+        return trial_error(explanation or metrics.error or how, ended.at)
+    return _judge_metrics(metrics, metric, constraints) if metric else succeeded()
 
 
-def _of_result(metrics: Metrics, metric: MetricSpec, constraints: list[Constraint]) -> Outcome:
-    if broken := in_breach(constraints, metrics.latest):
+def _judge_metrics(metrics: Metrics, metric: MetricSpec, constraints: list[Constraint]) -> Outcome:
+    """Decide the outcome of a trial that exited with status 0, from its last values."""
+    if broken := check_constraints(constraints, metrics.latest):
         return broken
     for name in [metric.name, *(constraint.metric for constraint in constraints)]:
         if name not in metrics.latest:
             seen = ", ".join(map(repr, list(metrics.latest)[:20])) or "none"
             unread = f"; {metrics.complaints[0]}" if metrics.complaints else ""
             whose = "" if name == metric.name else ", which a constraint limits"
-            return failed(f"ended without a value for {name!r}{whose}; metrics seen: {seen}{unread}")
+            return trial_error(f"ended without a value for {name!r}{whose}; metrics seen: {seen}{unread}")
         if not math.isfinite(value := metrics.latest[name]):
-            return Outcome(state="infeasible", reason=f"the last value of {name!r} is {value}")
-    return Outcome(state="succeeded", score=metric.score(metrics.latest[metric.name]))
-
-
-def in_breach(constraints: list[Constraint], values: Mapping[str, float]) -> Outcome | None:
-    reason = breach(constraints, values)
-    return Outcome(state="infeasible", reason=_short(reason)) if reason else None
-
-
-def failed(reason: str, at: float | None = None) -> Outcome:
-    return Outcome(state="failed", reason=_short(reason), at=at or time.monotonic())
-
-
-def rejected(metrics: Metrics) -> Outcome:
-    return Outcome(state="infeasible", reason=_short(f"rejected: {metrics.rejection}"))
-
-
-def crowded_out(worker: str, disk: Path) -> Outcome:
-    """A failure on a disk that others filled is the machine's, so the trial runs again."""
-    return Outcome(state="queued", reason=_short(f"the disk of {disk} on worker {worker} is full"))
+            return infeasible(f"the last value of {name!r} is {value}")
+    return succeeded(metric.score(metrics.latest[metric.name]))
 
 
 def of_rank(outcome: Outcome, rank: int, worker: str) -> Outcome:
@@ -103,7 +158,7 @@ def _short(reason: str) -> str:
     return reason[:_REASON_LENGTH].encode(errors="replace").decode()
 
 
-def _death(status: int) -> str:
+def _describe_exit(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"
     name = {int(known): known.name for known in signal.Signals}.get(-status, f"signal {-status}")

@@ -1,45 +1,74 @@
-"""Showing a running trial's latest value in Flower."""
+"""Show how a running attempt is doing: what delays it, and its latest value in Flower."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from nasq._util.timer import RepeatingTimer
 from nasq.ledger.messages import TrialStatus
-from nasq.queue.dispatcher import Dispatcher
-from nasq.queue.events import announce
-from nasq.spec.job import NasJobSpec
-from nasq.worker.attempt.lease import Holding
+from nasq.worker.background import BackgroundExecutor
 
-_SECONDS = 3
+_INTERVAL_SECONDS = 3
 _REPEAT_EVERY = 10
-"""Ticks, for a Flower that has started since."""
+"""An unchanged status is sent again after this many intervals, for a Flower that has started since."""
 
 
-@contextmanager
-def commentary(dispatcher: Dispatcher, held: Holding, spec: NasJobSpec) -> Iterator[None]:
-    """On a thread of its own, since a message that hangs must not hold up the lease's renewal."""
-    lease = held.lease
-    last, silent = None, 0
+@dataclass
+class Trouble:
+    """What delays an attempt, shown as the trial's reason. The text is empty while nothing does.
 
-    def tell() -> None:
-        nonlocal last, silent
-        latest = dict(held.capture.metrics.latest) if held.capture else {}
-        metric = spec.metric.name if spec.metric.name in latest else next(iter(latest), "")
-        now = TrialStatus(
-            state="running",
-            name=spec.name,
-            metric=metric,
-            value=latest.get(metric),
-            reason=held.trouble or None,
-        )
-        silent += 1
-        if held.verdict == "keep" and (repr(now) != last or silent >= _REPEAT_EVERY):
-            announce(dispatcher.app, held.context.member, lease.job, lease.trial, now)
-            last, silent = repr(now), 0
+    The GPU check and the S3 sync write the text. The lease renewer and the Flower reporter read it.
+    """
 
-    ticker = RepeatingTimer(_SECONDS, tell, at_once=False)
-    ticker.start()
-    try:
-        yield
-    finally:
-        ticker.stop()
+    text: str = ""
+
+
+class FlowerReporter:
+    """Sends a running trial's status to Flower every few seconds.
+
+    The sends run on the slot's background executor, since one that hangs must not delay a lease renewal.
+    `read_status` returns None when there is nothing to show.
+    """
+
+    def __init__(
+        self,
+        read_status: Callable[[], TrialStatus | None],
+        announce: Callable[[TrialStatus], None],
+        executor: BackgroundExecutor,
+    ) -> None:
+        self._read_status = read_status
+        self._announce = announce
+        self._executor = executor
+        self._due = time.monotonic() + _INTERVAL_SECONDS
+        self._queued = threading.Lock()  # locked from queueing a send to its end, so at most one waits
+        self._sending = threading.Lock()
+        self._closed = False
+        self._last_sent: str | None = None
+        self._intervals_since_sent = 0
+
+    def poll(self) -> None:
+        """Queue a send if one is due, or drop it if the executor is full. Never blocks, on any thread."""
+        if (now := time.monotonic()) >= self._due and self._queued.acquire(blocking=False):
+            self._due = now + _INTERVAL_SECONDS
+            if not self._executor.try_submit(self._send):
+                self._queued.release()
+
+    def close(self) -> None:
+        """Wait for a send in progress and allow no other, or `running` could overwrite the final state."""
+        with self._sending:
+            self._closed = True
+
+    def _send(self) -> None:
+        try:
+            with self._sending:
+                if not self._closed and (status := self._read_status()):
+                    self._announce_if_new(status)
+        finally:
+            self._queued.release()
+
+    def _announce_if_new(self, status: TrialStatus) -> None:
+        self._intervals_since_sent += 1
+        text = repr(status)  # compared as text, since NaN never equals itself
+        if text != self._last_sent or self._intervals_since_sent >= _REPEAT_EVERY:
+            self._announce(status)
+            self._last_sent, self._intervals_since_sent = text, 0

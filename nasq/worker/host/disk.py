@@ -39,7 +39,7 @@ class Disks:
                 return folder
         return self.full()
 
-    def ran_out(self, to_be_freed: int) -> Path:
+    def record_full(self, to_be_freed: int) -> Path:
         """Note that an attempt did. Removing its files frees room that would not do for the next either."""
         folder = self.full() or self._folders[0]
         needed = shutil.disk_usage(folder).free + to_be_freed + _LEAST_FREE_BYTES

@@ -52,11 +52,9 @@ class Workspace:
             shutil.rmtree(old, ignore_errors=True)
         return folder
 
-    def empty_metrics_file(self) -> Path:
-        path = self._slot() / "metrics.jsonl"
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(b"")
-        return path
+    def metrics_file(self) -> Path:
+        """Return the path of this slot's metrics file, which each attempt empties before it launches."""
+        return self._slot() / "metrics.jsonl"
 
     def attempt_folder(self) -> Path:
         """A new path, at which no process of an earlier attempt can be writing."""
