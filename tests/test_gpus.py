@@ -9,7 +9,7 @@ from nasq.ledger.members import Gpu, Member
 from nasq.scheduling.allocation import Use, free_allocations
 from nasq.spec.trial import ResourceRequest
 from nasq.worker.gpus.discovery import choose_gpus, selection_warnings
-from nasq.worker.gpus.driver import Card
+from nasq.worker.gpus.driver import GpuInfo as Card
 
 CARDS = [Card(0, "GPU-aaaa", "Tesla T4"), Card(1, "GPU-bbbb", "NVIDIA H100 80GB HBM3")]
 T4, H100 = "nvidia-tesla-t4", "nvidia-h100-80gb-hbm3"

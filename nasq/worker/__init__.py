@@ -1,1 +1,1 @@
-"""Running trials: GPUs, leases, processes, metrics and logs."""
+"""The worker: claim trials from the queues, run them, and report their results."""

@@ -24,6 +24,8 @@ _Lines = Iterator[tuple[Level, str]]
 
 
 class Finding(NamedTuple):
+    """One line of the check's report."""
+
     level: Level
     subject: str
     text: str
@@ -32,9 +34,9 @@ class Finding(NamedTuple):
 def check_machine(
     settings: Settings, capabilities: Capabilities, named_tools: set[str], address: str | None
 ) -> Iterator[Finding]:
-    """Yield each finding as it is made. A failure does not end the check.
+    """Check this machine, and yield each finding as it is made. A failure does not end the check.
 
-    `named_tools` are those of `--tools` and `--python`. Unlike the others, they must work.
+    `named_tools` are the tools that `--tools` and `--python` name. Unlike the others, they must work.
     """
     others: list[Member] = []
     yield from _findings("Redis", lambda: _redis(settings, others))
@@ -53,6 +55,7 @@ def check_machine(
 
 
 def _findings(subject: str, check: Callable[[], _Lines]) -> Iterator[Finding]:
+    """Yield the findings of one check. An error becomes a finding that has failed."""
     try:
         for level, text in check():
             yield Finding(level, subject, text)
@@ -61,7 +64,7 @@ def _findings(subject: str, check: Callable[[], _Lines]) -> Iterator[Finding]:
 
 
 def _redis(settings: Settings, others: list[Member]) -> _Lines:
-    """Also fills `others` with the fleet's live workers."""
+    """Check Redis and the fleet's settings, and fill `others` with the fleet's live workers."""
     with closing(Ledger(settings.fleet_url())) as ledger, closing(Dispatcher(ledger)) as dispatcher:
         dispatcher.check_permissions()
         fleet = ledger.read.fleet()

@@ -1,4 +1,4 @@
-"""A worker's process: a Celery worker with one pool process a slot."""
+"""A worker's main process: a Celery worker with one pool process for each slot."""
 
 import logging
 import mmap
@@ -33,6 +33,12 @@ log = logging.getLogger(__name__)
 
 
 class Worker:
+    """Consumes trial messages, sends the heartbeat, and watches this machine's GPUs and disks.
+
+    The queue's consumer calls the `on_` methods. `on_trial`, `on_rank` and `on_slot_exit` run in a pool
+    process, and the others in the main process.
+    """
+
     def __init__(
         self,
         settings: Settings,
@@ -48,7 +54,7 @@ class Worker:
         address = address and own_address(address)
         self._capabilities = capabilities
         self._pid = os.getpid()
-        self._leaving = mmap.mmap(-1, 1)  # shared with the pool's processes
+        self._stopping = mmap.mmap(-1, 1)  # shared with the pool's processes
         self._signalled = False
         self._trouble: str | None = None
         artifacts = open_store(settings)
@@ -57,19 +63,21 @@ class Worker:
         self._dispatcher = Dispatcher(ledger)
         self._dispatcher.check_permissions()
         self._gpus = GpuHealth(capabilities, retry_seconds=10 * settings.lease_seconds)
-        self._gpu_watch = RepeatingTimer(min(settings.lease_seconds / 2, 15), self._watch_gpus, at_once=False)
+        self._gpu_timer = RepeatingTimer(
+            min(settings.lease_seconds / 2, 15), self._refresh_gpus, at_once=False
+        )
         self.member = capabilities.member(identity, name, fleet, slots, settings.lease_seconds).model_copy(
             update=store | self._gpu_fields()
         )
         self._heartbeat = Heartbeat(
-            ledger, self._dispatcher, self.member, settings.heartbeat_file, self._as_it_is
+            ledger, self._dispatcher, self.member, settings.heartbeat_file, self._current_member
         )
         try:
             self._workspace = Workspace(settings.home, identity)
         except OSError as error:
             raise InputError(f"cannot write to {error.filename}: {error.strerror}; check NASQ_HOME") from None
         stored = [] if settings.uses_s3 else [settings.artifact_folder]
-        self._disks = Disks([*stored, self._workspace.folder], patience=10 * settings.lease_seconds)
+        self._disks = Disks([*stored, self._workspace.folder], pause_seconds=10 * settings.lease_seconds)
         context = WorkerContext(
             ledger=ledger,
             member=self.member,
@@ -81,16 +89,17 @@ class Worker:
             disks=self._disks,
             fork_servers=ForkServerPool(settings.lease_seconds, settings.grace_seconds),
             inherited=inheritance(os.environ, settings.withheld_variables, cores(), slots),
-            is_stopping=self._is_leaving,
+            is_stopping=self._is_stopping,
             gpu_warnings=self._gpus.status.tool_warnings,
         )
         self._slot = Slot(context, self._dispatcher)
 
     def serve(self) -> int:
+        """Run until the worker is told to stop, and return its exit status."""
         try:
             return consume_trials(self._dispatcher.app, self)
         finally:
-            self._gpu_watch.stop(wait=False)
+            self._gpu_timer.stop(wait=False)
             self._heartbeat.stop()
             self._workspace.remove()
 
@@ -103,8 +112,8 @@ class Worker:
         for warning in self._capabilities.gpu_warnings:
             log.warning("Warning: %s", warning)
         self._log_gpus()
-        if self._gpus.is_needed:
-            self._gpu_watch.start()
+        if self._gpus.needs_refresh:
+            self._gpu_timer.start()
         with suppress(NasqError):
             others = self._ledger.read.fleet().workers(self.member.fleet)
             for warning in self._ledger.read.warnings() + store_mismatch_warnings([self.member, *others]):
@@ -117,7 +126,7 @@ class Worker:
         )
 
     def on_shutdown(self) -> None:
-        self._leaving[0] = 1
+        self._stopping[0] = 1
 
     def on_trial(self, job: str, trial: int, chord: str | None) -> TrialStatus:
         return self._run(job, trial, 0, chord)
@@ -129,7 +138,7 @@ class Worker:
         self._slot.close()
 
     def _run(self, job: str, trial: int, rank: int, chord: str | None) -> TrialStatus:
-        # A supervisor may signal the whole process group. Dying of it would give the trial no warning.
+        # A supervisor may signal the whole process group. Survive that, to give the trial its grace period.
         previous = signal.signal(signal.SIGTERM, self._note_signal)
         try:
             return self._slot.run(job, trial, rank, chord)
@@ -137,16 +146,20 @@ class Worker:
             signal.signal(signal.SIGTERM, previous)
             self._signalled = False
 
-    def _as_it_is(self) -> Member | None:
+    def _current_member(self) -> Member | None:
+        """Return this worker's record for the next heartbeat, or None once it is stopping.
+
+        This also deletes the files of pool processes that were killed.
+        """
         self._workspace.sweep()
-        folder = self._disks.without_room()
+        folder = self._disks.low_on_space()
         trouble = f"the disk of {folder} is full" if folder else None
         if trouble != self._trouble:
             log.warning("%s", f"Taking no trials, since {trouble}" if trouble else "Taking trials again")
         self._trouble = trouble
         return (
             None
-            if self._leaving[0]
+            if self._stopping[0]
             else self.member.model_copy(update={"trouble": trouble} | self._gpu_fields())
         )
 
@@ -154,7 +167,7 @@ class Worker:
         status = self._gpus.status
         return {"gpus": status.gpus, "gpu_trouble": status.trouble}
 
-    def _watch_gpus(self) -> None:
+    def _refresh_gpus(self) -> None:
         before = self._gpus.status
         self._gpus.refresh()
         if self._gpus.status != before:
@@ -176,6 +189,9 @@ class Worker:
     def _note_signal(self, *_: object) -> None:
         self._signalled = True
 
-    def _is_leaving(self) -> bool:
-        """Asked in a pool process. Outside Linux, one outlives a worker that was killed."""
-        return bool(self._leaving[0] or self._signalled) or os.getppid() != self._pid
+    def _is_stopping(self) -> bool:
+        """Return, in a pool process, whether the worker is stopping or gone.
+
+        Outside Linux, a pool process outlives a worker that was killed.
+        """
+        return bool(self._stopping[0] or self._signalled) or os.getppid() != self._pid

@@ -1,4 +1,4 @@
-"""What a slot does with a trial's message: claim, run, finish."""
+"""Handle a trial's message in a slot: claim the trial, run an attempt, and record the outcome."""
 
 import logging
 import secrets
@@ -27,6 +27,8 @@ _STILL_QUEUED = TrialStatus(state="queued")
 
 
 class Slot:
+    """Runs one attempt at a time. Each of a worker's pool processes has its own copy."""
+
     def __init__(self, context: WorkerContext, dispatcher: Dispatcher) -> None:
         self._context = context
         self._retry = context.retry
@@ -41,17 +43,22 @@ class Slot:
         )
 
     def run(self, job: str, trial: int, rank: int, chord: str | None) -> TrialStatus:
-        # Redis stayed away until the worker left, or the job is gone: the reconciler does the rest.
+        """Handle one message, and return the trial's status afterwards.
+
+        A worker that is stopping or short of disk space passes the message on to other workers.
+        """
+        # Redis was unreachable until the worker stopped, or the job is gone: the reconciler does the rest.
         with suppress(UnreachableError, NoSuchJob):
-            if not self._say_if_leaving() and not self._context.disks.without_room():
+            if not self._leave_if_stopping() and not self._context.disks.low_on_space():
                 claimed = self._claim(job, trial, rank, chord)
                 return claimed if isinstance(claimed, TrialStatus) else self._run_and_finish(claimed, chord)
             self._send(self._ledger.worker.pass_on(job, trial))
-            while self._context.disks.without_room() and not self._context.is_stopping():
-                time.sleep(self._context.retry_seconds)  # so that this slot takes no other
+            while self._context.disks.low_on_space() and not self._context.is_stopping():
+                time.sleep(self._context.retry_seconds)  # so that this slot takes no other message
         return _STILL_QUEUED
 
     def close(self) -> None:
+        """Finish the sends and deletions that still run in the background."""
         self._sender.join()
         self._collector.close()
 
@@ -63,7 +70,7 @@ class Slot:
             answer, outbox = self._retry(self._ledger.worker.claim, *claim)
             self._send(outbox)
             if isinstance(answer, Gathering):
-                self._say_if_leaving()
+                self._leave_if_stopping()
                 time.sleep(POLL_SECONDS)
             elif isinstance(answer, NoRoom):
                 fleet = self._retry(lambda: self._ledger.read.fleet(parked=True))
@@ -80,7 +87,7 @@ class Slot:
         )
         log.info("%s: attempt %d starts", name, lease.attempt)
         outcome, progress = self._run_attempt(lease)
-        self._say_if_leaving()
+        self._leave_if_stopping()
         finish = (lease, chord, progress, outcome, self._member.store)
         status, outbox, discards = self._retry(self._ledger.worker.finish, *finish)
         if outbox.is_routine:
@@ -101,8 +108,11 @@ class Slot:
             return fail_without_running(self._context, lease, error)
         return attempt.run()
 
-    def _say_if_leaving(self) -> bool:
-        """Said before a slot is given back, or a gang would be placed on it."""
-        if leaving := self._context.is_stopping():
+    def _leave_if_stopping(self) -> bool:
+        """Leave the fleet if the worker is stopping, and return whether it is.
+
+        Call this before the slot becomes free, or a gang could be placed on it.
+        """
+        if stopping := self._context.is_stopping():
             self._send(self._ledger.worker.leave(self._member))
-        return leaving
+        return stopping

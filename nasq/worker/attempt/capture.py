@@ -1,4 +1,4 @@
-"""Collecting what an attempt writes: its log and its metrics file."""
+"""Collect what an attempt writes: its log and its metrics file."""
 
 import math
 import threading
@@ -13,16 +13,19 @@ from nasq.worker.attempt.metrics import LineBuffer, Metrics
 
 LOG_HEAD_BYTES = 16_000_000
 LOG_END_BYTES = 1_000_000
-"""Of a longer log, this much of the start and of the end is kept."""
+"""A log that is too long keeps this many bytes of its start and of its end."""
 FLOOD_BYTES = 256_000_000
 FLOOD_BYTES_PER_SECOND = 1_000_000
-"""An attempt floods when it has written the first figure more than the second allows."""
+"""An attempt fails once it has written FLOOD_BYTES, plus this much for each second that it has run."""
 
 _READ_BYTES = 1 << 18
 
 
 class LogFile:
-    """A full disk ends the log's head early, and does not stop the trial."""
+    """An attempt's log. The start is written as it comes, and the end stays in memory until `close`.
+
+    A full disk cuts the start short, and does not stop the trial.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -59,7 +62,7 @@ class LogFile:
 
 
 class MetricsFile:
-    """Follows a file that is appended to, and starts over when it is rewritten."""
+    """Reads a metrics file as it grows, and starts over if the file is rewritten."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -68,7 +71,7 @@ class MetricsFile:
         self._offset = 0
 
     def read(self) -> list[str] | None:
-        """The next lines, or None when nothing is new."""
+        """Return the next whole lines, or None if the file has no new data."""
         try:
             with self._path.open("rb") as file:
                 file.seek(self._offset - len(self._last))
@@ -92,7 +95,10 @@ class MetricsFile:
 
 
 class Capture:
-    """Fed by the thread that runs the attempt. `progress` may be called from another."""
+    """Writes an attempt's output to its log, and parses metrics from the output and the metrics file.
+
+    The attempt's main thread feeds the capture. Other threads may call `progress` and `latest`.
+    """
 
     def __init__(self, metrics: Metrics, log: Path, metrics_file: Path) -> None:
         self.metrics = metrics
@@ -116,16 +122,17 @@ class Capture:
                 self.metrics.read_output(line)
 
     def add_note(self, data: bytes) -> None:
-        """For the log alone."""
+        """Write to the log without looking for metrics."""
         with self._lock:
             self.log.write(data)
 
     def add_report(self, line: str) -> None:
+        """Parse a line as if it were in the metrics file."""
         with self._lock:
             self.metrics.read_report(line)
 
     def read_reports(self) -> bool:
-        """Read the next piece of the metrics file. False when there was none."""
+        """Parse the next piece of the metrics file. Return False if there was none."""
         lines = self._file.read()
         with self._lock:
             for line in lines or ():
@@ -134,15 +141,16 @@ class Capture:
         return lines is not None
 
     def extent(self) -> tuple[int, int]:
-        """It changes with whatever has been read."""
+        """Return the bytes of log and the lines of metrics read so far, to detect new data."""
         return self.log.length, self._reports
 
     def is_flooded(self) -> bool:
+        """Return whether the log and the metrics file together have outgrown their limit."""
         allowed = FLOOD_BYTES + FLOOD_BYTES_PER_SECOND * (time.monotonic() - self._started)
         return self.log.length + self._file.size() > allowed
 
     def read_last_lines(self) -> None:
-        """Those that no newline ended."""
+        """Parse the last line of the output and of the metrics file, if no newline ended them."""
         with self._lock:
             for line in self._output.flush():
                 self.metrics.read_output(line)
@@ -161,7 +169,7 @@ class Capture:
             return dict(self.metrics.latest) if self.log.was_opened else {}
 
     def progress(self, tail_bytes: int) -> Progress:
-        """The last values, the log's tail, and the steps that came since the last call."""
+        """Return the last values, the log's tail, and the steps that came since the last call."""
         with self._lock:
             if not self.log.was_opened:
                 return Progress()

@@ -1,4 +1,4 @@
-"""A trial's environment variables. Pure."""
+"""Build a trial's environment variables. Does no I/O."""
 
 import json
 import os
@@ -10,22 +10,22 @@ from nasq.launchers.base import Launch, Request
 from nasq.ledger.members import Gpu
 from nasq.ledger.messages import Lease
 
-_FLEETS_OWN = ("NASQ_", "CELERY_", "FLOWER_", "_MP_FORK_")
+_FLEET_PREFIXES = ("NASQ_", "CELERY_", "FLOWER_", "_MP_FORK_")
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
-"""OpenBLAS, MKL and PyTorch heed the first."""
+"""OpenBLAS, MKL and PyTorch read OMP_NUM_THREADS."""
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/usr/local/bin")
 ALLOCATE_ON_DEMAND = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-"""Without these, TensorFlow takes all of a GPU's memory as it starts, and JAX takes 75%."""
+"""Without these variables, TensorFlow takes all of a GPU's memory as it starts, and JAX takes 75%."""
 
 
 def inheritance(
-    workers_own: Mapping[str, str], withheld: Collection[str], cores: int, slots: int
+    worker_env: Mapping[str, str], withheld: Collection[str], cores: int, slots: int
 ) -> dict[str, str]:
-    """What trials get of their worker's variables."""
+    """Return the variables that trials inherit from their worker, with default thread counts."""
     env = {
         name: value
-        for name, value in workers_own.items()
-        if name not in withheld and not name.upper().startswith(_FLEETS_OWN)
+        for name, value in worker_env.items()
+        if name not in withheld and not name.upper().startswith(_FLEET_PREFIXES)
     }
     # Each library would otherwise start a thread for every core, in every slot.
     share = dict.fromkeys(_THREAD_COUNTS, str(max(cores // slots, 1))) if slots > 1 else {}
@@ -39,7 +39,11 @@ def environment(
     variables: Mapping[str, str],
     runtime: Path,
 ) -> dict[str, str]:
-    """From the bottom: the launcher's defaults, the worker's, the job's, `variables`, and the launcher's."""
+    """Return the whole environment of one program.
+
+    Later sources override earlier ones: the launcher's defaults, the worker's variables, the job's `env`,
+    `variables`, and the launcher's own variables.
+    """
     sharing = ALLOCATE_ON_DEMAND if 0 < request.job.gpus < 1 else {}
     env = {"PYTHONUNBUFFERED": "1", **sharing, **launch.defaults, **inherited}
     # A script that calls `python` or a console script gets the tool's, as in an activated environment.
@@ -55,10 +59,11 @@ def environment(
 def trial_variables(
     lease: Lease, request: Request, gpus: list[Gpu], files: AttemptFiles, metrics_file: Path
 ) -> dict[str, str]:
+    """Return the variables that tell a trial its parameters, rank, GPUs and folders."""
     devices = {gpu.id: gpu.device for gpu in gpus}  # a GPU that was found later goes by its id, a UUID
     return {
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # so that an index means what it does in nvidia-smi
-        "CUDA_VISIBLE_DEVICES": ",".join(devices.get(card, card) for card in lease.cards),
+        "CUDA_VISIBLE_DEVICES": ",".join(devices.get(gpu_id, gpu_id) for gpu_id in lease.cards),
         "NASQ_PARAMS": json.dumps(lease.params),
         "NASQ_ARGS": json.dumps(request.job.args),
         "NASQ_STAGE": lease.stage,

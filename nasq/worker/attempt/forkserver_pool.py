@@ -1,4 +1,4 @@
-"""Choosing a template for a trial, among those that its slot keeps."""
+"""Keep a slot's fork servers, and choose the one that starts a trial."""
 
 import logging
 import sys
@@ -11,19 +11,22 @@ from nasq.worker.attempt.monitor import Program
 
 log = logging.getLogger(__name__)
 
-_TEMPLATES_KEPT = 4
-_CAUSES_KEPT = 64
-_PATIENCE_LEASES = 4
+_MAX_SERVERS = 4
+_MAX_CAUSES = 64
+_PRELOAD_TIMEOUT_LEASES = 4
 _IDLE_LEASES = 2
 
 
 class ForkServerPool:
-    """Each pool process has its own, from when it first runs a trial."""
+    """The fork servers of one slot. When the pool is full, the least recently used one is stopped.
+
+    Each pool process has its own pool, which is empty until it runs a trial.
+    """
 
     def __init__(self, lease_seconds: float, grace: float) -> None:
-        self._lease, self._grace = lease_seconds, grace
+        self._lease_seconds, self._grace = lease_seconds, grace
         self._servers: dict[Hashable, ForkServer] = {}  # oldest first
-        self._causes: dict[Hashable, str] = {}
+        self._cold_start_causes: dict[Hashable, str] = {}
 
     def attach(
         self,
@@ -34,35 +37,41 @@ class ForkServerPool:
         write: Callable[[bytes], None],
         check: Callable[[], None],
     ) -> Program:
-        """The program as a fork if it can be one, and otherwise as it is, with the cause given to `write`.
+        """Return the program with a fork server that has preloaded `modules`, starting one if needed.
 
-        `per_attempt` names the variables that may differ between the trials of one template.
+        If a fork is not safe, return the program unchanged, for a cold start, and give the cause to `write`.
+        `per_attempt` names the variables that may differ between the trials of one fork server. While a
+        server starts, `write` gets its output, and `check` is called and may raise.
         """
         own = {name: value for name, value in program.env.items() if name in per_attempt}
         shared = {name: value for name, value in program.env.items() if name not in own}
         key = (program.command[0], code, bool(own["CUDA_VISIBLE_DEVICES"]), *modules, *shared.items())
 
-        def meanwhile(printed: bytes) -> None:
+        def on_output(printed: bytes) -> None:
             write(printed)
             check()
 
         fork_server = self._take(key)
-        if not fork_server and key not in self._causes:
-            # An import that touches the trial's GPUs then shows, and one that asks for the trial fails.
+        if not fork_server and key not in self._cold_start_causes:
+            # With the trial's GPUs visible, an import that opens one is detected. Without the NASQ_
+            # variables of the attempt, an import that reads the trial's parameters fails.
             env = shared | {name: value for name, value in own.items() if not name.startswith("NASQ_")}
             try:
-                fork_server = self._start(program.command[0], modules, code, env, meanwhile)
+                fork_server = self._start(program.command[0], modules, code, env, on_output)
             except Unforkable as cause:
                 log.warning("Trials of job %s start cold, since %s", shared["NASQ_JOB_ID"], cause)
-                self._causes = dict([*self._causes.items(), (key, str(cause))][-_CAUSES_KEPT:])
+                self._cold_start_causes = dict(
+                    [*self._cold_start_causes.items(), (key, str(cause))][-_MAX_CAUSES:]
+                )
         if not fork_server:
             if modules:
-                write(f"nasq: cold start, since {self._causes[key]}\n".encode(errors="replace"))
+                write(f"nasq: cold start, since {self._cold_start_causes[key]}\n".encode(errors="replace"))
             return program
         self._servers[key] = fork_server
         return replace(program, env=own, fork_server=fork_server)
 
     def _take(self, key: Hashable) -> ForkServer | None:
+        """Stop the servers that are no longer usable. Then remove and return the one for a key, if any."""
         for stale in [each for each, fork_server in self._servers.items() if not fork_server.is_usable()]:
             self._servers.pop(stale).dismiss()
         return self._servers.pop(key, None)
@@ -73,11 +82,11 @@ class ForkServerPool:
         modules: list[str],
         code: Path,
         env: dict[str, str],
-        meanwhile: Callable[[bytes], None],
+        on_output: Callable[[bytes], None],
     ) -> ForkServer:
         if sys.platform != "linux":
             raise Unforkable("only Linux shows whether a fork is safe")
-        while len(self._servers) >= _TEMPLATES_KEPT:
+        while len(self._servers) >= _MAX_SERVERS:
             self._servers.pop(next(iter(self._servers))).dismiss()
         return ForkServer(
             python,
@@ -85,7 +94,7 @@ class ForkServerPool:
             cwd=code,
             env=env,
             grace=self._grace,
-            patience=_PATIENCE_LEASES * self._lease,
-            idle=_IDLE_LEASES * self._lease,
-            meanwhile=meanwhile,
+            patience=_PRELOAD_TIMEOUT_LEASES * self._lease_seconds,
+            idle=_IDLE_LEASES * self._lease_seconds,
+            meanwhile=on_output,
         )

@@ -1,4 +1,4 @@
-"""Reading a trial's metrics from the lines of its metrics file and of its output. Pure."""
+"""Parse a trial's metrics from the lines of its metrics file and of its output. Does no I/O."""
 
 import json
 import math
@@ -10,15 +10,15 @@ from nasq.runtime.trial import ERROR, REJECT
 MAX_NAMES = 200
 MAX_NAME_LENGTH = 200
 MAX_POINTS = 100_000
-"""Per attempt. Past it the curves end, and last values still count."""
+"""The most values by step that an attempt records. Later reports still update the last values."""
 MAX_LINE_BYTES = 65_536
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_COMPLAINTS_KEPT = 5
+_MAX_COMPLAINTS = 5
 
 
 class LineBuffer:
-    """Whole lines from a stream that arrives in pieces. A progress bar's carriage return ends one too."""
+    """Splits a stream that arrives in pieces into lines. A progress bar's carriage return ends one too."""
 
     def __init__(self) -> None:
         self._rest = b""
@@ -33,6 +33,13 @@ class LineBuffer:
 
 
 class Metrics:
+    """The metrics that one attempt has reported.
+
+    `earlier` has the last values of earlier attempts, and `patterns` the regular expressions that find
+    metrics in the output. The `objective` and the `limited` metrics, which have constraints, are exempt from
+    the limits on names. `translated` converts a line of another protocol's metrics file to nasq's.
+    """
+
     def __init__(
         self,
         earlier: Mapping[str, float],
@@ -43,13 +50,13 @@ class Metrics:
     ) -> None:
         self.latest = dict(earlier)
         self.final: dict[str, float] = {}
-        """The figures that belong to no step."""
+        """The values that were reported for no step."""
         self.step: int | None = None
-        """Of the objective's last report."""
+        """The step of the objective's last report."""
         self.rejection: str | None = None
         self.error: str | None = None
         self.complaints: list[str] = []
-        """What could not be read."""
+        """Warnings about reports that could not be parsed or recorded."""
         self.objective = objective
         self._translated = translated
         self._needed = {objective, *limited}
@@ -69,11 +76,12 @@ class Metrics:
         return bool(self._patterns)
 
     def take_points(self) -> dict[tuple[int, str], float]:
-        """The values by step and name that came since the last call."""
+        """Return the values that came since the last call, by step and name."""
         points, self._new_points = self._new_points, {}
         return points
 
     def read_report(self, line: str) -> None:
+        """Parse one line of the metrics file."""
         if not (line := self._translated(line.lstrip("\ufeff").strip())):
             return
         try:
@@ -81,7 +89,7 @@ class Metrics:
         except (ValueError, RecursionError):
             report = None
         if not isinstance(report, dict):
-            self._complain(f"a line of the metrics file is not a JSON object: {line!r:.120}")
+            self._warn(f"a line of the metrics file is not a JSON object: {line!r:.120}")
             return
         if REJECT in report:
             self.rejection = str(report.pop(REJECT))
@@ -93,6 +101,7 @@ class Metrics:
             self._record(name, value, step, on_curve=not final)
 
     def read_output(self, line: str) -> None:
+        """Search one line of the trial's output for the metric patterns."""
         line = _COLOUR.sub("", line).replace("\b", " ")
         if self._step_pattern and (found := self._step_pattern.search(line)):
             self._printed_step = self._step(found[1])
@@ -107,25 +116,23 @@ class Metrics:
         number = _number(given)
         if number is not None and number.is_integer():
             return int(number)
-        self._complain(f"step {given!r:.40} is not a whole number")
+        self._warn(f"step {given!r:.40} is not a whole number")
         return None
 
     def _record(self, name: str, given: object, step: int | None, on_curve: bool) -> None:
         name = name.encode(errors="replace").decode()
         if (value := _number(given)) is None:
-            self._complain(f"{name:.80} is {given!r:.80}, which is not a number")
+            self._warn(f"{name:.80} is {given!r:.80}, which is not a number")
             return
         is_extra = name not in self.latest and name not in self._needed
         if is_extra and (len(self.latest) >= MAX_NAMES or len(name) > MAX_NAME_LENGTH):
-            self._complain(
-                f"only {MAX_NAMES} metrics are kept, with names of up to {MAX_NAME_LENGTH} characters"
-            )
+            self._warn(f"only {MAX_NAMES} metrics are kept, with names of up to {MAX_NAME_LENGTH} characters")
             return
         self.latest[name] = value
         if not on_curve:
             self.final[name] = value
         elif self._points >= MAX_POINTS:
-            self._complain(f"only the first {MAX_POINTS:,} values are kept by step")
+            self._warn(f"only the first {MAX_POINTS:,} values are kept by step")
         else:
             step = self._next_step.get(name, 0) if step is None else step
             self._next_step[name] = step + 1
@@ -134,12 +141,13 @@ class Metrics:
             if name == self.objective:
                 self.step = step
 
-    def _complain(self, text: str) -> None:
-        if len(self.complaints) < _COMPLAINTS_KEPT and text not in self.complaints:
+    def _warn(self, text: str) -> None:
+        if len(self.complaints) < _MAX_COMPLAINTS and text not in self.complaints:
             self.complaints.append(text)
 
 
 def _number(given: object) -> float | None:
+    """Convert a reported value to a float, or return None if it is not a number."""
     if given is None:  # how strict JSON writers spell NaN
         return math.nan
     if isinstance(given, bool) or not isinstance(given, int | float | str):

@@ -1,4 +1,4 @@
-"""Running a rank's process trees until the first of them ends."""
+"""Start a rank's programs, and monitor them until the first one ends."""
 
 import math
 import os
@@ -20,22 +20,25 @@ TICK_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Program:
+    """A command that a rank runs, with its environment variables."""
+
     command: list[str]
     env: dict[str, str]
     role: str | None = None
-    """Such as `server ps 0`, unless it is the trial's own command."""
+    """A label such as `server ps 0`, or None for the trial's own command."""
     fork_server: ForkServer | None = None
-    """The template that it is forked from, to whose environment `env` is then added."""
+    """The fork server that starts the program, if any. `env` is then added to the server's environment."""
 
 
 class Interruption(Exception):
-    """The worker ended the attempt, and has already decided its outcome."""
+    """Raised when the worker ends an attempt, with the outcome that it has decided."""
 
     def __init__(self, outcome: Outcome, *, at_once: bool = False, unless_failed: bool = False) -> None:
         self.outcome = outcome
         self.at_once = at_once
+        """Whether to kill the programs without a grace period."""
         self.unless_failed = unless_failed
-        """Whether a program that failed by itself, before it was stopped, decides the outcome instead."""
+        """Whether a program that fails on its own, before it is stopped, decides the outcome instead."""
 
 
 class ProcessTrees:
@@ -116,12 +119,16 @@ def _follow(
     delay: float,
     tick: float,
 ) -> Interruption | None:
-    """After a stop, it waits for the first in the list, which is the user's own if there is one."""
+    """Capture output until a process tree ends. Return the interruption that stopped it, if any.
+
+    After an interruption, only the first tree is stopped and waited for. That is the user's command, if the
+    rank has one.
+    """
     stopped, next_tick, stop_at = None, time.monotonic() + tick, math.inf
     outputs = [output]
     while True:
-        lifelines = [process.fileno() for process in (processes[:1] if stopped else processes)]
-        ready = select.select(outputs + lifelines, [], [], max(next_tick - time.monotonic(), 0))[0]
+        exits = [process.fileno() for process in (processes[:1] if stopped else processes)]
+        ready = select.select(outputs + exits, [], [], max(next_tick - time.monotonic(), 0))[0]
         if output in ready:
             if data := os.read(output, 65_536):
                 capture.add_output(data)

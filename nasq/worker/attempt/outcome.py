@@ -141,7 +141,7 @@ def _judge_metrics(metrics: Metrics, metric: MetricSpec, constraints: list[Const
 
 
 def of_rank(outcome: Outcome, rank: int, worker: str) -> Outcome:
-    """Name the rank in a failure's reason, and date a failure that a lost peer explains after the others.
+    """Name the rank in a failure's reason. If a lost peer explains the failure, give it a later time.
 
     The ledger keeps a gang's earliest failure. A rank can fail within a millisecond of its peer, and on a
     busy machine its worker often sees that before the peer's worker sees the exit that caused it.
@@ -155,6 +155,7 @@ def of_rank(outcome: Outcome, rank: int, worker: str) -> Outcome:
 
 
 def _short(reason: str) -> str:
+    """Cut a reason to the length that is stored, and replace what UTF-8 cannot encode."""
     return reason[:_REASON_LENGTH].encode(errors="replace").decode()
 
 

@@ -1,4 +1,4 @@
-"""From what each rank says about itself, the address at which the others reach it. Pure."""
+"""Choose the address at which the other ranks reach each rank of a gang. Does no I/O."""
 
 from ipaddress import IPv4Address, IPv4Interface
 
@@ -11,16 +11,19 @@ LOOPBACK = "127.0.0.1"
 
 
 class Endpoint(BaseModel):
+    """What one rank tells the others about its machine and network."""
+
     worker: str
     machine: str
     network: str
     address: IPv4Address | None
-    """The one that the worker was given, or else the one from which it reaches Redis."""
+    """The worker's `--address`, or else the address from which it reaches Redis."""
     interfaces: list[IPv4Interface]
     ports: list[int]
 
 
 def replicas_of(endpoints: list[Endpoint], has_gpus: bool) -> list[Replica]:
+    """Return each rank's address, ports and node. With GPUs, every rank counts as a node of its own."""
     machines = list(dict.fromkeys(endpoint.machine for endpoint in endpoints))
     addresses = _addresses(endpoints)
     return [
@@ -34,6 +37,7 @@ def replicas_of(endpoints: list[Endpoint], has_gpus: bool) -> list[Replica]:
 
 
 def _addresses(endpoints: list[Endpoint]) -> list[str]:
+    """Return each rank's address: loopback if all share one. Raise if the ranks cannot reach each other."""
     if len({endpoint.network for endpoint in endpoints}) == 1:
         return [LOOPBACK] * len(endpoints)
     addresses = [_address(endpoint, endpoints) for endpoint in endpoints]
@@ -50,18 +54,21 @@ def _addresses(endpoints: list[Endpoint]) -> list[str]:
 
 
 def _address(own: Endpoint, endpoints: list[Endpoint]) -> IPv4Address:
-    """A worker on Redis's own machine may know no address. It takes one on a network with its peers."""
+    """Return a rank's address, or else the one of its interfaces that its peers most likely reach.
+
+    A worker on Redis's own machine may know no address.
+    """
     if own.address:
         return own.address
     peers = [endpoint for endpoint in endpoints if endpoint.network != own.network]
     theirs = [interface.ip for peer in peers for interface in peer.interfaces]
     usable = [interface for interface in own.interfaces if not interface.ip.is_loopback]
 
-    def merit(interface: IPv4Interface) -> tuple[bool, bool, bool]:
+    def preference(interface: IPv4Interface) -> tuple[bool, bool, bool]:
         return (
             any(peer.address in interface.network for peer in peers if peer.address),
-            interface.ip not in theirs,  # such as Docker's bridge, which is the same everywhere
+            interface.ip not in theirs,  # avoid Docker's bridge, whose address is the same everywhere
             any(address in interface.network for address in theirs),
         )
 
-    return max(usable, key=merit, default=IPv4Interface(LOOPBACK)).ip
+    return max(usable, key=preference, default=IPv4Interface(LOOPBACK)).ip

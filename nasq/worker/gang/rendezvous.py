@@ -1,4 +1,4 @@
-"""Running a gang's rendezvous program, on rank 0's worker."""
+"""Run a gang's rendezvous program, on rank 0's worker."""
 
 import json
 import os
@@ -20,7 +20,10 @@ _START_SECONDS = 120
 def rendezvous(
     transport: Transport, replicas: list[Replica], check: Callable[[], None]
 ) -> Iterator[tuple[GuardedProcess, list[dict[str, str]]]]:
-    """Gives its process and each rank's variables. `check` is called while it starts, and may raise."""
+    """Start the rendezvous program, and yield its process and each rank's environment variables.
+
+    `check` is called while the program starts, and may raise. The program is killed when the block ends.
+    """
     address = replicas[0].address
     if transport.mpiexec:
         nodes = [str(replica.node) for replica in replicas]
@@ -29,8 +32,8 @@ def rendezvous(
         arguments = ["nasq.rendezvous.gloo", address, str(len(replicas))]
     # Open MPI keeps its session here. The path must be short enough for a socket's.
     with tempfile.TemporaryDirectory(prefix="nasq-", ignore_cleanup_errors=True) as folder:
-        said = Path(folder, "output")
-        with said.open("wb") as output:
+        output_file = Path(folder, "output")
+        with output_file.open("wb") as output:
             process = GuardedProcess(
                 [sys.executable, "-P", "-m", *arguments],
                 cwd=Path(folder),
@@ -39,16 +42,19 @@ def rendezvous(
                 grace=0,
             )
         try:
-            yield process, _variables(process, said, check)
+            yield process, _read_variables(process, output_file, check)
         finally:
             process.kill()
 
 
-def _variables(process: GuardedProcess, said: Path, check: Callable[[], None]) -> list[dict[str, str]]:
+def _read_variables(
+    process: GuardedProcess, output_file: Path, check: Callable[[], None]
+) -> list[dict[str, str]]:
+    """Wait for the line of JSON in which the program gives each rank's variables."""
     deadline = time.monotonic() + _START_SECONDS
     while True:
         ended = process.has_ended(within=0.01)
-        text = said.read_text(errors="replace")
+        text = output_file.read_text(errors="replace")
         if text.endswith("}]\n"):
             return list(json.loads(last_line(text)))
         if ended or time.monotonic() > deadline:

@@ -80,7 +80,10 @@ def join_gang(
 
 
 def _check_connectivity(replica: Replica, worker: str) -> None:
-    """Behind a firewall or with a wrong address, most frameworks would wait for ever and say nothing."""
+    """Raise unless another rank accepts a connection.
+
+    Behind a firewall or with a wrong address, most frameworks would wait for ever and say nothing.
+    """
     try:
         socket.create_connection((replica.address, replica.ports[-1]), _CONNECT_SECONDS).close()
     except OSError as error:
@@ -90,6 +93,6 @@ def _check_connectivity(replica: Replica, worker: str) -> None:
         ) from None
 
 
-@cache  # every trial asks
+@cache  # called for every trial
 def _interface_of(address: str) -> str | None:
     return next((name for each, name in interfaces().items() if str(each.ip) == address), None)

@@ -1,8 +1,8 @@
 """Ask the NVIDIA driver for its GPUs: `python -m nasq.worker.gpus.driver [UUID...]` prints one line of JSON.
 
-It is a program, and not a call in the worker, for three reasons. A process keeps the driver's libraries
-that it has loaded, so only a new one sees what a trial would after an upgrade. A broken driver can hang its
-caller. And a process that has started CUDA must not fork.
+This module runs as a program, and not in the worker, for three reasons. A process keeps the driver's
+libraries that it has loaded, so only a new one sees what a trial would after an upgrade. A broken driver can
+hang its caller. And a process that has started CUDA must not fork.
 """
 
 import ctypes
@@ -26,7 +26,7 @@ _USUAL_ADVICE = "see whether nvidia-smi works, and restart a container that has 
 
 
 @dataclass(frozen=True)
-class Card:
+class GpuInfo:
     """A GPU or a MIG instance, as NVML lists it."""
 
     index: int
@@ -35,18 +35,18 @@ class Card:
     """Empty if the driver cannot read the GPU."""
     model: str
     memory: int | None = None
-    """In bytes."""
+    """The total memory, in bytes."""
     parent: str = ""
     """For a MIG instance, its GPU's UUID."""
     trouble: str | None = None
-    """Why no trial can use it."""
+    """Why no trial can use the device, if so."""
 
 
 @dataclass(frozen=True)
 class Driver:
-    """What the driver answered. A machine without one has no cards and no trouble."""
+    """The driver's answer. A machine without a driver has no devices and no trouble."""
 
-    cards: list[Card] = field(default_factory=list)
+    devices: list[GpuInfo] = field(default_factory=list)
     trouble: str | None = None
     """Why no GPU can be used."""
     loaded: bool = True
@@ -55,41 +55,45 @@ class Driver:
 
 
 def query(uuids: list[str]) -> Driver:
-    """List the cards, and start CUDA on those that are named."""
+    """List the devices, and test that CUDA starts on those with the given UUIDs."""
     try:
         pynvml.nvmlInit()
-        cards = [card for index in range(pynvml.nvmlDeviceGetCount()) for card in _cards_at(index)]
+        devices = [info for index in range(pynvml.nvmlDeviceGetCount()) for info in _devices_at(index)]
     except pynvml.NVMLError as error:
         if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND and not Path("/dev/nvidiactl").exists():
             return Driver(loaded=False)
         loaded = error.value not in (pynvml.NVML_ERROR_DRIVER_NOT_LOADED, pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
         return Driver(trouble=f"the NVIDIA driver does not work {_explained(error)}", loaded=loaded)
-    working = [card.uuid for card in cards if card.uuid in uuids and not card.trouble]
-    return _with_cuda(Driver(cards), working) if working else Driver(cards)
+    working = [info.uuid for info in devices if info.uuid in uuids and not info.trouble]
+    return _with_cuda(Driver(devices), working) if working else Driver(devices)
 
 
-def _cards_at(index: int) -> list[Card]:
+def _devices_at(index: int) -> list[GpuInfo]:
+    """Return the GPU at an index, or its instances if it is in MIG mode."""
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        card = _card(index, handle)
+        info = _read_info(index, handle)
         if not _optional(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0] == pynvml.NVML_DEVICE_MIG_ENABLE):
-            return [card]
+            return [info]
         instances = []
         for number in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
             if instance := _optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, number):
-                instances.append(replace(_card(index, instance), parent=card.uuid))
+                instances.append(replace(_read_info(index, instance), parent=info.uuid))
     except pynvml.NVMLError as error:
-        return [Card(index, "", "", trouble=f"GPU {index} cannot be read {_explained(error)}")]
-    return instances or [replace(card, trouble=f"GPU {index} is in MIG mode and has no instance; create one")]
+        return [GpuInfo(index, "", "", trouble=f"GPU {index} cannot be read {_explained(error)}")]
+    return instances or [replace(info, trouble=f"GPU {index} is in MIG mode and has no instance; create one")]
 
 
-def _card(index: int, handle: Any) -> Card:
+def _read_info(index: int, handle: Any) -> GpuInfo:
     memory = _optional(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).total)
-    return Card(index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), memory)
+    return GpuInfo(index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), memory)
 
 
 def _optional(call: Any, *arguments: Any) -> Any:
-    """Return None where this GPU or driver has no such thing. A container may not read a MIG GPU's memory."""
+    """Make an NVML call, or return None if this GPU or driver does not support or allow it.
+
+    For example, a container may not read the memory of a GPU in MIG mode.
+    """
     try:
         return call(*arguments)
     except (
@@ -102,6 +106,7 @@ def _optional(call: Any, *arguments: Any) -> Any:
 
 
 def _explained(error: Any) -> str:
+    """Return an NVML error's text, with advice."""
     try:
         text = str(error)
     except pynvml.NVMLError:  # pynvml asks the library for the texts of newer errors
@@ -110,7 +115,10 @@ def _explained(error: Any) -> str:
 
 
 def _with_cuda(driver: Driver, uuids: list[str]) -> Driver:
-    """NVML can work where CUDA does not, as after a suspend or without NVSwitch's fabric manager."""
+    """Start CUDA on some GPUs, and add any failure to the driver's answer.
+
+    NVML can work where CUDA does not, as after a suspend or without NVSwitch's fabric manager.
+    """
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(uuids)
     try:
         cuda = ctypes.CDLL("libcuda.so.1")

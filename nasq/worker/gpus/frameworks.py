@@ -1,4 +1,4 @@
-"""Check that each tool's framework can use a worker's GPUs. Most would train on the CPU without a word."""
+"""Check that each tool's framework can use a worker's GPUs. Most would silently train on the CPU."""
 
 import json
 import os
@@ -25,10 +25,12 @@ _NAME_MISSING_LIBRARIES = {"TF_CPP_VMODULE": "dso_loader=1", "TF_CPP_MIN_LOG_LEV
 
 
 class FrameworkReport(NamedTuple):
+    """The frameworks that failed to compute on a worker's GPUs."""
+
     trouble: dict[str, str]
     """By tool, why its framework cannot use the GPUs."""
     warnings: dict[str, str]
-    """The same for a tool without a framework of its own, about those that its interpreter has."""
+    """By tool without a framework of its own, why frameworks in its interpreter cannot use the GPUs."""
 
 
 def check_frameworks(tools: Mapping[ToolType, Tool], gpus: list[Gpu]) -> FrameworkReport:
@@ -48,6 +50,7 @@ def check_frameworks(tools: Mapping[ToolType, Tool], gpus: list[Gpu]) -> Framewo
 
 
 def _probe(python: str, module: str, gpu: Gpu) -> str | None:
+    """Test one framework on one GPU. Return why it failed, with advice, or None."""
     env = os.environ | ALLOCATE_ON_DEMAND | _NAME_MISSING_LIBRARIES | {"CUDA_VISIBLE_DEVICES": gpu.id}
     done = run_briefly([python, "-c", _PROBE, module], _SECONDS, env)
     if done is None:

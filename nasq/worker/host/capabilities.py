@@ -1,4 +1,4 @@
-"""What a worker on this machine can offer: its tools, their interpreters and its GPUs."""
+"""Find what a worker on this machine can offer: its tools, their interpreters and its GPUs."""
 
 import os
 import shutil
@@ -15,52 +15,57 @@ from nasq.launchers.registry import launchers
 from nasq.ledger.members import Gpu, Member
 from nasq.spec.tools import ToolType
 from nasq.worker.gpus.discovery import ask_driver, choose_gpus, selection_warnings
-from nasq.worker.gpus.driver import Card, Driver
+from nasq.worker.gpus.driver import Driver, GpuInfo
 from nasq.worker.host.network import this_kernel, this_machine
 from nasq.worker.host.probe import ProbeLevel, Tool, Unserved, examine
 
 
 @dataclass(frozen=True)
 class Capabilities:
+    """The tools and GPUs that were found when a worker started."""
+
     tools: dict[ToolType, Tool]
     unserved: dict[ToolType, Unserved]
-    """The other tools that have a launcher."""
+    """The tools that have a launcher and are not served, each with the cause."""
     tools_on_trust: bool
+    """Whether the user named the tools, so that their modules were not checked."""
     driver: Driver
     """What the NVIDIA driver answered at the start."""
     named_gpus: Sequence[str] | None
+    """The indexes or UUIDs that `--gpus` lists, if it was given."""
     accelerator: str | None
     """The name that the user gave to all the GPUs."""
 
     @cached_property
     def gpus(self) -> list[Gpu]:
-        return self.choose(self.driver.cards)
+        return self.choose(self.driver.devices)
 
     @property
     def driver_trouble(self) -> str | None:
-        """Why no GPU can be used. Where there is no sign of a real one, declared GPUs need no driver."""
+        """Why no GPU can be used, if so. Declared GPUs need no driver if there is no sign of a real GPU."""
         return None if self.named_gpus and not self.driver.loaded else self.driver.trouble
 
     @property
     def gpu_warnings(self) -> list[str]:
         ignored = [] if self.driver_trouble or not self.driver.trouble else [self.driver.trouble]
-        return ignored + selection_warnings(self.driver.cards, os.environ, self.named_gpus)
+        return ignored + selection_warnings(self.driver.devices, os.environ, self.named_gpus)
 
-    def choose(self, cards: list[Card]) -> list[Gpu]:
-        """Return this worker's GPUs, given the cards that the driver lists."""
+    def choose(self, devices: list[GpuInfo]) -> list[Gpu]:
+        """Return this worker's GPUs, given the devices that the driver lists."""
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        return choose_gpus(cards, visible, self.named_gpus, self.accelerator, this_kernel())
+        return choose_gpus(devices, visible, self.named_gpus, self.accelerator, this_kernel())
 
     def why_no_gpus(self) -> str:
         if self.named_gpus is not None:
             return "--gpus names no GPU"
-        if _hides_all_gpus() or self.driver.cards:
+        if _hides_all_gpus() or self.driver.devices:
             return "CUDA_VISIBLE_DEVICES leaves no GPU"
         return self.driver.trouble or (
             "the driver lists no GPU" if self.driver.loaded else "no NVIDIA driver was found"
         )
 
     def member(self, id: str, name: str, fleet: str, slots: int, lease_seconds: float) -> Member:
+        """Return the record under which a worker with these capabilities joins a fleet."""
         return Member(
             id=id,
             name=name,
@@ -76,7 +81,7 @@ class Capabilities:
         )
 
     def options(self) -> list[str]:
-        """The options that give `nasq worker` this equipment."""
+        """Return the command-line options that give `nasq worker` these capabilities."""
         return [
             f"--tools={','.join(self.tools)}",
             *(f"--python={name}={tool.python}" for name, tool in self.tools.items()),
@@ -93,9 +98,10 @@ def find_capabilities(
     probe_level: ProbeLevel = "find",
     needed: Collection[str] | None = None,
 ) -> Capabilities:
-    """Tools that are named are taken on trust. Otherwise, those are served that pass `scrutiny`.
+    """Examine this machine's tools and GPUs. The first four arguments are the options of `nasq worker`.
 
-    With `needed`, no time is spent on other tools.
+    If `tools` is given, those tools are served without a check of their modules. Otherwise, every tool is
+    served that passes a check at `probe_level`. With `needed`, no time is spent on other tools.
     """
     given = {_tool(name, "python"): _interpreter(path) for name, path in (python or {}).items()}
     wanted = None if tools is None else {_tool(name, "tools") for name in tools}
@@ -104,7 +110,7 @@ def find_capabilities(
     if not hardware.gpus and accelerator and not driver.trouble:
         raise InputError("accelerator: no GPU was found to carry this name; list them with --gpus")
 
-    def look_at(name: ToolType) -> Tool | Unserved:
+    def examine_tool(name: ToolType) -> Tool | Unserved:
         if wanted is not None and name not in wanted:
             return Unserved("it is not among --tools")
         if needed is not None and name not in needed:
@@ -112,7 +118,7 @@ def find_capabilities(
         return examine(launchers()[name], given.get(name, sys.executable), "trust" if wanted else probe_level)
 
     with ThreadPoolExecutor() as pool:
-        found = dict(zip(launchers(), pool.map(look_at, launchers()), strict=True))
+        found = dict(zip(launchers(), pool.map(examine_tool, launchers()), strict=True))
     served = {name: tool for name, tool in found.items() if isinstance(tool, Tool)}
     unserved = {name: cause for name, cause in found.items() if isinstance(cause, Unserved)}
     return replace(hardware, tools=served, unserved=unserved)
@@ -123,6 +129,7 @@ def _hides_all_gpus() -> bool:
 
 
 def cores() -> int:
+    """Return how many CPU cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

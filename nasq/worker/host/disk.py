@@ -1,4 +1,4 @@
-"""Noticing a full disk, and telling whether a trial filled it."""
+"""Detect a full disk, and tell whether a trial filled it."""
 
 import mmap
 import os
@@ -8,31 +8,35 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-_LEAST_FREE_BYTES = 1_000_000
-_WAIT = struct.Struct("qqd")
-"""Which disk, how many bytes must be free on it, and until when."""
+_MIN_FREE_BYTES = 1_000_000
+_PAUSE = struct.Struct("qqd")
+"""A pause after a full disk: the folder's index, the free bytes that end the pause, and its deadline."""
 
 
 class Disks:
-    """Those that a worker writes to. What one of its slots learns, the others and the worker know."""
+    """The disks that a worker writes to, each named by a folder on it.
 
-    def __init__(self, folders: list[Path], patience: float) -> None:
+    The state is in shared memory, so the main process and all slots know when one slot has run out of space.
+    `pause_seconds` limits how long they then wait for more space than that slot had.
+    """
+
+    def __init__(self, folders: list[Path], pause_seconds: float) -> None:
         self._folders = folders
-        self._patience = patience
-        self._wait = mmap.mmap(-1, _WAIT.size)
+        self._pause_seconds = pause_seconds
+        self._pause = mmap.mmap(-1, _PAUSE.size)
 
     def full(self) -> Path | None:
-        """The first that has run out of space or of inodes."""
+        """Return the first folder whose disk has run out of space or of inodes, if any."""
         for folder in self._folders:
             with suppress(FileNotFoundError):
                 disk = os.statvfs(folder)
-                if disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES or (disk.f_files and not disk.f_favail):
+                if disk.f_bavail * disk.f_frsize < _MIN_FREE_BYTES or (disk.f_files and not disk.f_favail):
                     return folder
         return None
 
-    def without_room(self) -> Path | None:
-        """One that is full, or that has no more room than an attempt which ran out of it had."""
-        index, needed, until = _WAIT.unpack(self._wait)
+    def low_on_space(self) -> Path | None:
+        """Return a folder whose disk is full, or has no more space than a recent attempt ran out of."""
+        index, needed, until = _PAUSE.unpack(self._pause)
         folder = self._folders[int(index)]
         with suppress(FileNotFoundError):
             if time.monotonic() < until and shutil.disk_usage(folder).free < needed:
@@ -40,14 +44,21 @@ class Disks:
         return self.full()
 
     def record_full(self, to_be_freed: int) -> Path:
-        """Note that an attempt did. Removing its files frees room that would not do for the next either."""
+        """Record that an attempt ran out of space, and return the folder of that disk.
+
+        `to_be_freed` is the bytes that deleting the attempt's files will free. That space was too little for
+        this attempt, so the worker pauses until more is free.
+        """
         folder = self.full() or self._folders[0]
-        needed = shutil.disk_usage(folder).free + to_be_freed + _LEAST_FREE_BYTES
-        _WAIT.pack_into(self._wait, 0, self._folders.index(folder), needed, time.monotonic() + self._patience)
+        needed = shutil.disk_usage(folder).free + to_be_freed + _MIN_FREE_BYTES
+        _PAUSE.pack_into(
+            self._pause, 0, self._folders.index(folder), needed, time.monotonic() + self._pause_seconds
+        )
         return folder
 
 
 def size_of(folder: Path) -> int:
+    """Return the bytes of disk space that the files under a folder take."""
     size = 0
     for parent, _, names in os.walk(folder):
         for name in names:
@@ -57,7 +68,7 @@ def size_of(folder: Path) -> int:
 
 
 def fills(folder: Path, disk: Path) -> bool:
-    """Whether a folder holds at least half of all that is on a disk."""
+    """Return whether a folder takes at least half of the used space on a disk."""
     if not folder.exists() or folder.stat().st_dev != disk.stat().st_dev:
         return False
     return 2 * size_of(folder) >= shutil.disk_usage(disk).used

@@ -14,25 +14,26 @@ import psutil
 from nasq.errors import InputError, NasqError
 
 PORTS = range(20_000, 25_000)
-"""Below the ports that the system gives to outgoing connections, so that none takes one meanwhile."""
+"""The ports for trials. They lie below those for outgoing connections, which could take a reserved port."""
 
 
 def this_kernel() -> str:
-    """The same for all the containers of one host."""
+    """Return an id that all the containers of one host share."""
     return _identity()
 
 
 def this_network() -> str:
-    """The same for processes that share loopback."""
+    """Return an id that is the same for processes that share a loopback interface."""
     return _identity("net")
 
 
 def this_machine() -> str:
-    """The same for processes that can also share memory."""
+    """Return an id that is the same for processes that share loopback and can share memory."""
     return f"{_identity('net', 'ipc', 'pid')}-{os.getuid()}"
 
 
 def _identity(*namespaces: str) -> str:
+    """Hash this boot's id and some of this process's Linux namespaces, or elsewhere the host name."""
     parts: list[object] = [socket.gethostname()]
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
@@ -41,7 +42,7 @@ def _identity(*namespaces: str) -> str:
 
 
 def interfaces() -> dict[IPv4Interface, str]:
-    """The IPv4 addresses that are up, each with its interface's name."""
+    """Return the IPv4 addresses that are up, each with its interface's name."""
     up = {name for name, status in psutil.net_if_stats().items() if status.isup}
     return {
         IPv4Interface(f"{each.address}/{each.netmask or 32}"): name.partition(":")[0]
@@ -52,7 +53,7 @@ def interfaces() -> dict[IPv4Interface, str]:
 
 
 def own_address(given: str) -> str:
-    """The IPv4 address that `--address` names."""
+    """Resolve `--address` to an IPv4 address, and check that it belongs to this machine."""
     try:
         address = socket.gethostbyname(given)
     except (OSError, UnicodeError):
@@ -64,7 +65,7 @@ def own_address(given: str) -> str:
 
 
 def address_towards(host: str | None) -> str | None:
-    """The address from which this machine reaches a host, unless that is loopback. Nothing is sent."""
+    """Return the address from which this machine reaches a host, or None for loopback. Sends nothing."""
     with suppress(OSError, UnicodeError), socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.connect((host or "127.0.0.1", 9))
         address: str = probe.getsockname()[0]
@@ -74,21 +75,21 @@ def address_towards(host: str | None) -> str | None:
 
 @contextmanager
 def free_ports(count: int) -> Iterator[list[int]]:
-    """TCP ports that nothing uses, and that no other rank on this machine is given before this exits.
+    """Reserve unused TCP ports, so that no other rank on this machine gets them until the block ends.
 
-    A held port could not be bound by the trial. So the claim on it is a UDP socket on another number,
-    which every worker here sees, and which ends with its process.
+    The trial could not bind a port that the worker had bound. So the reservation is a UDP socket on another
+    number, which every worker on this machine sees, and which ends with its process.
     """
     ports: list[int] = []
     start = secrets.randbelow(len(PORTS))
-    with ExitStack() as claims:
+    with ExitStack() as reservations:
         for step in range(len(PORTS)):
             port = PORTS[(start + step) % len(PORTS)]
-            with suppress(OSError), ExitStack() as attempt, closing(socket.socket()) as probe:
-                claim = attempt.enter_context(socket.socket(type=socket.SOCK_DGRAM))
-                claim.bind(("127.0.0.1", port + len(PORTS)))
+            with suppress(OSError), ExitStack() as candidate, closing(socket.socket()) as probe:
+                reservation = candidate.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+                reservation.bind(("127.0.0.1", port + len(PORTS)))
                 probe.bind(("", port))
-                claims.push(attempt.pop_all())
+                reservations.push(candidate.pop_all())
                 ports.append(port)
             if len(ports) == count:
                 break

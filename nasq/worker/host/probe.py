@@ -1,4 +1,4 @@
-"""Finding out which tools this machine can run, and how their ranks can meet."""
+"""Find which tools this machine can run, and how the ranks of each connect."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from nasq.launchers.mpi import MPI_NAMES, Mpi
 from nasq.worker.host.subprocesses import run_briefly
 
 ProbeLevel = Literal["trust", "find", "import"]
-"""How a tool's modules are checked. Importing is the proof, and can take seconds."""
+"""How a tool's modules are checked. Only importing proves that they work, and it can take seconds."""
 
 _PROBE = (Path(__file__).parents[2] / "runtime" / "probe.py").read_text()
 _LAUNCHERS = ("mpiexec", "mpirun", "mpiexec.mpich", "mpiexec.hydra", "mpiexec.openmpi")
@@ -23,10 +23,12 @@ _SECONDS = 120
 
 @dataclass(frozen=True)
 class Tool:
+    """A tool that a worker serves: its interpreter, and the transport that connects its ranks."""
+
     python: str
     transport: Transport | None = None
     alone: str | None = None
-    """Why it can run only with one replica."""
+    """Why the tool can run only with one replica, if so."""
 
     def describe(self) -> str:
         if self.transport:
@@ -48,7 +50,7 @@ class Unserved:
 
 
 def examine(launcher: Launcher, python: str, probe_level: ProbeLevel) -> Tool | Unserved:
-    """The tool as this interpreter can run it, or why it cannot."""
+    """Check a tool under an interpreter. Return how it runs there, or why it cannot."""
     modules = () if probe_level == "trust" else launcher.modules
     if not modules and not launcher.transports:
         return Tool(python)
@@ -79,6 +81,7 @@ def examine(launcher: Launcher, python: str, probe_level: ProbeLevel) -> Tool | 
 
 
 def _probe(python: str, question: dict[str, object]) -> dict[str, Any]:
+    """Run `runtime/probe.py` under an interpreter and return its answer, which has `error` on a failure."""
     done = run_briefly([python, "-c", _PROBE, json.dumps(question)], _SECONDS)
     if done is not None and done.returncode == 0 and done.stdout.strip():
         try:
@@ -90,6 +93,7 @@ def _probe(python: str, question: dict[str, object]) -> dict[str, Any]:
 
 
 def _mpi_launchers(python: str) -> Iterator[tuple[Literal["mpich", "openmpi"], str]]:
+    """Yield each mpiexec beside the interpreter and then on PATH, with the kind of MPI that it belongs to."""
     for folder in (str(Path(python).parent), os.environ.get("PATH", os.defpath)):
         for mpiexec in filter(None, (shutil.which(name, path=folder) for name in _LAUNCHERS)):
             version = done.stdout if (done := run_briefly([mpiexec, "--version"], _SECONDS)) else ""

@@ -11,7 +11,7 @@ def run_briefly(
     try:
         process = subprocess.Popen(
             command,
-            cwd="/",  # a folder in the worker's own may have a module's name
+            cwd="/",  # a subfolder of the worker's working folder could shadow a module
             env=env,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

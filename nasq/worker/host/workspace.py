@@ -11,18 +11,23 @@ import psutil
 from nasq._util.locks import FileLock
 from nasq.artifacts.bundle import unpack
 
-_COPIES_KEPT = 8
+_MAX_CODE_COPIES = 8
 
 
 class Workspace:
+    """A worker's scratch folder, with a subfolder for each slot.
+
+    The constructor also deletes the folders of workers that were killed.
+    """
+
     def __init__(self, home: Path, worker: str) -> None:
-        everyone = home / "work"
-        everyone.mkdir(parents=True, exist_ok=True)
-        self.folder = everyone / worker
+        all_workers = home / "work"
+        all_workers.mkdir(parents=True, exist_ok=True)
+        self.folder = all_workers / worker
         self._copies: dict[Path, tuple[Path, dict[Path, int]]] = {}  # per pool process; oldest first
         self._alive = FileLock(self.folder / "alive.lock")
-        with FileLock(everyone / "sweep.lock"):
-            for other in filter(Path.is_dir, everyone.iterdir()):
+        with FileLock(all_workers / "sweep.lock"):
+            for other in filter(Path.is_dir, all_workers.iterdir()):
                 if FileLock(other / "alive.lock").is_free():  # left by a worker that was killed
                     shutil.rmtree(other, ignore_errors=True)
             self.folder.mkdir(mode=0o700)
@@ -33,7 +38,11 @@ class Workspace:
         (self.runtime / "nasq").symlink_to(Path(__file__).parents[2], target_is_directory=True)
 
     def code(self, digest: str, fetch: Callable[[], bytes]) -> Path:
-        """This slot's copy of a bundle. It is unpacked again if the last trial changed anything in it."""
+        """Return the folder with this slot's copy of a code bundle.
+
+        `fetch` downloads the bundle if the slot lacks it. The bundle is unpacked again if the last trial
+        changed anything in the folder.
+        """
         home = self._slot() / digest[:16]
         archive = home / "bundle.zip"
         folder, as_unpacked = self._copies.pop(home, (home / "code", None))
@@ -42,12 +51,12 @@ class Workspace:
             archive.write_bytes(fetch())
         if as_unpacked is None or as_unpacked != _contents(folder):
             shutil.rmtree(folder, ignore_errors=True)
-            if folder.exists():  # a trial left what cannot be removed; otherwise its template can stay
+            if folder.exists():  # a trial left undeletable files; a new path also costs a new fork server
                 folder = home / f"code-{secrets.token_hex(4)}"
             unpack(archive.read_bytes(), folder)
             as_unpacked = _contents(folder)
         self._copies[home] = (folder, as_unpacked)
-        for old in list(self._copies)[:-_COPIES_KEPT]:
+        for old in list(self._copies)[:-_MAX_CODE_COPIES]:
             del self._copies[old]
             shutil.rmtree(old, ignore_errors=True)
         return folder
@@ -57,11 +66,11 @@ class Workspace:
         return self._slot() / "metrics.jsonl"
 
     def attempt_folder(self) -> Path:
-        """A new path, at which no process of an earlier attempt can be writing."""
+        """Return a new path, at which no process of an earlier attempt can be writing."""
         return self._slot() / f"attempt-{secrets.token_hex(4)}"
 
     def scratch_folder(self) -> Path:
-        """One that does not exist. Most attempts never make it, and the next one removes it."""
+        """Return a path that does not exist. Most attempts never create it, and the next call removes it."""
         if (folder := self._slot() / "scratch").exists():
             shutil.rmtree(folder, ignore_errors=True)
         return folder if not folder.exists() else self.attempt_folder()
@@ -72,7 +81,7 @@ class Workspace:
             self._alive.release()
 
     def sweep(self) -> None:
-        """Remove what pool processes that were killed have left."""
+        """Delete the folders of pool processes that were killed."""
         for slot in self.folder.glob("slot-*"):
             if not psutil.pid_exists(int(slot.name.removeprefix("slot-"))):
                 shutil.rmtree(slot, ignore_errors=True)
@@ -82,7 +91,10 @@ class Workspace:
 
 
 def _contents(folder: Path) -> dict[Path, int]:
-    """Every path, and when each file last changed. Bytecode may stay, to start trials sooner."""
+    """Return every path under a folder, with when each file last changed, in nanoseconds.
+
+    Bytecode is left out, so that it can stay and start trials sooner.
+    """
     contents: dict[Path, int] = {}
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name != "__pycache__"]
