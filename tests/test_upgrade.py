@@ -1,0 +1,354 @@
+"""Today's nasq beside the release of commit 251fc8c: its stores, its processes and its programs."""
+
+import json
+import re
+import sys
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+from click.testing import CliRunner
+
+import nasq
+from nasq.cli.main import nasq as cli
+from tests import format_1
+from tests.format_1.dump import (
+    dump_bucket,
+    dump_folder,
+    dump_redis,
+    encode,
+    load_bucket,
+    load_folder,
+    load_redis,
+)
+from tests.format_1.observe import downloaded, observe
+from tests.format_1.release import COMMIT, extract_release, has_release
+from tests.harness import ROOT, Fleet, until
+from tests.rules import assert_follows_the_rules
+from tests.web import fetch, start_dashboard
+
+FIXTURES = Path(format_1.__file__).parent
+JOBS = ["succeeded", "failed", "superseded", "restarted", "cancelled", "killed"]
+
+
+class OldStore:
+    """A private Redis and folder or bucket, filled with what the release wrote. No nasq has opened it yet."""
+
+    def __init__(self, fleet, s3=None):
+        self.fleet, self._s3 = fleet, s3
+        self._folder = fleet.folder / "home" / "artifacts"
+        kind = "s3" if s3 else "folder"
+        stored = json.loads((FIXTURES / f"{kind}.json").read_bytes())
+        self.expected = json.loads((FIXTURES / f"{kind}.expected.json").read_bytes())
+        fleet.redis.flushdb()  # the fleet's own client has stamped it with today's format
+        load_redis(fleet.redis, stored["redis"])
+        assert fleet.redis.get("nasq:format") == b"1"
+        expire_if_the_clock_is_behind(fleet.redis)
+        if s3:
+            load_bucket(s3.bucket, fleet.mark, stored["files"])
+        else:
+            load_folder(self._folder, stored["files"])
+
+    def id(self, name):
+        return self.expected[name]["show"]["id"]
+
+    def job(self, name):
+        return self.client.job(self.id(name))
+
+    def files(self, name):
+        """Return the paths in the artifact store below a job's folder."""
+        files = dump_bucket(self._s3.bucket, self.fleet.mark) if self._s3 else dump_folder(self._folder)
+        return [path for path in files if path.startswith(self.id(name))]
+
+
+def expire_if_the_clock_is_behind(redis):
+    """Keep old members and leases expired even if Redis's clock is behind that of the fixture's making."""
+    a_minute_ago = (redis.time()[0] - 60) * 1000
+    for key in ["nasq:members:expiry", *redis.keys("nasq:job:*:leases"), *redis.keys("nasq:job:*:seats")]:
+        redis.zadd(key, dict.fromkeys(redis.zrange(key, 0, -1), a_minute_ago), lt=True)
+
+
+def connect(fleet):
+    """Return a new client of today's nasq. Connecting upgrades an older ledger."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(fleet.folder)  # away from any .env
+        for name, value in fleet.env.items():
+            if name.startswith("NASQ_"):
+                patch.setenv(name, value)
+        return nasq.Client()
+
+
+@contextmanager
+def opened_store(request, tmp_path_factory):
+    s3 = request.getfixturevalue("s3") if request.param == "s3" else None
+    with closing(Fleet(tmp_path_factory.mktemp("upgrade"), lease=3, s3=s3)) as fleet:
+        store = OldStore(fleet, s3)
+        with connect(fleet) as store.client:
+            yield store
+
+
+@pytest.fixture(params=["folder", "s3"])
+def opened(request, tmp_path_factory):
+    """An old store that today's client has opened. No worker or coordinator runs."""
+    with opened_store(request, tmp_path_factory) as store:
+        yield store
+
+
+@pytest.fixture(scope="module", params=["folder", "s3"])
+def finished(request, tmp_path_factory):
+    """An old store whose killed job and resumed job have run to their ends on today's workers."""
+    with opened_store(request, tmp_path_factory) as store:
+        store.fleet.coordinator()
+        store.fleet.worker("new-t4", "--gpus=0", "--accelerator=nvidia-tesla-t4", slots=1)
+        store.fleet.worker("new-a100", "--gpus=1,2", "--accelerator=nvidia-a100", slots=3)
+        store.job("cancelled").resume()
+        for name in ("cancelled", "killed"):
+            store.job(name).wait(120)
+        yield store
+
+
+def without_new_fields(seen, expected):
+    """Return `seen` without the keys that `expected` lacks, at any depth."""
+    if isinstance(seen, dict) and isinstance(expected, dict):
+        return {key: without_new_fields(seen[key], expected[key]) for key in seen if key in expected}
+    if isinstance(seen, list) and isinstance(expected, list) and len(seen) == len(expected):
+        return list(map(without_new_fields, seen, expected))
+    return seen
+
+
+def without_wording(show):
+    """Keep only whether a waiting job or trial has a reason. Such reasons are composed, and not stored."""
+    waiting = [each for each in show["search_trials"] + show["train_trials"] if each["state"] == "queued"]
+    for record in waiting + ([show] if show["active"] else []):
+        record["reason"] = bool(record["reason"])
+    return show
+
+
+def trial_of(job, stage, x):
+    [trial] = [trial for trial in job.trials(stage) if trial.params["x"] == x]
+    return trial
+
+
+def model(x, epoch):
+    """Return the contents of the model that `format_1/code/model.py` saves."""
+    return encode(bytes([0xFF, x, epoch]))
+
+
+def test_an_old_store_opens_whole(opened):
+    assert [job.name for job in opened.client.jobs()] == JOBS
+    assert opened.client.workers() == []
+    url = start_dashboard(opened.fleet).url.rstrip("/")
+    for name in JOBS:
+        show = CliRunner().invoke(cli, ["show", opened.id(name), "--json"], env=opened.fleet.env).stdout
+        seen, expected = observe(opened.job(name), show, lambda at: fetch(url + at)[1]), opened.expected[name]
+        assert without_new_fields(seen["spec"], expected["spec"]) == expected["spec"], name
+        shown = without_new_fields(without_wording(seen["show"]), expected["show"])
+        assert shown == without_wording(expected["show"]), name
+        for id, trial in expected["trials"].items():
+            attempts = without_new_fields(seen["trials"][id]["attempts"], trial["attempts"])
+            assert seen["trials"][id] | {"attempts": attempts} == trial, f"trial {id} of the {name} job"
+
+
+def test_old_jobs_that_have_ended_are_deleted_without_a_fleet(opened):
+    for name in JOBS[:-1]:
+        assert opened.files(name)
+        opened.job(name).delete()
+        assert not opened.fleet.redis.keys(f"nasq:job:{opened.id(name)}*")
+        assert not opened.files(name)
+    assert [job.name for job in opened.client.jobs()] == ["killed"]
+
+
+def test_a_cancelled_old_job_resumes_from_its_checkpoints(finished):
+    job = finished.job("cancelled")
+    assert job.state == "succeeded", job.reason
+    assert_follows_the_rules(job, 4)
+    for stage, x, epochs in (("search", 2, 3), ("train", 1, 6)):
+        trial = trial_of(job, stage, x)
+        assert (trial.state, trial.attempts) == ("succeeded", 3)
+        assert job.logs(trial.id).startswith(f"x={x} starts after epoch 2\n")
+        assert list(job.steps(trial.id)) == list(range(1, epochs + 1))
+    assert downloaded(job, trial_of(job, "train", 1).id) == {"model-0.bin": model(1, 6)}
+
+
+def test_a_killed_old_job_finishes_by_the_rules(finished):
+    job = finished.job("killed")
+    assert job.state == "succeeded", job.reason
+    assert_follows_the_rules(job, 11)
+    assert {trial.state for trial in job.trials()} == {"succeeded"}
+    assert {(t.stage, t.accelerator, len(t.workers)) for t in job.trials()} == {
+        ("search", "nvidia-tesla-t4", 1),
+        ("train", "nvidia-a100", 2),
+    }
+    assert (job.best().stage, job.best().params) == ("train", {"x": 7})
+    before = finished.expected["killed"]["show"]
+    for old in before["search_trials"] + before["train_trials"]:
+        now = job.trial(old["id"])
+        assert now.attempts == old["attempts"] + (old["state"] != "succeeded")
+    finished.fleet.assert_nothing_is_held()
+
+
+def test_a_killed_old_jobs_trials_go_on_from_their_checkpoints(finished):
+    job = finished.job("killed")
+    search, gang, waiting = trial_of(job, "search", 7), trial_of(job, "train", 1), trial_of(job, "train", 4)
+    assert job.logs(search.id) == "x=7 starts after epoch 1\nepoch 2\nepoch 3\n"
+    assert list(job.steps(search.id)) == [1, 2, 3]
+    assert job.logs(gang.id, rank=0).startswith("x=1 starts after epoch 4\n")
+    assert job.logs(gang.id, rank=1).startswith("x=1 starts after epoch 1\n")
+    assert downloaded(job, gang.id) == {"model-0.bin": model(1, 6), "model-1.bin": model(1, 6)}
+    assert job.logs(waiting.id).startswith("x=4 starts after epoch 3\n")  # inherited from an old search trial
+    for trial in (search, gang):
+        old_log = finished.expected["killed"]["trials"][str(trial.id)]["logs"]["attempt 1, rank 0"]
+        assert job.logs(trial.id, attempt=1) == old_log
+
+
+def test_keep_files_still_keeps_and_discards_an_old_jobs_files(finished):
+    job = finished.job("killed")
+    search = job.trials("search")
+    leaders = sorted(search, key=lambda trial: -trial.value)[:3]
+    kept = {trial.id for trial in leaders} | {trial.search_trial for trial in job.trials("train")}
+    for trial in search:
+        files = {"model-0.bin": model(trial.params["x"], 3)} if trial.id in kept else None
+        assert downloaded(job, trial.id) == files
+
+    def trials_with_models():
+        return {int(path.split("/")[1]) for path in finished.files("killed") if path.endswith("model-0.bin")}
+
+    displaced = trial_of(job, "search", 6).id  # a leader when the fleet was killed
+    assert finished.expected["killed"]["trials"][str(displaced)]["files"]
+    assert displaced not in kept
+    until(lambda: trials_with_models() == kept | {trial.id for trial in job.trials("train")}, 20, 0.2)
+
+
+def test_old_jobs_that_ran_again_are_deleted_without_a_trace(finished):
+    """This empties the shared store, so it must stay the last test that uses `finished`."""
+    for name in JOBS:
+        finished.job(name).delete()
+        assert not finished.files(name)
+    assert finished.client.jobs() == []
+    assert not finished.fleet.redis.keys("nasq:job:*") + finished.fleet.redis.keys("nasq:code:*")
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    """A folder with the release's files."""
+    if not has_release(ROOT):
+        pytest.skip(f"this test runs the code of commit {COMMIT}, which this checkout's git history lacks")
+    folder = tmp_path_factory.mktemp("release")
+    extract_release(ROOT, folder)
+    return folder
+
+
+def upgrade(fleet):
+    connect(fleet).close()
+    fleet.redis.set("nasq:format", 2)  # DELETE THIS LINE once nasq writes format 2 itself
+    assert int(fleet.redis.get("nasq:format")) > 1
+
+
+def contents(redis):
+    """Return every key's value, without the time to live, which changes by itself."""
+    return {key: entry | {"ttl": "ttl" in entry} for key, entry in dump_redis(redis).items()}
+
+
+def write_old_job(fleet):
+    """Write a job file that every release reads, whose one trial pauses on a worker that has GATES."""
+    args = {"name": "old", "scores": [1], "epochs": 2, "paused": [0]}
+    job = {"function": "model:train", "args": args}
+    spec = {
+        "code": str(FIXTURES / "code"),
+        "metric": {"name": "score"},
+        "space": {"x": [0]},
+        "search": {"max_trial_count": 1, "max_parallel_trial_count": 1, "job": job},
+    }
+    (fleet.folder / "job.json").write_text(json.dumps(spec))
+    return "job.json"
+
+
+def test_the_releases_client_worker_and_coordinator_say_to_upgrade_and_change_nothing(fleet, release):
+    store = OldStore(fleet)
+    upgrade(fleet)
+    before, files = contents(fleet.redis), dump_folder(fleet.folder / "home" / "artifacts")
+    for command in (
+        ["submit", write_old_job(fleet)],
+        ["delete", store.id("succeeded")],
+        ["worker", "--tools=custom", "--gpus=0", "--accelerator=nvidia-tesla-t4"],
+        ["coordinator"],
+    ):
+        said = fleet.nasq(*command, status=1, env={"PYTHONPATH": str(release)}).err()
+        assert "reads up to format 1; upgrade nasq" in said
+        assert contents(fleet.redis) == before
+    assert dump_folder(fleet.folder / "home" / "artifacts") == files
+
+
+def test_the_releases_worker_changes_nothing_if_the_ledger_is_upgraded_during_its_trial(fleet, release):
+    old = {"PYTHONPATH": str(release), "GATES": str(fleet.gates)}
+    fleet.redis.flushdb()
+    job = fleet.nasq("submit", write_old_job(fleet), env=old).out().strip()
+    worker = fleet.wait_until_ready(fleet.start("worker", "--tools=custom", env=old))
+    until(lambda: fleet.redis.exists(f"nasq:job:{job}:trial:1:steps"))
+
+    # No client upgrades beside a live old worker, so this one is frozen and its heartbeat made to look old.
+    frozen = [psutil.Process(worker.pid), *psutil.Process(worker.pid).children()]
+    for process in frozen:
+        process.suspend()
+    try:
+        until(lambda: all(process.status() == psutil.STATUS_STOPPED for process in frozen))
+        [member] = fleet.redis.zrange("nasq:members:expiry", 0, -1)
+        fleet.redis.zadd("nasq:members:expiry", {member: 1})
+        upgrade(fleet)
+        before = contents(fleet.redis)
+    finally:
+        for process in frozen:
+            process.resume()
+
+    until(lambda: "upgrade nasq" in worker.err())
+    fleet.open("old-search", 0)
+    until(lambda: not fleet.trial_processes())
+    worker.terminate()
+    worker.wait(60)
+    after = contents(fleet.redis)
+    gone = before.keys() - after.keys()
+    control_queues = "_kombu.binding.celery.pidbox"  # Celery's list of them, which holds only this worker's
+    assert not [key for key in gone - {control_queues} if f"nasq.worker-{member.decode()}" not in key]
+    assert after == {key: value for key, value in before.items() if key not in gone}
+
+
+def write_readme_files(release, folder):
+    """Write the Python blocks of the release's README under their names, and its YAML block as job.yaml."""
+    readme = (release / "README.md").read_text()
+    programs = re.findall(r"```python\n(# (\S+)\n.*?)```", readme, re.DOTALL)
+    assert [name for _, name in programs] == ["model.py", "search.py"]
+    [job] = re.findall(r"```yaml\n(.*?)```", readme, re.DOTALL)
+    for text, name in [*programs, (job, "job.yaml")]:
+        (folder / name).write_text(text)
+
+
+def test_the_releases_readme_program_runs_unchanged(machine, release):
+    write_readme_files(release, machine.folder)
+    assert "'layers': [" in machine.nasq("search.py", program=[sys.executable]).out()
+    assert (machine.folder / "winner" / "model.pkl").exists()
+    assert json.loads(machine.nasq("list", "--json").out())[0]["best"]["stage"] == "train"
+
+
+def test_the_releases_readme_job_file_runs_unchanged(machine, release):
+    write_readme_files(release, machine.folder)
+    job = json.loads(machine.nasq("run", "job.yaml", "--json").out())
+    assert (job["state"], job["completions"], job["best"]["stage"]) == ("succeeded", 10, "train")
+    machine.nasq("download", job["id"], "winner")
+    assert (machine.folder / "winner" / "model.pkl").exists()
+
+
+@pytest.mark.parametrize("name", ["custom", "mpi"])
+def test_the_releases_example_runs_unchanged(machine, release, name):
+    job = json.loads(machine.nasq("run", release / "examples" / f"{name}.yaml", "--json").out())
+    best = job["best"]
+    assert (job["state"], best["stage"], len(best["workers"])) == ("succeeded", "train", 2)
+    assert best["value"] > 0.85  # a straight line gets about half
+
+
+def test_every_job_file_among_the_releases_examples_is_still_valid(release):
+    """Today's examples run in `test_tools.py`. This holds even if those have been edited since."""
+    files = sorted((release / "examples").rglob("*.yaml"))
+    assert len(files) > 10
+    for file in files:
+        nasq.NasJobSpec.from_file(file)
