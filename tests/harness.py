@@ -54,14 +54,14 @@ def is_alive(pid):
 
 def tool_python(name):
     python = ROOT / ".tools" / name / "bin" / "python"
-    assert python.exists(), f"{python} is missing; `make test` or `make test-frameworks` installs it"
+    assert python.exists(), f"{python} is missing; `make test-system` or `make test-frameworks` installs it"
     return python
 
 
 def installed(name):
-    """One that `make test` installs from conda-forge."""
+    """Return the path of a program that `make test-system` installs from conda-forge."""
     found = shutil.which(name, path=f"{ROOT}/.tools/programs/bin{os.pathsep}{os.environ['PATH']}")
-    return found or pytest.skip(f"{name} is missing; `make test` installs it if it finds conda")
+    return found or pytest.skip(f"{name} is missing; `make test-system` installs it if it finds conda")
 
 
 def job_spec(
@@ -266,7 +266,7 @@ class Fleet(Machine):
     def assert_nothing_is_held(self):
         until(lambda: not self.ledger.read.fleet().busy)
         assert not self.ledger.read.fleet().loads
-        assert not self.redis.keys("nasq:job:*:seat*") + self.redis.keys("nasq:job:*:meeting:*")
+        assert not self.redis.keys("nasq:job:*:allocation*") + self.redis.keys("nasq:job:*:exchange:*")
         assert not self.trial_processes()
         assert not [each for each in self.processes() if "rendezvous" in " ".join(each.cmdline())]
 

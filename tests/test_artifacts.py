@@ -10,12 +10,14 @@ from contextlib import closing
 import pytest
 
 import nasq
-from nasq.artifacts.layout import Attempt
+from nasq.artifacts.layout import AttemptId
 from nasq.ledger.members import Member
 from nasq.ledger.messages import Lease
 from tests.harness import Fleet, command, free_port, is_alive, job_spec, running, until
 from tests.seaweed import KEYS
 from tests.web import fetch, start_dashboard
+
+pytestmark = pytest.mark.system
 
 ODD_NAMES = ["spa ce", "q?#%20&+", "ünï/日本", "back\\slash\n", os.fsdecode(b"latin-\xe9"), "n" * 255]
 
@@ -222,13 +224,13 @@ def test_a_stale_attempt_cannot_overwrite_a_newer_one(request, tmp_path, store):
 def test_only_the_holder_of_the_lease_can_save(fleet):
     job, ledger = fleet.client.submit(job_spec(1)), fleet.ledger
     worker = Member(id="w", name="w", host="h", fleet="", slots=1, tools=["custom"], lease_seconds=0)
-    keys = [f"{Attempt(job.id, 1, number).folder}/rank-0/1-manifest.json" for number in (1, 2)]
+    keys = [f"{AttemptId(job.id, 1, number).folder}/rank-0/1-manifest.json" for number in (1, 2)]
     first = ledger.worker.claim(job.id, 1, 0, None, worker, "first", [])[0]
     assert ledger.worker.save(first, keys[0])
     ledger.coordinator.expire(job.id, 1)
     second = ledger.worker.claim(job.id, 1, 0, None, worker, "second", [])[0]
     assert isinstance(second, Lease)
-    assert second.files.saved == keys[:1]
+    assert [manifest.key for manifest in second.files.saved] == keys[:1]
     assert ledger.worker.save(second, keys[1])
     assert not ledger.worker.save(first, keys[0])
     assert job.trial(1).saved == keys[1:]
@@ -281,7 +283,7 @@ def test_the_stores_aws_keys_are_kept_from_trials_and_other_stores_are_pointed_o
         ({"NASQ_S3_SECRET_KEY": ""}, 2, "needs NASQ_S3_ACCESS_KEY and NASQ_S3_SECRET_KEY"),
         ({"NASQ_S3_ENDPOINT": "http://127.0.0.1:PORT"}, 1, "cannot reach s3://nasq/"),
         ({"NASQ_S3_ENDPOINT": "localhost:8333"}, 2, "NASQ_S3_ENDPOINT: expected http://HOST:PORT"),
-        ({"NASQ_ARTIFACTS": "~no-such-user/x"}, 2, "NASQ_ARTIFACTS: ~no-such-user/x starts with no known"),
+        ({"NASQ_ARTIFACTS": "~no-such-user/x"}, 2, "NASQ_ARTIFACTS: ~no-such-user/x names the home of an"),
         ({"NASQ_ARTIFACTS": "s3://nasq/../up"}, 2, "NASQ_ARTIFACTS: expected a folder, s3://BUCKET"),
     ],
 )

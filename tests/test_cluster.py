@@ -10,6 +10,8 @@ from pydantic import ValidationError
 from nasq import TensorFlowClusterSpec, TensorFlowServer
 from tests.harness import free_port
 
+pytestmark = pytest.mark.system
+
 JOBS = {"worker": ["b:2222", "a:2222"], "ps": ["[::1]:2223"]}
 
 

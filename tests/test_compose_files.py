@@ -12,6 +12,8 @@ from packaging.requirements import Requirement
 from nasq.settings import load_settings
 from tests.harness import ROOT, installed
 
+pytestmark = pytest.mark.system
+
 
 def make_env(*arguments):
     return subprocess.run([sys.executable, ROOT / "scripts" / "make_env.py", *arguments], capture_output=True)

@@ -10,6 +10,8 @@ from tests.browser import chromium, drawn, tab
 from tests.harness import job_spec, running, until
 from tests.web import start_dashboard
 
+pytestmark = pytest.mark.system
+
 MARKUP = '</script><!--<img src=x onerror=alert(1)><a href="x">%{y} $x$ &amp;</a>'
 ROWS = [(0.5, 10), (0.4, 20), (0.7, 30), None, (0.6, 5), (0.9, 90), (0.8, 95), (0.7, 40)]
 

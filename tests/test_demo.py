@@ -10,6 +10,8 @@ import pytest
 
 from tests.harness import ROOT
 
+pytestmark = pytest.mark.system
+
 
 @pytest.mark.timeout(900)
 def test_the_demo_runs_from_the_wheel_and_ends_with_a_good_keras_model(machine, tmp_path):

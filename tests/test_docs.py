@@ -14,6 +14,8 @@ from nasq.cli.main import nasq as cli
 from nasq.settings import Settings
 from tests.harness import ROOT, job_spec
 
+pytestmark = pytest.mark.system
+
 PAGES = [str(page.relative_to(ROOT)) for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]]
 
 

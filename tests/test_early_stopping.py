@@ -3,7 +3,7 @@
 import pytest
 
 import nasq
-from nasq.policies.pruning import marks
+from nasq.policies.pruning import rung_scores
 from nasq.spec.job import EarlyStopping
 from nasq.spec.objective import MetricSpec
 from tests.harness import job_spec, running, until
@@ -102,7 +102,9 @@ def test_it_is_off_unless_asked_for(ready):
 
 def test_a_rung_takes_the_first_step_at_or_past_it():
     curve = {step: step / 100 for step in (0, 100, 200, 300, 400, 1000)}
-    found = marks(curve, EarlyStopping(first_step=150, factor=2), MetricSpec(name="loss", goal="minimize"))
+    found = rung_scores(
+        curve, EarlyStopping(first_step=150, factor=2), MetricSpec(name="loss", goal="minimize")
+    )
     assert found == [(150, 200, 2), (300, 300, 3), (600, 1000, 10)]
 
 

@@ -11,6 +11,8 @@ import pytest
 import nasq
 from tests.harness import job_spec, running, slot_of, until
 
+pytestmark = pytest.mark.system
+
 
 def start_run(machine, spec, name="job.json"):
     """Returns the process and the job's id, once a trial runs."""

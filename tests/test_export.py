@@ -14,6 +14,8 @@ from tests.spaces import WHOLE_GRAMMAR
 from tests.test_docs import blocks
 from tests.test_spec import JOB
 
+pytestmark = pytest.mark.system
+
 
 def test_csv_keeps_numbers_as_numbers_and_text_as_text(ready):
     names = ["=1+1", " @x", "-größe", 'a;"b",\nc']

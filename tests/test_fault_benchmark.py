@@ -11,6 +11,8 @@ from benchmarks.faults.checker import violations
 from benchmarks.faults.kinds import OF_A_WORKER, OF_THE_FLEET
 from tests.harness import ROOT, installed
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(scope="module")
 def evidence(tmp_path_factory):

@@ -7,6 +7,9 @@ import pytest
 
 from tests.harness import is_alive, job_spec, resumable, running, slot_of, tree_of, until, wait_until_gone
 from tests.rules import assert_closed_by_chords, assert_follows_the_rules
+from tests.stepper import promote
+
+pytestmark = pytest.mark.system
 
 
 @pytest.mark.parametrize("victim", ["pool process", "guard"])
@@ -87,7 +90,7 @@ def test_a_round_whose_coordinator_died_before_publishing_is_finished_by_the_rec
     job = hasty.client.submit(job_spec(2, 2, train=(1, 1)))
     until(lambda: job.summary().completions == 2)
     assert hasty.redis.delete("nasq.coordinator")
-    assert hasty.ledger.coordinator.fire(job.id).chord  # and never sent
+    assert any(outbox.chord for outbox in promote(hasty, job))  # and never sent
     hasty.coordinator()
     assert job.wait(60).state == "succeeded"
     assert [each.closed_by for each in job.rounds()] == ["reconciler", "chord"]

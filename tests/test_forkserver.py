@@ -15,6 +15,8 @@ from nasq.guard.fork_safety import hazard_among
 from nasq.worker.attempt.env_vars import inheritance
 from tests.harness import Fleet, command, job_spec, running, until
 
+pytestmark = pytest.mark.system
+
 SEEN = """
 import json, os, sys
 

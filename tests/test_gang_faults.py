@@ -9,6 +9,8 @@ import pytest
 from tests.harness import command, is_alive, job_spec, until
 from tests.rules import assert_closed_by_chords
 
+pytestmark = pytest.mark.system
+
 
 def fragile(fleet, **more):
     return {"function": "ranks:fragile", "replicas": 2, "args": fleet.held(), **more}
@@ -110,9 +112,11 @@ def test_a_gang_placed_on_a_frozen_worker_starts_no_rank_and_moves_on(hasty):
     hasty.worker("awake")
     frozen = hasty.worker("frozen")
     os.killpg(frozen.pid, signal.SIGSTOP)
-    hasty.ledger.worker.beat(next(each for each in hasty.ledger.read.fleet().live if each.name == "frozen"))
+    hasty.ledger.scheduler.heartbeat(
+        next(each for each in hasty.ledger.read.fleet().live if each.name == "frozen")
+    )
     job = hasty.client.submit(job_spec(1, job=fragile(hasty, max_attempts=1)))
-    hasty.connection.send(hasty.ledger.worker.park(job.id, 1))  # its message may go to the frozen one
+    hasty.connection.send(hasty.ledger.scheduler.park(job.id, 1))  # its message may go to the frozen one
     assert job.trial(1).reason == "has its 2 slots, and waits for their workers to answer"
     hasty.worker("spare")
     pids(hasty, 1)

@@ -7,24 +7,15 @@ from random import Random
 
 import pytest
 
-from nasq.coordinator.proposer import Proposer
-from nasq.ledger.members import Gpu, Member
 from nasq.ledger.messages import Gathering, Lease, Outbox, Outcome, Progress
 from tests.harness import job_spec, unended
+from tests.invariants import assert_consistent
 from tests.rules import assert_follows_the_rules
-
-LOST, LEFT = Outcome(state="queued", reason="worker w was lost"), Outcome(state="queued")
-
-
-def member(name, slots):
-    gpus = [Gpu(id=f"{name}:{index}", device=str(index)) for index in range(slots)]
-    return Member(
-        id=name, name=name, host=name, fleet="", slots=slots, tools=["custom"], gpus=gpus, lease_seconds=99
-    )
+from tests.stepper import BROKEN, LOST, STOPPED, coordinate, member, promote
 
 
 def gathered(fleet, job, worker, ranks):
-    fleet.connection.send(fleet.ledger.worker.park(job.id, 1))
+    fleet.connection.send(fleet.ledger.scheduler.park(job.id, 1))
     for _ in range(2):
         answers = [
             fleet.ledger.worker.claim(job.id, 1, n, None, worker, f"t{n}", None)[0] for n in range(ranks)
@@ -34,17 +25,17 @@ def gathered(fleet, job, worker, ranks):
 
 def test_the_outcome_of_a_gang_does_not_depend_on_the_order_of_its_reports(fleet):
     worker, now = member("w", 3), time.monotonic()
-    fleet.ledger.worker.beat(worker)
+    fleet.ledger.scheduler.heartbeat(worker)
     early, late = (
-        Outcome(state="failed", reason=why, at=now - ago) for why, ago in (("early", 9), ("late", 5))
+        Outcome(cause="trial_error", reason=why, at=now - ago) for why, ago in (("early", 9), ("late", 5))
     )
-    won, rejected = Outcome(state="succeeded", score=-1), Outcome(state="infeasible", reason="no")
+    won, rejected = Outcome(cause="succeeded", score=-1), Outcome(cause="infeasible", reason="no")
     cases = [
-        ((won, Outcome(state="succeeded"), Outcome(state="dismissed")), "succeeded"),
+        ((won, Outcome(cause="succeeded"), Outcome(cause="cancelled")), "succeeded"),
         ((won, late, early), "early"),
-        ((early, rejected, Outcome(state="dismissed")), "no"),
-        ((early, rejected, LEFT), "queued"),
-        ((early, LEFT, LOST), "no attempts left (max_attempts is 1): worker w was lost"),
+        ((early, rejected, Outcome(cause="cancelled")), "no"),
+        ((early, rejected, STOPPED), "queued"),
+        ((early, STOPPED, LOST), "no attempts left (max_attempts is 1): worker w was lost"),
     ]
     for outcomes, expected in cases:
         for order in itertools.permutations(range(3)):
@@ -58,9 +49,9 @@ def test_the_outcome_of_a_gang_does_not_depend_on_the_order_of_its_reports(fleet
             job.cancel()
 
 
-def test_a_round_that_fires_again_while_its_gang_gathers_takes_the_seats_back(fleet):
+def test_a_round_that_fires_again_while_its_gang_gathers_takes_the_allocations_back(fleet):
     ledger, worker = fleet.ledger, member("w", 9)
-    ledger.worker.beat(worker)
+    ledger.scheduler.heartbeat(worker)
     job = fleet.client.submit(job_spec(3, 3, failures=1, train=(2, 2, {"replicas": 2})))
 
     def claim(trial, rank=0):
@@ -68,18 +59,18 @@ def test_a_round_that_fires_again_while_its_gang_gathers_takes_the_seats_back(fl
 
     for trial in (1, 2):
         ledger.worker.finish(
-            claim(trial), None, Progress(value=1), Outcome(state="succeeded", score=-1), "none"
+            claim(trial), None, Progress(value=1), Outcome(cause="succeeded", score=-1), "none"
         )
-    ledger.coordinator.fire(job.id)
-    fleet.connection.send(ledger.worker.park(job.id, 4))
+    promote(fleet, job)
+    fleet.connection.send(ledger.scheduler.park(job.id, 4))
     spared = [claim(4, rank) for rank in (0, 1, 0)][1:]
-    ledger.worker.finish(claim(3), None, Progress(), Outcome(state="failed", reason="broken"), "none")
+    ledger.worker.finish(claim(3), None, Progress(), BROKEN, "none")
     for lease in spared:
-        ledger.worker.finish(lease, None, Progress(), LEFT, "none")
-    fleet.connection.send(ledger.worker.park(job.id, 4))
+        ledger.worker.finish(lease, None, Progress(), STOPPED, "none")
+    fleet.connection.send(ledger.scheduler.park(job.id, 4))
     assert isinstance(claim(4), Gathering)
     job.resume()
-    ledger.coordinator.fire(job.id)
+    promote(fleet, job)
     assert (job.trial(4).state, ledger.read.fleet().busy) == ("queued", {})
     assert not isinstance(claim(4), Lease)
 
@@ -87,13 +78,13 @@ def test_a_round_that_fires_again_while_its_gang_gathers_takes_the_seats_back(fl
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_a_train_trial_whose_message_is_unread_goes_before_parked_search_trials(fleet, replicas):
     ledger, worker = fleet.ledger, member("w", 2)
-    ledger.worker.beat(worker)
+    ledger.scheduler.heartbeat(worker)
     job = fleet.client.submit(job_spec(9, 5, train=(1, 1, {"replicas": replicas})))
     first, _ = (ledger.worker.claim(job.id, trial, 0, None, worker, "t", [])[0] for trial in (1, 2))
     for trial in (3, 4, 5):
-        ledger.worker.park(job.id, trial)
-    ledger.worker.finish(first, None, Progress(value=1), Outcome(state="succeeded", score=-1), "none")
-    ledger.coordinator.fire(job.id)
+        ledger.scheduler.park(job.id, trial)
+    ledger.worker.finish(first, None, Progress(value=1), Outcome(cause="succeeded", score=-1), "none")
+    promote(fleet, job)
     fleet.connection.send(Outbox(place=True))
     assert [job.trial(trial).gate for trial in (3, 4, 5)] == ["parked"] * 3
 
@@ -104,7 +95,7 @@ def test_any_order_of_events_keeps_the_rules_and_overbooks_nothing(fleet, seed):
     workers = [member("a", 2), member("b", 1), member("c", 2)]
     search, train = ({"replicas": replicas, "gpus": 1, "max_attempts": 2} for replicas in (2, 3))
     job = fleet.client.submit(job_spec(8, 3, job=search, failures=99, train=(4, 2, train)))
-    advancer, claims, leases = Proposer(ledger, fleet.connection.dispatcher), [], []
+    claims, leases = [], []
     weights = {
         "park": 4,
         "claim": 40,
@@ -119,8 +110,8 @@ def test_any_order_of_events_keeps_the_rules_and_overbooks_nothing(fleet, seed):
         action = rng.choices(list(weights), list(weights.values()))[0]
         if action == "park":
             for worker in workers:
-                ledger.worker.beat(worker)
-            fleet.connection.send(ledger.worker.park(job.id, trial))
+                ledger.scheduler.heartbeat(worker)
+            fleet.connection.send(ledger.scheduler.park(job.id, trial))
         elif action == "claim":
             fresh = (job.id, trial, rng.randrange(3), None, rng.choice(workers), secrets.token_hex(4), None)
             claim = claims.pop(0) if claims and rng.random() < 0.3 else fresh
@@ -130,27 +121,26 @@ def test_any_order_of_events_keeps_the_rules_and_overbooks_nothing(fleet, seed):
         elif action == "finish" and leases:
             lease = leases.pop(rng.randrange(len(leases)))
             value = float(rng.randrange(5))
-            won = Outcome(state="succeeded", score=None if lease.rank else -value)
-            outcome = rng.choices([won, Outcome(state="failed", reason="broken"), LEFT], [20, 1, 1])[0]
+            won = Outcome(cause="succeeded", score=None if lease.rank else -value)
+            outcome = rng.choices([won, BROKEN, STOPPED], [20, 1, 1])[0]
             ledger.worker.finish(lease, None, Progress(metrics={}, value=value), outcome, "none")
         elif action == "expire" and leases:
             lease = rng.choice(leases)
             ledger.worker.renew(lease, Progress(), 0)
             ledger.coordinator.expire(job.id, lease.trial)
         elif action == "leave":
-            ledger.worker.leave(rng.choice(workers))
+            ledger.scheduler.leave(rng.choice(workers))
         elif action == "cancel" and job.state == "running":
             job.cancel()
             job.resume()
         elif action == "coordinate":
-            advancer.advance(job.id)
+            coordinate(fleet, job)
             fleet.connection.send(Outbox(place=True))
-            if unclosed := ledger.coordinator.survey(job.id).unclosed:
-                ledger.coordinator.close(job.id, unclosed.round, unclosed.chord, "reconciler")
             use = ledger.read.fleet()
             assert all(use.busy.get(worker.id, 0) <= worker.slots for worker in workers)
             assert list(use.loads.values()) == [1000] * sum(use.busy.values())
             if not job.summary().active:
                 break
+        assert_consistent(fleet, job, workers)
     assert_follows_the_rules(job, 8)
     fleet.assert_nothing_is_held()

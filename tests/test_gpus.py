@@ -6,12 +6,12 @@ import pytest
 
 from nasq import InputError
 from nasq.ledger.members import Gpu, Member
-from nasq.scheduling.allocation import Use, free_allocations
+from nasq.scheduling.allocation import Bookings, free_allocations
 from nasq.spec.trial import ResourceRequest
 from nasq.worker.gpus.discovery import choose_gpus, selection_warnings
-from nasq.worker.gpus.driver import GpuInfo as Card
+from nasq.worker.gpus.driver import GpuInfo
 
-CARDS = [Card(0, "GPU-aaaa", "Tesla T4"), Card(1, "GPU-bbbb", "NVIDIA H100 80GB HBM3")]
+CARDS = [GpuInfo(0, "GPU-aaaa", "Tesla T4"), GpuInfo(1, "GPU-bbbb", "NVIDIA H100 80GB HBM3")]
 T4, H100 = "nvidia-tesla-t4", "nvidia-h100-80gb-hbm3"
 
 
@@ -31,7 +31,7 @@ def test_a_card_has_one_identity_however_it_is_found(visible, named, accelerator
     assert [(gpu.id, gpu.device, gpu.accelerator) for gpu in gpus] == expected
 
 
-FOUR = [Card(index, f"GPU-{index // 2}{index}", "Tesla T4") for index in range(4)]
+FOUR = [GpuInfo(index, f"GPU-{index // 2}{index}", "Tesla T4") for index in range(4)]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ REAL_CARDS = {  # the driver's names, with their memory in MiB
     ],
 )
 def test_an_accelerators_name_matches_the_real_cards_that_it_means(accelerator, expected):
-    cards = [Card(n, f"GPU-{n}", name, size << 20) for n, (name, size) in enumerate(REAL_CARDS.items())]
+    cards = [GpuInfo(n, f"GPU-{n}", name, size << 20) for n, (name, size) in enumerate(REAL_CARDS.items())]
     wanted = ResourceRequest(gpus=1, accelerator=accelerator).accelerator
     gpus = choose_gpus(cards, None, None, None, "box")
     assert [card.model for card, gpu in zip(cards, gpus, strict=True) if gpu.is_model(wanted)] == expected
@@ -112,8 +112,8 @@ def test_shares_are_packed_so_that_whole_cards_stay_free():
     worker = Member(id="w", name="w", host="h", fleet="", slots=1, tools=["custom"], gpus=gpus)
 
     def picked(**need):
-        seats = free_allocations(ResourceRequest(**need), [worker], Use(loads=Counter(b=666)))
-        return "".join(gpu.id for gpu in seats[0].gpus) if seats else None
+        allocations = free_allocations(ResourceRequest(**need), [worker], Bookings(milli_gpu=Counter(b=666)))
+        return "".join(gpu.id for gpu in allocations[0].gpus) if allocations else None
 
     assert [picked(gpus=count) for count in (1 / 3, 0.5, 2, 3)] == ["b", "a", "ac", None]
     assert picked(gpus=1, accelerator=H100) is None

@@ -7,6 +7,8 @@ import pytest
 import nasq
 from tests.harness import ROOT, job_spec, running, until
 
+pytestmark = pytest.mark.system
+
 
 @pytest.mark.parametrize("legacy", ["0", "1"])
 def test_a_restart_goes_on_from_the_last_epoch_and_an_oversized_model_never_trains(ready, legacy):

@@ -7,12 +7,14 @@ import pytest
 
 import nasq
 from nasq.analysis.correlation import spearman
-from nasq.coordinator.proposer import Proposer
 from nasq.samplers.base import Result
 from nasq.samplers.warm_start import carried_over
 from tests.harness import command, job_spec, until
 from tests.rules import assert_follows_the_rules
 from tests.spaces import WHOLE_GRAMMAR
+from tests.stepper import coordinate
+
+pytestmark = pytest.mark.system
 
 BOWL = {"function": "scripted:bowl"}
 
@@ -70,7 +72,7 @@ def test_a_sampler_that_fails_gives_way_to_random_draws(fleet, monkeypatch, capl
     fleet.worker("one")
     until(lambda: job.summary().completions)
     monkeypatch.setattr("nasq.samplers.bayes.sampler.BayesSampler.candidates", lambda *_: 1 / 0)
-    Proposer(fleet.ledger, fleet.connection.dispatcher).advance(job.id)
+    coordinate(fleet, job)
     assert job.wait(60).completions == 2
     assert "drawn at random" in caplog.text
 

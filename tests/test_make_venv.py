@@ -10,6 +10,8 @@ import pytest
 
 from tests.harness import ROOT
 
+pytestmark = pytest.mark.system
+
 PYTHON = Path(sys.executable).resolve()
 TOO_NEW = "sys.version_info = (3, 14, 0); platform.python_version = lambda: '3.14.0'"
 INTEL_MAC = "platform.system = lambda: 'Darwin'; platform.machine = lambda: 'x86_64'"

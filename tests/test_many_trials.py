@@ -5,6 +5,8 @@ import pytest
 
 from tests.harness import command, job_spec, until
 
+pytestmark = pytest.mark.system
+
 
 @pytest.mark.timeout(900)
 def test_over_five_thousand_trials_memory_levels_off_and_redis_grows_by_little(fleet):

@@ -8,6 +8,8 @@ import pytest
 
 from tests.harness import Fleet, command, job_spec, tool_python, until
 
+pytestmark = pytest.mark.system
+
 SCRIPT = command("python", "mpi_ranks.py")
 FORMS = {
     "function": {"function": "mpi_ranks:run"},

@@ -10,6 +10,8 @@ import pytest
 from tests.harness import PASSWORD, Fleet, command, free_port, job_spec, running, until
 from tests.web import api, fetch
 
+pytestmark = pytest.mark.system
+
 AUTH = "me:open-sesame"
 
 

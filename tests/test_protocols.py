@@ -12,6 +12,8 @@ from nasq.worker.attempt.metrics import Metrics
 from tests.foreign import batch_job, nas_job, pool, saved
 from tests.harness import TRIALS, Fleet, command, job_spec
 
+pytestmark = pytest.mark.system
+
 RANKS = """
 import os, sys
 from mpi4py import MPI

@@ -14,6 +14,8 @@ from nasq.compat.pyglove import nas_params
 from nasq.spec.space import Space
 from tests.foreign import GENO, samples, saved
 
+pytestmark = pytest.mark.system
+
 LITERALS = [0, 1, 1.0, 1e-5, True, None, "relu", "no", "1", "0/2", "it's", "größe", (3, 3)]
 NAMES = ["a", "kind", "type", "values", "low", "x/y%2F", "{b}", "two words"]
 

@@ -11,6 +11,8 @@ import pytest
 from tests.harness import ROOT, Fleet, job_spec, until
 from tests.web import fetch, start_dashboard
 
+pytestmark = pytest.mark.system
+
 T4 = "0 G 15360 GPU-aaaa Tesla T4"
 H200 = "0 G 143771 GPU-bbbb NVIDIA H200"
 LOST = "15 G 0 none none"

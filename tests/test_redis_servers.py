@@ -12,6 +12,8 @@ from redis.connection import parse_url
 from nasq.ledger.url import RedisUrl
 from tests.harness import PASSWORD, free_port, job_spec, redis_server, until
 
+pytestmark = pytest.mark.system
+
 SERVICES = [("worker", "--tools=custom"), ("coordinator",), ("flower",)]
 
 

@@ -7,6 +7,8 @@ import pytest
 from tests.harness import Fleet, job_spec
 from tests.s3_proxy import S3Proxy
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def proxy(s3):

@@ -6,11 +6,11 @@ from random import Random
 
 import psutil
 
-from nasq.coordinator.proposer import Proposer
 from nasq.ledger.members import Member
 from nasq.ledger.messages import Outcome, Progress
 from tests.harness import command, job_spec, resumable, running, tree_of, until, wait_until_gone
 from tests.rules import assert_follows_the_rules, most_at_once
+from tests.stepper import coordinate
 
 
 def shell(script):
@@ -130,9 +130,9 @@ def test_repeated_unknown_and_disordered_results_count_once_each(fleet):
         for lease in rng.sample(results := leases * 2 + unknown, len(results)):
             value = lease.trial if lease in leases and lease.trial not in real else -1
             real += [lease.trial] if value > 0 else []
-            outcome = Outcome(state="succeeded", score=-value)
+            outcome = Outcome(cause="succeeded", score=-value)
             ledger.worker.finish(lease, None, Progress(metrics={}, value=value), outcome, worker.store)
-        Proposer(ledger, fleet.connection.dispatcher).advance(job.id)
+        coordinate(fleet, job)
     by_completion = sorted(job.trials(), key=lambda trial: trial.completion)
     assert [(trial.id, trial.value) for trial in by_completion] == [(trial, trial) for trial in real]
     assert len(real) == len({trial.params["x"] for trial in by_completion}) == 40

@@ -1,4 +1,4 @@
-"""The pure decisions behind a gang: its seats, its addresses, and each rank's command and variables."""
+"""The pure decisions behind a gang: its allocations, its addresses, and each rank's command and variables."""
 
 import socket
 from collections import Counter
@@ -11,17 +11,18 @@ from hypothesis import strategies as st
 from nasq import NasqError, TrialJobSpec
 from nasq.launchers.base import Replica, Request, Transport
 from nasq.launchers.registry import launchers
-from nasq.ledger.members import FleetSnapshot, Gpu, Member, PendingTrial
+from nasq.ledger.members import FleetSnapshot, Gpu, Member
+from nasq.ledger.messages import PendingTrial
 from nasq.scheduling.allocation import most_replicas
 from nasq.scheduling.pending import place_pending
-from nasq.spec.trial import ResourceRequest
+from nasq.spec.resources import ResourceRequest
 from nasq.worker.gang.addresses import Endpoint, replicas_of
 from nasq.worker.host import network
 
 
-def worker(name, slots, cards="", machine=None, **more):
+def worker(name, slots, devices="", machine=None, **more):
     machine = machine or name
-    gpus = [Gpu(id=f"{machine}:{card}", device=card) for card in cards]
+    gpus = [Gpu(id=f"{machine}:{device}", device=device) for device in devices]
     return Member(
         id=name,
         name=name,
@@ -36,13 +37,13 @@ def worker(name, slots, cards="", machine=None, **more):
 
 
 def placed(workers, *needs):
-    line = [
-        PendingTrial(job="job", fleet="", trial=trial, revision=1, priority=0, need=need.model_dump_json())
+    queue = [
+        PendingTrial(job="job", fleet="", trial=trial, priority=0, request=need.model_dump_json())
         for trial, need in enumerate(needs)
     ]
     live = [each.model_dump_json() for each in workers]
     return place_pending(
-        FleetSnapshot(live=live, gone=[], parked=[], busy={}, loads={}).model_copy(update={"parked": line})
+        FleetSnapshot(live=live, gone=[], pending=[], busy={}, loads={}).model_copy(update={"pending": queue})
     )
 
 
@@ -56,27 +57,34 @@ def placed(workers, *needs):
         max_size=6,
     ),
 )
-def test_trials_get_all_their_seats_or_none_within_capacity_and_the_first_that_fits_goes_first(shapes, needs):
+def test_trials_get_all_their_allocations_or_none_within_capacity_and_the_first_that_fits_goes_first(
+    shapes, needs
+):
     workers = [worker(f"w{index}", *shape) for index, shape in enumerate(shapes)]
     busy, loads, result = Counter(), Counter(), placed(workers, *needs)
-    for parked, seats in result:
-        assert len(seats) == parked.need.replicas
-        for seat in seats:
-            assert len({gpu.id for gpu in seat.gpus if gpu in seat.worker.gpus}) == parked.need.cards
-            busy[seat.worker.id] += 1
-            loads.update({gpu.id: parked.need.share for gpu in seat.gpus})
+    for trial, allocations in result:
+        assert len(allocations) == trial.request.replicas
+        for allocation in allocations:
+            assert (
+                len({gpu.id for gpu in allocation.gpus if gpu in allocation.worker.gpus})
+                == trial.request.gpu_count
+            )
+            busy[allocation.worker.id] += 1
+            loads.update({gpu.id: trial.request.milli_gpu for gpu in allocation.gpus})
     assert all(busy[each.id] <= each.slots for each in workers)
     assert max(loads.values(), default=0) <= 1000
     fitting = [trial for trial, need in enumerate(needs) if most_replicas(need, workers) == need.replicas]
-    assert [parked.trial for parked, _ in result][:1] == fitting[:1]
+    assert [trial.trial for trial, _ in result][:1] == fitting[:1]
 
 
-def test_a_gang_keeps_to_one_machine_where_it_can_and_gives_its_shares_different_cards():
+def test_a_gang_keeps_to_one_machine_where_it_can_and_gives_its_shares_different_gpus():
     workers = [worker("a", 2, "01"), worker("b", 1, "0", "big"), worker("c", 2, "12", "big")]
-    [(_, seats)] = placed(workers, ResourceRequest(replicas=3, gpus=0.5))
-    assert [gpu.id for seat in seats for gpu in seat.gpus] == ["big:1", "big:2", "big:0"]
-    [(_, seats)] = placed([worker("a", 2, "0"), worker("b", 2, "0")], ResourceRequest(replicas=3, gpus=0.5))
-    assert [seat.gpus[0].id for seat in seats] == ["a:0", "b:0", "a:0"]
+    [(_, allocations)] = placed(workers, ResourceRequest(replicas=3, gpus=0.5))
+    assert [gpu.id for allocation in allocations for gpu in allocation.gpus] == ["big:1", "big:2", "big:0"]
+    [(_, allocations)] = placed(
+        [worker("a", 2, "0"), worker("b", 2, "0")], ResourceRequest(replicas=3, gpus=0.5)
+    )
+    assert [allocation.gpus[0].id for allocation in allocations] == ["a:0", "b:0", "a:0"]
 
 
 def test_ranks_never_mix_transports():

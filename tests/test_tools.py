@@ -11,6 +11,8 @@ import nasq
 from tests.examples import example, train
 from tests.harness import ROOT, Fleet, job_spec, running, until
 
+pytestmark = pytest.mark.system
+
 TOOLS = "custom,tensorflow,horovod,mpi"
 
 

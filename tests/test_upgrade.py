@@ -28,6 +28,8 @@ from tests.harness import ROOT, Fleet, until
 from tests.rules import assert_follows_the_rules
 from tests.web import fetch, start_dashboard
 
+pytestmark = pytest.mark.system
+
 FIXTURES = Path(format_1.__file__).parent
 JOBS = ["succeeded", "failed", "superseded", "restarted", "cancelled", "killed"]
 
@@ -241,7 +243,6 @@ def release(tmp_path_factory):
 
 def upgrade(fleet):
     connect(fleet).close()
-    fleet.redis.set("nasq:format", 2)  # DELETE THIS LINE once nasq writes format 2 itself
     assert int(fleet.redis.get("nasq:format")) > 1
 
 

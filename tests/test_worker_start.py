@@ -8,6 +8,8 @@ import pytest
 
 from tests.harness import ROOT, free_port, job_spec
 
+pytestmark = pytest.mark.system
+
 
 def starting_with(machine, code):
     """Run `code` first in every Python process."""

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from benchmarks.search.problems import Measured, Problem
 from nasq import NasJobSpec
-from nasq.ledger.encoding import lookahead
+from nasq.policies.lookahead import lookahead
 from nasq.samplers.base import History
 from nasq.samplers.registry import sampler_for
 from nasq.spec.objective import breach

@@ -55,11 +55,6 @@ def _starter_for(pid: int) -> _ThreadStarter:
     return _ThreadStarter()
 
 
-def later(seconds: float, work: Callable[[], None]) -> None:
-    """Call `work` on a new daemon thread after `seconds`."""
-    _starter_for(os.getpid()).add(threading.Thread(target=work, daemon=True), seconds)
-
-
 class RepeatingTimer:
     """A thread that calls `tick` repeatedly, with a pause of `seconds` between calls, until it is stopped.
 

@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from nasq.artifacts.layout import Attempt, LogPart
+from nasq.artifacts.layout import AttemptId, LogPart
 from nasq.errors import NasqError
 
 STORE_ID_FILE = ".nasq-store"
@@ -70,7 +70,7 @@ class ArtifactStore(ABC):
         """Delete files. A missing file is not an error."""
 
     @abstractmethod
-    def download(self, attempt: Attempt, saved: list[str], target: Path) -> None:
+    def download(self, attempt: AttemptId, saved: list[str], target: Path) -> None:
         """Copy a trial's output folder to `target`.
 
         `attempt` is the trial's latest attempt, and `saved` holds the keys of its manifests, which only S3
@@ -78,7 +78,7 @@ class ArtifactStore(ABC):
         """
 
     @abstractmethod
-    def outputs(self, attempt: Attempt, saved: list[str]) -> Iterator[Output]:
+    def outputs(self, attempt: AttemptId, saved: list[str]) -> Iterator[Output]:
         """Yield the files that `download` would copy."""
 
     @abstractmethod

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from nasq._util.locks import FileLock
 from nasq.artifacts.base import STORE_ID_FILE, ArtifactStore, MissingError, Output, probe_key
-from nasq.artifacts.layout import CHECKPOINTS, OUTPUT, Attempt, AttemptFiles, LogPart
+from nasq.artifacts.layout import CHECKPOINTS, OUTPUT, AttemptFiles, AttemptId, LogPart
 from nasq.errors import InputError
 
 
@@ -49,7 +49,7 @@ class FolderStore(ArtifactStore):
     def _write_error(self, error: OSError) -> InputError:
         return InputError(f"cannot write to {self.root}: {error.strerror}; check NASQ_ARTIFACTS")
 
-    def prepare(self, attempt: Attempt, *, stray: bool, inherit_from: Attempt | None) -> AttemptFiles:
+    def prepare(self, attempt: AttemptId, *, stray: bool, inherit_from: AttemptId | None) -> AttemptFiles:
         """Create an attempt's folders, with the files of the previous attempt if there is one.
 
         Otherwise the attempt starts with a copy of the checkpoints of `inherit_from`, if that is given.
@@ -95,7 +95,7 @@ class FolderStore(ArtifactStore):
         for key in keys:
             (self.root / key).unlink(missing_ok=True)
 
-    def download(self, attempt: Attempt, saved: list[str], target: Path) -> None:
+    def download(self, attempt: AttemptId, saved: list[str], target: Path) -> None:
         source = self.root / attempt.folder / OUTPUT
         if not source.is_dir():
             raise MissingError(f"{source} is not there")
@@ -104,7 +104,7 @@ class FolderStore(ArtifactStore):
         except shutil.Error as error:
             raise OSError(None, error.args[0][0][2]) from None
 
-    def outputs(self, attempt: Attempt, saved: list[str]) -> Iterator[Output]:
+    def outputs(self, attempt: AttemptId, saved: list[str]) -> Iterator[Output]:
         source = self.root / attempt.folder / OUTPUT
         if not source.is_dir():
             raise MissingError(f"{source} is not there")
@@ -142,7 +142,7 @@ class FolderStore(ArtifactStore):
         attempts = [each for each in listed(f"{self.root}/{job}/{trial}") if each.name.startswith("attempt-")]
         return [(f"{job}/{trial}/{a.name}/{entry.name}", entry) for a in attempts for entry in listed(a.path)]
 
-    def _newest(self, last: Attempt, name: str) -> Path | None:
+    def _newest(self, last: AttemptId, name: str) -> Path | None:
         """Return the folder `name` of the latest attempt that has one, up to the attempt `last`."""
         folders = (self.root / replace(last, number=n).folder / name for n in range(last.number, 0, -1))
         return next(filter(Path.is_dir, folders), None)

@@ -6,11 +6,14 @@ from pathlib import Path
 
 OUTPUT, CHECKPOINTS = FOLDERS = ("output", "checkpoints")
 
+S3_STORE_PREFIX = "s3-"
+"""How the id of a store in S3 starts."""
+
 _LOG = re.compile(r"(?P<log>\w+/\d+/attempt-\d+/rank-\d+\.log)(\.from-(?P<start>\d+))?")
 
 
 @dataclass(frozen=True)
-class Attempt:
+class AttemptId:
     """Identifies one rank of one attempt of a trial. Attempts are numbered from 1."""
 
     job: str
@@ -28,6 +31,19 @@ class Attempt:
         """The key of this rank's log."""
         return f"{self.folder}/rank-{self.rank}.log"
 
+    def object_key(self, serial: int, name: str) -> str:
+        """Return the key of an object that this rank uploads to S3. Serial numbers rise with each upload."""
+        return f"{self.folder}/rank-{self.rank}/{serial}-{name}"
+
+
+def manifest_serial(key: str) -> int:
+    """Return the serial number in a key that `AttemptId.object_key` has made."""
+    return int(key.rpartition("/")[2].partition("-")[0])
+
+
+def is_s3_store(store_id: str) -> bool:
+    return store_id.startswith(S3_STORE_PREFIX)
+
 
 @dataclass(frozen=True)
 class AttemptFiles:
@@ -38,7 +54,7 @@ class AttemptFiles:
     log: Path
 
     @classmethod
-    def under(cls, root: Path, attempt: Attempt) -> "AttemptFiles":
+    def under(cls, root: Path, attempt: AttemptId) -> "AttemptFiles":
         return cls(root / attempt.folder / OUTPUT, root / attempt.folder / CHECKPOINTS, root / attempt.log)
 
 

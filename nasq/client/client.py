@@ -16,6 +16,7 @@ from nasq.ledger.members import FleetSnapshot, Member
 from nasq.ledger.records import GpuRecord, WorkerRecord
 from nasq.settings import load_settings
 from nasq.spec.job import NasJobSpec
+from nasq.spec.resources import WHOLE_GPU
 from nasq.spec.values import Params
 
 log = logging.getLogger(__name__)
@@ -73,7 +74,7 @@ class Client:
             log.warning("Warning: %s", warning)
         code = pack_code(spec, connection.settings)
         job = secrets.token_hex(5)
-        outbox = connection.ledger.producer.create(
+        outbox = connection.ledger.client.create(
             job, connection.fleet, spec, code, given, proposals, exhausted, earlier
         )
         connection.send(outbox)
@@ -144,7 +145,7 @@ def _worker_record(worker: Member, fleet: FleetSnapshot, depths: Counter[str]) -
             GpuRecord(
                 device=gpu.device,
                 accelerator=gpu.accelerator,
-                used=fleet.loads.get(gpu.id, 0) / 1000,
+                used=fleet.loads.get(gpu.id, 0) / WHOLE_GPU,
                 trouble=gpu.trouble,
             )
             for gpu in worker.gpus

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
+from nasq._util.retry import retry_while_unreachable
 from nasq.artifacts import open_store
 from nasq.artifacts.base import ArtifactStore
 from nasq.artifacts.bundle import Bundle, pack
@@ -17,7 +18,7 @@ from nasq.settings import Settings
 from nasq.spec.job import NasJobSpec
 
 if TYPE_CHECKING:
-    from nasq.queue.dispatcher import Dispatcher
+    from nasq.queue.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
 
@@ -57,14 +58,14 @@ class Connection:
         return open_store(self.settings)
 
     @cached_property
-    def dispatcher(self) -> "Dispatcher":
-        from nasq.queue.dispatcher import Dispatcher  # reading needs no Celery, which is slow to import
+    def scheduler(self) -> "Scheduler":
+        from nasq.queue.scheduler import Scheduler  # reading needs no Celery, which is slow to import
 
-        return Dispatcher(self.ledger)
+        return Scheduler(self.ledger)
 
     def send(self, outbox: Outbox) -> None:
-        """Publish the Celery messages that a change to the ledger has asked for."""
-        self.dispatcher.send(outbox)
+        """Schedule trials and publish messages, as a change to the ledger has asked for."""
+        self.scheduler.apply(outbox)
 
     def poll(self, read: Callable[[], _T], deadline: float | None = None) -> _T:
         """Call `read` and return its result, retrying for up to 5 minutes while Redis is unreachable.
@@ -73,17 +74,20 @@ class Connection:
         `time.monotonic`, ends the retries sooner.
         """
         give_up_at, warned = min(time.monotonic() + _OUTAGE_SECONDS, deadline or math.inf), False
-        while True:
-            try:
-                self.clean_up_dead_fleets()
-                return read()
-            except UnreachableError as error:
-                if time.monotonic() >= give_up_at:
-                    raise
-                if not warned:
-                    log.warning("%s; trying again for up to %d s", error, _OUTAGE_SECONDS)
-                warned = True
-                time.sleep(0.5)
+
+        def call() -> _T:
+            self.clean_up_dead_fleets()
+            return read()
+
+        def warn_once(error: UnreachableError) -> None:
+            nonlocal warned
+            if not warned:
+                log.warning("%s; trying again for up to %d s", error, _OUTAGE_SECONDS)
+            warned = True
+
+        return retry_while_unreachable(
+            call, pause=0.5, give_up=lambda: time.monotonic() >= give_up_at, before_retry=warn_once
+        )
 
     def admit(self, spec: NasJobSpec) -> None:
         """Raise if the job could never run on this fleet. A shared fleet can grow, so it accepts any job."""
@@ -92,8 +96,8 @@ class Connection:
         """Cancel the jobs of embedded fleets that were killed. A shared fleet has nothing to do here."""
 
     def close(self) -> None:
-        if "dispatcher" in vars(self):
-            self.dispatcher.close()
+        if "scheduler" in vars(self):
+            self.scheduler.close()
         if self._ledger is not None:
             self._ledger.close()
             self._ledger = None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nasq.artifacts.base import MissingError, Output
-from nasq.artifacts.layout import Attempt
+from nasq.artifacts.layout import AttemptId
 from nasq.client.connection import Connection
 from nasq.errors import InputError, NasqError
 from nasq.ledger.records import TrialRecord
@@ -17,7 +17,7 @@ def download(connection: Connection, job: str, trial: TrialRecord, target: Path)
     for tries_left in reversed(range(_TRIES)):
         _check_has_files(connection, job, trial)
         try:
-            connection.artifacts.download(Attempt(job, trial.id, trial.attempts), trial.saved, target)
+            connection.artifacts.download(AttemptId(job, trial.id, trial.attempts), trial.saved, target)
             return
         except MissingError as error:
             # A running trial replaces its files, so the record may be out of date.
@@ -35,7 +35,7 @@ def outputs(connection: Connection, job: str, trial: TrialRecord) -> Iterator[Ou
     """Yield the files in a trial's output folder."""
     _check_has_files(connection, job, trial)
     try:
-        yield from connection.artifacts.outputs(Attempt(job, trial.id, trial.attempts), trial.saved)
+        yield from connection.artifacts.outputs(AttemptId(job, trial.id, trial.attempts), trial.saved)
     except MissingError as error:
         raise _files_not_found(trial, str(error)) from None
 

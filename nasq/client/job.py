@@ -16,7 +16,7 @@ from nasq.errors import InputError, NasqError, nearest
 from nasq.ledger.members import NO_COORDINATOR
 from nasq.ledger.records import Agreement, JobState, JobSummary, RoundRecord, TrialRecord, TrialState
 from nasq.scheduling.explain import unserved, waits_for
-from nasq.spec.job import NasJobSpec, Stage
+from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.update import updated
 from nasq.spec.values import Params
 
@@ -105,7 +105,7 @@ class Job:
 
     def trials(
         self,
-        stage: Stage | None = None,
+        stage: StageName | None = None,
         state: TrialState | None = None,
         *,
         after: int = 0,
@@ -128,7 +128,7 @@ class Job:
         for option, number in (("after", after), ("limit", limit)):
             if not (type(number) is int and 0 <= number < 10**12) and (option, number) != ("limit", None):
                 raise InputError(f"{option}: expected a whole number from 0, not {number!r}")
-        for name, given, known in (("stage", stage, Stage), ("state", state, TrialState)):
+        for name, given, known in (("stage", stage, StageName), ("state", state, TrialState)):
             if given not in (None, *get_args(known)):
                 raise InputError(f"unknown {name} {given!r}; {nearest(given, get_args(known))}")
         page = {"page": limit} if limit and not stage else {}
@@ -302,7 +302,7 @@ class Job:
                 the job has ended.
         """
         params = self.spec.space.architecture(params, "params")
-        trial, outbox = self._connection.ledger.producer.enqueue(self.id, params)
+        trial, outbox = self._connection.ledger.client.enqueue(self.id, params)
         self._connection.send(outbox)
         return self.trial(trial)
 
@@ -326,13 +326,13 @@ class Job:
         source = self.trial(trial)
         if not connection.ledger.read.summary(self.id).active:
             connection.admit(self.spec)
-        trained, outbox = connection.ledger.producer.promote(self.id, source.id, connection.fleet)
+        trained, outbox = connection.ledger.client.promote(self.id, source.id, connection.fleet)
         connection.send(outbox)
         return self.trial(trained)
 
     def cancel(self) -> None:
         """Cancel the job and its trials, without waiting for them to stop. `resume` continues the job."""
-        self._connection.send(self._connection.ledger.producer.cancel(self.id, "cancelled on request"))
+        self._connection.send(self._connection.ledger.client.cancel(self.id, "cancelled on request"))
 
     def resume(
         self,
@@ -364,7 +364,7 @@ class Job:
         code = None if update is None else pack_code(spec, connection.settings)
         changed = None if spec is current else spec
         connection.send(
-            connection.ledger.producer.resume(self.id, connection.fleet, changed, code, retry_failed)
+            connection.ledger.client.resume(self.id, connection.fleet, changed, code, retry_failed)
         )
 
     def delete(self) -> None:
@@ -376,7 +376,7 @@ class Job:
             InputError: The job is still active, or its files are in S3 and `NASQ_ARTIFACTS` is not.
             NasqError: A file cannot be removed. The job is then kept, so the call can be repeated.
         """
-        producer = self._connection.ledger.producer
+        producer = self._connection.ledger.client
         in_s3, uses_s3 = (
             self._connection.ledger.read.summary(self.id).in_s3,
             self._connection.settings.uses_s3,

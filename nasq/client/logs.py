@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 
 from nasq.artifacts.base import MissingError
-from nasq.artifacts.layout import Attempt
+from nasq.artifacts.layout import AttemptId
 from nasq.client.connection import POLL_SECONDS, Connection
 from nasq.errors import InputError, NasqError
 from nasq.ledger.records import TrialRecord
@@ -31,7 +31,7 @@ def read_log(
             read = connection.ledger.read
             return read.trial(job, trial.id) or trial, read.log_tail(job, trial.id, number, rank)
 
-        reader = _LogReader(connection, Attempt(job, trial.id, number, rank))
+        reader = _LogReader(connection, AttemptId(job, trial.id, number, rank))
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         while True:
             latest, tail = connection.poll(read_state) if follow else read_state()
@@ -57,7 +57,7 @@ def end_of_log(
     _check_attempt_and_rank(connection, job, trial, attempt, rank)
     number = attempt or max(trial.attempts, 1)
     tail, end = connection.ledger.read.log_tail(job, trial.id, number, rank)
-    reader = _LogReader(connection, Attempt(job, trial.id, number, rank), skipped := max(end - size, 0))
+    reader = _LogReader(connection, AttemptId(job, trial.id, number, rank), skipped := max(end - size, 0))
     return b"".join(reader.read(tail, end, growing=False)).decode(errors="replace"), skipped
 
 
@@ -78,7 +78,7 @@ def _check_attempt_and_rank(
 class _LogReader:
     """An incremental reader of the log of one rank in one attempt, starting at byte `offset`."""
 
-    def __init__(self, connection: Connection, attempt: Attempt, offset: int = 0) -> None:
+    def __init__(self, connection: Connection, attempt: AttemptId, offset: int = 0) -> None:
         self._connection = connection
         self._attempt = attempt
         self._offset = offset

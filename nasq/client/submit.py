@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from nasq.errors import InputError
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.encoding import MOST_PROPOSALS, lookahead
 from nasq.ledger.queries import Queries
+from nasq.policies.lookahead import batch_size, lookahead
 from nasq.samplers.base import History, Result
 from nasq.samplers.registry import sampler_for
 from nasq.samplers.warm_start import carried_over
@@ -64,7 +64,7 @@ def first_proposals(
         history.start(trial, params)
     search = spec.search
     at_once = max(search.max_parallel_trial_count - len(first), 0)
-    count = min(search.max_trial_count - len(first), at_once + lookahead(spec), MOST_PROPOSALS)
+    count = batch_size(lookahead(spec), at_once, search.max_trial_count - len(first))
     proposals = sampler_for(spec).propose(history, count)
     if not first and not proposals:
         raise InputError("warm_start: every architecture of this space has been tried; widen the space")

@@ -1,1 +1,1 @@
-"""Advancing jobs and repairing them. It keeps nothing that it cannot rebuild from the ledger."""
+"""The coordinator, which advances and repairs jobs. It can rebuild all its state from the ledger."""

@@ -1,13 +1,11 @@
-"""Moving a job on: keeping proposals ready, and firing its rounds."""
+"""Run each job's sampler, to keep its proposals ready."""
 
 import logging
-import threading
 from functools import lru_cache
 
 from nasq.ledger import Ledger
-from nasq.ledger.encoding import MOST_PROPOSALS
-from nasq.ledger.messages import Outbox
-from nasq.queue.dispatcher import Dispatcher
+from nasq.ledger.messages import HistoryPage, Outbox
+from nasq.policies.lookahead import batch_size
 from nasq.samplers.base import History
 from nasq.samplers.random import RandomSampler
 from nasq.samplers.registry import sampler_for
@@ -15,7 +13,22 @@ from nasq.samplers.registry import sampler_for
 log = logging.getLogger(__name__)
 
 
-class Search:
+class Proposer:
+    """Makes proposals for any job. It keeps the samplers and the histories of the last 64 jobs."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._sampler_of = lru_cache(maxsize=64)(lambda job: _JobSampler(ledger, job))
+
+    def propose(self, job: str) -> Outbox:
+        """Make one batch, if the job wants one. If it wants more, the outbox asks for another call."""
+        try:
+            return self._sampler_of(job).propose()
+        except KeyError:  # the ledger has gone back, as to a backup, and the next call must read it anew
+            self._sampler_of.cache_clear()
+            raise
+
+
+class _JobSampler:
     """One job's sampler, and the history that it has read so far."""
 
     def __init__(self, ledger: Ledger, job: str) -> None:
@@ -26,9 +39,9 @@ class Search:
         self._trials = self._completions = 0
 
     def propose(self) -> Outbox:
-        """One batch. If the job wants more, the ledger asks for another advance."""
-        if not (count := min(self._catch_up(), MOST_PROPOSALS)):
+        if not (page := self._read_history()).wanted:
             return Outbox()
+        count = batch_size(page.lookahead, page.room, page.remaining)
         try:
             proposals = self._sampler.propose(self._history, count)
         except Exception:  # a job that nobody watches is better off with random trials than with none
@@ -36,33 +49,14 @@ class Search:
             proposals = RandomSampler(self._spec).propose(self._history, count)
         return self._ledger.propose(self._job, proposals, self._completions, len(proposals) < count)
 
-    def _catch_up(self) -> int:
-        """Returns how many proposals the job wants."""
-        while (news := self._ledger.news(self._job, self._trials, self._completions)).wanted:
-            for started in news.started:
+    def _read_history(self) -> HistoryPage:
+        """Add what is new in the ledger to the history, and return the last page."""
+        while (page := self._ledger.history(self._job, self._trials, self._completions)).wanted:
+            for started in page.started:
                 self._history.start(started.trial, started.params)
-            for ended in news.ended:
+            for ended in page.ended:
                 self._history.end(ended.trial, ended.state, ended.metrics)
-            self._trials, self._completions = news.trials, self._completions + len(news.ended)
-            if not news.more:
+            self._trials, self._completions = page.trials, self._completions + len(page.ended)
+            if not page.more:
                 break
-        return news.wanted
-
-
-class Proposer:
-    def __init__(self, ledger: Ledger, dispatcher: Dispatcher) -> None:
-        self._ledger = ledger
-        self._dispatcher = dispatcher
-        self._lock = threading.Lock()
-        self._search = lru_cache(maxsize=64)(lambda job: Search(ledger, job))
-
-    def advance(self, job: str) -> None:
-        self._dispatcher.send(self._ledger.coordinator.fire(job))
-        with self._lock:
-            try:
-                self._dispatcher.send(self._search(job).propose())
-            except (
-                KeyError
-            ):  # the ledger has gone back, as to a backup, and the next advance must read it anew
-                self._search.cache_clear()
-                raise
+        return page

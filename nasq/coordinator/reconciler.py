@@ -1,8 +1,7 @@
-"""Repairing what a fault dropped, through the same transitions as everyone else."""
+"""Repair what a fault has dropped: expired leases, lost messages and rounds that were not closed."""
 
 import logging
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
@@ -10,12 +9,14 @@ from nasq.coordinator.faults import Fault, FaultDebouncer, diagnose
 from nasq.errors import UnreachableError
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.messages import Outbox
-from nasq.queue.dispatcher import Dispatcher, task_id
+from nasq.ledger.messages import JobRef, Outbox
+from nasq.queue.app import COORDINATOR_QUEUE
+from nasq.queue.dispatcher import advance_id, task_id
+from nasq.queue.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
 
-_SAID = {
+_LOG_LINES = {
     "overdue": "Job {0.job} reached its timeout",
     "expired": "Repair: the lease of trial {0.number} of job {0.job} expired",
     "undelivered": "Repair: sending trial {0.number} of job {0.job} again",
@@ -25,39 +26,48 @@ _SAID = {
 
 
 class Reconciler:
-    def __init__(
-        self, ledger: Ledger, dispatcher: Dispatcher, advance: Callable[[str], None], fleet: str, lease: float
-    ) -> None:
+    """Looks at each active job of a fleet, and repairs it through the ledger's ordinary commands.
+
+    It never runs a sampler itself, since a slow one would keep it from recovering leases.
+    """
+
+    def __init__(self, ledger: Ledger, scheduler: Scheduler, fleet: str, lease_seconds: float) -> None:
         self._ledger = ledger
-        self._dispatcher = dispatcher
-        self._advance = advance
+        self._scheduler = scheduler
         self._fleet = fleet
-        self._lease = lease
-        self._watch = FaultDebouncer(lease)
+        self._lease_seconds = lease_seconds
+        self._debouncer = FaultDebouncer(lease_seconds)
 
     def reconcile(self) -> None:
+        """Make one pass."""
         started = time.monotonic()
-        for fault in self._watch.due(self._find_faults(), started, time.monotonic()):
-            log.warning("%s", _SAID[fault.kind].format(fault))
+        for fault in self._debouncer.due(self._find_faults(), started, time.monotonic()):
+            log.warning("%s", _LOG_LINES[fault.kind].format(fault))
             try:
-                self._dispatcher.send(self._repair(fault))
+                self._scheduler.apply(self._repair(fault))
             except NoSuchJob:
                 continue
             except UnreachableError:
                 raise
             except Exception:  # one job's trouble must not keep the others from their repairs
                 log.exception("Job %s cannot be repaired", fault.job)
-        if self._watch.trusts_silence(time.monotonic()):
+        if self._debouncer.trusts_expiry(time.monotonic()):
             for member in self._ledger.read.fleet().gone:
-                self._dispatcher.forget(member)
-        self._dispatcher.send(Outbox(place=True))
+                self._scheduler.remove_member(member)
+        self._scheduler.apply(Outbox(place=True))
 
     def _find_faults(self) -> list[Fault]:
-        waiting = cache(lambda queue: self._dispatcher.waiting(self._fleet, queue))
+        waiting = cache(lambda queue: self._scheduler.dispatcher.waiting(self._fleet, queue))
 
         def of_job(job: str) -> list[Fault]:
-            survey = self._ledger.coordinator.survey(job)
-            return diagnose(survey, lambda sent: task_id(job, sent.trial) in waiting(sent.queue), self._lease)
+            health = self._ledger.coordinator.health(job)
+            faults = diagnose(
+                health, lambda sent: task_id(job, sent.trial) in waiting(sent.queue), self._lease_seconds
+            )
+            # A job whose call waits behind a slow sampler needs no second one.
+            return [
+                f for f in faults if f.kind != "stalled" or advance_id(job) not in waiting(COORDINATOR_QUEUE)
+            ]
 
         faults = []
         for active in self._ledger.read.active():
@@ -76,7 +86,6 @@ class Reconciler:
             case "undelivered":
                 return ledger.resend(fault.job, fault.number, int(fault.mark))
             case "unclosed":
-                return ledger.close(fault.job, fault.number, fault.mark, "reconciler")
+                return ledger.close_round(fault.job, fault.number, fault.mark, "reconciler")
             case "stalled":
-                self._advance(fault.job)
-                return Outbox()
+                return Outbox(advance=JobRef(job=fault.job, fleet=self._fleet))

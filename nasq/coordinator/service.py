@@ -13,16 +13,18 @@ from nasq.errors import UnreachableError
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.members import Member
-from nasq.ledger.messages import TrialStatus
+from nasq.ledger.messages import Outbox, TrialStatus
 from nasq.queue.consumer import consume_coordination
-from nasq.queue.dispatcher import Dispatcher
 from nasq.queue.heartbeat import Heartbeat
+from nasq.queue.scheduler import Scheduler
 from nasq.settings import Settings
 
 log = logging.getLogger(__name__)
 
 
 class Coordinator:
+    """Proposes trials, fires rounds, and with `reconcile` repairs what faults drop."""
+
     def __init__(self, settings: Settings, fleet: str, reconcile: bool) -> None:
         identity, lease = secrets.token_hex(6), settings.lease_seconds
         self.member = Member(
@@ -32,47 +34,55 @@ class Coordinator:
             fleet=fleet,
             lease_seconds=lease,
         )
-        self._ledger = Ledger(settings.fleet_url())
-        self._dispatcher = Dispatcher(self._ledger)
-        self._dispatcher.check_permissions()
-        self._advancer = Proposer(self._ledger, self._dispatcher)
-        self._tickers: list[RepeatingTimer] = [
-            Heartbeat(self._ledger, self._dispatcher, self.member, settings.heartbeat_file),
+        self._ledger = Ledger(settings.fleet_url(), upgrade="now")
+        self._scheduler = Scheduler(self._ledger)
+        self._scheduler.dispatcher.check_permissions()
+        self._proposer = Proposer(self._ledger)
+        self._timers: list[RepeatingTimer] = [
+            Heartbeat(self._ledger, self._scheduler, self.member, settings.heartbeat_file),
             RepeatingTimer(min(lease, 60), self._warn),
         ]
         self._warned: list[str] = []
         if reconcile:
-            reconciler = Reconciler(self._ledger, self._dispatcher, self._advancer.advance, fleet, lease)
-            self._tickers.append(RepeatingTimer(min(lease / 8, 1), reconciler.reconcile))
+            reconciler = Reconciler(self._ledger, self._scheduler, fleet, lease)
+            self._timers.append(RepeatingTimer(min(lease / 8, 1), reconciler.reconcile))
 
     def serve(self) -> int:
         try:
-            return consume_coordination(self._dispatcher.app, self)
+            return consume_coordination(self._scheduler.dispatcher.app, self)
         finally:
-            for ticker in self._tickers:
-                ticker.stop()
+            for timer in self._timers:
+                timer.stop()
 
     def on_ready(self) -> None:
-        for ticker in self._tickers:
-            ticker.start()
+        for timer in self._timers:
+            timer.start()
         log.info("%s is ready on %s", self.member.name, self._ledger.address.shown)
 
     def on_shutdown(self) -> None:
-        """Nothing to hand over: whatever is cut short is in the ledger."""
+        """Do nothing: the next coordinator finds all unfinished work in the ledger."""
 
     def on_trial(self, job: str, trial: int, chord: str | None) -> TrialStatus:
-        """The message of a trial that ended away from a worker, for its chord and for Flower."""
+        """Look up a trial that ended away from a worker, so that its chord and Flower learn of the end."""
         with _left_to_the_reconciler():
-            return self._ledger.worker.standing(job, trial, chord)
+            return self._ledger.read.trial_status(job, trial, chord)
         return TrialStatus(state="queued")
 
     def advance(self, job: str) -> None:
         with _left_to_the_reconciler():
-            self._advancer.advance(job)
+            ledger = self._ledger.coordinator
+            work = ledger.round_work(job)
+            if work.undecided:  # the process that should have decided it may have died
+                self._scheduler.apply(Outbox(undecided=job))
+            if work.review:
+                self._scheduler.apply(ledger.supersede(job, work.review))
+            if work.can_fire:
+                self._scheduler.apply(ledger.fire(job))
+            self._scheduler.apply(self._proposer.propose(job))
 
     def close_round(self, job: str, round: int, chord: str) -> None:
         with _left_to_the_reconciler():
-            self._dispatcher.send(self._ledger.coordinator.close(job, round, chord, "chord"))
+            self._scheduler.apply(self._ledger.coordinator.close_round(job, round, chord, "chord"))
 
     def _warn(self) -> None:
         earlier, self._warned = self._warned, self._ledger.read.warnings()
@@ -83,6 +93,7 @@ class Coordinator:
 
 @contextmanager
 def _left_to_the_reconciler() -> Iterator[None]:
+    """Ignore a job that is gone, and an outage, after which the reconciler has the work done again."""
     try:
         yield
     except NoSuchJob:

@@ -51,10 +51,10 @@ class EmbeddedConnection(Connection):
     def _cancel_jobs(self, fleet: str, reason: str, *, workers_gone: bool) -> None:
         for active in self.ledger.read.active():
             if active.fleet == fleet:
-                self.send(self.ledger.producer.cancel(active.job, reason, workers_gone=workers_gone))
+                self.send(self.ledger.client.cancel(active.job, reason, workers_gone=workers_gone))
 
     def _remove_fleet(self, fleet: str, reason: str) -> None:
         """Cancel a dead fleet's jobs, and remove its queues and folder. The caller holds the Redis mutex."""
         self._cancel_jobs(fleet, reason, workers_gone=True)
-        self.dispatcher.forget_fleet(fleet)
+        self.scheduler.remove_fleet(fleet)
         shutil.rmtree(self._fleets / fleet)

@@ -18,7 +18,7 @@ from nasq.scheduling.explain import Shortage, find_shortage
 from nasq.scheduling.slots import default_local_slots
 from nasq.settings import Settings, load_settings
 from nasq.spec.job import NasJobSpec
-from nasq.spec.trial import ResourceRequest
+from nasq.spec.resources import ResourceRequest
 from nasq.worker.host.capabilities import Capabilities, cores, find_capabilities
 
 log = logging.getLogger(__name__)

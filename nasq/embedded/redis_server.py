@@ -87,7 +87,7 @@ class EmbeddedRedis:
     def _is_reachable(self) -> bool:
         try:
             with closing(self._connect()) as server:
-                server.check()
+                server.check_server()
         except UnreachableError:
             return False
         return True

@@ -11,9 +11,9 @@ _MOST_RESTARTS_A_MINUTE = 5
 
 
 class ServiceProcess:
-    """A `nasq worker` or `nasq coordinator` process under a guard, which logs to a file in `folder`.
+    """A `nasq worker` or `nasq coordinator` subprocess that is killed if this process dies.
 
-    `grace` is the seconds from SIGTERM to SIGKILL.
+    Its output goes to a log file in `folder`. `grace` is the time in seconds between SIGTERM and SIGKILL.
     """
 
     def __init__(self, arguments: list[str], env: dict[str, str], folder: Path, grace: float) -> None:

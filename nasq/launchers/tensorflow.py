@@ -48,9 +48,10 @@ def local_parameter_servers(request: Request) -> range:
 
 
 def _with_parameter_servers(request: Request, command: list[str], workers: list[str]) -> Launch:
-    """Build a rank's launch for `ParameterServerStrategy`. The command is the chief, on rank 0 only.
+    """Return the processes that one rank starts for `ParameterServerStrategy`.
 
-    The chief and the parameter servers need no GPU, so they run beside TensorFlow's workers and take no slot.
+    Every rank runs a TensorFlow worker, and any parameter servers assigned to it. Rank 0 also runs
+    `command` as the chief. The chief and the parameter servers use no GPU and no extra slot.
     """
     rank = request.rank
     cluster = TensorFlowClusterSpec(

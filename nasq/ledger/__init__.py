@@ -1,24 +1,32 @@
-"""The ledger's operations, grouped by who calls them. Each is one call of the script."""
+"""The ledger: the only record of every job, in Redis. `lua/schema.lua` lists its keys."""
 
 from nasq.ledger.client_ops import ClientOps
 from nasq.ledger.connection import LedgerConnection
 from nasq.ledger.coordinator_ops import CoordinatorOps
+from nasq.ledger.migrations import Upgrade, ensure_format
 from nasq.ledger.queries import Queries
+from nasq.ledger.scheduler_ops import SchedulerOps
 from nasq.ledger.url import RedisUrl
 from nasq.ledger.worker_ops import WorkerOps
 
 
 class Ledger:
-    """A transition returns an outbox, which its caller hands to the dispatcher."""
+    """A connection to the ledger, with its commands grouped by who sends them.
 
-    def __init__(self, url: str) -> None:
+    Opening it upgrades a ledger of an older format, as far as `upgrade` allows. A command that changes a job
+    returns an outbox, which its caller must pass to `Scheduler.apply`.
+    """
+
+    def __init__(self, url: str, upgrade: Upgrade = "unless in use") -> None:
         self.address = RedisUrl.parse(url)
-        self._script = LedgerConnection(self.address)
-        self._script.check()
-        self.read = Queries(self._script)
-        self.producer = ClientOps(self._script)
-        self.worker = WorkerOps(self._script)
-        self.coordinator = CoordinatorOps(self._script)
+        self._connection = LedgerConnection(self.address)
+        self._connection.check_server()
+        ensure_format(self._connection, upgrade)
+        self.read = Queries(self._connection)
+        self.client = ClientOps(self._connection)
+        self.worker = WorkerOps(self._connection)
+        self.scheduler = SchedulerOps(self._connection)
+        self.coordinator = CoordinatorOps(self._connection)
 
     def close(self) -> None:
-        self._script.close()
+        self._connection.close()

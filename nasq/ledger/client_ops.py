@@ -1,19 +1,20 @@
-"""The transitions that a client makes: `lua/producer.lua`."""
+"""The commands that a client sends to the ledger: `lua/commands/client.lua`."""
 
-import json
 from collections.abc import Sequence
 
 from nasq.artifacts.bundle import Bundle
+from nasq.ledger import encoding, requests
 from nasq.ledger.connection import LedgerConnection
-from nasq.ledger.encoding import architecture, batch, configuration
 from nasq.ledger.messages import Outbox
 from nasq.spec.job import NasJobSpec
 from nasq.spec.values import Params
 
 
 class ClientOps:
-    def __init__(self, script: LedgerConnection) -> None:
-        self._call = script.call
+    """Creates, changes and deletes jobs."""
+
+    def __init__(self, connection: LedgerConnection) -> None:
+        self._run = connection.run
 
     def create(
         self,
@@ -26,47 +27,45 @@ class ClientOps:
         exhausted: bool,
         earlier: Sequence[object],
     ) -> Outbox:
-        return self._call(
-            "create",
-            code.data,
-            slow=True,
+        """Store a new job, with architectures to try `first` and its warm start's `earlier` results."""
+        request = requests.Create(
             job=job,
             fleet=fleet,
+            configuration=encoding.configuration(spec),
             code=code.digest,
-            first=list(map(architecture, first)),
-            earlier=json.dumps(earlier, separators=(",", ":")) if earlier else None,
-            **batch(proposals, 0, exhausted),
-            **configuration(spec),
-        ).outbox
+            first=list(map(encoding.architecture, first)),
+            batch=encoding.batch(proposals, 0, exhausted),
+            earlier=encoding.compact(earlier) if earlier else None,
+        )
+        return self._run(request, code.data).outbox
 
     def enqueue(self, job: str, params: Params) -> tuple[int, Outbox]:
-        reply = self._call("enqueue", b"", grows=True, slow=False, job=job, **architecture(params))
+        """Add an architecture that goes before the sampler's, and return its trial's id."""
+        reply = self._run(requests.Enqueue(job=job, architecture=encoding.architecture(params)))
         return reply.result["trial"], reply.outbox
 
     def promote(self, job: str, trial: int, fleet: str) -> tuple[int, Outbox]:
-        """The train trial's id. A job at rest moves to `fleet`."""
-        reply = self._call("promote", job=job, trial=trial, fleet=fleet)
+        """Promote a search trial, and return the train trial's id. An inactive job moves to `fleet`."""
+        reply = self._run(requests.Promote(job=job, parent=trial, fleet=fleet))
         return reply.result["trial"], reply.outbox
 
     def cancel(self, job: str, reason: str, *, workers_gone: bool = False) -> Outbox:
-        return self._call(
-            "cancel", grows=False, slow=True, job=job, reason=reason, workers_gone=workers_gone
-        ).outbox
+        """Cancel a job. With `workers_gone`, also release its leases, since no worker is left to do so."""
+        return self._run(requests.Cancel(job=job, reason=reason, workers_gone=workers_gone)).outbox
 
     def resume(
         self, job: str, fleet: str, spec: NasJobSpec | None, code: Bundle | None, retry_failed: bool
     ) -> Outbox:
-        return self._call(
-            "resume",
-            code.data if code else b"",
-            slow=True,
+        """Run a job that has ended again, on `fleet`, with a new spec or new code if they are given."""
+        request = requests.Resume(
             job=job,
             fleet=fleet,
-            code=code.digest if code else None,
             retry_failed=retry_failed,
-            **(configuration(spec) if spec else {}),
-        ).outbox
+            configuration=encoding.configuration(spec) if spec else None,
+            code=code.digest if code else None,
+        )
+        return self._run(request, code.data if code else b"").outbox
 
     def delete(self, job: str, *, dry: bool = False) -> bool:
-        """False while the processes of cancelled trials are still stopping."""
-        return "stopping" not in self._call("delete", grows=False, slow=True, job=job, dry=dry).result
+        """Delete a job that has ended. Returns False, and deletes nothing, while attempts still run."""
+        return "stopping" not in self._run(requests.Delete(job=job, dry=dry)).result

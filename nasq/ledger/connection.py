@@ -1,10 +1,9 @@
-"""The connection to Redis, and the call of the ledger's script."""
+"""The connection to Redis, through which the ledger's commands run."""
 
 import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.resources import files
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -13,36 +12,32 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from nasq.errors import InputError, NasqError, UnreachableError
+from nasq.ledger import loader
 from nasq.ledger.messages import Outbox
+from nasq.ledger.requests import Request
 from nasq.ledger.url import RedisUrl
 
-_FILES = (
-    "layout",
-    "leases",
-    "trials",
-    "rounds",
-    "files",
-    "sharing",
-    "proposals",
-    "halving",
-    "progress",
-    "producer",
-    "worker",
-    "gangs",
-    "coordinator",
-    "views",
-    "main",
-)
-_SOURCE = "\n".join((files("nasq.ledger") / "lua" / f"{name}.lua").read_text() for name in _FILES)
-_PASSING = ("BUSY", "MISCONF", "LOADING", "MASTERDOWN")
+_TEMPORARY_ERRORS = ("BUSY", "MISCONF", "LOADING", "MASTERDOWN")
 
 
 class NoSuchJob(InputError):
+    """The job, or the trial of it that a command names, is not in the ledger."""
+
     def __init__(self, job: object) -> None:
         super().__init__(f"there is no job {job!r}; `nasq list` shows the jobs")
 
 
+class OlderFormat(NasqError):
+    """The ledger must be upgraded before this release can use it, or is being upgraded."""
+
+    def __init__(self, shown_address: str) -> None:
+        self.summary = f"the ledger at {shown_address} is from an older release of nasq"
+        super().__init__(f"{self.summary}; start `nasq coordinator` of this release to upgrade it")
+
+
 class Reply(NamedTuple):
+    """What a command returns: its result, its outbox as JSON, and bytes if it has any."""
+
     result: dict[str, Any]
     raw_outbox: bytes
     data: bytes
@@ -53,7 +48,7 @@ class Reply(NamedTuple):
 
 
 class LedgerConnection:
-    """Safe to share between threads, and to use after a fork."""
+    """Runs the ledger's script. It is safe to share between threads, and to use after a fork."""
 
     def __init__(self, address: RedisUrl) -> None:
         self.address = address
@@ -68,12 +63,11 @@ class LedgerConnection:
             self._patient = redis.Redis.from_url(
                 address.for_redis, socket_connect_timeout=3, socket_timeout=120
             )
-        # With the first line, a full Redis refuses a script whole, where it would stop it halfway.
-        self._growing = self._redis.register_script(f"#!lua\n{_SOURCE}")
-        self._not_growing = self._redis.register_script(f"#!lua flags=allow-oom\n{_SOURCE}")
+        self._growing = self._redis.register_script(loader.script())
+        self._not_growing = self._redis.register_script(loader.script("flags=allow-oom"))
 
-    def check(self) -> None:
-        """Raise unless this is a Redis that can hold the ledger, in a format that this nasq knows."""
+    def check_server(self) -> None:
+        """Raise unless this is a Redis that can hold the ledger, and has loaded its data."""
         info = self.info()
         version, mode = str(info["redis_version"]), info.get("redis_mode", info.get("server_mode"))
         if int(version.split(".")[0]) < 7:
@@ -83,32 +77,35 @@ class LedgerConnection:
                 f"Redis at {self.address.shown} runs in {mode} mode, which nasq cannot use; "
                 "point NASQ_REDIS_URL at a standalone server"
             )
-        self.call("ping", grows=False)
+        with self._translated():
+            self._redis.exists("nasq:format")  # unlike INFO, this is refused while Redis loads
 
     def info(self) -> dict[str, Any]:
         with self._translated():
             return dict(self._redis.info())
 
-    def call(
-        self, op: str, data: bytes = b"", *, grows: bool = True, slow: bool = False, **args: Any
-    ) -> Reply:
-        """Run an operation. One that does not make the ledger grow also works when Redis is full."""
-        present = {name: value for name, value in args.items() if value is not None}
-        text = json.dumps(present, ensure_ascii=False).encode(errors="replace")
-        script = self._growing if grows else self._not_growing
+    def run(self, request: Request, data: bytes = b"") -> Reply:
+        """Run a command atomically. `data` is a code bundle or a log's tail, if the command takes one."""
+        text = json.dumps(request.model_dump(exclude_none=True), ensure_ascii=False).encode(errors="replace")
+        script = self._growing if request.grows else self._not_growing
         with self._translated():
-            raw, outbox, data = script(args=[op, text, data], client=self._patient if slow else self._redis)
-        result = json.loads(raw)
-        if "newer" in result:
-            raise NasqError(
-                f"the ledger at {self.address.shown} has format {result['newer']}, and this nasq reads "
-                f"up to format {result['known']}; upgrade nasq"
+            raw, outbox, data = script(
+                args=[request.command, text, data], client=self._patient if request.slow else self._redis
             )
+        result = json.loads(raw)
+        if "format" in result:
+            raise self._wrong_format(result["format"], result["known"])
         if "missing" in result:
-            raise NoSuchJob(args["job"])
+            raise NoSuchJob(getattr(request, "job", None))
         if "refused" in result:
-            raise InputError(f"job {args['job']} {result['refused']}")
+            raise InputError(f"job {getattr(request, 'job', None)} {result['refused']}")
         return Reply(result, outbox, data)
+
+    @contextmanager
+    def plain(self) -> Iterator[Any]:
+        """Give a redis-py client, for migrations. Its errors are translated as those of commands are."""
+        with self._translated(option_errors=()):
+            yield self._patient
 
     def shut_down_server(self) -> None:
         with self._translated():
@@ -118,8 +115,22 @@ class LedgerConnection:
         self._redis.close()
         self._patient.close()
 
+    def _wrong_format(self, found: int, known: int) -> NasqError:
+        if found <= known:
+            return OlderFormat(self.address.shown)
+        return NasqError(
+            f"the ledger at {self.address.shown} has format {found}, and this nasq reads up to "
+            f"format {known}; upgrade nasq"
+        )
+
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translated(
+        self, option_errors: tuple[type[Exception], ...] = (TypeError, ValueError)
+    ) -> Iterator[None]:
+        """Turn redis-py's errors into nasq's. Those that will pass become UnreachableError.
+
+        `option_errors` are what redis-py raises for a bad option in the URL, once it connects.
+        """
         where = f"Redis at {self.address.shown}"
         try:
             yield
@@ -140,7 +151,7 @@ class LedgerConnection:
         except redis.InvalidResponse:
             raise UnreachableError(f"the server at {self.address.shown} is not Redis") from None
         except redis.RedisError as error:
-            kind = UnreachableError if str(error).startswith(_PASSING) else NasqError
-            raise kind(f"{where} answered: {error}") from None
-        except (TypeError, ValueError) as error:
+            kind = UnreachableError if str(error).startswith(_TEMPORARY_ERRORS) else NasqError
+            raise kind(f"{where} answered: {loader.locate(str(error))}") from None
+        except option_errors as error:
             raise InputError(f"the URL of {where} has a bad option: {error}") from None

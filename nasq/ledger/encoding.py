@@ -1,57 +1,129 @@
-"""Specs and architectures, in the form that the script takes."""
+"""Turn specs, architectures, workers and outcomes into the parts of the ledger's requests."""
 
 import json
-from typing import Any
+import time
 
+from nasq.artifacts.layout import is_s3_store
+from nasq.ledger import requests
+from nasq.ledger.members import Gpu, Member
+from nasq.ledger.messages import Outcome, Progress
+from nasq.policies import retry
+from nasq.policies.lookahead import lookahead
 from nasq.spec.job import NasJobSpec
+from nasq.spec.resources import ResourceRequest, carrier_of
+from nasq.spec.stages import stages_of
 from nasq.spec.values import Params, fingerprint
 
-MOST_PROPOSALS = 500
-"""In one batch."""
+
+def compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
 
 
-def architecture(params: Params) -> dict[str, str]:
-    return {"fingerprint": fingerprint(params), "params": json.dumps(params, separators=(",", ":"))}
+def milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)
 
 
-def lookahead(spec: NasJobSpec) -> int:
-    """How many proposals are kept ready, so that no finishing trial waits for the coordinator.
-
-    A sampler that learns gets few, as they go stale. With one trial at a time it gets none, so that
-    every proposal follows from all the results before it, and a seed repeats the whole search.
-    """
-    parallel = spec.search.max_parallel_trial_count
-    return min(parallel // 2 if spec.learns else max(2 * parallel, 64), MOST_PROPOSALS)
+def architecture(params: Params) -> requests.Architecture:
+    return requests.Architecture(fingerprint=fingerprint(params), params=compact(params))
 
 
-def batch(proposals: list[Params], informed: int, exhausted: bool) -> dict[str, Any]:
-    return {"proposals": list(map(architecture, proposals)), "informed": informed, "exhausted": exhausted}
+def batch(proposals: list[Params], informed: int, exhausted: bool) -> requests.Batch:
+    return requests.Batch(
+        proposals=list(map(architecture, proposals)), informed=informed, exhausted=exhausted
+    )
 
 
-def configuration(spec: NasJobSpec) -> dict[str, Any]:
-    """The spec, and the limits that the script enforces. False removes a limit."""
+def resources(request: ResourceRequest) -> requests.Resources:
+    return requests.Resources(
+        queue=request.queue,
+        carrier=carrier_of(request.queue),
+        replicas=request.replicas,
+        gpus=request.gpu_count,
+        milli_gpu=request.milli_gpu,
+        request=request.model_dump_json(exclude_defaults=True),
+    )
+
+
+def configuration(spec: NasJobSpec) -> requests.Configuration:
+    """Return the spec with the fields of the job's hash that follow from it; `lua/schema.lua` lists them."""
     search, train = spec.search, spec.train
-    limits: dict[str, Any] = {
+    stages = [
+        {
+            "name": stage.name,
+            "source": stage.source,
+            "priority": stage.priority,
+            "urgent_priority": stage.urgent_priority,
+            "parallel": stage.parallel,
+            "max_attempts": stage.job.max_attempts,
+            "resources": resources(stage.job.resources).model_dump(),
+        }
+        for stage in stages_of(spec).values()
+    ]
+    fields = {
         "name": spec.name,
+        "metric": spec.metric.name,
+        "stages": compact(stages),
         "timeout": spec.timeout or False,
         "max_trial_count": search.max_trial_count,
-        "parallel": search.max_parallel_trial_count,
         "lookahead": lookahead(spec),
         "learns": spec.learns and 1,
         "failure_limit": search.failure_limit,
         "fail_fast": not search.max_failed_trial_count and 1,
-        "metric": spec.metric.name,
         "keep": spec.leaders_kept() or False,
         "inherit": bool(train and train.inherit_checkpoints) and 1,
         "frequency": train.frequency if train else False,
-        "top": train.max_parallel_trial_count if train else False,
         "skip_superseded": bool(train and train.skip_superseded) and 1,
     }
-    for stage, job in spec.stages().items():
-        limits[f"{stage}_queue"] = job.queue
-        limits[f"{stage}_need"] = job.need.model_dump_json()
-        limits[f"{stage}_replicas"] = job.replicas
-        limits[f"{stage}_cards"] = job.cards
-        limits[f"{stage}_share"] = job.share
-        limits[f"{stage}_max_attempts"] = job.max_attempts
-    return {"spec": json.dumps(spec.model_dump(mode="json")), "limits": limits}
+    return requests.Configuration.model_validate(
+        {"spec": json.dumps(spec.model_dump(mode="json")), "fields": fields}
+    )
+
+
+def worker_facts(worker: Member) -> requests.WorkerFacts:
+    return requests.WorkerFacts(
+        id=worker.id,
+        name=worker.name,
+        fleet=worker.fleet,
+        slots=worker.slots,
+        queues=worker.queues,
+        own_queue=worker.own_queue,
+        store=worker.store,
+        in_s3=is_s3_store(worker.store),
+    )
+
+
+def accelerator(gpus: list[Gpu]) -> str | None:
+    """Return the model that a trial's record names: that of its first GPU."""
+    return gpus[0].accelerator if gpus else None
+
+
+def progress(new: Progress) -> requests.Progress:
+    rungs = new.rungs and requests.Rungs(
+        rungs=[requests.RungValue(rung=each.rung, score=each.score) for each in new.rungs.rungs],
+        step=new.rungs.step,
+        unconfirmed=new.rungs.unconfirmed,
+    )
+    return requests.Progress(
+        metrics=None if new.metrics is None else json.dumps(new.metrics),
+        value=new.value,
+        steps={f"{step} {name}": value for (step, name), value in new.steps.items()},
+        log_end=new.log_end,
+        trouble=new.trouble,
+        rungs=rungs or None,
+        prune=new.prune,
+    )
+
+
+def result(outcome: Outcome, charged: int, max_attempts: int) -> requests.Result:
+    """Apply the retry policy to an outcome. `charged` earlier attempts count against the limit."""
+    decision = retry.decide(outcome.cause, outcome.reason, charged, max_attempts)
+    return requests.Result(
+        cause=outcome.cause,
+        state=decision.state,
+        reason=decision.reason,
+        charged=decision.charged,
+        precedence=decision.precedence,
+        resources=resources(decision.resources) if decision.resources else None,
+        score=outcome.score,
+        ago_ms=None if outcome.at is None else milliseconds(time.monotonic() - outcome.at),
+    )

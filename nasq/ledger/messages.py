@@ -1,19 +1,31 @@
-"""What the ledger asks its caller to publish, and what it tells workers and the reconciler."""
+"""What the ledger's commands answer, and what workers tell it about their attempts."""
 
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Json
 
-from nasq.spec.job import Stage
-from nasq.spec.trial import ResourceRequest
+from nasq.policies.promotion import Completion
+from nasq.policies.pruning import RungReport
+from nasq.policies.retention import OpenRound
+from nasq.policies.retry import RULES, Cause, NextState
+from nasq.spec.job import StageName
+from nasq.spec.resources import ResourceRequest
+from nasq.spec.stages import Priority
 
 SHARED_FLEET = ""
-"""The fleet of a job that is not run by an embedded one."""
+"""The fleet id of the jobs that no embedded fleet runs."""
 
 _T = TypeVar("_T")
 # Lua has one empty table, which Redis writes as either JSON container.
 Items = Annotated[list[_T], BeforeValidator(lambda items: items or [])]
 Table = Annotated[dict[str, _T], BeforeValidator(lambda table: table or {})]
+
+LeaseStatus = Literal["keep", "done", "stopped", "cancelled", "lost"]
+"""What a worker must do with its attempt: `keep` running it, or else stop it.
+
+`done`: rank 0 has succeeded. `stopped`: the trial was pruned. `cancelled`: the job was cancelled, or another
+rank has ended the gang. `lost`: the lease has expired, and another worker may run the trial.
+"""
 
 
 class Message(BaseModel):
@@ -25,6 +37,9 @@ class JobRef(Message):
     fleet: str
 
 
+# The outbox
+
+
 class Header(Message):
     """A train trial's place in the header of its round's chord."""
 
@@ -34,100 +49,161 @@ class Header(Message):
 
 
 class Delivery(JobRef):
+    """A trial's Celery message."""
+
     trial: int
-    stage: Stage
+    stage: StageName
     queue: str | None = None
-    """None for a trial that has ended: the coordinator answers its header."""
-    priority: int = 0
-    """0 for a train trial, 1 for a search trial given by hand or run before, 2 for the rest."""
+    """None for a trial that has ended. Its message goes to the coordinator, which answers its chord."""
+    priority: Priority = Priority.HIGH
     turn: Literal["now", "next"] | None = None
-    """`now` when another job's trial has given way to it, and `next` for the one that did."""
+    """`now` if the scheduler has given it a slot, and `next` if it has just yielded one to another job."""
     rank: int = 0
     header: Header | None = None
 
 
 class Chord(JobRef):
+    """A round to publish as a Celery chord."""
+
     round: int
     id: str
     header: Items[Delivery]
 
 
 class Withdrawal(JobRef):
-    """A message that has been overtaken. If it is read all the same, it does no harm."""
+    """A message to take out of its queue. If a worker reads it all the same, it does no harm."""
 
     trial: int
     queue: str
 
 
 class Outbox(Message):
+    """What the caller of a command must now do, through `Scheduler.apply`."""
+
     withdrawn: Items[Withdrawal] = []
     deliveries: Items[Delivery] = []
     chord: Chord | None = None
     dropped_chords: Items[str] = []
     advance: JobRef | None = None
+    """A job that needs the coordinator."""
+    undecided: str | None = None
+    """A job with a round to decide. It makes no new search trials until that is done."""
     place: bool = False
-    """A parked trial may now have room."""
+    """Whether a pending trial may now have room."""
 
     @property
     def is_routine(self) -> bool:
-        """Whether nothing in it has a right to the slot that has just come free."""
-        others = self.withdrawn or self.chord or self.dropped_chords or self.place
-        return not others and all(each.priority == 2 and not each.turn for each in self.deliveries)
+        """Whether it can wait, since none of its trials should get the slot that was just freed."""
+        others = self.withdrawn or self.chord or self.dropped_chords or self.place or self.undecided
+        return not others and all(
+            each.priority == Priority.NORMAL and not each.turn for each in self.deliveries
+        )
 
 
-class Source(Message):
+# Answers to a claim
+
+
+class SavedManifest(Message):
+    """The S3 manifest that lists one rank's files."""
+
+    key: str
+
+
+class ParentFiles(Message):
     """The search trial whose checkpoints a train trial starts with."""
 
     trial: int
     attempts: int
-    saved: Items[str]
+    saved: Json[list[SavedManifest]] = []
 
 
 class Files(Message):
-    saved: Items[str] = []
+    """The files that an attempt starts with."""
+
+    saved: Json[list[SavedManifest]] = []
     """With S3, the manifests that earlier attempts left."""
     stray: bool = False
     """Whether an earlier attempt was lost, and so may still be writing."""
-    source: Source | None = None
+    source: ParentFiles | None = None
+
+
+class Retention(Message):
+    """The input of `policies/retention.py` for one job."""
+
+    keep: int
+    contenders: Items[Completion]
+    undecided: Items[OpenRound] = []
 
 
 class Lease(Message):
+    """The right to run one attempt, or one rank of it, with all that the worker needs for that."""
+
     job: str
     trial: int
     token: str
     attempt: int
-    stage: Stage
+    stage: StageName
     params: Json[dict[str, Any]]
     metrics: Json[dict[str, float]]
     """The last values from earlier attempts."""
+    resources: Json[ResourceRequest]
+    gpus: Json[Items[str]]
+    """The ids of the GPUs that are booked for it."""
+    charged: int = 0
+    """How many earlier attempts count against `max_attempts`."""
+    max_attempts: int
     revision: int
     code: str
     files: Files
-    cards: Json[Items[str]]
+    retention: Retention | None = None
     rank: int = 0
     gang: Json[list[str]] | None = None
-    """Its workers' names by rank, for a trial of several replicas."""
+    """The workers' names by rank, for a trial of several replicas."""
 
 
-class NoRoom(Message):
-    """The claim did not name room that is free and that nobody is in line for, or the trial is a gang."""
+class Turn(JobRef):
+    """A waiting trial, with what decides its order among the trials of all jobs."""
 
-    need: Json[ResourceRequest]
-    priority: int
+    trial: int
+    priority: Priority
+    has_run: bool = False
+    slots_held: int = 0
+    """By its job, for its stage."""
+    last_start: int = 0
+    """When its job last started a trial of that stage, in milliseconds."""
+
+
+class PendingTrial(Turn):
+    """A trial in the pending queue."""
+
+    request: Json[ResourceRequest]
+    sent_to: str | None = None
+    """The queue that its message is on its way through, if any."""
+
+
+class Unscheduled(Message):
+    """The claim started nothing yet: the scheduler must first let it go ahead, yield its slot, or park it."""
+
+    request: Json[ResourceRequest]
+    turn: Turn
+    rivals: Items[Turn]
+    """The other jobs' trials that could take the slot."""
+    needs_placement: bool
+    """Whether the trial needs GPUs or several slots, or pending trials may have reserved the slot."""
 
 
 class Gathering(Message):
-    """The seat is this claim's, and other seats of its gang are still unclaimed."""
+    """The claim holds its allocation, and other allocations of its gang are still unclaimed."""
 
 
 class TrialStatus(Message):
-    """Where a trial stands for a message that does not, or no longer, hold its lease."""
+    """A trial's state, as told to a message that does not, or no longer, hold its lease."""
 
     state: str
     header: bool = False
     """Whether a chord is waiting for this very message."""
     name: str | None = None
-    """The job's. This and the rest are for Flower."""
+    """The job's name. This and the fields below are for Flower."""
     round: int | None = None
     metric: str | None = None
     value: float | None = None
@@ -138,15 +214,7 @@ class TrialStatus(Message):
         return self.state not in ("queued", "running")
 
 
-class RungReport(Message):
-    """How a search trial stands at the rungs of early stopping."""
-
-    marks: list[tuple[int, int, float]]
-    """Rising: a rung, the first step at or past it, and the score there."""
-    step: int
-    factor: int
-    doubtful: bool
-    """Whether it may yet turn out to break a constraint."""
+# From a worker
 
 
 class Progress(Message):
@@ -155,7 +223,9 @@ class Progress(Message):
     metrics: dict[str, float] | None = None
     value: float | None = None
     steps: dict[tuple[int, str], float] = {}
-    climb: RungReport | None = None
+    rungs: RungReport | None = None
+    prune: str | None = None
+    """Why the trial must stop early, if the pruning policy has found that it must."""
     log_tail: bytes = b""
     log_end: int | None = None
     trouble: str | None = None
@@ -163,50 +233,101 @@ class Progress(Message):
 
 
 class Outcome(Message):
-    """How an attempt ended. `queued` hands the trial back, and with a reason uses up an attempt.
+    """How an attempt, or one rank of it, ended. `policies/retry.py` says what follows from each cause."""
 
-    `dismissed` is for one that stopped because the ledger said so: it has no say in the trial's outcome.
-    """
-
-    state: Literal["succeeded", "stopped", "infeasible", "failed", "queued", "dismissed"]
+    cause: Cause
     reason: str | None = None
     score: float | None = None
-    """The value, negated where higher is better."""
+    """The value of a success, negated where higher is better."""
     at: float | None = None
-    """When it came about, on this machine's steady clock. It tells which rank failed first."""
+    """When it came about, by `time.monotonic`. It tells which rank failed first."""
+
+    @property
+    def state(self) -> NextState:
+        """The trial's next state, if it has attempts left."""
+        return RULES[self.cause].state
 
 
-class Started(Message):
+# For the coordinator
+
+
+class StartedTrial(Message):
     trial: int
     params: Json[dict[str, Any]]
 
 
-class Ended(Message):
+class EndedTrial(Message):
     trial: int
     state: str
     metrics: Json[dict[str, float]]
 
 
 class HistoryPage(Message):
-    """A page of a job's search trials, for its sampler. It holds none if no proposals are wanted."""
+    """A page of the search trials that a job's sampler does not know yet."""
 
-    wanted: int
+    wanted: bool
+    """Whether the job wants proposals. If not, the page is empty."""
+    lookahead: int = 0
+    room: int = 0
+    """How many search trials could start now."""
+    remaining: int = 0
+    """How many more search trials the budget allows."""
     trials: int
     """The last id that the page covers."""
-    started: Items[Started]
-    ended: Items[Ended]
+    started: Items[StartedTrial]
+    ended: Items[EndedTrial]
     more: bool = False
 
 
-class Sent(Message):
+class Review(Message):
+    """A request to cancel the waiting train trials whose architectures have left the top `size`."""
+
+    size: int
+    after: int
+    """How many completions the job had when it made the request."""
+    rounds: int
+    """How many of its rounds were decided then."""
+    revision: int
+
+
+class UndecidedRound(Message):
+    """A round, and completions that include its top."""
+
+    round: OpenRound
+    candidates: Items[Completion]
+
+
+class RoundWork(Message):
+    """What a job's rounds need from the coordinator."""
+
+    undecided: bool = False
+    review: Review | None = None
+    can_fire: bool = False
+
+
+class ExpiredLease(Message):
+    """An attempt whose worker has stopped renewing its lease."""
+
+    attempt: int = 0
+    worker: str
+    charged: int = 0
+    max_attempts: int
+
+
+class SentMessage(Message):
+    """The message of a trial that waits for a worker to read it."""
+
     trial: int
     queue: str
     at: int
+    """When it was sent, in milliseconds."""
     shared: bool
-    """False when the message went to one worker's own queue."""
+    """False when it went to one worker's own queue."""
 
 
 class UnclosedRound(Message):
+    """A round whose trials have all ended, and whose chord has not closed it."""
+
     round: int
     chord: str
 
@@ -216,9 +337,11 @@ class JobHealth(Message):
 
     job: str
     now: int
+    """Redis's time, in milliseconds."""
     overdue: bool
     stalled_at: str | None = None
-    """Set while the job waits for the coordinator; it changes as the job moves."""
+    """Set while the job waits for the coordinator. It changes as the job moves."""
     expired: Items[int]
-    sent: Items[Sent]
+    """The trials whose leases have expired."""
+    sent: Items[SentMessage]
     unclosed: UnclosedRound | None = None

@@ -1,36 +1,40 @@
-"""Reading the ledger: `lua/views.lua`."""
+"""Read the ledger: `lua/commands/queries.lua`."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
-from nasq.ledger.connection import LedgerConnection, Reply
+from nasq.ledger import query_requests as ask
+from nasq.ledger.connection import LedgerConnection, NoSuchJob
 from nasq.ledger.members import FleetSnapshot
-from nasq.ledger.messages import JobRef
-from nasq.ledger.records import JobSummary, RoundRecord, TrialRecord, TrialState
+from nasq.ledger.messages import JobRef, TrialStatus
+from nasq.ledger.records import AttemptRecord, JobSummary, RoundRecord, TrialRecord, TrialState, attempts_of
 from nasq.ledger.redis_checks import risks
-from nasq.spec.job import NasJobSpec, Stage
+from nasq.spec.job import NasJobSpec, StageName
 
 _PAGE = 500
 
 
 class Queries:
-    def __init__(self, script: LedgerConnection) -> None:
-        self._script = script
+    """Reads jobs, trials, rounds and the fleet. A job that does not exist raises NoSuchJob."""
+
+    def __init__(self, connection: LedgerConnection) -> None:
+        self._connection = connection
+        self._run = connection.run
 
     def jobs(self) -> list[str]:
-        """Oldest first."""
-        return list(self._call("jobs").result["jobs"])
+        """Return every job's id, oldest first."""
+        return list(self._run(ask.Jobs()).result["jobs"])
 
     def active(self) -> list[JobRef]:
-        return [JobRef.model_validate(job) for job in self._call("active").result["jobs"]]
+        """Return the jobs that have anything left to do."""
+        return [JobRef.model_validate(job) for job in self._run(ask.Active()).result["jobs"]]
 
     def summary(self, job: str) -> JobSummary:
-        return JobSummary._from_hash(self._call("summary", job=job).result)
+        return JobSummary._from_hash(self._run(ask.Summary(job=job)).result)
 
     def spec(self, job: str) -> NasJobSpec:
-        return NasJobSpec.model_validate(json.loads(self._call("spec", job=job).result["spec"]))
+        return NasJobSpec.model_validate(json.loads(self._run(ask.Spec(job=job)).result["spec"]))
 
     def trial(self, job: str, trial: int) -> TrialRecord | None:
         return next(self.trials(job, after=trial - 1, page=1), None)
@@ -38,71 +42,85 @@ class Queries:
     def trials(
         self, job: str, state: TrialState | None = None, after: int = 0, page: int = _PAGE
     ) -> Iterator[TrialRecord]:
-        """By id. Each page is read when it is reached."""
-        return map(
-            TrialRecord._from_hash, self._pages("trials", after, min(page, _PAGE), job=job, state=state)
-        )
+        """Yield the trials whose ids are above `after`, in order. Each page is read when it is reached."""
+        size = min(page, _PAGE)
+        while found := self._run(ask.Trials(job=job, state=state, after=after, most=size)).result["trials"]:
+            yield from map(TrialRecord._from_hash, found)
+            if len(found) < size:
+                return
+            after = found[-1]["id"]
 
-    def chosen(self, job: str, ids: list[int]) -> Iterator[TrialRecord]:
+    def trials_by_id(self, job: str, ids: list[int]) -> Iterator[TrialRecord]:
         for first in range(0, len(ids), _PAGE):
-            found = self._call("chosen", job=job, ids=ids[first : first + _PAGE]).result["trials"]
+            found = self._run(ask.TrialsById(job=job, ids=ids[first : first + _PAGE])).result["trials"]
             yield from map(TrialRecord._from_hash, found)
 
-    def leaders(self, job: str, stage: Stage, most: int) -> list[TrialRecord]:
-        """Best first."""
-        found = self._call("leaders", job=job, stage=stage, most=most).result["trials"]
+    def leaders(self, job: str, stage: StageName, most: int) -> list[TrialRecord]:
+        """Return a stage's best succeeded trials, the best first."""
+        found = self._run(ask.Leaders(job=job, stage=stage, most=most)).result["trials"]
         return list(map(TrialRecord._from_hash, found))
 
+    def trial_status(self, job: str, trial: int, chord: str | None) -> TrialStatus:
+        """Describe a trial to a message of `chord`. If its job is gone, its state is `deleted`."""
+        try:
+            reply = self._run(ask.TrialStatus(job=job, trial=trial, chord=chord))
+        except NoSuchJob:
+            return TrialStatus(state="deleted")
+        return TrialStatus.model_validate(reply.result["status"])
+
+    def attempts(self, job: str, trial: int) -> list[AttemptRecord]:
+        """Return a record of each attempt of a trial, including one that is under way."""
+        found = self._run(ask.Attempts(job=job, trial=trial)).result
+        return attempts_of(found["trial"], found["attempts"])
+
     def rounds(self, job: str, after: int = 0) -> list[RoundRecord]:
-        """Those after a number, or below 0 the last so many."""
-        return list(map(RoundRecord._from_hash, self._pages("rounds", after, _PAGE, job=job)))
+        """Return the rounds whose numbers are above `after`. With -n, return the last n rounds."""
+        rounds: list[RoundRecord] = []
+        while True:
+            found = self._run(ask.Rounds(job=job, after=after, most=_PAGE)).result["rounds"]
+            rounds += map(RoundRecord._from_hash, found)
+            if len(found) < _PAGE:
+                return rounds
+            after = rounds[-1].number
 
     def both_values(self, job: str) -> list[tuple[float, float]]:
-        """The search value and the train value of each architecture that has both."""
-        values = self._call("both_values", job=job).result["values"]
+        """Return the search value and the train value of each architecture that has both."""
+        values = self._run(ask.ParentAndChildValues(job=job)).result["values"]
         return [(float(search), float(train)) for search, train in values]
 
     def steps(self, job: str, trial: int) -> dict[int, dict[str, float]]:
+        """Return a trial's metrics by step, in order."""
         steps: dict[int, dict[str, float]] = {}
-        for field, value in dict(self._call("steps", job=job, trial=trial).result["steps"]).items():
+        for field, value in dict(self._run(ask.Steps(job=job, trial=trial)).result["steps"]).items():
             step, _, name = field.partition(" ")
             steps.setdefault(int(step), {})[name] = float(value)
         return dict(sorted(steps.items()))
 
     def log_tail(self, job: str, trial: int, attempt: int, rank: int) -> tuple[bytes, int]:
-        """The last bytes of a log, and how long the whole is."""
-        reply = self._call("log_tail", job=job, trial=trial, attempt=attempt, rank=rank)
+        """Return the last bytes of a log, and the length of the whole log."""
+        reply = self._run(ask.LogTail(job=job, trial=trial, attempt=attempt, rank=rank))
         return reply.data, reply.result["log_end"]
 
     def code(self, digest: str) -> bytes:
-        return self._call("code", slow=True, digest=digest).data
+        """Return a code bundle."""
+        return self._run(ask.Code(digest=digest)).data
 
-    def fleet(self, *, parked: bool = False) -> FleetSnapshot:
-        return FleetSnapshot.model_validate(self._call("fleet", parked=parked).result)
+    def fleet(self, *, with_pending: bool = False) -> FleetSnapshot:
+        """Return the members and their bookings. Reading the pending queue too takes longer."""
+        return FleetSnapshot.model_validate(self._run(ask.Fleet(with_pending=with_pending)).result)
 
     def depths(self, fleet: str | None) -> Counter[str]:
-        """By queue, how many trials wait for a slot, in one fleet or in all."""
+        """Count the trials that wait for a slot, by queue, in one fleet or with None in all."""
         depths: Counter[str] = Counter()
-        for each in self._call("depths").result["depths"]:
+        for each in self._run(ask.Depths()).result["depths"]:
             if fleet in (None, each["fleet"]):
                 depths[each["queue"]] += each["count"]
         return depths
 
     def server_run(self) -> str:
-        """It changes when Redis restarts, after which the ledger may be an older one, as from a backup."""
-        return str(self._script.info()["run_id"])
+        """Return an id that changes when Redis restarts. The ledger may then be a restored backup."""
+        return str(self._connection.info()["run_id"])
 
     def warnings(self) -> list[str]:
-        """How this Redis could lose the ledger."""
-        return risks(self._script.info(), self._script.address.shown)
-
-    def _pages(self, op: str, after: int, size: int, **args: Any) -> Iterator[dict[str, Any]]:
-        while True:
-            page = self._call(op, after=after, most=size, **args).result[op]
-            yield from page
-            if len(page) < size:
-                return
-            after = page[-1]["id"]
-
-    def _call(self, op: str, **args: Any) -> Reply:
-        return self._script.call(op, grows=False, **args)
+        """Say how this Redis could lose the ledger."""
+        return risks(self._connection.info(), self._connection.address.shown)

@@ -6,96 +6,151 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from nasq.spec.job import Stage
+from nasq.artifacts.layout import is_s3_store
+from nasq.policies.retry import Cause
+from nasq.spec.job import StageName
+from nasq.spec.resources import ResourceRequest
 
 TrialState = Literal["queued", "running", "succeeded", "stopped", "infeasible", "failed", "cancelled"]
 JobState = Literal["running", "succeeded", "failed", "cancelled"]
 
 
 class Record(BaseModel):
-    """A snapshot. In JSON, times are RFC 3339, and NaN and infinity are null."""
+    """A snapshot of something in the ledger. In JSON, times are RFC 3339, and NaN and infinity are null."""
 
     model_config = ConfigDict(frozen=True)
+
+
+def _internal(default: Any = ...) -> Any:
+    """Declare a field that only nasq reads, and that JSON and `repr` leave out."""
+    return Field(default, exclude=True, repr=False)
 
 
 def _times(fields: dict[str, Any]) -> dict[str, datetime]:
     return {
         name: datetime.fromtimestamp(int(fields[name]) / 1000, UTC)
-        for name in ("created_at", "started_at", "attempt_at", "ended_at")
+        for name in ("created_at", "started_at", "ended_at")
         if name in fields
     }
 
 
 class AttemptRecord(Record):
+    """One run of a trial. `ended_at` and `cause` are None until its lease has been released."""
+
     number: int
     workers: list[str]
+    """Each rank's worker."""
+    resources: ResourceRequest
     started_at: datetime
-    ended_at: datetime | None
-    state: TrialState | Literal["interrupted"] = "interrupted"
-    reason: str | None
+    ended_at: datetime | None = None
+    cause: Cause | None = None
+    state: TrialState | Literal["interrupted"]
+    """The trial's state after it, or `interrupted` if it gave no result."""
+    reason: str | None = None
 
 
 class TrialRecord(Record):
+    """A search trial or a train trial.
+
+    Attributes:
+        id: Unique in its job, across both stages.
+        reason: Why it did not succeed, what it waits for, or what holds it up.
+        params: The architecture.
+        metrics: The last value that it reported for each metric.
+        value: The last value of the job's metric, if that is finite.
+        completion: For a search trial that has been counted, its place in that order, from 1.
+        attempts: How many times it has started.
+        worker: The worker of rank 0 in the latest attempt.
+        workers: Each rank's worker in the latest attempt.
+        accelerator: The model of the GPU that it last ran on.
+        started_at: When its first attempt started.
+        search_trial: For a train trial, the search trial that was promoted.
+        round: For a train trial, the round that promoted it, unless a user did.
+    """
+
     id: int
-    stage: Stage
+    stage: StageName
     state: TrialState
     reason: str | None = None
     params: dict[str, Any]
     metrics: dict[str, float]
-    """The last value reported for each metric."""
     value: float | None = None
     completion: int | None = None
     attempts: int = 0
     worker: str | None = None
     workers: list[str] = []
-    """Each rank's worker in the latest attempt. `worker` is the first."""
     accelerator: str | None = None
     queue: str
     started_at: datetime | None = None
     ended_at: datetime | None = None
     search_trial: int | None = None
     round: int | None = None
-    gate: Literal["held", "round", "sent", "parked", "gathering"] | None = Field(
-        default=None, exclude=True, repr=False
-    )
-    ranks: int = Field(default=1, exclude=True, repr=False)
-    """The most that any attempt had."""
-    leased: bool = Field(default=False, exclude=True, repr=False)
-    discarded: bool = Field(default=False, exclude=True, repr=False)
-    """Whether its files were given up, since it is no leader."""
-    saved: list[str] = Field(default=[], exclude=True, repr=False)
-    in_s3: bool = Field(default=False, exclude=True, repr=False)
-    interrupted: list[AttemptRecord] = Field(default_factory=list, exclude=True, repr=False)
-    """The attempts that ended without a result."""
-    attempt_at: datetime | None = Field(default=None, exclude=True, repr=False)
+    gate: Literal["held", "round", "sent", "parked", "gathering"] | None = _internal(None)
+    """What a queued trial waits for; see `lua/schema.lua`."""
+    resources: ResourceRequest | None = _internal(None)
+    """What the trial asks for, if a retry has replaced its stage's resources."""
+    ranks: int = _internal(1)
+    """The most ranks that any attempt had."""
+    leased: bool = _internal(False)
+    discarded: bool = _internal(False)
+    """Whether the retention policy has given up its files."""
+    saved: list[str] = _internal([])
+    """With S3, the keys of its manifests."""
+    in_s3: bool = _internal(False)
 
     @classmethod
     def _from_hash(cls, fields: dict[str, Any]) -> Self:
-        decoded = {"params": json.loads(fields["params"]), "metrics": json.loads(fields.get("metrics", "{}"))}
-        alone = [fields["worker"]] if "worker" in fields else []
-        decoded["workers"] = json.loads(fields["workers"]) if "workers" in fields else alone
-        if "interrupted" in fields:
-            decoded["interrupted"] = [each | _times(each) for each in json.loads(fields["interrupted"])]
-        decoded["saved"] = fields.get("saved", "").split()
-        decoded["in_s3"] = fields.get("stores", "").rpartition(" ")[2].startswith("s3-")
-        return cls.model_validate({**fields, **decoded, **_times(fields), "leased": "token" in fields})
+        decoded = {
+            "params": json.loads(fields["params"]),
+            "metrics": json.loads(fields.get("metrics", "{}")),
+            "workers": _workers(fields),
+            "search_trial": fields.get("parent"),
+            "resources": ("resources" in fields and json.loads(json.loads(fields["resources"])["request"]))
+            or None,
+            "leased": "token" in fields,
+            "saved": [manifest["key"] for manifest in json.loads(fields.get("saved", "[]"))],
+            "in_s3": is_s3_store(fields.get("stores", "").rpartition(" ")[2]),
+        }
+        return cls.model_validate({**fields, **decoded, **_times(fields)})
 
 
-def attempts_of(trial: TrialRecord) -> list[AttemptRecord]:
-    if not trial.started_at or len(trial.interrupted) == trial.attempts:
-        return trial.interrupted
-    latest = AttemptRecord(
-        number=trial.attempts,
-        workers=trial.workers,
-        started_at=trial.attempt_at or trial.started_at,
-        ended_at=trial.ended_at,
-        state=trial.state,
-        reason=trial.reason,
-    )
-    return [*trial.interrupted, latest]
+def _workers(trial: dict[str, Any]) -> list[str]:
+    alone = [trial["worker"]] if "worker" in trial else []
+    return list(json.loads(trial["workers"])) if "workers" in trial else alone
+
+
+def attempts_of(trial: dict[str, Any], ended: list[str]) -> list[AttemptRecord]:
+    """Build a trial's attempt records from its hash and the JSON records of the attempts that have ended."""
+    records = list(map(json.loads, ended))
+    if "attempt_at" in trial:
+        running = trial["state"] == "running"
+        current = {
+            "number": trial["attempts"],
+            "workers": _workers(trial),
+            "resources": json.loads(trial["running_with"]),
+            "started_at": trial["attempt_at"],
+            "state": "running" if running else "queued",
+            "reason": trial.get("reason" if running else "cancelled_for"),
+        }
+        records.append(current)
+    return [
+        AttemptRecord.model_validate(
+            each | _times(each) | {"state": each["state"].replace("queued", "interrupted")}
+        )
+        for each in records
+    ]
 
 
 class RoundRecord(Record):
+    """A round, in which the best search trials so far are trained.
+
+    Attributes:
+        after: The completion that opened it.
+        top: The ids of the best search trials up to that completion, the best first.
+        promoted: Those of `top` that got a train trial in this round.
+        closed_by: `chord`, or `reconciler` after a fault. None if it is not closed, or promoted nothing.
+    """
+
     number: int
     after: int
     top: list[int]
@@ -110,28 +165,38 @@ class RoundRecord(Record):
 
 
 class JobSummary(Record):
+    """A job's state and progress.
+
+    Attributes:
+        reason: Why it ended as it did, or what holds it up.
+        best: The best succeeded train trial, or else the best succeeded search trial.
+        active: Whether anything is left to do. Train trials can still run after the job has ended.
+        completions: How many search trials have been counted.
+        budget: How many search trials it may have.
+        counts: How many trials of each stage are in each state.
+    """
+
     id: str
     name: str
     state: JobState
     reason: str | None = None
     best: TrialRecord | None = None
     active: bool
-    """Whether anything is left to do. Train trials can still run after the job has ended."""
     completions: int = 0
     budget: int
-    counts: dict[Stage, dict[TrialState, int]]
+    counts: dict[StageName, dict[TrialState, int]]
     created_at: datetime
     ended_at: datetime | None = None
-    fleet: str = Field(exclude=True, repr=False)
-    revision: int = Field(exclude=True, repr=False)
-    in_s3: bool = Field(default=False, exclude=True, repr=False)
-    trouble: str | None = Field(default=None, exclude=True, repr=False)
+    fleet: str = _internal()
+    revision: int = _internal()
+    in_s3: bool = _internal(False)
+    trouble: str | None = _internal(None)
 
     @classmethod
     def _from_hash(cls, fields: dict[str, Any]) -> Self:
         counts = {
             stage: {state: fields.get(f"{stage}:{state}", 0) for state in get_args(TrialState)}
-            for stage in get_args(Stage)
+            for stage in get_args(StageName)
         }
         best = fields.get("best") and TrialRecord._from_hash(fields["best"])
         return cls.model_validate({**fields, **_times(fields), "counts": counts, "best": best})
@@ -149,6 +214,8 @@ class Agreement(Record):
 
 
 class GpuRecord(Record):
+    """One GPU of a worker. `device` is its name in CUDA_VISIBLE_DEVICES."""
+
     device: str
     accelerator: str | None
     used: float
@@ -158,6 +225,8 @@ class GpuRecord(Record):
 
 
 class WorkerRecord(Record):
+    """A live worker. `running` is how many of its slots are booked, and `artifacts` names its store."""
+
     name: str
     host: str
     tools: list[str]

@@ -1,4 +1,4 @@
-"""Reading from Redis's INFO how it could lose the ledger. Pure."""
+"""Find the settings by which a Redis could lose the ledger."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +7,7 @@ _NEARLY_FULL = 0.8
 
 
 def risks(info: Mapping[str, Any], address: str) -> list[str]:
+    """Return a warning for each risk that the output of Redis's INFO shows."""
     where, found = f"Redis at {address}", []
     if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
         found.append(

@@ -1,4 +1,4 @@
-"""A Redis URL, in the spellings that redis-py and Celery each insist on."""
+"""Parse a Redis URL, and spell it as redis-py and Celery each need it."""
 
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urlsplit
@@ -10,10 +10,12 @@ _FORMS = "redis://:PASSWORD@HOST:PORT/DB, rediss://... or unix:///PATH"
 
 @dataclass(frozen=True)
 class RedisUrl:
+    """A Redis URL in three spellings. Only `shown` is safe to print."""
+
     for_redis: str = field(repr=False)
     for_celery: str = field(repr=False)
     shown: str
-    """Without the user, the password or the query."""
+    """The host and port, or the socket's path."""
     host: str | None = None
 
     @classmethod

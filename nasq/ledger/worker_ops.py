@@ -1,31 +1,52 @@
-"""The transitions that a worker makes: `lua/worker.lua` and `lua/gangs.lua`."""
+"""The commands that a worker sends to the ledger: `lua/commands/worker.lua`."""
 
-import json
-import time
-from typing import Any, Literal
+from contextlib import suppress
+from typing import Any, TypedDict
 
+from pydantic import TypeAdapter
+
+from nasq.artifacts.layout import manifest_serial
+from nasq.errors import UnreachableError
+from nasq.ledger import encoding, query_requests, requests
 from nasq.ledger.connection import LedgerConnection, NoSuchJob
-from nasq.ledger.members import Allocation, Gpu, Member, PendingTrial
-from nasq.ledger.messages import Gathering, Lease, NoRoom, Outbox, Outcome, Progress, RungReport, TrialStatus
+from nasq.ledger.members import Gpu, Member
+from nasq.ledger.messages import (
+    Gathering,
+    Lease,
+    LeaseStatus,
+    Outbox,
+    Outcome,
+    Progress,
+    Retention,
+    Review,
+    TrialStatus,
+    Unscheduled,
+)
+from nasq.policies.pruning import RungPeers, RungScore
+from nasq.policies.retention import evicted, is_outranked
+from nasq.spec.resources import WHOLE_GPU
 
-LeaseStatus = Literal["keep", "done", "stopped", "cancelled", "lost"]
-"""In a gang, `done` says that rank 0 has succeeded, and `cancelled` also that another rank has ended it."""
-Answer = Lease | NoRoom | Gathering | TrialStatus
+ClaimAnswer = Lease | Review | Unscheduled | Gathering | TrialStatus
+Discards = list[tuple[str, int]]
+"""The jobs and trials whose files a worker must delete from its artifact store."""
 
 _DELETED = TrialStatus(state="deleted")
-_ANSWERS: dict[str, type[Answer]] = {
+_ANSWERS: dict[str, type[ClaimAnswer]] = {
     "gathering": Gathering,
     "lease": Lease,
-    "no_room": NoRoom,
-    "standing": TrialStatus,
+    "review": Review,
+    "unscheduled": Unscheduled,
+    "status": TrialStatus,
 }
+_RUNG_PEERS = TypeAdapter(RungPeers)
 
 
 class WorkerOps:
-    """`chord` is the chord that the worker's message belongs to, if any. `lease` is in seconds."""
+    """Claims, renews and finishes attempts. `chord` is the chord that the worker's message belongs to."""
 
-    def __init__(self, script: LedgerConnection) -> None:
-        self._call = script.call
+    def __init__(self, connection: LedgerConnection) -> None:
+        self._connection = connection
+        self._run = connection.run
 
     def claim(
         self,
@@ -36,158 +57,146 @@ class WorkerOps:
         worker: Member,
         token: str,
         gpus: list[Gpu] | None,
-    ) -> tuple[Answer, Outbox]:
-        """`gpus` is None until the worker has looked at the line of parked trials."""
+        reviewed: bool = True,
+    ) -> tuple[ClaimAnswer, Outbox]:
+        """Try to start an attempt. `gpus` is None until the scheduler has agreed and chosen them.
+
+        Unless `reviewed`, a train trial that may have been superseded gives a `Review` and does not start.
+        """
+        request = requests.Claim(
+            job=job,
+            trial=trial,
+            rank=rank,
+            token=token,
+            chord=chord,
+            worker=encoding.worker_facts(worker),
+            gpus=[gpu.id for gpu in gpus or []],
+            accelerator=encoding.accelerator(gpus or []),
+            scheduled=gpus is not None,
+            reviewed=reviewed,
+            gpu_capacity=WHOLE_GPU,
+            lease_ms=encoding.milliseconds(worker.lease_seconds),
+        )
         try:
-            reply = self._call(
-                "claim",
-                job=job,
-                trial=trial,
-                rank=rank,
-                chord=chord,
-                token=token,
-                saw_line=gpus is not None,
-                lease=round(worker.lease_seconds * 1000),
-                **_seat(
-                    worker,
-                    gpus or [],
-                    fleet=worker.fleet,
-                    queues=worker.queues,
-                    own_queue=worker.own_queue,
-                    store=worker.store,
-                ),
-            )
+            reply = self._run(request)
         except NoSuchJob:
             return _DELETED, Outbox()
         [(kind, fields)] = reply.result.items()
         return _ANSWERS[kind].model_validate(fields), reply.outbox
 
-    def park(self, job: str, trial: int) -> Outbox:
-        return self._call("park", job=job, trial=trial).outbox
-
-    def place(self, parked: PendingTrial, seats: list[Allocation]) -> Outbox:
-        """Send a parked trial to its workers. A gang's seats are booked now, and another's when it claims."""
-        first = seats[0].worker
-        if len(seats) == 1:
-            return self._call(
-                "place", job=parked.job, trial=parked.trial, sent_to=parked.sent_to, queue=first.own_queue
-            ).outbox
-        return self._call(
-            "gather",
-            job=parked.job,
-            trial=parked.trial,
-            revision=parked.revision,
-            lease=round(first.lease_seconds * 1000),
-            seats=[_seat(seat.worker, seat.gpus) | {"queue": seat.worker.own_queue} for seat in seats],
-        ).outbox
-
-    def meet(self, held: Lease, number: int, text: str) -> tuple[LeaseStatus, list[str] | None]:
-        """Leave a text at one of a gang's three meetings. Gives each rank's, once all have come."""
-        result = self._call("meet", number=number, text=text, **_holder(held)).result
-        texts = result.get("texts")
-        return result["verdict"], texts and [texts[str(rank)] for rank in range(len(texts))]
-
-    def report(self, held: Lease, outcome: Outcome) -> int:
-        """Give a rank's outcome, and keep its seat. Returns how many other seats are still held."""
-        return int(self._call("report", **_holder(held), **_outcome(outcome)).result["others"])
-
     def pass_on(self, job: str, trial: int) -> Outbox:
-        return self._call("pass_on", job=job, trial=trial).outbox
+        """Send a trial's message again, since this worker has read it and takes no trials."""
+        return self._run(requests.PassOn(job=job, trial=trial)).outbox
 
-    def renew(self, held: Lease, progress: Progress, lease: float) -> LeaseStatus:
+    def renew(self, lease: Lease, progress: Progress, seconds: float) -> LeaseStatus:
+        """Extend a lease to `seconds` from now, and store the attempt's progress."""
+        request = requests.Renew(
+            **_holder(lease), lease_ms=encoding.milliseconds(seconds), progress=encoding.progress(progress)
+        )
         try:
-            reply = self._call(
-                "renew", progress.log_tail, lease=round(lease * 1000), **_report(held, progress)
-            )
+            status: LeaseStatus = self._run(request, progress.log_tail).result["status"]
         except NoSuchJob:
             return "lost"
-        verdict: LeaseStatus = reply.result["verdict"]
-        return verdict
+        return status
 
-    def save(self, held: Lease, manifest: str) -> bool:
-        """Make a manifest the one that counts. False if the lease is lost."""
+    def rung_peers(self, lease: Lease, reached: RungScore) -> RungPeers:
+        """Describe the trials that reached a rung before this one."""
+        request = query_requests.RungPeers(
+            job=lease.job, trial=lease.trial, rung=reached.rung, score=reached.score
+        )
         try:
-            return bool(self._call("save", manifest=manifest, **_holder(held)).result["saved"])
+            found = self._run(request).result
+        except NoSuchJob:
+            return RungPeers(total=0, better=0)
+        return _RUNG_PEERS.validate_python(found | {"unconfirmed": found["unconfirmed"] or []})
+
+    def exchange(self, lease: Lease, number: int, text: str) -> tuple[LeaseStatus, list[str] | None]:
+        """Leave a text for a gang's other ranks. Returns every rank's text once all have left theirs.
+
+        Every rank must number its exchanges 1, 2, 3 and so on.
+        """
+        result = self._run(requests.Exchange(**_holder(lease), number=number, text=text)).result
+        texts = result.get("texts")
+        return result["status"], texts and [texts[str(rank)] for rank in range(len(texts))]
+
+    def report(self, lease: Lease, outcome: Outcome) -> int:
+        """Give a rank's outcome, and keep its allocation. Returns how many others are still held."""
+        return int(
+            self._run(requests.Report(**_holder(lease), result=_result(lease, outcome))).result["others"]
+        )
+
+    def save(self, lease: Lease, key: str) -> bool:
+        """Make an S3 manifest the one that counts for this rank. Returns False if the lease is lost."""
+        manifest = requests.Manifest(
+            attempt=lease.attempt, rank=lease.rank, serial=manifest_serial(key), key=key
+        )
+        try:
+            return bool(self._run(requests.Save(**_holder(lease), manifest=manifest)).result["saved"])
         except NoSuchJob:
             return False
 
-    def keeps(self, held: Lease, outcome: Outcome) -> bool:
-        """Whether the trial's files would be kept if it ended so now. If not, they would not be later."""
-        reply = self._call("keeps", grows=False, score=_exact(outcome.score), **_holder(held))
-        return bool(reply.result["keeps"])
+    def keeps(self, lease: Lease, outcome: Outcome) -> bool:
+        """Whether the trial would keep its files if it completed now. If not, it would not later either."""
+        found = self._run(query_requests.Retention(job=lease.job, trial=lease.trial)).result.get("retention")
+        return not _is_outranked(outcome, found and Retention.model_validate(found))
 
     def finish(
-        self, held: Lease, chord: str | None, progress: Progress, outcome: Outcome, store: str
-    ) -> tuple[TrialStatus, Outbox, list[tuple[str, int]]]:
-        """Also gives the jobs and trials whose files the caller should now remove from its `store`."""
+        self, lease: Lease, chord: str | None, progress: Progress, outcome: Outcome, store: str
+    ) -> tuple[TrialStatus, Outbox, Discards]:
+        """End an attempt or one rank of it, by the retry and retention policies."""
+        request = requests.Finish(
+            **_holder(lease),
+            chord=chord,
+            progress=encoding.progress(progress),
+            result=_result(lease, outcome),
+            is_outranked=_is_outranked(outcome, lease.retention),
+            store=store,
+        )
         try:
-            reply = self._call(
-                "finish",
-                progress.log_tail,
-                chord=chord,
-                store=store,
-                **_outcome(outcome),
-                **_report(held, progress),
-            )
+            reply = self._run(request, progress.log_tail)
         except NoSuchJob:
             return _DELETED, Outbox(), []
-        discards = [
-            (job, int(trial)) for job, trial in (each.split(":") for each in reply.result["discards"])
-        ]
-        return TrialStatus.model_validate(reply.result["standing"]), reply.outbox, discards
+        discards = _discards(reply.result) + evict(self._connection, lease.job, reply.result, store)
+        return TrialStatus.model_validate(reply.result["status"]), reply.outbox, discards
 
-    def discarded(self, store: str, trials: list[tuple[str, int]]) -> None:
-        self._call("discarded", grows=False, store=store, trials=[f"{job}:{trial}" for job, trial in trials])
-
-    def standing(self, job: str, trial: int, chord: str | None) -> TrialStatus:
-        try:
-            reply = self._call("standing", grows=False, job=job, trial=trial, chord=chord)
-        except NoSuchJob:
-            return _DELETED
-        return TrialStatus.model_validate(reply.result["standing"])
-
-    def beat(self, member: Member) -> Outbox:
-        lease = round(member.lease_seconds * 1000)
-        return self._call("beat", id=member.id, member=member.model_dump_json(), lease=lease).outbox
-
-    def leave(self, member: Member) -> Outbox:
-        return self._call("leave", grows=False, id=member.id).outbox
+    def confirm_discards(self, store: str, discards: Discards) -> None:
+        """Note that these trials' files have been deleted."""
+        self._run(requests.ConfirmDiscards(store=store, trials=[f"{job}:{trial}" for job, trial in discards]))
 
 
-def _seat(worker: Member, gpus: list[Gpu], **about_worker: object) -> dict[str, Any]:
-    return {
-        "worker": {"id": worker.id, "name": worker.name, "slots": worker.slots, **about_worker},
-        "cards": [gpu.id for gpu in gpus],
-        "accelerator": (gpus and gpus[0].accelerator) or False,
-    }
+def evict(
+    connection: LedgerConnection, job: str, result: dict[str, Any], store: str | None = None
+) -> Discards:
+    """Apply the retention policy, if the result of a command that completed a trial asks for that.
+
+    An outage is ignored, so that the caller still gets its outbox. The next eviction makes up for this one.
+    """
+    if "retention" in result:
+        retention = Retention.model_validate(result["retention"])
+        if trials := evicted(retention.contenders, retention.keep, retention.undecided):
+            with suppress(NoSuchJob, UnreachableError):
+                return _discards(connection.run(requests.Evict(job=job, trials=trials, store=store)).result)
+    return []
 
 
-def _holder(held: Lease) -> dict[str, Any]:
-    return {"job": held.job, "trial": held.trial, "rank": held.rank, "token": held.token}
+class _Holder(TypedDict):
+    job: str
+    trial: int
+    rank: int
+    token: str
 
 
-def _outcome(outcome: Outcome) -> dict[str, Any]:
-    ago = None if outcome.at is None else round((time.monotonic() - outcome.at) * 1000)
-    return {"state": outcome.state, "reason": outcome.reason, "score": _exact(outcome.score), "ago": ago}
+def _holder(lease: Lease) -> _Holder:
+    return {"job": lease.job, "trial": lease.trial, "rank": lease.rank, "token": lease.token}
 
 
-def _report(held: Lease, progress: Progress) -> dict[str, Any]:
-    return {
-        **_holder(held),
-        "metrics": None if progress.metrics is None else json.dumps(progress.metrics),
-        "value": _exact(progress.value),
-        "steps": {f"{step} {name}": repr(value) for (step, name), value in progress.steps.items()},
-        "climb": progress.climb and _climb(progress.climb),
-        "log_end": progress.log_end,
-        "trouble": progress.trouble,
-    }
+def _result(lease: Lease, outcome: Outcome) -> requests.Result:
+    return encoding.result(outcome, lease.charged, lease.max_attempts)
 
 
-def _climb(climb: RungReport) -> dict[str, Any]:
-    marks = [{"rung": str(rung), "step": str(at), "score": _exact(score)} for rung, at, score in climb.marks]
-    return {"marks": marks, "step": str(climb.step), "factor": climb.factor, "doubtful": climb.doubtful}
+def _is_outranked(outcome: Outcome, retention: Retention | None) -> bool:
+    return retention is not None and is_outranked(outcome.score, retention.contenders, retention.keep)
 
 
-def _exact(number: float | None) -> str | None:
-    """Numbers travel as text, since Lua would round them on the way back."""
-    return None if number is None else repr(number)
+def _discards(result: dict[str, Any]) -> Discards:
+    return [(job, int(trial)) for job, trial in (each.split(":") for each in result["discards"])]

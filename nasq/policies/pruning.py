@@ -1,16 +1,50 @@
-"""The rungs of early stopping. The ledger compares the trials at each, in `halving.lua`."""
+"""Early stopping by asynchronous successive halving: the rungs, and which trials are pruned at them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
-from nasq.spec.job import EarlyStopping
+from nasq.spec.job import EarlyStopping, NasJobSpec
 from nasq.spec.objective import MetricSpec
 
 _LAST_STEP = 2**53
 
 
+class RungScore(NamedTuple):
+    """A trial's score at its first step at or past a rung. Lower is better, and NaN counts as infinity."""
+
+    rung: int
+    step: int
+    score: float
+
+
+class RungReport(NamedTuple):
+    """What the ledger stores of a piece of a trial's curve."""
+
+    rungs: list[RungScore]
+    """The lowest first."""
+    step: int
+    """The highest step in the piece."""
+    unconfirmed: bool
+    """Whether the trial may yet turn out to break a constraint."""
+
+
+class RungPeers(NamedTuple):
+    """The trials that reached a rung before the one that is being judged."""
+
+    total: int
+    better: int
+    """How many of them have a better score."""
+    unconfirmed: Sequence[float] = ()
+    """The scores of those among them that may yet break a constraint."""
+    furthest_step: int = 0
+    """The highest step that any trial of the job has reported."""
+    already_there: bool = False
+    """Whether an earlier attempt of the trial itself has reached this rung."""
+
+
 def rung_of(step: int, rule: EarlyStopping) -> int | None:
-    """The highest rung that this step has reached."""
+    """Return the highest rung that a step has reached."""
     if not rule.first_step <= step < _LAST_STEP:
         return None
     rung = rule.first_step
@@ -19,12 +53,62 @@ def rung_of(step: int, rule: EarlyStopping) -> int | None:
     return rung
 
 
-def marks(
-    curve: Mapping[int, float], rule: EarlyStopping, metric: MetricSpec
-) -> list[tuple[int, int, float]]:
-    """For each rung on a piece of a curve: the rung, the first step there, and that step's score."""
-    found: dict[int, tuple[int, int, float]] = {}
+def rung_scores(curve: Mapping[int, float], rule: EarlyStopping, metric: MetricSpec) -> list[RungScore]:
+    """Return the score at each rung that a piece of a curve touches."""
+    found: dict[int, RungScore] = {}
     for step, value in sorted(curve.items()):
         if rung := rung_of(step, rule):
-            found.setdefault(rung, (rung, step, metric.score(value) if math.isfinite(value) else math.inf))
+            found.setdefault(
+                rung, RungScore(rung, step, metric.score(value) if math.isfinite(value) else math.inf)
+            )
     return list(found.values())
+
+
+def reason_to_prune(reached: RungScore, step: int, peers: RungPeers, factor: int) -> str | None:
+    """Return why a trial that has reached a rung, and is now at `step`, must stop. None if it goes on."""
+    if (
+        peers.already_there or step >= peers.furthest_step
+    ):  # it may be at its end, where stopping saves nothing
+        return None
+    count = 1 + peers.total - len(peers.unconfirmed)
+    better = peers.better - sum(score < reached.score for score in peers.unconfirmed)
+    places = math.ceil(count / factor)
+    if count < factor or better < places:
+        return None
+    return (
+        f"stopped early: at step {reached.step} it ranked {better + 1} of {count}, "
+        f"and only the best {places} could go on"
+    )
+
+
+class Pruner:
+    """Follows one attempt of a search trial, and judges it once at each rung."""
+
+    def __init__(self, spec: NasJobSpec, rule: EarlyStopping) -> None:
+        self.reason: str | None = None
+        """Why the trial must stop, once it has been pruned."""
+        self._spec, self._rule = spec, rule
+        self._rung: int | None = None
+        self._judged: set[int] = set()
+
+    def reaches_new_rung(self, step: int | None) -> bool:
+        """Whether the step is at another rung than at the last call."""
+        before, self._rung = self._rung, rung_of(step or 0, self._rule)
+        return self._rung != before
+
+    def report(
+        self, points: Mapping[tuple[int, str], float], latest: Mapping[str, float]
+    ) -> RungReport | None:
+        """Describe new values, given by step and name, for the ledger. None if they touch no rung."""
+        metric, limits = self._spec.metric, self._spec.constraints
+        curve = {step: value for (step, name), value in points.items() if name == metric.name}
+        if not (rungs := rung_scores(curve, self._rule, metric)):
+            return None
+        unconfirmed = any(limit.breach(latest.get(limit.metric, math.nan)) for limit in limits)
+        return RungReport(rungs, max(curve), unconfirmed)
+
+    def judge(self, report: RungReport, peers_at: Callable[[RungScore], RungPeers]) -> None:
+        """Set `reason` if the trial must stop at the highest rung of a report that is not yet stored."""
+        if not self.reason and (new := [each for each in report.rungs if each.rung not in self._judged]):
+            self.reason = reason_to_prune(new[-1], report.step, peers_at(new[-1]), self._rule.factor)
+            self._judged.update(each.rung for each in new)

@@ -1,1 +1,1 @@
-"""Celery: the app, routes, chords and the processes that consume. It delivers; the ledger decides."""
+"""Everything that uses Celery: its app, its messages and chords, and the processes that consume them."""

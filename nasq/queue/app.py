@@ -1,6 +1,6 @@
 """The Celery app, and the names of its tasks and queues. `docs/architecture.md` explains the settings."""
 
-import re
+from enum import IntEnum
 from typing import Any
 
 from celery import Celery
@@ -15,22 +15,25 @@ ADVANCE_TASK = "nasq.advance"
 CLOSE_ROUND_TASK = "nasq.close_round"
 COORDINATOR_QUEUE = "nasq.coordinator"
 
-# Lower goes first, across all the queues of a worker.
-PLACED, TRAIN, URGENT, GAVE_WAY, SEARCH = PRIORITIES = [0, 3, 6, 8, 9]
+
+class MessagePriority(IntEnum):
+    """The priorities of Celery's messages. Lower goes first, across all the queues of a worker."""
+
+    PLACED = 0
+    """For a trial to which the scheduler has given a slot."""
+    HIGH = 3
+    URGENT = 6
+    YIELDED = 8
+    """For a trial that has let another job's go first."""
+    NORMAL = 9
+
+
+_PRIORITY_STEPS = list(map(int, MessagePriority))
 
 
 def queue_of(fleet: str, queue: str) -> str:
-    """Embedded fleets share a Redis, so each has queues of its own."""
+    """Return a queue's name in Redis. Embedded fleets share a Redis, so each has queues of its own."""
     return f"{queue}@{fleet}" if fleet else queue
-
-
-def carrier_of(queue: str) -> str:
-    """Return the Celery queue that carries the messages of a queue in the ledger.
-
-    Many names match one GPU, so a worker cannot listen for them all. A trial that names an accelerator is
-    sent to its tool's queue for any GPU, and a worker that reads it without such a GPU parks it.
-    """
-    return re.sub(r"^(nasq\.[^.]+)\.(?!cpu$)[^.]+$", r"\1.gpu", queue)
 
 
 def node_name(member: Member) -> str:
@@ -38,12 +41,15 @@ def node_name(member: Member) -> str:
 
 
 def lists_of(queue: str) -> list[str]:
-    """The Redis lists in which Celery keeps a queue: one for each priority."""
-    return [f"{queue}:{priority}" if priority else queue for priority in PRIORITIES]
+    """Return the Redis lists in which Celery keeps a queue: one for each priority."""
+    return [f"{queue}:{priority}" if priority else queue for priority in _PRIORITY_STEPS]
 
 
 class _NoListener(ResultConsumer):  # type: ignore[misc]
-    """Nobody waits for a result. Subscribing to one leaks, and can hold up exit while Redis is down."""
+    """A result consumer that subscribes to nothing, since nasq never waits for a task's result.
+
+    A subscription would leak, and could hold up the exit while Redis is down.
+    """
 
     def consume_from(self, task_id: str) -> None:
         pass
@@ -53,6 +59,8 @@ class _NoListener(ResultConsumer):  # type: ignore[misc]
 
 
 class ChordBackend(RedisBackend):  # type: ignore[misc]
+    """Celery's Redis backend, which nasq uses only to count the headers of chords."""
+
     ResultConsumer = _NoListener
 
     def forget_chord(self, chord: str) -> None:
@@ -62,7 +70,7 @@ class ChordBackend(RedisBackend):  # type: ignore[misc]
 
 
 class _App(Celery):  # type: ignore[misc]
-    """Celery would let another project's CELERY_* variables override the broker's address."""
+    """A Celery app whose broker another project's CELERY_* variables cannot override."""
 
     broker: str
 
@@ -94,7 +102,7 @@ def make_app(address: RedisUrl) -> Celery:
         broker_channel_error_retry=True,
         broker_transport_options={
             "ack_emulation": False,
-            "priority_steps": PRIORITIES,
+            "priority_steps": _PRIORITY_STEPS,
             "sep": ":",
             "max_retries": 1,
             "socket_timeout": 30,

@@ -34,21 +34,23 @@ _EVENT_SECONDS = 0.2
 
 
 class Service(Protocol):
+    """The callbacks through which Celery drives a worker or a coordinator."""
+
     member: Member
 
     def on_ready(self) -> None:
-        """The queues are being consumed."""
+        """Called once the queues are being consumed."""
 
     def on_shutdown(self) -> None:
-        """SIGTERM or Ctrl-C came. Called in a signal handler."""
+        """Called in the signal handler of SIGTERM or Ctrl-C."""
 
     def on_trial(self, job: str, trial: int, chord: str | None) -> TrialStatus:
-        """A trial's message came, as a header of `chord` if that is set."""
+        """Handle a trial's message, which is a header of `chord` if that is set."""
 
 
 class WorkerService(Service, Protocol):
     def on_rank(self, job: str, trial: int, rank: int) -> None:
-        """The message of a gang's seat came. That of rank 0 is the trial's own."""
+        """Handle the message for one of a gang's ranks from 1 on. Rank 0 gets the trial's own message."""
 
     def on_slot_exit(self) -> None:
         """Called in a pool process that is about to end."""
@@ -64,7 +66,7 @@ class _Consumer(Consumer):  # type: ignore[misc]
     _flush_at = 0.0
 
     def on_send_event_buffered(self) -> None:
-        """Celery would make a round trip to Redis for each event, with the next trial waiting behind it."""
+        """Send events in batches. A round trip to Redis for each would delay the next trial."""
         if self.hub and (now := time.monotonic()) >= self._flush_at:
             self._flush_at = now + _EVENT_SECONDS
             self.hub.call_later(_EVENT_SECONDS, super().on_send_event_buffered)
@@ -75,7 +77,7 @@ class _Consumer(Consumer):  # type: ignore[misc]
         super().stop()
 
     def on_connection_error_after_connected(self, exc: Exception) -> None:
-        """Closing a broken connection can fail in any way, and Celery would end the worker for it."""
+        """Close a broken connection and ignore any error in that, for which Celery would end the worker."""
         try:
             with warnings.catch_warnings(action="ignore"):  # about late acknowledgement, which is off
                 super().on_connection_error_after_connected(exc)
@@ -84,7 +86,10 @@ class _Consumer(Consumer):  # type: ignore[misc]
 
 
 def consume_trials(app: Celery, service: WorkerService) -> int:
-    """Run until told to stop, and return the exit status. Raises NasqError if no slot can start."""
+    """Run a worker until it is told to stop, and return the exit status.
+
+    Raises NasqError if no slot can start.
+    """
 
     def run_rank(job: str, trial: int, rank: int) -> None:
         service.on_rank(job, trial, rank)
@@ -94,10 +99,10 @@ def consume_trials(app: Celery, service: WorkerService) -> int:
     member = service.member
     app.conf.worker_disable_prefetch = True  # a busy worker must leave messages to idle ones
     starts, queues = SlotStarts(member.slots), [member.own_queue, *member.queues]
-    status = _consume(app, service, queues, pool=starts.pool_class(), concurrency=member.slots)
+    exit_status = _consume(app, service, queues, pool=starts.pool_class(), concurrency=member.slots)
     if starts.failure:
         raise NasqError(f"a slot cannot start: {starts.failure}")
-    return status
+    return exit_status
 
 
 def consume_coordination(app: Celery, service: CoordinatorService) -> int:
@@ -115,18 +120,18 @@ def consume_coordination(app: Celery, service: CoordinatorService) -> int:
 
 def _consume(app: Celery, service: Service, queues: list[str], **options: Any) -> int:
     def run_trial(task: Any, job: str, trial: int) -> str:
-        standing = service.on_trial(job, trial, task.request.group)
-        result = caption(trial, standing)
+        status = service.on_trial(job, trial, task.request.group)
+        result = caption(trial, status)
         # A chord takes a header's first outcome as final. So a trial that is not over leaves it
         # unanswered, and one that is over answers with a result, whatever became of it.
-        if not (standing.ended and standing.header):
+        if not (status.ended and status.header):
             task.request.chord = None  # answering a dropped chord would bring its keys back
-        if standing.state == "succeeded":
+        if status.state == "succeeded":
             return result
         if task.request.chord:
             task.backend.mark_as_done(task.request.id, result, request=task.request, store_result=False)
-        if standing.state != "running":
-            announce(app, service.member, job, trial, standing)
+        if status.state != "running":
+            announce(app, service.member, job, trial, status)
         raise Ignore  # or the trial would show as a success
 
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN

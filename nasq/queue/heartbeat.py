@@ -1,4 +1,4 @@
-"""Telling the fleet that a worker or coordinator is alive."""
+"""Tell the fleet that a worker or coordinator is alive."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,31 +8,34 @@ from nasq._util.timer import RepeatingTimer
 from nasq.errors import NasqError
 from nasq.ledger import Ledger
 from nasq.ledger.members import Member
-from nasq.queue.dispatcher import Dispatcher
+from nasq.queue.scheduler import Scheduler
 
 
 class Heartbeat(RepeatingTimer):
-    """`describe` gives the member as it is now, or None once it is leaving."""
+    """Renews a member's entry in the ledger four times a lease, and removes the entry when it is stopped.
+
+    `describe` returns the member as it is now, or None once it is draining.
+    """
 
     def __init__(
         self,
         ledger: Ledger,
-        dispatcher: Dispatcher,
+        scheduler: Scheduler,
         member: Member,
         heartbeat_file: Path | None,
         describe: Callable[[], Member | None] | None = None,
     ) -> None:
         def beat() -> None:
             now = describe() if describe else member
-            dispatcher.send(ledger.worker.beat(now) if now else ledger.worker.leave(member))
+            scheduler.apply(ledger.scheduler.heartbeat(now) if now else ledger.scheduler.leave(member))
             if heartbeat_file:
                 heartbeat_file.touch()
 
         super().__init__(min(member.lease_seconds / 4, 15), beat)
-        self._dispatcher = dispatcher
+        self._scheduler = scheduler
         self._member = member
 
     def stop(self, *, wait: bool = True) -> None:
         super().stop(wait=wait)
-        with suppress(NasqError):  # then it expires
-            self._dispatcher.forget(self._member)
+        with suppress(NasqError):  # then the entry expires
+            self._scheduler.remove_member(self._member)

@@ -1,4 +1,4 @@
-"""Finding seats for one trial's replicas."""
+"""Choose the workers and GPUs for one trial's replicas."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -6,104 +6,116 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from nasq.ledger.members import Allocation, Gpu, Member
-from nasq.spec.trial import ResourceRequest
+from nasq.spec.resources import WHOLE_GPU, ResourceRequest
 
 ONE_MACHINE_ONLY = "openmpi"
+"""The transport whose ranks cannot span machines."""
 
 
 @dataclass
-class Use:
-    """Slots by worker id, and thousandths by GPU id."""
+class Bookings:
+    """How many slots of each worker, and how many milli-GPUs of each GPU, are taken. Both are by id."""
 
-    busy: Counter[str] = field(default_factory=Counter)
-    loads: Counter[str] = field(default_factory=Counter)
+    slots: Counter[str] = field(default_factory=Counter)
+    milli_gpu: Counter[str] = field(default_factory=Counter)
 
-    def add(self, need: ResourceRequest, seats: Iterable[Allocation], *, slots: bool = True) -> None:
-        for seat in seats:
-            self.busy[seat.worker.id] += slots
-            self.loads.update({gpu.id: need.share for gpu in seat.gpus})
-
-
-def can_serve(worker: Member, need: ResourceRequest) -> bool:
-    """Whether the worker could run one replica if it had nothing else to do."""
-    return need.tool in worker.tools and len(_of_its_model(need, worker)) >= need.cards
+    def add(self, request: ResourceRequest, allocations: Iterable[Allocation], *, slots: bool = True) -> None:
+        for allocation in allocations:
+            self.slots[allocation.worker.id] += slots
+            self.milli_gpu.update({gpu.id: request.milli_gpu for gpu in allocation.gpus})
 
 
-def teams(need: ResourceRequest, workers: list[Member]) -> list[list[Member]]:
-    """The groups of workers whose replicas of this trial could train together."""
+def can_serve(worker: Member, request: ResourceRequest) -> bool:
+    """Whether an idle worker could run one replica."""
+    return request.tool in worker.tools and len(_suitable_gpus(request, worker)) >= request.gpu_count
+
+
+def compatible_groups(request: ResourceRequest, workers: list[Member]) -> list[list[Member]]:
+    """Group the workers whose replicas of this trial could train together."""
     groups = defaultdict(list)
     for worker in workers:
-        if can_serve(worker, need) and (need.replicas == 1 or need.tool not in worker.alone):
-            transport = worker.transports.get(need.tool) if need.replicas > 1 else None
+        if can_serve(worker, request) and (request.replicas == 1 or request.tool not in worker.alone):
+            transport = worker.transports.get(request.tool) if request.replicas > 1 else None
             groups[transport, transport == ONE_MACHINE_ONLY and worker.machine].append(worker)
     return list(groups.values())
 
 
-def most_replicas(need: ResourceRequest, workers: list[Member]) -> int:
-    """How many of the trial's replicas these workers could hold if they had nothing else to do."""
-    return max((len(free_allocations(need, team, Use())) for team in teams(need, workers)), default=0)
+def most_replicas(request: ResourceRequest, workers: list[Member]) -> int:
+    """Return how many of a trial's replicas these workers could hold if they were idle."""
+    groups = compatible_groups(request, workers)
+    return max((len(free_allocations(request, group, Bookings())) for group in groups), default=0)
 
 
-def free_allocations(need: ResourceRequest, team: list[Member], use: Use) -> list[Allocation]:
-    """A seat for as many replicas as have room now, on as few machines and workers as will do."""
-    if need.replicas > 1:
-        room = {worker.id: len(_fill(need, [worker], use)) for worker in team}
+def free_allocations(request: ResourceRequest, group: list[Member], booked: Bookings) -> list[Allocation]:
+    """Allocate as many replicas as have room now, on as few machines and workers as will do."""
+    if request.replicas > 1:
+        room = {worker.id: len(_fill(request, [worker], booked)) for worker in group}
         by_machine: Counter[str] = Counter()
-        for worker in team:
-            by_machine[worker.machine] = min(by_machine[worker.machine] + room[worker.id], need.replicas)
-        team = sorted(team, key=lambda each: (-by_machine[each.machine], each.machine, -room[each.id]))
-    return _fill(need, team, use)
+        for worker in group:
+            by_machine[worker.machine] = min(by_machine[worker.machine] + room[worker.id], request.replicas)
+        group = sorted(group, key=lambda each: (-by_machine[each.machine], each.machine, -room[each.id]))
+    return _fill(request, group, booked)
 
 
 def awaited_allocations(
-    need: ResourceRequest, team: list[Member], use: Use, free: list[Allocation]
+    request: ResourceRequest, group: list[Member], booked: Bookings, free: list[Allocation]
 ) -> list[Allocation]:
-    """For the replicas that have no room yet, the seats that are nearest to being free."""
-    own = Use()
-    own.add(need, free)
+    """For the replicas that `free` leaves out, return the allocations that are nearest to being free."""
+    own = Bookings()
+    own.add(request, free)
 
     def load(gpu: Gpu) -> int:
-        return use.loads[gpu.id] + own.loads[gpu.id]
+        return booked.milli_gpu[gpu.id] + own.milli_gpu[gpu.id]
 
-    def distance(seat: Allocation) -> tuple[int, int]:
-        worker = seat.worker
-        return sum(map(load, seat.gpus)), use.busy[worker.id] + own.busy[worker.id] - worker.slots
+    def distance(allocation: Allocation) -> tuple[int, int]:
+        worker = allocation.worker
+        return sum(map(load, allocation.gpus)), booked.slots[worker.id] + own.slots[worker.id] - worker.slots
 
-    seats: list[Allocation] = []
-    while len(free) + len(seats) < need.replicas:
+    awaited: list[Allocation] = []
+    while len(free) + len(awaited) < request.replicas:
         options = []
-        for worker in team:
-            gpus = sorted(_with_room(need, worker, own.loads), key=load)[: need.cards]
-            if own.busy[worker.id] < worker.slots and len(gpus) == need.cards:
+        for worker in group:
+            gpus = sorted(_gpus_with_room(request, worker, own.milli_gpu), key=load)[: request.gpu_count]
+            if own.slots[worker.id] < worker.slots and len(gpus) == request.gpu_count:
                 options.append(Allocation(worker=worker, gpus=gpus))
         if not options:
             break
-        seats.append(min(options, key=distance))
-        own.add(need, seats[-1:])
-    return seats
+        awaited.append(min(options, key=distance))
+        own.add(request, awaited[-1:])
+    return awaited
 
 
-def _fill(need: ResourceRequest, workers: list[Member], use: Use) -> list[Allocation]:
-    """NCCL refuses two ranks on one card, so shares double up only in a second pass."""
-    seats: list[Allocation] = []
-    own = Use()
+def _fill(request: ResourceRequest, workers: list[Member], booked: Bookings) -> list[Allocation]:
+    """Allocate replicas to workers in order, on the fullest GPUs that have room, to keep whole GPUs free.
+
+    NCCL refuses two ranks on one GPU, so a trial's shares double up only in a second pass.
+    """
+    allocations: list[Allocation] = []
+    own = Bookings()
     for may_double, worker in product((False, True), workers):
-        while len(seats) < need.replicas and use.busy[worker.id] + own.busy[worker.id] < worker.slots:
-            loads = {gpu.id: use.loads[gpu.id] + own.loads[gpu.id] for gpu in worker.gpus}
-            gpus = [gpu for gpu in _with_room(need, worker, loads) if may_double or not own.loads[gpu.id]]
-            if len(gpus) < need.cards:
+        while (
+            len(allocations) < request.replicas
+            and booked.slots[worker.id] + own.slots[worker.id] < worker.slots
+        ):
+            loads = {gpu.id: booked.milli_gpu[gpu.id] + own.milli_gpu[gpu.id] for gpu in worker.gpus}
+            gpus = [
+                gpu
+                for gpu in _gpus_with_room(request, worker, loads)
+                if may_double or not own.milli_gpu[gpu.id]
+            ]
+            if len(gpus) < request.gpu_count:
                 break
-            gpus.sort(key=lambda gpu: -loads[gpu.id])  # packed, to keep whole cards free
-            seats.append(Allocation(worker=worker, gpus=gpus[: need.cards]))
-            own.add(need, seats[-1:])
-    return seats
+            gpus.sort(key=lambda gpu: -loads[gpu.id])
+            allocations.append(Allocation(worker=worker, gpus=gpus[: request.gpu_count]))
+            own.add(request, allocations[-1:])
+    return allocations
 
 
-def _with_room(need: ResourceRequest, worker: Member, loads: Mapping[str, int]) -> list[Gpu]:
-    return [gpu for gpu in _of_its_model(need, worker) if loads[gpu.id] + need.share <= 1000]
+def _gpus_with_room(request: ResourceRequest, worker: Member, loads: Mapping[str, int]) -> list[Gpu]:
+    return [gpu for gpu in _suitable_gpus(request, worker) if loads[gpu.id] + request.milli_gpu <= WHOLE_GPU]
 
 
-def _of_its_model(need: ResourceRequest, worker: Member) -> list[Gpu]:
-    gpus = worker.working_gpus(need.tool, need.accelerator)
+def _suitable_gpus(request: ResourceRequest, worker: Member) -> list[Gpu]:
+    gpus = worker.working_gpus(request.tool, request.accelerator)
     # CUDA shows a process only one MIG instance.
-    return [gpu for gpu in gpus if need.cards <= 1 or not gpu.id.startswith("MIG-")]
+    return [gpu for gpu in gpus if request.gpu_count <= 1 or not gpu.id.startswith("MIG-")]

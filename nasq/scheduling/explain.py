@@ -7,7 +7,8 @@ from nasq.ledger.members import Member
 from nasq.ledger.records import TrialRecord
 from nasq.scheduling.allocation import ONE_MACHINE_ONLY, can_serve, most_replicas
 from nasq.spec.job import NasJobSpec
-from nasq.spec.trial import ResourceRequest
+from nasq.spec.resources import ResourceRequest
+from nasq.spec.stages import stages_of
 
 
 @dataclass(frozen=True)
@@ -81,15 +82,14 @@ def _gpu_trouble(request: ResourceRequest, workers: list[Member]) -> str | None:
 
 def waits_for(trial: TrialRecord, spec: NasJobSpec) -> str:
     """Say what a queued trial waits for, given that the workers can run its stage."""
-    request = spec.stages()[trial.stage]
+    stage = stages_of(spec)[trial.stage]
+    request = trial.resources or stage.job
     if trial.gate == "gathering":
         return f"has its {request.replicas} slots, and waits for their workers to answer"
     if trial.leased:
         return "waits for its cancelled attempt to stop"
     if trial.gate == "held":
-        stage = spec.train if trial.stage == "train" and spec.train else spec.search
-        limit = stage.max_parallel_trial_count
-        return f"waits for its turn, since {trial.stage}.max_parallel_trial_count is {limit}"
+        return f"waits for its turn, since {trial.stage}.max_parallel_trial_count is {stage.parallel}"
     if trial.gate == "round":
         return f"waits for round {trial.round} to start; rounds train one at a time"
     if request.replicas > 1:

@@ -1,76 +1,73 @@
-"""The line of parked trials.
+"""Place the trials of the pending queue, in order and with reservations.
 
-Each sets its room aside before those behind it are considered, also when it does not fit yet, so that a
-stream of smaller trials cannot keep it waiting. One that the live fleet could never hold sets nothing aside.
+Each trial reserves its slots and GPUs before later ones are considered, even if it does not fit yet, so
+that a stream of smaller trials cannot starve it. One that the live fleet could never hold reserves nothing.
+Reservations are not stored: each placement works them out again.
 """
 
 from collections import Counter
 
-from nasq.ledger.members import Allocation, FleetSnapshot, Gpu, Member, PendingTrial
-from nasq.ledger.messages import NoRoom
-from nasq.scheduling.allocation import Use, awaited_allocations, free_allocations, teams
-
-
-def in_turn(line: list[PendingTrial]) -> list[PendingTrial]:
-    """Within a priority, jobs take turns as in `lua/sharing.lua`, and each job's trials keep their order."""
-    ahead: Counter[tuple[str, int]] = Counter()
-
-    def turn(parked: PendingTrial) -> tuple[int, int, int]:
-        slots = parked.slots_held + ahead[parked.job, parked.priority]
-        ahead[parked.job, parked.priority] += parked.need.replicas
-        return parked.priority, slots, parked.last_start
-
-    return sorted(line, key=turn)
+from nasq.ledger.members import Allocation, FleetSnapshot, Gpu, Member
+from nasq.ledger.messages import PendingTrial, Turn
+from nasq.scheduling.allocation import Bookings, awaited_allocations, compatible_groups, free_allocations
+from nasq.scheduling.fair_share import in_turn
+from nasq.spec.resources import ResourceRequest
 
 
 def place_pending(fleet: FleetSnapshot) -> list[tuple[PendingTrial, list[Allocation]]]:
-    """The parked trials to send now, each with a seat for every replica."""
-    line = _Line(fleet)
-    listening = {member.own_queue for member in fleet.live}
+    """Return the pending trials to send now, each with an allocation for every replica."""
+    reservations = _Reservations(fleet)
+    own_queues = {member.own_queue for member in fleet.live}
     return [
-        (parked, seats)
-        for parked in in_turn(fleet.parked)
-        if (seats := line.seat(parked)) and parked.sent_to not in {*listening, parked.need.queue}
+        (trial, allocations)
+        for trial in in_turn(fleet.pending)
+        if (allocations := reservations.reserve(trial))
+        and trial.sent_to not in {*own_queues, trial.request.queue}
     ]
 
 
-def gpus_in_turn(
-    job: str, trial: int, wanted: NoRoom, worker: Member, fleet: FleetSnapshot
+def gpus_for_claim(
+    turn: Turn, request: ResourceRequest, worker: Member, fleet: FleetSnapshot
 ) -> list[Gpu] | None:
-    """The GPUs on which this worker may start a trial without passing one in line. None if it must park."""
-    if wanted.need.replicas > 1:
+    """Return the GPUs on which a worker may start a trial that it has read, leaving all reservations intact.
+
+    None means that the trial must wait in the pending queue, as a gang always does.
+    """
+    if request.replicas > 1:
         return None
-    line = _Line(fleet)
-    for parked in in_turn(fleet.parked):
-        if (parked.job, parked.trial) == (job, trial) or parked.priority > wanted.priority:
+    reservations = _Reservations(fleet)
+    for ahead in in_turn(fleet.pending):
+        if (ahead.job, ahead.trial) == (turn.job, turn.trial) or ahead.priority > turn.priority:
             break
-        line.seat(parked)
-    seats = free_allocations(wanted.need, [worker], line.use)
-    return seats[0].gpus if seats else None
+        reservations.reserve(ahead)
+    allocations = free_allocations(request, [worker], reservations.bookings)
+    return allocations[0].gpus if allocations else None
 
 
-class _Line:
+class _Reservations:
+    """A fleet's bookings, plus what the pending trials that have been considered so far will need."""
+
     def __init__(self, fleet: FleetSnapshot) -> None:
-        self.use = Use(Counter(fleet.busy), Counter(fleet.loads))
+        self.bookings = Bookings(Counter(fleet.busy), Counter(fleet.loads))
         self._fleet = fleet
 
-    def seat(self, parked: PendingTrial) -> list[Allocation] | None:
-        """Set room aside for the next in line. Returns its seats if it can start now."""
-        need = parked.need
-        workers = self._fleet.at_work(parked.fleet)
-        if all(self.use.busy[worker.id] >= worker.slots for worker in workers):
+    def reserve(self, trial: PendingTrial) -> list[Allocation] | None:
+        """Reserve for the next trial of the queue. Returns its allocations if it can start now."""
+        request, bookings = trial.request, self.bookings
+        workers = self._fleet.available_workers(trial.fleet)
+        if all(bookings.slots[worker.id] >= worker.slots for worker in workers):
             return None  # nothing behind it can start either
-        workers.sort(key=lambda worker: (worker.own_queue != parked.sent_to, worker.id))
+        workers.sort(key=lambda worker: (worker.own_queue != trial.sent_to, worker.id))
         options = [
-            (free_allocations(need, team, self.use), team)
-            for team in teams(need, workers)
-            if len(free_allocations(need, team, Use())) == need.replicas
+            (free_allocations(request, group, bookings), group)
+            for group in compatible_groups(request, workers)
+            if len(free_allocations(request, group, Bookings())) == request.replicas
         ]
         if not options:
             return None
-        free, team = max(options, key=lambda option: len(option[0]))
-        awaited = awaited_allocations(need, team, self.use, free)
-        self.use.add(need, free)
+        free, group = max(options, key=lambda option: len(option[0]))
+        awaited = awaited_allocations(request, group, bookings, free)
+        bookings.add(request, free)
         # A single trial is sent ahead of the queues when its GPUs come free, so no slot need idle for it.
-        self.use.add(need, awaited, slots=need.replicas > 1)
-        return None if awaited or len(free) < need.replicas else free
+        bookings.add(request, awaited, slots=request.replicas > 1)
+        return None if awaited or len(free) < request.replicas else free

@@ -4,6 +4,7 @@
 """
 
 from nasq.spec.job import NasJobSpec
+from nasq.spec.stages import stages_of
 
 _MOST_LOCAL_CPU_SLOTS = 4
 
@@ -24,7 +25,7 @@ def default_run_slots(spec: NasJobSpec, gpus: int, cores: int) -> int:
     That is a slot for each core or GPU, whichever are more, up to the number that the job can use at
     once. It is never less than the job's largest gang needs.
     """
-    stages = [stage for stage in (spec.search, spec.train) if stage]
-    usable = sum(stage.max_parallel_trial_count * stage.job.replicas for stage in stages)
+    stages = stages_of(spec).values()
+    usable = sum(stage.parallel * stage.job.replicas for stage in stages)
     largest_gang = max(stage.job.replicas for stage in stages)
     return max(min(usable, max(cores, gpus)), largest_gang)

@@ -1,4 +1,4 @@
-"""The job: a space, a metric and the two stages."""
+"""A job's spec: its search space, its metric and its two stages."""
 
 import math
 import re
@@ -23,7 +23,7 @@ from nasq.spec.objective import Constraint, MetricSpec
 from nasq.spec.space import Space
 from nasq.spec.trial import TrialJobSpec
 
-Stage = Literal["search", "train"]
+StageName = Literal["search", "train"]
 Algorithm = Literal["bayes", "evolution", "reinforce", "random", "grid"]
 
 
@@ -38,19 +38,32 @@ JobId = Annotated[str, BeforeValidator(_job_id)]
 
 
 class EarlyStopping(Spec):
-    """Trials are compared at `first_step` and at each `factor` times that, and one in `factor` goes on."""
+    """Asynchronous successive halving.
+
+    Trials are compared at `first_step`, at `factor` times that, and so on. One in `factor` goes on.
+    """
 
     first_step: Count = 1
     factor: Annotated[Integer, Field(ge=2, le=100)] = 3
 
 
 class SearchTrialSpec(Spec):
-    """The cheap trials that score architectures."""
+    """The search stage: cheap trials that score architectures.
+
+    Attributes:
+        max_trial_count: The budget: how many search trials the job runs.
+        max_parallel_trial_count: How many of them may run at once.
+        job: What each trial runs.
+        early_stopping: The rule by which weak trials are stopped. True means the default rule.
+
+    Raises:
+        pydantic.ValidationError: If a field is unknown or has a bad value.
+    """
 
     max_trial_count: Count
     max_parallel_trial_count: Count
     max_failed_trial_count: Annotated[Integer, Field(ge=0, le=10**9)] | None = None
-    """Unset or 0: half the budget (at least 5), or the first 5 completions all failing."""
+    """How many failed trials fail the job. Unset or 0: half the budget (at least 5), or all the first 5."""
     job: TrialJobSpec = Field(validation_alias=AliasChoices("job", "search_trial_job_spec"))
     keep_files: Count | Literal["all"] | None = None
     """How many of the best search trials keep their files: at least a train stage's N, or by default 3."""
@@ -75,7 +88,17 @@ class SearchTrialSpec(Spec):
 
 
 class TrainTrialSpec(Spec):
-    """The full training of the best `max_parallel_trial_count`, every `frequency` completions."""
+    """The train stage: rounds in which the best architectures so far are trained in full.
+
+    Attributes:
+        frequency: A round opens each time that this many more search trials have completed.
+        max_parallel_trial_count: How many of the best architectures a round trains.
+        job: What each trial runs.
+        skip_superseded: Whether to cancel a waiting train trial whose architecture leaves the top.
+
+    Raises:
+        pydantic.ValidationError: If a field is unknown or has a bad value.
+    """
 
     frequency: Count
     max_parallel_trial_count: Count
@@ -86,7 +109,20 @@ class TrainTrialSpec(Spec):
 
 
 class NasJobSpec(Spec):
-    """A whole search. Build it in Python, or read it with `from_file`."""
+    """A whole search. Build it in Python, or read it with `from_file`.
+
+    Attributes:
+        metric: The metric that ranks trials, and whether to maximize or minimize it.
+        algorithm: The sampler that proposes architectures.
+        seed: The sampler's seed.
+        space: The search space.
+        constraints: Limits on other metrics. A search trial that breaks one is infeasible.
+        search: The search stage.
+        train: The train stage, if the job has one.
+
+    Raises:
+        pydantic.ValidationError: If a field is unknown or has a bad value.
+    """
 
     name: Annotated[Text, Field(min_length=1, max_length=200)] = "search"
     code: Path = Path()
@@ -95,7 +131,7 @@ class NasJobSpec(Spec):
     algorithm: Annotated[Algorithm, one_of(*get_args(Algorithm))] = "bayes"
     seed: Integer = 0
     timeout: Duration | None = None
-    """Seconds for the whole job."""
+    """The time limit of the whole job, in seconds."""
     space: Space
     constraints: Annotated[list[Constraint], Field(max_length=20)] = []
     warm_start: Annotated[list[JobId], Field(max_length=100)] = []
@@ -120,7 +156,17 @@ class NasJobSpec(Spec):
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
-        """Read a YAML or JSON job file. Its `code` is counted from the file's own folder."""
+        """Read a job file.
+
+        Args:
+            path: A YAML or JSON file. A relative `code` in it starts from the file's own folder.
+
+        Returns:
+            The spec. Its `name` is by default the file's, without the extension.
+
+        Raises:
+            InputError: If the file cannot be read or is not a valid job. The message names the line.
+        """
         path = Path(path)
         data, lines = read_document(path, "expected a job, with the keys metric, space and search")
         try:
@@ -132,32 +178,34 @@ class NasJobSpec(Spec):
             raise InputError(f"{path}:{lines.get(('code',), 1)}: code: {spec.code} is not a folder")
         return spec
 
-    def stages(self) -> dict[Stage, TrialJobSpec]:
-        stages: dict[Stage, TrialJobSpec] = {"search": self.search.job}
+    def stages(self) -> dict[StageName, TrialJobSpec]:
+        """Return what the trials of each stage run."""
+        stages: dict[StageName, TrialJobSpec] = {"search": self.search.job}
         if self.train:
             stages["train"] = self.train.job
         return stages
 
     @property
     def learns(self) -> bool:
-        """Whether results change what is proposed."""
+        """Whether the job's sampler learns from results."""
         return self.algorithm not in ("random", "grid")
 
     def leaders_kept(self) -> int | None:
-        """How many of the best search trials keep their files. None for all of them."""
+        """Return how many of the best search trials keep their files, or None if all do."""
         keep = self.search.keep_files
         if keep == "all":
             return None
         return max(keep or 0, self.train.max_parallel_trial_count) if self.train else keep or 3
 
     def with_budget(self, max_trial_count: int) -> Self:
+        """Return a copy with another `search.max_trial_count`."""
         data = self.model_dump()
         data["search"]["max_trial_count"] = max_trial_count
         return self.checked(data)
 
     @classmethod
     def checked(cls, spec: Any) -> Self:
-        """A validated copy of a spec or a dict: a spec may have been edited since it was built."""
+        """Return a validated spec from a path, a dict, or a spec that may have been edited."""
         if isinstance(spec, str | Path):
             return cls.from_file(spec)
         try:
@@ -166,10 +214,11 @@ class NasJobSpec(Spec):
             raise InputError(explain(error, "job", {})) from None
 
     def most_search_trials(self) -> int:
+        """Return the budget, or the size of the space if that is smaller."""
         return min(self.search.max_trial_count, self.space.count() or self.search.max_trial_count)
 
     def most_train_trials(self) -> int:
-        """How many train trials the rounds start if every round finds a whole new top N."""
+        """Return how many train trials the rounds start if every round finds a whole new top N."""
         if self.train is None:
             return 0
         every, top = self.train.frequency, self.train.max_parallel_trial_count

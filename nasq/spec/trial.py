@@ -1,65 +1,16 @@
 """How one trial runs: its tool, its code and the hardware that it needs."""
 
-import math
 import re
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from nasq.spec.fields import Count, Duration, Integer, Real, Spec, Text, one_of, refuse
-from nasq.spec.tools import ToolType, accelerator_name
+from nasq.spec.fields import Count, Duration, Integer, Text, one_of, refuse
+from nasq.spec.resources import ResourceRequest
+from nasq.spec.tools import ToolType
 from nasq.spec.values import Json
 
 Protocol = Literal["nasq", "vertex", "batchai"]
-
-
-class ResourceRequest(Spec):
-    """What a fleet must have to run a trial."""
-
-    tool: ToolType = ToolType.CUSTOM
-    replicas: Annotated[Integer, Field(ge=1, le=1024)] = 1
-    """How many ranks train together. Each takes a slot."""
-    gpus: Annotated[Real, Field(ge=0, le=1024)] = 0
-    """For each replica: whole GPUs on one machine, or below 1 a share of one."""
-    accelerator: Annotated[str, AfterValidator(accelerator_name)] | None = None
-
-    @field_validator("gpus")
-    @classmethod
-    def _whole_or_share(cls, gpus: float) -> float:
-        if 0 < gpus < 0.001 or (gpus > 1 and not gpus.is_integer()):
-            raise ValueError("give a whole number of GPUs, or a share of one from 0.001 to 1")
-        return gpus
-
-    @model_validator(mode="after")
-    def _accelerator_has_gpus(self) -> Self:
-        if self.accelerator and not self.gpus:
-            refuse("is set, but gpus is 0; add gpus: 1", "accelerator")
-        return self
-
-    @property
-    def queue(self) -> str:
-        return queue_name(self.tool, self.accelerator or ("gpu" if self.gpus else "cpu"))
-
-    @property
-    def cards(self) -> int:
-        """How many GPUs a replica is on. A share is on one."""
-        return math.ceil(self.gpus)
-
-    @property
-    def share(self) -> int:
-        """How much of each of its GPUs a replica holds, in thousandths."""
-        return int(min(self.gpus, 1) * 1000 + 1e-6)
-
-    def describe(self) -> str:
-        """What one replica needs."""
-        if not self.gpus:
-            return f"tool {self.tool}"
-        kind = f"{self.accelerator} " if self.accelerator else ""
-        return f"tool {self.tool} and {self.gpus:g} {kind}GPU{'s' if self.gpus > 1 else ''}"
-
-
-def queue_name(tool: str, hardware: str) -> str:
-    return f"nasq.{tool}.{hardware}"
 
 
 def _is_dotted(name: str) -> bool:
@@ -67,27 +18,39 @@ def _is_dotted(name: str) -> bool:
 
 
 class TrialJobSpec(ResourceRequest):
-    """What the trials of one stage run. Give `function` or `command`."""
+    """What the trials of one stage run, and what they need for it. Give `function` or `command`.
+
+    Attributes:
+        tool: The framework, which picks the workers and how ranks meet.
+        replicas: How many ranks train together. Each takes a slot.
+        gpus: For each replica, a number of whole GPUs on one machine, or below 1 a share of one GPU.
+        accelerator: Some words of the GPU model's name, such as `h100`. By default, any GPU.
+        args: Values that every trial of the stage finds in `trial.args`.
+        env: Environment variables, on top of the worker's.
+
+    Raises:
+        pydantic.ValidationError: If a field is unknown or has a bad value.
+    """
 
     function: str | None = None
     """`module:name`, called with the trial. From Python, the function itself will do."""
     command: Annotated[list[Text], Field(min_length=1)] | None = None
     protocol: Annotated[Protocol, one_of(*get_args(Protocol))] = "nasq"
-    """How a command learns its task and reports."""
+    """How a command is given its trial and reports its metrics."""
     prepare: Annotated[list[Text], Field(min_length=1)] | None = None
     """A command that each rank runs first."""
     args: dict[str, Json] = {}
     env: dict[str, Text] = {}
     preload: list[str] | Literal[False] = []
-    """Modules to import once, in the template that function trials are forked from. False: no template."""
+    """Modules to import once, in the fork server that function trials start from. False: start cold."""
     metric_patterns: dict[str, str] = {}
     """Metric names, each with a regular expression whose one group finds its value in the output."""
     parameter_servers: Annotated[Integer, Field(ge=0, le=64)] = 0
     """With TensorFlow: nasq runs this many, and a worker server for each replica. The code is the chief."""
     timeout: Duration | None = None
-    """Seconds for one attempt."""
+    """The time limit of one attempt, in seconds."""
     max_attempts: Count = 3
-    """How many lost workers fail the trial."""
+    """The trial fails when this many of its attempts have been lost with their workers."""
 
     @field_validator("function", mode="before")
     @classmethod
@@ -166,7 +129,8 @@ class TrialJobSpec(ResourceRequest):
         return self
 
     @property
-    def need(self) -> ResourceRequest:
+    def resources(self) -> ResourceRequest:
+        """The part of this spec that the scheduler reads."""
         return ResourceRequest(
             tool=self.tool, replicas=self.replicas, gpus=self.gpus, accelerator=self.accelerator
         )

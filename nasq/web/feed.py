@@ -4,6 +4,7 @@ import json
 import secrets
 import threading
 import time
+from functools import partial
 from itertools import chain, takewhile
 from typing import Any
 
@@ -12,11 +13,11 @@ from nasq.client.connection import Connection
 from nasq.client.job import Job
 from nasq.display import text as display
 from nasq.ledger.records import JobSummary, TrialRecord
-from nasq.spec.job import Stage
+from nasq.spec.job import StageName
 from nasq.spec.values import Params
 from nasq.web.serialize import curves, is_final, trial_row
 
-_CURVES: dict[Stage, int] = {"train": 4, "search": 8}
+_CURVES: dict[StageName, int] = {"train": 4, "search": 8}
 _RUNNING_CURVES = 8
 _CURVE_METRICS = 12
 _REFIT_PAUSE_FACTOR = 200
@@ -78,9 +79,9 @@ class JobFeed:
 
     def _read_trials(self) -> None:
         """Read the new trials and those that can still change."""
-        earlier = self._read.chosen(self.job.id, list(self._unfinished))
+        earlier = self._read.trials_by_id(self.job.id, list(self._unfinished))
         for trial in chain(earlier, self._read.trials(self.job.id, after=self._last_trial)):
-            self._put(str(trial.id), trial_row(trial, self.metric))
+            self._put(str(trial.id), trial_row(trial, self.metric, partial(self._read.attempts, self.job.id)))
             self._last_trial = max(self._last_trial, trial.id)
             self._unfinished[trial.id] = trial
             if is_final(trial):

@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
 from nasq.display import text as display
-from nasq.ledger.records import TrialRecord, attempts_of
+from nasq.ledger.records import AttemptRecord, TrialRecord
 from nasq.spec.objective import MetricSpec
 
 _Point = tuple[int, float]
@@ -20,7 +21,9 @@ def is_final(trial: TrialRecord) -> bool:
     return trial.state not in ("queued", "running", "cancelled")
 
 
-def trial_row(trial: TrialRecord, metric: MetricSpec) -> dict[str, Any]:
+def trial_row(
+    trial: TrialRecord, metric: MetricSpec, read_attempts: Callable[[int], list[AttemptRecord]]
+) -> dict[str, Any]:
     """Convert a trial for the leaderboard and the charts.
 
     The leaderboard lists trials by ascending `group` and then `score`. Times are milliseconds since the
@@ -41,10 +44,19 @@ def trial_row(trial: TrialRecord, metric: MetricSpec) -> dict[str, Any]:
         "reason": trial.reason and _truncate(trial.reason),
         "spans": [
             [worker, _milliseconds(each.started_at), _milliseconds(each.ended_at), each.state]
-            for each in attempts_of(trial)
+            for each in _attempts(trial, read_attempts)
             for worker in each.workers
         ],
     }
+
+
+def _attempts(
+    trial: TrialRecord, read_attempts: Callable[[int], list[AttemptRecord]]
+) -> Sequence[AttemptRecord | TrialRecord]:
+    """Return a trial's attempts. Most trials have one, which their own record describes, saving a query."""
+    if trial.attempts == 1 and trial.state not in ("queued", "cancelled"):
+        return [trial]
+    return read_attempts(trial.id) if trial.attempts else []
 
 
 def _leaderboard_group(trial: TrialRecord) -> int:

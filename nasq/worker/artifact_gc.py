@@ -6,10 +6,10 @@ from collections import deque
 from contextlib import suppress
 from functools import partial
 
+from nasq._util.background import BackgroundExecutor
 from nasq.artifacts.base import ArtifactStore
 from nasq.errors import NasqError
 from nasq.ledger.worker_ops import WorkerOps
-from nasq.worker.background import BackgroundExecutor
 
 log = logging.getLogger(__name__)
 
@@ -66,4 +66,4 @@ class ArtifactCollector:
                 deleted.append(self._unconfirmed.popleft())
         if deleted:
             with suppress(NasqError):
-                self._ledger.discarded(self._store_id, deleted)
+                self._ledger.confirm_discards(self._store_id, deleted)

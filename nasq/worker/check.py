@@ -65,7 +65,8 @@ def _findings(subject: str, check: Callable[[], _Lines]) -> Iterator[Finding]:
 
 def _redis(settings: Settings, others: list[Member]) -> _Lines:
     """Check Redis and the fleet's settings, and fill `others` with the fleet's live workers."""
-    with closing(Ledger(settings.fleet_url())) as ledger, closing(Dispatcher(ledger)) as dispatcher:
+    ledger = Ledger(settings.fleet_url(), upgrade="never")
+    with closing(ledger), closing(Dispatcher(ledger.address)) as dispatcher:
         dispatcher.check_permissions()
         fleet = ledger.read.fleet()
         others += fleet.workers(SHARED_FLEET)

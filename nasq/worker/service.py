@@ -16,8 +16,9 @@ from nasq.ledger import Ledger
 from nasq.ledger.members import Member, gpu_troubles, store_mismatch_warnings
 from nasq.ledger.messages import TrialStatus
 from nasq.queue.consumer import consume_trials
-from nasq.queue.dispatcher import Dispatcher
 from nasq.queue.heartbeat import Heartbeat
+from nasq.queue.scheduler import Scheduler
+from nasq.scheduling.slots import default_worker_slots
 from nasq.settings import Settings
 from nasq.worker.attempt.env_vars import inheritance
 from nasq.worker.attempt.forkserver_pool import ForkServerPool
@@ -50,7 +51,7 @@ class Worker:
     ) -> None:
         identity = secrets.token_hex(6)
         name = name or f"{socket.gethostname()}-{identity[:4]}"
-        slots = slots or len(capabilities.gpus) or 1
+        slots = slots or default_worker_slots(len(capabilities.gpus))
         address = address and own_address(address)
         self._capabilities = capabilities
         self._pid = os.getpid()
@@ -60,8 +61,8 @@ class Worker:
         artifacts = open_store(settings)
         self._ledger = ledger = Ledger(settings.fleet_url())
         store = {"store": artifacts.enrol(), "artifacts": artifacts.shown}
-        self._dispatcher = Dispatcher(ledger)
-        self._dispatcher.check_permissions()
+        self._scheduler = Scheduler(ledger)
+        self._scheduler.dispatcher.check_permissions()
         self._gpus = GpuHealth(capabilities, retry_seconds=10 * settings.lease_seconds)
         self._gpu_timer = RepeatingTimer(
             min(settings.lease_seconds / 2, 15), self._refresh_gpus, at_once=False
@@ -70,7 +71,7 @@ class Worker:
             update=store | self._gpu_fields()
         )
         self._heartbeat = Heartbeat(
-            ledger, self._dispatcher, self.member, settings.heartbeat_file, self._current_member
+            ledger, self._scheduler, self.member, settings.heartbeat_file, self._current_member
         )
         try:
             self._workspace = Workspace(settings.home, identity)
@@ -92,12 +93,12 @@ class Worker:
             is_stopping=self._is_stopping,
             gpu_warnings=self._gpus.status.tool_warnings,
         )
-        self._slot = Slot(context, self._dispatcher)
+        self._slot = Slot(context, self._scheduler)
 
     def serve(self) -> int:
         """Run until the worker is told to stop, and return its exit status."""
         try:
-            return consume_trials(self._dispatcher.app, self)
+            return consume_trials(self._scheduler.dispatcher.app, self)
         finally:
             self._gpu_timer.stop(wait=False)
             self._heartbeat.stop()

@@ -7,17 +7,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 
+from nasq._util.background import BackgroundExecutor
 from nasq.errors import UnreachableError
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.members import Gpu
-from nasq.ledger.messages import Gathering, Lease, NoRoom, Outcome, Progress, TrialStatus
-from nasq.queue.dispatcher import Dispatcher
+from nasq.ledger.messages import Gathering, Lease, Outcome, Progress, TrialStatus
 from nasq.queue.events import announce
-from nasq.scheduling.pending import gpus_in_turn
+from nasq.queue.scheduler import Scheduler
 from nasq.spec.job import NasJobSpec
 from nasq.worker.artifact_gc import ArtifactCollector
 from nasq.worker.attempt.attempt import Attempt, fail_without_running
-from nasq.worker.background import BackgroundExecutor
 from nasq.worker.context import WorkerContext
 from nasq.worker.gang.setup import POLL_SECONDS
 
@@ -29,13 +27,12 @@ _STILL_QUEUED = TrialStatus(state="queued")
 class Slot:
     """Runs one attempt at a time. Each of a worker's pool processes has its own copy."""
 
-    def __init__(self, context: WorkerContext, dispatcher: Dispatcher) -> None:
+    def __init__(self, context: WorkerContext, scheduler: Scheduler) -> None:
         self._context = context
         self._retry = context.retry
         self._ledger = context.ledger
         self._member = context.member
-        self._send = dispatcher.send
-        self._dispatcher = dispatcher
+        self._scheduler = scheduler
         self._sender = BackgroundExecutor()
         self._collector = ArtifactCollector(context.artifacts, context.member.store, context.ledger.worker)
         self._spec: Callable[[str, int], NasJobSpec] = lru_cache(maxsize=64)(
@@ -52,7 +49,7 @@ class Slot:
             if not self._leave_if_stopping() and not self._context.disks.low_on_space():
                 claimed = self._claim(job, trial, rank, chord)
                 return claimed if isinstance(claimed, TrialStatus) else self._run_and_finish(claimed, chord)
-            self._send(self._ledger.worker.pass_on(job, trial))
+            self._scheduler.apply(self._ledger.worker.pass_on(job, trial))
             while self._context.disks.low_on_space() and not self._context.is_stopping():
                 time.sleep(self._context.retry_seconds)  # so that this slot takes no other message
         return _STILL_QUEUED
@@ -64,21 +61,12 @@ class Slot:
 
     def _claim(self, job: str, trial: int, rank: int, chord: str | None) -> Lease | TrialStatus:
         token = secrets.token_hex(8)
-        gpus: list[Gpu] | None = None
         while True:
-            claim = (job, trial, rank, chord, self._member, token, gpus)
-            answer, outbox = self._retry(self._ledger.worker.claim, *claim)
-            self._send(outbox)
-            if isinstance(answer, Gathering):
-                self._leave_if_stopping()
-                time.sleep(POLL_SECONDS)
-            elif isinstance(answer, NoRoom):
-                fleet = self._retry(lambda: self._ledger.read.fleet(parked=True))
-                if (gpus := gpus_in_turn(job, trial, answer, fleet.latest(self._member), fleet)) is None:
-                    self._send(self._retry(self._ledger.worker.park, job, trial))
-                    return _STILL_QUEUED
-            else:
+            answer = self._retry(self._scheduler.claim, job, trial, rank, chord, self._member, token)
+            if not isinstance(answer, Gathering):
                 return answer
+            self._leave_if_stopping()
+            time.sleep(POLL_SECONDS)
 
     def _run_and_finish(self, lease: Lease, chord: str | None) -> TrialStatus:
         """Run the attempt, record its outcome in the ledger, and send the messages that follow from it."""
@@ -91,16 +79,16 @@ class Slot:
         finish = (lease, chord, progress, outcome, self._member.store)
         status, outbox, discards = self._retry(self._ledger.worker.finish, *finish)
         if outbox.is_routine:
-            self._sender.submit(partial(self._send, outbox))
+            self._sender.submit(partial(self._scheduler.apply, outbox))
         else:
-            self._send(outbox)
+            self._scheduler.apply(outbox)
         log.info("%s: %s", name, "ended" if lease.rank else status.state)
         if discards:
             self._collector.delete_later(discards)
         return status
 
     def _run_attempt(self, lease: Lease) -> tuple[Outcome, Progress]:
-        to_flower = partial(announce, self._dispatcher.app, self._member, lease.job, lease.trial)
+        to_flower = partial(announce, self._scheduler.dispatcher.app, self._member, lease.job, lease.trial)
         try:
             spec = self._retry(self._spec, lease.job, lease.revision)
             attempt = Attempt(self._context, lease, spec, self._sender, to_flower)
@@ -114,5 +102,5 @@ class Slot:
         Call this before the slot becomes free, or a gang could be placed on it.
         """
         if stopping := self._context.is_stopping():
-            self._send(self._ledger.worker.leave(self._member))
+            self._scheduler.apply(self._ledger.scheduler.leave(self._member))
         return stopping

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from nasq.artifacts.folder import FolderStore
-from nasq.artifacts.layout import CHECKPOINTS, FOLDERS, Attempt, AttemptFiles, LogPart
+from nasq.artifacts.layout import CHECKPOINTS, FOLDERS, AttemptFiles, AttemptId, LogPart
 from nasq.artifacts.s3.manifest import Entries, Entry, Manifest, below
 from nasq.artifacts.s3.snapshot import Node, Nodes, scan, snapshot
 from nasq.artifacts.s3.store import S3Store, transfer_all
@@ -25,7 +25,7 @@ class Mirror:
     def __init__(
         self,
         store: S3Store,
-        attempt: Attempt,
+        attempt: AttemptId,
         scratch: Path,
         commit: Callable[[str], None],
         check: Callable[[], None],
@@ -161,6 +161,6 @@ class Mirror:
     def _new_key(self, name: str) -> str:
         """Return an unused object key. It includes `name` only to help people who browse the bucket."""
         plain = re.sub(r"[^\w.-]", "_", name[-80:], flags=re.ASCII)
-        key = f"{self._attempt.folder}/rank-{self._attempt.rank}/{next(self._serial)}-{plain}"
+        key = self._attempt.object_key(next(self._serial), plain)
         self._objects.add(key)
         return key

@@ -10,7 +10,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from nasq.artifacts.base import STORE_ID_FILE, ArtifactStore, MissingError, Output, probe_key
-from nasq.artifacts.layout import OUTPUT, Attempt, LogPart
+from nasq.artifacts.layout import OUTPUT, S3_STORE_PREFIX, AttemptId, LogPart
 from nasq.artifacts.s3.bucket import SMALL_BYTES, Bucket
 from nasq.artifacts.s3.manifest import Entries, Manifest, flattened, merged
 from nasq.errors import NasqError
@@ -88,12 +88,12 @@ class S3Store(ArtifactStore):
     def remove(self, keys: list[str]) -> None:
         self.bucket.remove(keys)
 
-    def download(self, attempt: Attempt, saved: list[str], target: Path) -> None:
+    def download(self, attempt: AttemptId, saved: list[str], target: Path) -> None:
         entries = flattened(self.entries(saved), OUTPUT)
         target.mkdir(parents=True, exist_ok=True)
         self.fetch(entries, target)
 
-    def outputs(self, attempt: Attempt, saved: list[str]) -> Iterator[Output]:
+    def outputs(self, attempt: AttemptId, saved: list[str]) -> Iterator[Output]:
         for path, entry in sorted(flattened(self.entries(saved), OUTPUT).items()):
             if entry.kind == "file":
                 yield Output(path, entry.size, partial(self.bucket.pieces, entry.target, entry.size))
@@ -126,5 +126,5 @@ def _enrol(access: S3Access) -> str:
     store = S3Store(access)
     if known := store.probe():
         return known
-    store.bucket.create(STORE_ID_FILE, f"s3-{secrets.token_hex(4)}".encode())
+    store.bucket.create(STORE_ID_FILE, f"{S3_STORE_PREFIX}{secrets.token_hex(4)}".encode())
     return store.bucket.read(STORE_ID_FILE).decode()

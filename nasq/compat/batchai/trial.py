@@ -97,7 +97,7 @@ def _cluster_env(request: Request, context: LaunchContext) -> dict[str, str]:
     hosts.write_text("".join(f"{address} slots={count}\n" for address, count in slots.items()))
     values = {
         "MPI_HOST_FILE": hosts,
-        "NUM_GPUS": request.job.cards,
+        "NUM_GPUS": request.job.gpu_count,
         "WORKER_HOSTS": context.env["NASQ_PEERS"],
         "PS_HOSTS": ",".join(parameter_server_addresses(request)),
         "PYTORCH_INIT_METHOD": f"tcp://{request.replicas[0].at()}",

@@ -1,18 +1,32 @@
--- ARGV: an operation's name, its arguments as JSON, and bytes (a bundle or a log's tail).
--- The reply has the same form: the result as JSON, the outbox as JSON, and bytes.
+-- The script's entry point. loader.py joins every file of this folder into one script, and provides `require`.
+-- Each call runs one command atomically, and may be repeated after a lost reply.
+--
+-- ARGV: the command as MODULE.NAME, its arguments as JSON, and bytes (a code bundle or a log's tail).
+-- Reply: the result as JSON, the outbox as JSON, and bytes.
+--
+-- Redis does not undo a script that fails halfway. So requests.py validates the arguments before the call, and
+-- a command makes its own checks before its first write. Any command can answer:
+--   {format = N}     the ledger has another format, or is being upgraded
+--   {missing = true} the job or the trial does not exist
+--   {refused = TEXT} the request makes no sense for the job as it is
 
-local function run(name, args, bytes)
-  local format = tonumber(call('GET', 'nasq:format'))
-  if not format then
-    call('SET', 'nasq:format', FORMAT)
-  elseif format > FORMAT then
-    return {newer = format, known = FORMAT}
+local Outbox = require('lib.outbox')
+local Schema = require('schema')
+local Store = require('lib.store')
+
+local function run(command, args, bytes)
+  local stamp = tonumber(Store.call('GET', 'nasq:format'))
+  if not stamp then
+    Store.call('SET', 'nasq:format', Schema.FORMAT)
+  elseif stamp ~= Schema.FORMAT or Store.exists('nasq:upgrade') then
+    return {format = stamp, known = Schema.FORMAT}
   end
-  local job = args.job and get_job(args.job)
-  if args.job and not job and name ~= 'create' then return {missing = true} end
-  if args.trial and name ~= 'promote' and not get_trial(job, args.trial) then return {missing = true} end
-  return ops[name](job, args, bytes)
+  local job = args.job and Store.job(args.job)
+  if args.job and not job and command ~= 'client.create' then return {missing = true} end
+  if args.trial and not Store.trial(job, args.trial) then return {missing = true} end
+  local module, name = string.match(command, '^(%a+)%.(.+)$')
+  return require('commands.' .. module)[name](job, args, bytes)
 end
 
 local result, bytes = run(ARGV[1], cjson.decode(ARGV[2]), ARGV[3])
-return {cjson.encode(result or {}), cjson.encode(outbox), bytes or ''}
+return {cjson.encode(result or {}), cjson.encode(Outbox), bytes or ''}

@@ -63,7 +63,10 @@ class Layout:
         return len(self.genes) - 1
 
     def _node(self, node: Node, condition: Condition | None) -> Codec:
-        """Add a node's genes, which are active under the given condition, and return the node's codec."""
+        """Add the genes (encoded variables) for a node of the search space, active if `condition` holds.
+
+        Return the functions that convert between the node's value and those genes.
+        """
         if isinstance(node, Space):
             return self._group(node, condition)
         if isinstance(node, Repeat):

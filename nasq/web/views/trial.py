@@ -9,7 +9,6 @@ from nasq.client.download import outputs
 from nasq.client.job import Job
 from nasq.client.logs import end_of_log
 from nasq.errors import NasqError, UnreachableError
-from nasq.ledger.records import attempts_of
 from nasq.web.render import PageUpdate, fragments
 from nasq.web.serialize import curves, is_final
 
@@ -33,7 +32,7 @@ def trial_update(connection: Connection, job: Job, id: int, attempt: int | None,
         job=job,
         trial=trial,
         metric=metric,
-        attempts=attempts_of(trial),
+        attempts=connection.ledger.read.attempts(job.id, id),
         attempt=attempt or trial.attempts,
         rank=rank,
         log=_plain_log(log),

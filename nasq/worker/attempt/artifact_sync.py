@@ -13,7 +13,7 @@ from nasq._util.retry import retry_while_unreachable
 from nasq._util.timer import RepeatingTimer
 from nasq.artifacts.base import MissingError
 from nasq.artifacts.folder import FolderStore
-from nasq.artifacts.layout import Attempt as AttemptId
+from nasq.artifacts.layout import AttemptId
 from nasq.artifacts.s3.snapshot import open_for_writing
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.messages import Lease, Outcome
@@ -96,7 +96,8 @@ class S3Sync:
     def restore(self) -> list[str]:
         """Download the files that the attempt starts with, and start to sync. Return notes for its log."""
         files, notes = self._lease.files, []
-        saved = files.saved or (files.source.saved if files.source else [])
+        manifests = files.saved or (files.source.saved if files.source else [])
+        saved = [manifest.key for manifest in manifests]
         try:
             self._transfer(lambda: self._mirror.restore(saved, checkpoints_only=not files.saved))
         except MissingError as error:
@@ -135,7 +136,7 @@ class S3Sync:
 
     def _are_wanted(self, outcome: Outcome) -> bool:
         """Return whether to upload the last files, which is useless if they would be deleted at once."""
-        if self._lease.gang or outcome.state in ("queued", "dismissed"):
+        if self._lease.gang or (outcome.state == "queued" and outcome.cause != "pruned"):
             return True
         return retry_while_unreachable(
             lambda: self._ledger.keeps(self._lease, outcome), pause=self._interval, give_up=self._is_stopping

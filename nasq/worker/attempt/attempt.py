@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from nasq._util.background import BackgroundExecutor
 from nasq.artifacts.folder import FolderStore
 from nasq.artifacts.layout import AttemptFiles
 from nasq.compat.protocols import PROTOCOLS
@@ -20,7 +21,9 @@ from nasq.launchers.custom import preloaded
 from nasq.launchers.protocol import LaunchContext
 from nasq.launchers.registry import launchers
 from nasq.ledger.messages import Lease, Outcome, Progress, TrialStatus
+from nasq.policies.pruning import Pruner
 from nasq.spec.job import NasJobSpec
+from nasq.spec.stages import stages_of
 from nasq.worker.attempt import outcome as outcomes
 from nasq.worker.attempt.artifact_sync import LocalSync, S3Sync, attempt_id
 from nasq.worker.attempt.capture import Capture
@@ -30,8 +33,6 @@ from nasq.worker.attempt.lease import LeaseRenewer, final_tail_bytes
 from nasq.worker.attempt.metrics import Metrics
 from nasq.worker.attempt.monitor import TICK_SECONDS, Interruption, ProcessTrees, Program
 from nasq.worker.attempt.progress import FlowerReporter, Trouble
-from nasq.worker.attempt.rungs import RungTracker
-from nasq.worker.background import BackgroundExecutor
 from nasq.worker.context import WorkerContext
 from nasq.worker.gang.setup import POLL_SECONDS, Peers, join_gang, single_replica
 from nasq.worker.host.disk import fills, size_of
@@ -79,16 +80,17 @@ class Attempt:
         self._context = context
         self._lease = lease
         self._spec = spec
-        self._job = job = spec.stages()[lease.stage]
+        stage = stages_of(spec)[lease.stage]
+        self._job = job = stage.job.model_copy(update=dict(lease.resources))
         self._protocol = PROTOCOLS[job.protocol]()
         self._resources = ExitStack()  # what the other ranks may still need when this rank has ended
         self._notes: list[str] = []  # for the top of the log
         self._trouble = Trouble()
 
-        is_ranked = lease.stage == "search" and lease.rank == 0
+        is_ranked = stage.source == "sampler" and lease.rank == 0
         self._constraints = spec.constraints if is_ranked else []
         pruning = spec.search.early_stopping
-        self._rungs = RungTracker(spec, pruning) if is_ranked and pruning else None
+        self._pruner = Pruner(spec, pruning) if is_ranked and pruning else None
         self._metrics = Metrics(
             lease.metrics,
             job.metric_patterns,
@@ -109,7 +111,7 @@ class Attempt:
             lease_seconds=context.member.lease_seconds,
             is_stopping=context.is_stopping,
             trouble=self._trouble,
-            rungs=self._rungs,
+            pruner=self._pruner,
             on_renewal=self._flower.poll if self._flower else None,
         )
         self._sync = self._make_sync(root)
@@ -135,7 +137,7 @@ class Attempt:
         """Check the GPUs, unpack the job's code and restore the artifacts. Return the code's folder."""
         context, lease = self._context, self._lease
         wait_for_working_gpus(
-            lease.cards,
+            lease.gpus,
             self._job.tool,
             read_member=lambda: context.retry(context.ledger.read.fleet).latest(context.member),
             check=self._renewer.check,
@@ -160,7 +162,7 @@ class Attempt:
             machine=context.member.machine,
             address=context.address or address_towards(context.ledger.address.host),
             ports=ports,
-            has_gpus=bool(self._lease.cards),
+            has_gpus=bool(self._lease.gpus),
             transport=context.tools[tool].transport,
             all_gather=self._all_gather,
             check=self._renewer.check,
@@ -282,14 +284,16 @@ class Attempt:
     def _all_gather(self, number: int, text: str) -> list[str]:
         """Contribute a text to one of the gang's numbered exchanges, and return every rank's text."""
         while True:
-            status, texts = self._context.retry(self._context.ledger.worker.meet, self._lease, number, text)
+            status, texts = self._context.retry(
+                self._context.ledger.worker.exchange, self._lease, number, text
+            )
             self._renewer.check(status)
             if texts is not None:
-                return texts
+                return list(texts)
             time.sleep(POLL_SECONDS)
 
     def _open_log(self) -> None:
-        if self._lease.cards and (warning := self._context.gpu_warnings.get(self._job.tool)):
+        if self._lease.gpus and (warning := self._context.gpu_warnings.get(self._job.tool)):
             self._notes.append(warning)
         self._capture.open()
         self._capture.add_note("".join(f"nasq: {note}\n" for note in self._notes).encode(errors="replace"))
@@ -309,7 +313,7 @@ class Attempt:
             on_tick=partial(self._on_tick, launched),
             while_stopping=self._sync.while_stopping,
             delay=_HEAD_START_SECONDS if lease.rank and launched.launch.command else 0,
-            tick=TICK_SECONDS if lease.gang or self._rungs else slow_tick,
+            tick=TICK_SECONDS if lease.gang or self._pruner else slow_tick,
         )
 
     def _on_tick(self, launched: Launched) -> Interruption | None:
@@ -319,7 +323,7 @@ class Attempt:
             return Interruption(outcomes.rejected(metrics))
         if infeasible := outcomes.check_constraints(self._constraints, metrics.final):
             return Interruption(infeasible)
-        if self._rungs and self._rungs.has_risen(metrics.step):
+        if self._pruner and self._pruner.reaches_new_rung(metrics.step):
             self._renewer.renew_now()
         self._renewer.renew_if_trial_wrote()
         if self._flower:

@@ -63,7 +63,7 @@ def trial_variables(
     devices = {gpu.id: gpu.device for gpu in gpus}  # a GPU that was found later goes by its id, a UUID
     return {
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # so that an index means what it does in nvidia-smi
-        "CUDA_VISIBLE_DEVICES": ",".join(devices.get(gpu_id, gpu_id) for gpu_id in lease.cards),
+        "CUDA_VISIBLE_DEVICES": ",".join(devices.get(gpu_id, gpu_id) for gpu_id in lease.gpus),
         "NASQ_PARAMS": json.dumps(lease.params),
         "NASQ_ARGS": json.dumps(request.job.args),
         "NASQ_STAGE": lease.stage,

@@ -2,17 +2,18 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 from nasq._util.timer import RepeatingTimer
 from nasq.errors import UnreachableError
-from nasq.ledger.messages import Lease, Outcome, Progress
-from nasq.ledger.worker_ops import LeaseStatus, WorkerOps
+from nasq.ledger.messages import Lease, LeaseStatus, Outcome, Progress
+from nasq.ledger.worker_ops import WorkerOps
+from nasq.policies.pruning import Pruner
 from nasq.worker.attempt.capture import Capture
 from nasq.worker.attempt.monitor import Interruption
 from nasq.worker.attempt.outcome import CANCELLED, LEASE_LOST, PRUNED, WORKER_STOPPING
 from nasq.worker.attempt.progress import Trouble
-from nasq.worker.attempt.rungs import RungTracker
 
 LIVE_TAIL_BYTES = 32_000
 """How much of a running attempt's log is in the ledger."""
@@ -20,7 +21,7 @@ LIVE_TAIL_BYTES = 32_000
 
 def final_tail_bytes(outcome: Outcome) -> int:
     """Return how many bytes of an ended attempt's log stay in the ledger."""
-    return 1_000 if outcome.state in ("succeeded", "stopped") else 16_000
+    return 1_000 if outcome.cause in ("succeeded", "pruned") else 16_000
 
 
 class LeaseRenewer:
@@ -42,7 +43,7 @@ class LeaseRenewer:
         lease_seconds: float,
         is_stopping: Callable[[], bool],
         trouble: Trouble,
-        rungs: RungTracker | None = None,
+        pruner: Pruner | None = None,
         on_renewal: Callable[[], None] | None = None,
     ) -> None:
         self._ledger = ledger
@@ -51,7 +52,7 @@ class LeaseRenewer:
         self._lease_seconds = lease_seconds
         self._is_stopping = is_stopping
         self._trouble = trouble
-        self._rungs = rungs
+        self._pruner = pruner
         self._on_renewal = on_renewal
         max_interval = 0.25 if lease.gang else 2  # a renewal also tells a rank that another has failed
         self._timer = RepeatingTimer(min(lease_seconds / 8, max_interval), self._renew, at_once=False)
@@ -105,8 +106,8 @@ class LeaseRenewer:
         """Return all progress that the ledger has not confirmed. Call only after the `with` block."""
         progress = self._capture.progress(tail_bytes) if self._capture else Progress()
         self._unsent_steps.update(progress.steps)
-        climb = self._rungs and self._rungs.climb(self._unsent_steps, progress.metrics or {})
-        return progress.model_copy(update={"steps": dict(self._unsent_steps), "climb": climb})
+        rungs = self._pruner and self._pruner.report(self._unsent_steps, progress.metrics or {})
+        return progress.model_copy(update={"steps": dict(self._unsent_steps), "rungs": rungs})
 
     def _renew(self) -> None:
         progress = self.unsent_progress(LIVE_TAIL_BYTES)
@@ -118,6 +119,9 @@ class LeaseRenewer:
         try:
             if self._lease.gang and self._is_stopping():  # so that every rank gets its grace period
                 self._ledger.report(self._lease, WORKER_STOPPING)
+            if self._pruner and progress.rungs:
+                self._pruner.judge(progress.rungs, partial(self._ledger.rung_peers, self._lease))
+                progress = progress.model_copy(update={"prune": self._pruner.reason})
             self._status = self._ledger.renew(self._lease, progress, self._lease_seconds)
         except UnreachableError:  # the trial goes on; the worker's heartbeat logs the outage
             return

@@ -12,14 +12,13 @@ from nasq.ledger.messages import Outcome
 from nasq.spec.objective import Constraint, MetricSpec, breach
 from nasq.worker.attempt.metrics import Metrics
 
-PRUNED = Outcome(state="stopped")
-CANCELLED = Outcome(state="dismissed")
+PRUNED = Outcome(cause="pruned")
+CANCELLED = Outcome(cause="cancelled")
 """The trial was cancelled, or another rank of its gang has ended the attempt."""
-LEASE_LOST = Outcome(state="dismissed")
-RANK_NOT_NEEDED = Outcome(state="dismissed")
+LEASE_LOST = Outcome(cause="cancelled")
+RANK_NOT_NEEDED = Outcome(cause="cancelled")
 """Rank 0 has succeeded, and this rank would not end by itself."""
-WORKER_STOPPING = Outcome(state="queued")
-"""The trial is requeued, and no attempt is used up."""
+WORKER_STOPPING = Outcome(cause="worker_stopped", reason="its worker was stopped")
 
 _REASON_LENGTH = 1200
 _LOST_PEER = re.compile(
@@ -32,30 +31,30 @@ _LOST_PEER_SECONDS = 10
 
 
 def succeeded(score: float | None = None) -> Outcome:
-    return Outcome(state="succeeded", score=score)
+    return Outcome(cause="succeeded", score=score)
 
 
 def infeasible(reason: str) -> Outcome:
-    return Outcome(state="infeasible", reason=_short(reason))
+    return Outcome(cause="infeasible", reason=_short(reason))
 
 
 def trial_error(reason: str, at: float | None = None) -> Outcome:
-    """Fail the trial for an error of its own. `at` is when that happened, by `time.monotonic`."""
-    return Outcome(state="failed", reason=_short(reason), at=at or time.monotonic())
+    """Return the outcome of an error in the trial itself. `at` is its time, by `time.monotonic`."""
+    return Outcome(cause="trial_error", reason=_short(reason), at=at or time.monotonic())
 
 
 def timed_out(seconds: float) -> Outcome:
-    return Outcome(state="failed", reason=f"timed out after {seconds:g} s", at=time.monotonic())
+    return Outcome(cause="timeout", reason=f"timed out after {seconds:g} s", at=time.monotonic())
 
 
 def worker_error(reason: str) -> Outcome:
-    """Fail the trial because the worker could not start it, run it or store its files."""
-    return Outcome(state="failed", reason=_short(reason), at=time.monotonic())
+    """Return the outcome of a trial that the worker could not start, run or store."""
+    return Outcome(cause="worker_error", reason=_short(reason), at=time.monotonic())
 
 
 def worker_unfit(reason: str) -> Outcome:
-    """Requeue the trial because the worker cannot run it for now. This uses up an attempt."""
-    return Outcome(state="queued", reason=_short(reason))
+    """Return the outcome of a trial that this worker cannot run for now."""
+    return Outcome(cause="worker_unfit", reason=_short(reason))
 
 
 def rejected(metrics: Metrics) -> Outcome:

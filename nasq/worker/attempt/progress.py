@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from nasq._util.background import BackgroundExecutor
 from nasq.ledger.messages import TrialStatus
-from nasq.worker.background import BackgroundExecutor
 
 _INTERVAL_SECONDS = 3
 _REPEAT_EVERY = 10

@@ -109,7 +109,10 @@ def _allowed(devices: list[GpuInfo], visible: str | None) -> tuple[list[GpuInfo]
 
 
 def _named(devices: list[GpuInfo], selector: str) -> list[GpuInfo]:
-    """Return the device with this index or unique start of a UUID, or a MIG GPU's instances."""
+    """Return the devices that match `selector`, which is an index or a unique UUID prefix.
+
+    If it names a GPU that is partitioned with MIG, return all of that GPU's instances.
+    """
     if selector.isascii() and selector.isdecimal():
         return [info for info in devices if info.index == int(selector)]
     uuids = {uuid for info in devices for uuid in (info.uuid, info.parent) if uuid.startswith(selector)}

@@ -1,0 +1,158 @@
+"""The migration from ledger format 1, that of nasq 0.1.0, to format 2. The artifact store needs none."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from nasq.artifacts.layout import manifest_serial
+from nasq.ledger import encoding
+from nasq.policies.retry import Cause
+from nasq.spec.job import NasJobSpec
+
+Redis = Any
+"""A redis-py client that returns bytes. The library's own annotations allow for every kind of client."""
+Command = tuple[object, ...]
+Fields = dict[str, str]
+
+_TRIALS_AT_ONCE = 200
+_STAGE_FIELDS = ("queue", "need", "replicas", "cards", "share", "max_attempts")
+_BOOKING_FIELDS = {"cards": "gpus", "share": "milli_gpu"}
+_TRIAL_FIELDS = {"search_trial": "parent", "train_trial": "child", "lost": "charged", "in_line": "pending"}
+
+
+class Transaction(NamedTuple):
+    """Commands to apply together, and the cursor from which to go on once they are."""
+
+    commands: list[Command]
+    cursor: str
+
+
+def transactions(redis: Redis, cursor: str) -> Iterator[Transaction]:
+    """Convert the fleet's keys, and then each job. A cursor is `[job, trial]`: all before that are done."""
+    if not cursor:
+        renames = _renames(redis, {"nasq:cards": "nasq:gpus", "nasq:parked": "nasq:pending"})
+        yield Transaction(renames, json.dumps([0, 1]))
+    first_job, first_trial = json.loads(cursor or "[0, 1]")
+    for index, id in enumerate(redis.zrange("nasq:jobs", first_job, -1), first_job):
+        key = f"nasq:job:{id.decode()}"
+        job, spec = _fields(redis, key), NasJobSpec.model_validate(json.loads(redis.get(f"{key}:spec")))
+        end = int(job.get("trials", 0)) + 1
+        for first in range(first_trial if index == first_job else 1, end, _TRIALS_AT_ONCE):
+            ids = range(first, min(first + _TRIALS_AT_ONCE, end))
+            commands = [command for trial in ids for command in _trial(redis, key, trial, spec)]
+            yield Transaction(commands, json.dumps([index, ids.stop]))
+        yield Transaction(_job(redis, key, job, spec), json.dumps([index + 1, 1]))
+
+
+def _job(redis: Redis, key: str, job: Fields, spec: NasJobSpec) -> list[Command]:
+    old = ["parallel", "top", *(f"{stage}_{name}" for stage in ("search", "train") for name in _STAGE_FIELDS)]
+    commands: list[Command] = [
+        ("HDEL", key, *old),
+        ("HSET", key, "stages", encoding.configuration(spec).fields["stages"]),
+    ]
+    commands += _renames(redis, {f"{key}:doubtful": f"{key}:unconfirmed"})
+    if "keep" in job:
+        for member, score in redis.zrange(f"{key}:ranking:search", 0, int(job["keep"]) - 1, withscores=True):
+            completion, trial = map(int, member.split(b":"))
+            commands.append(("HSET", f"{key}:contenders", trial, f"{completion} {score!r}"))
+    if job["state"] == "failed":  # the trials that were left to finish, for the job's timeout
+        running = (id.decode() for id in redis.zrange(f"{key}:in:running", 0, -1))
+        if spared := [id for id in running if redis.hget(f"{key}:trial:{id}", "stage") == b"train"]:
+            commands.append(("HSET", key, "spared", " ".join(spared)))
+    return commands
+
+
+def _trial(redis: Redis, job_key: str, id: int, spec: NasJobSpec) -> list[Command]:
+    key = f"{job_key}:trial:{id}"
+    old = _fields(redis, key)
+    new = {(_TRIAL_FIELDS | _BOOKING_FIELDS).get(name, name): value for name, value in old.items()}
+    # No rank of an attempt from before the upgrade can report, so a gang's lease decides how it ends.
+    for name in ("interrupted", "attempt_at", "ending"):
+        new.pop(name, None)
+    if "child" in new:
+        new["promoted"] = "1"
+        if (redis.hget(f"{job_key}:trial:{new['child']}", "reason") or b"").startswith(b"superseded: "):
+            del new["child"]
+    if "saved" in new:
+        new["saved"] = encoding.compact(list(map(_manifest, new["saved"].split())))
+    request = encoding.resources(spec.stages()[old["stage"]].resources).request  # type: ignore[index]
+    records = [record | {"resources": json.loads(request)} for record in _attempts(old)]
+    if "token" in old and old.get("gate") != "gathering":
+        new |= {"attempt_at": old.get("attempt_at", old["started_at"]), "running_with": request}
+        if old["state"] != "running":  # its attempt was cancelled, and is recorded when its lease is released
+            new["cancelled_for"] = records.pop()["reason"]
+    commands: list[Command] = [("DEL", key), ("HSET", key, *(part for item in new.items() for part in item))]
+    commands += [("RPUSH", f"{key}:attempts", encoding.compact(record)) for record in records]
+    return commands + (_gang(redis, key, len(json.loads(old["gang"]))) if "gang" in old else [])
+
+
+def _attempts(trial: Fields) -> list[dict[str, Any]]:
+    """Return a record of each attempt that has ended. Its cause is inferred from its reason."""
+    records = [
+        {name: int(each[name]) for name in ("number", "started_at", "ended_at")}
+        | {
+            "workers": each["workers"],
+            "state": "queued",
+            "reason": each["reason"],
+            "cause": _interruption(each["reason"]),
+        }
+        for each in json.loads(trial.get("interrupted", "[]"))
+    ]
+    if trial["state"] in ("succeeded", "stopped", "infeasible", "failed"):
+        last = {
+            "number": int(trial["attempts"]),
+            "workers": json.loads(trial["workers"]) if "workers" in trial else [trial["worker"]],
+            "started_at": int(trial.get("attempt_at", trial["started_at"])),
+            "ended_at": int(trial["ended_at"]),
+            "state": trial["state"],
+            "reason": trial.get("reason"),
+            "cause": _final_cause(trial["state"], trial.get("reason", "")),
+        }
+        records.append(last)
+    return records
+
+
+def _interruption(reason: str) -> Cause:
+    if reason.startswith("the job "):
+        return "cancelled"
+    if reason == "its worker was stopped":
+        return "worker_stopped"
+    return "worker_lost" if reason.endswith(" was lost") else "worker_unfit"
+
+
+def _final_cause(state: str, reason: str) -> Cause:
+    causes: dict[str, Cause] = {"succeeded": "succeeded", "stopped": "pruned", "infeasible": "infeasible"}
+    if state in causes:
+        return causes[state]
+    if reason.startswith("no attempts left"):
+        return _interruption(reason)
+    own = re.sub(r"^rank \d+ on .*?: ", "", reason)
+    if re.match(r"cannot start |worker .* could not (run it|store its files): ", own):
+        return "worker_error"
+    return "timeout" if own.startswith("timed out after ") else "trial_error"
+
+
+def _manifest(key: str) -> dict[str, object]:
+    attempt, rank = re.findall(r"/attempt-(\d+)/rank-(\d+)/", key)[0]
+    return {"attempt": int(attempt), "rank": int(rank), "serial": manifest_serial(key), "key": key}
+
+
+def _gang(redis: Redis, key: str, ranks: int) -> list[Command]:
+    commands = _renames(redis, {f"{key}:seats": f"{key}:allocations"})
+    commands.append(("DEL", *(f"{key}:meeting:{number}" for number in (1, 2, 3))))
+    for rank in range(ranks):
+        fields = _fields(redis, f"{key}:seat:{rank}")
+        renamed = (
+            part for name, value in fields.items() for part in (_BOOKING_FIELDS.get(name, name), value)
+        )
+        commands += [("DEL", f"{key}:seat:{rank}"), ("HSET", f"{key}:allocation:{rank}", *renamed)]
+    return commands
+
+
+def _fields(redis: Redis, key: str) -> Fields:
+    return {name.decode(): value.decode() for name, value in redis.hgetall(key).items()}
+
+
+def _renames(redis: Redis, names: dict[str, str]) -> list[Command]:
+    return [("RENAME", old, new) for old, new in names.items() if redis.exists(old)]

@@ -1,0 +1,228 @@
+-- The commands of a client: creating, changing and deleting jobs.
+
+local Artifacts = require('lib.artifacts')
+local Attempts = require('lib.attempts')
+local Deliveries = require('lib.deliveries')
+local Jobs = require('lib.jobs')
+local Leases = require('lib.leases')
+local Proposals = require('lib.proposals')
+local Rounds = require('lib.rounds')
+local Rungs = require('lib.rungs')
+local Stages = require('lib.stages')
+local Store = require('lib.store')
+local Trials = require('lib.trials')
+
+local add, call, members, num, set = Store.add, Store.call, Store.members, Store.num, Store.set
+
+local Client = {}
+
+local function drop_code(job)
+  local key = 'nasq:code:' .. job.code
+  call('SREM', key .. ':jobs', job.id)
+  if not Store.exists(key .. ':jobs') then call('UNLINK', key) end
+end
+
+-- Store a job's configuration and, if `digest` names one, its code bundle.
+local function configure(job, configuration, digest, bundle)
+  call('SET', job.key .. ':spec', configuration.spec)
+  set(job, configuration.fields)
+  add(job, 'revision', 1)
+  if digest and digest ~= job.code then
+    if job.code then drop_code(job) end
+    call('SET', 'nasq:code:' .. digest, bundle, 'NX')
+    call('SADD', 'nasq:code:' .. digest .. ':jobs', job.id)
+    set(job, {code = digest})
+  end
+end
+
+local function start(job, fleet)
+  set(job, {
+    state = 'running', fleet = fleet, reason = false, ended_at = false, failures = false, spared = false,
+    deadline = job.timeout and Store.now + job.timeout * 1000 or false,
+  })
+  call('SADD', 'nasq:active', job.id)
+end
+
+-- Release the leases of a job whose trials have all ended.
+local function release_leases(job)
+  for _, id in ipairs(members(job.key .. ':leases')) do Attempts.close_cancelled(job, Store.trial(job, id)) end
+end
+
+-- Create a job and send its first trials. A job that exists is left as it is.
+-- Input: job, fleet, configuration, code, first, batch, earlier; bytes: the code bundle
+function Client.create(existing, args, bundle)
+  if existing then return end
+  local job = Store.new('nasq:job:' .. args.job, args.job)
+  set(job, {created_at = Store.now})
+  call('ZADD', 'nasq:jobs', Store.now, job.id)
+  configure(job, args.configuration, args.code, bundle)
+  start(job, args.fleet)
+  for _, first in ipairs(args.first) do Trials.create_sampled(job, first.fingerprint, first.params, true) end
+  if args.earlier then call('SET', job.key .. ':earlier', args.earlier) end
+  Proposals.replace(job, args.batch)
+  Jobs.settle(job)
+end
+
+-- Hold back the newest sampled trial that has not started, to free its place under the parallel limit.
+local function hold_back_newest(job, lane)
+  local newest
+  for _, id in ipairs(call('SMEMBERS', job.key .. ':released:' .. lane)) do
+    local trial = Store.trial(job, id)
+    if not trial.by_hand and not trial.attempts and (not newest or trial.id > newest.id) then newest = trial end
+  end
+  if newest then Trials.hold(job, newest) end
+end
+
+-- Add an architecture that goes before the sampler's.
+-- Input: job, architecture    Output: {trial}, the existing one for a duplicate
+-- Refused: if the budget is spent or the job has ended
+function Client.enqueue(job, args)
+  local fingerprint, stage = args.architecture.fingerprint, Stages.sampled(job).name
+  local known = tonumber(call('HGET', job.key .. ':seen', fingerprint))
+  if known then return {trial = known} end
+  if Proposals.remaining(job) <= 0 then
+    return {refused = 'has no budget left: all ' .. Proposals.budget(job) .. ' ' .. stage .. ' trials are taken'}
+  end
+  if job.state ~= 'running' then return {refused = 'has ended; resume it first'} end
+  if Proposals.room(job) == 0 then hold_back_newest(job, stage) end
+  local trial = Trials.create_sampled(job, fingerprint, args.architecture.params, true)
+  Jobs.settle(job)
+  return {trial = trial.id}
+end
+
+-- Promote a trial outside the rounds. A job that is not active moves to the caller's fleet.
+-- Input: job, parent, fleet    Output: {trial}, the existing child unless that failed or was cancelled
+-- Refused: if the job has no stage to promote to, or the parent is not a succeeded trial of the sampled stage
+function Client.promote(job, args)
+  local parent = Store.trial(job, args.parent)
+  if not Stages.promoted(job) then return {refused = 'has no train stage'} end
+  if not parent then return {refused = 'has no trial ' .. args.parent} end
+  if not Stages.is_sampled(job, parent) or parent.state ~= 'succeeded' then
+    return {refused = string.format(
+      'can promote only a succeeded %s trial, and trial %d is a %s %s trial',
+      Stages.sampled(job).name, parent.id, parent.state, parent.stage
+    )}
+  end
+  local trial = parent.child and Store.trial(job, parent.child)
+  if not trial or trial.state == 'failed' or trial.state == 'cancelled' then
+    if not Jobs.is_active(job) then set(job, {fleet = args.fleet}) end
+    trial = Trials.create_child(job, parent)
+    Jobs.settle(job)
+  end
+  set(trial, {by_hand = 1})
+  return {trial = trial.id}
+end
+
+-- Cancel a job and its trials.
+-- Input: job, reason; workers_gone, if no worker is left to release the leases
+function Client.cancel(job, args)
+  if job.state == 'running' then Jobs.finish(job, 'cancelled', args.reason) end
+  Jobs.cancel_trials(job, 'the job was cancelled')
+  if args.workers_gone then release_leases(job) end
+  Jobs.settle(job)
+end
+
+local function requeue_cancelled(job)
+  for _, id in ipairs(members(job.key .. ':resumable')) do
+    local trial = Store.trial(job, id)
+    set(trial, {charged = false})
+    Trials.queue(job, trial)
+    if trial.round then Rounds.move(job, Store.round(job, trial.round), 'waiting') end
+  end
+  call('DEL', job.key .. ':resumable')
+  for number = 1, num(job.rounds) do
+    local round = Store.round(job, number)
+    if round.state == 'cancelled' then Rounds.move(job, round, 'waiting') end
+  end
+end
+
+local function retry_failed(job)
+  for _, id in ipairs(members(job.key .. ':retryable')) do
+    local failed = Store.trial(job, id)
+    if failed.parent then
+      Trials.create_child(job, Store.trial(job, failed.parent))
+    else
+      add(job, 'retries', 1)
+      Trials.create_sampled(job, failed.fingerprint, failed.params, true)
+    end
+  end
+  call('DEL', job.key .. ':retryable')
+end
+
+-- Make the trials that wait follow a new configuration.
+local function reconfigure_queued(job)
+  for _, id in ipairs(members(job.key .. ':in:queued')) do
+    local trial = Store.trial(job, id)
+    Leases.disband(job, trial)
+    set(trial, {resources = false, queue = Stages.of(job, trial).resources.queue})
+    Deliveries.resend(job, trial)
+  end
+  set(job, {reviewed = false})
+end
+
+local function why_not_resume(job, args)
+  if job.fleet ~= args.fleet and Jobs.is_active(job) then
+    return 'is at work in another embedded fleet; wait for it to end, or cancel it'
+  end
+  if job.state == 'running' and (args.configuration or args.retry_failed) then
+    return 'is still running; cancel it first, or let it end'
+  end
+  local taken = num(job.search_trials) - num(job.retries)
+  if args.configuration and args.configuration.fields.max_trial_count < taken then
+    return string.format(
+      'already has %d %s trials, so max_trial_count cannot be %d',
+      taken, Stages.sampled(job).name, args.configuration.fields.max_trial_count
+    )
+  end
+end
+
+-- Run a job that has ended again. A running one is left as it is.
+-- Input: job, fleet, retry_failed; optionally a new configuration, and code with its bundle as bytes
+-- Refused: if another fleet runs it, if it runs and would change, or if it has more trials than the new budget
+function Client.resume(job, args, bundle)
+  local refused = why_not_resume(job, args)
+  if refused or job.state == 'running' then return {refused = refused} end
+  local kept = num(job.keep)
+  if args.configuration then configure(job, args.configuration, args.code, bundle) end
+  if num(job.keep) ~= kept then Artifacts.reset_contenders(job) end
+  if args.code then -- steps and metrics may mean something else now
+    add(job, 'updates', 1)
+    Rungs.clear(job)
+  end
+  start(job, args.fleet)
+  requeue_cancelled(job)
+  if args.configuration then reconfigure_queued(job) end
+  if args.retry_failed then retry_failed(job) end
+  Jobs.settle(job)
+end
+
+local function delete_trial(job, id)
+  local key = job.key .. ':trial:' .. id
+  for _, store in ipairs(Store.words(call('HGET', key, 'stores'))) do
+    call('ZREM', 'nasq:discards:' .. store, job.id .. ':' .. id)
+  end
+  call('UNLINK', key, key .. ':attempts', key .. ':steps', key .. ':logs')
+end
+
+-- Delete every key of a job that has ended.
+-- Input: job; dry, to only ask whether it could be deleted    Output: {stopping} while leases of it have not expired
+-- Refused: if it is still running
+function Client.delete(job, args)
+  if job.state == 'running' or not Jobs.is_idle(job) then return {refused = 'is still running; cancel it first'} end
+  if call('ZCOUNT', job.key .. ':leases', Store.now, '+inf') > 0 then return {stopping = true} end
+  if args.dry then return end
+  release_leases(job)
+  for id = 1, num(job.trials) do delete_trial(job, id) end
+  for number = 1, num(job.rounds) do call('UNLINK', job.key .. ':round:' .. number) end
+  for _, stage in ipairs(Stages.all(job)) do call('UNLINK', job.key .. ':ranking:' .. stage.name) end
+  Rungs.clear(job)
+  local parts = 'spec resumable retryable ready seen completed contenders earlier undecided '
+    .. 'in:succeeded in:stopped in:infeasible in:failed in:cancelled'
+  for _, part in ipairs(Store.words(parts)) do call('UNLINK', job.key .. ':' .. part) end
+  call('UNLINK', job.key)
+  drop_code(job)
+  call('ZREM', 'nasq:jobs', job.id)
+  call('SREM', 'nasq:active', job.id)
+end
+
+return Client

@@ -1,0 +1,203 @@
+-- The commands of the coordinator and its reconciler. Several coordinators may run at once; the first writer wins.
+-- Whoever completes a trial also decides the round that it opens, and a worker that claims a trial may supersede it.
+
+local Artifacts = require('lib.artifacts')
+local Attempts = require('lib.attempts')
+local Deliveries = require('lib.deliveries')
+local Gangs = require('lib.gangs')
+local Jobs = require('lib.jobs')
+local Leases = require('lib.leases')
+local Proposals = require('lib.proposals')
+local Rounds = require('lib.rounds')
+local Schema = require('schema')
+local Stages = require('lib.stages')
+local Store = require('lib.store')
+local Trials = require('lib.trials')
+
+local call, num, set = Store.call, Store.num, Store.set
+
+local Coordinator = {}
+
+-- Read what has happened since the sampler knew of so many trials and completions.
+-- Input:  job, trials, completions, most
+-- Output: see HistoryPage in messages.py; it is empty unless proposals are wanted
+function Coordinator.history(job, args)
+  local last = math.min(args.trials + args.most, num(job.trials))
+  local page = {trials = last, started = {}, ended = {}, wanted = Proposals.are_wanted(job)}
+  if not page.wanted then return page end
+  page.lookahead, page.room, page.remaining = job.lookahead, Proposals.room(job), Proposals.remaining(job)
+  local sampled = Stages.sampled(job).name
+  for id = args.trials + 1, last do
+    local stage, params = unpack(call('HMGET', job.key .. ':trial:' .. id, 'stage', 'params'))
+    if stage == sampled then table.insert(page.started, {trial = id, params = params}) end
+  end
+  page.more = last < num(job.trials)
+  if page.more then return page end
+  for i, id in ipairs(call('LRANGE', job.key .. ':completed', args.completions, args.completions + args.most - 1)) do
+    local state, metrics = unpack(call('HMGET', job.key .. ':trial:' .. id, 'state', 'metrics'))
+    page.ended[i] = {trial = id, state = state, metrics = metrics or '{}'}
+  end
+  page.more = args.completions + #page.ended < num(job.completions)
+  return page
+end
+
+-- Read the results that the job was given for its warm start.
+-- Input: job    Output: bytes, as JSON
+function Coordinator.earlier(job) return {}, call('GET', job.key .. ':earlier') end
+
+-- Replace the proposals that are ready. A batch is dropped if a better informed one, or the last, came before it.
+-- Input: job, batch
+function Coordinator.propose(job, args)
+  if not job.exhausted and args.batch.informed >= num(job.informed) then Proposals.replace(job, args.batch) end
+  Jobs.settle(job)
+end
+
+-- Read what a job's rounds need next.
+-- Input: job    Output: see RoundWork in messages.py
+function Coordinator.round_work(job)
+  return {undecided = Rounds.any_undecided(job), review = Rounds.due_review(job), can_fire = Rounds.ready(job) ~= nil}
+end
+
+-- Read the oldest undecided round, with enough of the best completions to hold its top whichever came after it.
+-- Input: job    Output: {round, candidates}, or nothing if every round is decided
+function Coordinator.undecided_round(job)
+  local round = Rounds.undecided(job)[1]
+  if not round then return end
+  local count = round.size + job.completions - round.after
+  return {round = round, candidates = Trials.ranked(job, Stages.sampled(job).name, count)}
+end
+
+-- Store the top of the oldest undecided round, and create its trials. If the job has ended, they are cancelled.
+-- Input: job, round, top    Refused: if a trial of `top` has not succeeded
+function Coordinator.decide_round(job, args)
+  if args.round ~= num(job.rounds) + 1 or not Rounds.any_undecided(job) then return Jobs.settle(job) end
+  for _, id in ipairs(args.top) do
+    local trial = Store.trial(job, id)
+    if not (trial and trial.completion and trial.state == 'succeeded') then
+      return {refused = 'cannot promote trial ' .. id .. ', which has not succeeded'}
+    end
+  end
+  local round = Rounds.decide(job, args.top)
+  if job.state ~= 'running' and round.state == 'waiting' then Jobs.cancel_round(job, round) end
+  Jobs.settle(job)
+end
+
+-- Cancel trials of rounds whose parents have left the top, unless they have started or a user has asked for them.
+-- Their parents can be promoted again. A parent that completed after the review began was not ranked in it.
+-- Input: job; revision, after and rounds, as in the review; trials, each {trial, reason}
+function Coordinator.supersede(job, args)
+  if job.state ~= 'running' or num(job.revision) ~= args.revision then return end
+  for _, superseded in ipairs(args.trials) do
+    local trial = Store.trial(job, superseded.trial)
+    local parent = Rounds.may_supersede(trial) and Store.trial(job, trial.parent)
+    if parent and num(parent.completion) <= args.after then
+      Trials.finish(job, trial, 'cancelled', superseded.reason)
+      set(parent, {child = false})
+      Deliveries.answer_header(job, trial)
+    end
+  end
+  if num(job.rounds) == args.rounds and num(job.reviewed) < args.after then set(job, {reviewed = args.after}) end
+  Jobs.settle(job)
+end
+
+-- Start the next round, if its turn has come.
+-- Input: job
+function Coordinator.fire(job) Rounds.fire(job) end
+
+-- Close a round whose trials have all ended, and start the next.
+-- Input: job, round, chord; by, "chord" or "reconciler"
+function Coordinator.close_round(job, args)
+  local round = Store.round(job, args.round)
+  if not round or round.state ~= 'training' or round.chord ~= args.chord then return end
+  if #Rounds.unended_trials(job, round) > 0 then return end
+  Rounds.move(job, round, 'closed', args.by)
+  if not Rounds.due_review(job) then Rounds.fire(job) end
+  Jobs.settle(job)
+end
+
+local function is_overdue(job)
+  return job.deadline ~= nil and Store.now >= num(job.deadline) and (job.state == 'running' or job.spared ~= nil)
+end
+
+-- Read whatever about a job might need a repair.
+-- Input: job    Output: see JobHealth in messages.py
+function Coordinator.health(job)
+  local health = {job = job.id, now = Store.now, sent = {}, overdue = is_overdue(job)}
+  if Jobs.needs_coordinator(job) then
+    health.stalled_at = table.concat({num(job.batches), num(job.rounds), num(job.reviewed)}, ':')
+  end
+  health.expired = call('ZRANGE', job.key .. ':leases', '-inf', Store.now, 'BYSCORE')
+  local function note_message(trial)
+    if trial.state == 'queued' and trial.gate == Schema.Gate.SENT and not trial.token then
+      local shared = trial.sent_to == trial.queue
+      table.insert(health.sent, {trial = trial.id, queue = trial.sent_to, at = trial.sent_at, shared = shared})
+    end
+  end
+  local lanes = job.key .. ':released:'
+  for _, id in ipairs(call('SUNION', lanes .. Stages.sampled(job).name, lanes .. Schema.MANUAL)) do
+    note_message(Store.trial(job, id))
+  end
+  local round = Rounds.current(job)
+  if round and round.state == 'training' then
+    local unended = Rounds.unended_trials(job, round)
+    for _, trial in ipairs(unended) do note_message(trial) end
+    if #unended == 0 then health.unclosed = {round = round.id, chord = round.chord} end
+  end
+  return health
+end
+
+local function has_expired(job, trial)
+  local expiry = tonumber(call('ZSCORE', job.key .. ':leases', trial.id))
+  return expiry ~= nil and expiry <= Store.now
+end
+
+-- Read what the retry policy needs to know of an expired lease.
+-- Input: job, trial    Output: {expired}, see ExpiredLease in messages.py; or nothing if the lease has not expired
+function Coordinator.expired_lease(job, args)
+  local trial = Store.trial(job, args.trial)
+  if not has_expired(job, trial) then return end
+  local lost = trial.gang and Gangs.expired(trial)[1] or trial
+  return {expired = {
+    attempt = trial.attempts, worker = lost.worker, charged = trial.charged,
+    max_attempts = Stages.of(job, trial).max_attempts,
+  }}
+end
+
+-- End an attempt, or the part of some of its ranks, whose lease has expired.
+-- Input: job, trial, attempt, result    Output: {retention} if the caller must now apply that policy
+function Coordinator.expire(job, args)
+  local trial = Store.trial(job, args.trial)
+  if not has_expired(job, trial) or num(trial.attempts) ~= args.attempt then return end
+  set(trial, {stray = 1}) -- its processes may still run somewhere
+  if trial.gate == Schema.Gate.GATHERING then
+    Leases.disband(job, trial)
+  elseif trial.gang then
+    for _, allocation in ipairs(Gangs.expired(trial)) do Gangs.leave(job, trial, allocation, args.result) end
+  else
+    Attempts.finish(job, trial, args.result, {})
+  end
+  if trial.state == 'failed' and not Deliveries.live_chord(job, trial) then Deliveries.report_end(job, trial) end
+  return {retention = Artifacts.is_contender(job, trial) and Artifacts.retention(job) or nil}
+end
+
+-- Send a trial again whose message was lost.
+-- Input: job, trial; sent_at, when that message was sent
+function Coordinator.resend(job, args)
+  local trial = Store.trial(job, args.trial)
+  if trial.state == 'queued' and num(trial.sent_at) == args.sent_at then Deliveries.send(job, trial) end
+end
+
+-- Fail a job that has reached its timeout. If it has already failed, cancel the trials that were left to finish.
+-- Input: job
+function Coordinator.time_out(job)
+  if not is_overdue(job) then return end
+  local was_running, spared = job.state == 'running', Store.words(job.spared)
+  if was_running then Jobs.finish(job, 'failed', 'the job reached its timeout of ' .. job.timeout .. ' s') end
+  Jobs.cancel_trials(job, 'the job reached its timeout', function(trial)
+    return was_running or Store.contains(spared, tostring(trial.id))
+  end)
+  set(job, {spared = false})
+  Jobs.settle(job)
+end
+
+return Coordinator

@@ -1,0 +1,156 @@
+-- The commands that only read. Unless its header says otherwise, none takes longer as a job grows.
+
+local Artifacts = require('lib.artifacts')
+local Attempts = require('lib.attempts')
+local Deliveries = require('lib.deliveries')
+local FairShare = require('lib.fair_share')
+local Jobs = require('lib.jobs')
+local Pending = require('lib.pending')
+local Proposals = require('lib.proposals')
+local Rungs = require('lib.rungs')
+local Stages = require('lib.stages')
+local Store = require('lib.store')
+local Trials = require('lib.trials')
+
+local call, num = Store.call, Store.num
+
+local Queries = {}
+
+-- Check the ledger's format, as every command does, and nothing else.
+function Queries.ping() end
+
+-- Output: {jobs}, every id, oldest first
+function Queries.jobs() return {jobs = Store.members('nasq:jobs')} end
+
+-- Output: {jobs}, each {job, fleet}, of those with anything left to do
+function Queries.active()
+  local jobs = {}
+  for i, id in ipairs(call('SMEMBERS', 'nasq:active')) do
+    jobs[i] = {job = id, fleet = call('HGET', 'nasq:job:' .. id, 'fleet')}
+  end
+  return {jobs = jobs}
+end
+
+-- Input: job    Output: the job's fields, with {best, budget, active, trouble}
+-- `best` is the best trial of the last stage that has a succeeded one.
+function Queries.summary(job)
+  local best
+  for _, stage in ipairs(Stages.all(job)) do best = Trials.best(job, stage.name, 1)[1] or best end
+  job.best, job.budget, job.active = best and Store.trial(job, best), Proposals.budget(job), Jobs.is_active(job)
+  local troubled = job.troubled and Store.trial(job, job.troubled)
+  if troubled and troubled.state == 'running' and troubled.reason then
+    job.trouble = 'trial ' .. troubled.id .. ' ' .. troubled.reason
+  end
+  return job
+end
+
+-- Input: job    Output: {spec}, as JSON
+function Queries.spec(job) return {spec = call('GET', job.key .. ':spec')} end
+
+local function listed(job, ids)
+  local trials = {}
+  for i, id in ipairs(ids) do trials[i] = Store.trial(job, id) end
+  return {trials = trials}
+end
+
+-- Input: job, after, most; optionally state    Output: {trials}, those above the id `after`
+function Queries.trials(job, args)
+  if args.state then
+    local key = job.key .. ':in:' .. args.state
+    return listed(job, call('ZRANGE', key, args.after + 1, '+inf', 'BYSCORE', 'LIMIT', 0, args.most))
+  end
+  local ids = {}
+  for id = args.after + 1, math.min(args.after + args.most, num(job.trials)) do table.insert(ids, id) end
+  return listed(job, ids)
+end
+
+-- Input: job, ids    Output: {trials}
+function Queries.trials_by_id(job, args) return listed(job, args.ids) end
+
+-- Input: job, stage, most    Output: {trials}, the best first
+function Queries.leaders(job, args) return listed(job, Trials.best(job, args.stage, args.most)) end
+
+-- Input: job, trial, chord    Output: {status}
+function Queries.trial_status(job, args)
+  return {status = Attempts.trial_status(job, Store.trial(job, args.trial), args.chord)}
+end
+
+-- Input: job, trial    Output: {trial}, and {attempts}, the JSON records of those that have ended
+function Queries.attempts(job, args)
+  local trial = Store.trial(job, args.trial)
+  return {trial = trial, attempts = call('LRANGE', trial.key .. ':attempts', 0, -1)}
+end
+
+-- Input: job, most; after, a round's number, or below 0 how many of the last rounds    Output: {rounds}
+function Queries.rounds(job, args)
+  local rounds, after = {}, args.after < 0 and math.max(num(job.rounds) + args.after, 0) or args.after
+  for number = after + 1, math.min(after + args.most, num(job.rounds)) do
+    table.insert(rounds, Store.round(job, number))
+  end
+  return {rounds = rounds}
+end
+
+-- Input: job    Output: {values}: for each promoted trial that has succeeded, its parent's value and its own
+-- It takes longer with the number of those trials.
+function Queries.parent_and_child_values(job)
+  local values, stage = {}, Stages.promoted(job)
+  for i, id in ipairs(stage and Trials.best(job, stage.name, 0) or {}) do
+    local parent, value = unpack(call('HMGET', job.key .. ':trial:' .. id, 'parent', 'value'))
+    values[i] = {call('HGET', job.key .. ':trial:' .. parent, 'value'), value}
+  end
+  return {values = values}
+end
+
+-- Input: job, trial    Output: {steps}, all of them at once
+function Queries.steps(job, args) return {steps = Store.hash(job.key .. ':trial:' .. args.trial .. ':steps')} end
+
+-- Input: job, trial, attempt, rank    Output: {log_end}, the log's length; bytes: its tail
+function Queries.log_tail(job, args)
+  local field = Attempts.log_field(args.attempt, args.rank)
+  local tail = call('HMGET', job.key .. ':trial:' .. args.trial .. ':logs', field, field .. ':end')
+  return {log_end = num(tail[2])}, tail[1]
+end
+
+-- Input: digest    Output: bytes, the code bundle
+function Queries.code(_, args) return {}, call('GET', 'nasq:code:' .. args.digest) end
+
+-- Input: job, trial, rung, score    Output: see RungPeers in policies/pruning.py
+function Queries.rung_peers(job, args) return Rungs.peers(job, Store.trial(job, args.trial), args.rung, args.score) end
+
+-- Input: job, trial    Output: {retention}, unless the trial keeps its files whatever its score
+function Queries.retention(job, args)
+  return {retention = Stages.is_sampled(job, Store.trial(job, args.trial)) and Artifacts.retention(job) or nil}
+end
+
+-- Output: {depths}, each {fleet, queue, count}: how many trials of a job's stage wait for a slot
+function Queries.depths()
+  local depths = {}
+  for _, id in ipairs(call('SMEMBERS', 'nasq:active')) do
+    local job = Store.job(id)
+    for _, stage in ipairs(Stages.all(job)) do
+      local count = call('ZCARD', Deliveries.due_key(job, stage.name))
+      if count > 0 then table.insert(depths, {fleet = job.fleet, queue = stage.resources.queue, count = count}) end
+    end
+  end
+  return {depths = depths}
+end
+
+-- Input: with_pending, to also read the pending queue, which takes longer with its length
+-- Output: see FleetSnapshot in members.py
+function Queries.fleet(_, args)
+  local live, gone, pending = {}, {}, {}
+  for id, member in pairs(Store.hash('nasq:members')) do
+    table.insert(num(call('ZSCORE', 'nasq:members:expiry', id)) > Store.now and live or gone, member)
+  end
+  for _, entry in ipairs(args.with_pending and Pending.list() or {}) do
+    local job, trial = entry.job, entry.trial
+    if not trial.token then -- a gang that is gathering keeps its place, but has its allocations already
+      local turn = FairShare.turn(job, trial, 0)
+      turn.request, turn.sent_to = Stages.resources(job, trial).request, trial.sent_to
+      table.insert(pending, turn)
+    end
+  end
+  return {live = live, gone = gone, pending = pending, busy = Store.hash('nasq:busy'), loads = Store.hash('nasq:gpus')}
+end
+
+return Queries

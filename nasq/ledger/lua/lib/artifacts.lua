@@ -1,0 +1,108 @@
+-- Which of a trial's files count, and which must be deleted. policies/retention.py chooses which are kept.
+
+local Rounds = require('lib.rounds')
+local Stages = require('lib.stages')
+local Store = require('lib.store')
+local Trials = require('lib.trials')
+
+local call, num, set, words = Store.call, Store.num, Store.set, Store.words
+
+local DISCARDS_AT_ONCE = 4
+local DISCARD_AGAIN_AFTER = 60000
+local MOST_CONTENDERS_IN_A_LEASE = 32
+
+local Artifacts = {}
+
+-- Note the artifact store of the worker that runs a rank.
+function Artifacts.note_store(job, trial, worker, rank)
+  if worker.in_s3 and not job.in_s3 then set(job, {in_s3 = 1}) end
+  local known = words(trial.stores)
+  if rank > 0 and Store.contains(known, worker.store) then return end
+  local stores = {}
+  for _, other in ipairs(known) do
+    if other ~= worker.store then table.insert(stores, other) end
+  end
+  table.insert(stores, rank == 0 and #stores + 1 or 1, worker.store)
+  set(trial, {stores = table.concat(stores, ' ')})
+end
+
+-- Let a manifest, `{attempt, rank, serial, key}`, replace its rank's last one and those of earlier attempts.
+-- A request can arrive after a later one, and then changes nothing.
+function Artifacts.note_manifest(trial, manifest)
+  local saved = {manifest}
+  for _, old in ipairs(cjson.decode(trial.saved or '[]')) do
+    if old.attempt == manifest.attempt then
+      if old.rank ~= manifest.rank then
+        table.insert(saved, old)
+      elseif old.serial > manifest.serial then
+        return
+      end
+    end
+  end
+  table.sort(saved, function(one, other) return one.rank < other.rank end)
+  set(trial, {saved = cjson.encode(saved)})
+end
+
+-- Return what an attempt starts from: its trial's earlier files, or else its parent's checkpoints.
+function Artifacts.for_attempt(job, trial)
+  local files = {saved = trial.saved, stray = trial.stray ~= nil}
+  local parent = job.inherit and trial.parent and Store.trial(job, trial.parent)
+  if parent and not parent.discarded then
+    files.source = {trial = parent.id, attempts = parent.attempts, saved = parent.saved}
+  end
+  return files
+end
+
+-- Enter a completed trial for retention. `score` is nil unless it has succeeded.
+function Artifacts.add_contender(job, trial, score)
+  call('HSET', job.key .. ':contenders', trial.id, trial.completion .. ' ' .. (score or ''))
+end
+
+-- Start again from the best trials, when a job's `keep` has changed. Other trials keep whatever files they have.
+function Artifacts.reset_contenders(job)
+  call('DEL', job.key .. ':contenders')
+  for _, ranked in ipairs(job.keep and Trials.ranked(job, Stages.sampled(job).name, job.keep) or {}) do
+    Artifacts.add_contender(job, Store.trial(job, ranked.trial), ranked.score)
+  end
+end
+
+function Artifacts.is_contender(job, trial) return call('HEXISTS', job.key .. ':contenders', trial.id) == 1 end
+
+local function contenders(job)
+  local list = {}
+  for id, entry in pairs(Store.hash(job.key .. ':contenders')) do
+    local completion, score = unpack(words(entry))
+    table.insert(list, {trial = id, number = completion, score = score})
+  end
+  return list
+end
+
+-- Return all that the retention policy needs, or nil if the job keeps every trial's files.
+function Artifacts.retention(job)
+  return job.keep and {keep = job.keep, contenders = contenders(job), undecided = Rounds.undecided(job)}
+end
+
+-- Return enough for a worker to see that its own trial is outranked, which spares most trials a second call.
+function Artifacts.retention_for_lease(job)
+  if not job.keep or num(job.keep) > MOST_CONTENDERS_IN_A_LEASE then return nil end
+  return {keep = job.keep, contenders = contenders(job)}
+end
+
+-- Have the workers delete a trial's files. Those of a trial that was ever promoted stay.
+function Artifacts.discard(job, trial)
+  if trial.discarded or trial.promoted then return end
+  for _, store in ipairs(words(trial.stores)) do
+    call('ZADD', 'nasq:discards:' .. store, Store.now, job.id .. ':' .. trial.id)
+  end
+  set(trial, {discarded = 1, saved = false})
+end
+
+-- Return some "JOB:TRIAL" whose files a worker must delete. They come up again unless it confirms them.
+function Artifacts.take_discards(store)
+  local key = 'nasq:discards:' .. store
+  local taken = call('ZRANGE', key, '-inf', Store.now, 'BYSCORE', 'LIMIT', 0, DISCARDS_AT_ONCE)
+  for _, member in ipairs(taken) do call('ZADD', key, Store.now + DISCARD_AGAIN_AFTER, member) end
+  return taken
+end
+
+return Artifacts

@@ -1,0 +1,80 @@
+-- The Celery messages that carry trials to workers. Each is only a hint: a worker must still claim the trial.
+
+local Leases = require('lib.leases')
+local Outbox = require('lib.outbox')
+local Pending = require('lib.pending')
+local Schema = require('schema')
+local Stages = require('lib.stages')
+local Store = require('lib.store')
+
+local Gate, num = Schema.Gate, Store.num
+
+local Deliveries = {}
+
+-- Return the id of the chord that still waits for this trial's header, or nil.
+function Deliveries.live_chord(job, trial)
+  local round = trial.chord and Store.round(job, trial.round)
+  return round and round.state == 'training' and round.chord == trial.chord and trial.chord or nil
+end
+
+function Deliveries.due_key(job, stage) return job.key .. ':due:' .. stage end
+
+-- Whether a worker reads the Celery queue that carries trials with these resources.
+function Deliveries.reach(worker, resources) return Store.contains(worker.queues, resources.carrier) end
+
+-- Pending trials are sent ahead of the queues, so a trial that should go before them cannot wait for its message
+-- to be read. Nor can a gang, or it would lose the slots that come free meanwhile.
+local function joins_pending_at_once(job, trial)
+  if trial.state ~= 'queued' then return false end
+  if Stages.resources(job, trial).replicas > 1 then return true end
+  return Stages.priority(job, trial) < Stages.sampled(job).priority and not Pending.is_empty()
+end
+
+local function describe(job, trial)
+  local message = {job = job.id, trial = trial.id, stage = trial.stage, fleet = job.fleet}
+  if Deliveries.live_chord(job, trial) then
+    message.header = {round = num(trial.round), chord = trial.chord, index = num(trial.index)}
+  end
+  return message
+end
+
+-- Note that a trial is sent to `queue`, by default its shared one, and return the message for the caller to add.
+function Deliveries.prepare(job, trial, queue)
+  local message = describe(job, trial)
+  message.queue, message.priority = queue or trial.queue, Stages.priority(job, trial)
+  Leases.disband(job, trial)
+  if joins_pending_at_once(job, trial) then Pending.join(job, trial) end
+  Store.call('ZADD', Deliveries.due_key(job, trial.stage), message.priority * 1e12 + trial.id, trial.id)
+  Store.set(trial, {gate = Gate.SENT, sent_to = message.queue, sent_at = Store.now})
+  return message
+end
+
+-- Add the message of a trial that has not ended to the outbox, and return it.
+function Deliveries.send(job, trial, queue)
+  local message = Deliveries.prepare(job, trial, queue)
+  table.insert(Outbox.deliveries, message)
+  return message
+end
+
+-- Send a trial again if it waits for a worker.
+function Deliveries.resend(job, trial)
+  if trial.state == 'queued' and (trial.gate == Gate.SENT or trial.gate == Gate.PARKED) then
+    Deliveries.send(job, trial)
+  end
+end
+
+-- Send the message of a trial that has ended to the coordinator, which reports the end to Celery and Flower.
+function Deliveries.report_end(job, trial) table.insert(Outbox.deliveries, describe(job, trial)) end
+
+-- Report the end of a trial that ended away from its worker, if a chord waits for it.
+function Deliveries.answer_header(job, trial)
+  if Deliveries.live_chord(job, trial) then Deliveries.report_end(job, trial) end
+end
+
+-- Note that a trial no longer waits for a slot.
+function Deliveries.stop_waiting(job, trial)
+  Store.call('ZREM', Deliveries.due_key(job, trial.stage), trial.id)
+  Pending.leave(job, trial)
+end
+
+return Deliveries

@@ -1,0 +1,73 @@
+-- A gang is a trial of several replicas. One call books all its allocations, so that no gang holds a part while it
+-- waits for the rest. Its attempt starts when the last allocation is claimed, and ends when the last is vacated.
+-- Each allocation has a token and an expiry of its own.
+
+local Artifacts = require('lib.artifacts')
+local Attempts = require('lib.attempts')
+local Leases = require('lib.leases')
+local Schema = require('schema')
+local Store = require('lib.store')
+
+local call, num, set = Store.call, Store.num, Store.set
+
+local Gangs = {}
+
+-- Claim one allocation. The worker asks again until the whole gang has gathered.
+function Gangs.claim(job, trial, args)
+  local allocation = Leases.allocation(trial, args.rank)
+  if not allocation or allocation.holder ~= args.worker.id or (allocation.token or args.token) ~= args.token then
+    return {status = Attempts.trial_status(job, trial, args.chord)}
+  end
+  Leases.renew_allocation(job, trial, allocation, args.lease_ms)
+  if not allocation.token then
+    set(allocation, {token = args.token})
+    Artifacts.note_store(job, trial, args.worker, allocation.id)
+    if Store.add(trial, 'unclaimed', -1) == 0 then
+      local first = Leases.allocation(trial, 0)
+      set(trial, {ranks = math.max(num(trial.ranks), #cjson.decode(trial.gang))})
+      Attempts.start(job, trial, first.worker, first.accelerator)
+    end
+  end
+  if trial.gate == Schema.Gate.GATHERING then return {gathering = {}} end
+  local lease = Attempts.lease(job, trial, allocation)
+  lease.rank, lease.gang = allocation.id, trial.gang
+  return {lease = lease}
+end
+
+-- Return the caller's allocation, or nil if its token is no longer the right one.
+function Gangs.own_allocation(trial, args)
+  local allocation = Leases.allocation(trial, args.rank)
+  return allocation and allocation.token == args.token and allocation or nil
+end
+
+-- Note one rank's result. Of those that stop the gang, the highest precedence stands, and of equals the earliest.
+function Gangs.note_result(trial, result)
+  if result.score then set(trial, {score = result.score}) end
+  if result.precedence == 0 then return end
+  result.at = Store.now - num(result.ago_ms)
+  local old = trial.ending and cjson.decode(trial.ending)
+  if not old or result.precedence > old.precedence or (result.precedence == old.precedence and result.at < old.at) then
+    set(trial, {ending = cjson.encode(result)})
+  end
+end
+
+-- Vacate an allocation with its rank's result, and end the attempt if that rank was the last.
+function Gangs.leave(job, trial, allocation, result, chord)
+  Gangs.note_result(trial, result)
+  Leases.vacate(job, trial, allocation)
+  if Store.exists(trial.key .. ':allocations') then return end
+  local success = trial.score and {cause = 'succeeded', state = 'succeeded', score = trial.score}
+  local whole = trial.ending and cjson.decode(trial.ending) or success or {cause = 'cancelled', state = 'queued'}
+  Attempts.finish(job, trial, whole, {chord = chord})
+end
+
+-- Return the allocations that have expired, the earliest first.
+function Gangs.expired(trial)
+  local expired = {}
+  for i, rank in ipairs(call('ZRANGE', trial.key .. ':allocations', '-inf', Store.now, 'BYSCORE')) do
+    expired[i] = Leases.allocation(trial, rank)
+  end
+  return expired
+end
+
+return Gangs

@@ -1,0 +1,162 @@
+-- What follows from a change to a job: counting a completion, starting more trials, and ending the job.
+
+local Artifacts = require('lib.artifacts')
+local Deliveries = require('lib.deliveries')
+local Outbox = require('lib.outbox')
+local Proposals = require('lib.proposals')
+local Rounds = require('lib.rounds')
+local Rungs = require('lib.rungs')
+local Schema = require('schema')
+local Stages = require('lib.stages')
+local Store = require('lib.store')
+local Trials = require('lib.trials')
+
+local add, call, num, set = Store.add, Store.call, Store.num, Store.set
+
+local Jobs = {}
+
+function Jobs.is_active(job) return call('SISMEMBER', 'nasq:active', job.id) == 1 end
+
+-- Whether no trial and no decided round is unfinished.
+function Jobs.is_idle(job) return call('EXISTS', job.key .. ':open', job.key .. ':rounds') == 0 end
+
+function Jobs.needs_coordinator(job)
+  if Rounds.any_undecided(job) then return true end
+  if job.state ~= 'running' then return false end
+  return (Rounds.due_review(job) or Rounds.ready(job)) ~= nil or Proposals.are_wanted(job)
+end
+
+function Jobs.finish(job, state, reason) set(job, {state = state, reason = reason or false, ended_at = Store.now}) end
+
+local function cancel(job, trial, reason)
+  if trial.state == 'running' then set(trial, {cancelled_for = reason}) end
+  Trials.finish(job, trial, 'cancelled', reason)
+  call('ZADD', job.key .. ':resumable', trial.id, trial.id)
+end
+
+-- Cancel a round that was decided only after its job had ended.
+function Jobs.cancel_round(job, round)
+  local reason = job.state == 'failed' and 'the job failed' or 'the job was cancelled'
+  for _, trial in ipairs(Rounds.unended_trials(job, round)) do cancel(job, trial, reason) end
+  Rounds.move(job, round, 'cancelled')
+end
+
+-- Cancel the unfinished trials for which `is_doomed` is true, by default all, so that resuming requeues them.
+function Jobs.cancel_trials(job, reason, is_doomed)
+  local cancelled = {}
+  for _, id in ipairs(Store.members(job.key .. ':open')) do
+    local trial = Store.trial(job, id)
+    if not is_doomed or is_doomed(trial) then
+      cancel(job, trial, reason)
+      table.insert(cancelled, trial)
+    end
+  end
+  for _, number in ipairs(Store.members(job.key .. ':rounds')) do
+    local round = Store.round(job, number)
+    if #Rounds.unended_trials(job, round) == 0 then Rounds.move(job, round, 'cancelled') end
+  end
+  for _, trial in ipairs(cancelled) do Deliveries.answer_header(job, trial) end
+end
+
+local function with_example(job, reason, stage)
+  local id = job['last_unsuccessful_' .. stage.name]
+  return id and reason .. '; trial ' .. id .. ': ' .. Store.trial(job, id).reason or reason
+end
+
+-- Return why the job has too many failed trials, or nil.
+local function failure_limit_reason(job, stage)
+  local failures = num(job.failures)
+  if failures >= num(job.failure_limit) then
+    return failures .. ' ' .. stage.name .. (failures == 1 and ' trial' or ' trials') .. ' failed, which is the limit'
+  end
+  if job.fail_fast and Trials.count(job, stage, 'failed') == num(job.completions) and failures >= 5 then
+    return 'the first 5 ' .. stage.name .. ' trials all failed'
+  end
+end
+
+-- Promoted trials that already run may finish, until the job's timeout.
+local function count_failure(job, stage)
+  add(job, 'failures', 1)
+  local reason = failure_limit_reason(job, stage)
+  if not reason then return end
+  Jobs.finish(job, 'failed', with_example(job, reason, stage))
+  local spared = {}
+  Jobs.cancel_trials(job, 'the job failed', function(trial)
+    if trial.state ~= 'running' or Stages.of(job, trial).source ~= 'promotion' then return true end
+    table.insert(spared, trial.id)
+  end)
+  set(job, {spared = #spared > 0 and table.concat(spared, ' ')})
+end
+
+-- End a trial with `result`, `{state, reason, score}`, and count it. With `is_outranked`, the worker has already
+-- seen that the trial's files will not be kept.
+function Jobs.complete_trial(job, trial, result, is_outranked)
+  local stage, state = Stages.of(job, trial), result.state
+  local is_sampled, score = stage.source == 'sampler', state == 'succeeded' and result.score or nil
+  Trials.finish(job, trial, state, result.reason)
+  if is_sampled then set(trial, {completion = add(job, 'completions', 1)}) end
+  if score then
+    call('ZADD', job.key .. ':ranking:' .. stage.name, score, Trials.ranking_member(trial.id, trial.completion))
+  elseif state == 'failed' or Trials.count(job, stage, 'failed') == 0 then
+    set(job, {['last_unsuccessful_' .. stage.name] = trial.id})
+  end
+  if state == 'failed' then call('ZADD', job.key .. ':retryable', trial.id, trial.id) end
+  if not is_sampled then return end
+  call('RPUSH', job.key .. ':completed', trial.id)
+  Rungs.complete(job, trial)
+  if job.keep and is_outranked then
+    Artifacts.discard(job, trial)
+  elseif job.keep then
+    Artifacts.add_contender(job, trial, score)
+  end
+  if job.frequency and job.completions % job.frequency == 0 then Rounds.open(job) end
+  if state == 'failed' then count_failure(job, stage) end
+end
+
+-- An undecided round's trials get the next ids, so that ids do not depend on how soon it is decided.
+local function start_sampled_trials(job, stage)
+  Trials.release(job, stage.name)
+  if Rounds.any_undecided(job) then return end
+  for _ = 1, math.min(Trials.room(job, stage.name), Proposals.remaining(job)) do
+    local fingerprint, params = Proposals.take(job)
+    if not fingerprint then break end
+    Trials.create_sampled(job, fingerprint, params)
+  end
+  Trials.release(job, stage.name)
+end
+
+local function sampling_is_over(job, stage)
+  if Trials.count(job, stage, 'queued') + Trials.count(job, stage, 'running') > 0 then return false end
+  return Proposals.remaining(job) <= 0 or (job.exhausted and Proposals.count(job) == 0)
+end
+
+local function conclude(job)
+  for _, stage in ipairs(Stages.all(job)) do
+    if Trials.count(job, stage, 'succeeded') == 0 then
+      return Jobs.finish(job, 'failed', with_example(job, 'no ' .. stage.name .. ' trial succeeded', stage))
+    end
+  end
+  Jobs.finish(job, 'succeeded', Proposals.remaining(job) > 0 and 'every architecture of the space was tried')
+end
+
+-- Start whatever can start, and end the job if nothing is left. Every command that changes a job ends with this.
+function Jobs.settle(job)
+  Trials.release(job, Schema.MANUAL)
+  if job.state == 'running' then
+    local stage = Stages.sampled(job)
+    start_sampled_trials(job, stage)
+    if sampling_is_over(job, stage) then
+      if job.frequency and num(job.completions) > num(job.last_round_after) then Rounds.open(job) end
+      if Jobs.is_idle(job) and not Rounds.any_undecided(job) then conclude(job) end
+    end
+  end
+  if Rounds.any_undecided(job) then
+    Outbox.undecided = job.id
+  elseif Jobs.needs_coordinator(job) then
+    Outbox.advance = {job = job.id, fleet = job.fleet}
+  elseif job.state ~= 'running' and Jobs.is_idle(job) and not Store.exists(job.key .. ':leases') then
+    call('SREM', 'nasq:active', job.id)
+  end
+end
+
+return Jobs

@@ -1,0 +1,50 @@
+-- The scores that trials have reached at the rungs of early stopping. policies/pruning.py compares them.
+
+local Store = require('lib.store')
+
+local call, num, set, words = Store.call, Store.num, Store.set, Store.words
+
+local Rungs = {}
+
+local function key_of(job, rung) return job.key .. ':rung:' .. rung end
+
+-- Store a report's scores. A trial keeps the first score that it had at each rung.
+function Rungs.record(job, trial, report)
+  for _, reached in ipairs(report.rungs) do
+    if not Store.contains(words(job.rungs), reached.rung) then
+      set(job, {rungs = (job.rungs or '') .. ' ' .. reached.rung})
+    end
+    call('ZADD', key_of(job, reached.rung), 'NX', reached.score, trial.id)
+  end
+  call(report.unconfirmed and 'SADD' or 'SREM', job.key .. ':unconfirmed', trial.id)
+  if num(report.step) > num(job.furthest_step) then set(job, {furthest_step = report.step}) end
+end
+
+-- Describe the other trials at a rung, for a trial that arrives there with `score`.
+function Rungs.peers(job, trial, rung, score)
+  local key, unconfirmed = key_of(job, rung), {}
+  for _, id in ipairs(call('SMEMBERS', job.key .. ':unconfirmed')) do
+    unconfirmed[#unconfirmed + 1] = call('ZSCORE', key, id) or nil
+  end
+  return {
+    already_there = call('ZSCORE', key, trial.id) and true, total = call('ZCARD', key),
+    better = call('ZCOUNT', key, '-inf', '(' .. score), unconfirmed = unconfirmed, furthest_step = job.furthest_step,
+  }
+end
+
+-- Note that a trial has completed. One that failed or is infeasible leaves the rungs: networks that are too large,
+-- for a limit or for memory, tend to score well, and would have feasible ones pruned.
+function Rungs.complete(job, trial)
+  if not job.rungs then return end
+  call('SREM', job.key .. ':unconfirmed', trial.id)
+  if trial.state == 'succeeded' or trial.state == 'stopped' then return end
+  for _, rung in ipairs(words(job.rungs)) do call('ZREM', key_of(job, rung), trial.id) end
+end
+
+function Rungs.clear(job)
+  for _, rung in ipairs(words(job.rungs)) do call('UNLINK', key_of(job, rung)) end
+  call('UNLINK', job.key .. ':unconfirmed')
+  set(job, {rungs = false, furthest_step = false})
+end
+
+return Rungs

@@ -1,0 +1,46 @@
+-- A job's stages, which encoding.py stores as a JSON list, and the resources that a trial asks for.
+--
+-- A stage is {name, source, priority, urgent_priority, parallel, max_attempts, resources}. Its `source` of
+-- architectures is "sampler" or "promotion". Resources are {queue, carrier, replicas, gpus, milli_gpu, request}:
+-- `carrier` is the Celery queue behind `queue`, `gpus` and `milli_gpu` are for each replica, and `request` is JSON
+-- for the scheduler.
+
+local Stages = {}
+
+local decoded = {}
+
+function Stages.all(job)
+  decoded[job.stages] = decoded[job.stages] or cjson.decode(job.stages)
+  return decoded[job.stages]
+end
+
+local function find(job, field, value)
+  for _, stage in ipairs(Stages.all(job)) do
+    if stage[field] == value then return stage end
+  end
+end
+
+function Stages.named(job, name) return find(job, 'name', name) end
+
+function Stages.of(job, trial) return find(job, 'name', trial.stage) end
+
+-- Return the stage whose trials the sampler proposes. Their ends are the job's completions.
+function Stages.sampled(job) return find(job, 'source', 'sampler') end
+
+-- Return the stage to which rounds promote, or nil if the job has none.
+function Stages.promoted(job) return find(job, 'source', 'promotion') end
+
+function Stages.is_sampled(job, trial) return Stages.of(job, trial).source == 'sampler' end
+
+-- Return the trial's own resources, or else its stage's.
+function Stages.resources(job, trial)
+  return trial.resources and cjson.decode(trial.resources) or Stages.of(job, trial).resources
+end
+
+-- Lower goes first, in Celery's queues and in the pending queue.
+function Stages.priority(job, trial)
+  local stage = Stages.of(job, trial)
+  return (trial.by_hand or trial.attempts) and stage.urgent_priority or stage.priority
+end
+
+return Stages

@@ -1,0 +1,128 @@
+-- Creating trials, changing their states, and holding them back under their lanes' parallel limits.
+
+local Deliveries = require('lib.deliveries')
+local Schema = require('schema')
+local Stages = require('lib.stages')
+local Store = require('lib.store')
+
+local Gate, add, call, set = Schema.Gate, Store.add, Store.call, Store.set
+
+local Trials = {}
+
+function Trials.has_ended(trial) return trial.state ~= 'queued' and trial.state ~= 'running' end
+
+-- Change a trial's state together with the job's counters and indexes, and write `changes` with it.
+function Trials.move(job, trial, state, changes)
+  if trial.state then
+    add(job, trial.stage .. ':' .. trial.state, -1)
+    call('ZREM', job.key .. ':in:' .. trial.state, trial.id)
+  end
+  call('ZADD', job.key .. ':in:' .. state, trial.id, trial.id)
+  add(job, trial.stage .. ':' .. state, 1)
+  changes.state = state
+  set(trial, changes)
+end
+
+function Trials.count(job, stage, state) return Store.num(job[stage.name .. ':' .. state]) end
+
+-- Hold a queued trial back until its lane has room. Those that a user asked for are released first.
+function Trials.hold(job, trial)
+  Deliveries.stop_waiting(job, trial)
+  set(trial, {gate = Gate.HELD})
+  call('SREM', job.key .. ':released:' .. trial.lane, trial.id)
+  call('ZADD', job.key .. ':held:' .. trial.lane, trial.id + (trial.by_hand and 0 or 1e12), trial.id)
+end
+
+-- Queue a trial that is new or was cancelled.
+function Trials.queue(job, trial)
+  local queue = Stages.resources(job, trial).queue
+  Trials.move(job, trial, 'queued', {queue = queue, reason = false, ended_at = false, halted = false})
+  call('ZADD', job.key .. ':open', trial.id, trial.id)
+  call('SADD', 'nasq:active', job.id)
+  if trial.lane then Trials.hold(job, trial) else set(trial, {gate = Gate.ROUND}) end
+end
+
+local function create(job, fields)
+  local id = add(job, 'trials', 1)
+  local trial = Store.new(job.key .. ':trial:' .. id, id)
+  set(trial, fields)
+  Trials.queue(job, trial)
+  return trial
+end
+
+function Trials.create_sampled(job, fingerprint, params, by_hand)
+  local stage = Stages.sampled(job).name
+  local trial = create(job, {
+    stage = stage, lane = stage, params = params, fingerprint = fingerprint, by_hand = by_hand and 1,
+  })
+  add(job, 'search_trials', 1)
+  call('HSET', job.key .. ':seen', fingerprint, trial.id)
+  return trial
+end
+
+-- Create a trial of the promoted stage for `parent`, in place of any earlier child. Without a round, it goes to the
+-- manual lane.
+function Trials.create_child(job, parent, round)
+  if parent.child then
+    call('ZREM', job.key .. ':resumable', parent.child)
+    call('ZREM', job.key .. ':retryable', parent.child)
+  end
+  local trial = create(job, {
+    stage = Stages.promoted(job).name, params = parent.params, parent = parent.id,
+    round = round, lane = not round and Schema.MANUAL,
+  })
+  set(parent, {child = trial.id, promoted = 1})
+  return trial
+end
+
+-- Give a trial its final state. Its lease, if it has one, stands until its processes are gone.
+function Trials.finish(job, trial, state, reason)
+  Deliveries.stop_waiting(job, trial)
+  call('ZREM', job.key .. ':open', trial.id)
+  if trial.lane then
+    call('ZREM', job.key .. ':held:' .. trial.lane, trial.id)
+    call('SREM', job.key .. ':released:' .. trial.lane, trial.id)
+  end
+  Trials.move(job, trial, state, {
+    reason = reason or false, ended_at = Store.now, gate = false, sent_to = false, sent_at = false,
+  })
+end
+
+-- Return how many more trials a lane may release. It is below 0 after an update has lowered the limit.
+function Trials.room(job, lane)
+  local stage = lane == Schema.MANUAL and Stages.promoted(job) or Stages.named(job, lane)
+  return stage and stage.parallel - call('SCARD', job.key .. ':released:' .. lane) or 0
+end
+
+-- Send as many of a lane's held trials as it has room for.
+function Trials.release(job, lane)
+  for _ = 1, Trials.room(job, lane) do
+    local id = call('ZPOPMIN', job.key .. ':held:' .. lane)[1]
+    if not id then return end
+    call('SADD', job.key .. ':released:' .. lane, id)
+    Deliveries.send(job, Store.trial(job, id))
+  end
+end
+
+-- Return a trial's member in its stage's ranking. Equal scores sort by completion, or else by id.
+function Trials.ranking_member(id, completion) return string.format('%012d:%d', completion or id, id) end
+
+-- Return a stage's best `count` succeeded trials, or with 0 all, each as {trial, number, score}. `number` is a
+-- sampled trial's completion.
+function Trials.ranked(job, stage_name, count)
+  local flat, ranked = call('ZRANGE', job.key .. ':ranking:' .. stage_name, 0, count - 1, 'WITHSCORES'), {}
+  for i = 1, #flat, 2 do
+    local number, id = string.match(flat[i], '^(%d+):(%d+)$')
+    table.insert(ranked, {trial = tonumber(id), number = tonumber(number), score = flat[i + 1]})
+  end
+  return ranked
+end
+
+-- Return only the ids of `Trials.ranked`.
+function Trials.best(job, stage_name, count)
+  local ids = {}
+  for i, ranked in ipairs(Trials.ranked(job, stage_name, count)) do ids[i] = ranked.trial end
+  return ids
+end
+
+return Trials

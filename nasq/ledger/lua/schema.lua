@@ -1,0 +1,115 @@
+-- Every key and hash field of the ledger. Times are milliseconds on Redis's clock. An absent field means null,
+-- and a flag is a field that is either 1 or absent.
+--
+-- KEYS
+-- nasq:format                    string  the version of this layout
+-- nasq:upgrade, :upgrade:lock    hash    how far an upgrade has come, and who runs it; see migrations.py
+-- nasq:jobs                      zset    every job, by when it was submitted
+-- nasq:active                    set     jobs with anything left to do
+-- nasq:members                   hash    workers and coordinators: id -> JSON
+-- nasq:members:expiry            zset    the same ids, by when they count as gone
+-- nasq:busy                      hash    worker -> how many of its slots are booked
+-- nasq:gpus                      hash    GPU -> how many milli-GPUs of it are booked
+-- nasq:pending                   zset    the pending queue: "JOB:TRIAL", by priority and then by time
+-- nasq:discards:STORE            zset    "JOB:TRIAL" whose files a worker of that artifact store must delete, by when
+-- nasq:code:DIGEST               string  a code bundle
+-- nasq:code:DIGEST:jobs          set     the jobs that use it
+-- nasq:job:JOB                   hash    a job
+--   :spec                        string  the job as JSON; no script reads inside users' JSON
+--   :trial:T                     hash    a trial
+--   :trial:T:attempts            list    a JSON record of each attempt that has ended
+--   :trial:T:steps               hash    "STEP METRIC" -> value
+--   :trial:T:logs                hash    LOG -> its tail, "LOG:end" -> its length; LOG is ATTEMPT, or
+--                                        "ATTEMPT/RANK" from rank 1 on
+--   :trial:T:allocations         zset    the ranks of a gang that have not left, by expiry
+--   :trial:T:allocation:RANK     hash    an allocation: one rank's slot and GPUs
+--   :trial:T:exchange:N          hash    RANK -> what it tells the other ranks before they launch
+--   :open                        zset    trials that have not ended, by id
+--   :in:STATE                    zset    the trials in a state, by id
+--   :leases                      zset    trials that workers hold, by expiry; a gang's is its earliest
+--   :held:LANE                   zset    trials that their lane's parallel limit holds back, in order
+--   :released:LANE               set     trials that count against that limit
+--   :due:STAGE                   zset    trials that wait only for a slot, in order
+--   :resumable                   zset    cancelled trials that resuming requeues, by id
+--   :retryable                   zset    failed trials that have not been retried, by id
+--   :ranking:STAGE               zset    succeeded trials as "TIE_BREAK:TRIAL", by score
+--   :ready                       list    "FINGERPRINT PARAMS": proposals that are not yet trials
+--   :seen                        hash    fingerprint -> its newest sampled trial
+--   :completed                   list    sampled trials, in the order of their completions
+--   :contenders                  hash    trial -> "COMPLETION SCORE", for those whose files retention has not evicted
+--   :earlier                     string  the results of a warm start, as JSON
+--   :rung:STEP                   zset    sampled trials that have come so far, by their scores there
+--   :unconfirmed                 set     those that have not ended, and do not yet meet every constraint
+--   :undecided                   list    "AFTER N" for each round whose top is not yet chosen
+--   :round:R                     hash    a round whose top is chosen
+--   :rounds                      zset    rounds that are waiting or training, by number
+--
+-- A JOB'S FIELDS
+-- state, reason, fleet, created_at, ended_at
+-- name, metric, timeout, max_trial_count, lookahead, learns, failure_limit, fail_fast, keep, inherit,
+--   frequency, skip_superseded                 copied from the spec by encoding.py
+-- stages                     JSON; see lib/stages.lua
+-- code, revision, updates    the bundle's digest, and how often the spec and the code have been set or replaced
+-- deadline                   when `timeout` ends the job
+-- spared                     the ids of the trials that may finish although the job has failed
+-- trials, search_trials      how many trials it has, and how many of the sampled stage
+-- completions, failures      how many sampled trials have been counted, and how many failed since the job started
+-- retries                    how many failed sampled trials were run again, on top of the budget
+-- STAGE:STATE                how many trials of a stage are in a state
+-- STAGE_last_start           when the stage's latest attempt started
+-- last_unsuccessful_STAGE    a trial to quote if the job fails
+-- informed, batches          how many completions the sampler knew of, and how many batches it has proposed
+-- exhausted                  flag: the sampler has nothing left to propose
+-- rounds, last_round_after   how many rounds are decided, and the completion that opened the latest round
+-- reviewed                   up to which completion superseded trials have been looked for
+-- rungs, furthest_step       the steps that have a `:rung` key, and the highest step of any trial
+-- in_s3, troubled            flag: an attempt used S3; the trial that last reported trouble
+--
+-- A TRIAL'S FIELDS
+-- stage, params, fingerprint, state, reason, started_at, ended_at, completion
+-- metrics, value             the last values that it reported, as JSON, and that of the job's metric
+-- updates                    the job's `updates` when those metrics were reported
+-- resources                  JSON, if a retry has replaced the stage's
+-- queue                      the queue that its resources name
+-- parent, child              the trial that it was promoted from, and the one that it was promoted to
+-- promoted, by_hand          flags: it has ever had a child; a user asked for it
+-- lane, or round             what limits when it starts: a stage's name or "manual"; or else its round
+-- chord, index               its place in the header of its round's chord
+-- gate                       what a queued trial waits for; see Schema.Gate
+-- sent_to, sent_at           where its message went, and when
+-- pending                    flag: it is in nasq:pending
+-- attempts, charged          how many attempts have started, and how many count against max_attempts
+-- attempt_at, running_with   when the current attempt started, and its resource request; absent between attempts
+-- worker, workers, ranks, accelerator          where the latest attempt ran; `ranks` is the most of any attempt
+-- token                      the lease's fencing token, or Schema.GANG
+-- holder, gpus, milli_gpu    what its lease books; a gang has these on its allocations
+-- gang, unclaimed            a gang's workers by rank, as JSON, and how many allocations are not yet claimed
+-- score, ending              in a gang: rank 0's score once it has succeeded, and the result that stops the gang
+-- halted                     why it was pruned; it ends as "stopped" with its attempt
+-- cancelled_for              why the current attempt was cancelled
+-- stray                      flag: a lost attempt may still be writing
+-- stores, saved, discarded   its artifact stores, rank 0's last; its S3 manifests, as JSON; flag: its files are given up
+--
+-- AN ALLOCATION'S FIELDS       holder, gpus, milli_gpu, worker, accelerator, token
+-- A ROUND'S FIELDS             after, top, promoted, trials, state, closed_by, chord, firings
+
+local Schema = {}
+
+Schema.FORMAT = 2
+
+-- What a queued trial waits for.
+Schema.Gate = {
+  HELD = 'held', -- room under its lane's parallel limit
+  ROUND = 'round', -- its round to fire
+  SENT = 'sent', -- a worker to read its message
+  PARKED = 'parked', -- slots or GPUs; it is in the pending queue, and no message is under way
+  GATHERING = 'gathering', -- the workers of its gang, whose allocations are booked
+}
+
+-- In place of a token: on a gang's trial, and on an allocation whose rank has left.
+Schema.GANG, Schema.VACATED = 'gang', 'vacated'
+
+-- The lane of trials that are promoted outside the rounds.
+Schema.MANUAL = 'manual'
+
+return Schema

@@ -1,0 +1,383 @@
+"""The arguments of each command of the ledger's script. They are validated before anything is written.
+
+The header of each command in `lua/commands/` says what it does. Numbers that must come back exactly travel as
+text, since Lua would round them.
+"""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, model_validator
+
+from nasq.policies.retry import Cause, NextState
+
+Exact = Annotated[float, PlainSerializer(repr)]
+Finite = Annotated[Exact, Field(allow_inf_nan=False)]
+Digits = Annotated[int, PlainSerializer(str)]
+Count = Annotated[int, Field(ge=0)]
+Id = Annotated[int, Field(ge=1)]
+
+
+class Arguments(BaseModel):
+    """Part of a request. A field that is None is left out."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Request(Arguments):
+    """The arguments of one command."""
+
+    command: ClassVar[str]
+    """`MODULE.NAME`: a file of `lua/commands/`, and a function in it."""
+    grows: ClassVar[bool] = True
+    """Whether it can add to the ledger. A Redis that is full runs only the other commands."""
+    slow: ClassVar[bool] = False
+    """Whether it may take over a few seconds, because it moves a bundle or walks a whole job."""
+
+
+class OfJob(Request):
+    job: str
+
+
+class OfTrial(OfJob):
+    trial: Id
+
+
+class OfHolder(OfTrial):
+    """A request from the worker that holds a lease, or one rank's part of it."""
+
+    rank: Count
+    token: str
+
+
+# Parts
+
+
+class Architecture(Arguments):
+    fingerprint: Annotated[str, Field(pattern="^[0-9a-f]+$")]
+    params: str
+
+
+class Batch(Arguments):
+    """Proposals. `informed` is how many completions the sampler knew of."""
+
+    proposals: list[Architecture]
+    informed: Count
+    exhausted: bool
+
+
+class Configuration(Arguments):
+    """A job's spec as JSON, and the fields of its hash that follow from it. False removes a field."""
+
+    spec: str
+    fields: dict[str, bool | int | float | str]
+
+
+class Resources(Arguments):
+    """A resource request in the form that `lua/lib/stages.lua` describes."""
+
+    queue: str
+    carrier: str
+    replicas: Id
+    gpus: Count
+    milli_gpu: Count
+    request: str
+
+
+class WorkerFacts(Arguments):
+    id: str
+    name: str
+    fleet: str
+    slots: Id
+    queues: list[str]
+    own_queue: str
+    store: str
+    in_s3: bool
+
+
+class Booking(Arguments):
+    """A slot of a worker, and the ids of some of its GPUs."""
+
+    worker: WorkerFacts
+    gpus: list[str]
+    accelerator: str | None
+
+
+class RungValue(Arguments):
+    rung: Digits
+    score: Exact
+
+
+class Rungs(Arguments):
+    rungs: list[RungValue]
+    step: Digits
+    unconfirmed: bool
+
+
+class Progress(Arguments):
+    metrics: str | None
+    value: Finite | None
+    steps: dict[str, Exact]
+    log_end: Count | None
+    trouble: str | None
+    rungs: Rungs | None
+    prune: str | None
+
+
+class Result(Arguments):
+    """How an attempt or one rank of it ended, and what the retry policy made of that."""
+
+    cause: Cause
+    state: NextState
+    reason: str | None
+    charged: bool
+    precedence: Count
+    resources: Resources | None
+    score: Finite | None
+    ago_ms: int | None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.state in ("failed", "infeasible") and not self.reason:
+            raise ValueError(f"a trial that is {self.state} needs a reason")
+        if self.score is not None and self.state != "succeeded":
+            raise ValueError("only a success has a score")
+        return self
+
+
+class WithResult(OfHolder):
+    result: Result
+
+    @model_validator(mode="after")
+    def _rank_0_has_the_score(self) -> Self:
+        if self.result.state == "succeeded" and (self.result.score is None) == (self.rank == 0):
+            raise ValueError("rank 0 needs a score to succeed, and no other rank has one")
+        return self
+
+
+class Manifest(Arguments):
+    attempt: Id
+    rank: Count
+    serial: Id
+    key: str
+
+
+class Superseded(Arguments):
+    trial: Id
+    reason: str
+
+
+# lua/commands/client.lua
+
+
+class Create(OfJob):
+    command, slow = "client.create", True
+    fleet: str
+    configuration: Configuration
+    code: str
+    first: list[Architecture]
+    batch: Batch
+    earlier: str | None
+
+
+class Enqueue(OfJob):
+    command = "client.enqueue"
+    architecture: Architecture
+
+
+class Promote(OfJob):
+    command = "client.promote"
+    parent: Id
+    fleet: str
+
+
+class Cancel(OfJob):
+    command, grows, slow = "client.cancel", False, True
+    reason: str
+    workers_gone: bool
+
+
+class Resume(OfJob):
+    command, slow = "client.resume", True
+    fleet: str
+    retry_failed: bool
+    configuration: Configuration | None
+    code: str | None
+
+
+class Delete(OfJob):
+    command, grows, slow = "client.delete", False, True
+    dry: bool
+
+
+# lua/commands/worker.lua
+
+
+class Claim(OfHolder, Booking):
+    command = "worker.claim"
+    chord: str | None
+    scheduled: bool
+    reviewed: bool
+    gpu_capacity: Id
+    lease_ms: Count
+
+
+class PassOn(OfTrial):
+    command = "worker.pass_on"
+
+
+class Renew(OfHolder):
+    command = "worker.renew"
+    lease_ms: Count
+    progress: Progress
+
+
+class Save(OfHolder):
+    command = "worker.save"
+    manifest: Manifest
+
+
+class Exchange(OfHolder):
+    command = "worker.exchange"
+    number: Id
+    text: str
+
+
+class Report(WithResult):
+    command = "worker.report"
+
+
+class Finish(WithResult):
+    command = "worker.finish"
+    chord: str | None
+    progress: Progress
+    is_outranked: bool
+    store: str
+
+
+class Evict(OfJob):
+    command, grows = "worker.evict", False
+    trials: list[Id]
+    store: str | None
+
+
+class ConfirmDiscards(Request):
+    command, grows = "worker.confirm_discards", False
+    store: str
+    trials: list[str]
+
+
+# lua/commands/scheduler.lua
+
+
+class Park(OfTrial):
+    command = "scheduler.park"
+
+
+class YieldSlot(OfTrial):
+    command = "scheduler.yield_slot"
+    rival_job: str
+    rival_trial: Id
+    own_queue: str
+
+
+class Place(OfTrial):
+    command = "scheduler.place"
+    sent_to: str | None
+    own_queue: str
+
+
+class PlaceGang(OfTrial):
+    command = "scheduler.place_gang"
+    request: str
+    allocations: list[Booking]
+    gpu_capacity: Id
+    lease_ms: Count
+
+
+class Heartbeat(Request):
+    command = "scheduler.heartbeat"
+    id: str
+    member: str
+    lease_ms: Count
+
+
+class Leave(Request):
+    command, grows = "scheduler.leave", False
+    id: str
+
+
+# lua/commands/coordinator.lua
+
+
+class History(OfJob):
+    command, grows = "coordinator.history", False
+    trials: Count
+    completions: Count
+    most: Id
+
+
+class Earlier(OfJob):
+    command, grows, slow = "coordinator.earlier", False, True
+
+
+class Propose(OfJob):
+    command = "coordinator.propose"
+    batch: Batch
+
+
+class RoundWork(OfJob):
+    command, grows = "coordinator.round_work", False
+
+
+class UndecidedRound(OfJob):
+    command, grows = "coordinator.undecided_round", False
+
+
+class DecideRound(OfJob):
+    command = "coordinator.decide_round"
+    round: Id
+    top: list[Id]
+
+
+class Supersede(OfJob):
+    command = "coordinator.supersede"
+    rounds: Count
+    revision: Id
+    after: Count
+    trials: list[Superseded]
+
+
+class Fire(OfJob):
+    command = "coordinator.fire"
+
+
+class CloseRound(OfJob):
+    command = "coordinator.close_round"
+    round: Id
+    chord: str
+    by: Literal["chord", "reconciler"]
+
+
+class Health(OfJob):
+    """It only reads. But a full Redis refuses it, like a renewal, so the reconciler sees an outage."""
+
+    command = "coordinator.health"
+
+
+class ExpiredLease(OfTrial):
+    command = "coordinator.expired_lease"
+
+
+class Expire(OfTrial):
+    command = "coordinator.expire"
+    attempt: Count
+    result: Result
+
+
+class Resend(OfTrial):
+    command = "coordinator.resend"
+    sent_at: Count
+
+
+class TimeOut(OfJob):
+    command, slow = "coordinator.time_out", True

@@ -1,0 +1,20 @@
+"""How many proposals the sampler makes ahead of the trials that will use them."""
+
+from nasq.spec.job import NasJobSpec
+
+_MOST_PROPOSALS = 500
+
+
+def lookahead(spec: NasJobSpec) -> int:
+    """Return how many architectures to sample in advance, so that the next trial can start at once.
+
+    A sampler that learns from results samples few, since they miss the newest results. If trials run one
+    at a time, it samples none in advance, so the search is reproducible from its seed.
+    """
+    parallel = spec.search.max_parallel_trial_count
+    return min(parallel // 2 if spec.learns else max(2 * parallel, 64), _MOST_PROPOSALS)
+
+
+def batch_size(lookahead: int, room: int, remaining: int) -> int:
+    """Return how many proposals to make if `room` trials could start and the budget allows `remaining`."""
+    return min(max(room, 0) + lookahead, remaining, _MOST_PROPOSALS)

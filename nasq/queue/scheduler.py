@@ -1,0 +1,100 @@
+"""The scheduler: apply the decisions of `nasq.scheduling` to the ledger, and have the messages published."""
+
+import logging
+from contextlib import suppress
+
+from nasq.errors import UnreachableError
+from nasq.ledger import Ledger
+from nasq.ledger.connection import NoSuchJob
+from nasq.ledger.members import Gpu, Member
+from nasq.ledger.messages import Gathering, Lease, Outbox, Review, TrialStatus, Unscheduled
+from nasq.queue.dispatcher import Dispatcher
+from nasq.scheduling.fair_share import rival_ahead
+from nasq.scheduling.pending import gpus_for_claim, place_pending
+
+log = logging.getLogger(__name__)
+
+_STILL_QUEUED = TrialStatus(state="queued")
+
+
+class Scheduler:
+    """Decides which waiting trial gets which worker and GPUs.
+
+    It has no state and no process of its own. Whoever frees a slot or reads a message runs it, and the ledger
+    refuses a decision that another has overtaken.
+    """
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.dispatcher = Dispatcher(ledger.address)
+
+    def apply(self, outbox: Outbox) -> None:
+        """Do what a command has asked for: place pending trials, publish messages, and decide rounds.
+
+        The command already stands, so whatever an outage prevents is left to the reconciler.
+        """
+        try:
+            self._place_and_publish(outbox)
+            with suppress(NoSuchJob):
+                while outbox.undecided:
+                    outbox = self._ledger.coordinator.decide_round(outbox.undecided)
+                    self._place_and_publish(outbox)
+        except UnreachableError as error:
+            log.warning("%s; the coordinator will send the messages later", error)
+
+    def _place_and_publish(self, outbox: Outbox) -> None:
+        self.dispatcher.withdraw(outbox.withdrawn)
+        if outbox.place:  # first, or the trials released with them would take the room that they wait for
+            for trial, allocations in place_pending(self._ledger.read.fleet(with_pending=True)):
+                with suppress(NoSuchJob):
+                    self.dispatcher.publish(self._ledger.scheduler.place(trial, allocations))
+        self.dispatcher.publish(outbox)
+
+    def claim(
+        self, job: str, trial: int, rank: int, chord: str | None, worker: Member, token: str
+    ) -> Lease | Gathering | TrialStatus:
+        """Start the trial whose message a worker has read, or else yield the slot or park the trial.
+
+        It may be repeated with the same token, after an outage or while a gang is gathering.
+        """
+        gpus: list[Gpu] | None = None
+        reviewed = False
+        while True:
+            answer, outbox = self._ledger.worker.claim(job, trial, rank, chord, worker, token, gpus, reviewed)
+            self.apply(outbox)
+            reviewed = True
+            if isinstance(answer, Review):  # the coordinator would be too late for this trial
+                self.apply(self._ledger.coordinator.supersede(job, answer))
+                continue
+            if not isinstance(answer, Unscheduled):
+                return answer
+            if rival := rival_ahead(answer.turn, answer.rivals):
+                outcome, outbox = self._ledger.scheduler.yield_slot(answer.turn, rival, worker)
+                self.apply(outbox)
+                if outcome == "yielded":
+                    return _STILL_QUEUED
+                if outcome == "stale":
+                    gpus = None
+                    continue
+            gpus = []
+            if answer.needs_placement:
+                fleet = self._ledger.read.fleet(with_pending=True)
+                if (gpus := gpus_for_claim(answer.turn, answer.request, fleet.latest(worker), fleet)) is None:
+                    self.apply(self._ledger.scheduler.park(job, trial))
+                    return _STILL_QUEUED
+
+    def remove_member(self, member: Member) -> None:
+        """Remove a worker or coordinator that is gone, and its own queue."""
+        self.dispatcher.delete_queue(member.fleet, member.own_queue)
+        self.apply(self._ledger.scheduler.leave(member))
+
+    def remove_fleet(self, fleet: str) -> None:
+        """Remove the members and queues of an embedded fleet that has stopped."""
+        everyone = self._ledger.read.fleet()
+        for member in everyone.live + everyone.gone:
+            if member.fleet == fleet:
+                self._ledger.scheduler.leave(member)
+        self.dispatcher.delete_queues_of(fleet)
+
+    def close(self) -> None:
+        self.dispatcher.close()

@@ -1,0 +1,59 @@
+"""Do by direct calls what workers and a coordinator do, so that a test chooses the order of events."""
+
+import secrets
+
+from nasq.coordinator.proposer import Proposer
+from nasq.ledger.members import Gpu, Member
+from nasq.ledger.messages import Outcome, Progress
+
+BROKEN = Outcome(cause="trial_error", reason="broken")
+STOPPED = Outcome(cause="worker_stopped", reason="its worker was stopped")
+LOST = Outcome(cause="worker_lost", reason="worker w was lost")
+
+
+def member(name="w", slots=9, gpus=None):
+    """A worker with a GPU for each slot, unless `gpus` gives their number."""
+    own = [Gpu(id=f"{name}:{index}", device=str(index)) for index in range(slots if gpus is None else gpus)]
+    return Member(
+        id=name, name=name, host=name, fleet="", slots=slots, tools=["custom"], gpus=own, lease_seconds=99
+    )
+
+
+WORKER = member()
+
+
+def claim(fleet, job, trial, gpus=(), token=None, lease=60):
+    """Claim a trial for WORKER without asking the scheduler. Returns a lease, or else the ledger's answer."""
+    worker = WORKER.model_copy(update={"lease_seconds": lease})
+    return fleet.ledger.worker.claim(
+        job.id, trial, 0, None, worker, token or secrets.token_hex(4), list(gpus)
+    )[0]
+
+
+def finish(fleet, lease, result):
+    """End an attempt with an outcome, or as a success with a value. Returns the files to be deleted."""
+    if isinstance(result, Outcome):
+        outcome, progress = result, Progress()
+    else:
+        outcome = Outcome(cause="succeeded", score=None if lease.rank else -result)
+        progress = Progress(metrics={"score": result}, value=result)
+    return fleet.ledger.worker.finish(lease, None, progress, outcome, WORKER.store)[2]
+
+
+def promote(fleet, job):
+    """Decide a job's rounds and fire the next. Returns the outboxes, none of which has been applied."""
+    ledger, outboxes = fleet.ledger.coordinator, []
+    while (work := ledger.round_work(job.id)).undecided:
+        outboxes.append(ledger.decide_round(job.id))
+    if work.review:
+        outboxes.append(ledger.supersede(job.id, work.review))
+    return [*outboxes, ledger.fire(job.id)]
+
+
+def coordinate(fleet, job):
+    """Decide and fire rounds, make proposals, and close a round whose trials have all ended."""
+    ledger = fleet.ledger
+    for outbox in [*promote(fleet, job), Proposer(ledger).propose(job.id)]:
+        fleet.connection.send(outbox)
+    if unclosed := ledger.coordinator.health(job.id).unclosed:
+        ledger.coordinator.close_round(job.id, unclosed.round, unclosed.chord, "reconciler")

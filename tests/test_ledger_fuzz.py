@@ -1,0 +1,139 @@
+"""Several jobs share two workers through a random order of events. The invariants hold after every one."""
+
+import secrets
+from collections import Counter
+from functools import partial
+from random import Random
+
+import pytest
+
+from nasq.ledger.messages import Gathering, Lease, Outbox, Outcome, Progress
+from nasq.policies.pruning import Pruner
+from tests.harness import job_spec, unended
+from tests.invariants import assert_consistent
+from tests.rules import assert_follows_the_rules
+from tests.stepper import BROKEN, STOPPED, coordinate, finish, member
+
+BUDGET = 8
+WORKERS = [member("a", 3, gpus=2), member("b", 2, gpus=1)]
+ACTIONS = {
+    "claim": 30,
+    "finish": 10,
+    "report": 8,
+    "coordinate": 5,
+    "expire": 0.7,
+    "leave": 0.3,
+    "update": 0.6,
+}
+
+
+def random_spec(rng, feature):
+    """A job with the default `keep_files`, and with pruning, `skip_superseded` or gangs."""
+    search = {"gpus": rng.choice([0, 0.5, 1]), "max_attempts": 2}
+    train = {"gpus": rng.choice([0, 1]), "replicas": 2 if feature == "gangs" else 1}
+    rounds = (rng.randint(1, 4), rng.randint(1, 2), train)
+    spec = job_spec(BUDGET, rng.randint(1, 4), job=search, failures=99, train=rounds).model_dump()
+    del spec["search"]["keep_files"]
+    if feature == "pruning":
+        spec["search"]["early_stopping"] = {"first_step": 1, "factor": 2}
+    spec["train"]["skip_superseded"] = feature == "skip_superseded"
+    return spec
+
+
+class Simulation:
+    """Each name in ACTIONS is a method. A lease stays in `leases` after it is lost, to be used late."""
+
+    def __init__(self, fleet, rng):
+        self.fleet, self.ledger, self.rng = fleet, fleet.ledger, rng
+        features = ("pruning", "skip_superseded", "gangs")
+        self.jobs = [fleet.client.submit(random_spec(rng, feature)) for feature in features]
+        self.gathering, self.leases, self.steps, self.pruned = [], [], Counter(), set()
+
+    def step(self):
+        """Make one event happen, and return the job that it was for."""
+        job = self.rng.choice(self.jobs)
+        getattr(self, self.rng.choices(list(ACTIONS), list(ACTIONS.values()))[0])(job)
+        return job
+
+    def claim(self, job):
+        rng = self.rng
+        trial, rank = rng.choice(unended(job)[:6] or [1]), rng.random() < 0.3
+        arguments = (job.id, trial, int(rank), None, rng.choice(WORKERS), secrets.token_hex(4))
+        if self.gathering and rng.random() < 0.3:
+            arguments = self.gathering.pop(0)
+        answer = self.fleet.connection.scheduler.claim(*arguments)
+        self.gathering += [arguments] if isinstance(answer, Gathering) else []
+        self.leases += [answer] if isinstance(answer, Lease) else []
+
+    def finish(self, job):
+        if lease := self._lease_of(job):
+            result = self.rng.choices([float(self.rng.randrange(6)), BROKEN, STOPPED], [12, 1, 1])[0]
+            finish(self.fleet, lease, Outcome(cause="pruned") if lease.token in self.pruned else result)
+            if self.rng.random() < 0.9:
+                self.leases.remove(lease)
+
+    def report(self, job):
+        rule = job.spec.search.early_stopping
+        if rule and (lease := self._lease_of(job)) and lease.stage == "search":
+            self.steps[lease.token] += 1
+            points = {(self.steps[lease.token], "score"): self.rng.random()}
+            pruner = Pruner(job.spec, rule)
+            pruner.judge(rungs := pruner.report(points, {}), partial(self.ledger.worker.rung_peers, lease))
+            progress = Progress(steps=points, rungs=rungs, prune=pruner.reason)
+            if self.ledger.worker.renew(lease, progress, 99) == "stopped":
+                self.pruned.add(lease.token)
+
+    def coordinate(self, job):
+        for worker in WORKERS:
+            self.ledger.scheduler.heartbeat(worker)
+        coordinate(self.fleet, job)
+        self.fleet.connection.send(Outbox(place=True))
+
+    def expire(self, job):
+        if lease := self._lease_of(job):
+            self.ledger.worker.renew(lease, Progress(), 0)
+            self.ledger.coordinator.expire(job.id, lease.trial)
+
+    def leave(self, job):
+        self.ledger.scheduler.leave(self.rng.choice(WORKERS))
+
+    def update(self, job):
+        if job.state == "running":
+            spec = job.spec.model_dump()
+            spec["search"]["max_parallel_trial_count"] = self.rng.randint(1, 4)
+            spec["search"]["job"]["gpus"] = self.rng.choice([0, 0.5, 1])
+            job.cancel()
+            assert_consistent(self.fleet, job, WORKERS)
+            job.resume(update=self.rng.choice([spec, None]))
+
+    def _lease_of(self, job):
+        return self.rng.choice([lease for lease in self.leases if lease.job == job.id] or [None])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_order_of_events_keeps_every_job_to_the_rules_and_overbooks_nothing(fleet, seed):
+    simulation = Simulation(fleet, Random(seed))
+    submitted = list(simulation.jobs)
+    for _ in range(20_000):
+        job = simulation.step()
+        if not assert_consistent(fleet, job, WORKERS).active:
+            simulation.jobs.remove(job)
+        if not simulation.jobs:
+            break
+    assert not simulation.jobs
+    for job in submitted:
+        assert_follows_the_rules(job, BUDGET)
+        search = job.trials("search")
+        succeeded = [trial for trial in search if trial.state == "succeeded"]
+        leaders = sorted(succeeded, key=lambda trial: (-trial.value, trial.completion))[
+            : job.spec.leaders_kept()
+        ]
+        promoted = {trial.search_trial for trial in job.trials("train")}
+        assert {trial.id for trial in search if not trial.discarded} == {
+            each.id for each in leaders
+        } | promoted
+        for trial in job.trials():
+            attempts = fleet.ledger.read.attempts(job.id, trial.id)
+            assert [each.number for each in attempts] == list(range(1, trial.attempts + 1))
+            assert all(each.cause and each.ended_at for each in attempts)
+    fleet.assert_nothing_is_held()
