@@ -3,16 +3,20 @@ VENV ?= .venv
 ADDRESS :=
 WORKER := worker
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder --durations=10
 READY := $(VENV)/.installed
 FRAMEWORKS := caffe caffe2 chainer cntk horovod-mpi pytorch tensorflow-gpu
 
-.PHONY: demo test test-tools test-frameworks test-compose lint install system-packages up join down
+.PHONY: demo test test-system test-tools test-frameworks test-compose lint install luacheck system-packages up join down
 
 demo: install
 	$(BIN)/nasq demo
 
-test: test-tools
-	$(BIN)/python -m pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder --durations=10
+test: install
+	$(PYTEST) -m 'not system'
+
+test-system: test-tools
+	$(PYTEST) -m system
 
 test-tools: $(VENV)/.horovod .tools/openmpi/.installed .tools/programs/.installed install
 
@@ -22,11 +26,12 @@ test-frameworks: install $(FRAMEWORKS:%=.tools/%/.installed)
 test-compose: install
 	$(BIN)/python -m pytest --capture=no --verbose tests/compose
 
-lint: $(READY)
+lint: $(READY) luacheck
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	luacheck --quiet nasq/ledger/lua
 
 install: $(READY)
 	@sh scripts/get-redis.sh $(VENV)
@@ -40,7 +45,11 @@ $(VENV)/.horovod: workers/tools/horovod.sh workers/tools/common.sh | $(READY) sy
 	QUICK=1 sh workers/tools/horovod.sh $(VENV)
 	touch $@
 
-system-packages:
+luacheck:
+	@command -v luacheck >/dev/null || brew install luacheck 2>/dev/null || sh scripts/apt-install.sh lua-check
+
+# After luacheck, since apt-get cannot run twice at once.
+system-packages: luacheck
 	@sh scripts/get-system-packages.sh
 
 .tools/openmpi/.installed: workers/tools/mpi.sh

@@ -1,6 +1,6 @@
 """Write the stores in `tests/format_1/` with the code of commit 251fc8c.
 
-Run `.venv/bin/python scripts/make_format_1_fixture.py` after `make test` has installed Redis and SeaweedFS.
+Run `.venv/bin/python scripts/make_format_1_fixture.py` after `make test-tools` has installed SeaweedFS.
 It takes about two minutes. Ids and times differ from run to run, so run it only to add a case.
 
 The script extracts that commit and starts itself again with the commit on PYTHONPATH. From then on, `nasq`
