@@ -9,7 +9,7 @@ import click
 
 from benchmarks.overhead import race, scale
 
-PARTS = ("empty", "digits", "slots", "long")
+PARTS = ("empty", "release", "digits", "slots", "long")
 
 
 def measure(part: str) -> dict[str, float]:

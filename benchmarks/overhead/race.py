@@ -1,10 +1,16 @@
 """The same trials on 2 slots of each system."""
 
+import compileall
+import json
 import sys
+from typing import Any
 
 from benchmarks.overhead.rig import CODE, job, rate, redis_alone, stamps
+from tests.format_1.release import COMMIT, extract_release
+from tests.harness import ROOT, Fleet, until
 
 SLOTS = 2
+LAST_RELEASE = f"nasq at {COMMIT}"
 TRIALS = {
     "empty": {
         "nasq": 1000,
@@ -13,21 +19,33 @@ TRIALS = {
         "Optuna": 1000,
         "bare Celery": 1000,
     },
+    "release": {"nasq": 1000, LAST_RELEASE: 1000},
     "digits": {"nasq": 22, "Ray Tune": 8, "Optuna": 22},
 }
 BLOCKS = {"empty": {}, "digits": {"tool": "tensorflow", "preload": ["sklearn.datasets"]}}
 
 
-def trials_a_second(system: str, body: str) -> float:
+def _run_on_nasq(fleet: Fleet, spec: dict[str, Any], is_release: bool) -> None:
+    """Run a job through the command line, which is the same in every release."""
+    if is_release:
+        (source := fleet.folder / "release").mkdir()
+        extract_release(ROOT, source)
+        compileall.compile_dir(source / "nasq", quiet=1)
+        fleet.env["PYTHONPATH"] = str(source)
+        fleet.redis.flushdb()  # the fleet's own client has stamped it with today's format
+    fleet.wait_until_ready(fleet.start("coordinator"))
+    fleet.wait_until_ready(fleet.start("worker", "--slots", SLOTS, "--tools", "custom,tensorflow"))
+    (fleet.folder / "job.json").write_text(json.dumps(spec, default=str))
+    id = fleet.nasq("submit", "job.json").out().strip()
+    until(lambda: fleet.redis.hget(f"nasq:job:{id}", "state") == b"succeeded", 600, pause=0.1)
+
+
+def trials_a_second(system: str, part: str) -> float:
     """Each slot's first trial is left out, and with it every system's start-up."""
-    trials = TRIALS[body][system]
+    trials, body = TRIALS[part][system], "digits" if part == "digits" else "empty"
     with redis_alone() as fleet:
-        if system == "nasq":
-            fleet.coordinator()
-            fleet.worker("only", slots=SLOTS, tools="custom,tensorflow")
-            assert (
-                fleet.client.submit(job(body, trials, 2 * SLOTS, BLOCKS[body])).wait(600).state == "succeeded"
-            )
+        if system in ("nasq", LAST_RELEASE):
+            _run_on_nasq(fleet, job(body, trials, 2 * SLOTS, BLOCKS[body]), is_release=system == LAST_RELEASE)
         else:
             fleet.redis.config_set("appendonly", "no")  # Redis's default, which spares the peers its fsync
             env = {
