@@ -16,7 +16,7 @@ class UnreachableError(NasqError, ConnectionError):
     """Redis or S3 does not answer, or cannot take writes for now."""
 
 
-def nearest(name: object, known: Iterable[str]) -> str:
+def did_you_mean(name: object, known: Iterable[str]) -> str:
     """Return a hint for an error about an unknown name: the closest known name, or else all of them."""
     names = list(known)
     by_lower = {each.lower(): each for each in names}

@@ -1,4 +1,4 @@
-"""Choosing among the cards that a driver lists, and among those that have room."""
+"""Choosing among the GPUs that a driver lists, and among those that have room."""
 
 from collections import Counter
 
@@ -11,7 +11,7 @@ from nasq.spec.trial import ResourceRequest
 from nasq.worker.gpus.discovery import choose_gpus, selection_warnings
 from nasq.worker.gpus.driver import GpuInfo
 
-CARDS = [GpuInfo(0, "GPU-aaaa", "Tesla T4"), GpuInfo(1, "GPU-bbbb", "NVIDIA H100 80GB HBM3")]
+DEVICES = [GpuInfo(0, "GPU-aaaa", "Tesla T4"), GpuInfo(1, "GPU-bbbb", "NVIDIA H100 80GB HBM3")]
 T4, H100 = "nvidia-tesla-t4", "nvidia-h100-80gb-hbm3"
 
 
@@ -27,7 +27,7 @@ T4, H100 = "nvidia-tesla-t4", "nvidia-h100-80gb-hbm3"
     ],
 )
 def test_a_card_has_one_identity_however_it_is_found(visible, named, accelerator, expected):
-    gpus = choose_gpus(CARDS, visible, named, accelerator, "box")
+    gpus = choose_gpus(DEVICES, visible, named, accelerator, "box")
     assert [(gpu.id, gpu.device, gpu.accelerator) for gpu in gpus] == expected
 
 
@@ -53,11 +53,11 @@ def test_cuda_visible_devices_is_read_as_cuda_reads_it(visible, expected, warnin
 
 def test_an_index_among_different_models_is_warned_of_unless_the_order_is_set():
     env = {"CUDA_VISIBLE_DEVICES": "1"}
-    assert "fastest first" in selection_warnings(CARDS, env, None)[0]
-    assert not selection_warnings(CARDS, env | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, None)
+    assert "fastest first" in selection_warnings(DEVICES, env, None)[0]
+    assert not selection_warnings(DEVICES, env | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, None)
 
 
-REAL_CARDS = {  # the driver's names, with their memory in MiB
+REAL_MODELS = {  # the driver's names, with their memory in MiB
     "Tesla P100-PCIE-16GB": 16384,
     "Tesla V100-SXM2-16GB": 16384,
     "Tesla T4": 15360,
@@ -96,15 +96,17 @@ REAL_CARDS = {  # the driver's names, with their memory in MiB
     ],
 )
 def test_an_accelerators_name_matches_the_real_cards_that_it_means(accelerator, expected):
-    cards = [GpuInfo(n, f"GPU-{n}", name, size << 20) for n, (name, size) in enumerate(REAL_CARDS.items())]
+    devices = [GpuInfo(n, f"GPU-{n}", name, size << 20) for n, (name, size) in enumerate(REAL_MODELS.items())]
     wanted = ResourceRequest(gpus=1, accelerator=accelerator).accelerator
-    gpus = choose_gpus(cards, None, None, None, "box")
-    assert [card.model for card, gpu in zip(cards, gpus, strict=True) if gpu.is_model(wanted)] == expected
+    gpus = choose_gpus(devices, None, None, None, "box")
+    assert [
+        device.model for device, gpu in zip(devices, gpus, strict=True) if gpu.is_model(wanted)
+    ] == expected
 
 
 def test_a_card_cannot_be_named_twice():
     with pytest.raises(InputError, match="named twice"):
-        choose_gpus(CARDS, None, ["0", "GPU-aaaa"], None, "box")
+        choose_gpus(DEVICES, None, ["0", "GPU-aaaa"], None, "box")
 
 
 def test_shares_are_packed_so_that_whole_cards_stay_free():

@@ -8,7 +8,7 @@ import pytest
 import nasq
 from nasq.analysis.correlation import spearman
 from nasq.samplers.base import Result
-from nasq.samplers.warm_start import carried_over
+from nasq.samplers.warm_start import transfer_results
 from tests.harness import command, job_spec, until
 from tests.rules import assert_follows_the_rules
 from tests.spaces import WHOLE_GRAMMAR
@@ -159,7 +159,7 @@ def test_earlier_results_are_judged_as_the_new_job_would():
         Result({"x": 5}, "infeasible", {}),
         Result({"x": 8}, "succeeded", {"score": 1, "size": 3}),
     ]
-    assert [(each.params["x"], *each[1:]) for each in carried_over(results, old, new)] == [
+    assert [(each.params["x"], *each[1:]) for each in transfer_results(results, old, new)] == [
         (0, "infeasible", {"score": 1, "size": 1}, True),
         (1, "stopped", {"score": 1, "size": 3}, True),
         (3, "stopped", {"size": 6}, False),
@@ -175,7 +175,7 @@ def test_a_result_from_before_a_decision_was_added_or_removed_is_only_a_hint():
         "blocks": [{"op": {"kind": "conv", "kernel": 5}}, {"op": {"kind": "pool"}}],
     }
     new = job_spec(space=WHOLE_GRAMMAR, algorithm="bayes")
-    [hint] = carried_over([Result(params, "succeeded", {"score": 1})], new, new)
+    [hint] = transfer_results([Result(params, "succeeded", {"score": 1})], new, new)
     assert not hint.exact
     assert new.space.architecture(hint.params) == hint.params
     assert (hint.params["lr"], hint.params["blocks"][0]["op"]["kernel"], len(hint.params["blocks"])) == (

@@ -61,10 +61,10 @@ def test_two_workers_never_hand_out_one_card_beyond_its_capacity(fleet):
     assert most_at_once(job.trials()) == 2
 
 
-@pytest.mark.parametrize(("cards", "small", "large"), [("0", 0.5, 1), ("0,1", 1, 2)])
-def test_smaller_trials_do_not_keep_a_train_trial_from_its_gpus(fleet, cards, small, large):
+@pytest.mark.parametrize(("gpus", "small", "large"), [("0", 0.5, 1), ("0,1", 1, 2)])
+def test_smaller_trials_do_not_keep_a_train_trial_from_its_gpus(fleet, gpus, small, large):
     fleet.coordinator("--no-reconciler")
-    fleet.worker("only", f"--gpus={cards}", slots=4)
+    fleet.worker("only", f"--gpus={gpus}", slots=4)
     search = fleet.client.submit(job_spec(3, 3, job={"gpus": small}, args=fleet.held()))
     until(
         lambda: len(search.trials(state="running")) == 2 and search.trials(state="queued")[0].gate == "parked"

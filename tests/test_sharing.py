@@ -5,7 +5,7 @@ import pytest
 from tests.harness import job_spec, running, until
 
 
-def holding(job):
+def slots_held(job):
     return job.summary().counts["search"]["running"]
 
 
@@ -15,21 +15,23 @@ def test_a_job_gets_its_half_of_the_slots_behind_a_deep_queue_of_long_trials(fle
     fleet.coordinator("--no-reconciler")
     fleet.worker("only", *(["--gpus=0,1,2,3"] if gpus else []), slots=5 if gpus else 4)
     long = fleet.client.submit(job_spec(30, 30, job={"gpus": gpus}, args=fleet.held()))
-    until(lambda: holding(long) == 4)
+    until(lambda: slots_held(long) == 4)
     short = fleet.client.submit(job_spec(8, 8, job={"gpus": gpus}))
     until(lambda: not gpus or {trial.gate for trial in short.trials()} == {"parked"})
     fleet.open("search", long.trials(state="running")[0].params["x"])
     assert short.wait(60).state == "succeeded"  # through the one slot, since it holds fewer each time
     assert long.summary().completions == 1
-    until(lambda: holding(long) == 4)
+    until(lambda: slots_held(long) == 4)
 
     held = {"space": {"x": {"type": "int", "low": 100, "high": 199}}, "args": fleet.held()}
     other = fleet.client.submit(job_spec(8, 8, job={"gpus": gpus}, **held))
     until(lambda: not gpus or {trial.gate for trial in other.trials()} == {"parked"})
     for done in range(2, 7):
         fleet.open("search", long.trials(state="running")[0].params["x"])
-        until(lambda done=done: long.summary().completions == done and holding(long) + holding(other) == 4)
-    assert (holding(long), holding(other)) == (2, 2)
+        until(
+            lambda done=done: long.summary().completions == done and slots_held(long) + slots_held(other) == 4
+        )
+    assert (slots_held(long), slots_held(other)) == (2, 2)
     assert fleet.client.workers()[0].queue_depths[long.trial(1).queue] == 22 + 6
 
 

@@ -11,7 +11,7 @@ from nasq import NasJobSpec
 from nasq.policies.lookahead import lookahead
 from nasq.samplers.base import History
 from nasq.samplers.registry import sampler_for
-from nasq.spec.objective import breach
+from nasq.spec.objective import violation
 from nasq.spec.values import Params
 
 IN_FLIGHT = 8
@@ -64,7 +64,7 @@ class Nasq:
 
     def tell(self, ticket: Any, measured: Measured | None) -> None:
         metrics = {"score": measured.score, "params": measured.params} if measured else {}
-        state = "infeasible" if breach(self._spec.constraints, metrics) else "succeeded"
+        state = "infeasible" if violation(self._spec.constraints, metrics) else "succeeded"
         self._unheard.append((ticket, state if measured else "failed", metrics))
 
     def recall(self, params: Params, measured: Measured | None) -> None:

@@ -43,7 +43,7 @@ class ArtifactStore(ABC):
     """The store's folder or URL, for messages."""
 
     @abstractmethod
-    def enrol(self) -> str:
+    def ensure_id(self) -> str:
         """Check that a worker can write to the store, or raise. Return the store's id, creating it if needed.
 
         The id is the same on every machine that uses this store.

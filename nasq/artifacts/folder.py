@@ -24,7 +24,7 @@ class FolderStore(ArtifactStore):
         self.root = root
         self.shown = str(root)
 
-    def enrol(self) -> str:
+    def ensure_id(self) -> str:
         self.probe()
         id_file = self.root / STORE_ID_FILE
         try:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from nasq.cli import options
-from nasq.errors import nearest
+from nasq.errors import did_you_mean
 
 if TYPE_CHECKING:
     from nasq.spec.job import NasJobSpec
@@ -85,7 +85,7 @@ def _likely_mistakes(spec: "NasJobSpec") -> Iterator[str]:
 
     for stage, job in spec.stages().items():
         if job.tool not in launchers():
-            hint = nearest(job.tool, launchers())
+            hint = did_you_mean(job.tool, launchers())
             yield f"{stage}.job.tool: no launcher for {job.tool} is installed here; {hint}"
         if job.function and (cause := _why_not_found(spec, job.function)):
             yield f"{stage}.job.function: {cause}"
@@ -102,7 +102,9 @@ def _why_not_found(spec: "NasJobSpec", function: str) -> str | None:
     if file.is_file():
         text = file.read_text(errors="replace")
         if not re.search(rf"\b{name}\b|import \*|def __getattr__", text):
-            return f"{file.name} has no {name!r}; {nearest(name, re.findall(r'(?m)^def +([^ (]+)', text))}"
+            return (
+                f"{file.name} has no {name!r}; {did_you_mean(name, re.findall(r'(?m)^def +([^ (]+)', text))}"
+            )
     elif not (spec.code / top).is_dir() and not find_spec(top):
         return f"the code folder has no {top}.py, so the workers must have {top} installed"
     return None

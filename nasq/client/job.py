@@ -12,12 +12,12 @@ from nasq.client.download import download
 from nasq.client.logs import read_log
 from nasq.display.export import as_dataframe, as_html
 from nasq.display.progress import ROWS, progress_display
-from nasq.errors import InputError, NasqError, nearest
+from nasq.errors import InputError, NasqError, did_you_mean
 from nasq.ledger.members import NO_COORDINATOR
 from nasq.ledger.records import Agreement, JobState, JobSummary, RoundRecord, TrialRecord, TrialState
 from nasq.scheduling.explain import unserved, waits_for
 from nasq.spec.job import NasJobSpec, StageName
-from nasq.spec.update import updated
+from nasq.spec.update import apply_update
 from nasq.spec.values import Params
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ class Job:
                 raise InputError(f"{option}: expected a whole number from 0, not {number!r}")
         for name, given, known in (("stage", stage, StageName), ("state", state, TrialState)):
             if given not in (None, *get_args(known)):
-                raise InputError(f"unknown {name} {given!r}; {nearest(given, get_args(known))}")
+                raise InputError(f"unknown {name} {given!r}; {did_you_mean(given, get_args(known))}")
         page = {"page": limit} if limit and not stage else {}
         trials = self._connection.ledger.read.trials(self.id, state, after, **page)
         return self._with_pending_reasons(
@@ -357,7 +357,7 @@ class Job:
                 fleet; or the job needs more than the embedded fleet has.
         """
         connection, current = self._connection, self.spec
-        spec = current if update is None else updated(current, NasJobSpec.checked(update))
+        spec = current if update is None else apply_update(current, NasJobSpec.checked(update))
         if max_trial_count is not None:
             spec = spec.with_budget(max_trial_count)
         connection.admit(spec)
@@ -376,14 +376,14 @@ class Job:
             InputError: The job is still active, or its files are in S3 and `NASQ_ARTIFACTS` is not.
             NasqError: A file cannot be removed. The job is then kept, so the call can be repeated.
         """
-        producer = self._connection.ledger.client
+        ledger = self._connection.ledger.client
         in_s3, uses_s3 = (
             self._connection.ledger.read.summary(self.id).in_s3,
             self._connection.settings.uses_s3,
         )
         if in_s3 and not uses_s3:
             raise InputError(f"job {self.id} has its files in S3; set NASQ_ARTIFACTS to its workers' bucket")
-        while not producer.delete(self.id, dry=True):
+        while not ledger.delete(self.id, dry=True):
             time.sleep(POLL_SECONDS)  # until the job's last attempts stop, or their leases expire
         try:
             if in_s3 == uses_s3:  # the bucket may not exist until a worker has started
@@ -395,7 +395,7 @@ class Job:
             raise NasqError(
                 f"cannot delete job {self.id}: cannot remove {error.filename}: {error.strerror}"
             ) from None
-        while not producer.delete(self.id):
+        while not ledger.delete(self.id):
             time.sleep(POLL_SECONDS)
 
     def _spec_at_revision(self, summary: JobSummary) -> NasJobSpec:

@@ -9,7 +9,7 @@ from nasq.ledger.queries import Queries
 from nasq.policies.lookahead import batch_size, lookahead
 from nasq.samplers.base import History, Result
 from nasq.samplers.registry import sampler_for
-from nasq.samplers.warm_start import carried_over
+from nasq.samplers.warm_start import transfer_results
 from nasq.spec.job import NasJobSpec
 from nasq.spec.values import Params, fingerprint
 
@@ -36,7 +36,7 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Result]:
         except NoSuchJob as error:
             raise InputError(f"warm_start: {error}") from None
         ended = sorted((trial for trial in trials if trial.completion), key=lambda t: t.completion or 0)
-        kept = carried_over((Result(t.params, t.state, t.metrics) for t in ended), old, spec)
+        kept = transfer_results((Result(t.params, t.state, t.metrics) for t in ended), old, spec)
         if not kept:
             raise InputError(
                 f"warm_start: none of the {len(ended)} ended search trials of job {job} "

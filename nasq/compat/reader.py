@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
-from nasq.errors import InputError, nearest
+from nasq.errors import InputError, did_you_mean
 from nasq.spec.distributions import FieldPath
 from nasq.spec.errors import Lines, format_error
 from nasq.spec.fields import dotted
@@ -115,7 +115,7 @@ class Field:
             name: name for name in names.values()
         }
         if text not in by_text:
-            self.refuse(f"unknown value {self._value!r:.80}; {nearest(text, names.values())}")
+            self.refuse(f"unknown value {self._value!r:.80}; {did_you_mean(text, names.values())}")
         return by_text[text]
 
     def raw(self) -> Any:

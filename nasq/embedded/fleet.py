@@ -12,7 +12,7 @@ from nasq._util.timer import RepeatingTimer
 from nasq.client.client import Client
 from nasq.embedded.connection import EmbeddedConnection
 from nasq.embedded.services import ServiceProcess
-from nasq.errors import InputError, NasqError, nearest
+from nasq.errors import InputError, NasqError, did_you_mean
 from nasq.ledger.members import Member
 from nasq.scheduling.explain import Shortage, find_shortage
 from nasq.scheduling.slots import default_local_slots
@@ -95,7 +95,7 @@ def _describe_shortage(
                 f"install it, or name another interpreter with --python {job.tool}=PATH"
             )
         known = [*capabilities.tools, *capabilities.unserved]
-        return f"tool: no launcher for {job.tool} is installed; {nearest(job.tool, known)}"
+        return f"tool: no launcher for {job.tool} is installed; {did_you_mean(job.tool, known)}"
     if shortage.resource == "slots":
         return f"replicas: needs {job.replicas} slots at once, but there are {worker.slots}"
     if shortage.resource == "transport":

@@ -47,25 +47,25 @@ class ForkServer:
         cwd: Path,
         env: dict[str, str],
         grace: float,
-        patience: float,
-        idle: float,
-        meanwhile: Callable[[bytes], None],
+        preload_timeout: float,
+        idle_timeout: float,
+        on_output: Callable[[bytes], None],
     ) -> None:
         self.control, server_end = socket.socketpair()
         reader, writer = os.pipe()
         with server_end, os.fdopen(writer, "wb"):
-            command = [python, "-m", "nasq.guard.forkserver", str(idle), *modules]
+            command = [python, "-m", "nasq.guard.forkserver", str(idle_timeout), *modules]
             self._process = GuardedProcess(
                 command, cwd=cwd, env=env, output=writer, input=server_end.fileno(), grace=grace + 1
             )
         try:
-            self._await_imports(reader, patience, meanwhile)
+            self._await_imports(reader, preload_timeout, on_output)
         except BaseException:
-            self.dismiss(within=0)
+            self.stop(within=0)
             raise
         finally:
             os.close(reader)
-        self._idle = idle
+        self._idle = idle_timeout
         self._last_used = time.monotonic()
 
     def is_usable(self) -> bool:
@@ -79,12 +79,12 @@ class ForkServer:
         """Restart the idle time after a trial, or stop the fork server if the trial was abandoned."""
         self._last_used = time.monotonic()
         if abandoned:
-            self.dismiss()
+            self.stop()
 
     def kill_orphans(self) -> None:
         """Do nothing: the guard that supervises the fork server kills its orphans."""
 
-    def dismiss(self, within: float = _EXIT_SECONDS) -> None:
+    def stop(self, within: float = _EXIT_SECONDS) -> None:
         """Ask the fork server to exit, and kill it if it still runs after `within` seconds."""
         with suppress(OSError):
             self.control.shutdown(socket.SHUT_RDWR)
@@ -92,15 +92,15 @@ class ForkServer:
         self._process.has_ended(within)
         self._process.kill()
 
-    def _await_imports(self, output: int, patience: float, meanwhile: Callable[[bytes], None]) -> None:
-        deadline, reply = time.monotonic() + patience, b""
+    def _await_imports(self, output: int, preload_timeout: float, on_output: Callable[[bytes], None]) -> None:
+        deadline, reply = time.monotonic() + preload_timeout, b""
         sources = [output, self.control.fileno()]
         while not reply.endswith(b"\n"):
             if time.monotonic() > deadline:
-                raise Unforkable(f"preloading took over {patience:g} s")
+                raise Unforkable(f"preloading took over {preload_timeout:g} s")
             ready = select.select(sources, [], [], _TICK_SECONDS)[0]
             printed = os.read(output, 65_536) if output in ready else b""
-            meanwhile(printed)
+            on_output(printed)
             if output in ready and not printed:
                 sources.remove(output)
             elif ready and not printed:

@@ -97,7 +97,7 @@ class GuardedProcess:
         env: The environment variables. With a fork server as `guard`, they are added to the server's.
         output: The file descriptor for stdout and stderr.
         grace: The seconds from SIGTERM to SIGKILL.
-        silence: If given, the tree is also killed when this many seconds pass without a call to `beat`.
+        heartbeat_timeout: If given, the tree is also killed after so many seconds without a `heartbeat`.
         root_only: Whether SIGTERM goes only to the root process, and not to its descendants.
         reuse: Whether the guard may stay for the next tree, for as long as this process lives.
         input: The file descriptor for stdin. The default is /dev/null.
@@ -112,7 +112,7 @@ class GuardedProcess:
         env: dict[str, str],
         output: int,
         grace: float,
-        silence: float | None = None,
+        heartbeat_timeout: float | None = None,
         root_only: bool = False,
         reuse: bool = False,
         input: int | None = None,
@@ -128,14 +128,14 @@ class GuardedProcess:
             "cwd": str(cwd),
             "env": env,
             "grace": grace,
-            "silence": silence,
+            "heartbeat_timeout": heartbeat_timeout,
             "root_only": root_only,
             "last": not reuse,
         }
         with suppress(OSError):  # if the guard is gone, `wait` reports that
             self._channel.sendall(json.dumps(request).encode() + b"\n")
         self._exit: Exit | None = None
-        self._heartbeat_interval = (silence or 0) / 16
+        self._heartbeat_interval = (heartbeat_timeout or 0) / 16
         self._next_heartbeat = time.monotonic() + self._heartbeat_interval
 
     def fileno(self) -> int:
@@ -150,7 +150,7 @@ class GuardedProcess:
         poller.register(self, select.POLLIN)
         return bool(poller.poll(within * 1000))
 
-    def beat(self) -> None:
+    def heartbeat(self) -> None:
         """Send the guard a heartbeat if one is due. Frequent calls are cheap."""
         if (now := time.monotonic()) >= self._next_heartbeat:
             self._next_heartbeat = now + self._heartbeat_interval

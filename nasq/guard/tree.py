@@ -118,11 +118,11 @@ def watch(tree: Tree, request: dict[str, Any], channel: socket.socket, signals: 
     Return True if the tree was abandoned: the owner closed the channel or stopped its heartbeats, or the
     guard got a signal. Return False if the tree ended by itself or the owner asked it to stop.
     """
-    silence = request["silence"] or math.inf
+    heartbeat_timeout = request["heartbeat_timeout"] or math.inf
     last_heartbeat, kill_at, abandoned = time.monotonic(), math.inf, False
     # After a stop, the root's children get the grace period too, since a root that is a shell dies at once.
     while tree.reap() and (tree.status is None or kill_at < math.inf):
-        wait = min(last_heartbeat + silence, kill_at) - time.monotonic()
+        wait = min(last_heartbeat + heartbeat_timeout, kill_at) - time.monotonic()
         readable = select.select([channel, signals], [], [], min(max(wait, 0), 60))[0]
         now, stop = time.monotonic(), False
         if channel in readable:
@@ -142,7 +142,7 @@ def watch(tree: Tree, request: dict[str, Any], channel: socket.socket, signals: 
                 _signal(tree.root, signal.SIGTERM)
             else:
                 tree.signal_all(signal.SIGTERM)
-        if now >= last_heartbeat + silence:
+        if now >= last_heartbeat + heartbeat_timeout:
             return True
         if now >= kill_at:
             break

@@ -35,7 +35,7 @@ class Custom(Launcher):
         return [request.python if program == "python" else program, *arguments]
 
 
-def preloaded(launcher: Launcher, request: Request, launch: Launch) -> list[str] | None:
+def modules_to_preload(launcher: Launcher, request: Request, launch: Launch) -> list[str] | None:
     """Return the modules that a fork server should preload for a launch, or None for a cold start."""
     wanted = request.job.preload
     if (

@@ -31,7 +31,7 @@ class Protocol:
         """Adapt the launcher's launch to this protocol, and create the folders and files that it names."""
         return launcher.launch(request)
 
-    def translated(self, line: str) -> str:
+    def translate_report(self, line: str) -> str:
         """Convert a line of the metrics file to nasq's format. An empty result drops the line."""
         return line
 

@@ -104,7 +104,7 @@ class Pruner:
         curve = {step: value for (step, name), value in points.items() if name == metric.name}
         if not (rungs := rung_scores(curve, self._rule, metric)):
             return None
-        unconfirmed = any(limit.breach(latest.get(limit.metric, math.nan)) for limit in limits)
+        unconfirmed = any(limit.violation(latest.get(limit.metric, math.nan)) for limit in limits)
         return RungReport(rungs, max(curve), unconfirmed)
 
     def judge(self, report: RungReport, peers_at: Callable[[RungScore], RungPeers]) -> None:

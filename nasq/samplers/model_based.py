@@ -11,7 +11,7 @@ from nasq.samplers.base import History, Result
 from nasq.samplers.encoding.genome import Array, Genome
 from nasq.samplers.random import RandomSampler
 from nasq.spec.job import NasJobSpec
-from nasq.spec.objective import breach
+from nasq.spec.objective import violation
 from nasq.spec.values import Params, fingerprint
 
 
@@ -61,15 +61,15 @@ class Observations:
 
         spec = self._spec
         constraint_values = [finite(each.metric) for each in spec.constraints]
-        violation = breach(
+        violated = violation(
             spec.constraints, {name: value for name, value in result.metrics.items() if math.isfinite(value)}
         )
         value = -spec.metric.score(finite(spec.metric.name))
-        broken = not (result.state in ("succeeded", "stopped") or violation)
+        broken = not (result.state in ("succeeded", "stopped") or violated)
         value = math.nan if broken or result.state == "failed" else value
         return (
             value,
-            not (violation or any(map(math.isnan, [value, *constraint_values]))),
+            not (violated or any(map(math.isnan, [value, *constraint_values]))),
             broken,
             constraint_values,
         )

@@ -8,12 +8,12 @@ from typing import Any
 from nasq.errors import InputError
 from nasq.samplers.base import Result
 from nasq.spec.job import NasJobSpec
-from nasq.spec.objective import breach
+from nasq.spec.objective import violation
 from nasq.spec.space import Branch, Node, Repeat, Space
 from nasq.spec.values import fingerprint
 
 
-def carried_over(results: Iterable[Result], old: NasJobSpec, new: NasJobSpec) -> list[Result]:
+def transfer_results(results: Iterable[Result], old: NasJobSpec, new: NasJobSpec) -> list[Result]:
     """Convert the results of the job `old` to results of the job `new`, and drop the uninformative ones.
 
     Each result is judged again by the new constraints. It is marked as not exact if its params had to change,
@@ -48,10 +48,10 @@ def _new_state(result: Result, old: NasJobSpec, new: NasJobSpec) -> str | None:
     """
     if result.state == "failed":
         return None
-    if breach(new.constraints, result.metrics):
+    if violation(new.constraints, result.metrics):
         return "infeasible"
     if result.state == "infeasible":
-        return "stopped" if breach(old.constraints, result.metrics) else "infeasible"
+        return "stopped" if violation(old.constraints, result.metrics) else "infeasible"
     return result.state if math.isfinite(result.metrics.get(new.metric.name, math.nan)) else None
 
 

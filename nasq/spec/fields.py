@@ -16,7 +16,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from nasq.errors import nearest
+from nasq.errors import did_you_mean
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*([dhms])\s*")
@@ -47,7 +47,7 @@ class Spec(BaseModel):
                     known.update(map(str, field.validation_alias.choices))
             for key in data:
                 if key not in known:
-                    refuse(f"unknown key; {nearest(key, cls.model_fields)}", str(key))
+                    refuse(f"unknown key; {did_you_mean(key, cls.model_fields)}", str(key))
         return data
 
 
@@ -57,7 +57,7 @@ def one_of(*names: str) -> BeforeValidator:
     def check(value: object) -> str:
         if isinstance(value, str) and value.lower() in names:
             return value.lower()
-        raise ValueError(f"unknown value {value!r}; {nearest(value, names)}")
+        raise ValueError(f"unknown value {value!r}; {did_you_mean(value, names)}")
 
     return BeforeValidator(check)
 

@@ -65,7 +65,7 @@ class Constraint(Spec):
             refuse(f"{self.min} is above max, {self.max}", "min")
         return self
 
-    def breach(self, value: float) -> str | None:
+    def violation(self, value: float) -> str | None:
         """Describe how a value violates this constraint, or return None if it does not."""
         if not math.isfinite(value):
             return f"{self.metric} is {value}"
@@ -76,10 +76,10 @@ class Constraint(Spec):
         return None
 
 
-def breach(constraints: Iterable[Constraint], metrics: Mapping[str, float]) -> str | None:
+def violation(constraints: Iterable[Constraint], metrics: Mapping[str, float]) -> str | None:
     """Describe the first constraint that the metrics violate, or return None.
 
     A constraint whose metric is missing is not violated.
     """
-    found = (each.breach(metrics[each.metric]) for each in constraints if each.metric in metrics)
+    found = (each.violation(metrics[each.metric]) for each in constraints if each.metric in metrics)
     return next(filter(None, found), None)

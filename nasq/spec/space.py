@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, RootModel, field_validator, model_validator
 
-from nasq.errors import nearest
+from nasq.errors import did_you_mean
 from nasq.spec.distributions import Choice, FieldPath, Float, Int, Subset, reject_value, short_json
 from nasq.spec.fields import Integer, Spec, refuse
 from nasq.spec.values import Params, plain
@@ -29,7 +29,7 @@ def _parse_node(value: Any) -> Any:
     kind = value.get("type")
     if isinstance(kind, str):
         if kind.lower() not in _TYPES:
-            refuse(f"unknown type {kind!r}; {nearest(kind, _TYPES)}", "type")
+            refuse(f"unknown type {kind!r}; {did_you_mean(kind, _TYPES)}", "type")
         return _TYPES[kind.lower()].model_validate({**value, "type": kind.lower()})
     if _lacks_its_type(value):
         refuse(f"is missing; expected one of: {', '.join(_TYPES)}", "type")
@@ -80,7 +80,7 @@ class Space(RootModel[dict[str, Node]]):
             reject_value(path, f"expected a mapping, not {short_json(value)}")
         for name in value:
             if name not in self.root:
-                reject_value((*path, name), f"not in the space; {nearest(name, self.root)}")
+                reject_value((*path, name), f"not in the space; {did_you_mean(name, self.root)}")
         for name in self.root:
             if name not in value:
                 reject_value((*path, name), "is missing")
@@ -170,7 +170,7 @@ class Branch(Spec):
         if not isinstance(value, dict) or not isinstance(kind := value.get("kind"), str):
             reject_value(path, f"expected a mapping with a kind, not {short_json(value)}")
         if kind not in self.options:
-            reject_value((*path, "kind"), f"unknown option {kind!r}; {nearest(kind, self.options)}")
+            reject_value((*path, "kind"), f"unknown option {kind!r}; {did_you_mean(kind, self.options)}")
         rest = {name: item for name, item in value.items() if name != "kind"}
         return {"kind": kind, **self.options[kind].check(rest, path)}
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, RootModel, model_serializer, model_validator
 
-from nasq.errors import nearest
+from nasq.errors import did_you_mean
 from nasq.runtime.tensorflow_server import start_server
 from nasq.spec.fields import Integer, Spec, refuse
 
@@ -126,7 +126,7 @@ class TensorFlowServer(Spec):
     @model_validator(mode="after")
     def _names_a_task(self) -> Self:
         if self.job_name not in self.cluster_spec:
-            hint = nearest(self.job_name, self.cluster_spec)
+            hint = did_you_mean(self.job_name, self.cluster_spec)
             refuse(f"the cluster has no job {self.job_name!r}; {hint}", "job_name")
         tasks = len(self.cluster_spec[self.job_name])
         if self.task_idx is None and tasks > 1:

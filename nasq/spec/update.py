@@ -5,7 +5,7 @@ from nasq.spec.job import NasJobSpec
 from nasq.spec.values import fingerprint
 
 
-def updated(current: NasJobSpec, new: NasJobSpec) -> NasJobSpec:
+def apply_update(current: NasJobSpec, new: NasJobSpec) -> NasJobSpec:
     """Return the spec that replaces `current`, after checking the changes in `new`.
 
     A change that would alter the meaning of the job's existing trials raises an InputError.

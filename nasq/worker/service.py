@@ -60,7 +60,7 @@ class Worker:
         self._trouble: str | None = None
         artifacts = open_store(settings)
         self._ledger = ledger = Ledger(settings.fleet_url())
-        store = {"store": artifacts.enrol(), "artifacts": artifacts.shown}
+        store = {"store": artifacts.ensure_id(), "artifacts": artifacts.shown}
         self._scheduler = Scheduler(ledger)
         self._scheduler.dispatcher.check_permissions()
         self._gpus = GpuHealth(capabilities, retry_seconds=10 * settings.lease_seconds)

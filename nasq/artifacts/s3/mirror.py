@@ -71,7 +71,7 @@ class Mirror:
         self._current = Manifest(self._inherited).objects()
         self._objects = set(self._current)
 
-    def has_news(self) -> bool:
+    def has_changes(self) -> bool:
         """Return whether the local folders may have changes that are not committed."""
         unfinished = any(node.unfinished for node in self._committed.values())
         return self._commit_uncertain or unfinished or scan(self._root) != self._committed
@@ -85,7 +85,7 @@ class Mirror:
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
-    def save_at_rest(self, interrupted: Collection[Path]) -> None:
+    def save_final(self, interrupted: Collection[Path]) -> None:
         """Upload and commit the folders after the trial has exited.
 
         `interrupted` holds the files that the trial was writing when it was stopped. If such a file is now
@@ -107,17 +107,17 @@ class Mirror:
                 nodes[path] = before
         self._save(nodes, {path: self._root / path for path in nodes})
 
-    def save_log(self, least: int) -> None:
-        """Upload the new part of the log, if that is larger than `least` bytes."""
+    def save_log(self, min_bytes: int) -> None:
+        """Upload the new part of the log, if that is larger than `min_bytes` bytes."""
         parts = self._local.logs(self._attempt.job, self._attempt.trial)
-        if parts and parts[-1].end - self.log_sent > least:
+        if parts and parts[-1].end - self.log_sent > min_bytes:
             for part in parts:
                 if (start := max(part.start, self.log_sent)) < part.end:
                     data = self._local.read(part.key, start - part.start)
                     self._store.write(LogPart(part.log, start).key, data)
                     self.log_sent = start + len(data)
 
-    def tidy(self, *, earlier_attempts: bool = False) -> None:
+    def delete_unused(self, *, earlier_attempts: bool = False) -> None:
         """Delete this mirror's objects that the last commit does not need, but none of another trial.
 
         With `earlier_attempts`, also delete the unneeded objects of this trial's earlier attempts.

@@ -25,10 +25,10 @@ class S3Store(ArtifactStore):
         self.bucket = Bucket(access)
         self.shown = access.url
 
-    def enrol(self) -> str:
+    def ensure_id(self) -> str:
         # In a child process, because the worker forks its slots later, and obstore hangs after a fork.
         with ProcessPoolExecutor(1, get_context("fork")) as pool:
-            return pool.submit(_enrol, self._access).result()
+            return pool.submit(_ensure_id, self._access).result()
 
     def probe(self) -> str | None:
         folder = probe_key()
@@ -122,7 +122,7 @@ def transfer_all(transfer: Callable[[str], None], sizes: dict[str, int]) -> None
             transfer(path)
 
 
-def _enrol(access: S3Access) -> str:
+def _ensure_id(access: S3Access) -> str:
     store = S3Store(access)
     if known := store.probe():
         return known

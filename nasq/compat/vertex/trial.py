@@ -51,7 +51,7 @@ class Vertex(Protocol):
         own = _task_env(request, min(request.rank, 1), max(request.rank - 1, 0), trial)
         return Launch(command, env | own, base.defaults, servers, follows=request.rank > 0)
 
-    def translated(self, line: str) -> str:
+    def translate_report(self, line: str) -> str:
         """Convert a line that Google's metrics reporter wrote to nasq's format, and drop repeated lines.
 
         On every report, the reporter writes its last hundred lines again. It writes every number as a string.

@@ -119,13 +119,13 @@ class S3Sync:
         self._timer.stop()
         if not self._restored or self._renewer.status == "lost":
             return
-        if self._mirror.has_news() and self._are_wanted(outcome):
+        if self._mirror.has_changes() and self._are_wanted(outcome):
             interrupted = set[Path]().union(*self._open_files)
-            self._transfer(lambda: self._mirror.save_at_rest(interrupted))
+            self._transfer(lambda: self._mirror.save_final(interrupted))
         with suppress(NasqError):  # leftover objects are deleted with the job
-            self._mirror.tidy(earlier_attempts=self._lease.attempt > 1)
+            self._mirror.delete_unused(earlier_attempts=self._lease.attempt > 1)
         try:
-            self._mirror.save_log(least=final_tail_bytes(outcome) if not self._mirror.log_sent else 0)
+            self._mirror.save_log(min_bytes=final_tail_bytes(outcome) if not self._mirror.log_sent else 0)
         except NasqError as error:
             log.warning("Only the end of trial %d's log is kept: %s", self._lease.trial, error)
 
@@ -150,9 +150,9 @@ class S3Sync:
         if (started := time.monotonic()) < self._next_save_at or self._open_files:
             return
         try:
-            self._mirror.save_log(least=LIVE_TAIL_BYTES // 2)
+            self._mirror.save_log(min_bytes=LIVE_TAIL_BYTES // 2)
             self._mirror.save_while_running()
-            self._mirror.tidy()
+            self._mirror.delete_unused()
             self._trouble.text = ""
         except Interruption:
             pass

@@ -17,7 +17,7 @@ from nasq.compat.protocols import PROTOCOLS
 from nasq.errors import NasqError, UnreachableError
 from nasq.guard.process import Exit, GuardedProcess
 from nasq.launchers.base import Launch, Request
-from nasq.launchers.custom import preloaded
+from nasq.launchers.custom import modules_to_preload
 from nasq.launchers.protocol import LaunchContext
 from nasq.launchers.registry import launchers
 from nasq.ledger.messages import Lease, Outcome, Progress, TrialStatus
@@ -96,7 +96,7 @@ class Attempt:
             job.metric_patterns,
             spec.metric.name,
             [constraint.metric for constraint in self._constraints],
-            self._protocol.translated,
+            self._protocol.translate_report,
         )
         store = context.artifacts
         root = store.root if isinstance(store, FolderStore) else context.workspace.attempt_folder()
@@ -200,7 +200,7 @@ class Attempt:
             if each.command
         ]
         self._open_log()
-        if (modules := preloaded(launcher, request, launch)) is not None:
+        if (modules := modules_to_preload(launcher, request, launch)) is not None:
             per_attempt = {*variables, *launcher.per_attempt} - {"NASQ_JOB_ID", "CUDA_DEVICE_ORDER"}
             programs[0] = context.fork_servers.attach(
                 programs[0], modules, code, per_attempt, self._capture.add_note, self._renewer.check

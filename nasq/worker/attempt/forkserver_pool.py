@@ -73,7 +73,7 @@ class ForkServerPool:
     def _take(self, key: Hashable) -> ForkServer | None:
         """Stop the servers that are no longer usable. Then remove and return the one for a key, if any."""
         for stale in [each for each, fork_server in self._servers.items() if not fork_server.is_usable()]:
-            self._servers.pop(stale).dismiss()
+            self._servers.pop(stale).stop()
         return self._servers.pop(key, None)
 
     def _start(
@@ -87,14 +87,14 @@ class ForkServerPool:
         if sys.platform != "linux":
             raise Unforkable("only Linux shows whether a fork is safe")
         while len(self._servers) >= _MAX_SERVERS:
-            self._servers.pop(next(iter(self._servers))).dismiss()
+            self._servers.pop(next(iter(self._servers))).stop()
         return ForkServer(
             python,
             modules,
             cwd=code,
             env=env,
             grace=self._grace,
-            patience=_PRELOAD_TIMEOUT_LEASES * self._lease_seconds,
-            idle=_IDLE_LEASES * self._lease_seconds,
-            meanwhile=on_output,
+            preload_timeout=_PRELOAD_TIMEOUT_LEASES * self._lease_seconds,
+            idle_timeout=_IDLE_LEASES * self._lease_seconds,
+            on_output=on_output,
         )

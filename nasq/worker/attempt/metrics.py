@@ -37,7 +37,7 @@ class Metrics:
 
     `earlier` has the last values of earlier attempts, and `patterns` the regular expressions that find
     metrics in the output. The `objective` and the `limited` metrics, which have constraints, are exempt from
-    the limits on names. `translated` converts a line of another protocol's metrics file to nasq's.
+    the limits on names. `translate_report` converts a line of another protocol's metrics file to nasq's.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class Metrics:
         patterns: Mapping[str, str],
         objective: str,
         limited: Iterable[str] = (),
-        translated: Callable[[str], str] = str,
+        translate_report: Callable[[str], str] = str,
     ) -> None:
         self.latest = dict(earlier)
         self.final: dict[str, float] = {}
@@ -58,7 +58,7 @@ class Metrics:
         self.complaints: list[str] = []
         """Warnings about reports that could not be parsed or recorded."""
         self.objective = objective
-        self._translated = translated
+        self._translate_report = translate_report
         self._needed = {objective, *limited}
         self._patterns = {name: re.compile(pattern) for name, pattern in patterns.items()}
         self._step_pattern = self._patterns.pop("step", None)
@@ -82,7 +82,7 @@ class Metrics:
 
     def read_report(self, line: str) -> None:
         """Parse one line of the metrics file."""
-        if not (line := self._translated(line.lstrip("\ufeff").strip())):
+        if not (line := self._translate_report(line.lstrip("\ufeff").strip())):
             return
         try:
             report = json.loads(line)

@@ -61,7 +61,7 @@ class ProcessTrees:
                     env=each.env,
                     output=writer,
                     grace=grace,
-                    silence=lease_seconds,
+                    heartbeat_timeout=lease_seconds,
                     reuse=True,
                     guard=each.fork_server,
                 )
@@ -138,7 +138,7 @@ def _follow(
             return stopped
         if time.monotonic() >= next_tick:
             for process in processes:
-                process.beat()
+                process.heartbeat()
             capture.read_reports()
             found = interruption()
             if found and found.at_once:

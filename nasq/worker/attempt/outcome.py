@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nasq.guard.process import Exit
 from nasq.ledger.messages import Outcome
-from nasq.spec.objective import Constraint, MetricSpec, breach
+from nasq.spec.objective import Constraint, MetricSpec, violation
 from nasq.worker.attempt.metrics import Metrics
 
 PRUNED = Outcome(cause="pruned")
@@ -89,7 +89,7 @@ def rendezvous_ended(*, is_mpi: bool) -> Outcome:
 
 def check_constraints(constraints: list[Constraint], values: Mapping[str, float]) -> Outcome | None:
     """Return an infeasible outcome if a value breaks a constraint, and otherwise None."""
-    reason = breach(constraints, values)
+    reason = violation(constraints, values)
     return infeasible(reason) if reason else None
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from nasq.errors import InputError, nearest
+from nasq.errors import InputError, did_you_mean
 from nasq.launchers.registry import launchers
 from nasq.ledger.members import Gpu, Member
 from nasq.spec.tools import ToolType
@@ -135,7 +135,9 @@ def cores() -> int:
 
 def _tool(name: str, option: str) -> ToolType:
     if name.lower() not in launchers():
-        raise InputError(f"{option}: no launcher for {name!r} is installed; {nearest(name, launchers())}")
+        raise InputError(
+            f"{option}: no launcher for {name!r} is installed; {did_you_mean(name, launchers())}"
+        )
     return ToolType(name)
 
 
