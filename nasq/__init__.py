@@ -1,7 +1,7 @@
 """Two-stage neural architecture search on Celery and Redis.
 
-Names load on first use, so that a trial can import this package under Python 3.8 with nothing
-but the standard library.
+The public names are imported on first use, so that a trial can import this package under Python 3.8 with
+nothing but the standard library.
 """
 
 from __future__ import annotations

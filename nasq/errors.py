@@ -17,7 +17,7 @@ class UnreachableError(NasqError, ConnectionError):
 
 
 def did_you_mean(name: object, known: Iterable[str]) -> str:
-    """Return a hint for an error about an unknown name: the closest known name, or else all of them."""
+    """Return a hint for an error about an unknown name: a similar known name, or else a list of them all."""
     names = list(known)
     by_lower = {each.lower(): each for each in names}
     if close := difflib.get_close_matches(str(name).lower(), by_lower, n=1):

@@ -76,7 +76,10 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
             raise ValueError(self._repeated_epochs_message())
 
     def _inherit(self, folder: Path) -> None:
-        """Load the search trial's weights into a train trial, which keeps its own optimizer and epochs."""
+        """Start a train trial from the weights that the same architecture's search trial saved in `folder`.
+
+        The optimizer's state and the epoch count are not loaded.
+        """
         if not _epochs_in(folder):
             return
         attributes: Any = vars(self.model)
@@ -148,8 +151,8 @@ def _epochs_in(folder: Path) -> int:
 def report_cost(trial: Trial, model: Any, inputs: Any = None) -> dict[str, float]:
     """Measure a model's size and latency on this worker, and report them as the trial's metrics.
 
-    Both values count as final. A search trial that breaks a constraint with them is therefore ended at
-    once, so call this before training.
+    The job's constraints are checked against both values immediately. A search trial that violates one is
+    ended at once, so call this before training.
 
     Args:
         trial: The trial to report to.

@@ -76,7 +76,7 @@ class Settings(BaseSettings):
     lease_seconds: float = Field(default=30, ge=1, le=3600)
     """How long a worker keeps its trials without renewing their leases."""
     heartbeat_file: AbsolutePath | None = None
-    """Touched by a worker or coordinator each time that it has reached Redis, for health checks."""
+    """A file for health checks. A worker or coordinator touches it each time that it has reached Redis."""
     flower_auth: str | None = Field(default=None, repr=False)
     """`user:password` for Flower's pages."""
     dashboard_auth: str | None = Field(default=None, repr=False)
@@ -105,16 +105,17 @@ class Settings(BaseSettings):
 
     @property
     def withheld_variables(self) -> tuple[str, ...]:
-        """The variables outside NASQ_* that hold the artifact store's keys, and that trials must not get."""
+        """The AWS_* environment variables to hide from trials, as they hold the artifact store's S3 keys."""
         if self.uses_s3 and self.s3_access_key in (None, self.aws_access_key):
             return ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
         return ()
 
     def embedded(self) -> Self:
-        """Return the settings for the embedded fleet.
+        """Return the settings for an embedded fleet, the kind that `nasq run` or `nasq.local()` starts.
 
-        If both NASQ_REDIS_URL and a bucket are set, the default folder replaces the bucket. The bucket
-        belongs to the shared fleet, and may be down whenever that fleet is.
+        If NASQ_REDIS_URL is set and NASQ_ARTIFACTS is an S3 bucket, the default artifact folder is used
+        instead of the bucket. The bucket belongs to the shared fleet at that URL, and may be down whenever
+        that fleet is.
         """
         return self.model_copy(update={"artifacts": None}) if self.uses_s3 and self.redis_url else self
 

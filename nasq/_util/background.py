@@ -24,7 +24,7 @@ class BackgroundExecutor:
         self._started = False  # the executor is built before the fork, so each pool process starts a thread
 
     def submit(self, task: Callable[[], None]) -> None:
-        """Queue a task. Block while the queue is full, so that a slot cannot get far ahead."""
+        """Queue a task. Block while the queue is full, which limits how far the thread can fall behind."""
         self._start()
         self._waiting.put(task)
 

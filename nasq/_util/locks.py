@@ -1,4 +1,4 @@
-"""File locks. The kernel releases a lock when its holder dies, so a lock also shows who is alive."""
+"""File locks. The kernel releases a lock when its holder dies, so a held lock shows that it is alive."""
 
 import fcntl
 import os
@@ -14,7 +14,7 @@ class FileLock:
         self._fd: int | None = None
 
     def acquire(self, *, shared: bool = False, wait: bool = True) -> bool:
-        """Take the lock and return True. Without `wait`, return False at once if it is taken."""
+        """Take the lock and return True. With `wait=False`, return False at once if someone else holds it."""
         fd = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))

@@ -58,8 +58,8 @@ def _starter_for(pid: int) -> _ThreadStarter:
 class RepeatingTimer:
     """A thread that calls `tick` repeatedly, with a pause of `seconds` between calls, until it is stopped.
 
-    The first call comes at `start`, or without `at_once` after one pause. An exception does not stop the
-    timer. It is logged, unless the previous call raised the same message.
+    The first call is made when the timer starts, or after one pause if `at_once` is False. An exception does
+    not stop the timer. It is logged, unless the previous call raised one with the same message.
     """
 
     def __init__(self, seconds: float, tick: Callable[[], None], *, at_once: bool = True) -> None:
@@ -77,7 +77,7 @@ class RepeatingTimer:
             _starter_for(os.getpid()).add(self._thread, self._seconds)
 
     def tick_now(self) -> None:
-        """Call `tick` without waiting for the pause to end, or right after a call that is in progress."""
+        """End the pause and call `tick` now. If a call is in progress, make another right after it."""
         if self._cancel_delayed_start():
             self._thread.start()
         else:

@@ -1,4 +1,4 @@
-"""Commands that make up a fleet: worker, coordinator and workers."""
+"""Commands that run and list a fleet's processes: `worker`, `coordinator` and `workers`."""
 
 import logging
 import sys
@@ -73,7 +73,7 @@ def _check(settings: "Settings", address: str | None, hardware: dict[str, Any]) 
 )
 @_fleet
 def coordinator(no_reconciler: bool, fleet: str) -> None:
-    """Propose trials and start rounds for the fleet at NASQ_REDIS_URL, and recover from faults."""
+    """Coordinate the fleet at NASQ_REDIS_URL: choose architectures, start training, recover from faults."""
     from nasq.coordinator.service import Coordinator
     from nasq.settings import load_settings
 

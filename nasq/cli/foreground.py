@@ -1,4 +1,4 @@
-"""Run a job on an embedded fleet until the job ends."""
+"""Run a job to its end on an embedded fleet: a Redis, a coordinator and a worker on this machine."""
 
 import signal
 from collections.abc import Callable, Iterator
@@ -22,9 +22,12 @@ from nasq.worker.host.capabilities import cores, find_capabilities
 def run_to_end(
     spec: NasJobSpec, start: Callable[[Client], Job], slots: int | None, **hardware: Any
 ) -> Iterator[Job]:
-    """Start an embedded fleet for `spec`, call `start` with its client, and yield the job once it ends.
+    """Run a job on this machine, showing its progress, and yield the job once it has ended.
 
-    Ctrl-C cancels the job, and a second Ctrl-C skips the trials' grace period.
+    This starts an embedded fleet (a coordinator and a worker) for `spec`. `start` gets that fleet's client,
+    and must submit or restart the job and return it.
+
+    Ctrl-C cancels the job. A second Ctrl-C kills the trials without waiting for them to exit.
     """
     stages = [stage for stage in (spec.search, spec.train) if stage]
     capabilities = find_capabilities(**hardware, needed={stage.job.tool for stage in stages})

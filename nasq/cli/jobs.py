@@ -24,7 +24,7 @@ def wait(id: str, local: bool) -> None:
 @click.option("--csv", "as_csv", is_flag=True, help="Print the trials, safe to open in a spreadsheet.")
 @options.local
 def show(id: str, state: str | None, as_json: bool, as_csv: bool, local: bool) -> None:
-    """Show a job's leaders and rounds, and the trials that need attention."""
+    """Show a job's best trials, its training rounds, and the trials that need attention."""
     from nasq.cli.tables import print_csv, print_job, print_json
 
     if as_json and as_csv:

@@ -1,4 +1,4 @@
-"""Options that several commands share, and opening the client or job that they select."""
+"""Options that several commands share, and functions that open the client or job that the options select."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -72,7 +72,10 @@ def uses_embedded_store(local: bool) -> bool:
 
 
 def open_client(local: bool) -> "Client":
-    """Connect to the fleet at NASQ_REDIS_URL, or to the embedded store if that is unset or with `local`."""
+    """Return a client for the Redis at NASQ_REDIS_URL.
+
+    If that is unset, or `local` is True, use the embedded store instead: the private Redis in NASQ_HOME.
+    """
     from nasq.client.client import Client
     from nasq.embedded.connection import EmbeddedConnection
     from nasq.settings import load_settings
@@ -82,7 +85,7 @@ def open_client(local: bool) -> "Client":
 
 @contextmanager
 def open_job(id: str, local: bool) -> Iterator["Job"]:
-    """Open a client and yield one of its jobs. If the job is missing, the error says where it was sought."""
+    """Open a client and yield the job `id`. If it is missing, the error says which Redis was searched."""
     from nasq.ledger.connection import NoSuchJob
 
     with open_client(local) as client:

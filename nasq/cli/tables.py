@@ -52,7 +52,10 @@ def print_records(records: Sequence[Record]) -> None:
 
 
 def print_job(job: Job, state: Any = None, most: int = 10) -> None:
-    """Print a job's leaders, rounds and trials that need attention, with at most `most` rows per table.
+    """Print tables of a job's best trials, its training rounds and the trials that need attention.
+
+    Those are the running, queued, failed, infeasible and cancelled trials. Each table has at most `most`
+    rows.
 
     With `state`, print all the trials in that state instead.
     """
@@ -81,7 +84,11 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
 
 
 def note_on_best(job: Job) -> str | None:
-    """Return a note if the best trial is a search trial, or if a search trial has a better value."""
+    """Return a note for the user if the job's best trial may not be the one they expect, or else None.
+
+    The best trial is normally a train trial. The note says if it is a search trial instead, or if some search
+    trial has a better metric value.
+    """
     best, spec = job.best(), job.spec
     if best is None or best.value is None:
         return None
@@ -127,7 +134,7 @@ def print_workers(workers: list[WorkerRecord], depths: Counter[str]) -> None:
 
 
 def _print_trials(title: str, trials: list[TrialRecord], metric: str, count: int) -> None:
-    """Print a table of trials, if there are any. `count` is the total of which they are the first."""
+    """Print a table of `trials`, if there are any. If they are only some of `count` trials, say so."""
     if not trials:
         return
     table = _table("trial", "stage", metric, "architecture")

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 def _listen_options(port: int, setting: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Return a decorator that adds --address and --port. `setting` names the password's variable."""
+    """Return a decorator that adds the options --address and --port to a command.
+
+    `port` is the default port. `setting` names the environment variable that holds the server's password.
+    """
     address = click.option(
         "--address", default="127.0.0.1", show_default=True, help=f"Any other address needs {setting}."
     )

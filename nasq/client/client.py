@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Client:
-    """A connection to a fleet, through which jobs are submitted and found.
+    """A connection for submitting and finding jobs on a fleet: the workers and coordinators of one Redis.
 
     Jobs keep running after the client closes or its program exits, unless the client came from
     `nasq.local()`. Close a client with `with` or `close()`.

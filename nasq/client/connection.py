@@ -1,4 +1,7 @@
-"""The connection to the ledger and the artifact store that a client shares with its jobs."""
+"""The connection that a `Client` shares with its `Job` objects.
+
+It gives access to the ledger (the record of all jobs, in Redis) and the artifact store (the trials' files).
+"""
 
 import logging
 import math
@@ -34,9 +37,10 @@ def pack_code(spec: NasJobSpec, settings: Settings) -> Bundle:
 
 
 class Connection:
-    """A connection to a fleet whose processes run independently of this one.
+    """A client's connection to a fleet: the workers and coordinators that share one Redis.
 
-    The embedded fleet's subclasses override `admit`, `clean_up_dead_fleets` and `close`.
+    This class is for a shared fleet, which runs independently of this process. The subclasses for an embedded
+    fleet, which a client starts for itself, override `admit`, `clean_up_dead_fleets` and `close`.
     """
 
     def __init__(self, url: str, settings: Settings, fleet: str = SHARED_FLEET) -> None:
@@ -64,7 +68,10 @@ class Connection:
         return Scheduler(self.ledger)
 
     def send(self, outbox: Outbox) -> None:
-        """Schedule trials and publish messages, as a change to the ledger has asked for."""
+        """Do the work that follows a change to a job in Redis: schedule trials and publish Celery messages.
+
+        `outbox` lists that work, and is returned by the ledger command that made the change.
+        """
         self.scheduler.apply(outbox)
 
     def poll(self, read: Callable[[], _T], deadline: float | None = None) -> _T:
@@ -90,10 +97,13 @@ class Connection:
         )
 
     def admit(self, spec: NasJobSpec) -> None:
-        """Raise if the job could never run on this fleet. A shared fleet can grow, so it accepts any job."""
+        """Raise an error if this fleet could never run the job.
+
+        This base version accepts any job, because more workers can join a shared fleet later.
+        """
 
     def clean_up_dead_fleets(self) -> None:
-        """Cancel the jobs of embedded fleets that were killed. A shared fleet has nothing to do here."""
+        """Do nothing. `EmbeddedConnection` overrides this to cancel the jobs of killed embedded fleets."""
 
     def close(self) -> None:
         if "scheduler" in vars(self):

@@ -41,7 +41,11 @@ def outputs(connection: Connection, job: str, trial: TrialRecord) -> Iterator[Ou
 
 
 def _check_has_files(connection: Connection, job: str, trial: TrialRecord) -> None:
-    """Raise unless the trial has run, and its files are kept in the kind of store that this client uses."""
+    """Raise NasqError if the trial has no files that this client can read.
+
+    That is so if the trial has not run, if its files were discarded, or if they are in S3 and this client
+    uses a folder, or the reverse.
+    """
     if not trial.attempts:
         raise NasqError(f"trial {trial.id} of job {job} has not run, so it has no files")
     if trial.discarded:

@@ -68,7 +68,7 @@ class Job:
 
     @property
     def reason(self) -> str | None:
-        """Why the job failed, was cancelled or is held up, or None if there is nothing to say."""
+        """Why the job failed, was cancelled or cannot make progress. Otherwise None."""
         return self.summary().reason
 
     def summary(self) -> JobSummary:
@@ -168,7 +168,10 @@ class Job:
         return as_dataframe(self.trials())
 
     def rounds(self) -> list[RoundRecord]:
-        """List the rounds in which search trials were promoted to training.
+        """List the job's rounds.
+
+        A round promotes the best architectures so far to the train stage. One opens each time that
+        `train.frequency` more search trials have ended.
 
         Returns:
             Every round that has opened, oldest first.
@@ -176,7 +179,9 @@ class Job:
         return self._connection.ledger.read.rounds(self.id)
 
     def agreement(self) -> Agreement:
-        """Measure how well the search values ranked the architectures that were then trained.
+        """Measure how well the search stage's ranking of architectures matches the train stage's.
+
+        A trial's value is its result for the job's metric.
 
         Returns:
             Spearman's rank correlation between search and train values, as `spearman`, and the number of
@@ -289,7 +294,9 @@ class Job:
         return target
 
     def enqueue(self, params: Params) -> TrialRecord:
-        """Add a search trial that runs before sampled ones. The trial counts towards the budget.
+        """Add a search trial for the given architecture, to run before those that the sampler chooses.
+
+        The trial counts towards the budget, `search.max_trial_count`.
 
         Args:
             params: An architecture from the job's space.
@@ -307,7 +314,9 @@ class Job:
         return self.trial(trial)
 
     def promote(self, trial: int) -> TrialRecord:
-        """Train the architecture of a succeeded search trial, outside the rounds.
+        """Add a train trial for the architecture of a succeeded search trial.
+
+        This is in addition to the rounds, which promote the best architectures automatically.
 
         This also works after the job has ended, and then leaves the job's state as it is.
 
@@ -399,7 +408,7 @@ class Job:
             time.sleep(POLL_SECONDS)
 
     def _spec_at_revision(self, summary: JobSummary) -> NasJobSpec:
-        """Return the spec, reading it from the ledger only if the summary shows a new revision."""
+        """Return the job's spec from a cache. Read it again from Redis if `summary.revision` has changed."""
         if self._cached_spec is None or self._cached_spec[0] != summary.revision:
             self._cached_spec = (summary.revision, self.spec)
         return self._cached_spec[1]

@@ -1,4 +1,4 @@
-"""Read a trial's log. The ledger holds the end of the log, and the artifact store holds the rest."""
+"""Read a trial's log. Redis holds the end of the log, and the artifact store holds the rest."""
 
 import codecs
 import time
@@ -12,15 +12,16 @@ from nasq.errors import InputError, NasqError
 from nasq.ledger.records import TrialRecord
 
 _UPLOAD_WAIT_SECONDS = 5
-"""How long a followed log waits for a part that the worker has not yet uploaded."""
+"""When streaming a log, how long to wait for a part that the worker has not yet uploaded."""
 
 
 def read_log(
     connection: Connection, job: str, trial: TrialRecord, attempt: int | None, rank: int, *, follow: bool
 ) -> Iterator[str]:
-    """Yield the log of one rank in pieces, by default from the latest attempt.
+    """Yield the log of one of a trial's processes (`rank`), in pieces of text.
 
-    With `follow`, keep yielding until the attempt ends. If no `attempt` was given, later attempts follow.
+    `attempt` selects one run of the trial, by default the latest. With `follow`, keep yielding new output
+    until that attempt ends, and then, if no `attempt` was given, continue with any later attempts.
     """
     _check_attempt_and_rank(connection, job, trial, attempt, rank)
 
@@ -76,7 +77,7 @@ def _check_attempt_and_rank(
 
 
 class _LogReader:
-    """An incremental reader of the log of one rank in one attempt, starting at byte `offset`."""
+    """An incremental reader of the log that one process wrote in one run of a trial, from byte `offset`."""
 
     def __init__(self, connection: Connection, attempt: AttemptId, offset: int = 0) -> None:
         self._connection = connection
@@ -87,8 +88,9 @@ class _LogReader:
     def read(self, tail: bytes, end: int, growing: bool) -> Iterator[bytes]:
         """Yield the bytes that were written since the last call.
 
-        `tail` is the end of the log from the ledger, and stops at offset `end`. If the log is still
-        `growing`, a gap before the tail is reported only after the worker has had time to upload it.
+        `tail` is the end of the log, from Redis, and stops at offset `end`. Earlier bytes come from the
+        artifact store, and a note replaces any that are missing there. If the log is still `growing`, the
+        note comes only after the worker has had time to upload them.
         """
         start = end - len(tail)
         if start > self._offset or not self._connection.settings.uses_s3:  # a folder can be newer
@@ -114,7 +116,10 @@ class _LogReader:
                     yield from self._unread_part(part.start + skip, store.read(part.key, skip))
 
     def _unread_part(self, start: int, data: bytes) -> Iterator[bytes]:
-        """Yield the unread part of `data`, which begins at offset `start`, after a note on any gap."""
+        """Yield the bytes of `data` that have not been yielded yet. `data` begins at log offset `start`.
+
+        If bytes are missing before `data`, first yield a note that says how many.
+        """
         if not data or start + len(data) <= self._offset:
             return
         if start > self._offset:

@@ -1,4 +1,8 @@
-"""Prepare a new job: the architectures given by hand, the warm start's results and the first proposals."""
+"""Prepare the data that a new job starts with.
+
+That is the architectures that the user wants to try first, the results of earlier jobs (for a warm start),
+and the first architectures that the sampler proposes.
+"""
 
 import logging
 from collections.abc import Iterable
@@ -58,7 +62,11 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Result]:
 def first_proposals(
     spec: NasJobSpec, first: list[Params], earlier: list[Result]
 ) -> tuple[list[Params], bool]:
-    """Run the sampler for a new job. Return its proposals, and whether they exhaust the space."""
+    """Have the sampler propose a new job's first architectures.
+
+    Return them, and whether the search space has no untried architectures left after them. `first` has the
+    architectures that the user gave, and `earlier` has the results of earlier jobs.
+    """
     history = History(earlier)
     for trial, params in enumerate(first):
         history.start(trial, params)

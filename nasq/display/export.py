@@ -33,7 +33,11 @@ _FIELDS = (
 
 
 def _columns_and_rows(trials: Sequence[TrialRecord]) -> tuple[list[str], list[dict[str, Any]]]:
-    """Return the column names and a row per trial: fields, then `metrics.NAME`, then `params.PATH`."""
+    """Return the column names, and one row for each trial.
+
+    The columns are the trial's own fields, then `metrics.NAME` for each metric, then `params.PATH` for each
+    parameter of the architecture.
+    """
     rows = [
         {name: getattr(trial, name) for name in _FIELDS}
         | {f"metrics.{name}": value for name, value in trial.metrics.items()}
@@ -67,7 +71,10 @@ def as_dataframe(trials: Sequence[TrialRecord]) -> "pandas.DataFrame":
 
 
 def as_html(job: JobSummary, metric: str, leaders: list[TrialRecord]) -> str:
-    """Render a job's headline and a table of its leaders. `metric` heads the column of values."""
+    """Render a job's one-line summary and a table of its best trials, `leaders`, as HTML.
+
+    `metric` is the heading of the column that shows the trials' values.
+    """
 
     def row(tag: str, *cells: object) -> str:
         # Without these classes, MathJax renders any text between two dollar signs as a formula.

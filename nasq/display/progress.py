@@ -1,4 +1,4 @@
-"""Show a job's progress on stderr: a live panel in a terminal or notebook, and else a line per change."""
+"""Show a job's progress on stderr: as a live panel in a terminal or notebook, or else one line per change."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -31,7 +31,7 @@ def state(name: str) -> Text:
 
 
 def stage(trial: TrialRecord) -> str:
-    """Describe a trial's stage, as `search` or as `train of 12` with the id of its search trial."""
+    """Return `search` for a search trial, or `train of 12` for a train trial made from search trial 12."""
     return f"train of {trial.search_trial}" if trial.stage == "train" else "search"
 
 
@@ -69,12 +69,15 @@ def tally(job: JobSummary) -> str:
 
 
 def headline(job: JobSummary) -> str:
-    """Describe a job in one line: its name, id, state, progress and reason."""
+    """Describe a job in one line: its name, id, state and progress, and why it stopped or waits, if known."""
     return f"{job.name} ({job.id}) {job.state}: {tally(job)}" + (f"; {job.reason}" if job.reason else "")
 
 
 def troubles(worker: WorkerRecord) -> list[str]:
-    """List which trials a worker refuses and why, each as a phrase to follow the worker's name."""
+    """List the problems that stop a worker from running some or all trials.
+
+    Each is a phrase to print after the worker's name, such as `takes no trials: REASON`.
+    """
     lines = [f"takes no trials: {worker.trouble}"] if worker.trouble else []
     return lines + gpu_troubles(worker.gpu_trouble, [gpu.trouble for gpu in worker.gpus])
 
@@ -94,7 +97,10 @@ def queue_rows(workers: list[WorkerRecord], depths: Counter[str]) -> list[QueueR
 
 
 def agreement(found: Agreement) -> str:
-    """Describe the rank correlation of search and train values, or say why it is unknown."""
+    """Describe the rank correlation between the metric's values in the search and train stages.
+
+    If the correlation is unknown, say why.
+    """
     over = f"{found.pairs} trained architecture{'s' * (found.pairs != 1)}"
     if found.spearman is None:
         cause = "at least 3 are needed" if found.pairs < 3 else "one stage gave them all the same value"

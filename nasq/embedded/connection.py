@@ -15,7 +15,8 @@ from nasq.spec.job import NasJobSpec
 class EmbeddedConnection(Connection):
     """A connection that reads and manages the jobs of NASQ_HOME's embedded Redis, but cannot run them.
 
-    Each embedded fleet holds a file lock in its own folder. A free lock proves that the fleet is dead.
+    An embedded fleet is the coordinator and worker that `nasq run` or `nasq.local()` starts. The process that
+    started one holds a file lock in the fleet's folder, so a free lock proves that the fleet is dead.
     """
 
     def __init__(self, settings: Settings, fleet: str = SHARED_FLEET) -> None:
@@ -31,11 +32,14 @@ class EmbeddedConnection(Connection):
             raise
 
     def admit(self, spec: NasJobSpec) -> None:
-        """Refuse to start any work, because this connection has no worker."""
+        """Always raise NasqError: no job can start through this connection, because it has no worker."""
         raise NasqError("the job's embedded fleet has just stopped; run the command again")
 
     def clean_up_dead_fleets(self) -> None:
-        """Cancel the jobs of killed fleets, so that they no longer show as running and can be resumed."""
+        """Cancel the jobs of embedded fleets whose process was killed.
+
+        The jobs then no longer show as running, and can be resumed.
+        """
         with self._redis.mutex():
             for folder in filter(Path.is_dir, self._fleets.iterdir()):
                 if self._liveness_lock(folder.name).is_free():
@@ -54,7 +58,10 @@ class EmbeddedConnection(Connection):
                 self.send(self.ledger.client.cancel(active.job, reason, workers_gone=workers_gone))
 
     def _remove_fleet(self, fleet: str, reason: str) -> None:
-        """Cancel a dead fleet's jobs, and remove its queues and folder. The caller holds the Redis mutex."""
+        """Cancel the jobs of an embedded fleet that has stopped, and remove its queues and folder.
+
+        The caller must hold the file lock from `EmbeddedRedis.mutex`.
+        """
         self._cancel_jobs(fleet, reason, workers_gone=True)
         self.scheduler.remove_fleet(fleet)
         shutil.rmtree(self._fleets / fleet)

@@ -67,7 +67,10 @@ def local(
 
 
 def open_fleet(settings: Settings, capabilities: Capabilities, slots: int) -> Client:
-    """Start an embedded fleet with the given tools, GPUs and slots, and return its client."""
+    """Start a coordinator and a worker on this machine, and return a client for them.
+
+    The worker offers the tools and GPUs in `capabilities`, and runs up to `slots` trials at once.
+    """
     for warning in capabilities.gpu_warnings:
         log.warning("Warning: %s", warning)
     return Client._over(EmbeddedFleet(settings, capabilities, slots))
@@ -76,7 +79,7 @@ def open_fleet(settings: Settings, capabilities: Capabilities, slots: int) -> Cl
 def check_fit(spec: NasJobSpec, capabilities: Capabilities, slots: int) -> None:
     """Raise InputError if this machine cannot run every stage of a job.
 
-    An embedded fleet cannot grow, so such a job would otherwise wait for ever.
+    No other worker can join an embedded fleet, so such a job would otherwise wait for ever.
     """
     worker = capabilities.member("", "", "", slots, 0)
     for stage, job in spec.stages().items():
@@ -87,7 +90,10 @@ def check_fit(spec: NasJobSpec, capabilities: Capabilities, slots: int) -> None:
 def _describe_shortage(
     shortage: Shortage, job: ResourceRequest, capabilities: Capabilities, worker: Member
 ) -> str:
-    """Say what this machine lacks for a stage, starting with the key of the `job` block that asks for it."""
+    """Return an error message that says which resource a job needs and this machine lacks.
+
+    It starts with the job file's key that asks for the resource: `tool`, `replicas` or `gpus`.
+    """
     if shortage.resource == "tool":
         if unserved := capabilities.unserved.get(job.tool):
             return (
@@ -109,7 +115,7 @@ def _describe_shortage(
 
 
 class EmbeddedFleet(EmbeddedConnection):
-    """A connection that starts its own coordinator and worker, and restarts them until it is closed."""
+    """A connection that starts its own coordinator and worker. While open, it restarts them if they die."""
 
     def __init__(self, settings: Settings, capabilities: Capabilities, slots: int) -> None:
         super().__init__(settings, secrets.token_hex(4))
@@ -162,7 +168,7 @@ class EmbeddedFleet(EmbeddedConnection):
             self._remove_fleet(self.fleet, _CLOSED_REASON)
 
     def _start(self, slots: int) -> None:
-        """Start the coordinator and the worker, and wait until both appear in the ledger."""
+        """Start the coordinator and the worker, and wait until both have registered in Redis."""
         folder = self._fleets / self.fleet
         with self._redis.mutex():
             folder.mkdir()

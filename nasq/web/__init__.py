@@ -1,1 +1,1 @@
-"""The dashboard and the offline report. Both are read-only, and they share the page of a job."""
+"""The web dashboard and the offline HTML report. Both are read-only, and show the same page for a job."""

@@ -1,4 +1,8 @@
-"""The dashboard's server and routes. With `?news=CURSOR`, a page's URL returns a `PageUpdate` as JSON."""
+"""The dashboard's server and routes.
+
+A page polls its own URL with `?news=CURSOR` added, and gets its new content as JSON (a `PageUpdate`). The
+cursor identifies the last update that the page received.
+"""
 
 import socket
 from collections.abc import Callable
@@ -154,7 +158,7 @@ def _number(request: Request, name: str) -> int | None:
 
 
 def _error_response(request: Request, error: Exception) -> Response:
-    """Turn an error into an HTML page, or into plain text for a page update or for Prometheus."""
+    """Turn an error into a response: plain text for a page's polling request or `/metrics`, else HTML."""
     if isinstance(error, HTTPException):
         status, text = error.status_code, error.detail
     else:

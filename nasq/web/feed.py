@@ -21,13 +21,15 @@ _CURVES: dict[StageName, int] = {"train": 4, "search": 8}
 _RUNNING_CURVES = 8
 _CURVE_METRICS = 12
 _REFIT_PAUSE_FACTOR = 200
-"""While a job runs, the pause between two fits of the importances is this many times a fit's CPU time."""
+"""While a job runs, wait this many times the last computation's CPU time before recomputing importances."""
 
 
 class JobFeed:
-    """The data of one job's page, as named parts that are each JSON and have a version.
+    """The data that the dashboard shows for one job, sent to the browser incrementally.
 
-    A page sends the cursor from its last update, and gets only the parts that have changed since.
+    The data is split into named parts, such as one for each trial. Each part is stored as JSON, with the
+    version at which it last changed. The browser sends the cursor (a version marker) from its last update,
+    and gets only the parts that have changed since.
     """
 
     def __init__(self, connection: Connection, job: str) -> None:
@@ -49,9 +51,10 @@ class JobFeed:
         self._trained = -1
 
     def since(self, cursor: str) -> tuple[JobSummary, str, str]:
-        """Refresh the feed. Return the job's summary, the changed parts as a JSON object, and a new cursor.
+        """Read the job again, and return its summary, the data that changed since `cursor`, and a new cursor.
 
-        A cursor that is empty, malformed or from another feed gets every part.
+        The data is a JSON object. `cursor` is a version marker from an earlier call. If it is empty,
+        malformed or from another `JobFeed`, all the data is returned.
         """
         with self._lock:
             summary = self.job.summary()
@@ -71,7 +74,7 @@ class JobFeed:
             return summary, f"{{{parts}}}", f"{self._epoch}-{self._version}"
 
     def _put(self, name: str, value: object) -> None:
-        """Store a part under the current version, unless its value is unchanged."""
+        """Store one named part of the page's data as JSON, with the current version, if it has changed."""
         text = json.dumps(value, separators=(",", ":"), allow_nan=False)
         if name not in self._parts or self._parts[name][1] != text:
             self._parts.pop(name, None)
@@ -94,7 +97,7 @@ class JobFeed:
                     self._results.append((trial.params, self.metric.score(trial.value)))
 
     def _read_curves(self) -> None:
-        """Read the learning curves of the leaders and of some running trials."""
+        """Read the learning curves of the best trials and of some running trials."""
         running = [trial for trial in self._unfinished.values() if trial.state == "running" and trial.metrics]
         running.sort(key=lambda trial: trial.stage != "train")
         leaders = [t for stage, most in _CURVES.items() for t in self._read.leaders(self.job.id, stage, most)]
@@ -113,7 +116,11 @@ class JobFeed:
             self._rounds = each.number
 
     def _read_analysis(self, summary: JobSummary) -> None:
-        """Recompute the decisions' importances and the rank agreement if they have new results."""
+        """Recompute two analyses, if there are new trial results for them.
+
+        One is the importance of each decision (a parameter of the search space). The other is the rank
+        correlation between the results of the search and train stages.
+        """
         if len(self._results) > self._fitted_count and (
             time.monotonic() >= self._refit_at or not summary.active
         ):

@@ -1,7 +1,8 @@
 """Render the pages, and find the static files that they load.
 
-A page is a fixed HTML frame that a `PageUpdate` fills. The first update is embedded in the page, and a
-dashboard page then polls for more. A report has only the first update, and embeds its scripts too.
+A page is fixed HTML, whose changing content comes from a `PageUpdate`. The first update is embedded in the
+page, and a dashboard page then polls for more. An offline report has only the first update, and embeds its
+scripts too.
 """
 
 import json

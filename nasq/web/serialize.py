@@ -24,10 +24,10 @@ def is_final(trial: TrialRecord) -> bool:
 def trial_row(
     trial: TrialRecord, metric: MetricSpec, read_attempts: Callable[[int], list[AttemptRecord]]
 ) -> dict[str, Any]:
-    """Convert a trial for the leaderboard and the charts.
+    """Convert a trial to the JSON object that the job page's leaderboard and charts read.
 
     The leaderboard lists trials by ascending `group` and then `score`. Times are milliseconds since the
-    epoch. A span is one rank's attempt: its worker, start, end and outcome.
+    epoch. `spans` has one `[worker, start, end, state]` for each process of each attempt (run) of the trial.
     """
     return {
         "id": trial.id,
@@ -53,7 +53,10 @@ def trial_row(
 def _attempts(
     trial: TrialRecord, read_attempts: Callable[[int], list[AttemptRecord]]
 ) -> Sequence[AttemptRecord | TrialRecord]:
-    """Return a trial's attempts. Most trials have one, which their own record describes, saving a query."""
+    """Return a record of each attempt (run) of a trial.
+
+    Most trials run once. The trial's own record then serves as the attempt's, which saves a query.
+    """
     if trial.attempts == 1 and trial.state not in ("queued", "cancelled"):
         return [trial]
     return read_attempts(trial.id) if trial.attempts else []
@@ -67,7 +70,10 @@ def _leaderboard_group(trial: TrialRecord) -> int:
 
 
 def curves(steps: dict[int, dict[str, float]], first: str, most: int | None = None) -> list[dict[str, Any]]:
-    """Return a curve for each of at most `most` metrics: `first`, and then the others sorted by name."""
+    """Turn a trial's metrics by step into one learning curve for each metric, up to `most` curves.
+
+    The metric named `first` comes first, and the others are sorted by name.
+    """
     points: dict[str, list[_Point]] = defaultdict(list)
     for step, values in steps.items():
         for name, value in values.items():
@@ -81,9 +87,10 @@ def curves(steps: dict[int, dict[str, float]], first: str, most: int | None = No
 
 
 def _downsample(curve: list[_Point]) -> list[_Point]:
-    """Reduce a curve to its two ends and each bucket's minimum, maximum and first non-finite point.
+    """Reduce the number of points in a curve, without hiding any spike or NaN.
 
-    This hides no spike and no NaN.
+    The curve is cut into equal buckets. Its two end points are kept, and so are each bucket's minimum,
+    maximum and first non-finite point.
     """
     kept, size = dict([curve[0], curve[-1]]), math.ceil(len(curve) / _CURVE_BUCKETS)
     for start in range(0, len(curve), size):

@@ -1,4 +1,4 @@
-"""A job's page, live or as a report."""
+"""A job's web page, for the live dashboard or for an offline report."""
 
 from datetime import UTC, datetime
 
@@ -8,7 +8,10 @@ from nasq.web.render import PageUpdate, fragments, page
 
 
 def job_update(feed: JobFeed, cursor: str = "", *, offline: bool = False) -> PageUpdate:
-    """Return a job's summary, and the data that has changed since `cursor`."""
+    """Return an update for a job's page: the job's summary as HTML, and the data that has changed.
+
+    `cursor` identifies the last update that the page received. If it is empty, all the data is returned.
+    """
     summary, parts, cursor = feed.since(cursor)
     return PageUpdate(
         fragments("job", job=summary, metric=feed.metric, offline=offline), parts, cursor, final=offline

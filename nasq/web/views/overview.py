@@ -1,4 +1,4 @@
-"""The front page: the jobs and the fleet."""
+"""The dashboard's front page, which lists the jobs, workers and queues."""
 
 from collections import Counter
 from contextlib import suppress

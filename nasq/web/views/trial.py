@@ -18,7 +18,10 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]"
 
 
 def trial_update(connection: Connection, job: Job, id: int, attempt: int | None, rank: int) -> PageUpdate:
-    """Return the content of a trial's page, with the end of the log of one attempt and rank."""
+    """Return the content of a trial's page, including the end of its log.
+
+    `attempt` selects the run of the trial whose log is shown, and `rank` selects the process.
+    """
     trial, metric = job.trial(id), job.spec.metric.name
     log, skipped = end_of_log(connection, job.id, trial, attempt, rank, _LOG_BYTES)
     files, no_files = [], "The trial has saved nothing in its output folder."
