@@ -17,6 +17,7 @@ from nasq.artifacts.layout import FOLDERS, OUTPUT
 from nasq.errors import NasqError
 
 _PASSES = 4
+_PASSES_WHILE_NAMES_CHANGE = 12
 _IDLE_SECONDS = 3
 """A file that is open for writing can be copied once it has been unchanged for this long."""
 
@@ -85,7 +86,7 @@ def snapshot(root: Path, known: Mapping[str, Node], staging: Path) -> tuple[Node
     copied: Nodes = {}
     copies: dict[str, Path] = {}
     state, last_names = dict(known), None
-    for _ in range(_PASSES):
+    for count in range(1, _PASSES_WHILE_NAMES_CHANGE + 1):
         found, latest = scan(root), {**known, **copied}
         changed = [path for path, node in found.items() if node.kind == "file" and node != latest.get(path)]
         writing = open_for_writing() if changed else {}
@@ -96,6 +97,7 @@ def snapshot(root: Path, known: Mapping[str, Node], staging: Path) -> tuple[Node
                 if (taken := _copy(root / path, found[path], latest.get(path), writing, staging))
             }
         except FileNotFoundError:  # the file that replaced it is missing from this scan, so scan again
+            state = dict(known)
             continue
         for path, (node, copy) in new_copies.items():
             if path in copies:
@@ -107,6 +109,9 @@ def snapshot(root: Path, known: Mapping[str, Node], staging: Path) -> tuple[Node
             if node.kind != "file" or path in latest
         }
         if state == known or (not new_copies and found.keys() == last_names):
+            break
+        # A copy can be newer than the scan, and refer to a file that the scan did not see or did not copy.
+        if count >= _PASSES and scan(root).keys() == found.keys() and found.keys() == last_names:
             break
         last_names = found.keys()
     return state, {path: copies[path] for path in state if path in copies}
