@@ -13,7 +13,7 @@ from nasq.errors import NasqError
 STORE_ID_FILE = ".nasq-store"
 """The name of the file at a store's root that holds the store's id."""
 DISCARDED_LOG_BYTES = 64_000
-"""How many bytes are kept from the end of each log of a discarded trial."""
+"""How many bytes are kept from the end of each log when `ArtifactStore.discard` deletes a trial's files."""
 
 
 def probe_key() -> str:
@@ -51,11 +51,18 @@ class ArtifactStore(ABC):
 
     @abstractmethod
     def probe(self) -> str | None:
-        """Write, read, list and delete a test file, or raise. Return the store's id, if it has one yet."""
+        """Check that the store works by writing, reading, listing and deleting a test file. Raise if not.
+
+        Return the store's id, or None if it has none yet.
+        """
 
     @abstractmethod
     def logs(self, job: str, trial: int) -> list[LogPart]:
-        """Return the log parts of all attempts and ranks of a trial, sorted by log and by offset."""
+        """List the stored pieces of a trial's logs, sorted by log and then by byte offset.
+
+        Each rank of each attempt (one run of the trial) has its own log, which may be stored as several
+        files.
+        """
 
     @abstractmethod
     def read(self, key: str, start: int = 0) -> bytes:
@@ -73,13 +80,13 @@ class ArtifactStore(ABC):
     def download(self, attempt: AttemptId, saved: list[str], target: Path) -> None:
         """Copy a trial's output folder to `target`.
 
-        `attempt` is the trial's latest attempt, and `saved` holds the keys of its manifests, which only S3
-        uses.
+        `attempt` is the trial's latest run. `saved` holds the keys of the trial's manifests, the files that
+        list its objects in S3. A store in a folder ignores `saved`.
         """
 
     @abstractmethod
     def outputs(self, attempt: AttemptId, saved: list[str]) -> Iterator[Output]:
-        """Yield the files that `download` would copy."""
+        """Yield each file in a trial's output folder. The arguments are as for `download`."""
 
     @abstractmethod
     def delete(self, job: str) -> None:

@@ -61,7 +61,10 @@ def pack(folder: Path, without: Collection[Path] = ()) -> Bundle:
 
 
 def unpack(data: bytes, folder: Path) -> None:
-    """Extract a bundle into a new folder. `ZipFile.extract` writes only inside it, and creates no links."""
+    """Extract a zip archive of a job's code into a new folder.
+
+    `ZipFile.extract` writes only inside the folder, and creates no links.
+    """
     folder.mkdir(parents=True)
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         for entry in archive.infolist():

@@ -50,12 +50,13 @@ class FolderStore(ArtifactStore):
         return InputError(f"cannot write to {self.root}: {error.strerror}; check NASQ_ARTIFACTS")
 
     def prepare(self, attempt: AttemptId, *, stray: bool, inherit_from: AttemptId | None) -> AttemptFiles:
-        """Create an attempt's folders, with the files of the previous attempt if there is one.
+        """Create the output and checkpoint folders for an attempt (one run of a trial), and return its paths.
 
-        Otherwise the attempt starts with a copy of the checkpoints of `inherit_from`, if that is given.
+        If the trial has run before, the folders start with the files of the previous attempt. Otherwise they
+        start with a copy of the checkpoints of `inherit_from`, if that is given.
 
-        The previous attempt's folders are renamed, so that a stale attempt cannot reach them by their path.
-        `stray` means that a stale attempt may still be running and have them open, so they are copied
+        The previous attempt's folders are renamed, so that its processes can no longer reach them by path.
+        `stray` means that those processes may still be running and have files open, so the folders are copied
         instead.
         """
         files = AttemptFiles.under(self.root, attempt)
@@ -129,7 +130,9 @@ class FolderStore(ArtifactStore):
                     _remove_tree(Path(entry))
 
     def _entries(self, job: str, trial: int) -> list[tuple[str, os.DirEntry[str]]]:
-        """List the entries of all of a trial's attempt folders, each with its key.
+        """List the files and folders directly inside each of a trial's `attempt-N` folders.
+
+        Each comes with its key, which is its path relative to the store's root.
 
         This runs for every trial, so it avoids `glob`, which is slow.
         """
@@ -143,7 +146,11 @@ class FolderStore(ArtifactStore):
         return [(f"{job}/{trial}/{a.name}/{entry.name}", entry) for a in attempts for entry in listed(a.path)]
 
     def _newest(self, last: AttemptId, name: str) -> Path | None:
-        """Return the folder `name` of the latest attempt that has one, up to the attempt `last`."""
+        """Return the trial's most recent folder called `name`, or None if there is none.
+
+        Each attempt (one run of the trial) has its own folders. The search goes backwards from the attempt
+        `last`.
+        """
         folders = (self.root / replace(last, number=n).folder / name for n in range(last.number, 0, -1))
         return next(filter(Path.is_dir, folders), None)
 
@@ -186,7 +193,7 @@ def _copy_atomically(source: Path, target: Path) -> None:
 def _remove_tree(folder: Path) -> None:
     """Delete a folder, ignoring files that vanish meanwhile.
 
-    A worker that discards a trial and a client that deletes its job may delete the same files at once.
+    A worker that cleans up a trial's files and a client that deletes the whole job may run at the same time.
     """
 
     def ignore_missing(*_: object) -> None:

@@ -1,4 +1,7 @@
-"""The paths of an attempt's files, which are the same in a folder and in S3. This module does no I/O."""
+"""The paths of the files of an attempt (one run of a trial) in the artifact store.
+
+They are the same in a folder and in S3. This module does no I/O.
+"""
 
 import re
 from dataclasses import dataclass
@@ -7,14 +10,14 @@ from pathlib import Path
 OUTPUT, CHECKPOINTS = FOLDERS = ("output", "checkpoints")
 
 S3_STORE_PREFIX = "s3-"
-"""How the id of a store in S3 starts."""
+"""The prefix of the id of every artifact store that is in S3."""
 
 _LOG = re.compile(r"(?P<log>\w+/\d+/attempt-\d+/rank-\d+\.log)(\.from-(?P<start>\d+))?")
 
 
 @dataclass(frozen=True)
 class AttemptId:
-    """Identifies one rank of one attempt of a trial. Attempts are numbered from 1."""
+    """Identifies one rank of one attempt (one run of a trial). Attempts are numbered from 1."""
 
     job: str
     trial: int
@@ -23,12 +26,12 @@ class AttemptId:
 
     @property
     def folder(self) -> str:
-        """The key of the attempt's folder, which all of its ranks share."""
+        """The path in the artifact store of the folder for this run of the trial, which all ranks share."""
         return f"{self.job}/{self.trial}/attempt-{self.number}"
 
     @property
     def log(self) -> str:
-        """The key of this rank's log."""
+        """The path of this rank's log, relative to the artifact store's root."""
         return f"{self.folder}/rank-{self.rank}.log"
 
     def object_key(self, serial: int, name: str) -> str:
@@ -60,7 +63,10 @@ class AttemptFiles:
 
 @dataclass(frozen=True, order=True)
 class LogPart:
-    """One stored part of a log, named by the byte offset at which it starts. Parts may have gaps between."""
+    """One piece of a log that is stored as several files, identified by the byte offset at which it starts.
+
+    There may be gaps between the pieces of a log.
+    """
 
     log: str
     start: int
@@ -68,7 +74,7 @@ class LogPart:
 
     @classmethod
     def named(cls, key: str, size: int) -> "LogPart | None":
-        """Parse a file's key. Return None if the file is not part of a log."""
+        """Return the log part that is stored at the path `key`, or None if that file is not part of a log."""
         found = _LOG.fullmatch(key)
         return cls(found["log"], int(found["start"] or 0), size) if found else None
 

@@ -38,7 +38,10 @@ class OpenResources(NamedTuple):
 
 
 def hazard_among(files: list[str]) -> str | None:
-    """Describe an open GPU or connection among `files`, or return None if they are safe to inherit."""
+    """Check whether a forked process can safely inherit these open files, given by path or description.
+
+    Return None if it can. Otherwise return a phrase that names the GPU device or connection that is open.
+    """
     for file in files:
         if file.startswith(_GPU_DEVICES):
             return f"opens a GPU ({file})"

@@ -1,7 +1,11 @@
-"""The fork server: a guard that preloads libraries once, and forks itself for each function trial.
+"""The fork server: a process that imports libraries once, and forks itself to start each trial quickly.
 
-Run it as `python -m nasq.guard.forkserver IDLE_SECONDS MODULE...`, with the owner's socket as standard input.
-Before it takes any request, it sends one line of JSON on that socket: null, or why it cannot be forked.
+It runs only trials that call a Python function. It is also their guard: it kills a trial's processes if its
+owner, the worker process that started it, dies.
+
+Run it as `python -m nasq.guard.forkserver IDLE_SECONDS MODULE...`, with a socket to the owner as standard
+input. Before it takes any request, it sends one line of JSON on that socket: null if it is ready, or the
+reason why it cannot be forked.
 """
 
 from __future__ import annotations
@@ -34,7 +38,10 @@ def preload(modules: list[str]) -> str | None:
 
 
 def main(idle: float, modules: list[str]) -> None:
-    """Preload `modules`, then fork trials until the owner leaves or none is requested for `idle` seconds."""
+    """Import `modules`, then fork a child for each trial that the worker requests.
+
+    Return when the worker disconnects, or after `idle` seconds without a request.
+    """
     owner = socket.socket(fileno=os.dup(0))
     with open(os.devnull) as devnull:  # noqa: PTH123
         os.dup2(devnull.fileno(), 0)

@@ -1,4 +1,4 @@
-"""Start a fork server and control it, from the process that owns it."""
+"""Start and control a fork server: a process that imports libraries once, and forks itself for each trial."""
 
 import json
 import os
@@ -21,7 +21,10 @@ class Unforkable(Exception):
 
 
 class ForkServer:
-    """A handle to a fork server, to pass as `GuardedProcess`'s `guard` for one trial after another.
+    """A handle to a fork server, a process that imports libraries once and forks itself for each trial.
+
+    To run a trial in it, pass this object as the `guard` argument of `GuardedProcess`. It runs one trial at a
+    time, and is itself killed if this process dies. The constructor returns once the imports are done.
 
     The fork server itself runs under an ordinary guard. The constructor returns once preloading is done.
 
@@ -30,10 +33,10 @@ class ForkServer:
         modules: The modules to preload.
         cwd: The fork server's working folder.
         env: The fork server's environment variables.
-        grace: The seconds from SIGTERM to SIGKILL for a trial. The fork server gets one more.
-        patience: The most seconds that preloading may take.
-        idle: The seconds after which an unused fork server exits.
-        meanwhile: Called repeatedly during preloading, with any new output of the fork server.
+        grace: The seconds from SIGTERM to SIGKILL for a trial. The fork server itself gets one second more.
+        preload_timeout: The most seconds that preloading may take.
+        idle_timeout: The seconds after which an unused fork server exits.
+        on_output: Called repeatedly during preloading, with any new output of the fork server.
 
     Raises:
         Unforkable: Preloading failed, timed out, or left the process unsafe to fork.
@@ -71,18 +74,22 @@ class ForkServer:
     def is_usable(self) -> bool:
         """Return whether the fork server is alive and not close to its idle timeout.
 
-        A fork server that exits just as it is given a trial would cost that trial an attempt.
+        If the fork server exited just as it was given a trial, that run of the trial would fail.
         """
         return time.monotonic() - self._last_used < self._idle * 0.75 and not self._process.has_ended()
 
     def release(self, *, abandoned: bool) -> None:
-        """Restart the idle time after a trial, or stop the fork server if the trial was abandoned."""
+        """Reset the fork server's idle timer after a trial, or stop the server if `abandoned` is true.
+
+        A trial is abandoned if it was stopped because contact with this process was lost, or because the fork
+        server was signalled or killed.
+        """
         self._last_used = time.monotonic()
         if abandoned:
             self.stop()
 
     def kill_orphans(self) -> None:
-        """Do nothing: the guard that supervises the fork server kills its orphans."""
+        """Do nothing: if the fork server dies, its own supervisor process kills the processes left behind."""
 
     def stop(self, within: float = _EXIT_SECONDS) -> None:
         """Ask the fork server to exit, and kill it if it still runs after `within` seconds."""

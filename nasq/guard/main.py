@@ -1,4 +1,7 @@
-"""A guard that runs commands: `python -m nasq.guard.main`, with the owner's socket as standard input."""
+"""The guard program, which runs commands for its parent process and kills them if that process dies.
+
+Run it as `python -m nasq.guard.main`, with a socket to the parent as standard input.
+"""
 
 from __future__ import annotations
 

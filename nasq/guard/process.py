@@ -1,4 +1,7 @@
-"""Run a command under a guard and control it, from the process that owns it."""
+"""Run a command so that it and all of its descendants are killed if the calling process dies.
+
+The killing is done by a guard: a separate supervisor process that is the command's parent.
+"""
 
 import json
 import os
@@ -17,14 +20,14 @@ import psutil
 
 @dataclass(frozen=True)
 class Exit:
-    """How a guarded process tree ended."""
+    """How a `GuardedProcess` ended. The root process is the one that ran the command."""
 
     status: int | None = None
     """The root process's exit status, or the negated number of the signal that killed it."""
     not_started: str | None = None
     """Why the command could not be started."""
     abandoned: bool = False
-    """Whether the tree was stopped because its owner's heartbeats ended, or its guard was killed."""
+    """Whether the command was stopped because the caller's heartbeats ended, or its supervisor was killed."""
     at: float | None = None
     """When the root process ended, by `time.monotonic`."""
     stopped: bool = False
@@ -32,19 +35,22 @@ class Exit:
 
 
 class GuardClient(Protocol):
-    """The owner's handle to a guard. `control` is the socket on which new trees are requested."""
+    """A handle to a guard, the supervisor process that starts a command and kills it if this process dies.
+
+    `control` is the socket on which the guard is asked to start a command.
+    """
 
     control: socket.socket
 
     def kill_orphans(self) -> None:
-        """Kill the processes that a guard left behind when it was killed while running a tree."""
+        """Kill the processes that are left over because their supervisor (the guard) was itself killed."""
 
     def release(self, *, abandoned: bool) -> None:
-        """Stop the guard or keep it for reuse, now that its tree has ended."""
+        """Stop the supervisor process (the guard) or keep it for reuse, now that its command has ended."""
 
 
 class _ProgramGuard:
-    """A handle to a guard that runs commands (`nasq.guard.main`), in a session of its own."""
+    """Starts a supervisor process (a guard, `nasq.guard.main`) in a new session, and is the handle to it."""
 
     def __init__(self, reuse: bool) -> None:
         self._reuse = reuse
@@ -59,7 +65,11 @@ class _ProgramGuard:
             )
 
     def kill_orphans(self) -> None:
-        """Kill every process in the guard's session. The guard is not yet reaped, so its id is not reused."""
+        """Kill every process left in the session of the supervisor process (the guard), which has died.
+
+        The session's id is the guard's process id. The guard is not yet reaped, so no other process can have
+        that id.
+        """
         for process in psutil.process_iter():
             with suppress(OSError, psutil.Error):
                 if os.getsid(process.pid) == self.process.pid:
@@ -76,11 +86,14 @@ class _ProgramGuard:
 
 
 _idle_guards: list[_ProgramGuard] = []
-"""At most one guard, kept for reuse: starting a guard costs more than the rest of a short trial."""
+"""At most one idle guard process, kept for reuse: starting one costs more than the rest of a short trial."""
 
 
 def _program_guard(reuse: bool) -> _ProgramGuard:
-    """Return the idle guard if `reuse` allows that and it is alive, or else start a new guard."""
+    """Return a supervisor process (a guard) to run a command under.
+
+    If `reuse` is true and an idle guard is still alive, return that one. Otherwise start a new one.
+    """
     while reuse and _idle_guards:
         if (guard := _idle_guards.pop()).process.poll() is None:
             return guard
@@ -90,6 +103,8 @@ def _program_guard(reuse: bool) -> _ProgramGuard:
 
 class GuardedProcess:
     """A process tree that is killed when the process that created this object dies.
+
+    The tree's parent is a separate supervisor process, called its guard, which does the killing.
 
     Args:
         command: The program and its arguments.
@@ -151,13 +166,16 @@ class GuardedProcess:
         return bool(poller.poll(within * 1000))
 
     def heartbeat(self) -> None:
-        """Send the guard a heartbeat if one is due. Frequent calls are cheap."""
+        """Send a heartbeat if one is due, so that the tree's supervisor does not kill it for a timeout.
+
+        Frequent calls are cheap.
+        """
         if (now := time.monotonic()) >= self._next_heartbeat:
             self._next_heartbeat = now + self._heartbeat_interval
             self._send(b".")
 
     def stop(self) -> None:
-        """Ask the guard to send SIGTERM, and SIGKILL after the grace period. Do not wait."""
+        """Have the process tree sent SIGTERM now, and SIGKILL after the grace period. Do not wait for it."""
         self._send(b"s")
 
     def wait(self) -> Exit:

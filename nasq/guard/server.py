@@ -1,4 +1,6 @@
-"""The main loop of a guard, which is the parent of one process tree at a time.
+"""The main loop of a guard: a supervisor process that runs one process tree at a time.
+
+The process that asks for the trees, such as a worker, is called the owner.
 
 For each tree, the owner passes file descriptors over the control socket: a new socket (the channel), the
 tree's output, and optionally its input. On the channel the owner sends the request as one line of JSON, then
@@ -25,7 +27,11 @@ _HANDLED_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP
 
 
 class Guard:
-    """The server that runs in a guard process. It takes over the process's signals and standard streams."""
+    """The server in a supervisor process, which runs process trees and kills them if its client dies.
+
+    `owner` is the socket to that client. Creating this object takes over the process's signal handlers and
+    standard streams.
+    """
 
     def __init__(self, owner: socket.socket) -> None:
         adopt_orphans()
@@ -39,10 +45,11 @@ class Guard:
         self._redirect_streams(self._devnull, self._devnull)
 
     def serve(self, start: Callable[[dict[str, Any]], int], idle: float | None = None) -> None:
-        """Run the trees that the owner requests, one after another.
+        """Run the process trees that the client requests, one after another.
 
-        `start` starts a request's root process and returns its id. This method returns after the owner's
-        last request, an abandoned tree, a signal to stop, or `idle` seconds without a request.
+        `start` starts a request's first process and returns its id. This method returns after a request that
+        is marked as the last, when the client disconnects or its heartbeats end, on a signal to stop, or
+        after `idle` seconds without a request.
         """
         while files := self._receive_descriptors(idle):
             self._redirect_streams(*files[1:])
@@ -60,7 +67,7 @@ class Guard:
                 return
 
     def fork(self) -> int:
-        """Fork like `os.fork`, but remove the guard's descriptors and signal handlers from the child."""
+        """Fork like `os.fork`, but close this server's descriptors and undo its signal setup in the child."""
         # Block signals, or an immediate SIGTERM would run the guard's handler in the child and be lost.
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED_SIGNALS)
         try:
@@ -76,7 +83,11 @@ class Guard:
         return child
 
     def _receive_descriptors(self, idle: float | None) -> list[int]:
-        """Wait for the next tree's file descriptors. Return an empty list if the guard should exit."""
+        """Wait for the client to send the file descriptors for its next command, and return them.
+
+        They are a socket for the request, the command's output and optionally its input. Return an empty list
+        if this process should exit instead.
+        """
         deadline = idle and time.monotonic() + idle
         while True:
             wait = deadline and max(deadline - time.monotonic(), 0)
@@ -93,7 +104,10 @@ class Guard:
     def _run(
         self, start: Callable[[dict[str, Any]], int], request: dict[str, Any], channel: socket.socket
     ) -> dict[str, Any]:
-        """Run one tree to its end, and return the fields of its `Exit`."""
+        """Run the requested command until all of its processes have ended, and return how it ended.
+
+        The result holds the fields of a `nasq.guard.process.Exit`.
+        """
         try:
             tree = Tree(start(request))
         except (OSError, ValueError) as error:
@@ -105,14 +119,14 @@ class Guard:
         return {"status": tree.status, "abandoned": abandoned, "at": tree.ended_at, "stopped": tree.stopped}
 
     def _redirect_streams(self, output: int, input: int | None = None) -> None:
-        """Redirect this process's stdout and stderr, and optionally stdin, for a tree to inherit."""
+        """Redirect this process's stdout and stderr, and optionally stdin, so that children inherit them."""
         for stream, file in enumerate([input, output, output]):
             if file is not None:
                 os.dup2(file, stream)
 
 
 def _read_request(channel: socket.socket) -> dict[str, Any]:
-    """Read one line of JSON from the channel. Return an empty dict if the channel closes first."""
+    """Read one line of JSON from the socket. Return an empty dict if the socket closes first."""
     line = b""
     while not line.endswith(b"\n"):  # peek, so that the bytes after the line are left for `watch`
         if not (peeked := channel.recv(65536, socket.MSG_PEEK)):

@@ -1,4 +1,4 @@
-"""Track, signal and kill the process tree under a guard."""
+"""Track, signal and kill the descendants of this process, which is their supervisor (their guard)."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def adopt_orphans() -> None:
 
 
 def become_root() -> None:
-    """Make this process a tree's root: it leads a process group, and on Linux dies with its guard."""
+    """Make this process the leader of a new process group, and on Linux have it killed if its parent dies."""
     os.setpgid(0, 0)
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
@@ -65,7 +65,7 @@ def _signal(pid: int, number: int) -> None:
 
 
 class Tree:
-    """The descendants of this guard. `root` is the id of the process that the guard started."""
+    """All descendants of this supervisor process. `root` is the id of the child that it started."""
 
     def __init__(self, root: int) -> None:
         self.root = root
@@ -91,9 +91,9 @@ class Tree:
         return True
 
     def root_is_exiting(self) -> bool:
-        """Return whether the root has begun to exit.
+        """Return whether the tree's root process has begun to exit, even if it cannot be reaped yet.
 
-        Other ranks see the root's sockets close before the root can be reaped.
+        In a distributed trial, the other ranks see its sockets close before it can be reaped.
         """
         with contextlib.suppress(OSError):
             flags = Path(f"/proc/{self.root}/stat").read_bytes().rpartition(b")")[2].split()[6]
@@ -113,10 +113,13 @@ class Tree:
 
 
 def watch(tree: Tree, request: dict[str, Any], channel: socket.socket, signals: socket.socket) -> bool:
-    """Supervise a tree until whatever remains of it should be killed.
+    """Watch a process tree until it ends or must be killed. The caller then kills any remaining processes.
 
-    Return True if the tree was abandoned: the owner closed the channel or stopped its heartbeats, or the
-    guard got a signal. Return False if the tree ended by itself or the owner asked it to stop.
+    `channel` is the socket to the process that requested the tree, which sends heartbeats and may ask for a
+    stop. A stop sends SIGTERM, and then waits for at most the grace period.
+
+    Return True if the tree was abandoned: the requester closed `channel` or stopped its heartbeats, or this
+    process got a signal. Return False if the tree ended by itself or the requester asked it to stop.
     """
     heartbeat_timeout = request["heartbeat_timeout"] or math.inf
     last_heartbeat, kill_at, abandoned = time.monotonic(), math.inf, False

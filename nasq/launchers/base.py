@@ -12,7 +12,7 @@ Transports = tuple[Literal["gloo", "mpi"], ...]
 
 @dataclass(frozen=True)
 class Transport:
-    """The communication library that a worker found for a tool's ranks.
+    """The library, found on a worker, through which the ranks of a distributed trial communicate.
 
     Attributes:
         kind: Gloo, or the implementation of MPI.
@@ -50,7 +50,7 @@ class Replica:
 
 @dataclass(frozen=True)
 class Request:
-    """Everything that a launcher knows about the rank that it launches.
+    """A launcher's input: all that it needs to build the command and environment for one rank of a trial.
 
     Attributes:
         job: The spec of the trials of this stage.
@@ -114,16 +114,19 @@ class Launch:
 
 
 class Launcher(ABC):
-    """The base class of launchers. A launcher builds the command and environment for one tool's ranks.
+    """The base class of launchers, which build the command and the environment for each rank of a trial.
+
+    There is one launcher for each tool. A tool is the framework that a job uses, such as `pytorch` or `mpi`.
 
     To add a tool, register a subclass under the tool's name in the `nasq.launchers` entry point group.
 
     Attributes:
-        modules: The modules that the tool's interpreter must be able to import, for a worker to serve the
-            tool without being told to.
+        modules: The modules that the tool's interpreter must be able to import. A worker that finds them
+            accepts the tool's trials without being configured to.
         transports: The libraries through which the ranks can communicate, `gloo` or `mpi`. A worker uses the
             first that it has. Empty if the ranks need only each other's addresses.
-        preload: The modules that the fork server imports for every function trial of the tool.
+        preload: The modules to import in advance in the fork server, the process from which trials that call
+            a Python function are forked.
         per_attempt: The names of the launcher's environment variables that differ from trial to trial, and
             that no library reads while it is imported. A change in any other variable needs a new fork
             server.
@@ -146,7 +149,9 @@ class Launcher(ABC):
         """
 
     def ports(self, job: TrialJobSpec) -> int:
-        """Return how many free ports each replica needs. The first port is the one in `NASQ_PEERS`.
+        """Return how many free network ports each replica of a trial needs.
+
+        Each replica's first port is the one that the environment variable `NASQ_PEERS` lists.
 
         Args:
             job: The spec of the trials of one stage.

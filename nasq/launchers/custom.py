@@ -1,4 +1,4 @@
-"""The launcher of the `custom` tool, and the rule for which launches can use a fork server."""
+"""The launcher for any function or program (the `custom` tool), and the choice of modules to preload."""
 
 import json
 import re
@@ -8,13 +8,15 @@ from nasq.spec.values import Params, flatten
 
 
 class Custom(Launcher):
-    """The launcher for any function or program. Each replica reads its rank and peers from `NASQ_*`.
+    """The launcher for any function or program, with no setup for a particular framework.
+
+    Each replica reads its rank and its peers' addresses from the `NASQ_*` environment variables.
 
     Subclass it to add a tool's environment variables in `launch`, or to change its `command`.
     """
 
     def launch(self, request: Request) -> Launch:
-        """Return a launch of `command(request)`, with no further environment variables."""
+        """Return a `Launch` that runs `self.command(request)`, with no further environment variables."""
         return Launch(self.command(request))
 
     def command(self, request: Request) -> list[str]:
@@ -36,7 +38,11 @@ class Custom(Launcher):
 
 
 def modules_to_preload(launcher: Launcher, request: Request, launch: Launch) -> list[str] | None:
-    """Return the modules that a fork server should preload for a launch, or None for a cold start."""
+    """Return the modules to import in advance in the process from which this trial is forked.
+
+    Return None if the trial cannot be forked from such a process (a fork server), and must start a new
+    interpreter.
+    """
     wanted = request.job.preload
     if (
         wanted is False

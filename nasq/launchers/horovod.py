@@ -1,4 +1,4 @@
-"""The launcher of the `horovod` tool."""
+"""Build the command and the environment for each rank of a Horovod trial."""
 
 from collections import Counter
 
@@ -7,7 +7,7 @@ from nasq.launchers.mpi import Mpi
 
 
 class Horovod(Mpi):
-    """Launches Horovod over Gloo, with nasq's own rendezvous server, or over MPI if it lacks Gloo."""
+    """Launches Horovod over Gloo with nasq's own rendezvous server, or over MPI if Horovod lacks Gloo."""
 
     modules = ("horovod",)
     transports = ("gloo", "mpi")

@@ -16,7 +16,7 @@ class Caffe(Mpi):
 
 
 class Caffe2(Custom):
-    """Launches Caffe2. As in a custom trial, the program connects its ranks itself."""
+    """Launches Caffe2. nasq does not connect the ranks of a distributed trial: the program must do that."""
 
     modules = ("caffe2.python.core",)
 

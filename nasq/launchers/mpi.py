@@ -1,4 +1,4 @@
-"""The launcher of the `mpi` tool."""
+"""Build the command and the environment for each rank of a trial that uses MPI."""
 
 import re
 
@@ -32,7 +32,8 @@ class Mpi(Custom):
             request: The rank, its trial and its peers.
 
         Returns:
-            The command, with variables that make it fail if it uses another MPI than the worker's `mpiexec`.
+            The command, with environment variables that make it fail if its MPI implementation differs from
+            that of the worker's `mpiexec`.
         """
         command, transport = self.command(request), request.transport
         if transport is None or request.world_size == 1:
@@ -44,7 +45,9 @@ class Mpi(Custom):
         return Launch(command, _FAIL_INIT_ENV[_OTHER_MPI[transport.kind]], address)
 
     def explain(self, request: Request, output: str) -> str | None:
-        """Recognize a program that failed because it uses another MPI than the worker's `mpiexec`.
+        """Recognize a failure caused by mixing MPI implementations, such as MPICH and Open MPI.
+
+        This happens when the program uses one implementation, and the worker's `mpiexec` is from the other.
 
         Args:
             request: The request with which the rank was launched.

@@ -10,7 +10,10 @@ from nasq.spec.space import Space
 
 @dataclass(frozen=True)
 class LaunchContext:
-    """What a protocol needs besides the `Request`: the space, the environment and the attempt's folders."""
+    """The search space, environment variables and folders for one run of a trial.
+
+    `Protocol.launch` uses them, along with the `Request`, to pass the trial's task to its program.
+    """
 
     space: Space
     env: Mapping[str, str]
@@ -22,13 +25,18 @@ class LaunchContext:
 
 
 class Protocol:
-    """nasq's own protocol, which changes nothing, and the base class of the others.
+    """Defines how a trial's program receives its architecture and reports its metrics.
 
-    The worker creates one instance for each attempt.
+    This base class is nasq's own protocol, so it leaves the command and the reports unchanged. Subclasses
+    adapt them for programs that follow other conventions. The worker creates one instance for each attempt
+    (one run of a trial).
     """
 
     def launch(self, launcher: Launcher, request: Request, context: LaunchContext) -> Launch:
-        """Adapt the launcher's launch to this protocol, and create the folders and files that it names."""
+        """Return the command and environment that `launcher` builds, adapted to this protocol.
+
+        A subclass also creates any folders and files that the adapted command or environment refers to.
+        """
         return launcher.launch(request)
 
     def translate_report(self, line: str) -> str:

@@ -1,6 +1,6 @@
-"""The launcher of the `pytorch` tool.
+"""Build the command and the environment for each rank of a PyTorch trial.
 
-It is registered through the `nasq.launchers` entry point, in the same way as another package's launcher.
+This launcher is registered through the `nasq.launchers` entry point, as a third-party launcher would be.
 """
 
 from nasq.launchers import Custom, Launch, Request

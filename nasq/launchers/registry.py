@@ -17,7 +17,10 @@ log = logging.getLogger(__name__)
 
 @cache
 def launchers() -> dict[ToolType, Launcher]:
-    """Return the launcher of each tool. An entry point that cannot be loaded is logged and skipped."""
+    """Return the launcher for each tool (a framework such as TensorFlow), including those from plugins.
+
+    A plugin's entry point that cannot be loaded is logged and skipped.
+    """
     built_in = (Caffe, Caffe2, Chainer, Cntk, Custom, Horovod, Mpi, TensorFlow)
     found: dict[ToolType, Launcher] = {ToolType(launcher.__name__): launcher() for launcher in built_in}
     for entry in entry_points(group="nasq.launchers"):

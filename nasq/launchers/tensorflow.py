@@ -1,4 +1,7 @@
-"""The launcher of the `tensorflow` tool, and the layout of parameter servers that all protocols share."""
+"""Build the commands for a TensorFlow trial, and assign its parameter servers to ranks and ports.
+
+Every trial protocol (see `nasq.launchers.protocol`) uses the same assignment.
+"""
 
 import math
 
@@ -35,8 +38,9 @@ class TensorFlow(Custom):
 def parameter_server_addresses(request: Request, first_port: int = 1) -> list[str]:
     """Return the `host:port` of each of a trial's parameter servers, in order.
 
-    Server `n` runs beside rank `n % replicas`. A replica's servers take its ports from the index `first_port`
-    on. The default leaves only the first port to the replica's own task.
+    Server `n` runs on the same machine as rank `n % replicas`. Each replica has a list of free ports, and its
+    servers use those from the index `first_port` on. The default reserves only the first port for the
+    replica's own TensorFlow task.
     """
     size, count = request.world_size, request.job.parameter_servers
     return [request.replicas[n % size].at(first_port + n // size) for n in range(count)]

@@ -1,4 +1,7 @@
-"""The key-value store of Horovod's Gloo contexts: `python -m nasq.rendezvous.gloo ADDRESS RANKS`."""
+"""An HTTP key-value store through which Horovod's ranks exchange their addresses when they use Gloo.
+
+Run it as `python -m nasq.rendezvous.gloo ADDRESS RANKS`.
+"""
 
 import json
 import sys
@@ -25,7 +28,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._answer(HTTPStatus.NOT_FOUND if value is None else HTTPStatus.OK, value or b"")
 
     def do_DELETE(self) -> None:
-        """Acknowledge that a rank is done with a scope, but keep the values for slower ranks."""
+        """Answer a rank's request to delete a group of keys with OK, but keep the values for slower ranks."""
         self._answer(HTTPStatus.OK)
 
     def log_message(self, format: str, *args: object) -> None:
@@ -44,7 +47,11 @@ class _Server(ThreadingTCPServer):
 
 
 def serve(address: str, ranks: str) -> None:
-    """Listen on a free port of `address`, print the variables for `ranks` ranks, and serve until killed."""
+    """Run the key-value server on a free port of `address`, until this process is killed.
+
+    First print a JSON list with the environment variables that tell each rank where the server is. `ranks` is
+    the number of ranks.
+    """
     with _Server((address, 0), _Handler) as server:
         port = str(server.server_address[1])
         variables = {"HOROVOD_GLOO_RENDEZVOUS_ADDR": address, "HOROVOD_GLOO_RENDEZVOUS_PORT": port}

@@ -1,9 +1,11 @@
-"""MPI's own launcher as a rendezvous: `python -m nasq.rendezvous.mpi KIND MPIEXEC ADDRESS NODE...`.
+"""Use `mpiexec` to connect MPI ranks that nasq's workers start themselves.
 
-mpiexec starts an idle placeholder for each rank, all on this machine. A process that is given a
-placeholder's variables takes its place in MPI_COMM_WORLD. So each worker can start its own ranks, with
-their own folders, GPUs and logs. MPICH's variables name a TCP port, and work from any machine.
-Open MPI's also name files and shared memory, and work only on this one.
+Run it as `python -m nasq.rendezvous.mpi KIND MPIEXEC ADDRESS NODE...`.
+
+mpiexec starts an idle placeholder process for each rank, all on this machine. A process that is given a
+placeholder's environment variables takes its place in MPI_COMM_WORLD. So each worker can start its own ranks,
+with their own folders, GPUs and logs. MPICH's variables name a TCP port, and work from any machine. Open
+MPI's also name files and shared memory, and work only on this machine.
 """
 
 import json
@@ -42,7 +44,11 @@ def _variables(listing: str, rank: int, size: int, address: str) -> dict[str, st
 
 
 def serve(kind: str, mpiexec: str, address: str, *nodes: str) -> None:
-    """Start the placeholders, print each rank's variables, and wait until mpiexec exits."""
+    """Run mpiexec with an idle placeholder process for each rank, and wait until mpiexec exits.
+
+    Once the placeholders have started, print the MPI environment variables of each as a JSON list. The real
+    ranks use these variables to connect to each other.
+    """
     folder, size = Path(tempfile.mkdtemp()), len(nodes)
     command = [*_launcher(kind, mpiexec, nodes), "-n", str(size), "sh", "-c", _PLACEHOLDER, str(folder)]
     # Hide mpiexec's output, since its messages about killed placeholders would only mislead.

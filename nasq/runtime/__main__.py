@@ -1,4 +1,7 @@
-"""A function trial's cold start: `python -m nasq.runtime MODULE:NAME METRIC`."""
+"""Run a trial's Python function in a new interpreter: `python -m nasq.runtime MODULE:NAME METRIC`.
+
+This is called a cold start, as opposed to a fork of a process that has already imported the libraries.
+"""
 
 import sys
 

@@ -1,4 +1,7 @@
-"""Run a function trial in a child of the fork server, so that it behaves as after a cold start."""
+"""Run a trial's Python function in a forked process, so that it behaves as in a new interpreter.
+
+The parent is the fork server, which has imported the job's libraries in advance.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,10 @@ _flush_c_streams = ctypes.CDLL(None).fflush
 
 
 class ForkedChild:
-    """State that the fork server saves after preloading, and uses to reset and run each child.
+    """Runs a trial in a forked process, after resetting the state that the process inherited.
+
+    The parent (the fork server) creates this object once, after it has preloaded the job's libraries. Each
+    child then calls `run`.
 
     Args:
         original_env: The environment variables before preloading.
@@ -51,8 +57,8 @@ class ForkedChild:
     def run(self, command: list[str], cwd: str, variables: dict[str, str]) -> NoReturn:
         """Run the trial in the forked child, and exit.
 
-        `command` is the command of a cold start, and ends with the function's name and the metric's.
-        `variables` are added to the environment.
+        `command` is the command that would run the trial in a new interpreter. Its last two arguments are the
+        function's name and the metric's name. `variables` are added to the environment.
         """
         status = 1
         try:
@@ -114,7 +120,8 @@ def _is_data(module: object, name: str) -> bool:
 def _streams() -> list[io.IOBase]:
     """Find the file objects that the garbage collector tracks.
 
-    In a trial these are only the trial's own, because `gc.freeze` hides the fork server's objects.
+    In a forked trial these are only the trial's own, because the parent process has hidden its objects with
+    `gc.freeze`.
     """
     objects = gc.get_objects()
     kinds = {kind for kind in set(map(type, objects)) if io.IOBase.__base__ in kind.__mro__}

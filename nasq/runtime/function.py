@@ -1,4 +1,4 @@
-"""Import and call the function of a function trial."""
+"""Import and call the user's training function, for a job that names a function and not a command."""
 
 from __future__ import annotations
 
@@ -42,9 +42,9 @@ def call(target: str, metric: str) -> int:
 
 
 def _fail(status: int) -> int:
-    """Return the exit status, or in a gang exit with it at once.
+    """Return `status`, or exit with it at once if this process is one of several ranks of a trial.
 
-    A rank must skip the exit handlers, in which its library would wait for the other ranks.
+    A failed rank must skip the exit handlers, in which a library such as MPI would wait for the other ranks.
     """
     if current_trial().world_size > 1:
         sys.stdout.flush()

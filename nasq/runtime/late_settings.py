@@ -1,7 +1,8 @@
-"""Fall back to a cold start when a trial sets a variable and then imports a preloaded library.
+"""Restart a forked trial in a new interpreter if it sets an environment variable too late to take effect.
 
-Such a variable is usually meant for the import. In a forked trial it would have no effect, because the
-fork server has already imported the library.
+Training code often sets a variable and then imports the library that reads it. In a forked trial the variable
+would have no effect, because the parent process (the fork server) has already imported the library. Running
+in a new interpreter is called a cold start.
 """
 
 from __future__ import annotations
@@ -34,7 +35,10 @@ def file_of(module: object) -> str:
 
 
 class LateSettings:
-    """Hooks that watch a forked trial's variables and imports, and restart the trial cold if needed.
+    """Hooks that notice when a forked trial sets an environment variable, then imports a preloaded library.
+
+    The parent process (the fork server) has already imported that library, so the variable would have no
+    effect. The hooks then restart the trial in a new interpreter, which is called a cold start.
 
     Args:
         preloaded: The libraries that the fork server was asked to preload.
@@ -76,7 +80,10 @@ class LateSettings:
         builtins.__import__, self._environ.__setitem__ = hooked_import, hooked_set
 
     def _calling_job_file(self, frame: FrameType | None) -> str | None:
-        """Return the job's file that led to this call, or None if a library made it while being imported."""
+        """Return the nearest file of the user's code in the call stack, relative to the job's code folder.
+
+        Return None if there is none, or if a library made the call while it was being imported.
+        """
         while frame:
             if frame.f_code.co_filename.startswith(self._cwd + os.sep):
                 return frame.f_code.co_filename[len(self._cwd) + 1 :]
@@ -84,7 +91,11 @@ class LateSettings:
         return None
 
     def _before_import(self, library: str) -> None:
-        """Restart the trial cold if it has changed a variable, or only warn if it has already reported."""
+        """Handle the trial's import of a library that was already imported before the fork.
+
+        If the trial has changed an environment variable, restart it in a new interpreter, so that the library
+        sees the change. If the trial has already reported metrics, it is too late for that, so only warn.
+        """
         if self._changed and os.getpid() == self._pid:
             cause = f"{self._changed} before it imports {library}; set that in the job's env instead"
             if Path(self._env["NASQ_METRICS_FILE"]).stat().st_size:  # too late to restart

@@ -1,4 +1,4 @@
-"""Tell a worker which libraries a tool's interpreter has.
+"""Tell a worker which libraries are installed in the Python interpreter that will run its trials.
 
 The worker passes this source to `python -c`, so it must run on Python 3.6. It prints one line of JSON.
 """
@@ -14,7 +14,8 @@ from pathlib import Path
 def horovod_has_gloo() -> bool:
     """Return whether Horovod was built with Gloo.
 
-    Asking Horovod would load TensorFlow, so this looks for a variable's name that only such a build contains.
+    Asking Horovod would load TensorFlow. So this searches Horovod's shared libraries for the name of an
+    environment variable that only a build with Gloo contains.
     """
     spec = importlib.util.find_spec("horovod")
     libraries = Path(spec.origin).parent.glob("*/mpi_lib*.so") if spec and spec.origin else ()
@@ -29,9 +30,10 @@ def mpi4py_library() -> str:
 
 
 def answer(modules: "list[str]", how: str, transports: "list[str]") -> "dict[str, object]":
-    """Check that `modules` exist, and import them if `how` is "import".
+    """Check that `modules` are installed, and also import them if `how` is "import".
 
-    Return an error, or what the interpreter has for the `transports` of a gang.
+    If that fails, return a dict with the key "error". Otherwise the dict describes the communication
+    libraries named in `transports`: whether Horovod has Gloo, and which MPI library mpi4py uses.
     """
     for module in modules:
         if importlib.util.find_spec(module.partition(".")[0]) is None:

@@ -1,4 +1,7 @@
-"""Serve the task that TF_CONFIG names until killed: `python -m nasq.runtime.tensorflow_server`."""
+"""Run a TensorFlow server for the cluster task that TF_CONFIG names, until this process is killed.
+
+Run it as `python -m nasq.runtime.tensorflow_server`.
+"""
 
 from __future__ import annotations
 

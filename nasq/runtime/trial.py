@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 REJECT = "nasq.reject"
 ERROR = "nasq.error"
-"""Keys of the metrics file that carry a reason, not a number."""
+"""Keys in the metrics file whose value is text: why the trial rejected its architecture, or why it failed."""
 
 
 class Rejected(SystemExit):
@@ -22,7 +22,7 @@ class Trial:
     """One architecture to train, as the training code sees it.
 
     A trial's function gets this object as its argument, and a script gets it from `current_trial()`.
-    Create one yourself only to debug training code without a fleet: such a trial prints its reports.
+    Create one yourself only to debug training code without workers: such a trial prints its reports.
 
     Args:
         params: The architecture.
@@ -32,12 +32,12 @@ class Trial:
         checkpoint_dir: The checkpoint folder. The default is a new temporary folder.
 
     Attributes:
-        params: The architecture: a value for each decision of the job's space.
+        params: The architecture: a value for each parameter of the job's search space.
         args: The `args` of the stage's `job` block, which are the same for all of its trials.
         stage: `search` or `train`.
-        rank: This process's rank in its gang, from 0.
-        world_size: The number of ranks, which is 1 unless the trial is a gang.
-        peers: A free `host:port` for each replica of a gang, in the order of ranks.
+        rank: This process's rank in a distributed trial, from 0.
+        world_size: The number of ranks, which is 1 unless the trial is distributed.
+        peers: A free `host:port` for each replica of a distributed trial, in the order of ranks.
     """
 
     def __init__(
@@ -87,7 +87,9 @@ class Trial:
         self._write(line)
 
     def reject(self, reason: str) -> NoReturn:
-        """End the trial as `infeasible`. That is not a failure, and the architecture is never promoted.
+        """End the trial as `infeasible`, to say that its architecture cannot be used.
+
+        This does not count as a failure. The architecture is never promoted to the `train` stage.
 
         Args:
             reason: Why the architecture is infeasible. This becomes the trial's `reason`.

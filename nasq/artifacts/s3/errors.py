@@ -1,4 +1,7 @@
-"""Convert obstore's errors to nasq's, which tell temporary from permanent ones and say what to do."""
+"""Convert the errors of obstore, the S3 client library, to nasq's own exceptions.
+
+The exception's type says whether the failure is temporary, and its message says what to do.
+"""
 
 import re
 from typing import Literal

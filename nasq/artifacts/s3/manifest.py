@@ -1,7 +1,8 @@
-"""Manifests, which list the S3 objects that make up one rank's folders at one moment.
+"""Manifests, which list the S3 objects that hold one rank's outputs and checkpoints at one moment.
 
-Objects are never overwritten, and the ledger records which manifests are current. So a trial's files change
-atomically, and only while their writer holds the lease. This module does no I/O.
+Objects are never overwritten, and the ledger (the job's record in Redis) says which manifests are current. So
+a trial's files change atomically, and only the worker that holds the trial's lease can change them. This
+module does no I/O.
 """
 
 import json
@@ -48,7 +49,10 @@ class Manifest:
 
     @classmethod
     def decode(cls, data: bytes, name: str) -> "Manifest":
-        """Parse a manifest, or raise a NasqError that calls it `name` if it is damaged or too new."""
+        """Parse a manifest from JSON, or raise a NasqError if it is damaged or its format is too new.
+
+        `name` identifies the manifest in the error message.
+        """
         try:
             fields = json.loads(data)
             if (found := fields["format"]) > FORMAT:
@@ -70,7 +74,7 @@ class Manifest:
 
 
 def merged(by_rank: list[Manifest]) -> Entries:
-    """Merge the manifests of a trial's ranks.
+    """Merge the file lists (manifests) of a trial's ranks into one mapping from path to entry.
 
     A path that any rank removed is dropped. If several ranks wrote one path, the lowest rank wins.
     """

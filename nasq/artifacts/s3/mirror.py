@@ -1,4 +1,4 @@
-"""Copy the files that one rank of an attempt writes on its worker's disk to S3."""
+"""Upload to S3 the files that one rank of a running trial writes to its worker's disk."""
 
 import re
 import shutil
@@ -14,12 +14,13 @@ from nasq.artifacts.s3.store import S3Store, transfer_all
 
 
 class Mirror:
-    """Keeps the S3 copy of one rank's folders and log up to date.
+    """Keeps the S3 copy of one rank's output folder, checkpoint folder and log up to date.
+
+    Each save uploads the changed files and a manifest, which lists all of the files. It then commits the
+    manifest by calling `commit`, which records the manifest's key in the ledger (the job's record in Redis).
+    `check` is called during transfers. Both callbacks raise if the trial should stop.
 
     After an error, any call can be repeated, and continues from where it stopped.
-
-    `commit` records a manifest's key in the ledger, and `check` is called during transfers. Both raise if the
-    attempt should stop.
     """
 
     def __init__(
@@ -39,7 +40,7 @@ class Mirror:
         self._check = check
         self._serial = count(1)
         self._inherited: Entries = {}
-        """The entries that the attempt started with."""
+        """The manifest entries of the files that `restore` downloaded when this run of the trial began."""
         self._committed: Nodes = {}
         """The state of the local files at the last commit."""
         self._stored: dict[tuple[str, Node], Entry] = {}
@@ -55,7 +56,11 @@ class Mirror:
         """The byte offset up to which the log has been uploaded."""
 
     def restore(self, saved: list[str], *, checkpoints_only: bool = False) -> None:
-        """Fill the local folders from the manifests with the keys in `saved`. With none, leave them empty."""
+        """Download the files that were saved earlier into the local output and checkpoint folders.
+
+        `saved` holds the keys of the manifests that list those files. If it is empty, the folders are left
+        empty.
+        """
         entries = self._store.entries(saved)
         self._inherited = below(entries, CHECKPOINTS) if checkpoints_only else entries
         shutil.rmtree(self._root, ignore_errors=True)
@@ -72,12 +77,12 @@ class Mirror:
         self._objects = set(self._current)
 
     def has_changes(self) -> bool:
-        """Return whether the local folders may have changes that are not committed."""
+        """Return whether the local folders may have changed since they were last saved to S3."""
         unfinished = any(node.unfinished for node in self._committed.values())
         return self._commit_uncertain or unfinished or scan(self._root) != self._committed
 
     def save_while_running(self) -> None:
-        """Upload and commit a consistent snapshot of the folders, while the trial may be writing to them."""
+        """Save a consistent snapshot of the local folders to S3, while the trial may be writing to them."""
         staging = self._local.root / "staging"
         staging.mkdir(exist_ok=True)
         try:
@@ -86,7 +91,7 @@ class Mirror:
             shutil.rmtree(staging, ignore_errors=True)
 
     def save_final(self, interrupted: Collection[Path]) -> None:
-        """Upload and commit the folders after the trial has exited.
+        """Save the local output and checkpoint folders to S3, after the trial has exited.
 
         `interrupted` holds the files that the trial was writing when it was stopped. If such a file is now
         shorter than its last saved version, the saved version is kept.
@@ -118,9 +123,10 @@ class Mirror:
                     self.log_sent = start + len(data)
 
     def delete_unused(self, *, earlier_attempts: bool = False) -> None:
-        """Delete this mirror's objects that the last commit does not need, but none of another trial.
+        """Delete the S3 objects that this mirror uploaded or restored, and that its last save does not need.
 
-        With `earlier_attempts`, also delete the unneeded objects of this trial's earlier attempts.
+        Objects that belong to another trial are never deleted. With `earlier_attempts`, also delete the
+        unneeded objects from earlier runs of this trial.
         """
         if self._commit_uncertain:
             return
@@ -136,7 +142,11 @@ class Mirror:
         }
 
     def _save(self, nodes: Nodes, sources: dict[str, Path]) -> None:
-        """Upload the changed files from the local paths in `sources`, then write and commit a manifest."""
+        """Upload the changed files, then upload a manifest that lists all files and record its key in Redis.
+
+        `nodes` is the state of the folders to save, and `sources` gives the local path to read each file
+        from.
+        """
         if nodes == self._committed and not self._commit_uncertain:
             return
 

@@ -46,11 +46,18 @@ class S3Store(ArtifactStore):
         return None
 
     def entries(self, saved: list[str]) -> Entries:
-        """Read the manifests with the given keys, one for each rank, and merge them."""
+        """Return a trial's saved files, folders and links, by path.
+
+        `saved` holds the keys of the trial's manifests, each of which lists the files of one rank. This
+        method reads and merges them.
+        """
         return merged([Manifest.decode(self.bucket.read(key), f"{self.shown}/{key}") for key in saved])
 
     def fetch(self, entries: Entries, root: Path, check: Callable[[], None] = lambda: None) -> None:
-        """Download entries into `root`, replacing files of the same names. Each file appears atomically."""
+        """Download the files, folders and links in `entries` into the folder `root`.
+
+        Existing files of the same names are replaced. Each file appears atomically.
+        """
 
         def fetch_file(path: str) -> None:
             entry, temporary = entries[path], (root / path).with_name(f".nasq-{secrets.token_hex(4)}")

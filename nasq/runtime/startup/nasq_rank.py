@@ -1,6 +1,7 @@
-"""Run `SCRIPT`, `-m MODULE` or `-c CODE` as Python would, for a rank under MPI. This must run on Python 3.6.
+"""A wrapper for one rank of an MPI program, which runs `SCRIPT`, `-m MODULE` or `-c CODE` as Python would.
 
-An exit with an error ends the process at once. Otherwise it would wait for the other ranks in MPI_Finalize.
+If the program exits with an error, the wrapper ends the process at once. Otherwise the process would wait for
+the other ranks in MPI_Finalize. This module must run on Python 3.6.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Make an uncaught exception end a gang's rank at once. This must run on Python 3.6.
+"""Make an uncaught exception end a rank of a distributed trial at once. This must run on Python 3.6.
 
 Python imports this module at start-up, because the worker puts its folder on PYTHONPATH. In a normal exit,
 MPI and similar libraries wait for the other ranks, which are themselves waiting for the failed rank.
