@@ -11,10 +11,11 @@ from nasq.ledger.worker_ops import WorkerOps
 
 
 class Ledger:
-    """A connection to the ledger, with its commands grouped by who sends them.
+    """A connection to the ledger (the record of every job, in Redis), with commands grouped by sender.
 
     Opening it upgrades a ledger of an older format, as far as `upgrade` allows. A command that changes a job
-    returns an outbox, which its caller must pass to `Scheduler.apply`.
+    returns an outbox: the Celery messages to publish and other follow-up work. The caller must pass the
+    outbox to `Scheduler.apply`.
     """
 
     def __init__(self, url: str, upgrade: Upgrade = "unless in use") -> None:

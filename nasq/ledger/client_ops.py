@@ -27,7 +27,11 @@ class ClientOps:
         exhausted: bool,
         earlier: Sequence[object],
     ) -> Outbox:
-        """Store a new job, with architectures to try `first` and its warm start's `earlier` results."""
+        """Store a new job.
+
+        `first` are architectures to try before the sampler's, and `proposals` are the sampler's first ones.
+        `exhausted` says that the sampler has no more. `earlier` holds past results to warm-start the sampler.
+        """
         request = requests.Create(
             job=job,
             fleet=fleet,
@@ -40,12 +44,15 @@ class ClientOps:
         return self._run(request, code.data).outbox
 
     def enqueue(self, job: str, params: Params) -> tuple[int, Outbox]:
-        """Add an architecture that goes before the sampler's, and return its trial's id."""
+        """Add an architecture to try before those that the sampler proposes, and return its trial's id."""
         reply = self._run(requests.Enqueue(job=job, architecture=encoding.architecture(params)))
         return reply.result["trial"], reply.outbox
 
     def promote(self, job: str, trial: int, fleet: str) -> tuple[int, Outbox]:
-        """Promote a search trial, and return the train trial's id. An inactive job moves to `fleet`."""
+        """Create a train trial for a search trial's architecture, and return the train trial's id.
+
+        If the job had nothing left to do, it moves to the workers of `fleet`.
+        """
         reply = self._run(requests.Promote(job=job, parent=trial, fleet=fleet))
         return reply.result["trial"], reply.outbox
 
@@ -56,7 +63,7 @@ class ClientOps:
     def resume(
         self, job: str, fleet: str, spec: NasJobSpec | None, code: Bundle | None, retry_failed: bool
     ) -> Outbox:
-        """Run a job that has ended again, on `fleet`, with a new spec or new code if they are given."""
+        """Restart an ended job on the workers of `fleet`, with a new spec or new code if they are given."""
         request = requests.Resume(
             job=job,
             fleet=fleet,

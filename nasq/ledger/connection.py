@@ -36,7 +36,11 @@ class OlderFormat(NasqError):
 
 
 class Reply(NamedTuple):
-    """What a command returns: its result, its outbox as JSON, and bytes if it has any."""
+    """What a ledger command returns.
+
+    That is its result, its outbox (the messages that the caller must publish) as JSON, and any binary data,
+    such as a log's tail.
+    """
 
     result: dict[str, Any]
     raw_outbox: bytes
@@ -103,7 +107,7 @@ class LedgerConnection:
 
     @contextmanager
     def plain(self) -> Iterator[Any]:
-        """Give a redis-py client, for migrations. Its errors are translated as those of commands are."""
+        """Yield a plain redis-py client, for migrations. Its errors are turned into nasq's, as in `run`."""
         with self._translated(option_errors=()):
             yield self._patient
 
@@ -127,7 +131,7 @@ class LedgerConnection:
     def _translated(
         self, option_errors: tuple[type[Exception], ...] = (TypeError, ValueError)
     ) -> Iterator[None]:
-        """Turn redis-py's errors into nasq's. Those that will pass become UnreachableError.
+        """Turn redis-py's errors into nasq's. Temporary ones become UnreachableError.
 
         `option_errors` are what redis-py raises for a bad option in the URL, once it connects.
         """

@@ -24,14 +24,18 @@ _PAGE = 1000
 
 
 class CoordinatorOps:
-    """Feeds jobs with proposals, runs their rounds, and repairs them."""
+    """The coordinator's commands: store sampled architectures, run training rounds, and repair faults."""
 
     def __init__(self, connection: LedgerConnection) -> None:
         self._connection = connection
         self._run = connection.run
 
     def history(self, job: str, trials: int, completions: int) -> HistoryPage:
-        """Read the next page of history, after the given numbers of trials and of completions."""
+        """Read the next page of the search trials that the job's sampler has not been told of.
+
+        `trials` is the last trial id that the sampler knows, and `completions` how many ended trials it
+        knows.
+        """
         request = requests.History(job=job, trials=trials, completions=completions, most=_PAGE)
         return HistoryPage.model_validate(self._run(request).result)
 
@@ -40,7 +44,11 @@ class CoordinatorOps:
         return list(json.loads(self._run(requests.Earlier(job=job)).data or "[]"))
 
     def propose(self, job: str, proposals: list[Params], informed: int, exhausted: bool) -> Outbox:
-        """Replace the proposals that are ready. `informed` is how many completions the sampler knew of."""
+        """Replace the job's list of sampled architectures that have not yet become trials.
+
+        `informed` is how many finished search trials the sampler knew of. `exhausted` says that it has
+        nothing more to propose.
+        """
         return self._run(
             requests.Propose(job=job, batch=encoding.batch(proposals, informed, exhausted))
         ).outbox
@@ -49,7 +57,10 @@ class CoordinatorOps:
         return RoundWork.model_validate(self._run(requests.RoundWork(job=job)).result)
 
     def decide_round(self, job: str) -> Outbox:
-        """Choose the top of the oldest undecided round and create its trials, unless another process has."""
+        """Choose the best architectures for the oldest round that has none, and create their train trials.
+
+        Nothing changes if another process has already done so.
+        """
         if not (found := self._run(requests.UndecidedRound(job=job)).result):
             return Outbox()
         undecided = UndecidedRound.model_validate(found)
@@ -58,7 +69,7 @@ class CoordinatorOps:
         return self._run(requests.DecideRound(job=job, round=round.number, top=top)).outbox
 
     def supersede(self, job: str, review: Review) -> Outbox:
-        """Cancel the waiting train trials whose architectures have left the top."""
+        """Cancel the waiting train trials whose architectures are no longer among the best `review.size`."""
         read = Queries(self._connection)
         top = [trial.id for trial in read.leaders(job, "search", review.size)]
         waiting = read.trials(job, "queued")
@@ -74,7 +85,7 @@ class CoordinatorOps:
         return self._run(request).outbox
 
     def fire(self, job: str) -> Outbox:
-        """Start the next round, if its turn has come."""
+        """Start the job's next round of train trials, if one is ready. Rounds run one at a time."""
         return self._run(requests.Fire(job=job)).outbox
 
     def close_round(self, job: str, round: int, chord: str, by: Literal["chord", "reconciler"]) -> Outbox:
@@ -85,7 +96,10 @@ class CoordinatorOps:
         return JobHealth.model_validate(self._run(requests.Health(job=job)).result)
 
     def expire(self, job: str, trial: int) -> Outbox:
-        """End an attempt whose lease has expired, by the retry and retention policies."""
+        """End an attempt whose worker has stopped renewing its lease.
+
+        The retry policy decides whether the trial runs again, and the retention policy which files are kept.
+        """
         if not (found := self._run(requests.ExpiredLease(job=job, trial=trial)).result):
             return Outbox()
         lease = ExpiredLease.model_validate(found["expired"])
@@ -96,7 +110,10 @@ class CoordinatorOps:
         return reply.outbox
 
     def resend(self, job: str, trial: int, sent_at: int) -> Outbox:
-        """Send a trial again, unless that has happened since `sent_at`, in Redis's milliseconds."""
+        """Resend a trial's lost Celery message, unless it has been resent since `sent_at`.
+
+        `sent_at` is when the lost message was sent, in milliseconds on Redis's clock.
+        """
         return self._run(requests.Resend(job=job, trial=trial, sent_at=sent_at)).outbox
 
     def time_out(self, job: str) -> Outbox:

@@ -45,7 +45,10 @@ def resources(request: ResourceRequest) -> requests.Resources:
 
 
 def configuration(spec: NasJobSpec) -> requests.Configuration:
-    """Return the spec with the fields of the job's hash that follow from it; `lua/schema.lua` lists them."""
+    """Return the spec as JSON, with the fields of the job's Redis hash that are derived from it.
+
+    `lua/schema.lua` lists those fields.
+    """
     search, train = spec.search, spec.train
     stages = [
         {
@@ -93,7 +96,7 @@ def worker_facts(worker: Member) -> requests.WorkerFacts:
 
 
 def accelerator(gpus: list[Gpu]) -> str | None:
-    """Return the model that a trial's record names: that of its first GPU."""
+    """Return the GPU model to record for a trial: that of its first GPU, or None if it has no GPU."""
     return gpus[0].accelerator if gpus else None
 
 
@@ -115,7 +118,10 @@ def progress(new: Progress) -> requests.Progress:
 
 
 def result(outcome: Outcome, charged: int, max_attempts: int) -> requests.Result:
-    """Apply the retry policy to an outcome. `charged` earlier attempts count against the limit."""
+    """Decide whether a trial runs again after an attempt's `outcome`, and encode that for the ledger.
+
+    `charged` is how many earlier attempts count against `max_attempts`.
+    """
     decision = retry.decide(outcome.cause, outcome.reason, charged, max_attempts)
     return requests.Result(
         cause=outcome.cause,

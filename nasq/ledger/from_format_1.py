@@ -22,14 +22,18 @@ _TRIAL_FIELDS = {"search_trial": "parent", "train_trial": "child", "lost": "char
 
 
 class Transaction(NamedTuple):
-    """Commands to apply together, and the cursor from which to go on once they are."""
+    """Redis commands to run atomically, and the cursor from which the migration resumes after them."""
 
     commands: list[Command]
     cursor: str
 
 
 def transactions(redis: Redis, cursor: str) -> Iterator[Transaction]:
-    """Convert the fleet's keys, and then each job. A cursor is `[job, trial]`: all before that are done."""
+    """Yield the transactions that convert the ledger to format 2: first the global keys, then each job.
+
+    `cursor` is empty at the start. To resume, it is the JSON `[job index, trial id]` of the first trial that
+    is not yet converted.
+    """
     if not cursor:
         renames = _renames(redis, {"nasq:cards": "nasq:gpus", "nasq:parked": "nasq:pending"})
         yield Transaction(renames, json.dumps([0, 1]))

@@ -41,7 +41,10 @@ _LINES = _join(_read_files())
 
 
 def script(flags: str = "") -> str:
-    """Return the script. Its shebang line makes a full Redis refuse a call whole, and not halfway."""
+    """Return the ledger's Lua script, with `flags` on its shebang line.
+
+    Because of that line, a Redis that is out of memory refuses a call before it starts, not halfway through.
+    """
     return "\n".join([f"#!lua {flags}".strip(), *(line for line, _ in _LINES)])
 
 

@@ -1,4 +1,4 @@
-"""The workers and coordinators of a fleet, as they describe themselves."""
+"""What each worker and coordinator reports about itself in its heartbeat, and a snapshot of them all."""
 
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
@@ -28,7 +28,7 @@ class Gpu(Message):
     """Why no trial can use it for now."""
 
     def is_model(self, accelerator: str | None) -> bool:
-        """Whether it suits a trial that asks for this accelerator, or with None for any."""
+        """Whether this GPU is of the model that `accelerator` asks for. None accepts any GPU."""
         return not accelerator or accelerator_matches(accelerator, self.accelerator or "", self.memory)
 
     def describe(self) -> str:
@@ -50,9 +50,12 @@ class Member(Message):
     gpus: list[Gpu] = []
     lease_seconds: float = 30
     machine: str = ""
-    """An id that is the same for workers that share loopback and memory. Containers differ."""
+    """An id shared by workers with the same loopback interface and memory. Each container has its own."""
     transports: dict[str, str] = {}
-    """By tool, how its ranks meet: gloo, mpich or openmpi. Ranks of other tools need only addresses."""
+    """For each tool, the library that connects the replicas of a trial: gloo, mpich or openmpi.
+
+    The replicas of other tools need only each other's addresses.
+    """
     alone: dict[str, str] = {}
     """The tools that the worker can run only with one replica, each with the cause."""
     store: str = "none"
@@ -66,13 +69,20 @@ class Member(Message):
 
     @property
     def queues(self) -> list[str]:
-        """The shared queues that the worker reads. While its GPUs are broken, it parks the GPU trials."""
+        """The Celery queues that this worker shares with other workers.
+
+        It still reads the GPU queues while its GPUs are broken, and moves their trials to the pending queue,
+        where they wait for a working GPU.
+        """
         models = sorted({gpu.accelerator for gpu in self.gpus if gpu.accelerator})
         hardware = ["cpu", "gpu", *models] if self.gpus or self.gpu_trouble else ["cpu"]
         return [queue_name(tool, each) for tool in self.tools for each in hardware]
 
     def serves(self, queue: str) -> bool:
-        """Whether it has the tool and a working GPU of the kind that a queue's trials ask for."""
+        """Whether this worker can run the trials of a Celery queue.
+
+        It needs the tool that the queue's name gives, and for a GPU queue a working GPU of the right model.
+        """
         _, tool, hardware = queue.split(".")
         gpus = self.working_gpus(tool, None if hardware == "gpu" else hardware)
         return tool in self.tools and (hardware == "cpu" or bool(gpus))
@@ -95,21 +105,28 @@ class Allocation(Message):
 
 
 class FleetSnapshot(Message):
-    """The members and bookings of every fleet on one Redis, embedded ones included, at one moment."""
+    """The workers and coordinators on one Redis at one moment, and the slots and GPUs that trials hold.
+
+    It covers every fleet (group of workers and coordinators), including the embedded ones that commands such
+    as `nasq run` start for themselves.
+    """
 
     live: Items[Json[Member]]
     gone: Items[Json[Member]]
     pending: Items[PendingTrial]
     busy: Table[int]
-    """Booked slots, by worker id."""
+    """How many slots trials hold, by worker id."""
     loads: Table[int]
-    """Booked milli-GPUs, by GPU id."""
+    """How many thousandths of each GPU trials hold, by GPU id."""
 
     def workers(self, fleet: str) -> list[Member]:
         return [member for member in self.live if member.fleet == fleet and member.slots]
 
     def latest(self, member: Member) -> Member:
-        """Return a member as its last heartbeat described it. A slot's own copy is from the start."""
+        """Return a worker or coordinator as its last heartbeat described it, or `member` if it is not live.
+
+        A slot's process needs this because its own copy dates from when the worker started.
+        """
         return next((each for each in self.live if each.id == member.id), member)
 
     def available_workers(self, fleet: str) -> list[Member]:
@@ -121,7 +138,7 @@ class FleetSnapshot(Message):
 
 
 def gpu_troubles(by_tool: Mapping[str, str], by_gpu: Iterable[str | None]) -> list[str]:
-    """Describe a worker's GPU faults, each as the end of a sentence that starts with its name."""
+    """Describe a worker's GPU faults. Each description is a phrase to put after the worker's name."""
     return [
         f"takes no GPU trials for {', '.join(tool for tool in by_tool if by_tool[tool] == cause)}: {cause}"
         for cause in dict.fromkeys(by_tool.values())

@@ -13,7 +13,7 @@ from nasq.spec.resources import ResourceRequest
 from nasq.spec.stages import Priority
 
 SHARED_FLEET = ""
-"""The fleet id of the jobs that no embedded fleet runs."""
+"""The fleet id of jobs that run on the shared workers, not on workers that a client started for itself."""
 
 _T = TypeVar("_T")
 # Lua has one empty table, which Redis writes as either JSON container.
@@ -41,7 +41,7 @@ class JobRef(Message):
 
 
 class Header(Message):
-    """A train trial's place in the header of its round's chord."""
+    """A train trial's position among the parallel tasks (the header) of the Celery chord for its round."""
 
     round: int
     chord: str
@@ -54,16 +54,16 @@ class Delivery(JobRef):
     trial: int
     stage: StageName
     queue: str | None = None
-    """None for a trial that has ended. Its message goes to the coordinator, which answers its chord."""
+    """None for a trial that has ended. The message goes to the coordinator, which reports to the chord."""
     priority: Priority = Priority.HIGH
     turn: Literal["now", "next"] | None = None
-    """`now` if the scheduler has given it a slot, and `next` if it has just yielded one to another job."""
+    """`now` if the scheduler has given the trial a slot, and `next` if it has just yielded to another job."""
     rank: int = 0
     header: Header | None = None
 
 
 class Chord(JobRef):
-    """A round to publish as a Celery chord."""
+    """A round (the train trials of the best architectures so far) to publish as a Celery chord."""
 
     round: int
     id: str
@@ -71,14 +71,17 @@ class Chord(JobRef):
 
 
 class Withdrawal(JobRef):
-    """A message to take out of its queue. If a worker reads it all the same, it does no harm."""
+    """A trial's Celery message to remove from its queue. It does no harm if a worker reads it first."""
 
     trial: int
     queue: str
 
 
 class Outbox(Message):
-    """What the caller of a command must now do, through `Scheduler.apply`."""
+    """The work that a ledger command leaves to its caller, such as Celery messages to publish or remove.
+
+    The caller does this work by passing the outbox to `Scheduler.apply`.
+    """
 
     withdrawn: Items[Withdrawal] = []
     deliveries: Items[Delivery] = []
@@ -87,13 +90,16 @@ class Outbox(Message):
     advance: JobRef | None = None
     """A job that needs the coordinator."""
     undecided: str | None = None
-    """A job with a round to decide. It makes no new search trials until that is done."""
+    """A job with a round whose best trials are not yet chosen. It makes no search trials until they are."""
     place: bool = False
     """Whether a pending trial may now have room."""
 
     @property
     def is_routine(self) -> bool:
-        """Whether it can wait, since none of its trials should get the slot that was just freed."""
+        """Whether the outbox can be applied in the background, while the worker reads its next message.
+
+        That is so if none of the outbox's trials should get the slot that was just freed.
+        """
         others = self.withdrawn or self.chord or self.dropped_chords or self.place or self.undecided
         return not others and all(
             each.priority == Priority.NORMAL and not each.turn for each in self.deliveries
@@ -128,7 +134,7 @@ class Files(Message):
 
 
 class Retention(Message):
-    """The input of `policies/retention.py` for one job."""
+    """What `policies/retention.py` needs to decide which of a job's search trials keep their files."""
 
     keep: int
     contenders: Items[Completion]
@@ -162,27 +168,31 @@ class Lease(Message):
 
 
 class Turn(JobRef):
-    """A waiting trial, with what decides its order among the trials of all jobs."""
+    """A waiting trial, with the facts by which the scheduler orders it among the trials of all jobs."""
 
     trial: int
     priority: Priority
     has_run: bool = False
     slots_held: int = 0
-    """By its job, for its stage."""
+    """How many slots its job's trials of the same stage hold."""
     last_start: int = 0
     """When its job last started a trial of that stage, in milliseconds."""
 
 
 class PendingTrial(Turn):
-    """A trial in the pending queue."""
+    """A trial in the pending queue, where trials wait for GPUs or for several slots at once."""
 
     request: Json[ResourceRequest]
     sent_to: str | None = None
-    """The queue that its message is on its way through, if any."""
+    """The Celery queue that its message was sent to, if a message is under way."""
 
 
 class Unscheduled(Message):
-    """The claim started nothing yet: the scheduler must first let it go ahead, yield its slot, or park it."""
+    """The answer to a worker's request to start a trial, when the scheduler must decide first.
+
+    The scheduler will let the trial start, give the slot to another job's trial, or leave the trial in the
+    pending queue to wait for GPUs or slots.
+    """
 
     request: Json[ResourceRequest]
     turn: Turn
@@ -193,15 +203,18 @@ class Unscheduled(Message):
 
 
 class Gathering(Message):
-    """The claim holds its allocation, and other allocations of its gang are still unclaimed."""
+    """The answer to a worker's request to start one replica of a trial, when it must wait for the others.
+
+    This worker now holds its slot and GPUs, but some other replicas' workers have not yet claimed theirs.
+    """
 
 
 class TrialStatus(Message):
-    """A trial's state, as told to a message that does not, or no longer, hold its lease."""
+    """A trial's state, as returned to a Celery task that must not run the trial, or has already run it."""
 
     state: str
     header: bool = False
-    """Whether a chord is waiting for this very message."""
+    """Whether a Celery chord is waiting for the result of this task."""
     name: str | None = None
     """The job's name. This and the fields below are for Flower."""
     round: int | None = None
@@ -229,7 +242,7 @@ class Progress(Message):
     log_tail: bytes = b""
     log_end: int | None = None
     trouble: str | None = None
-    """What holds the attempt up, if that has changed. Empty once nothing does."""
+    """What is delaying the attempt. None if that has not changed, and empty once nothing is."""
 
 
 class Outcome(Message):
@@ -240,7 +253,7 @@ class Outcome(Message):
     score: float | None = None
     """The value of a success, negated where higher is better."""
     at: float | None = None
-    """When it came about, by `time.monotonic`. It tells which rank failed first."""
+    """When the attempt or rank ended, by `time.monotonic`. It tells which rank failed first."""
 
     @property
     def state(self) -> NextState:
@@ -263,10 +276,10 @@ class EndedTrial(Message):
 
 
 class HistoryPage(Message):
-    """A page of the search trials that a job's sampler does not know yet."""
+    """A page of the search trials that have started or ended since a job's sampler was last told."""
 
     wanted: bool
-    """Whether the job wants proposals. If not, the page is empty."""
+    """Whether the job needs more architectures from its sampler. If not, the page is empty."""
     lookahead: int = 0
     room: int = 0
     """How many search trials could start now."""
@@ -280,25 +293,29 @@ class HistoryPage(Message):
 
 
 class Review(Message):
-    """A request to cancel the waiting train trials whose architectures have left the top `size`."""
+    """A request to cancel the waiting train trials whose architectures have left the best `size`."""
 
     size: int
     after: int
-    """How many completions the job had when it made the request."""
+    """How many of the job's search trials had ended, other than by a cancel, when the request was made."""
     rounds: int
-    """How many of its rounds were decided then."""
+    """How many of the job's rounds had chosen their architectures by then."""
     revision: int
 
 
 class UndecidedRound(Message):
-    """A round, and completions that include its top."""
+    """A training round that has not yet chosen its architectures, and the search trials to choose from."""
 
     round: OpenRound
     candidates: Items[Completion]
 
 
 class RoundWork(Message):
-    """What a job's rounds need from the coordinator."""
+    """What the coordinator must do next for a job's training rounds.
+
+    It may have to choose a round's architectures (`undecided`), cancel waiting train trials that are no
+    longer among the best (`review`), or start the next round (`can_fire`).
+    """
 
     undecided: bool = False
     review: Review | None = None
@@ -322,25 +339,25 @@ class SentMessage(Message):
     at: int
     """When it was sent, in milliseconds."""
     shared: bool
-    """False when it went to one worker's own queue."""
+    """False if it went to a queue that only one worker reads."""
 
 
 class UnclosedRound(Message):
-    """A round whose trials have all ended, and whose chord has not closed it."""
+    """A training round whose trials have all ended, but whose Celery chord callback has not closed it."""
 
     round: int
     chord: str
 
 
 class JobHealth(Message):
-    """Whatever about a job might need a repair."""
+    """What the reconciler checks to find a job's faults, such as expired leases and lost Celery messages."""
 
     job: str
     now: int
     """Redis's time, in milliseconds."""
     overdue: bool
     stalled_at: str | None = None
-    """Set while the job waits for the coordinator. It changes as the job moves."""
+    """Set while the job waits for the coordinator. The value changes when the job makes progress."""
     expired: Items[int]
     """The trials whose leases have expired."""
     sent: Items[SentMessage]

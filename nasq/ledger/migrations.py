@@ -30,11 +30,14 @@ _LOCK_MILLISECONDS = 15_000
 _POLL_SECONDS = 0.1
 
 _MIGRATIONS: dict[int, Callable[[Redis, str], Iterator[Transaction]]] = {1: from_format_1.transactions}
-"""By the format that each starts from. It is given the cursor of its last transaction that was applied."""
+"""The migrations, by the format that they upgrade from. Each is given the cursor from which to resume."""
 
 
 def ensure_format(connection: LedgerConnection, upgrade: Upgrade) -> None:
-    """Return once the ledger has this release's format. Raises NasqError if it cannot be given that."""
+    """Check that the ledger has this release's format, and upgrade it if needed and `upgrade` allows.
+
+    Blocks until the upgrade is done. Raises NasqError if the ledger cannot be brought to this format.
+    """
     give_up_at = None
     while True:
         try:
@@ -83,7 +86,10 @@ def _try_to_upgrade(redis: Redis, shown_address: str) -> None:
 
 
 def _commit(redis: Redis, token: bytes, commands: list[tuple[object, ...]]) -> None:
-    """Apply commands all or not at all, and extend the lock. Raises WatchError if the lock has been lost."""
+    """Run Redis commands in one transaction, and extend the upgrade lock.
+
+    Raises WatchError if the lock has been lost.
+    """
     with redis.pipeline() as transaction:
         transaction.watch(_LOCK)
         if transaction.get(_LOCK) != token:

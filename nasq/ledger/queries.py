@@ -61,7 +61,11 @@ class Queries:
         return list(map(TrialRecord._from_hash, found))
 
     def trial_status(self, job: str, trial: int, chord: str | None) -> TrialStatus:
-        """Describe a trial to a message of `chord`. If its job is gone, its state is `deleted`."""
+        """Return a trial's status, for the Celery task that handles the trial's message.
+
+        `chord` is the id of the Celery chord that the message belongs to, if any. If the job is gone, the
+        state is `deleted`.
+        """
         try:
             reply = self._run(ask.TrialStatus(job=job, trial=trial, chord=chord))
         except NoSuchJob:
@@ -74,7 +78,7 @@ class Queries:
         return attempts_of(found["trial"], found["attempts"])
 
     def rounds(self, job: str, after: int = 0) -> list[RoundRecord]:
-        """Return the rounds whose numbers are above `after`. With -n, return the last n rounds."""
+        """Return the job's training rounds whose numbers are above `after`. `after=-n` gives the last n."""
         rounds: list[RoundRecord] = []
         while True:
             found = self._run(ask.Rounds(job=job, after=after, most=_PAGE)).result["rounds"]
@@ -102,15 +106,18 @@ class Queries:
         return reply.data, reply.result["log_end"]
 
     def code(self, digest: str) -> bytes:
-        """Return a code bundle."""
+        """Return the archive of a job's code that has this digest."""
         return self._run(ask.Code(digest=digest)).data
 
     def fleet(self, *, with_pending: bool = False) -> FleetSnapshot:
-        """Return the members and their bookings. Reading the pending queue too takes longer."""
+        """Return the workers and coordinators, and the slots and GPUs that trials hold.
+
+        `with_pending` also reads the trials that wait for GPUs or for several slots, which takes longer.
+        """
         return FleetSnapshot.model_validate(self._run(ask.Fleet(with_pending=with_pending)).result)
 
     def depths(self, fleet: str | None) -> Counter[str]:
-        """Count the trials that wait for a slot, by queue, in one fleet or with None in all."""
+        """Count the trials that wait for a slot, by Celery queue. If `fleet` is None, count in all fleets."""
         depths: Counter[str] = Counter()
         for each in self._run(ask.Depths()).result["depths"]:
             if fleet in (None, each["fleet"]):
@@ -122,5 +129,5 @@ class Queries:
         return str(self._connection.info()["run_id"])
 
     def warnings(self) -> list[str]:
-        """Say how this Redis could lose the ledger."""
+        """Return a warning for each way in which this Redis could lose data, such as by evicting keys."""
         return risks(self._connection.info(), self._connection.address.shown)

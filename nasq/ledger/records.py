@@ -39,13 +39,13 @@ class AttemptRecord(Record):
 
     number: int
     workers: list[str]
-    """Each rank's worker."""
+    """The name of each replica's worker, in order of rank."""
     resources: ResourceRequest
     started_at: datetime
     ended_at: datetime | None = None
     cause: Cause | None = None
     state: TrialState | Literal["interrupted"]
-    """The trial's state after it, or `interrupted` if it gave no result."""
+    """The trial's state after this attempt, or `interrupted` if the attempt gave no result."""
     reason: str | None = None
 
 
@@ -58,7 +58,7 @@ class TrialRecord(Record):
         params: The architecture.
         metrics: The last value that it reported for each metric.
         value: The last value of the job's metric, if that is finite.
-        completion: For a search trial that has been counted, its place in that order, from 1.
+        completion: For a search trial that has ended and was not cancelled, its finishing order, from 1.
         attempts: How many times it has started.
         worker: The worker of rank 0 in the latest attempt.
         workers: Each rank's worker in the latest attempt.
@@ -86,16 +86,16 @@ class TrialRecord(Record):
     search_trial: int | None = None
     round: int | None = None
     gate: Literal["held", "round", "sent", "parked", "gathering"] | None = _internal(None)
-    """What a queued trial waits for; see `lua/schema.lua`."""
+    """The step that a queued trial has reached on its way to a worker. `lua/schema.lua` lists the steps."""
     resources: ResourceRequest | None = _internal(None)
     """What the trial asks for, if a retry has replaced its stage's resources."""
     ranks: int = _internal(1)
-    """The most ranks that any attempt had."""
+    """The largest number of replicas that any attempt had."""
     leased: bool = _internal(False)
     discarded: bool = _internal(False)
-    """Whether the retention policy has given up its files."""
+    """Whether the retention policy has marked the trial's files for deletion."""
     saved: list[str] = _internal([])
-    """With S3, the keys of its manifests."""
+    """With S3, the keys of the manifests that list the trial's files."""
     in_s3: bool = _internal(False)
 
     @classmethod
@@ -120,7 +120,10 @@ def _workers(trial: dict[str, Any]) -> list[str]:
 
 
 def attempts_of(trial: dict[str, Any], ended: list[str]) -> list[AttemptRecord]:
-    """Build a trial's attempt records from its hash and the JSON records of the attempts that have ended."""
+    """Build the record of each attempt of a trial, including one that is under way.
+
+    `trial` is the trial's Redis hash, and `ended` holds the JSON records of the attempts that have ended.
+    """
     records = list(map(json.loads, ended))
     if "attempt_at" in trial:
         running = trial["state"] == "running"
@@ -145,10 +148,11 @@ class RoundRecord(Record):
     """A round, in which the best search trials so far are trained.
 
     Attributes:
-        after: The completion that opened it.
-        top: The ids of the best search trials up to that completion, the best first.
+        after: How many search trials had finished when the round opened.
+        top: The ids of the best of those search trials, the best first.
         promoted: Those of `top` that got a train trial in this round.
-        closed_by: `chord`, or `reconciler` after a fault. None if it is not closed, or promoted nothing.
+        closed_by: `chord` if its Celery chord closed it, or `reconciler` if it was closed after a fault.
+            None if it is not closed, or promoted nothing.
     """
 
     number: int
@@ -171,7 +175,7 @@ class JobSummary(Record):
         reason: Why it ended as it did, or what holds it up.
         best: The best succeeded train trial, or else the best succeeded search trial.
         active: Whether anything is left to do. Train trials can still run after the job has ended.
-        completions: How many search trials have been counted.
+        completions: How many search trials have ended, other than by a cancel.
         budget: How many search trials it may have.
         counts: How many trials of each stage are in each state.
     """
@@ -203,13 +207,14 @@ class JobSummary(Record):
 
 
 class Agreement(Record):
-    """How well the search's values ranked the architectures that were then trained.
+    """How well the ranking of architectures by their search trials agrees with that by their train trials.
 
-    Only leaders are trained. They differ little, so this understates the agreement over the whole space.
+    Only the best architectures are trained. They differ little, so this understates the agreement over the
+    whole search space.
     """
 
     spearman: float | None
-    """From -1 to 1. None under 3 pairs, or if one stage gave them all the same value."""
+    """The rank correlation, from -1 to 1. None with fewer than 3 pairs, or if a stage's values all tie."""
     pairs: int
 
 
@@ -225,7 +230,11 @@ class GpuRecord(Record):
 
 
 class WorkerRecord(Record):
-    """A live worker. `running` is how many of its slots are booked, and `artifacts` names its store."""
+    """A live worker.
+
+    `running` is how many of its slots trials hold, and `artifacts` is the folder or URL of its artifact
+    store.
+    """
 
     name: str
     host: str

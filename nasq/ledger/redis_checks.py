@@ -1,4 +1,4 @@
-"""Find the settings by which a Redis could lose the ledger."""
+"""Find the Redis settings that put the stored jobs at risk, such as key eviction or no persistence."""
 
 from collections.abc import Mapping
 from typing import Any

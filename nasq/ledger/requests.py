@@ -31,7 +31,7 @@ class Request(Arguments):
     grows: ClassVar[bool] = True
     """Whether it can add to the ledger. A Redis that is full runs only the other commands."""
     slow: ClassVar[bool] = False
-    """Whether it may take over a few seconds, because it moves a bundle or walks a whole job."""
+    """Whether it may take over a few seconds, because it transfers a job's code or visits all its trials."""
 
 
 class OfJob(Request):
@@ -43,7 +43,7 @@ class OfTrial(OfJob):
 
 
 class OfHolder(OfTrial):
-    """A request from the worker that holds a lease, or one rank's part of it."""
+    """A request from the worker that runs a trial, or one replica of it. `token` proves it has the lease."""
 
     rank: Count
     token: str
@@ -58,7 +58,11 @@ class Architecture(Arguments):
 
 
 class Batch(Arguments):
-    """Proposals. `informed` is how many completions the sampler knew of."""
+    """Architectures that the sampler proposes for future trials.
+
+    `informed` is how many finished search trials the sampler knew of. `exhausted` says that it has nothing
+    more to propose.
+    """
 
     proposals: list[Architecture]
     informed: Count
@@ -66,7 +70,10 @@ class Batch(Arguments):
 
 
 class Configuration(Arguments):
-    """A job's spec as JSON, and the fields of its hash that follow from it. False removes a field."""
+    """A job's spec as JSON, and the fields of the job's Redis hash that are derived from the spec.
+
+    A field whose value is False is removed from the hash.
+    """
 
     spec: str
     fields: dict[str, bool | int | float | str]
@@ -124,7 +131,7 @@ class Progress(Arguments):
 
 
 class Result(Arguments):
-    """How an attempt or one rank of it ended, and what the retry policy made of that."""
+    """How an attempt or one rank of it ended, and what the retry policy decided should follow."""
 
     cause: Cause
     state: NextState
@@ -359,7 +366,11 @@ class CloseRound(OfJob):
 
 
 class Health(OfJob):
-    """It only reads. But a full Redis refuses it, like a renewal, so the reconciler sees an outage."""
+    """Read the facts about a job that the reconciler checks for faults.
+
+    The command writes nothing, but `grows` stays true. A Redis that is out of memory then refuses it, as it
+    refuses lease renewals, so the reconciler sees an outage.
+    """
 
     command = "coordinator.health"
 

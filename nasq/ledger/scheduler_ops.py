@@ -10,19 +10,26 @@ from nasq.spec.resources import WHOLE_GPU
 
 
 class SchedulerOps:
-    """Moves waiting trials between queues, and keeps the list of a fleet's members."""
+    """Moves waiting trials between queues, and keeps the list of live workers and coordinators."""
 
     def __init__(self, connection: LedgerConnection) -> None:
         self._run = connection.run
 
     def park(self, job: str, trial: int) -> Outbox:
-        """Put a trial whose message a worker has read, but cannot start, in the pending queue."""
+        """Put a trial in the pending queue, where it waits for free GPUs or slots.
+
+        This is for a trial whose Celery message a worker has read, but which that worker cannot start.
+        """
         return self._run(requests.Park(job=job, trial=trial)).outbox
 
     def yield_slot(
         self, own: Turn, rival: Turn, worker: Member
     ) -> tuple[Literal["yielded", "pending", "stale"], Outbox]:
-        """Let a rival go before the trial that a worker has read. The Lua command lists the results."""
+        """Let another job's trial, `rival`, run before `own`, the trial whose message `worker` has read.
+
+        The result is `yielded` if `rival` was sent to the worker and `own` back to its queue, `pending` if
+        both now wait in the pending queue, or `stale` if either trial has changed state meanwhile.
+        """
         reply = self._run(
             requests.YieldSlot(
                 job=own.job,
@@ -35,7 +42,11 @@ class SchedulerOps:
         return reply.result["outcome"], reply.outbox
 
     def place(self, pending: PendingTrial, allocations: list[Allocation]) -> Outbox:
-        """Send a pending trial to its workers. A gang is booked now, and another trial at its claim."""
+        """Send a trial that has waited for GPUs or slots to the workers that were chosen for it.
+
+        For a trial of several replicas, the slots and GPUs are booked now. For a trial of one replica, they
+        are booked when the worker claims the trial.
+        """
         job, trial, first = pending.job, pending.trial, allocations[0].worker
         if len(allocations) == 1:
             return self._run(
@@ -59,7 +70,7 @@ class SchedulerOps:
         return self._run(request).outbox
 
     def heartbeat(self, member: Member) -> Outbox:
-        """Note that a worker or coordinator is alive for one more lease."""
+        """Record that a worker or coordinator is alive. It counts as alive for `lease_seconds` from now."""
         lease_ms = encoding.milliseconds(member.lease_seconds)
         return self._run(
             requests.Heartbeat(id=member.id, member=member.model_dump_json(), lease_ms=lease_ms)

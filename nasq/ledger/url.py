@@ -1,4 +1,4 @@
-"""Parse a Redis URL, and spell it as redis-py and Celery each need it."""
+"""Parse a Redis URL, and write it in the forms that redis-py and Celery each need."""
 
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urlsplit
@@ -10,7 +10,7 @@ _FORMS = "redis://:PASSWORD@HOST:PORT/DB, rediss://... or unix:///PATH"
 
 @dataclass(frozen=True)
 class RedisUrl:
-    """A Redis URL in three spellings. Only `shown` is safe to print."""
+    """A Redis URL in three forms. Only `shown` is safe to print, since the others may hold the password."""
 
     for_redis: str = field(repr=False)
     for_celery: str = field(repr=False)

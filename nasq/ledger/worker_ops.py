@@ -42,7 +42,10 @@ _RUNG_PEERS = TypeAdapter(RungPeers)
 
 
 class WorkerOps:
-    """Claims, renews and finishes attempts. `chord` is the chord that the worker's message belongs to."""
+    """The commands with which a worker starts an attempt of a trial, renews its lease, and finishes it.
+
+    In each method, `chord` is the id of the Celery chord that the trial's message belongs to, if any.
+    """
 
     def __init__(self, connection: LedgerConnection) -> None:
         self._connection = connection
@@ -59,9 +62,11 @@ class WorkerOps:
         gpus: list[Gpu] | None,
         reviewed: bool = True,
     ) -> tuple[ClaimAnswer, Outbox]:
-        """Try to start an attempt. `gpus` is None until the scheduler has agreed and chosen them.
+        """Try to start an attempt of a trial on this worker. The answer is a `Lease` if it has started.
 
-        Unless `reviewed`, a train trial that may have been superseded gives a `Review` and does not start.
+        `gpus` is None until the scheduler has agreed to the start and chosen the GPUs. Unless `reviewed`, a
+        train trial whose architecture may no longer be among the best does not start, and the answer is a
+        `Review`, which asks the caller to check that.
         """
         request = requests.Claim(
             job=job,
@@ -85,7 +90,7 @@ class WorkerOps:
         return _ANSWERS[kind].model_validate(fields), reply.outbox
 
     def pass_on(self, job: str, trial: int) -> Outbox:
-        """Send a trial's message again, since this worker has read it and takes no trials."""
+        """Put a trial's Celery message back in a queue, since the worker that read it takes no trials now."""
         return self._run(requests.PassOn(job=job, trial=trial)).outbox
 
     def renew(self, lease: Lease, progress: Progress, seconds: float) -> LeaseStatus:
@@ -100,7 +105,7 @@ class WorkerOps:
         return status
 
     def rung_peers(self, lease: Lease, reached: RungScore) -> RungPeers:
-        """Describe the trials that reached a rung before this one."""
+        """Compare this trial with those that reached the same rung (early-stopping step) earlier."""
         request = query_requests.RungPeers(
             job=lease.job, trial=lease.trial, rung=reached.rung, score=reached.score
         )
@@ -111,22 +116,29 @@ class WorkerOps:
         return _RUNG_PEERS.validate_python(found | {"unconfirmed": found["unconfirmed"] or []})
 
     def exchange(self, lease: Lease, number: int, text: str) -> tuple[LeaseStatus, list[str] | None]:
-        """Leave a text for a gang's other ranks. Returns every rank's text once all have left theirs.
+        """Share a string with the other ranks of a distributed trial, as in a non-blocking all-gather.
 
-        Every rank must number its exchanges 1, 2, 3 and so on.
+        Returns the lease's status and every rank's string, or None for the strings until all ranks have sent
+        theirs. Every rank must number its exchanges 1, 2, 3 and so on.
         """
         result = self._run(requests.Exchange(**_holder(lease), number=number, text=text)).result
         texts = result.get("texts")
         return result["status"], texts and [texts[str(rank)] for rank in range(len(texts))]
 
     def report(self, lease: Lease, outcome: Outcome) -> int:
-        """Give a rank's outcome, and keep its allocation. Returns how many others are still held."""
+        """Record how one rank of a distributed trial ended, without releasing its slot and GPUs.
+
+        Returns how many other ranks still hold theirs.
+        """
         return int(
             self._run(requests.Report(**_holder(lease), result=_result(lease, outcome))).result["others"]
         )
 
     def save(self, lease: Lease, key: str) -> bool:
-        """Make an S3 manifest the one that counts for this rank. Returns False if the lease is lost."""
+        """Record `key` as the S3 manifest that lists this rank's current files.
+
+        Returns False if the lease is lost.
+        """
         manifest = requests.Manifest(
             attempt=lease.attempt, rank=lease.rank, serial=manifest_serial(key), key=key
         )
@@ -136,14 +148,22 @@ class WorkerOps:
             return False
 
     def keeps(self, lease: Lease, outcome: Outcome) -> bool:
-        """Whether the trial would keep its files if it completed now. If not, it would not later either."""
+        """Whether the retention policy would keep the trial's files if it ended now with `outcome`.
+
+        A False is final: the files would not be kept if the trial ended later either.
+        """
         found = self._run(query_requests.Retention(job=lease.job, trial=lease.trial)).result.get("retention")
         return not _is_outranked(outcome, found and Retention.model_validate(found))
 
     def finish(
         self, lease: Lease, chord: str | None, progress: Progress, outcome: Outcome, store: str
     ) -> tuple[TrialStatus, Outbox, Discards]:
-        """End an attempt or one rank of it, by the retry and retention policies."""
+        """End an attempt, or one rank of it.
+
+        The retry policy decides whether the trial runs again, and the retention policy which files are kept.
+        Returns the trial's status, the messages to publish, and the trials whose files the worker must
+        delete.
+        """
         request = requests.Finish(
             **_holder(lease),
             chord=chord,
@@ -167,9 +187,13 @@ class WorkerOps:
 def evict(
     connection: LedgerConnection, job: str, result: dict[str, Any], store: str | None = None
 ) -> Discards:
-    """Apply the retention policy, if the result of a command that completed a trial asks for that.
+    """Mark for deletion the files of the search trials that the retention policy no longer keeps.
 
-    An outage is ignored, so that the caller still gets its outbox. The next eviction makes up for this one.
+    `result` comes from a command that ended a trial, and nothing happens unless it has a `retention` entry.
+    Returns the trials whose files the caller must delete from `store`.
+
+    A Redis outage is ignored, so that the caller can still publish the messages of that command. The next
+    call marks the files that this one missed.
     """
     if "retention" in result:
         retention = Retention.model_validate(result["retention"])

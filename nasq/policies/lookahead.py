@@ -1,4 +1,4 @@
-"""How many proposals the sampler makes ahead of the trials that will use them."""
+"""How many architectures the sampler proposes in advance, before trials are free to use them."""
 
 from nasq.spec.job import NasJobSpec
 
@@ -16,5 +16,9 @@ def lookahead(spec: NasJobSpec) -> int:
 
 
 def batch_size(lookahead: int, room: int, remaining: int) -> int:
-    """Return how many proposals to make if `room` trials could start and the budget allows `remaining`."""
+    """Return how many architectures to sample now.
+
+    That is one for each of the `room` trials that could start, plus `lookahead` in advance. It is capped at
+    `remaining`, the number of trials left in the job's budget, and at `_MOST_PROPOSALS`.
+    """
     return min(max(room, 0) + lookahead, remaining, _MOST_PROPOSALS)

@@ -1,4 +1,7 @@
-"""Early stopping by asynchronous successive halving: the rungs, and which trials are pruned at them."""
+"""Early stopping by asynchronous successive halving (ASHA).
+
+Trials are compared at certain training steps, called rungs, and the worse ones are stopped (pruned).
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +14,10 @@ _LAST_STEP = 2**53
 
 
 class RungScore(NamedTuple):
-    """A trial's score at its first step at or past a rung. Lower is better, and NaN counts as infinity."""
+    """A trial's score at a rung, which is a step at which early stopping compares trials.
+
+    It is taken at the first reported step at or past the rung. Lower is better, and NaN counts as infinity.
+    """
 
     rung: int
     step: int
@@ -19,18 +25,18 @@ class RungScore(NamedTuple):
 
 
 class RungReport(NamedTuple):
-    """What the ledger stores of a piece of a trial's curve."""
+    """What the ledger stores for early stopping from a trial's newly reported metric values."""
 
     rungs: list[RungScore]
-    """The lowest first."""
+    """The score at each rung that the new values reach, the lowest rung first."""
     step: int
-    """The highest step in the piece."""
+    """The highest step among the new values."""
     unconfirmed: bool
     """Whether the trial may yet turn out to break a constraint."""
 
 
 class RungPeers(NamedTuple):
-    """The trials that reached a rung before the one that is being judged."""
+    """Statistics of the trials that reached a rung (early-stopping step) before the trial being judged."""
 
     total: int
     better: int
@@ -44,7 +50,7 @@ class RungPeers(NamedTuple):
 
 
 def rung_of(step: int, rule: EarlyStopping) -> int | None:
-    """Return the highest rung that a step has reached."""
+    """Return the highest rung (a step at which early stopping compares trials) up to `step`, or None."""
     if not rule.first_step <= step < _LAST_STEP:
         return None
     rung = rule.first_step
@@ -54,7 +60,10 @@ def rung_of(step: int, rule: EarlyStopping) -> int | None:
 
 
 def rung_scores(curve: Mapping[int, float], rule: EarlyStopping, metric: MetricSpec) -> list[RungScore]:
-    """Return the score at each rung that a piece of a curve touches."""
+    """Return a trial's score at each rung (early-stopping step) that the steps of `curve` reach.
+
+    `curve` maps steps to values of the job's metric, and may be only a part of the learning curve.
+    """
     found: dict[int, RungScore] = {}
     for step, value in sorted(curve.items()):
         if rung := rung_of(step, rule):
@@ -65,7 +74,11 @@ def rung_scores(curve: Mapping[int, float], rule: EarlyStopping, metric: MetricS
 
 
 def reason_to_prune(reached: RungScore, step: int, peers: RungPeers, factor: int) -> str | None:
-    """Return why a trial that has reached a rung, and is now at `step`, must stop. None if it goes on."""
+    """Return why a trial must stop early, or None if it may go on.
+
+    `reached` is its score at a rung (a step at which trials are compared), and `step` is where it is now.
+    `peers` describes the trials that reached that rung earlier. The best `1 / factor` of the trials go on.
+    """
     if (
         peers.already_there or step >= peers.furthest_step
     ):  # it may be at its end, where stopping saves nothing
@@ -82,7 +95,7 @@ def reason_to_prune(reached: RungScore, step: int, peers: RungPeers, factor: int
 
 
 class Pruner:
-    """Follows one attempt of a search trial, and judges it once at each rung."""
+    """Decides whether to stop one attempt of a search trial early, once at each rung (comparison step)."""
 
     def __init__(self, spec: NasJobSpec, rule: EarlyStopping) -> None:
         self.reason: str | None = None
@@ -92,14 +105,18 @@ class Pruner:
         self._judged: set[int] = set()
 
     def reaches_new_rung(self, step: int | None) -> bool:
-        """Whether the step is at another rung than at the last call."""
+        """Whether `step` has reached a different rung (early-stopping step) than at the previous call."""
         before, self._rung = self._rung, rung_of(step or 0, self._rule)
         return self._rung != before
 
     def report(
         self, points: Mapping[tuple[int, str], float], latest: Mapping[str, float]
     ) -> RungReport | None:
-        """Describe new values, given by step and name, for the ledger. None if they touch no rung."""
+        """Return the scores at rungs (early-stopping steps) among new values, or None if there are none.
+
+        `points` holds the new values by step and metric name. `latest` holds each metric's last value, which
+        is checked against the job's constraints.
+        """
         metric, limits = self._spec.metric, self._spec.constraints
         curve = {step: value for (step, name), value in points.items() if name == metric.name}
         if not (rungs := rung_scores(curve, self._rule, metric)):
@@ -108,7 +125,11 @@ class Pruner:
         return RungReport(rungs, max(curve), unconfirmed)
 
     def judge(self, report: RungReport, peers_at: Callable[[RungScore], RungPeers]) -> None:
-        """Set `reason` if the trial must stop at the highest rung of a report that is not yet stored."""
+        """Set `reason` if the trial ranks too low to go on at the highest new rung in `report`.
+
+        A rung is a step at which early stopping compares trials. `peers_at` looks up the trials that reached
+        one earlier. Call this before the report is stored in the ledger.
+        """
         if not self.reason and (new := [each for each in report.rungs if each.rung not in self._judged]):
             self.reason = reason_to_prune(new[-1], report.step, peers_at(new[-1]), self._rule.factor)
             self._judged.update(each.rung for each in new)

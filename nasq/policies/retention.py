@@ -12,19 +12,20 @@ from nasq.policies.promotion import Completion, top_of
 
 
 class OpenRound(NamedTuple):
-    """A round whose top is not yet chosen."""
+    """A training round that has not yet chosen its `size` best search trials."""
 
     number: int
     after: int
-    """The completion that opened it."""
+    """How many search trials had finished when the round opened. It chooses among those."""
     size: int
 
 
 def evicted(contenders: Sequence[Completion], keep: int, undecided: Sequence[OpenRound] = ()) -> list[int]:
-    """Return the trials among `contenders` that give up their files.
+    """Return the ids of the trials whose files can be deleted.
 
-    The best `keep` stay. So do those that an undecided round will promote, since their train trials may need
-    their checkpoints.
+    `contenders` are the finished search trials that still have their files. The best `keep` of them keep
+    their files. So do those that a round in `undecided` will choose for training, since their train trials
+    may need their checkpoints.
     """
     kept = set(top_of(contenders, keep))
     for round in undecided:
@@ -33,6 +34,9 @@ def evicted(contenders: Sequence[Completion], keep: int, undecided: Sequence[Ope
 
 
 def is_outranked(score: float | None, contenders: Sequence[Completion], keep: int) -> bool:
-    """Whether a trial that completes with `score`, at any time after `contenders` did, gives up its files."""
+    """Whether a trial that ends with `score` misses the best `keep`, so that its files are not kept.
+
+    It is compared with `contenders`, the search trials that ended before it and still have their files.
+    """
     latest = Completion(trial=0, number=sys.maxsize, score=score)
     return latest.trial in evicted([*contenders, latest], keep)

@@ -1,4 +1,4 @@
-"""What becomes of a trial when an attempt ends, by the cause of that end."""
+"""Decide whether a trial succeeds, fails or runs again, from the cause that ended its attempt."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -21,14 +21,14 @@ NextState = Literal["queued", "succeeded", "infeasible", "failed"]
 
 
 class Rule(NamedTuple):
-    """One row of the retry table."""
+    """What happens to a trial when an attempt ends for a given cause. `RULES` has one for each cause."""
 
     state: NextState
     """The trial's next state. A trial that is `queued` runs again."""
     charged: bool = False
     """Whether the attempt counts against `max_attempts`."""
     precedence: int = 0
-    """In a gang, the highest of the ranks' causes decides, and 0 does not stop the other ranks."""
+    """With several replicas, the cause with the highest precedence decides. 0 does not stop the others."""
 
 
 # Ranks fail when a peer goes away, often long before its lease shows why it went. So whatever happened to a
@@ -63,7 +63,10 @@ class Decision:
 
 
 def decide(cause: Cause, reason: str | None, charged: int, max_attempts: int) -> Decision:
-    """Apply the retry table. `charged` is how many earlier attempts count against the limit."""
+    """Decide a trial's next state, by `RULES`, after an attempt has ended for `cause`.
+
+    `charged` is how many earlier attempts count against `max_attempts`.
+    """
     rule = RULES[cause]
     if rule.charged and charged + 1 >= max_attempts:
         spent = f"no attempts left (max_attempts is {max_attempts}): {reason}"

@@ -9,12 +9,12 @@ from nasq.ledger.members import Allocation, Gpu, Member
 from nasq.spec.resources import WHOLE_GPU, ResourceRequest
 
 ONE_MACHINE_ONLY = "openmpi"
-"""The transport whose ranks cannot span machines."""
+"""The communication library with which all replicas of a trial must be on one machine."""
 
 
 @dataclass
 class Bookings:
-    """How many slots of each worker, and how many milli-GPUs of each GPU, are taken. Both are by id."""
+    """How many slots of each worker, and how many thousandths of each GPU, are taken. The keys are ids."""
 
     slots: Counter[str] = field(default_factory=Counter)
     milli_gpu: Counter[str] = field(default_factory=Counter)
@@ -47,7 +47,10 @@ def most_replicas(request: ResourceRequest, workers: list[Member]) -> int:
 
 
 def free_allocations(request: ResourceRequest, group: list[Member], booked: Bookings) -> list[Allocation]:
-    """Allocate as many replicas as have room now, on as few machines and workers as will do."""
+    """Choose a slot and GPUs for as many of a trial's replicas as fit now, on as few machines as possible.
+
+    It also uses as few workers as possible. `booked` is what other trials have taken.
+    """
     if request.replicas > 1:
         room = {worker.id: len(_fill(request, [worker], booked)) for worker in group}
         by_machine: Counter[str] = Counter()
@@ -60,7 +63,11 @@ def free_allocations(request: ResourceRequest, group: list[Member], booked: Book
 def awaited_allocations(
     request: ResourceRequest, group: list[Member], booked: Bookings, free: list[Allocation]
 ) -> list[Allocation]:
-    """For the replicas that `free` leaves out, return the allocations that are nearest to being free."""
+    """Choose the slots and GPUs to wait for, for those replicas of a trial that do not fit now.
+
+    `free` holds the places of the replicas that do fit. Each other replica gets the least loaded GPUs and
+    worker, since those are closest to being free.
+    """
     own = Bookings()
     own.add(request, free)
 
@@ -88,7 +95,8 @@ def awaited_allocations(
 def _fill(request: ResourceRequest, workers: list[Member], booked: Bookings) -> list[Allocation]:
     """Allocate replicas to workers in order, on the fullest GPUs that have room, to keep whole GPUs free.
 
-    NCCL refuses two ranks on one GPU, so a trial's shares double up only in a second pass.
+    NCCL refuses two ranks on one GPU, so two replicas of a trial share a GPU only in a second pass, if the
+    first pass could not place them all.
     """
     allocations: list[Allocation] = []
     own = Bookings()

@@ -16,7 +16,7 @@ class Shortage:
     """Why a set of idle workers cannot hold all the replicas of a trial."""
 
     resource: Literal["tool", "slots", "transport", "gpus"]
-    """The first of these that is short. With `transport`, too few of the slots can join one gang."""
+    """The first of these that is lacking. `transport`: too few slots can communicate with each other."""
     most_replicas: int
     """How many of the replicas the workers can hold."""
 

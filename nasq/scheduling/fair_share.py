@@ -1,4 +1,4 @@
-"""The order in which waiting trials get slots, which shares a fleet between its jobs."""
+"""The order in which waiting trials get slots, so that jobs share the workers fairly."""
 
 from collections import Counter
 
@@ -6,13 +6,20 @@ from nasq.ledger.messages import PendingTrial, Turn
 
 
 def rival_ahead(own: Turn, rivals: list[Turn]) -> Turn | None:
-    """Return the other job's trial that should get a free slot in place of `own`, or None."""
+    """Return the trial among `rivals`, which are from other jobs, that should get a free slot before `own`.
+
+    Returns None if `own` goes first.
+    """
     best = min(rivals, key=_order, default=None)
     return best if best and _order(best) < _order(own) else None
 
 
 def in_turn(pending: list[PendingTrial]) -> list[PendingTrial]:
-    """Sort the pending queue. Each trial counts the slots of its job's trials ahead of it as held."""
+    """Sort the trials that wait for GPUs or slots into the order in which they should start.
+
+    Jobs that hold fewer slots go first. The slots that a job's earlier waiting trials ask for count as held
+    already, so that the jobs take turns.
+    """
     ahead: Counter[tuple[str, int, bool]] = Counter()
 
     def order(trial: PendingTrial) -> tuple[int, bool, int, int]:
@@ -24,5 +31,9 @@ def in_turn(pending: list[PendingTrial]) -> list[PendingTrial]:
 
 
 def _order(turn: Turn, slots_ahead: int = 0) -> tuple[int, bool, int, int]:
-    """By priority; then a trial that has run before; then the job with fewer slots; then the longer wait."""
+    """Return the sort key of a waiting trial. The lowest key starts first.
+
+    Priority decides first. Ties go to a trial that has run before, then to the job that holds fewer slots
+    (counting `slots_ahead`), then to the job that has gone longest without starting a trial.
+    """
     return turn.priority, not turn.has_run, turn.slots_held + slots_ahead, turn.last_start

@@ -1,7 +1,7 @@
-"""Place the trials of the pending queue, in order and with reservations.
+"""Choose workers and GPUs for the pending trials, which wait for GPUs or for several slots at once.
 
-Each trial reserves its slots and GPUs before later ones are considered, even if it does not fit yet, so
-that a stream of smaller trials cannot starve it. One that the live fleet could never hold reserves nothing.
+Each trial reserves its slots and GPUs before later ones are considered, even if it does not fit yet, so that
+a stream of smaller trials cannot starve it. One that the live workers could never hold reserves nothing.
 Reservations are not stored: each placement works them out again.
 """
 
@@ -15,7 +15,7 @@ from nasq.spec.resources import ResourceRequest
 
 
 def place_pending(fleet: FleetSnapshot) -> list[tuple[PendingTrial, list[Allocation]]]:
-    """Return the pending trials to send now, each with an allocation for every replica."""
+    """Return the waiting trials that can be sent to workers now, with a worker and GPUs for each replica."""
     reservations = _Reservations(fleet)
     own_queues = {member.own_queue for member in fleet.live}
     return [
@@ -29,9 +29,10 @@ def place_pending(fleet: FleetSnapshot) -> list[tuple[PendingTrial, list[Allocat
 def gpus_for_claim(
     turn: Turn, request: ResourceRequest, worker: Member, fleet: FleetSnapshot
 ) -> list[Gpu] | None:
-    """Return the GPUs on which a worker may start a trial that it has read, leaving all reservations intact.
+    """Return the GPUs on which a worker may start the trial whose Celery message it has read.
 
-    None means that the trial must wait in the pending queue, as a gang always does.
+    Slots and GPUs that are reserved for waiting trials ahead of it are not used. None means that the trial
+    must wait in the pending queue, as a trial of several replicas always does.
     """
     if request.replicas > 1:
         return None
@@ -45,14 +46,14 @@ def gpus_for_claim(
 
 
 class _Reservations:
-    """A fleet's bookings, plus what the pending trials that have been considered so far will need."""
+    """The slots and GPUs that trials hold, plus those reserved for the waiting trials considered so far."""
 
     def __init__(self, fleet: FleetSnapshot) -> None:
         self.bookings = Bookings(Counter(fleet.busy), Counter(fleet.loads))
         self._fleet = fleet
 
     def reserve(self, trial: PendingTrial) -> list[Allocation] | None:
-        """Reserve for the next trial of the queue. Returns its allocations if it can start now."""
+        """Reserve slots and GPUs for the next waiting trial. Return them if it can start now, else None."""
         request, bookings = trial.request, self.bookings
         workers = self._fleet.available_workers(trial.fleet)
         if all(bookings.slots[worker.id] >= worker.slots for worker in workers):

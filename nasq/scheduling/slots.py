@@ -1,6 +1,7 @@
-"""The default number of slots, for each way of starting a worker. Everything here is a pure function.
+"""The default number of slots (trials that a worker runs at once), for each way of starting a worker.
 
-`gpus` is the number of the worker's GPUs, and `cores` the number of CPU cores that it may use.
+Everything here is a pure function. `gpus` is the number of the worker's GPUs, and `cores` the number of CPU
+cores that it may use.
 """
 
 from nasq.spec.job import NasJobSpec
@@ -10,20 +11,20 @@ _MOST_LOCAL_CPU_SLOTS = 4
 
 
 def default_worker_slots(gpus: int) -> int:
-    """Return the default for `nasq worker`: a slot for each GPU, or one slot without GPUs."""
+    """Return how many trials `nasq worker` runs at once by default: one per GPU, or one without GPUs."""
     return gpus or 1
 
 
 def default_local_slots(gpus: int, cores: int) -> int:
-    """Return the default for `nasq.local()`: a slot for each GPU, or else for each of up to 4 cores."""
+    """Return the default number of slots for `nasq.local()`: one per GPU, or else per core (up to 4)."""
     return gpus or min(cores, _MOST_LOCAL_CPU_SLOTS)
 
 
 def default_run_slots(spec: NasJobSpec, gpus: int, cores: int) -> int:
-    """Return the default for `nasq run` and other commands that start an embedded fleet for one job.
+    """Return the default number of slots for commands, such as `nasq run`, that start a worker for one job.
 
-    That is a slot for each core or GPU, whichever are more, up to the number that the job can use at
-    once. It is never less than the job's largest gang needs.
+    That is a slot for each core or GPU, whichever are more, up to the number that the job can use at once.
+    Each replica of a trial needs a slot, so it is never less than the most replicas that one trial has.
     """
     stages = stages_of(spec).values()
     usable = sum(stage.parallel * stage.job.replicas for stage in stages)
