@@ -1,4 +1,4 @@
-"""Estimate which decisions explain the ranking of a search's results.
+"""Estimate which decisions (searched parameters) explain the ranking of a search's results.
 
 The method is forward selection. Decisions are added to an additive model of the results' ranks one by one,
 the most significant first, until an F-test finds no more that are significant. Each decision is credited only
@@ -33,7 +33,7 @@ _MAX_LEVELS = 16
 
 
 class Importance(NamedTuple):
-    """How much one decision affects the results."""
+    """How much one decision (a searched parameter) affects the results."""
 
     decision: str
     share: float
@@ -43,7 +43,7 @@ class Importance(NamedTuple):
 
 
 def importances(space: Space, results: Sequence[tuple[Params, float]]) -> list[Importance]:
-    """Return the decisions that have a significant effect, the most important first.
+    """Return the searched parameters that significantly affect the score, the most important first.
 
     Each result is an architecture and its score, for which lower is better.
     """
@@ -81,7 +81,7 @@ def importances(space: Space, results: Sequence[tuple[Params, float]]) -> list[I
 
 
 class _Fit(NamedTuple):
-    """The result of regressing the residuals on one decision."""
+    """How well one searched parameter explains the variation in the results that is still unexplained."""
 
     p_value: float
     """The probability that a decision without any effect would fit as well."""
@@ -92,7 +92,7 @@ class _Fit(NamedTuple):
 
 
 def _fit(columns: Array, residuals: Array, degrees_of_freedom: int) -> _Fit:
-    """Regress the residuals on one decision's columns, and test the fit with an F-test."""
+    """Regress the residuals on one parameter's one-hot `columns`, and test the fit with an F-test."""
     vectors, singular_values, _ = np.linalg.svd(columns, full_matrices=False)
     basis = vectors[:, singular_values > 1e-6]
     if not 0 < (used := basis.shape[1]) < degrees_of_freedom:
@@ -103,10 +103,11 @@ def _fit(columns: Array, residuals: Array, degrees_of_freedom: int) -> _Fit:
 
 
 def _columns(levels: dict[int, str], labels: list[str], rows: int) -> Array:
-    """One-hot encode a decision's levels, with a row for each result.
+    """One-hot encode one searched parameter, with a row for each result and a column for each label.
 
-    The columns are centred where the decision is active, and zero elsewhere, because the effect of being
-    active belongs to the parent decision.
+    `levels` gives the label of the parameter's value in each row that uses the parameter. The columns are
+    centred over those rows, and are zero in the others, because the effect of using the parameter at all
+    belongs to the branch or list that contains it.
     """
     columns = np.zeros((rows, len(labels)))
     active = np.array([[level == label for label in labels] for level in levels.values()], float)
@@ -115,10 +116,10 @@ def _columns(levels: dict[int, str], labels: list[str], rows: int) -> Array:
 
 
 def _levels_of(space: Space, architectures: list[Params]) -> dict[str, dict[int, str]]:
-    """Group the values of each decision that varies into a few labelled levels, to compare results by.
+    """Group each searched parameter's values into a few labelled levels, such as ranges of numbers.
 
-    The outer key is the decision's name. The inner keys are the indexes of the architectures in which the
-    decision is active.
+    Return `{parameter name: {architecture's index: label}}`. An architecture appears only under the
+    parameters that it uses. Parameters that do not vary are left out.
     """
     values: dict[str, dict[int, Any]] = defaultdict(dict)
     for row, params in enumerate(architectures):
@@ -129,7 +130,7 @@ def _levels_of(space: Space, architectures: list[Params]) -> dict[str, dict[int,
 
 
 def _active_decisions(node: Node, value: Any, path: str) -> Iterator[tuple[str, Any]]:
-    """Yield the name and the value of each active decision of an architecture."""
+    """Yield the name and the value of each searched parameter that an architecture uses."""
     if isinstance(node, Space):
         for name, part in node.root.items():
             yield from _active_decisions(part, value[name], f"{path}.{name}")
@@ -150,7 +151,10 @@ def _active_decisions(node: Node, value: Any, path: str) -> Iterator[tuple[str, 
 
 
 def _to_levels(values: dict[int, Any]) -> dict[int, str]:
-    """Label one decision's values. Many numbers are grouped into ranges, and rare values share a label."""
+    """Replace each value of one searched parameter with a text label, by which results are grouped.
+
+    If there are many different numbers, they are grouped into ranges. Rare values share one label.
+    """
     ranges = _ranges(sorted({value for value in values.values() if _is_number(value)}))
     labels = {
         row: ranges[value] if ranges and _is_number(value) else _label(value) for row, value in values.items()
@@ -160,9 +164,10 @@ def _to_levels(values: dict[int, Any]) -> dict[int, str]:
 
 
 def _ranges(numbers: list[float]) -> dict[float, str]:
-    """Map each of the sorted numbers to the label of its range. Return nothing if there are only a few.
+    """Split sorted numbers into a few ranges, and map each number to its range's label, such as `1 to 8`.
 
-    A label has enough digits to tell its range from the others.
+    Return an empty dict if there are too few numbers to need grouping. A label has enough digits to tell its
+    range from the others.
     """
     if len(numbers) <= _MAX_UNGROUPED_NUMBERS:
         return {}

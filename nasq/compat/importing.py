@@ -27,7 +27,10 @@ _EXPECTED = "expected a Vertex AI NasJob, a PyGlove search space or a Batch AI j
 
 
 class _Job(Protocol):
-    """The part of `nasq.Job` that an import needs. The class itself is in a higher layer."""
+    """The attributes of `nasq.Job` that `import_job` uses.
+
+    This package may not import that class, which belongs to a higher layer of nasq.
+    """
 
     id: str
 

@@ -23,7 +23,10 @@ from nasq.spec.values import Params, fingerprint
 
 _NUMBERED = re.compile(r"(\d+/\d+)( \(.*\))?", re.DOTALL)
 _MAX_NESTED_PICKS = 12
-"""The maximum picks of a multi-choice that becomes nested branches. Each adds three levels to a job file."""
+"""The maximum `num_choices` of a PyGlove multi-choice that has to be converted to nested branches.
+
+Each pick adds three levels of nesting to the job file.
+"""
 
 
 def is_space(document: Field) -> bool:
@@ -39,16 +42,17 @@ def space_of(root: Field) -> dict[str, Any]:
 
 
 class _SpaceConverter:
-    """Converts PyGlove's decisions, and counts them to enforce `MAX_DECISIONS`."""
+    """Converts PyGlove's decisions (searchable parameters) to nasq's, and rejects a space with too many."""
 
     def __init__(self) -> None:
         self._count = 0
 
     def decisions(self, container: Field, parent_path: str, *, absolute: bool) -> dict[str, Any]:
-        """Convert the decisions in a PyGlove `Template` or `Space`, or a single decision, to a space.
+        """Convert a PyGlove `Template`, `Space` or single decision (searchable parameter) to a nasq space.
 
-        `parent_path` is the path of the candidate that contains them. With `absolute`, names hold the whole
-        path.
+        `parent_path` is the PyGlove path of the choice's candidate that contains `container`. With
+        `absolute`, each parameter is named by its whole path, and otherwise by its path relative to that
+        candidate.
         """
         container["index"].raw()
         space = {}
@@ -61,7 +65,7 @@ class _SpaceConverter:
         return space
 
     def _decision(self, element: Field, path: str) -> Any:
-        """Convert one PyGlove `Float` or `Choices` to the simplest node that has the same values."""
+        """Convert one PyGlove `Float` or `Choices` to the simplest nasq parameter with the same values."""
         self._count_decision(element)
         if (kind := _kind(element)) == "Float":
             low, high = (element[end].required().number() for end in ("min_value", "max_value"))
@@ -100,10 +104,11 @@ class _SpaceConverter:
             )
 
         def pick(earlier: list[int]) -> dict[str, Any]:
-            """Convert the next pick to a branch, whose options each contain the following pick.
+            """Convert the remaining picks of a PyGlove multi-choice to nested branches, one for each pick.
 
-            No single node can express this kind of multi-choice. `earlier` holds the candidates picked so
-            far.
+            Each option of a branch contains the branch for the following pick. This is for the kinds of
+            multi-choice that no single nasq parameter can express. `earlier` holds the indexes of the
+            candidates picked so far.
             """
             left, here = picks - len(earlier) - 1, f"{path}[{len(earlier)}]"
             first = 0 if ordered or not earlier else earlier[-1] + distinct
@@ -156,7 +161,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def _escaped(path: str) -> str:
-    """Convert a PyGlove path to a valid name for a decision."""
+    """Convert a PyGlove path to a valid parameter name for a nasq search space."""
     name = re.sub(r"[%/{}]|^k(?=ind$)|^[.]", lambda found: f"%{ord(found[0]):02X}", path).replace(".", "/")
     # Unescaped, these two names would make the space look like a decision that lacks its type.
     return f"%{ord(name[0]):02X}{name[1:]}" if name in ("values", "options") else name or "%"
@@ -173,7 +178,7 @@ def nas_params(space: Space, params: Params) -> dict[str, Any]:
 
 
 def _pyglove_items(node: Node, value: Any, path: str) -> Iterator[tuple[str, Any]]:
-    """Yield the PyGlove path and the PyGlove value of each active decision."""
+    """Yield the PyGlove path and the PyGlove value of each parameter that an architecture uses."""
     if isinstance(node, Space):
         for name, part in node.root.items():
             location = "" if name == "%" else unquote(name.removeprefix("/").replace("/", "."))

@@ -40,7 +40,7 @@ class Field:
         self._source, self._value, self._path = source, value, path
 
     def __bool__(self) -> bool:
-        """Return False for a default that could have been omitted: zero, empty or an unspecified enum."""
+        """Return False if the value is absent or a default: zero, empty or an unspecified enum."""
         if isinstance(self._value, dict | list):
             return any(self._parts())
         if isinstance(self._value, str):
@@ -123,7 +123,7 @@ class Field:
         return self._take()
 
     def drop(self, why: str) -> None:
-        """Add a note that this whole field is left out, unless it holds only defaults."""
+        """Add a note for the user that the import ignores this field, unless it holds only default values."""
         if self:
             self._take()
             self.note(f"left out; {why}")
@@ -133,7 +133,10 @@ class Field:
         self._source.notes.append(f"{dotted(self._path)}: {text}")
 
     def drop_unread(self) -> None:
-        """Add a note for each unread part of this field. Notes omit the values, which may be secrets."""
+        """Add a note for the user about each part of this field that the import never read, and so ignores.
+
+        The notes omit the values, which may be secrets.
+        """
         partly_read = {path[:length] for path in self._source.read for length in range(len(path))}
 
         def visit(part: Field) -> None:
@@ -150,9 +153,10 @@ class Field:
         raise InputError(format_error(self._source.name, self._source.lines, self._path, cause))
 
     def embedded(self, value: Any) -> "Field":
-        """Return a field for `value`, the document that was parsed from this field's text.
+        """Wrap `value`, a document that was stored as a string in this field, in a `Field` of its own.
 
-        Reads are tracked separately in that document, so the caller must call `drop_unread` on it.
+        The new field keeps its own record of which parts have been read. So the caller must call
+        `drop_unread` on it, to tell the user about the parts that were ignored.
         """
         return Field(replace(self._source, read=set()), value, self._path)
 

@@ -1,4 +1,4 @@
-"""The sampler interface, and the history of a job that a sampler proposes from."""
+"""The interface of samplers, which choose the architectures to try, and the job history that they read."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
@@ -13,7 +13,10 @@ class Result(NamedTuple):
     state: str
     metrics: Mapping[str, float]
     exact: bool = True
-    """False for an approximate result from an earlier job. Its params may still be proposed."""
+    """False if the result comes from an earlier job and only approximately applies to this job.
+
+    The sampler may then still propose the same params.
+    """
 
 
 class History:
@@ -24,11 +27,11 @@ class History:
 
     def __init__(self, earlier: Iterable[Iterable[Any]] = ()) -> None:
         self.results = [Result(*fields) for fields in earlier]
-        """The results from a warm start, followed by the job's own in order of completion."""
+        """The results taken over from earlier jobs (a warm start), then this job's own as they ended."""
         self.pending: dict[int, Params] = {}
         """The params of the trials that have not ended, by trial id, oldest first."""
         self.seen = {fingerprint(result.params) for result in self.results if result.exact}
-        """The fingerprints of the pending trials and the exact results, which must not be proposed again."""
+        """The hashes of the params that must not be proposed again: of pending trials and exact results."""
 
     def start(self, trial: int, params: Params) -> None:
         """Record a new trial as pending."""

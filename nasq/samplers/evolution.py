@@ -13,14 +13,14 @@ _MIN_RESULTS = 12
 _POPULATION_SIZE = 50
 _TOURNAMENT_SIZE = 15
 _MUTATION_COUNTS = (1, 1, 1, 1, 2, 2, 3, 4, 6)
-"""The number of genes to mutate in each successive batch of candidates.
+"""The number of genes (encoded parameters) to mutate in each successive batch of candidates.
 
 The later batches are needed only when all close mutations have been tried.
 """
 
 
 class EvolutionSampler(ModelBasedSampler):
-    """Proposes mutations of the winners of tournaments among the most recent results."""
+    """Proposes architectures by mutating good recent results, which it picks by tournament selection."""
 
     def candidates(self, history: History, count: int, rng: np.random.Generator) -> Iterator[Array]:
         population = slice(-_POPULATION_SIZE, None)

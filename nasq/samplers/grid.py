@@ -6,7 +6,7 @@ from nasq.spec.values import Params, fingerprint
 
 
 class GridSampler:
-    """Proposes every architecture in declared order, with the last decision changing fastest."""
+    """Proposes every architecture of the search space in order. The last parameter changes fastest."""
 
     def __init__(self, spec: NasJobSpec) -> None:
         self._space = spec.space

@@ -16,7 +16,7 @@ from nasq.spec.values import Params, fingerprint
 
 
 class Observations:
-    """The results of a `History` as arrays, with one row for each result."""
+    """The results of a job's search trials as NumPy arrays, with one row for each result."""
 
     def __init__(self, spec: NasJobSpec, genome: Genome) -> None:
         self._spec, self._genome = spec, genome
@@ -49,11 +49,18 @@ class Observations:
         self.constraint_values = np.vstack([self.constraint_values, constraint_values])
 
     def fitness(self, part: slice) -> Array:
-        """Return a slice of `values`, with minus infinity for each result that is not feasible."""
+        """Return the metric's values for a slice of the results, signed so that higher is better.
+
+        A result that has no value, or is not known to meet every constraint, gets minus infinity.
+        """
         return np.where(self.feasible[part], self.values[part], -np.inf)
 
     def _summarize(self, result: Result) -> tuple[float, bool, bool, list[float]]:
-        """Return a result's entries for `values`, `feasible`, `broken` and `constraint_values`."""
+        """Return what one trial's result adds to the arrays.
+
+        That is: its metric value, whether it is feasible, whether it is broken (it failed, diverged or
+        rejected itself), and the values of the constraints' metrics.
+        """
 
         def finite(name: str) -> float:
             value = result.metrics.get(name, math.nan)

@@ -11,7 +11,7 @@ class RandomSampler:
     """Proposes random architectures, without repeating any."""
 
     _DRAWS = 1000
-    """In a continuous space, the number of repeated draws after which the space counts as exhausted."""
+    """A continuous space counts as exhausted if this many draws in a row give nothing new."""
 
     def __init__(self, spec: NasJobSpec) -> None:
         self._space = spec.space
@@ -22,9 +22,10 @@ class RandomSampler:
         return self.fill({}, history.seen, count)
 
     def fill(self, proposals: dict[str, Params], seen: set[str], count: int) -> list[Params]:
-        """Add random architectures to the given proposals until there are `count`, and return them all.
+        """Add random architectures to `proposals` until there are `count`, and return them all.
 
-        The proposals are keyed by fingerprint. Architectures whose fingerprints are in `seen` are skipped.
+        `proposals` is keyed by each architecture's hash. Architectures whose hashes are in `seen` are
+        skipped.
         """
         while len(proposals) < count and (params := self._next(seen, proposals)) is not None:
             proposals[fingerprint(params)] = params

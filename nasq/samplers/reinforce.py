@@ -1,4 +1,7 @@
-"""A policy-gradient controller (Williams, 1992; Zoph and Le, 2017), with a softmax for each gene."""
+"""A policy-gradient sampler (Williams, 1992; Zoph and Le, 2017).
+
+The policy is an independent softmax for each gene, which is one encoded parameter of the architecture.
+"""
 
 from collections.abc import Iterator
 
@@ -51,13 +54,13 @@ class ReinforceSampler(ModelBasedSampler):
             yield from self.genome.repair(np.where(self._binned, within, actions), rng)
 
     def _probabilities(self, temperature: float = 1) -> Array:
-        """Return the softmax probabilities of every gene's actions, concatenated."""
+        """Return the policy's probability for each choice of each gene (encoded parameter), in one array."""
         weights = np.exp(self._logits / temperature)
         probabilities: Array = weights / np.repeat(np.add.reduceat(weights, self._starts), self._sizes)
         return probabilities
 
     def _learn(self, index: int) -> None:
-        """Take one policy-gradient step for observation number `index`."""
+        """Update the policy by one gradient step, using the trial result number `index`."""
         fitness = self.observations.fitness(slice(max(index - _BASELINE_WINDOW, 0), index + 1))
         advantage = ((fitness < fitness[-1]).sum() - (fitness > fitness[-1]).sum()) / (2 * len(fitness))
         row = self.observations.rows[index]

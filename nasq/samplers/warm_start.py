@@ -14,10 +14,11 @@ from nasq.spec.values import fingerprint
 
 
 def transfer_results(results: Iterable[Result], old: NasJobSpec, new: NasJobSpec) -> list[Result]:
-    """Convert the results of the job `old` to results of the job `new`, and drop the uninformative ones.
+    """Convert the results of the job `old` so that the sampler of the job `new` can learn from them.
 
-    Each result is judged again by the new constraints. It is marked as not exact if its params had to change,
-    or if it was infeasible only under the old constraints.
+    Results that say nothing about the new job are dropped, and the rest are checked against the new
+    constraints. A result gets `exact=False`, so that its architecture may be tried again, if its params had
+    to change to fit the new space, or if it was infeasible only under the old constraints.
     """
     rng, kept = Random(new.seed), []
     names = {new.metric.name, *(constraint.metric for constraint in new.constraints)}
@@ -42,9 +43,10 @@ def transfer_results(results: Iterable[Result], old: NasJobSpec, new: NasJobSpec
 
 
 def _new_state(result: Result, old: NasJobSpec, new: NasJobSpec) -> str | None:
-    """Return the state that a result would have in the new job, or None if the result is uninformative.
+    """Return the state, such as `infeasible`, that an old job's trial would have had in the new job.
 
-    A failed trial is uninformative, because the cause may have been a bug.
+    Return None if the result is of no use to the new job. A failed trial is of no use, because the cause may
+    have been a bug.
     """
     if result.state == "failed":
         return None
@@ -56,7 +58,10 @@ def _new_state(result: Result, old: NasJobSpec, new: NasJobSpec) -> str | None:
 
 
 def _adapt(value: Any, node: Node, rng: Random) -> Any:
-    """Adapt a value to a node: drop the decisions that the node lacks, and draw its new ones at random."""
+    """Fit an old job's parameter values to `node`, a part of the new job's search space.
+
+    Parameters that the new space lacks are dropped, and those that it adds are drawn at random.
+    """
     if isinstance(node, Space) and isinstance(value, dict) and (not value or value.keys() & node.root.keys()):
         return {
             name: _adapt(value[name], part, rng) if name in value else part.sample(rng)

@@ -1,4 +1,4 @@
-"""The leaves of a search space: choice, int, float and subset.
+"""The basic decisions (searchable parameters) of a search space: choice, int, float and subset.
 
 Every node of a space, here and in `space.py`, has the same four methods:
 
@@ -56,7 +56,7 @@ Values = Annotated[list[Json], Field(min_length=1), AfterValidator(_distinct)]
 
 
 class Choice(Spec):
-    """A decision that picks one of `values`."""
+    """A searchable parameter that takes one of `values`."""
 
     type: Literal["choice"] = "choice"
     values: Values
@@ -75,9 +75,9 @@ class Choice(Spec):
 
 
 class Subset(Spec):
-    """A decision that picks `size` different items of `values`.
+    """A searchable parameter whose value is a list of `size` different items of `values`.
 
-    The items keep their declared order, unless `ordered` makes the order a part of the decision.
+    The items keep their order in `values`. With `ordered`, their order is searched too.
     """
 
     type: Literal["subset"] = "subset"
@@ -127,7 +127,10 @@ class Subset(Spec):
 
 
 class _Range(Spec):
-    """Numbers from `low` to `high`, both included. Steps are added in decimal, so 0.1 + 0.2 is 0.3."""
+    """The base class of `Int` and `Float`: a range of numbers from `low` to `high`, both included.
+
+    Steps are added in exact decimal arithmetic, so 0.1 + 0.2 is 0.3.
+    """
 
     low: Real
     high: Real
@@ -191,7 +194,7 @@ _SafeInteger = Annotated[Integer, Field(gt=-(2**53), lt=2**53)]
 
 
 class Int(_Range):
-    """A decision that picks an integer from `low` to `high`, both included, in steps of `step`."""
+    """A searchable integer from `low` to `high`, both included, in steps of `step`."""
 
     type: Literal["int"] = "int"
     low: _SafeInteger
@@ -200,6 +203,6 @@ class Int(_Range):
 
 
 class Float(_Range):
-    """A decision that picks a number from `low` to `high`, both included. Continuous without `step`."""
+    """A searchable number from `low` to `high`, both included. It is continuous unless `step` is given."""
 
     type: Literal["float"] = "float"

@@ -1,4 +1,4 @@
-"""The base model and the field types that all specs share."""
+"""The pydantic base class and the field types that all parts of a job's specification share."""
 
 import re
 from datetime import timedelta
@@ -33,7 +33,10 @@ def dotted(path: tuple[str | int, ...]) -> str:
 
 
 class Spec(BaseModel):
-    """The base class of all specs. It rejects an unknown key, and suggests the most similar known key."""
+    """The base class of the pydantic models that make up a job's specification.
+
+    It rejects an unknown key, and suggests the most similar known key.
+    """
 
     model_config = ConfigDict(extra="forbid", validate_assignment=True, hide_input_in_errors=True)
 
@@ -52,7 +55,7 @@ class Spec(BaseModel):
 
 
 def one_of(*names: str) -> BeforeValidator:
-    """Return a validator that accepts any of `names` in any letter case, and converts it to lower case."""
+    """Return a validator that accepts any of `names` in any letter case, and returns it in lower case."""
 
     def check(value: object) -> str:
         if isinstance(value, str) and value.lower() in names:

@@ -1,4 +1,4 @@
-"""A job's spec: its search space, its metric and its two stages."""
+"""A job's specification: its search space, its metric, and its search and train stages."""
 
 import math
 import re
@@ -38,9 +38,10 @@ JobId = Annotated[str, BeforeValidator(_job_id)]
 
 
 class EarlyStopping(Spec):
-    """Asynchronous successive halving.
+    """The settings for stopping weak search trials early, by asynchronous successive halving (ASHA).
 
-    Trials are compared at `first_step`, at `factor` times that, and so on. One in `factor` goes on.
+    Trials are compared at step `first_step`, at `factor` times that step, and so on. At each comparison, only
+    the best `1 / factor` of the trials continue.
     """
 
     first_step: Count = 1
@@ -51,7 +52,7 @@ class SearchTrialSpec(Spec):
     """The search stage: cheap trials that score architectures.
 
     Attributes:
-        max_trial_count: The budget: how many search trials the job runs.
+        max_trial_count: How many search trials the job runs.
         max_parallel_trial_count: How many of them may run at once.
         job: What each trial runs.
         early_stopping: The rule by which weak trials are stopped. True means the default rule.
@@ -63,10 +64,17 @@ class SearchTrialSpec(Spec):
     max_trial_count: Count
     max_parallel_trial_count: Count
     max_failed_trial_count: Annotated[Integer, Field(ge=0, le=10**9)] | None = None
-    """How many failed trials fail the job. Unset or 0: half the budget (at least 5), or all the first 5."""
+    """The number of failed trials at which the whole job fails.
+
+    If unset or 0, it is half of `max_trial_count` (at least 5), and the job also fails if its first 5 trials
+    all fail.
+    """
     job: TrialJobSpec = Field(validation_alias=AliasChoices("job", "search_trial_job_spec"))
     keep_files: Count | Literal["all"] | None = None
-    """How many of the best search trials keep their files: at least a train stage's N, or by default 3."""
+    """How many of the best search trials keep their files.
+
+    With a train stage, at least `train.max_parallel_trial_count` do. Without one, the default is 3.
+    """
     early_stopping: EarlyStopping | None = None
 
     @field_validator("early_stopping", mode="before")
@@ -91,10 +99,11 @@ class TrainTrialSpec(Spec):
     """The train stage: rounds in which the best architectures so far are trained in full.
 
     Attributes:
-        frequency: A round opens each time that this many more search trials have completed.
+        frequency: A round of training starts each time that this many more search trials have ended.
         max_parallel_trial_count: How many of the best architectures a round trains.
         job: What each trial runs.
-        skip_superseded: Whether to cancel a waiting train trial whose architecture leaves the top.
+        skip_superseded: Whether to cancel a train trial that has not started, once its architecture is no
+            longer among the best `max_parallel_trial_count`.
 
     Raises:
         pydantic.ValidationError: If a field is unknown or has a bad value.
@@ -109,7 +118,7 @@ class TrainTrialSpec(Spec):
 
 
 class NasJobSpec(Spec):
-    """A whole search. Build it in Python, or read it with `from_file`.
+    """The specification of an architecture search job. Build it in Python, or read it with `from_file`.
 
     Attributes:
         metric: The metric that ranks trials, and whether to maximize or minimize it.
@@ -179,7 +188,7 @@ class NasJobSpec(Spec):
         return spec
 
     def stages(self) -> dict[StageName, TrialJobSpec]:
-        """Return what the trials of each stage run."""
+        """Return the trial specification (the code to run and its resources) of each stage, by stage name."""
         stages: dict[StageName, TrialJobSpec] = {"search": self.search.job}
         if self.train:
             stages["train"] = self.train.job
@@ -191,7 +200,7 @@ class NasJobSpec(Spec):
         return self.algorithm not in ("random", "grid")
 
     def leaders_kept(self) -> int | None:
-        """Return how many of the best search trials keep their files, or None if all do."""
+        """Return how many of the best search trials keep their output files, or None if all trials do."""
         keep = self.search.keep_files
         if keep == "all":
             return None
@@ -214,11 +223,15 @@ class NasJobSpec(Spec):
             raise InputError(explain(error, "job", {})) from None
 
     def most_search_trials(self) -> int:
-        """Return the budget, or the size of the space if that is smaller."""
+        """Return the maximum number of search trials: `max_trial_count`, or the space's size if smaller."""
         return min(self.search.max_trial_count, self.space.count() or self.search.max_trial_count)
 
     def most_train_trials(self) -> int:
-        """Return how many train trials the rounds start if every round finds a whole new top N."""
+        """Return the maximum number of train trials that the job can start automatically.
+
+        After every `train.frequency` search trials, a round trains those of the best architectures that have
+        not been trained yet. The maximum is reached if the best ones are all new in every round.
+        """
         if self.train is None:
             return 0
         every, top = self.train.frequency, self.train.max_parallel_trial_count

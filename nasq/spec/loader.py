@@ -21,9 +21,9 @@ from nasq.spec.fields import dotted
 
 MAX_FILE_BYTES = 1_000_000
 MAX_VALUES = 100_000
-"""Counted with YAML aliases expanded. A key counts as a value."""
+"""The maximum number of values in a file, counted with YAML aliases expanded. A key counts as a value."""
 MAX_CHARACTERS = 10_000_000
-"""Counted with YAML aliases expanded."""
+"""The maximum number of characters in a file's text values, counted with YAML aliases expanded."""
 MAX_DEPTH = 64
 
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
@@ -188,7 +188,10 @@ class _NodeConverter:
         return self._scalar(node, path)
 
     def _check_commas(self, node: Node, path: tuple[str | int, ...]) -> None:
-        """Reject a decimal comma, which YAML reads as text, or inside brackets as a separator."""
+        """Reject a number that is written with a decimal comma, such as `0,5`.
+
+        YAML would silently read it as text, or as two items if it is inside brackets.
+        """
         if isinstance(node, ScalarNode):
             if path[:1] == ("space",) and not node.style and re.fullmatch(r"[-+]?\d+,\d+", node.value):
                 self._refuse(

@@ -1,4 +1,4 @@
-"""What a trial asks of a fleet, and the queue that this puts it in."""
+"""The resources that a trial requests from the workers, and the name of the queue for each request."""
 
 import math
 import re
@@ -10,17 +10,17 @@ from nasq.spec.fields import Integer, Real, Spec, refuse
 from nasq.spec.tools import ToolType, accelerator_name
 
 WHOLE_GPU = 1000
-"""Shares of a GPU are booked in milli-GPUs."""
+"""One GPU in milli-GPUs (thousandths of a GPU), the unit in which fractions of a GPU are reserved."""
 
 
 class ResourceRequest(Spec):
-    """The tool, the slots and the GPUs that a trial needs."""
+    """What a trial needs in order to run: a tool (such as TensorFlow), a number of replicas, and GPUs."""
 
     tool: ToolType = ToolType.CUSTOM
     replicas: Annotated[Integer, Field(ge=1, le=1024)] = 1
-    """How many ranks train together. Each takes a slot."""
+    """How many processes train together. Each takes one slot, a worker's capacity to run one trial."""
     gpus: Annotated[Real, Field(ge=0, le=1024)] = 0
-    """For each replica: whole GPUs on one machine, or below 1 a share of one."""
+    """The GPUs for each replica: a whole number on one machine, or a fraction of one GPU if below 1."""
     accelerator: Annotated[str, AfterValidator(accelerator_name)] | None = None
 
     @field_validator("gpus")
@@ -42,12 +42,12 @@ class ResourceRequest(Spec):
 
     @property
     def gpu_count(self) -> int:
-        """How many GPUs a replica runs on. A share is on one."""
+        """How many GPUs a replica runs on. A fraction of a GPU counts as one."""
         return math.ceil(self.gpus)
 
     @property
     def milli_gpu(self) -> int:
-        """How much of each of its GPUs a replica books."""
+        """How much of each of its GPUs a replica reserves, in thousandths of a GPU."""
         return int(min(self.gpus, 1) * WHOLE_GPU + 1e-6)
 
     def describe(self) -> str:
@@ -59,14 +59,18 @@ class ResourceRequest(Spec):
 
 
 def queue_name(tool: str, hardware: str) -> str:
-    """Return the shared queue of a tool's trials. `hardware` is `cpu`, `gpu` or an accelerator's name."""
+    """Return the name of the queue for all trials that need this tool and this hardware.
+
+    `hardware` is `cpu`, `gpu` or the name of a GPU model.
+    """
     return f"nasq.{tool}.{hardware}"
 
 
 def carrier_of(queue: str) -> str:
-    """Return the Celery queue that carries the messages of a queue in the ledger.
+    """Return the Celery queue to which a trial is sent, given the queue name that is recorded for it.
 
-    Many names match one GPU, so a worker cannot listen for them all. A trial that names an accelerator is
-    sent to its tool's queue for any GPU, and a worker that reads it without such a GPU parks it.
+    The two differ if the trial asks for a GPU model: `nasq.custom.h100` gives `nasq.custom.gpu`. Many names
+    match one GPU, so a worker cannot listen for them all. If the worker that reads the message has no such
+    GPU, it parks the trial: it leaves the trial waiting in Redis for a worker that has one.
     """
     return re.sub(r"^(nasq\.[^.]+)\.(?!cpu$)[^.]+$", r"\1.gpu", queue)

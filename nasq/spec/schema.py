@@ -16,7 +16,11 @@ def _also_accept(field: dict[str, Any], *others: dict[str, Any]) -> None:
 
 
 def job_schema() -> dict[str, Any]:
-    """Return pydantic's schema of `NasJobSpec`, extended by the short forms that its validators accept."""
+    """Return the JSON Schema of a job file.
+
+    This is pydantic's schema of `NasJobSpec`, plus the shorthands that a job file may use, such as a plain
+    list for a choice.
+    """
     schema = NasJobSpec.model_json_schema()
     models = schema["$defs"]
     for node in (models["Space"]["additionalProperties"], models["Repeat"]["properties"]["of"]):

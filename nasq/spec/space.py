@@ -1,4 +1,7 @@
-"""The nodes of a search space that contain other nodes. `distributions.py` describes their methods."""
+"""The parts of a search space that contain other parts: `Space`, `Repeat` and `Branch`.
+
+`distributions.py` describes the methods that every part, or node, has.
+"""
 
 import math
 from random import Random
@@ -16,7 +19,7 @@ MAX_DECISIONS = 10_000
 
 
 def _parse_node(value: Any) -> Any:
-    """Build a node from what the user wrote: a list of choices, a typed decision, or a nested space."""
+    """Parse one entry of a search space: a list of choices, a mapping with a `type`, or a nested space."""
     if isinstance(value, (*_TYPES.values(), Space)):
         return value
     if isinstance(value, list | tuple | range):
@@ -37,7 +40,10 @@ def _parse_node(value: Any) -> Any:
 
 
 def _lacks_its_type(mapping: dict[Any, Any]) -> bool:
-    """Return whether a mapping is a decision that lacks `type`, and not a nested space with similar keys."""
+    """Return whether a mapping looks like a parameter's definition whose `type` key was forgotten.
+
+    An example is `{low: 1, high: 5}`. Any other mapping without `type` is a nested search space.
+    """
     return set(mapping) in ({"values"}, {"options"}) or any(
         isinstance(mapping.get(key), int | float) for key in ("low", "high", "size", "min", "max")
     )
@@ -47,7 +53,10 @@ Node = Annotated["Choice | Int | Float | Subset | Repeat | Branch | Space", Befo
 
 
 class Space(RootModel[dict[str, Node]]):
-    """A search space: decisions by name. A mapping without `type` inside a space is a nested space."""
+    """A search space: a mapping from names to decisions, which are the parameters to search.
+
+    An entry that is a mapping without a `type` key is a nested space.
+    """
 
     @field_validator("root", mode="before")
     @classmethod
@@ -96,7 +105,10 @@ class Space(RootModel[dict[str, Node]]):
 
 
 class Repeat(Spec):
-    """A list of `min` to `max` items. Each item is an independent value of the decision or space `of`."""
+    """A searchable list of `min` to `max` items, such as a variable number of layers.
+
+    Each item is chosen independently from `of`, which is a single parameter or a nested search space.
+    """
 
     type: Literal["repeat"] = "repeat"
     min: Annotated[Integer, Field(ge=0)] = 1
@@ -135,9 +147,9 @@ _Option = Annotated[Space, BeforeValidator(lambda option: {} if option is None e
 
 
 class Branch(Spec):
-    """A decision that picks one of `options`, each of which is a space.
+    """A searchable choice among named `options`, each of which has a search space of its own.
 
-    Its value holds the option's name under `kind`, together with that option's own decisions.
+    The value is a dict with the chosen option's name under `kind`, and that option's own parameters.
     """
 
     type: Literal["branch"] = "branch"
@@ -176,7 +188,10 @@ class Branch(Spec):
 
 
 def _combination_at(nodes: list[Node], index: int) -> list[Any]:
-    """Return combination number `index` of the nodes' values. The last node changes fastest."""
+    """Return element number `index` of the Cartesian product of the nodes' values.
+
+    The last node changes fastest.
+    """
     values = []
     for node in reversed(nodes):
         index, own = divmod(index, node.count() or 1)
@@ -185,7 +200,10 @@ def _combination_at(nodes: list[Node], index: int) -> list[Any]:
 
 
 def _count_decisions(node: Node) -> int:
-    """Count the decisions in a node, with every repeat at its maximum length."""
+    """Count the decisions (searchable parameters) in a part of a search space.
+
+    A `Repeat`, which is a list of variable length, is counted at its maximum length.
+    """
     if isinstance(node, Space):
         return sum(map(_count_decisions, node.root.values()))
     if isinstance(node, Repeat):

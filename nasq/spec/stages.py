@@ -1,4 +1,4 @@
-"""A job's stages as data, which is how the ledger, the scheduler and the workers see them."""
+"""A job's stages (search and train) in one common form, for scheduling, running and recording trials."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -9,7 +9,7 @@ from nasq.spec.trial import TrialJobSpec
 
 
 class Priority(IntEnum):
-    """Which waiting trial gets a free slot. Lower goes first."""
+    """The priority of a trial that waits to run. The trial with the lowest number gets a worker first."""
 
     HIGH = 0
     URGENT = 1
@@ -18,11 +18,14 @@ class Priority(IntEnum):
 
 @dataclass(frozen=True)
 class Stage:
-    """One kind of trial in a job."""
+    """The settings of one stage of a job: either its cheap search trials, or its full training trials."""
 
     name: StageName
     source: Literal["sampler", "promotion"]
-    """Where its architectures come from. Constraints, pruning and retention apply to the sampler's."""
+    """Where the stage's architectures come from: the sampler, or the best search trials (`promotion`).
+
+    Constraints, early stopping and the deletion of weak trials' files apply only to the sampler's trials.
+    """
     job: TrialJobSpec
     parallel: int
     """How many of its trials may run at once."""
@@ -30,7 +33,7 @@ class Stage:
 
     @property
     def urgent_priority(self) -> Priority:
-        """The priority of a trial that a user asked for, or that has run before."""
+        """The raised priority for a trial that a user requested directly, or that is being run again."""
         return min(self.priority, Priority.URGENT)
 
 

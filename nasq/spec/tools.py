@@ -11,7 +11,10 @@ from nasq.errors import InputError
 # Restricted, because the names of tools and accelerators become part of a queue's name.
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _IGNORED_WORDS = {"nvidia", "tesla", "mega"}
-"""Words that identify no GPU model. Vertex AI adds `mega` to the name of an H100 with a faster network."""
+"""Words that are ignored when GPU names are compared, because they do not identify a model.
+
+Vertex AI adds `mega` to the name of an H100 with a faster network.
+"""
 
 
 class ToolType(str):

@@ -18,12 +18,14 @@ def _is_dotted(name: str) -> bool:
 
 
 class TrialJobSpec(ResourceRequest):
-    """What the trials of one stage run, and what they need for it. Give `function` or `command`.
+    """The code that each search or train trial runs, and the resources that it needs.
+
+    Give either `function` or `command`.
 
     Attributes:
-        tool: The framework, which picks the workers and how ranks meet.
-        replicas: How many ranks train together. Each takes a slot.
-        gpus: For each replica, a number of whole GPUs on one machine, or below 1 a share of one GPU.
+        tool: The framework. It determines which workers can run the trial, and how the replicas connect.
+        replicas: How many processes train together. Each takes one slot, a worker's capacity for one trial.
+        gpus: The GPUs for each replica: a whole number on one machine, or a fraction of one GPU if below 1.
         accelerator: Some words of the GPU model's name, such as `h100`. By default, any GPU.
         args: Values that every trial of the stage finds in `trial.args`.
         env: Environment variables, on top of the worker's.
@@ -33,24 +35,33 @@ class TrialJobSpec(ResourceRequest):
     """
 
     function: str | None = None
-    """`module:name`, called with the trial. From Python, the function itself will do."""
+    """The function that runs a trial, as `module:name`. It is called with the trial object.
+
+    In Python, you may give the function itself.
+    """
     command: Annotated[list[Text], Field(min_length=1)] | None = None
     protocol: Annotated[Protocol, one_of(*get_args(Protocol))] = "nasq"
-    """How a command is given its trial and reports its metrics."""
+    """The convention by which `command` receives its parameters and reports its metrics."""
     prepare: Annotated[list[Text], Field(min_length=1)] | None = None
-    """A command that each rank runs first."""
+    """A command that each replica runs before the trial's own code."""
     args: dict[str, Json] = {}
     env: dict[str, Text] = {}
     preload: list[str] | Literal[False] = []
-    """Modules to import once, in the fork server that function trials start from. False: start cold."""
+    """Modules to import once, in a process from which the trials of a `function` are then forked.
+
+    With False, each trial starts in a new Python process.
+    """
     metric_patterns: dict[str, str] = {}
     """Metric names, each with a regular expression whose one group finds its value in the output."""
     parameter_servers: Annotated[Integer, Field(ge=0, le=64)] = 0
-    """With TensorFlow: nasq runs this many, and a worker server for each replica. The code is the chief."""
+    """The number of TensorFlow parameter servers that nasq runs for each trial.
+
+    nasq then also runs a TensorFlow worker server for each replica, and the job's own code is the chief.
+    """
     timeout: Duration | None = None
-    """The time limit of one attempt, in seconds."""
+    """The time limit of one attempt (one run of a trial), in seconds."""
     max_attempts: Count = 3
-    """The trial fails when this many of its attempts have been lost with their workers."""
+    """The trial fails once this many of its runs have been lost because their worker was lost."""
 
     @field_validator("function", mode="before")
     @classmethod
@@ -130,7 +141,7 @@ class TrialJobSpec(ResourceRequest):
 
     @property
     def resources(self) -> ResourceRequest:
-        """The part of this spec that the scheduler reads."""
+        """The fields that the scheduler needs to place a trial: the tool, the replicas and the GPUs."""
         return ResourceRequest(
             tool=self.tool, replicas=self.replicas, gpus=self.gpus, accelerator=self.accelerator
         )

@@ -7,7 +7,10 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 Params = dict[str, Any]
-"""The parameters of one architecture, as nested JSON values. Only active decisions are present."""
+"""The parameters of one architecture, as nested JSON values.
+
+Parameters that do not apply, such as those of a branch that was not chosen, are absent.
+"""
 
 
 def plain(value: Any) -> Any:
@@ -51,7 +54,10 @@ def _whole_numbers(value: Any) -> Any:
 
 
 def flatten(value: Any, path: str = "") -> dict[str, Any]:
-    """Return every item inside a value by its dotted path, such as `blocks.0.op`. Containers are included."""
+    """Return every item inside a nested value, keyed by its dotted path, such as `blocks.0.op`.
+
+    Inner lists and dicts get an entry too, as well as the items in them.
+    """
     if not isinstance(value, dict | list):
         return {}
     parts = {}

@@ -62,7 +62,7 @@ def _properties(document: Field) -> Field:
 
 
 def _settings(properties: Field) -> dict[str, Field]:
-    """Return each toolkit's settings block that the job has, by the name of the nasq tool."""
+    """Return the job's toolkit sections, such as `tensorFlowSettings`, keyed by nasq's name for the tool."""
     return {tool: properties[key] for key, tool in _TOOLS.items() if properties[key].is_given}
 
 
@@ -106,8 +106,8 @@ def _program(tool: str, settings: Field, nodes: int) -> dict[str, Any]:
 def _command(start: list[str], line: Field) -> list[str]:
     """Build a command from the words in `start` and a Batch AI command line.
 
-    A shell is used only if the line needs one, so that a parameter that is added later is passed as plain
-    text.
+    A shell is used only if the line needs one. Without a shell, a search parameter that the user later adds
+    to the command is passed as plain text, and is never interpreted.
     """
     text = line.text()
     unknown = _OTHER_VARIABLE.search(" ".join([*start, text]))

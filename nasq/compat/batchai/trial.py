@@ -23,13 +23,19 @@ _PREFIX = "AZ_BATCHAI_"
 
 
 class BatchAi(Protocol):
-    """The `batchai` protocol, which sets `AZ_BATCHAI_*` variables and reports exit code 0 as a metric."""
+    """Runs a trial's program as Azure Batch AI would, with the `AZ_BATCHAI_*` environment variables.
+
+    If the program succeeds, its exit code of 0 is reported as the metric `exit_code`.
+    """
 
     def launch(self, launcher: Launcher, request: Request, context: LaunchContext) -> Launch:
         common = _folder_env(context) | _cluster_env(request, context)
 
         def task(command_key: str | None, index: int, extra_env: dict[str, str]) -> Launch:
-            """Build one task's launch, with the command `args[command_key]` or else the job's own."""
+            """Return the command and the environment for one process of the trial.
+
+            The command is the job's `args[command_key]` if that exists, and otherwise the job's `command`.
+            """
             env = common | extra_env | {f"{_PREFIX}TASK_INDEX": str(index)}
             own = {name: text for name, text in request.job.env.items() if name.startswith(_PREFIX)}
             for name, text in own.items():
@@ -72,7 +78,7 @@ class BatchAi(Protocol):
 
 
 def _folder_env(context: LaunchContext) -> dict[str, str]:
-    """Create the attempt's temporary folders, and return Batch AI's variables for folders."""
+    """Create the temporary folders for one run of a trial, and return Batch AI's variables for folders."""
     env = context.env
     attempt = "-".join(env[f"NASQ_{name}"] for name in ("JOB_ID", "TRIAL_ID", "ATTEMPT"))
     own = context.scratch / "temp"

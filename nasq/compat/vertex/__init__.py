@@ -1,1 +1,1 @@
-"""Vertex AI NAS: import its jobs, and run its trainers."""
+"""Vertex AI NAS: import its jobs, and run the training programs that were written for it."""

@@ -92,7 +92,10 @@ def nas_job(
 
 
 def _search_fields(spec: Field, algorithm: Field, earlier: NasJobSpec | None) -> dict[str, Any]:
-    """Return the job's metric, algorithm and space. A job that resumes another may inherit them from it."""
+    """Return the job's metric, algorithm and search space.
+
+    If the job resumes the job `earlier`, any of the three that it omits is taken from `earlier`.
+    """
     known = earlier.model_dump(mode="json") if earlier else {}
     metric, how, space = algorithm["metric"], algorithm["multiTrialAlgorithm"], spec["searchSpaceSpec"]
     found: dict[str, Any] = {name: known[name] for name in ("metric", "algorithm", "space") if name in known}
@@ -107,7 +110,7 @@ def _search_fields(spec: Field, algorithm: Field, earlier: NasJobSpec | None) ->
 
 
 def _stage(block: Field, entry_point: list[str] | None) -> dict[str, Any]:
-    """Convert one stage's worker pools to a trial spec.
+    """Convert the Vertex AI worker pools of the search or the train stage to that stage's `job` field.
 
     Vertex AI's pools are, in order: the chief, the workers, the parameter servers and the evaluators.
     """

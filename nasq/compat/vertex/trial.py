@@ -19,7 +19,10 @@ _LINES_REMEMBERED = 1000
 
 
 class Vertex(Protocol):
-    """The `vertex` protocol: it passes Vertex AI's flags and variables, and translates the reports."""
+    """Runs a trial's program as Vertex AI NAS would, with the same flags and environment variables.
+
+    It also converts the program's metric reports to nasq's format.
+    """
 
     def __init__(self) -> None:
         self._seen: dict[str, None] = {}
@@ -99,7 +102,7 @@ def _task_env(request: Request, pool: int, index: int, trial: str) -> dict[str, 
 
 
 def _expanded(env: Mapping[str, str], service: Mapping[str, str]) -> dict[str, str]:
-    """Expand the job's variables as Vertex AI does.
+    """Expand references in the values of the job's environment variables, as Vertex AI does.
 
     `$(NAME)` is replaced by an earlier variable of the job or by one in `service`. `$$(NAME)` gives the
     literal text `$(NAME)`.

@@ -1,8 +1,12 @@
 """Convert encoded architectures to feature vectors, in which similar architectures are close together.
 
-A label is one-hot encoded. A number gets one linear feature, and a soft one-hot encoding over a few knots for
-its nonlinear effects. The features of the genes in one family are also summed, so that what is learnt about
-an operation on one edge carries over to the other edges. An inactive gene's features are at their mean.
+An encoded architecture is a row of genes, each of which encodes one parameter. A categorical gene (a label)
+is one-hot encoded. A numeric gene gets one linear feature, and a soft one-hot encoding over a few points of
+its range (knots) for its nonlinear effects.
+
+The features of genes that have the same possible values (a family) are also summed, so that what is learnt
+about an operation on one edge of a cell carries over to the other edges. If an architecture does not use a
+gene, that gene's features are at their mean.
 """
 
 from collections import defaultdict
@@ -29,7 +33,7 @@ Two labels are as far apart as a binary gene's two values, and the ends of a num
 
 
 class Column(NamedTuple):
-    """One feature of a gene: its type, and its position in the gene's one-hot group of `group_size`."""
+    """One column of the feature vector: its type, and its position in a one-hot group of `group_size`."""
 
     type: ColumnType
     position: int = 0
@@ -37,7 +41,7 @@ class Column(NamedTuple):
 
 
 def _columns(gene: Gene, budget: int) -> list[Column]:
-    """Return a gene's feature columns. `budget` is the approximate limit on their number."""
+    """Return the feature columns for one gene (encoded parameter). Their number is at most about `budget`."""
     size = gene.size or _KNOTS
     if size <= 2:
         return [Column("binary")] * (size - 1)
@@ -49,7 +53,10 @@ def _columns(gene: Gene, budget: int) -> list[Column]:
 
 
 class Features:
-    """The mapping from the rows of one genome to feature vectors, with the kernel's prior for them."""
+    """Converts the encoded architectures of one search space to feature vectors for a Gaussian process.
+
+    It also holds the prior weight of each feature in the kernel.
+    """
 
     def __init__(self, genome: Genome) -> None:
         self._genome = genome
@@ -77,10 +84,10 @@ class Features:
         self._sum_starts = np.cumsum(counts) - counts
 
         weights = np.array([_WEIGHTS[column.type] for _, column in [*names, *sums]])
-        """The weight of each column's squared difference. Two random architectures are about 1 apart."""
+        """The weight of each column's squared difference, before it is normalized below."""
         sample = self.transform(genome.random(128, np.random.default_rng(0)))
         self.weights: Array = weights / (2 * sample.var(axis=0) @ weights or 1)
-        """For each column's squared difference, so that two random architectures are about 1 apart."""
+        """The weight of each column's squared difference. Two random architectures are about 1 apart."""
         self.weight_groups = [
             (0.7, np.zeros(len(weights), int)),
             (0.7, _group_numbers([*types, *("sum" for _ in sums)])),
@@ -88,14 +95,14 @@ class Features:
             (0.5, _group_numbers([*names, *sums])),
             (0.3, np.arange(len(weights))),
         ]
-        """The groupings in which fitting scales the weights together.
+        """Ways to group the columns. Fitting the kernel scales each group's weights by a common factor.
 
         Each is a standard deviation of the log weight, and a group number for each column. The columns are
         grouped all together, by type, by gene, by value, and each alone.
         """
 
     def transform(self, rows: Array) -> Array:
-        """Return the feature vector of each row."""
+        """Return the feature vector of each encoded architecture in `rows`."""
         # A column is 1 where the gene's position equals the column's, and falls to 0 at the next column.
         scaled = self._genome.normalize(rows) * (self._widths - 1)
         positions = np.where(self._are_labels, rows % self._widths, scaled)[:, self._genes]

@@ -36,7 +36,10 @@ class Kernel:
         return scaled
 
     def parts(self, points: Array, others: Array) -> tuple[Array, Array]:
-        """Return the local and the linear term of the covariance between two sets of scaled points."""
+        """Return the RBF (`local`) term and the linear term of the covariance between two sets of points.
+
+        Both sets must already have the feature weights applied, by `scaled`.
+        """
         inner = points @ others.T
         local_term = inner - _squared_norms(points)[:, None]
         local_term += inner
@@ -45,14 +48,14 @@ class Kernel:
         return np.exp(local_term, out=local_term), inner
 
     def between(self, points: Array, others: Array) -> Array:
-        """Return the covariance matrix between two sets of scaled points."""
+        """Return the covariance matrix between two sets of points that `scaled` has weighted."""
         local_term, inner = self.parts(points, others)
         local_term += inner
         local_term += _MEAN_VARIANCE
         return local_term
 
     def variances(self, points: Array) -> Array:
-        """Return the prior variance at each scaled point."""
+        """Return the prior variance at each of the points, which `scaled` has weighted."""
         return self.local + self.linear * _squared_norms(points) + _MEAN_VARIANCE
 
 

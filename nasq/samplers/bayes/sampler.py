@@ -94,14 +94,20 @@ class BayesSampler(ModelBasedSampler):
             yield rows[index]
 
     def _draw_exploration(self, rng: np.random.Generator) -> float:
-        """Draw the multiplier of the posterior standard deviation for one proposal."""
+        """Randomly choose how much the next proposal explores, as a factor on the model's standard deviation.
+
+        The larger factor becomes more likely the longer the search has gone without a new best result.
+        """
         stalled = len(self.observations) - 1 - self.observations.fitness(slice(None)).argmax()
         return _STALLED_EXPLORATION if rng.random() < min(stalled / _PATIENCE, 0.5) else _EXPLORATION
 
     def _optimize_acquisition(
         self, acquisition: Callable[[Array], Array], taken: Array, count: int, rng: np.random.Generator
     ) -> Array:
-        """Search for rows whose hashes are not in `taken`, and sort them by falling acquisition value."""
+        """Find encoded architectures with high acquisition values by local search. Return them best first.
+
+        Architectures whose hashes are in `taken` are skipped.
+        """
         genome, observations = self.genome, self.observations
         rows, scores = observations.rows[:0], np.empty(0)
         ranking = np.argsort(-observations.fitness(slice(None)), kind="stable")
@@ -127,7 +133,11 @@ class BayesSampler(ModelBasedSampler):
         return rows
 
     def _spread_out(self, known: Array, count: int, rng: np.random.Generator) -> Iterator[Array]:
-        """Pick from a few random rows, each time the one least like the known rows and the earlier picks."""
+        """Yield encoded architectures that are far apart, for use while there are too few results to model.
+
+        Each is the one, in a small random sample, that is least like those in `known` and those already
+        yielded.
+        """
         features = self._features
         rows = self.genome.random(_RANDOM_CANDIDATES + 4 * count, rng)
         yield from rows[: 0 if len(known) else 1]
@@ -140,7 +150,10 @@ class BayesSampler(ModelBasedSampler):
 
 
 def _log_expected_improvement(prediction: Prediction, best: float, exploration: float) -> Array:
-    """Return the log expected improvement of the reported value. It stays finite far below the best."""
+    """Return the log expected improvement over `best` at each predicted point, including observation noise.
+
+    The result stays finite even for predictions far below `best`.
+    """
     stds = np.sqrt((exploration * prediction.stds) ** 2 + prediction.kernel.noise)
     z = ((prediction.means - best) / stds).clip(-1e3, 30)
     gain: Array = np.log(stds * (np.sqrt(2 / np.pi) + z * erfcx(-z / np.sqrt(2)))) - z**2 / 2

@@ -1,4 +1,4 @@
-"""The models of the `bayes` sampler: of the metric, of whether a trial fails, and of each constraint."""
+"""The surrogate models of Bayesian optimization, which predict the metric, failures and constraints."""
 
 from abc import ABC, abstractmethod
 
@@ -21,10 +21,10 @@ _FIRST_FIT = 10
 
 
 class Surrogate(ABC):
-    """A Gaussian process model of one quantity that is observed for each result.
+    """A Gaussian process that predicts one quantity, such as the metric, from a trial's architecture.
 
-    The kernel is fitted to the first N results, where N depends only on the number of results. So a restarted
-    coordinator finds the same kernel.
+    The kernel is refitted only at fixed numbers of results, each time to the results up to that number. So if
+    the process that runs the sampler restarts, it computes the same kernel.
     """
 
     def __init__(self, observations: Observations, features: Features, prior: Kernel) -> None:
@@ -42,7 +42,8 @@ class Surrogate(ABC):
     def posterior(self, assumed: Array) -> tuple[Posterior, Array, Array]:
         """Return the posterior, the indexes of the results that it uses, and their standardized targets.
 
-        The `assumed` rows have no targets, and count as observed at their predicted means.
+        `assumed` holds encoded architectures that have no value, such as those of running trials. They are
+        treated as if they had been observed at their predicted means.
         """
         chosen, targets = self._training_data(len(self._observations))
         points = self._features.transform(np.vstack([self._observations.rows[chosen], assumed]))
@@ -64,7 +65,10 @@ class Surrogate(ABC):
         return self._fit[1]
 
     def _training_data(self, count: int) -> tuple[Array, Array]:
-        """Select among the first `count` results. Return their indexes and their standardized targets."""
+        """Choose which of the first `count` results to fit the model to, so that the cost is bounded.
+
+        Return their indexes and their standardized target values.
+        """
         observed = self.observed()[:count]
         chosen = np.flatnonzero(~np.isnan(observed))
         if len(chosen) > _BEST + _LATEST + _OTHERS:
@@ -93,18 +97,24 @@ class ObjectiveModel(Surrogate):
         return self._observations.values
 
     def transform(self, observed: Array) -> Array:
-        """Return the normal scores of the ranks, so that the metric's scale and outliers do not matter."""
+        """Replace the metric's values with the standard normal quantiles of their ranks.
+
+        The metric's scale and its outliers then do not matter.
+        """
         scores: Array = ndtri(np.array(ranks(observed.tolist())) / (len(observed) or 1))
         return scores
 
 
 class BoundedModel(Surrogate):
-    """A model of a quantity that must stay between two bounds for a trial to be feasible."""
+    """A model of a quantity that must stay between two bounds for a trial to be feasible (acceptable)."""
 
     bounds: Array
 
     def feasibility(self) -> "Feasibility | None":
-        """Return the predictor of feasibility, or None while the quantity is the same in all results."""
+        """Return a predictor of whether an architecture keeps the modelled quantity within its bounds.
+
+        Return None if the quantity has been the same in all results so far.
+        """
         if np.isnan(observed := self.observed()).all() or np.nanmin(observed) == np.nanmax(observed):
             return None
         posterior, chosen, _ = self.posterior(self._observations.rows[:0])
@@ -158,6 +168,6 @@ class ConstraintModel(BoundedModel):
         return self._observations.constraint_values[:, self._index].clip(-1e250, 1e250)
 
     def transform(self, observed: Array) -> Array:
-        """Compress values: linear up to the constraint's limit, and logarithmic far beyond it."""
+        """Rescale the metric's values: linearly up to the constraint's limit, logarithmically beyond."""
         transformed: Array = np.arcsinh(observed / self._unit)
         return transformed

@@ -1,1 +1,1 @@
-"""Encode architectures as vectors, for the samplers that learn."""
+"""Encode architectures as numeric vectors, for the samplers that learn from results."""

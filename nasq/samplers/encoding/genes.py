@@ -1,6 +1,7 @@
-"""Flatten a search space into a list of genes: one for each decision, with every repeat at its longest.
+"""Flatten a nested search space into a fixed list of genes, the numbers that encode an architecture.
 
-This module does no I/O.
+Most parameters become one gene. A list of variable length gets genes for its maximum length. This module does
+no I/O.
 """
 
 import math
@@ -15,7 +16,10 @@ from nasq.spec.values import fingerprint
 
 @dataclass(frozen=True)
 class Condition:
-    """The rule for when a gene is active: its `parent` gene is active, with a value from `low` to `high`."""
+    """The rule for when a gene (an encoded parameter) is active, meaning that the architecture uses it.
+
+    The gene at index `parent` must itself be active, and have a value from `low` to `high`.
+    """
 
     parent: int
     low: int
@@ -24,9 +28,10 @@ class Condition:
 
 @dataclass(frozen=True)
 class Gene:
-    """One element of an encoded architecture.
+    """The description of one element of the numeric vector that encodes an architecture.
 
-    It holds the index of one of `size` values. If `size` is None, it holds a continuous position from 0 to 1.
+    The element holds the index of one of `size` values. If `size` is None, it holds a continuous position
+    from 0 to 1.
     """
 
     kind: Literal["label", "number", "member"]
@@ -41,7 +46,10 @@ class Gene:
 
 @dataclass(frozen=True)
 class Codec:
-    """The functions that convert between one node's value and its genes."""
+    """A pair of functions that encode and decode the value of one part of a search space.
+
+    The encoded form is a set of genes, which are elements of the vector that represents an architecture.
+    """
 
     write: Callable[[Any, dict[int, float]], None]
     """Store a value's active genes in a dict, by gene index."""
@@ -50,7 +58,7 @@ class Codec:
 
 
 class Layout:
-    """The genes of a space, and the codec that converts between them and architectures."""
+    """The list of genes (encoded parameters) of a search space, with the functions to encode and decode."""
 
     def __init__(self, space: Space) -> None:
         self.genes: list[Gene] = []
@@ -138,10 +146,10 @@ class Layout:
         return Codec(write, lambda genes: [each for i, each in enumerate(node.values) if genes[first + i]])
 
     def _ordered_subset(self, node: Subset, condition: Condition | None) -> Codec:
-        """Encode an ordered subset as the swaps of a Fisher-Yates shuffle.
+        """Encode a parameter that picks an ordered subset, as the swaps of a Fisher-Yates shuffle.
 
-        Each gene selects the remaining value that is swapped into its position, so a mutation moves few
-        values.
+        Each position of the subset gets one gene (encoded variable), which selects the remaining value that
+        is swapped into that position. So mutating a gene moves only a few values.
         """
         keys, first = list(map(fingerprint, node.values)), len(self.genes)
         for place in range(node.size):

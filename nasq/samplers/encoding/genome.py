@@ -17,9 +17,13 @@ _UNIFORM_STEP = 1e-30
 
 
 class Genome:
-    """The encoding of one search space. A row has a column for each gene, and an inactive gene is NaN.
+    """Encodes the architectures of one search space as the rows of a numeric array.
 
-    Where a method takes `genes`, that is the gene index of each given value. The default is whole rows.
+    Each column is a gene, which encodes one parameter. A gene that an architecture does not use is inactive,
+    and holds NaN.
+
+    Where a method takes `genes`, that argument gives the column index of each value passed. By default, the
+    values are whole rows.
     """
 
     def __init__(self, space: Space) -> None:
@@ -50,14 +54,14 @@ class Genome:
         return params
 
     def hashes(self, rows: Array) -> Array:
-        """Return a 64-bit hash of each row."""
+        """Return a 64-bit hash of each encoded architecture in `rows`."""
         bits = np.where(np.isnan(rows), -1, rows + 0.0).view(np.uint64)
         bits = (bits ^ (bits >> 32)) * self._salt
         hashes: Array = ((bits ^ (bits >> 29)) * self._salt).sum(axis=1)
         return hashes
 
     def normalize(self, rows: Array, genes: Any = ...) -> Array:
-        """Scale gene values to the range from 0, for a gene's first value, to 1, for its last."""
+        """Scale encoded parameter values so that each parameter's first value is 0 and its last is 1."""
         relative_step = self._relative_steps[genes]
         normalized: Array = np.log1p(rows * relative_step) / np.log1p(
             np.maximum(self._last[genes], 1) * relative_step
@@ -65,24 +69,30 @@ class Genome:
         return normalized
 
     def from_quantiles(self, quantiles: Array, genes: Any = ...) -> Array:
-        """Convert uniform draws from 0 to 1 to gene values. A step covers the interval up to the next."""
+        """Convert uniform random numbers from 0 to 1 to encoded parameter values (the inverse CDF).
+
+        For a discrete parameter, the result is rounded down to a whole step.
+        """
         relative_step, last = self._relative_steps[genes], self._last[genes]
         steps = np.floor(np.expm1(quantiles * np.log1p((last + 1) * relative_step)) / relative_step)
         return np.where(self._continuous[genes], quantiles, np.minimum(steps, last))
 
     def to_quantiles(self, rows: Array) -> Array:
-        """Return, for each gene value, a draw that `from_quantiles` converts to that value."""
+        """Convert encoded parameter values to numbers from 0 to 1. It is the inverse of `from_quantiles`."""
         steps = np.log1p((rows + 0.5) * self._relative_steps) / np.log1p(
             (self._last + 1) * self._relative_steps
         )
         return np.where(self._continuous, rows, steps)
 
     def random(self, count: int, rng: np.random.Generator) -> Array:
-        """Return `count` random rows."""
+        """Return `count` random encoded architectures, one in each row."""
         return self.repair(np.full((count, len(self.genes)), np.nan), rng)
 
     def mutate(self, parents: Array, changes: Array, rng: np.random.Generator) -> Array:
-        """Return a mutation of each parent row. `changes` is each row's maximum number of changed genes."""
+        """Return a mutated copy of each encoded architecture in `parents`.
+
+        `changes` gives, for each of them, the maximum number of genes (encoded parameters) to change.
+        """
         rows = parents.copy()
         mutable = ~np.isnan(rows) & (self._sizes > 1)
         order = np.argsort(-(rng.random(rows.shape) + mutable), axis=1)[:, : changes.max()]
@@ -94,10 +104,11 @@ class Genome:
         return self.repair(rows, rng, before=parents)
 
     def repair(self, rows: Array, rng: np.random.Generator, before: Array | None = None) -> Array:
-        """Make rows valid, in place, and return them.
+        """Make encoded architectures valid, in place, and return them.
 
-        Genes that have become active are drawn at random, inactive genes are cleared, and each subset gets
-        its required size. `before` holds the rows as they were before a mutation.
+        A gene (encoded parameter) that is needed but has no value is drawn at random, and one that is not
+        used is set to NaN. Each parameter that picks a subset gets its required number of items. `before`
+        holds the rows as they were before a mutation.
         """
         row_indexes, genes = np.nonzero(np.isnan(rows))
         if len(genes):
@@ -113,10 +124,10 @@ class Genome:
         return rows
 
     def _mutated_values(self, values: Array, genes: Array, rng: np.random.Generator) -> Array:
-        """Return a mutated value for each gene.
+        """Return a mutation of each of `values`, which are encoded parameters from the columns `genes`.
 
-        A label becomes any other label. A number usually moves by a step of a random scale, and otherwise
-        jumps to any value.
+        A categorical value becomes any other category. A number usually moves by a step of a random scale,
+        and otherwise jumps to any value.
         """
         count, last, continuous = len(values), self._last[genes], self._continuous[genes]
         other: Array = (values + 1 + np.floor(rng.random(count) * last)) % (last + 1)
