@@ -1,4 +1,7 @@
-"""Find what looks wrong with a job, and decide when it has looked so for long enough to repair. No I/O."""
+"""Detect a job's faults, such as lost messages, and decide when one has lasted long enough to repair.
+
+Does no I/O.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,14 +12,17 @@ from nasq.ledger.messages import JobHealth, SentMessage
 
 @dataclass(frozen=True)
 class Fault:
-    """Something that may need a repair. It compares equal from pass to pass while nothing changes."""
+    """A problem with a job that may need repair, such as an expired lease or a lost message.
+
+    If successive checks find the same unchanged problem, their `Fault` objects compare equal.
+    """
 
     kind: Literal["overdue", "expired", "undelivered", "stalled", "unclosed"]
     job: str
     number: int = 0
     """The trial's id or the round's number."""
     mark: str = ""
-    """When the message was sent, the chord's id, or how far the job has come."""
+    """Tells apart faults of one kind: the message's send time, the chord's id, or the job's progress."""
 
 
 _DELAY_IN_LEASES = {"overdue": 0, "expired": 0.25, "undelivered": 0.5, "stalled": 0.5, "unclosed": 1}
@@ -44,7 +50,10 @@ def diagnose(
 
 
 class FaultDebouncer:
-    """Remembers since when each fault has been seen. Times are seconds on any steady clock."""
+    """Delays the repair of a job's fault until it has lasted a while, since many resolve by themselves.
+
+    It remembers when each fault was first seen. Times are seconds on any monotonic clock.
+    """
 
     def __init__(self, lease: float) -> None:
         self._lease = lease
@@ -73,8 +82,9 @@ class FaultDebouncer:
         ]
 
     def trusts_expiry(self, now: float) -> bool:
-        """Whether an expired lease means a lost worker.
+        """Return whether a trial's expired lease can be taken as proof that its worker is lost.
 
-        It does not for one lease after a gap between passes: if Redis was down, nobody could renew.
+        It cannot for one lease period after the reconciler's checks were interrupted: if Redis was down,
+        healthy workers could not renew their leases either.
         """
         return now - self._steady_since >= self._lease

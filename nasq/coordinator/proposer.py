@@ -1,4 +1,4 @@
-"""Run each job's sampler, to keep its proposals ready."""
+"""Run each job's sampler ahead of time, so that architectures (proposals) are ready for the next trials."""
 
 import logging
 from functools import lru_cache
@@ -14,13 +14,20 @@ log = logging.getLogger(__name__)
 
 
 class Proposer:
-    """Makes proposals for any job. It keeps the samplers and the histories of the last 64 jobs."""
+    """Runs a job's sampler to choose the architectures (proposals) for its next trials.
+
+    One instance serves all jobs. It caches the samplers and trial histories of the last 64 jobs.
+    """
 
     def __init__(self, ledger: Ledger) -> None:
         self._sampler_of = lru_cache(maxsize=64)(lambda job: _JobSampler(ledger, job))
 
     def propose(self, job: str) -> Outbox:
-        """Make one batch, if the job wants one. If it wants more, the outbox asks for another call."""
+        """Sample one batch of architectures for the job and store them, if the job needs more.
+
+        Return the Celery messages to publish. If the job needs yet another batch, they include a task that
+        calls this method again.
+        """
         try:
             return self._sampler_of(job).propose()
         except KeyError:  # the ledger has gone back, as to a backup, and the next call must read it anew
@@ -50,7 +57,11 @@ class _JobSampler:
         return self._ledger.propose(self._job, proposals, self._completions, len(proposals) < count)
 
     def _read_history(self) -> HistoryPage:
-        """Add what is new in the ledger to the history, and return the last page."""
+        """Read the job's newly started and ended trials from Redis into the sampler's history.
+
+        They are read in pages. Return the last page, which also says whether the job needs more
+        architectures.
+        """
         while (page := self._ledger.history(self._job, self._trials, self._completions)).wanted:
             for started in page.started:
                 self._history.start(started.trial, started.params)

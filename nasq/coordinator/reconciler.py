@@ -1,4 +1,4 @@
-"""Repair what a fault has dropped: expired leases, lost messages and rounds that were not closed."""
+"""Repair jobs after a crash or outage: expired leases, lost messages, and training rounds left open."""
 
 import logging
 import time
@@ -26,9 +26,10 @@ _LOG_LINES = {
 
 
 class Reconciler:
-    """Looks at each active job of a fleet, and repairs it through the ledger's ordinary commands.
+    """Checks each active job for faults, such as dead workers or lost messages, and repairs them.
 
-    It never runs a sampler itself, since a slow one would keep it from recovering leases.
+    Repairs use the same ledger (Redis) commands as normal operation. The reconciler never runs a sampler
+    itself, since a slow one would delay the recovery of trials whose leases have expired.
     """
 
     def __init__(self, ledger: Ledger, scheduler: Scheduler, fleet: str, lease_seconds: float) -> None:
@@ -39,7 +40,10 @@ class Reconciler:
         self._debouncer = FaultDebouncer(lease_seconds)
 
     def reconcile(self) -> None:
-        """Make one pass."""
+        """Check every active job once, and repair the faults that have lasted long enough.
+
+        Also remove the records of dead workers and coordinators, and assign workers to waiting trials.
+        """
         started = time.monotonic()
         for fault in self._debouncer.due(self._find_faults(), started, time.monotonic()):
             log.warning("%s", _LOG_LINES[fault.kind].format(fault))

@@ -1,4 +1,4 @@
-"""The coordinator's process. Any number of them may serve one fleet."""
+"""The coordinator's process, which creates each job's next trials. Several may serve the same workers."""
 
 import logging
 import secrets
@@ -23,7 +23,10 @@ log = logging.getLogger(__name__)
 
 
 class Coordinator:
-    """Proposes trials, fires rounds, and with `reconcile` repairs what faults drop."""
+    """The service that samples architectures for search trials, and starts rounds that train the best ones.
+
+    If `reconcile` is true, it also repairs jobs after failures, such as dead workers and lost messages.
+    """
 
     def __init__(self, settings: Settings, fleet: str, reconcile: bool) -> None:
         identity, lease = secrets.token_hex(6), settings.lease_seconds
@@ -63,7 +66,10 @@ class Coordinator:
         """Do nothing: the next coordinator finds all unfinished work in the ledger."""
 
     def on_trial(self, job: str, trial: int, chord: str | None) -> TrialStatus:
-        """Look up a trial that ended away from a worker, so that its chord and Flower learn of the end."""
+        """Return the status of a trial that ended while no worker was running it, as when it was cancelled.
+
+        Such a trial's Celery task is sent to the coordinator, so that its chord and Flower learn of the end.
+        """
         with _left_to_the_reconciler():
             return self._ledger.read.trial_status(job, trial, chord)
         return TrialStatus(state="queued")
@@ -93,7 +99,10 @@ class Coordinator:
 
 @contextmanager
 def _left_to_the_reconciler() -> Iterator[None]:
-    """Ignore a job that is gone, and an outage, after which the reconciler has the work done again."""
+    """Suppress the error for a deleted job, and log and suppress the error for a Redis outage.
+
+    After an outage, the reconciler's periodic check finds the unfinished work and has it done again.
+    """
     try:
         yield
     except NoSuchJob:

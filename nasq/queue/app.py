@@ -24,7 +24,7 @@ class MessagePriority(IntEnum):
     HIGH = 3
     URGENT = 6
     YIELDED = 8
-    """For a trial that has let another job's go first."""
+    """For a trial that was put back in the queue so that another job's trial could run first."""
     NORMAL = 9
 
 
@@ -32,7 +32,11 @@ _PRIORITY_STEPS = list(map(int, MessagePriority))
 
 
 def queue_of(fleet: str, queue: str) -> str:
-    """Return a queue's name in Redis. Embedded fleets share a Redis, so each has queues of its own."""
+    """Return a queue's name in Redis, which ends in `@fleet` unless `fleet` is empty.
+
+    A fleet is a group of workers and coordinators. The temporary (embedded) fleets that nasq starts for local
+    runs share one Redis, so each needs queues of its own.
+    """
     return f"{queue}@{fleet}" if fleet else queue
 
 
@@ -59,7 +63,7 @@ class _NoListener(ResultConsumer):  # type: ignore[misc]
 
 
 class ChordBackend(RedisBackend):  # type: ignore[misc]
-    """Celery's Redis backend, which nasq uses only to count the headers of chords."""
+    """Celery's Redis result backend, which nasq uses only to count the finished tasks of each chord."""
 
     ResultConsumer = _NoListener
 
@@ -70,7 +74,7 @@ class ChordBackend(RedisBackend):  # type: ignore[misc]
 
 
 class _App(Celery):  # type: ignore[misc]
-    """A Celery app whose broker another project's CELERY_* variables cannot override."""
+    """A Celery app that always uses nasq's broker URL, even if CELERY_* variables name another broker."""
 
     broker: str
 

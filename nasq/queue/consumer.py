@@ -45,12 +45,12 @@ class Service(Protocol):
         """Called in the signal handler of SIGTERM or Ctrl-C."""
 
     def on_trial(self, job: str, trial: int, chord: str | None) -> TrialStatus:
-        """Handle a trial's message, which is a header of `chord` if that is set."""
+        """Handle a trial's Celery message. `chord` is the id of the chord that waits for the task, if any."""
 
 
 class WorkerService(Service, Protocol):
     def on_rank(self, job: str, trial: int, rank: int) -> None:
-        """Handle the message for one of a gang's ranks from 1 on. Rank 0 gets the trial's own message."""
+        """Handle the message that starts rank 1 or higher of a distributed trial. Rank 0 uses `on_trial`."""
 
     def on_slot_exit(self) -> None:
         """Called in a pool process that is about to end."""
@@ -77,7 +77,7 @@ class _Consumer(Consumer):  # type: ignore[misc]
         super().stop()
 
     def on_connection_error_after_connected(self, exc: Exception) -> None:
-        """Close a broken connection and ignore any error in that, for which Celery would end the worker."""
+        """Close a broken broker connection. Ignore errors in closing it, which would make Celery exit."""
         try:
             with warnings.catch_warnings(action="ignore"):  # about late acknowledgement, which is off
                 super().on_connection_error_after_connected(exc)

@@ -1,4 +1,7 @@
-"""Publish the ledger's messages to Celery's queues. Nothing here reads or changes the ledger."""
+"""Publish the Celery messages that the ledger (the job records in Redis) asks for.
+
+Nothing here reads or changes the ledger.
+"""
 
 import json
 from collections.abc import Iterator
@@ -26,12 +29,15 @@ _PRIORITIES = {
 
 
 def task_id(job: str, trial: int) -> str:
-    """Return the id of every message of a trial, so that a chord counts it once and Flower shows one row."""
+    """Return a trial's Celery task id.
+
+    The id stays the same when the trial is sent again, so a chord counts it once and Flower shows one row.
+    """
     return f"{job}-{trial}"
 
 
 def advance_id(job: str) -> str:
-    """Return the id of every message that calls the coordinator for a job."""
+    """Return the Celery task id of a job's `advance` task, which asks the coordinator for more trials."""
     return f"{job}-advance"
 
 
@@ -43,7 +49,7 @@ def _priority(delivery: Delivery) -> int:
 
 
 class Dispatcher:
-    """Sends, lists and removes Celery messages. Its methods raise UnreachableError while Redis is away."""
+    """Sends, lists and removes Celery messages. Its methods raise UnreachableError while Redis is down."""
 
     def __init__(self, address: RedisUrl) -> None:
         self._address = address
@@ -54,7 +60,11 @@ class Dispatcher:
         check_permissions(self.app, self._address.shown)
 
     def publish(self, outbox: Outbox) -> None:
-        """Send an outbox's trials, its chord and its call for the coordinator."""
+        """Send the Celery messages in `outbox`, which lists what a change to the job records requires.
+
+        These are trial tasks, a chord of train trials, and a task that asks the coordinator to advance the
+        job. Chords that are no longer needed are deleted first.
+        """
         with self._translated():
             for dropped in outbox.dropped_chords:
                 self.app.backend.forget_chord(dropped)
@@ -89,7 +99,7 @@ class Dispatcher:
             self._redis.delete(*lists_of(name), f"_kombu.binding.{name}")
 
     def delete_queues_of(self, fleet: str) -> None:
-        """Delete every queue of an embedded fleet."""
+        """Delete the queues of an embedded fleet: the temporary worker and coordinator of a local run."""
         with self._translated():
             for key in self._redis.scan_iter(f"*nasq.*@{fleet}*", count=10_000):
                 self._redis.delete(key)

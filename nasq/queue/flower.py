@@ -1,4 +1,4 @@
-"""Flower, Celery's monitor, on nasq's app."""
+"""Run Flower, Celery's web monitor, for nasq's Celery app."""
 
 from celery.bin.celery import celery
 

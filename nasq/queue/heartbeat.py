@@ -12,9 +12,10 @@ from nasq.queue.scheduler import Scheduler
 
 
 class Heartbeat(RepeatingTimer):
-    """Renews a member's entry in the ledger four times a lease, and removes the entry when it is stopped.
+    """A timer that renews the record of a worker or coordinator (`member`) in Redis, to show it is alive.
 
-    `describe` returns the member as it is now, or None once it is draining.
+    It runs at least four times in each lease period, and removes the record when it is stopped. `describe`
+    returns the up-to-date record, or None once the process is shutting down.
     """
 
     def __init__(

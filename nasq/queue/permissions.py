@@ -1,4 +1,7 @@
-"""Check that a Redis user may do all that Celery needs, which would otherwise reconnect for ever."""
+"""Check that the Redis user has the ACL permissions that Celery needs.
+
+Without them, Celery would keep reconnecting for ever.
+"""
 
 import redis
 from celery import Celery
@@ -22,7 +25,7 @@ _COMMANDS = (
 
 
 def check_permissions(app: Celery, shown_address: str) -> None:
-    """Raise NasqError if the user of the app's Redis URL lacks a command, a key or a channel."""
+    """Raise NasqError if Redis's ACL denies the app's user a command, key or channel that Celery needs."""
     client = app.backend.client
     database = client.get_connection_kwargs().get("db", 0)
     for command in _COMMANDS:

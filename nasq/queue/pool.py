@@ -1,4 +1,4 @@
-"""Celery's prefork pool for a worker's slots: it always forks, and gives up when no slot can start."""
+"""A variant of Celery's prefork pool that always forks, and stops the worker if no process can start."""
 
 import mmap
 from collections.abc import Callable
@@ -14,11 +14,14 @@ _CAUSE_BYTES = 1000
 
 
 class SlotStarts:
-    """Counts the processes forked since one last started, which Celery would replace for ever."""
+    """Stops the worker when its pool processes keep dying at startup. Celery would replace them for ever.
+
+    It counts the forks since a pool process last started successfully, and gives up at a limit.
+    """
 
     def __init__(self, slots: int) -> None:
         self.failure: str | None = None
-        """Why no slot can start, once the worker has been told to stop for it."""
+        """Why no pool process can start. It is set when the worker gives up, and is None until then."""
         self._limit = _STARTS_PER_SLOT * slots
         self._unanswered = 0
         self._started = mmap.mmap(-1, 1)  # both are written by the pool's processes

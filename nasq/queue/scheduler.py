@@ -20,8 +20,9 @@ _STILL_QUEUED = TrialStatus(state="queued")
 class Scheduler:
     """Decides which waiting trial gets which worker and GPUs.
 
-    It has no state and no process of its own. Whoever frees a slot or reads a message runs it, and the ledger
-    refuses a decision that another has overtaken.
+    It has no state and no process of its own: any process that frees a slot or reads a trial's message runs
+    it. If two processes decide at once, the ledger (the job records in Redis) rejects the decision that is
+    out of date.
     """
 
     def __init__(self, ledger: Ledger) -> None:
@@ -29,9 +30,11 @@ class Scheduler:
         self.dispatcher = Dispatcher(ledger.address)
 
     def apply(self, outbox: Outbox) -> None:
-        """Do what a command has asked for: place pending trials, publish messages, and decide rounds.
+        """Do the follow-up work, listed in `outbox`, that a change to the job records in Redis requires.
 
-        The command already stands, so whatever an outage prevents is left to the reconciler.
+        This may be to assign workers to waiting trials, to publish Celery messages, and to choose the
+        architectures for a round of training. The change itself is already saved, so if Redis is unreachable,
+        the coordinator's reconciler does the work later.
         """
         try:
             self._place_and_publish(outbox)
@@ -53,9 +56,13 @@ class Scheduler:
     def claim(
         self, job: str, trial: int, rank: int, chord: str | None, worker: Member, token: str
     ) -> Lease | Gathering | TrialStatus:
-        """Start the trial whose message a worker has read, or else yield the slot or park the trial.
+        """Try to claim a trial for `worker`, which has just received the trial's Celery message.
 
-        It may be repeated with the same token, after an outage or while a gang is gathering.
+        Return a `Lease` if the worker may run it, `Gathering` while a distributed trial waits for its other
+        ranks, and otherwise the trial's status. The trial stays queued if another job's trial should run
+        first, or if it must wait for GPUs or for more slots.
+
+        The call may be repeated with the same `token`, after an outage or after `Gathering`.
         """
         gpus: list[Gpu] | None = None
         reviewed = False
@@ -84,12 +91,15 @@ class Scheduler:
                     return _STILL_QUEUED
 
     def remove_member(self, member: Member) -> None:
-        """Remove a worker or coordinator that is gone, and its own queue."""
+        """Unregister a worker or coordinator that is gone, and delete the Celery queue that only it read."""
         self.dispatcher.delete_queue(member.fleet, member.own_queue)
         self.apply(self._ledger.scheduler.leave(member))
 
     def remove_fleet(self, fleet: str) -> None:
-        """Remove the members and queues of an embedded fleet that has stopped."""
+        """Remove the records and Celery queues of an embedded fleet that has stopped.
+
+        An embedded fleet is the temporary worker and coordinator that nasq starts for a local run.
+        """
         everyone = self._ledger.read.fleet()
         for member in everyone.live + everyone.gone:
             if member.fleet == fleet:

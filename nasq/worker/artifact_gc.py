@@ -1,4 +1,4 @@
-"""Delete the artifacts of trials that are no longer leaders."""
+"""Delete the stored files (artifacts) of trials that are no longer among their job's best."""
 
 import logging
 import time
@@ -18,10 +18,11 @@ _CONFIRM_SECONDS = 5
 
 
 class ArtifactCollector:
-    """Deletes the artifacts that the ledger assigns to a slot, and confirms the deletions.
+    """Deletes trials' stored files in the background, and tells the ledger which ones it has deleted.
 
-    The collector does not share the slot's thread for sends, so no message waits for a slow store. The
-    ledger assigns a deletion again if it is not confirmed within a minute, as after an error.
+    The ledger (the job records in Redis) chooses the trials when a worker's pool process finishes an attempt.
+    It assigns a deletion again if it is not confirmed within a minute, as after an error. The collector has a
+    thread of its own, so that sending Celery messages never waits for a slow store.
     """
 
     def __init__(self, store: ArtifactStore, store_id: str, ledger: WorkerOps) -> None:
@@ -53,7 +54,10 @@ class ArtifactCollector:
             log.warning("Files that are no longer wanted stay for now: %s", error)
 
     def _confirm_if_due(self) -> float | None:
-        """Confirm the batch if it is due. Return the seconds until it is, or None if no batch is left."""
+        """Report the finished deletions to the ledger, if the batching delay has passed.
+
+        Return the seconds of delay that remain, or None if nothing is left to report.
+        """
         if self._unconfirmed and (seconds := self._confirm_at - time.monotonic()) > 0:
             return seconds
         self._confirm()

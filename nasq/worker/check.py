@@ -1,4 +1,4 @@
-"""`nasq worker --check`: try everything that a worker on this machine needs, and join no fleet."""
+"""`nasq worker --check`: test everything that a worker on this machine needs, without starting one."""
 
 import os
 import tempfile
@@ -55,7 +55,7 @@ def check_machine(
 
 
 def _findings(subject: str, check: Callable[[], _Lines]) -> Iterator[Finding]:
-    """Yield the findings of one check. An error becomes a finding that has failed."""
+    """Run one check, and yield its report lines. A NasqError becomes a line with the level `FAILED`."""
     try:
         for level, text in check():
             yield Finding(level, subject, text)

@@ -19,9 +19,10 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerContext:
-    """What is the same for all of a worker's attempts.
+    """The settings and services that are shared by all the trials that one worker runs.
 
-    Only `Slot` and `Attempt` receive the whole context. They give their parts just what each part uses.
+    Only `Slot` and `Attempt` receive the whole context. They pass each helper object only the fields that it
+    uses.
     """
 
     ledger: Ledger
@@ -39,7 +40,7 @@ class WorkerContext:
     is_stopping: Callable[[], bool]
     """Returns whether the worker is shutting down."""
     gpu_warnings: dict[str, str]
-    """By tool, a note for the logs of its GPU trials."""
+    """For each tool (such as TensorFlow), a warning to put in the log of each of its GPU trials."""
 
     @property
     def retry_seconds(self) -> float:

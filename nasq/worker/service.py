@@ -150,7 +150,7 @@ class Worker:
     def _current_member(self) -> Member | None:
         """Return this worker's record for the next heartbeat, or None once it is stopping.
 
-        This also deletes the files of pool processes that were killed.
+        This also deletes the scratch folders that killed pool processes have left behind.
         """
         self._workspace.sweep()
         folder = self._disks.low_on_space()

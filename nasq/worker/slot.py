@@ -40,7 +40,7 @@ class Slot:
         )
 
     def run(self, job: str, trial: int, rank: int, chord: str | None) -> TrialStatus:
-        """Handle one message, and return the trial's status afterwards.
+        """Handle a trial's Celery message: claim the trial and run it. Return the trial's status afterwards.
 
         A worker that is stopping or short of disk space passes the message on to other workers.
         """
@@ -55,7 +55,7 @@ class Slot:
         return _STILL_QUEUED
 
     def close(self) -> None:
-        """Finish the sends and deletions that still run in the background."""
+        """Wait for the background threads to finish sending messages and deleting artifacts."""
         self._sender.join()
         self._collector.close()
 
@@ -97,9 +97,9 @@ class Slot:
         return attempt.run()
 
     def _leave_if_stopping(self) -> bool:
-        """Leave the fleet if the worker is stopping, and return whether it is.
+        """Return whether the worker is stopping. If it is, first remove it from the list of live workers.
 
-        Call this before the slot becomes free, or a gang could be placed on it.
+        Call this before the slot becomes free, or the scheduler could give the slot to a distributed trial.
         """
         if stopping := self._context.is_stopping():
             self._scheduler.apply(self._ledger.scheduler.leave(self._member))

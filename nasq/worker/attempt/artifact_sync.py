@@ -115,7 +115,10 @@ class S3Sync:
         self._open_files.append(set(open_for_writing()))
 
     def store(self, outcome: Outcome) -> None:
-        """Upload the ended attempt's files and log. Wait through an outage of S3, still under the lease."""
+        """Upload the files and the log of an attempt that has ended.
+
+        If S3 is unreachable, keep trying to upload the files. The attempt's lease is still renewed meanwhile.
+        """
         self._timer.stop()
         if not self._restored or self._renewer.status == "lost":
             return
@@ -135,7 +138,7 @@ class S3Sync:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _are_wanted(self, outcome: Outcome) -> bool:
-        """Return whether to upload the last files, which is useless if they would be deleted at once."""
+        """Return whether to upload the attempt's final files. Skip them if nasq would delete them at once."""
         if self._lease.gang or (outcome.state == "queued" and outcome.cause != "pruned"):
             return True
         return retry_while_unreachable(
@@ -163,7 +166,7 @@ class S3Sync:
             self._next_save_at = time.monotonic() + min(time.monotonic() - started, 30)
 
     def _transfer(self, transfer: Callable[[], None]) -> None:
-        """Run a download or an upload, and repeat it through an outage unless the attempt must stop."""
+        """Run a download or an upload, and retry while S3 is unreachable, unless the attempt must stop."""
         draining_ends = time.monotonic() + _DRAINING_SECONDS
 
         def before_retry(error: UnreachableError) -> None:
@@ -178,7 +181,11 @@ class S3Sync:
         self._trouble.text = ""
 
     def _check_transfer(self) -> None:
-        """Abort a download if the attempt must stop for any reason, and an upload if the lease is lost."""
+        """Raise `Interruption` if the transfer in progress should be aborted.
+
+        A download is aborted if the attempt must stop for any reason. An upload is aborted only if this
+        worker has lost its lease on the trial.
+        """
         if not self._restored or self._renewer.status == "lost":
             self._renewer.check()
 

@@ -1,4 +1,4 @@
-"""Run one rank of one attempt, from its lease to its outcome."""
+"""Run one attempt (a single run of a trial) on this worker, or one rank of it if the trial is distributed."""
 
 import errno
 import logging
@@ -44,12 +44,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _HEAD_START_SECONDS = 0.75
-"""Rank 0 is stopped this much before the others, or their exit would crash it before it could save."""
+"""Rank 0 gets SIGTERM this much earlier than the other ranks, whose exit could crash it before it saves."""
 
 
 @dataclass(frozen=True)
 class Launched:
-    """What `Attempt.launch` hands to `Attempt.monitor`."""
+    """A trial's running processes and how they were launched. `Attempt.launch` returns it for `monitor`."""
 
     request: Request
     launch: Launch
@@ -61,7 +61,7 @@ class Launched:
 
 
 class Attempt:
-    """One rank of one attempt at a trial, on the slot that has claimed its lease.
+    """A single run of a trial that this worker has claimed, or one rank of that run if it is distributed.
 
     `run` calls the phases in order: `prepare`, `rendezvous`, `launch`, `monitor` and `finalize`. They run on
     the slot's main thread. The lease renewer has a thread, and so has the artifact sync with S3. `announce`
@@ -117,13 +117,13 @@ class Attempt:
         self._sync = self._make_sync(root)
 
     def run(self) -> tuple[Outcome, Progress]:
-        """Run every phase. Return the outcome, and the progress that the ledger has not confirmed.
+        """Run the whole attempt. Return its outcome, and the metrics and log not yet in the ledger.
 
-        The lease is renewed until the files are stored, rank 0 has outlasted the other ranks, and the last
-        send to Flower has ended.
+        The lease is renewed until the files are stored, the last update to Flower has been sent and, on rank
+        0, all the other ranks have ended.
 
         Raises:
-            UnreachableError: Redis or S3 stayed away until the worker had to stop.
+            UnreachableError: Redis or S3 was still unreachable when the worker had to stop.
         """
         with self._renewer, self._resources:
             if self._flower:
@@ -151,7 +151,7 @@ class Attempt:
         return code
 
     def rendezvous(self) -> Peers:
-        """Reserve this rank's ports. In a gang, also wait until every rank is ready to launch."""
+        """Reserve this rank's ports. In a distributed trial, also wait until every rank is ready."""
         context, tool = self._context, self._job.tool
         ports = launchers()[tool].ports(self._job)
         if self._lease.gang is None:
@@ -238,9 +238,11 @@ class Attempt:
         )
 
     def finalize(self, result: Outcome | Exception) -> Outcome:
-        """Store the artifacts and return the final outcome, given an earlier phase's outcome or error.
+        """Store the attempt's files, and return its final outcome.
 
-        If others have filled the disk, the trial is requeued. Its files may be cut short, and are not stored.
+        `result` is the outcome of running the trial, or the exception that ended the run. If the disk is full
+        and this trial did not fill it, the trial is requeued. Its files may then be truncated, and are not
+        stored.
         """
         worker = self._context.member.name
         if isinstance(result, OSError) and result.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -282,7 +284,10 @@ class Attempt:
         )
 
     def _all_gather(self, number: int, text: str) -> list[str]:
-        """Contribute a text to one of the gang's numbered exchanges, and return every rank's text."""
+        """Share `text` with the trial's other ranks, wait for theirs, and return the texts of all ranks.
+
+        The ranks do this several times through Redis before they launch. `number` says which time this is.
+        """
         while True:
             status, texts = self._context.retry(
                 self._context.ledger.worker.exchange, self._lease, number, text
@@ -317,7 +322,10 @@ class Attempt:
         )
 
     def _on_tick(self, launched: Launched) -> Interruption | None:
-        """Pass on the trial's new progress. Return why the programs must stop, if they must."""
+        """Report the running trial's new progress, and check whether to stop it. Called periodically.
+
+        Return an `Interruption` if its programs must stop, and otherwise None.
+        """
         metrics, launch = self._metrics, launched.launch
         if self._lease.gang and metrics.rejection is not None:  # its exit may wait for the other ranks
             return Interruption(outcomes.rejected(metrics))
@@ -354,7 +362,10 @@ class Attempt:
 
 
 def fail_without_running(context: WorkerContext, lease: Lease, error: Exception) -> tuple[Outcome, Progress]:
-    """Stand in for `Attempt.run` when no `Attempt` could be built, as when the job's spec is unreadable."""
+    """Return the outcome for an `error` that kept an `Attempt` from being built, such as an unreadable spec.
+
+    The result has the same form as that of `Attempt.run`.
+    """
     with LeaseRenewer(
         context.ledger.worker,
         lease,
@@ -367,9 +378,11 @@ def fail_without_running(context: WorkerContext, lease: Lease, error: Exception)
 
 
 def _leave_gang(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcome:
-    """Return a rank's outcome, on rank 0 only after the other ranks have ended. Without a gang, do nothing.
+    """End this rank's part in a distributed trial (a gang), and return its outcome.
 
-    Rank 0's worker runs the rendezvous for the others, and afterwards answers the chord's header.
+    Rank 0 first waits until the other ranks have ended, because its worker runs their rendezvous program and
+    afterwards completes the trial's task in the Celery chord. For a trial with one replica, return `outcome`
+    unchanged.
     """
     if not lease.gang:
         return outcome
@@ -382,7 +395,10 @@ def _leave_gang(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outco
 
 
 def _outcome_of(error: Exception, worker: str, action: str) -> Outcome:
-    """Map an exception in the worker to an outcome. An outage is raised again, and left to the reconciler."""
+    """Convert an exception in the worker's own code to the attempt's outcome.
+
+    An UnreachableError is raised again. The coordinator's reconciler then recovers the trial.
+    """
     if isinstance(error, Interruption):
         return error.outcome
     if isinstance(error, UnreachableError):

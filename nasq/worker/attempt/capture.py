@@ -22,9 +22,10 @@ _READ_BYTES = 1 << 18
 
 
 class LogFile:
-    """An attempt's log. The start is written as it comes, and the end stays in memory until `close`.
+    """An attempt's log file, limited in size: only the start and the end of a very long log are kept.
 
-    A full disk cuts the start short, and does not stop the trial.
+    The start is written to disk as it arrives, and the end stays in memory until `close`. A full disk
+    truncates the start, and does not stop the trial.
     """
 
     def __init__(self, path: Path) -> None:
@@ -169,7 +170,10 @@ class Capture:
             return dict(self.metrics.latest) if self.log.was_opened else {}
 
     def progress(self, tail_bytes: int) -> Progress:
-        """Return the last values, the log's tail, and the steps that came since the last call."""
+        """Return the latest value of each metric, the end of the log, and the per-step values.
+
+        Only the per-step values that were reported since the previous call are included.
+        """
         with self._lock:
             if not self.log.was_opened:
                 return Progress()

@@ -21,7 +21,7 @@ ALLOCATE_ON_DEMAND = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PR
 def inheritance(
     worker_env: Mapping[str, str], withheld: Collection[str], cores: int, slots: int
 ) -> dict[str, str]:
-    """Return the variables that trials inherit from their worker, with default thread counts."""
+    """Return the environment variables that trials inherit from their worker, with default thread counts."""
     env = {
         name: value
         for name, value in worker_env.items()

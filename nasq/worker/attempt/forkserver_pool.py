@@ -1,4 +1,4 @@
-"""Keep a slot's fork servers, and choose the one that starts a trial."""
+"""Manage fork servers: processes that import a job's libraries once, then fork to start each trial fast."""
 
 import logging
 import sys
@@ -18,9 +18,10 @@ _IDLE_LEASES = 2
 
 
 class ForkServerPool:
-    """The fork servers of one slot. When the pool is full, the least recently used one is stopped.
+    """A cache of fork servers: processes that have imported a job's libraries, and fork to start its trials.
 
-    Each pool process has its own pool, which is empty until it runs a trial.
+    Each of a worker's Celery pool processes has its own cache, which is empty until it runs a trial. When the
+    cache is full, the least recently used server is stopped.
     """
 
     def __init__(self, lease_seconds: float, grace: float) -> None:
@@ -37,11 +38,13 @@ class ForkServerPool:
         write: Callable[[bytes], None],
         check: Callable[[], None],
     ) -> Program:
-        """Return the program with a fork server that has preloaded `modules`, starting one if needed.
+        """Return a copy of `program` that will be forked from a server that has already imported `modules`.
 
-        If a fork is not safe, return the program unchanged, for a cold start, and give the cause to `write`.
-        `per_attempt` names the variables that may differ between the trials of one fork server. While a
-        server starts, `write` gets its output, and `check` is called and may raise.
+        The fork server is started if needed. If forking is not safe, return `program` unchanged, so that it
+        starts as a new process, and pass the reason to `write`.
+
+        `per_attempt` names the environment variables that may differ between the trials of one fork server.
+        While a server starts, `write` gets its output, and `check` is called and may raise.
         """
         own = {name: value for name, value in program.env.items() if name in per_attempt}
         shared = {name: value for name, value in program.env.items() if name not in own}

@@ -19,11 +19,11 @@ def wait_for_working_gpus(
     trouble: Trouble,
     pause: float,
 ) -> None:
-    """Return once the driver offers the GPUs. Ask it again every `pause` seconds while it does not.
+    """Wait until the NVIDIA driver reports that these GPUs work, asking it every `pause` seconds.
 
-    `read_member` returns this worker as the ledger knows it. Once that record shows the fault, an
-    `Interruption` requeues the trial. Any sooner, this worker would be given the trial again.
-    `check` raises if the attempt must stop.
+    `read_member` returns this worker's record in Redis. Once that record also shows a GPU as broken, raise an
+    `Interruption` that requeues the trial. If it were requeued sooner, this same worker would be given the
+    trial again. `check` raises if the attempt must stop.
     """
     real = [gpu for gpu in gpu_ids if gpu.startswith(("GPU-", "MIG-"))]  # a declared id starts with a host
     while real and (fault := trouble_with(real)):

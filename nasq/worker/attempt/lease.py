@@ -1,4 +1,7 @@
-"""Renew an attempt's lease, send its progress, and learn from the replies when it must stop."""
+"""Renew an attempt's lease: a worker's right to run the trial, which expires unless it is renewed.
+
+Each renewal also sends the trial's progress to Redis, and the reply says whether the trial must stop.
+"""
 
 import time
 from collections.abc import Callable
@@ -20,7 +23,7 @@ LIVE_TAIL_BYTES = 32_000
 
 
 def final_tail_bytes(outcome: Outcome) -> int:
-    """Return how many bytes of an ended attempt's log stay in the ledger."""
+    """Return how many bytes from the end of the log to keep in Redis, once an attempt has ended."""
     return 1_000 if outcome.cause in ("succeeded", "pruned") else 16_000
 
 
@@ -72,7 +75,7 @@ class LeaseRenewer:
 
     @property
     def status(self) -> LeaseStatus:
-        """The ledger's reply to the last renewal."""
+        """The reply to the last renewal: whether the attempt may go on (`keep`) or why it may not."""
         return self._status
 
     def renew_now(self) -> None:
@@ -87,7 +90,11 @@ class LeaseRenewer:
             self.renew_now()
 
     def interruption(self, status: LeaseStatus | None = None) -> Interruption | None:
-        """Return why the attempt must stop, if it must. Pass `status` if another ledger call gave one."""
+        """Return an `Interruption` if the attempt must stop, and otherwise None.
+
+        `status` is the lease's status, if the caller has just read it from Redis. It defaults to the reply to
+        the last renewal.
+        """
         status = status or self._status
         if status == "lost":
             return Interruption(LEASE_LOST, at_once=True)
@@ -103,7 +110,10 @@ class LeaseRenewer:
             raise interruption
 
     def unsent_progress(self, tail_bytes: int) -> Progress:
-        """Return all progress that the ledger has not confirmed. Call only after the `with` block."""
+        """Return the metrics not yet known to be stored in Redis, and the last `tail_bytes` of the log.
+
+        From outside this class, call this only after the `with` block has ended.
+        """
         progress = self._capture.progress(tail_bytes) if self._capture else Progress()
         self._unsent_steps.update(progress.steps)
         rungs = self._pruner and self._pruner.report(self._unsent_steps, progress.metrics or {})

@@ -10,7 +10,7 @@ from nasq.runtime.trial import ERROR, REJECT
 MAX_NAMES = 200
 MAX_NAME_LENGTH = 200
 MAX_POINTS = 100_000
-"""The most values by step that an attempt records. Later reports still update the last values."""
+"""The most per-step values that an attempt records. Later reports still update each metric's latest value."""
 MAX_LINE_BYTES = 65_536
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -36,8 +36,9 @@ class Metrics:
     """The metrics that one attempt has reported.
 
     `earlier` has the last values of earlier attempts, and `patterns` the regular expressions that find
-    metrics in the output. The `objective` and the `limited` metrics, which have constraints, are exempt from
-    the limits on names. `translate_report` converts a line of another protocol's metrics file to nasq's.
+    metrics in the output. The number of metrics and the length of their names are capped, except for the
+    `objective` and for the metrics in `limited`, which have constraints. `translate_report` converts a line
+    of a metrics file in another format to nasq's format.
     """
 
     def __init__(
@@ -50,7 +51,7 @@ class Metrics:
     ) -> None:
         self.latest = dict(earlier)
         self.final: dict[str, float] = {}
-        """The values that were reported for no step."""
+        """The values that the trial reported as final, with `"step": null`."""
         self.step: int | None = None
         """The step of the objective's last report."""
         self.rejection: str | None = None

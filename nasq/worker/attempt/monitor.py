@@ -42,10 +42,11 @@ class Interruption(Exception):
 
 
 class ProcessTrees:
-    """The running programs of one rank, each under a guard, with one pipe for all their output.
+    """The running programs of one rank of a trial, with one pipe for all their output.
 
-    The constructor starts the programs, and `wait` must follow, since it also cleans up. `grace` is the
-    seconds from SIGTERM to SIGKILL.
+    Each program runs under a guard: a parent process that kills it and its children if the worker dies. The
+    constructor starts the programs, and `wait` must follow, since it also cleans up. `grace` is the seconds
+    from SIGTERM to SIGKILL.
     """
 
     def __init__(self, programs: list[Program], cwd: Path, *, grace: float, lease_seconds: float) -> None:
@@ -80,7 +81,9 @@ class ProcessTrees:
         delay: float,
         tick: float,
     ) -> tuple[Program, Exit]:
-        """Return the program that ends first, and its exit. No process is left when this returns or raises.
+        """Wait for the first program to end, and return that program and its exit status.
+
+        No process is left running when this returns or raises.
 
         Output and exits are seen at once. Every `tick` seconds, the metrics file is read and `on_tick` is
         called. If that returns an `Interruption`, SIGTERM follows `delay` seconds later, `while_stopping`
@@ -119,10 +122,11 @@ def _follow(
     delay: float,
     tick: float,
 ) -> Interruption | None:
-    """Capture output until a process tree ends. Return the interruption that stopped it, if any.
+    """Capture the programs' output until one of `processes` has ended, together with its children.
 
-    After an interruption, only the first tree is stopped and waited for. That is the user's command, if the
-    rank has one.
+    Return the `Interruption` for which the worker stopped the trial, or None if it ended by itself. After an
+    interruption, only `processes[0]` is stopped and waited for. That is the user's command, if the rank has
+    one.
     """
     stopped, next_tick, stop_at = None, time.monotonic() + tick, math.inf
     outputs = [output]

@@ -1,4 +1,4 @@
-"""Every outcome that a worker gives an attempt, by cause, and the rules that judge an ended attempt."""
+"""Build the `Outcome` for each way in which an attempt can end, and decide which one applies."""
 
 import math
 import re
@@ -58,7 +58,7 @@ def worker_unfit(reason: str) -> Outcome:
 
 
 def rejected(metrics: Metrics) -> Outcome:
-    """Return the outcome of a trial that has rejected its own parameters."""
+    """Return the outcome of a trial whose own code reported that its parameters are infeasible."""
     return infeasible(f"rejected: {metrics.rejection}")
 
 
@@ -69,7 +69,7 @@ def flooded(limit_bytes: int) -> Outcome:
 
 
 def disk_full(worker: str, disk: Path) -> Outcome:
-    """Return the outcome of a trial that failed on a disk that others filled."""
+    """Return the outcome of a trial that failed on a full disk, which the trial did not fill itself."""
     return worker_unfit(f"the disk of {disk} on worker {worker} is full")
 
 
@@ -79,7 +79,10 @@ def filled_disk(failure: Outcome, worker: str, disk: Path) -> Outcome:
 
 
 def rendezvous_ended(*, is_mpi: bool) -> Outcome:
-    """Return the outcome of a gang whose rendezvous program ended before rank 0."""
+    """Return the outcome of a distributed trial whose rendezvous program ended before rank 0 did.
+
+    That program connects the ranks to each other. With MPI, it runs `mpiexec`.
+    """
     if is_mpi:
         return trial_error(
             "mpiexec ended, as it does when a rank calls MPI_Abort or leaves without MPI_Finalize"
@@ -105,10 +108,11 @@ def judge(
     role: str | None,
     worker: str,
 ) -> Outcome:
-    """Decide the outcome of an attempt whose processes have ended without an interruption.
+    """Decide the outcome of an attempt whose processes ended by themselves, and were not stopped by nasq.
 
     `ended`, `program` and `role` describe the program that ended first. `output` is the end of the log, and
-    `explanation` is the launcher's reading of it. `metric` is None for a rank whose metrics do not count.
+    `explanation` is the cause of failure that the tool's launcher recognized in it, if any. `metric` is None
+    for a rank whose metrics do not count.
     """
     if ended.abandoned:
         return worker_unfit(f"worker {worker} lost hold of the trial's processes")
@@ -140,10 +144,11 @@ def _judge_metrics(metrics: Metrics, metric: MetricSpec, constraints: list[Const
 
 
 def of_rank(outcome: Outcome, rank: int, worker: str) -> Outcome:
-    """Name the rank in a failure's reason. If a lost peer explains the failure, give it a later time.
+    """Return `outcome`, with the rank and the worker's name added to its reason if it is a failure.
 
-    The ledger keeps a gang's earliest failure. A rank can fail within a millisecond of its peer, and on a
-    busy machine its worker often sees that before the peer's worker sees the exit that caused it.
+    If the failure looks like a lost connection to another rank, also move its timestamp later. nasq reports a
+    distributed trial's earliest failure as the cause. A rank can fail within a millisecond of the rank that
+    crashed, and on a busy machine this second failure is often noticed first.
     """
     if outcome.state != "failed":
         return outcome

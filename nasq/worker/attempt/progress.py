@@ -15,9 +15,10 @@ _REPEAT_EVERY = 10
 
 @dataclass
 class Trouble:
-    """What delays an attempt, shown as the trial's reason. The text is empty while nothing does.
+    """A shared text that tells the user what is delaying an attempt. It is empty while nothing does.
 
-    The GPU check and the S3 sync write the text. The lease renewer and the Flower reporter read it.
+    The text is shown in the trial's `reason` field. The GPU check and the S3 sync write it. The lease renewer
+    and the Flower reporter read it.
     """
 
     text: str = ""
@@ -47,14 +48,20 @@ class FlowerReporter:
         self._intervals_since_sent = 0
 
     def poll(self) -> None:
-        """Queue a send if one is due, or drop it if the executor is full. Never blocks, on any thread."""
+        """Queue a status update for Flower if one is due, or skip the update if the executor is full.
+
+        This never blocks, and may be called from any thread.
+        """
         if (now := time.monotonic()) >= self._due and self._queued.acquire(blocking=False):
             self._due = now + _INTERVAL_SECONDS
             if not self._executor.try_submit(self._send):
                 self._queued.release()
 
     def close(self) -> None:
-        """Wait for a send in progress and allow no other, or `running` could overwrite the final state."""
+        """Wait for any update that is being sent to Flower, and send no more.
+
+        A late `running` update could otherwise overwrite the trial's final state.
+        """
         with self._sending:
             self._closed = True
 

@@ -1,4 +1,4 @@
-"""Choose the address at which the other ranks reach each rank of a gang. Does no I/O."""
+"""Choose the IP address at which each rank of a distributed trial is reached by the others. Does no I/O."""
 
 from ipaddress import IPv4Address, IPv4Interface
 
@@ -23,7 +23,10 @@ class Endpoint(BaseModel):
 
 
 def replicas_of(endpoints: list[Endpoint], has_gpus: bool) -> list[Replica]:
-    """Return each rank's address, ports and node. With GPUs, every rank counts as a node of its own."""
+    """Return each rank's address, ports and node number.
+
+    Ranks on the same machine share a node number, unless the trial has GPUs: then each rank has its own.
+    """
     machines = list(dict.fromkeys(endpoint.machine for endpoint in endpoints))
     addresses = _addresses(endpoints)
     return [
@@ -37,7 +40,10 @@ def replicas_of(endpoints: list[Endpoint], has_gpus: bool) -> list[Replica]:
 
 
 def _addresses(endpoints: list[Endpoint]) -> list[str]:
-    """Return each rank's address: loopback if all share one. Raise if the ranks cannot reach each other."""
+    """Return each rank's IP address, which is 127.0.0.1 if all the ranks share one loopback interface.
+
+    Raise NasqError if the addresses show that the ranks cannot reach each other.
+    """
     if len({endpoint.network for endpoint in endpoints}) == 1:
         return [LOOPBACK] * len(endpoints)
     addresses = [_address(endpoint, endpoints) for endpoint in endpoints]
@@ -54,9 +60,10 @@ def _addresses(endpoints: list[Endpoint]) -> list[str]:
 
 
 def _address(own: Endpoint, endpoints: list[Endpoint]) -> IPv4Address:
-    """Return a rank's address, or else the one of its interfaces that its peers most likely reach.
+    """Return the IP address at which the other ranks should reach the rank `own`.
 
-    A worker on Redis's own machine may know no address.
+    This is `own.address` if that is set. A worker on Redis's own machine may not know its address. Then
+    choose the network interface that the other ranks are most likely to reach.
     """
     if own.address:
         return own.address

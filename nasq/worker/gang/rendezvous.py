@@ -1,4 +1,7 @@
-"""Run a gang's rendezvous program, on rank 0's worker."""
+"""Run the rendezvous program, through which a distributed trial's ranks find each other (MPI or Gloo).
+
+It runs on rank 0's worker.
+"""
 
 import json
 import os
@@ -50,7 +53,7 @@ def rendezvous(
 def _read_variables(
     process: GuardedProcess, output_file: Path, check: Callable[[], None]
 ) -> list[dict[str, str]]:
-    """Wait for the line of JSON in which the program gives each rank's variables."""
+    """Wait for the rendezvous program to print each rank's environment variables as JSON, and return them."""
     deadline = time.monotonic() + _START_SECONDS
     while True:
         ended = process.has_ended(within=0.01)

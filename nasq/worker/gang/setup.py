@@ -1,4 +1,4 @@
-"""Exchange addresses with the other ranks of a gang, and check the connections, before any rank launches."""
+"""Exchange addresses between the ranks of a distributed trial, and test the connections before launch."""
 
 import json
 import socket
@@ -34,7 +34,7 @@ class Peers:
 
 
 def single_replica(ports: int, resources: ExitStack) -> Peers:
-    """Reserve loopback ports for a trial without a gang, until `resources` closes."""
+    """Reserve loopback ports for a trial that has only one replica, until `resources` closes."""
     return Peers([Replica(LOOPBACK, resources.enter_context(free_ports(ports)), 0)], _interface_of(LOOPBACK))
 
 
@@ -51,10 +51,13 @@ def join_gang(
     check: Callable[[], None],
     resources: ExitStack,
 ) -> Peers:
-    """Return once every rank is ready. The ports and the rendezvous program last until `resources` closes.
+    """Exchange addresses with the other ranks of a distributed trial, and wait until every rank is ready.
 
-    `all_gather` takes an exchange's number and this rank's text, and returns every rank's text. The ledger
-    knows exactly three exchanges. `check` raises if the attempt must stop.
+    Return how to reach the ranks. The reserved ports and the rendezvous program last until `resources`
+    closes.
+
+    `all_gather` shares a text between the ranks: it takes the call's number and this rank's text, and returns
+    every rank's text. The ledger supports exactly three such calls. `check` raises if the attempt must stop.
     """
     own = Endpoint(
         worker=worker,

@@ -33,9 +33,10 @@ def choose_gpus(
     accelerator: str | None,
     host: str,
 ) -> list[Gpu]:
-    """Return the GPUs that `--gpus` has `named`, or else those that CUDA_VISIBLE_DEVICES leaves `visible`.
+    """Return the GPUs that this worker uses, given the `devices` that the NVIDIA driver lists.
 
-    A named GPU that the driver does not list is a declared GPU, and is never checked.
+    `named` is the value of `--gpus`. If it is None, `visible`, the value of CUDA_VISIBLE_DEVICES, decides. A
+    GPU in `named` that the driver does not list is accepted as a "declared" GPU, and is never checked.
     """
     tag = accelerator_name(accelerator) if accelerator else None
 
@@ -121,6 +122,6 @@ def _named(devices: list[GpuInfo], selector: str) -> list[GpuInfo]:
 
 
 def _model(info: GpuInfo) -> str | None:
-    """Return a device's accelerator name, made from its model."""
+    """Return the name by which jobs request this GPU model, in lower case with hyphens: `nvidia-...`."""
     name = re.sub(r"[^a-z0-9]+", "-", info.model.lower()).strip("-")
     return accelerator_name(f"nvidia-{name.removeprefix('nvidia-')}"[:64]) if name else None

@@ -44,7 +44,10 @@ class GpuInfo:
 
 @dataclass(frozen=True)
 class Driver:
-    """The driver's answer. A machine without a driver has no devices and no trouble."""
+    """What the NVIDIA driver reported: its GPUs, or the error (`trouble`) that makes them unusable.
+
+    For a machine without a driver, `devices` is empty and `trouble` is None.
+    """
 
     devices: list[GpuInfo] = field(default_factory=list)
     trouble: str | None = None
@@ -115,7 +118,7 @@ def _explained(error: Any) -> str:
 
 
 def _with_cuda(driver: Driver, uuids: list[str]) -> Driver:
-    """Start CUDA on some GPUs, and add any failure to the driver's answer.
+    """Try to initialize CUDA on the GPUs in `uuids`. Return `driver` with any error or warning added.
 
     NVML can work where CUDA does not, as after a suspend or without NVSwitch's fabric manager.
     """

@@ -1,4 +1,4 @@
-"""Check that each tool's framework can use a worker's GPUs. Most would silently train on the CPU."""
+"""Check that each ML framework can use a worker's GPUs. Most would otherwise silently train on the CPU."""
 
 import json
 import os
@@ -30,11 +30,14 @@ class FrameworkReport(NamedTuple):
     trouble: dict[str, str]
     """By tool, why its framework cannot use the GPUs."""
     warnings: dict[str, str]
-    """By tool without a framework of its own, why frameworks in its interpreter cannot use the GPUs."""
+    """For each tool that needs no particular framework, why the installed ones cannot use the GPUs."""
 
 
 def check_frameworks(tools: Mapping[ToolType, Tool], gpus: list[Gpu]) -> FrameworkReport:
-    """Compute with each framework on one GPU of each model, in a process of its own. This takes seconds."""
+    """Run a test computation with each ML framework on one GPU of each model, and report the failures.
+
+    Each test runs in a new process, so this takes seconds.
+    """
     one_of_each = {(gpu.accelerator, gpu.memory): gpu for gpu in reversed(gpus)}.values()
 
     @cache

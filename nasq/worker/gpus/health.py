@@ -1,4 +1,4 @@
-"""Keep track of whether a worker's GPUs work, and for which tools."""
+"""Keep track of whether a worker's GPUs work, and which ML frameworks (tools) can use them."""
 
 import math
 import time
@@ -26,10 +26,10 @@ class GpuStatus:
 
 
 class GpuHealth:
-    """Keeps a worker's `GpuStatus` current, by asking the driver at each `refresh`.
+    """Keeps a worker's `GpuStatus` current, by asking the NVIDIA driver at each `refresh`.
 
-    Frameworks are checked when the working GPUs change, and every `retry_seconds` while one fails. Declared
-    GPUs, which the driver does not list, are never checked.
+    ML frameworks are tested on the GPUs when the set of working GPUs changes, and every `retry_seconds` while
+    one fails. GPUs that `--gpus` names but the driver does not list are never checked.
     """
 
     def __init__(self, capabilities: Capabilities, retry_seconds: float = math.inf) -> None:
@@ -63,7 +63,7 @@ class GpuHealth:
 
 
 def trouble_with(uuids: list[str]) -> str | None:
-    """Ask the driver why a trial could not use these real GPUs now. Return None if it could."""
+    """Ask the NVIDIA driver whether the GPUs with these UUIDs work now. Return the problem, or None."""
     driver = ask_driver(uuids)
     working = {info.uuid for info in driver.devices if not info.trouble}
     lost = [uuid for uuid in uuids if uuid not in working]
@@ -71,7 +71,10 @@ def trouble_with(uuids: list[str]) -> str | None:
 
 
 def _with_lost_devices(driver: Driver, earlier: list[GpuInfo]) -> list[GpuInfo]:
-    """Return the driver's devices, and the earlier ones that it no longer lists, marked as broken."""
+    """Return the GPUs that the driver lists now, plus those in `earlier` that have disappeared.
+
+    The GPUs that have disappeared are marked as broken.
+    """
     unreadable = {info.index: info for info in driver.devices if not info.uuid}
     listed = {info.uuid for info in driver.devices}
     lost = [

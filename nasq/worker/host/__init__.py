@@ -1,1 +1,1 @@
-"""A worker's machine: its tools, disks, network and scratch folder."""
+"""A worker's machine: its installed ML frameworks (tools), disks, network and scratch folder."""

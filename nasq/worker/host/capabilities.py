@@ -1,4 +1,4 @@
-"""Find what a worker on this machine can offer: its tools, their interpreters and its GPUs."""
+"""Find what a worker on this machine can offer: ML frameworks (tools), their interpreters, and GPUs."""
 
 import os
 import shutil
@@ -22,13 +22,13 @@ from nasq.worker.host.probe import ProbeLevel, Tool, Unserved, examine
 
 @dataclass(frozen=True)
 class Capabilities:
-    """The tools and GPUs that were found when a worker started."""
+    """The tools (frameworks such as TensorFlow) and the GPUs that were found when a worker started."""
 
     tools: dict[ToolType, Tool]
     unserved: dict[ToolType, Unserved]
-    """The tools that have a launcher and are not served, each with the cause."""
+    """The tools that nasq supports but this worker does not run, each with the reason."""
     tools_on_trust: bool
-    """Whether the user named the tools, so that their modules were not checked."""
+    """Whether the user listed the tools with `--tools`, in which case their modules were not checked."""
     driver: Driver
     """What the NVIDIA driver answered at the start."""
     named_gpus: Sequence[str] | None
@@ -42,7 +42,11 @@ class Capabilities:
 
     @property
     def driver_trouble(self) -> str | None:
-        """Why no GPU can be used, if so. Declared GPUs need no driver if there is no sign of a real GPU."""
+        """The NVIDIA driver's error that makes all GPUs unusable, or None.
+
+        The error is ignored if the user listed GPUs with `--gpus` and the machine shows no sign of a real
+        GPU.
+        """
         return None if self.named_gpus and not self.driver.loaded else self.driver.trouble
 
     @property
@@ -65,7 +69,7 @@ class Capabilities:
         )
 
     def member(self, id: str, name: str, fleet: str, slots: int, lease_seconds: float) -> Member:
-        """Return the record under which a worker with these capabilities joins a fleet."""
+        """Return the record with which a worker that has these capabilities registers itself in Redis."""
         return Member(
             id=id,
             name=name,
@@ -98,10 +102,11 @@ def find_capabilities(
     probe_level: ProbeLevel = "find",
     needed: Collection[str] | None = None,
 ) -> Capabilities:
-    """Examine this machine's tools and GPUs. The first four arguments are the options of `nasq worker`.
+    """Find this machine's GPUs, and the tools (frameworks such as TensorFlow) that it can run.
 
-    If `tools` is given, those tools are served without a check of their modules. Otherwise, every tool is
-    served that passes a check at `probe_level`. With `needed`, no time is spent on other tools.
+    The first four arguments are the options of `nasq worker`. If `tools` is given, those tools are accepted
+    without a check of their modules. Otherwise, every tool that passes a check at `probe_level` is accepted.
+    If `needed` is given, the tools that are not in it are skipped, to save time.
     """
     given = {_tool(name, "python"): _interpreter(path) for name, path in (python or {}).items()}
     wanted = None if tools is None else {_tool(name, "tools") for name in tools}

@@ -10,14 +10,15 @@ from pathlib import Path
 
 _MIN_FREE_BYTES = 1_000_000
 _PAUSE = struct.Struct("qqd")
-"""A pause after a full disk: the folder's index, the free bytes that end the pause, and its deadline."""
+"""The pause in taking trials after a disk filled up: folder index, free bytes needed, and deadline."""
 
 
 class Disks:
-    """The disks that a worker writes to, each named by a folder on it.
+    """Tracks free space on the disks that a worker writes to. Each disk is identified by a folder on it.
 
-    The state is in shared memory, so the main process and all slots know when one slot has run out of space.
-    `pause_seconds` limits how long they then wait for more space than that slot had.
+    After an attempt runs out of space, the worker takes no trials until more space is free than that attempt
+    had, or until `pause_seconds` have passed. The state is in shared memory, so the main process and all pool
+    processes see it.
     """
 
     def __init__(self, folders: list[Path], pause_seconds: float) -> None:
@@ -35,7 +36,11 @@ class Disks:
         return None
 
     def low_on_space(self) -> Path | None:
-        """Return a folder whose disk is full, or has no more space than a recent attempt ran out of."""
+        """Return a folder whose disk has too little space to start a trial, or None.
+
+        That is a disk that is full, or on which an attempt recently ran out of space and no more has been
+        freed than that attempt had.
+        """
         index, needed, until = _PAUSE.unpack(self._pause)
         folder = self._folders[int(index)]
         with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""This machine as other ranks see it: its identity, its addresses and its free ports."""
+"""This machine's identity, IP addresses and free ports, which the ranks of a distributed trial need."""
 
 import hashlib
 import os
@@ -33,7 +33,10 @@ def this_machine() -> str:
 
 
 def _identity(*namespaces: str) -> str:
-    """Hash this boot's id and some of this process's Linux namespaces, or elsewhere the host name."""
+    """Return a hash of the Linux boot id and of this process's ids for the given Linux namespaces.
+
+    On other systems, hash the host name instead.
+    """
     parts: list[object] = [socket.gethostname()]
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
@@ -65,7 +68,10 @@ def own_address(given: str) -> str:
 
 
 def address_towards(host: str | None) -> str | None:
-    """Return the address from which this machine reaches a host, or None for loopback. Sends nothing."""
+    """Return the local IP address that this machine would use to reach `host`. No packet is sent.
+
+    Return None if that is a loopback address, or if there is no route.
+    """
     with suppress(OSError, UnicodeError), socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.connect((host or "127.0.0.1", 9))
         address: str = probe.getsockname()[0]
@@ -77,8 +83,9 @@ def address_towards(host: str | None) -> str | None:
 def free_ports(count: int) -> Iterator[list[int]]:
     """Reserve unused TCP ports, so that no other rank on this machine gets them until the block ends.
 
-    The trial could not bind a port that the worker had bound. So the reservation is a UDP socket on another
-    number, which every worker on this machine sees, and which ends with its process.
+    The worker cannot reserve a port by binding it, since the trial could then not bind it. It binds a UDP
+    socket at a fixed offset from the port's number instead. Every worker on this machine sees that
+    reservation, and it is released if the process dies.
     """
     ports: list[int] = []
     start = secrets.randbelow(len(PORTS))

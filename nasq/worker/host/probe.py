@@ -1,4 +1,4 @@
-"""Find which tools this machine can run, and how the ranks of each connect."""
+"""Find which tools (ML frameworks) this machine can run, and whether each uses MPI or Gloo between ranks."""
 
 import json
 import os
@@ -23,7 +23,7 @@ _SECONDS = 120
 
 @dataclass(frozen=True)
 class Tool:
-    """A tool that a worker serves: its interpreter, and the transport that connects its ranks."""
+    """An ML framework that a worker can run: its interpreter, and what connects its ranks (MPI, Gloo)."""
 
     python: str
     transport: Transport | None = None
@@ -42,7 +42,7 @@ class Tool:
 
 @dataclass(frozen=True)
 class Unserved:
-    """Why a worker does not serve a tool."""
+    """The reason why a worker does not run trials for a tool (an ML framework such as TensorFlow)."""
 
     cause: str
     broken: bool = False
@@ -50,7 +50,10 @@ class Unserved:
 
 
 def examine(launcher: Launcher, python: str, probe_level: ProbeLevel) -> Tool | Unserved:
-    """Check a tool under an interpreter. Return how it runs there, or why it cannot."""
+    """Check whether the interpreter `python` can run the ML framework that `launcher` starts.
+
+    Return a `Tool` that describes how to run it, or an `Unserved` with the reason why it cannot run.
+    """
     modules = () if probe_level == "trust" else launcher.modules
     if not modules and not launcher.transports:
         return Tool(python)
@@ -81,7 +84,10 @@ def examine(launcher: Launcher, python: str, probe_level: ProbeLevel) -> Tool | 
 
 
 def _probe(python: str, question: dict[str, object]) -> dict[str, Any]:
-    """Run `runtime/probe.py` under an interpreter and return its answer, which has `error` on a failure."""
+    """Run `runtime/probe.py` with the interpreter `python`, to learn which modules it has.
+
+    Return the script's JSON answer, which has the key `error` after a failure.
+    """
     done = run_briefly([python, "-c", _PROBE, json.dumps(question)], _SECONDS)
     if done is not None and done.returncode == 0 and done.stdout.strip():
         try:

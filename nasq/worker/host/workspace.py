@@ -38,10 +38,10 @@ class Workspace:
         (self.runtime / "nasq").symlink_to(Path(__file__).parents[2], target_is_directory=True)
 
     def code(self, digest: str, fetch: Callable[[], bytes]) -> Path:
-        """Return the folder with this slot's copy of a code bundle.
+        """Return the folder with this pool process's unpacked copy of a job's code.
 
-        `fetch` downloads the bundle if the slot lacks it. The bundle is unpacked again if the last trial
-        changed anything in the folder.
+        `digest` identifies the zip file of the code (the bundle), and `fetch` downloads it if it is not
+        cached. It is unpacked again if the last trial changed anything in the folder.
         """
         home = self._slot() / digest[:16]
         archive = home / "bundle.zip"
@@ -66,11 +66,14 @@ class Workspace:
         return self._slot() / "metrics.jsonl"
 
     def attempt_folder(self) -> Path:
-        """Return a new path, at which no process of an earlier attempt can be writing."""
+        """Return a new path for an attempt's files, which no earlier attempt can be writing to."""
         return self._slot() / f"attempt-{secrets.token_hex(4)}"
 
     def scratch_folder(self) -> Path:
-        """Return a path that does not exist. Most attempts never create it, and the next call removes it."""
+        """Return a path for an attempt's temporary files, without creating the folder.
+
+        Most attempts never create it. If one does, the next call deletes it.
+        """
         if (folder := self._slot() / "scratch").exists():
             shutil.rmtree(folder, ignore_errors=True)
         return folder if not folder.exists() else self.attempt_folder()
