@@ -29,7 +29,7 @@ class Transaction(NamedTuple):
 
 
 def transactions(redis: Redis, cursor: str) -> Iterator[Transaction]:
-    """Yield the transactions that convert the ledger to format 2: first the global keys, then each job.
+    """Yield the transactions that migrate nasq's Redis data to format 2: first global keys, then each job.
 
     `cursor` is empty at the start. To resume, it is the JSON `[job index, trial id]` of the first trial that
     is not yet converted.

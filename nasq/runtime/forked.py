@@ -57,8 +57,8 @@ class ForkedChild:
     def run(self, command: list[str], cwd: str, variables: dict[str, str]) -> NoReturn:
         """Run the trial in the forked child, and exit.
 
-        `command` is the command that would run the trial in a new interpreter. Its last two arguments are the
-        function's name and the metric's name. `variables` are added to the environment.
+        `command` is the command that would run the trial in a new interpreter. Its last two arguments name
+        the user's training function and the metric. `variables` are added to the environment.
         """
         status = 1
         try:

@@ -95,8 +95,8 @@ def awaited_allocations(
 def _fill(request: ResourceRequest, workers: list[Member], booked: Bookings) -> list[Allocation]:
     """Allocate replicas to workers in order, on the fullest GPUs that have room, to keep whole GPUs free.
 
-    NCCL refuses two ranks on one GPU, so two replicas of a trial share a GPU only in a second pass, if the
-    first pass could not place them all.
+    The first pass never puts two of the trial's replicas on one GPU, because NCCL does not support that.
+    If replicas are left over, a second pass lets them share GPUs anyway.
     """
     allocations: list[Allocation] = []
     own = Bookings()

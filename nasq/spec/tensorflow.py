@@ -74,7 +74,7 @@ class TensorFlowClusterSpec(RootModel[tuple[tuple[str, tuple[str, ...]], ...]]):
         return (name for name, _ in self.root)
 
     def keys(self) -> list[str]:
-        """Return the job names, sorted."""
+        """Return the TensorFlow cluster's job names (such as "ps" and "worker"), sorted."""
         return list(self)
 
     def __repr__(self) -> str:

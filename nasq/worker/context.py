@@ -1,4 +1,4 @@
-"""The settings and services that a worker's process hands to its slots."""
+"""The settings and services shared by all the trials that one worker runs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

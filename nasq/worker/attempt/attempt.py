@@ -397,7 +397,8 @@ def _leave_gang(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outco
 def _outcome_of(error: Exception, worker: str, action: str) -> Outcome:
     """Convert an exception in the worker's own code to the attempt's outcome.
 
-    An UnreachableError is raised again. The coordinator's reconciler then recovers the trial.
+    An UnreachableError (Redis or S3 is unavailable) is raised again. The trial's lease then expires, and
+    the trial is requeued.
     """
     if isinstance(error, Interruption):
         return error.outcome
