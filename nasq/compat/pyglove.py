@@ -2,11 +2,12 @@
 
 The converted space holds everything that is needed to convert an architecture back:
 
-- A decision's name is its PyGlove path, with `/` in place of each dot. The path is relative to the enclosing
-  branch, unless the name starts with `/`. `%` escapes characters that a name may not contain, and `%` alone
-  stands for the empty path.
-- A choice's values are the candidates' own values, if all of them are scalars and differ. Otherwise they are
-  PyGlove's labels, such as `1/3 (literal)`.
+- Each searchable parameter is named after its PyGlove path, with `/` for each dot: `a.b` becomes `a/b`.
+  Inside a `Branch` (a choice whose options have their own parameters), the name is relative to the option,
+  unless it starts with `/`. Characters that a name may not contain are percent-encoded, as in a URL. The
+  empty path is named `%`.
+- A choice keeps its original values if they are distinct scalars. Otherwise its values are PyGlove's labels,
+  in the form `index/count (value)`. For example, `1/3 ([3, 3])` is the second of three options, `[3, 3]`.
 """
 
 import ast

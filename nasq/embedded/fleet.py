@@ -115,7 +115,10 @@ def _describe_shortage(
 
 
 class EmbeddedFleet(EmbeddedConnection):
-    """A connection that starts its own coordinator and worker. While open, it restarts them if they die."""
+    """Runs a coordinator and a worker as subprocesses, and connects to the private, local Redis they use.
+
+    Until `close` is called, it restarts either process if it dies.
+    """
 
     def __init__(self, settings: Settings, capabilities: Capabilities, slots: int) -> None:
         super().__init__(settings, secrets.token_hex(4))

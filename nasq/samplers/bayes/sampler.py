@@ -38,7 +38,7 @@ _MAX_FEATURE_VALUES = 1_000_000
 
 
 class BayesSampler(ModelBasedSampler):
-    """Proposes the architectures that Gaussian process models of the results rate highest."""
+    """Fits Gaussian processes to the results, and proposes architectures with high expected improvement."""
 
     def __init__(self, spec: NasJobSpec) -> None:
         super().__init__(spec)

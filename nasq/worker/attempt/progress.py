@@ -1,4 +1,4 @@
-"""Show how a running attempt is doing: what delays it, and its latest value in Flower."""
+"""Send a running trial's status to Flower, and hold the message that explains why an attempt is delayed."""
 
 import threading
 import time

@@ -94,7 +94,10 @@ def selection_warnings(
 
 
 def _allowed(devices: list[GpuInfo], visible: str | None) -> tuple[list[GpuInfo], str | None]:
-    """Read CUDA_VISIBLE_DEVICES as CUDA does. Return the devices that it allows, and any fault in it."""
+    """Parse `visible`, the value of CUDA_VISIBLE_DEVICES, as CUDA does.
+
+    Return the devices that it allows, and an error message if the value is invalid (otherwise None).
+    """
     if visible is None or visible.strip() in ("", "-1"):
         return (devices if visible is None else []), None
     chosen: list[GpuInfo] = []
