@@ -148,6 +148,9 @@ class Lease(Message):
     trial: int
     token: str
     attempt: int
+    started_at: int
+    """When the attempt started, in milliseconds. It tells apart two attempts that have the same numbers, as
+    happens when Redis comes back from an older copy."""
     stage: StageName
     params: Json[dict[str, Any]]
     metrics: Json[dict[str, float]]

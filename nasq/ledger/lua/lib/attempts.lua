@@ -39,7 +39,7 @@ function Attempts.lease(job, trial, booking)
     job = job.id, trial = trial.id, token = booking.token, gpus = booking.gpus, attempt = trial.attempts,
     stage = stage.name, params = trial.params, metrics = trial.metrics or '{}', resources = trial.running_with,
     charged = trial.charged, max_attempts = stage.max_attempts, revision = job.revision, code = job.code,
-    files = Artifacts.for_attempt(job, trial),
+    started_at = trial.attempt_at, files = Artifacts.for_attempt(job, trial),
     retention = stage.source == 'sampler' and Artifacts.retention_for_lease(job) or nil,
   }
 end
