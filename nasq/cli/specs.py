@@ -2,8 +2,10 @@
 
 import json
 import re
+import time
 from collections.abc import Iterator
 from contextlib import nullcontext
+from datetime import datetime
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +13,7 @@ from typing import TYPE_CHECKING
 import click
 
 from nasq.cli import options
-from nasq.errors import did_you_mean
+from nasq.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
     from nasq.spec.job import NasJobSpec
@@ -30,6 +32,10 @@ def check(file: Path) -> None:
     from nasq.spec.job import NasJobSpec
 
     spec = NasJobSpec.from_file(file)
+    try:
+        spec.check_deadline()
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
     code = pack_code(spec, load_settings())
     warn_of_likely_mistakes(spec)
     count = spec.space.count()
@@ -37,12 +43,33 @@ def check(file: Path) -> None:
     click.echo(f"{file} is valid")
     click.echo(f"Goal: {spec.metric.goal} {spec.metric.name}")
     click.echo(f"Architectures in the space: {size}")
-    click.echo(f"Search trials: {spec.most_search_trials():,}")
-    click.echo(f"Train trials: at most {spec.most_train_trials():,}")
+    for line in _describe_budgets(spec):
+        click.echo(line)
     click.echo(f"Code: {spec.code}, {len(code.data) / 1000:,.1f} kB packed")
     names = code.names()
     more = f" and {len(names) - _FILES_NAMED:,} more" if len(names) > _FILES_NAMED else ""
     click.echo(f"Files sent to workers, largest first: {', '.join(names[:_FILES_NAMED]) or 'none'}{more}")
+
+
+def _describe_budgets(spec: "NasJobSpec") -> Iterator[str]:
+    """Yield the lines that say how many trials a job runs, and within what time and GPU hours."""
+    from nasq.spec.deadline import describe_deadline, describe_duration
+
+    if spec.search.max_trial_count is None:
+        yield "Search trials: as many as the budget allows"
+    else:
+        at_most = "at most " if spec.deadline or spec.max_gpu_hours else ""
+        yield f"Search trials: {at_most}{spec.most_search_trials():,}"
+    if spec.train and spec.search.max_trial_count is None:
+        yield f"Train trials: at most {spec.train.max_parallel_trial_count:,} in each round"
+    else:
+        yield f"Train trials: at most {spec.most_train_trials():,}"
+    if isinstance(spec.deadline, datetime):
+        yield f"Deadline: {describe_deadline(spec.deadline)}"
+    elif spec.deadline:
+        yield f"Deadline: {describe_duration(spec.deadline)} after the job starts"
+    if spec.max_gpu_hours:
+        yield f"GPU hours: at most {spec.max_gpu_hours:,g}"
 
 
 @click.command("import")
@@ -83,6 +110,11 @@ def warn_of_likely_mistakes(spec: "NasJobSpec") -> None:
 def _likely_mistakes(spec: "NasJobSpec") -> Iterator[str]:
     from nasq.launchers.registry import launchers
 
+    left = spec.deadline
+    if isinstance(left, datetime):
+        left = left.timestamp() - time.time()
+    if left and spec.timeout and spec.timeout < left:
+        yield "timeout: comes before the deadline, so it may fail the job before its last trainings end"
     for stage, job in spec.stages().items():
         if job.tool not in launchers():
             hint = did_you_mean(job.tool, launchers())

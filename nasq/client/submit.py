@@ -26,7 +26,7 @@ def checked_first(spec: NasJobSpec, first: Iterable[Params]) -> list[Params]:
         raise InputError("first: expected a list of architectures; put this one in a list")
     checked = (spec.space.architecture(params, "first", index) for index, params in enumerate(first))
     given = {fingerprint(params): params for params in checked}
-    if len(given) > spec.search.max_trial_count:
+    if len(given) > spec.search.trial_limit:
         raise InputError(f"first: has {len(given)} architectures, more than search.max_trial_count")
     return list(given.values())
 
@@ -72,7 +72,7 @@ def first_proposals(
         history.start(trial, params)
     search = spec.search
     at_once = max(search.max_parallel_trial_count - len(first), 0)
-    count = batch_size(lookahead(spec), at_once, search.max_trial_count - len(first))
+    count = batch_size(lookahead(spec), at_once, search.trial_limit - len(first))
     proposals = sampler_for(spec).propose(history, count)
     if not first and not proposals:
         raise InputError("warm_start: every architecture of this space has been tried; widen the space")

@@ -67,7 +67,7 @@ def configuration(spec: NasJobSpec) -> requests.Configuration:
         "metric": spec.metric.name,
         "stages": compact(stages),
         "timeout": spec.timeout or False,
-        "max_trial_count": search.max_trial_count,
+        "max_trial_count": search.trial_limit,
         "lookahead": lookahead(spec),
         "learns": spec.learns and 1,
         "failure_limit": search.failure_limit,

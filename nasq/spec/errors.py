@@ -1,5 +1,7 @@
 """Format validation errors for the user, with the file, the line, the field's path and the cause."""
 
+import re
+
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
@@ -29,7 +31,15 @@ def explain(error: ValidationError, source: str, lines: Lines) -> str:
     ]
     if error.error_count() > _MAX_ERRORS_SHOWN:
         messages.append(f"and {error.error_count() - _MAX_ERRORS_SHOWN} more")
-    return "\n".join(messages)
+    return hide_urls("\n".join(messages))
+
+
+def hide_urls(message: str) -> str:
+    """Replace all but the scheme of each URL in an error message.
+
+    A `notify` URL holds a password or a token, and a typing mistake can move it into any key or value.
+    """
+    return re.sub(r"""://\S*?(?=['"):;]*(\s|$))""", "://***", message)
 
 
 def format_error(source: str, lines: Lines, path: tuple[str | int, ...], text: str) -> str:

@@ -19,7 +19,10 @@ from pydantic_core import PydanticCustomError
 from nasq.errors import did_you_mean
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*([dhms])\s*")
+_DURATION_PART = re.compile(
+    r"(\d+(?:\.\d+)?)\s*(days?|hours?|hrs?|minutes?|mins?|seconds?|secs?|[dhms])(?![a-z])\s*"
+)
+MAX_SECONDS = 10**9
 
 
 def refuse(cause: str, *path: str | int) -> NoReturn:
@@ -74,17 +77,24 @@ def _number(value: object) -> object:
     return value
 
 
+def parse_duration(text: str) -> float | None:
+    """Return the seconds in text such as `1h30m` or `2 days`, or None if it is not numbers with units."""
+    text = text.strip().lower()
+    if not text or _DURATION_PART.sub("", text):
+        return None
+    return sum(float(count) * _SECONDS[unit[0]] for count, unit in _DURATION_PART.findall(text))
+
+
 def _seconds(value: object) -> object:
     """Convert a timedelta, or text such as `1h30m`, to seconds."""
     if isinstance(value, timedelta):
         return value.total_seconds()
     if not isinstance(_number(value), str):
         return value
-    text = str(value).strip().lower()
-    if text and not _DURATION_PART.sub("", text):
-        return sum(float(count) * _SECONDS[unit] for count, unit in _DURATION_PART.findall(text))
+    if (seconds := parse_duration(str(value))) is not None:
+        return seconds
     try:
-        return float(text)
+        return float(str(value))
     except ValueError:
         raise ValueError(f"{value!r} is not a duration; write it like 90, 45s, 10m, 1h30m or 3d") from None
 
@@ -110,7 +120,7 @@ Integer = Annotated[int, BeforeValidator(_number)]
 Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_number)]
 Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 Duration = Annotated[
-    float, Field(gt=0, le=10**9), BeforeValidator(_seconds, json_schema_input_type=float | str)
+    float, Field(gt=0, le=MAX_SECONDS), BeforeValidator(_seconds, json_schema_input_type=float | str)
 ]
 Text = Annotated[
     str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool), AfterValidator(_without_nul)

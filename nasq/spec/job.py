@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -10,14 +11,16 @@ from pydantic import (
     AliasChoices,
     BeforeValidator,
     Field,
+    SecretStr,
     ValidationError,
     field_validator,
     model_validator,
 )
 
 from nasq.errors import InputError
+from nasq.spec.deadline import Deadline, describe_deadline
 from nasq.spec.errors import explain
-from nasq.spec.fields import Count, Duration, Integer, Spec, Text, one_of, refuse
+from nasq.spec.fields import Count, Duration, Integer, Real, Spec, Text, one_of, refuse
 from nasq.spec.loader import read_document
 from nasq.spec.objective import Constraint, MetricSpec
 from nasq.spec.space import Space
@@ -25,6 +28,8 @@ from nasq.spec.trial import TrialJobSpec
 
 StageName = Literal["search", "train"]
 Algorithm = Literal["bayes", "evolution", "reinforce", "random", "grid"]
+
+_MAX_NOTIFY_URLS = 20
 
 
 def _job_id(id: Any) -> str:
@@ -52,7 +57,8 @@ class SearchTrialSpec(Spec):
     """The search stage: cheap trials that score architectures.
 
     Attributes:
-        max_trial_count: How many search trials the job runs.
+        max_trial_count: How many search trials the job runs. It may be left out if the job has a `deadline`
+            or `max_gpu_hours`.
         max_parallel_trial_count: How many of them may run at once.
         job: What each trial runs.
         early_stopping: The rule by which weak trials are stopped. True means the default rule.
@@ -61,13 +67,13 @@ class SearchTrialSpec(Spec):
         pydantic.ValidationError: If a field is unknown or has a bad value.
     """
 
-    max_trial_count: Count
+    max_trial_count: Count | None = None
     max_parallel_trial_count: Count
     max_failed_trial_count: Annotated[Integer, Field(ge=0, le=10**9)] | None = None
     """The number of failed trials at which the whole job fails.
 
-    If unset or 0, it is half of `max_trial_count` (at least 5), and the job also fails if its first 5 trials
-    all fail.
+    If unset or 0, it is half of `max_trial_count` (at least 5), or 100 without a count. The job then also
+    fails if its first 5 trials all fail.
     """
     job: TrialJobSpec = Field(validation_alias=AliasChoices("job", "search_trial_job_spec"))
     keep_files: Count | Literal["all"] | None = None
@@ -91,7 +97,15 @@ class SearchTrialSpec(Spec):
             raise ValueError(f"expected a whole number from 1, or all, not {keep!r:.80}") from None
 
     @property
+    def trial_limit(self) -> int:
+        """`max_trial_count`, or a number that no job reaches if there is none."""
+        return self.max_trial_count or 10**9
+
+    @property
     def failure_limit(self) -> int:
+        """The number of failed search trials at which the job fails."""
+        if self.max_trial_count is None:
+            return self.max_failed_trial_count or 100
         return self.max_failed_trial_count or max(5, math.ceil(self.max_trial_count / 2))
 
 
@@ -141,6 +155,15 @@ class NasJobSpec(Spec):
     seed: Integer = 0
     timeout: Duration | None = None
     """The time limit of the whole job, in seconds."""
+    deadline: Deadline | None = None
+    """When the job should have ended with its best architectures trained: a time, or a duration.
+
+    A duration counts from each start or resume of the job. A time with no zone is in the submitter's zone.
+    """
+    max_gpu_hours: Annotated[Real, Field(gt=0, le=10**9)] | None = None
+    """The GPU hours within which the job should end with its best architectures trained."""
+    notify: Annotated[list[SecretStr], Field(max_length=_MAX_NOTIFY_URLS)] = []
+    """The Apprise URLs that get the job's notices. They are secrets, so JSON and `repr` show asterisks."""
     space: Space
     constraints: Annotated[list[Constraint], Field(max_length=20)] = []
     warm_start: Annotated[list[JobId], Field(max_length=100)] = []
@@ -152,6 +175,35 @@ class NasJobSpec(Spec):
     @classmethod
     def _one_or_several(cls, jobs: Any) -> Any:
         return jobs if isinstance(jobs, list | tuple) else [] if jobs is None else [jobs]
+
+    @field_validator("notify", mode="before")
+    @classmethod
+    def _urls(cls, given: Any) -> list[SecretStr]:
+        """Accept one URL or a list of them. No error quotes a value, because a URL holds a secret."""
+        urls = given if isinstance(given, list | tuple) else [] if given is None else [given]
+        if len(urls) > _MAX_NOTIFY_URLS:
+            refuse(f"has {len(urls)} URLs, and the limit is {_MAX_NOTIFY_URLS}")
+        texts = [url.get_secret_value() if isinstance(url, SecretStr) else url for url in urls]
+        for index, text in enumerate(texts):
+            if not isinstance(text, str) or not text.strip():
+                refuse("expected a URL, as text; in YAML, put it in quotes", index)
+        return [SecretStr(text.strip()) for text in texts]
+
+    @model_validator(mode="after")
+    def _has_a_budget(self) -> Self:
+        if self.max_gpu_hours and not any(job.gpus for job in self.stages().values()):
+            refuse("is set, but no stage uses GPUs; add gpus to a stage's job", "max_gpu_hours")
+        if self.search.max_trial_count is None and self.deadline is None:
+            place = ("search", "max_trial_count")
+            if not self.max_gpu_hours:
+                refuse("is missing; give it, or give the job a deadline or max_gpu_hours", *place)
+            if not self.search.job.gpus:
+                refuse(
+                    "is missing, and max_gpu_hours cannot end a search whose trials use no GPUs; "
+                    "give it, or give the job a deadline",
+                    *place,
+                )
+        return self
 
     @model_validator(mode="after")
     def _searchable(self) -> Self:
@@ -186,6 +238,18 @@ class NasJobSpec(Spec):
         if not spec.code.is_dir():
             raise InputError(f"{path}:{lines.get(('code',), 1)}: code: {spec.code} is not a folder")
         return spec
+
+    def check_deadline(self) -> None:
+        """Check that the deadline has not passed. Validation does not, so that a stored spec always loads.
+
+        Raises:
+            InputError: If the deadline is a time in the past.
+        """
+        if isinstance(self.deadline, datetime) and self.deadline <= datetime.now(UTC):
+            raise InputError(
+                f"deadline: is in the past: {describe_deadline(self.deadline)}; "
+                "give a later time, or a duration such as 60h"
+            )
 
     def stages(self) -> dict[StageName, TrialJobSpec]:
         """Return the trial specification (the code to run and its resources) of each stage, by stage name."""
@@ -223,8 +287,8 @@ class NasJobSpec(Spec):
             raise InputError(explain(error, "job", {})) from None
 
     def most_search_trials(self) -> int:
-        """Return the maximum number of search trials: `max_trial_count`, or the space's size if smaller."""
-        return min(self.search.max_trial_count, self.space.count() or self.search.max_trial_count)
+        """Return the maximum number of search trials: their limit, or the space's size if smaller."""
+        return min(self.search.trial_limit, self.space.count() or self.search.trial_limit)
 
     def most_train_trials(self) -> int:
         """Return the maximum number of train trials that the job can start automatically.

@@ -16,7 +16,7 @@ from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEv
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from nasq.errors import InputError
-from nasq.spec.errors import Lines
+from nasq.spec.errors import Lines, hide_urls
 from nasq.spec.fields import dotted
 
 MAX_FILE_BYTES = 1_000_000
@@ -36,7 +36,7 @@ _JSON_STRING = re.compile(r'("(?:[^"\\]++|\\.)*+")(?:(\s++):)?')
 _NUMBER_ADVICE = "write numbers like 1500 or 0.5"
 
 
-class _AsWritten:
+class AsWritten:
     """A number that prints as it was written in the file, so that `3.10` in a command stays `3.10`."""
 
     text: str
@@ -49,11 +49,11 @@ class _AsWritten:
         return self.text
 
 
-class _Int(_AsWritten, int):
+class _Int(AsWritten, int):
     """An integer that keeps its written form."""
 
 
-class _Float(_AsWritten, float):
+class _Float(AsWritten, float):
     """A float that keeps its written form."""
 
 
@@ -62,7 +62,10 @@ def read_document(path: Path, expected: str) -> tuple[dict[str, Any], Lines]:
 
     Any fault in the file raises an InputError. `expected` is the message for a file that is not a mapping.
     """
-    return _parse(_read_text(path), str(path), path.suffix.lower() == ".json", expected)
+    try:
+        return _parse(_read_text(path), str(path), path.suffix.lower() == ".json", expected)
+    except InputError as error:
+        raise InputError(hide_urls(str(error))) from None
 
 
 def read_embedded(text: str, refuse: Callable[[str], NoReturn]) -> dict[str, Any]:

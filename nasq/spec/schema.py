@@ -29,6 +29,7 @@ def job_schema() -> dict[str, Any]:
     for decision in ("Choice", "Int", "Float", "Subset", "Repeat", "Branch"):
         models[decision]["required"].append("type")
     _also_accept(schema["properties"]["warm_start"], {"type": "string"})
+    _also_accept(schema["properties"]["notify"], {"type": "string"}, {"type": "null"})
     _also_accept(models["SearchTrialSpec"]["properties"]["early_stopping"], {"type": "boolean"})
     for stage in ("search", "train"):
         model, alias = models[f"{stage.title()}TrialSpec"], f"{stage}_trial_job_spec"

@@ -60,6 +60,8 @@ class TrialJobSpec(ResourceRequest):
     """
     timeout: Duration | None = None
     """The time limit of one attempt (one run of a trial), in seconds."""
+    stall_timeout: Duration | None = None
+    """The seconds with no output and no report after which a trial is stopped and run again."""
     max_attempts: Count = 3
     """The trial fails once this many of its runs have been lost because their worker was lost."""
 
