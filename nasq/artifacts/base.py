@@ -70,7 +70,7 @@ class ArtifactStore(ABC):
 
     @abstractmethod
     def write(self, key: str, data: bytes) -> None:
-        """Create or replace a file."""
+        """Create or replace a file atomically. Its folder need not exist."""
 
     @abstractmethod
     def remove(self, keys: list[str]) -> None:
@@ -97,7 +97,10 @@ class ArtifactStore(ABC):
         """Delete the outputs and the checkpoints of all attempts of a trial."""
 
     def discard(self, job: str, trial: int) -> None:
-        """Delete the files of a trial that has ended, except for the end of each log. Safe to repeat."""
+        """Delete the files of a trial that has ended, except for its curves and the end of each log.
+
+        This is safe to repeat.
+        """
         self._remove_all_but_logs(job, trial)
         for log, group in groupby(self.logs(job, trial), lambda part: part.log):
             parts = list(group)

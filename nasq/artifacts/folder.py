@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from nasq._util.files import replacing
 from nasq._util.locks import FileLock
 from nasq.artifacts.base import STORE_ID_FILE, ArtifactStore, MissingError, Output, probe_key
 from nasq.artifacts.layout import CHECKPOINTS, OUTPUT, AttemptFiles, AttemptId, LogPart
@@ -90,7 +91,9 @@ class FolderStore(ArtifactStore):
             raise MissingError(f"{self.root / key} is not there") from None
 
     def write(self, key: str, data: bytes) -> None:
-        (self.root / key).write_bytes(data)
+        (path := self.root / key).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft:
+            draft.write_bytes(data)
 
     def remove(self, keys: list[str]) -> None:
         for key in keys:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 OUTPUT, CHECKPOINTS = FOLDERS = ("output", "checkpoints")
 
+CURVES = "curves.json.gz"
+
 S3_STORE_PREFIX = "s3-"
 """The prefix of the id of every artifact store that is in S3."""
 
@@ -33,6 +35,11 @@ class AttemptId:
     def log(self) -> str:
         """The path of this rank's log, relative to the artifact store's root."""
         return f"{self.folder}/rank-{self.rank}.log"
+
+    @property
+    def curves(self) -> str:
+        """The path of the file with the trial's metrics by step. It stays until the job is deleted."""
+        return f"{self.folder}/{CURVES}"
 
     def object_key(self, serial: int, name: str) -> str:
         """Return the key of an object that this rank uploads to S3. Serial numbers rise with each upload."""

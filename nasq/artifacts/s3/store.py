@@ -10,7 +10,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from nasq.artifacts.base import STORE_ID_FILE, ArtifactStore, MissingError, Output, probe_key
-from nasq.artifacts.layout import OUTPUT, S3_STORE_PREFIX, AttemptId, LogPart
+from nasq.artifacts.layout import CURVES, OUTPUT, S3_STORE_PREFIX, AttemptId, LogPart
 from nasq.artifacts.s3.bucket import SMALL_BYTES, Bucket
 from nasq.artifacts.s3.manifest import Entries, Manifest, flattened, merged
 from nasq.errors import NasqError
@@ -109,8 +109,9 @@ class S3Store(ArtifactStore):
         self.remove(list(self.bucket.sizes(job)))
 
     def file_objects(self, job: str, trial: int) -> list[str]:
-        """Return the keys of all of a trial's objects, except for its logs."""
-        return [key for key in self.bucket.sizes(f"{job}/{trial}") if not LogPart.named(key, 0)]
+        """Return the keys of all of a trial's objects, except for its logs and its curves."""
+        keys = self.bucket.sizes(f"{job}/{trial}")
+        return [key for key in keys if not LogPart.named(key, 0) and not key.endswith(f"/{CURVES}")]
 
     def _remove_all_but_logs(self, job: str, trial: int) -> None:
         self.remove(self.file_objects(job, trial))
