@@ -6,6 +6,7 @@ import math
 import pytest
 
 import nasq
+from nasq.ledger.messages import HistoryCursor
 from nasq.analysis.correlation import spearman
 from nasq.samplers.base import Result
 from nasq.samplers.warm_start import transfer_results
@@ -59,8 +60,8 @@ def test_a_late_or_repeated_batch_of_proposals_does_no_harm(fleet):
     job = fleet.client.submit(job_spec(6, 2, size=4, algorithm="bayes", job=BOWL))
     taken, propose = xs(job), fleet.ledger.coordinator.propose
     left = [{"x": x} for x in range(4) if x not in taken]
-    propose(job.id, [{"x": taken[0]}, *left], 0, True)
-    propose(job.id, left[:1], 0, False)
+    propose(job.id, [{"x": taken[0]}, *left], HistoryCursor(), True)
+    propose(job.id, left[:1], HistoryCursor(), False)
     job.enqueue(left[1])
     fleet.worker("one")
     assert job.wait(60).state == "succeeded"

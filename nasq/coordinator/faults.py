@@ -17,7 +17,7 @@ class Fault:
     If successive checks find the same unchanged problem, their `Fault` objects compare equal.
     """
 
-    kind: Literal["overdue", "expired", "undelivered", "stalled", "unclosed"]
+    kind: Literal["overdue", "expired", "undelivered", "unadvanced", "unclosed"]
     job: str
     number: int = 0
     """The trial's id or the round's number."""
@@ -25,7 +25,7 @@ class Fault:
     """Tells apart faults of one kind: the message's send time, the chord's id, or the job's progress."""
 
 
-_DELAY_IN_LEASES = {"overdue": 0, "expired": 0.25, "undelivered": 0.5, "stalled": 0.5, "unclosed": 1}
+_DELAY_IN_LEASES = {"overdue": 0, "expired": 0.25, "undelivered": 0.5, "unadvanced": 0.5, "unclosed": 1}
 """How long a fault must last before it is repaired. A message may be on its way, a chord may yet close its
 round, and a healthy worker's lease may have expired because the clock jumped, as when a laptop wakes."""
 
@@ -39,11 +39,12 @@ def diagnose(
         return [Fault("overdue", job)]
     faults = [Fault("expired", job, trial) for trial in health.expired]
     for sent in health.sent:
+        age = abs(health.now - sent.at)  # Redis's clock may have gone back
         # A message may not stay in one worker's own queue, since that worker may be busy or dead.
-        if health.now - sent.at > lease_seconds * 1000 / 4 and not (sent.shared and is_in_queue(sent)):
+        if age > lease_seconds * 1000 / 4 and not (sent.shared and is_in_queue(sent)):
             faults.append(Fault("undelivered", job, sent.trial, str(sent.at)))
-    if health.stalled_at:
-        faults.append(Fault("stalled", job, mark=health.stalled_at))
+    if health.unadvanced_at:
+        faults.append(Fault("unadvanced", job, mark=health.unadvanced_at))
     if health.unclosed:
         faults.append(Fault("unclosed", job, health.unclosed.round, health.unclosed.chord))
     return faults

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
@@ -20,7 +21,7 @@ _LOG_LINES = {
     "overdue": "Job {0.job} reached its timeout",
     "expired": "Repair: the lease of trial {0.number} of job {0.job} expired",
     "undelivered": "Repair: sending trial {0.number} of job {0.job} again",
-    "stalled": "Repair: advancing job {0.job}",
+    "unadvanced": "Repair: advancing job {0.job}",
     "unclosed": "Repair: closing round {0.number} of job {0.job}, since its chord did not",
 }
 
@@ -30,9 +31,18 @@ class Reconciler:
 
     Repairs use the same ledger (Redis) commands as normal operation. The reconciler never runs a sampler
     itself, since a slow one would delay the recovery of trials whose leases have expired.
+    `is_advancing` says whether this coordinator is running a job's sampler now.
     """
 
-    def __init__(self, ledger: Ledger, scheduler: Scheduler, fleet: str, lease_seconds: float) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        scheduler: Scheduler,
+        fleet: str,
+        lease_seconds: float,
+        is_advancing: Callable[[str], bool],
+    ) -> None:
+        self._is_advancing = is_advancing
         self._ledger = ledger
         self._scheduler = scheduler
         self._fleet = fleet
@@ -68,10 +78,10 @@ class Reconciler:
             faults = diagnose(
                 health, lambda sent: task_id(job, sent.trial) in waiting(sent.queue), self._lease_seconds
             )
-            # A job whose call waits behind a slow sampler needs no second one.
-            return [
-                f for f in faults if f.kind != "stalled" or advance_id(job) not in waiting(COORDINATOR_QUEUE)
-            ]
+            return [fault for fault in faults if fault.kind != "unadvanced" or not will_advance(job)]
+
+        def will_advance(job: str) -> bool:
+            return self._is_advancing(job) or advance_id(job) in waiting(COORDINATOR_QUEUE)
 
         faults = []
         for active in self._ledger.read.active():
@@ -91,5 +101,5 @@ class Reconciler:
                 return ledger.resend(fault.job, fault.number, int(fault.mark))
             case "unclosed":
                 return ledger.close_round(fault.job, fault.number, fault.mark, "reconciler")
-            case "stalled":
+            case "unadvanced":
                 return Outbox(advance=JobRef(job=fault.job, fleet=self._fleet))

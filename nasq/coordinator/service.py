@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nasq._util.timer import RepeatingTimer
+from nasq.coordinator.job_threads import JobThreads
 from nasq.coordinator.proposer import Proposer
 from nasq.coordinator.reconciler import Reconciler
 from nasq.errors import UnreachableError
@@ -41,13 +42,14 @@ class Coordinator:
         self._scheduler = Scheduler(self._ledger)
         self._scheduler.dispatcher.check_permissions()
         self._proposer = Proposer(self._ledger)
+        self._advances = JobThreads(self._advance)
         self._timers: list[RepeatingTimer] = [
             Heartbeat(self._ledger, self._scheduler, self.member, settings.heartbeat_file),
             RepeatingTimer(min(lease, 60), self._warn),
         ]
         self._warned: list[str] = []
         if reconcile:
-            reconciler = Reconciler(self._ledger, self._scheduler, fleet, lease)
+            reconciler = Reconciler(self._ledger, self._scheduler, fleet, lease, self._advances.is_busy)
             self._timers.append(RepeatingTimer(min(lease / 8, 1), reconciler.reconcile))
 
     def serve(self) -> int:
@@ -75,6 +77,10 @@ class Coordinator:
         return TrialStatus(state="queued")
 
     def advance(self, job: str) -> None:
+        """Have a job's rounds and proposals brought up to date, without waiting for its sampler."""
+        self._advances.request(job)
+
+    def _advance(self, job: str) -> None:
         with _left_to_the_reconciler():
             ledger = self._ledger.coordinator
             work = ledger.round_work(job)

@@ -7,6 +7,7 @@ from nasq.ledger import encoding, requests
 from nasq.ledger.connection import LedgerConnection
 from nasq.ledger.messages import (
     ExpiredLease,
+    HistoryCursor,
     HistoryPage,
     JobHealth,
     Outbox,
@@ -30,28 +31,23 @@ class CoordinatorOps:
         self._connection = connection
         self._run = connection.run
 
-    def history(self, job: str, trials: int, completions: int) -> HistoryPage:
-        """Read the next page of the search trials that the job's sampler has not been told of.
-
-        `trials` is the last trial id that the sampler knows, and `completions` how many ended trials it
-        knows.
-        """
-        request = requests.History(job=job, trials=trials, completions=completions, most=_PAGE)
+    def history(self, job: str, cursor: HistoryCursor) -> HistoryPage:
+        """Read the next page of the search trials that have started or ended since `cursor`."""
+        request = requests.History(job=job, cursor=cursor, most=_PAGE)
         return HistoryPage.model_validate(self._run(request).result)
 
     def earlier(self, job: str) -> list[Any]:
         """Read the results that the job was given for its warm start."""
         return list(json.loads(self._run(requests.Earlier(job=job)).data or "[]"))
 
-    def propose(self, job: str, proposals: list[Params], informed: int, exhausted: bool) -> Outbox:
+    def propose(self, job: str, proposals: list[Params], cursor: HistoryCursor, exhausted: bool) -> Outbox:
         """Replace the job's list of sampled architectures that have not yet become trials.
 
-        `informed` is how many finished search trials the sampler knew of. `exhausted` says that it has
-        nothing more to propose.
+        `cursor` says how much of the job's history the sampler knew. `exhausted` says that it has nothing
+        more to propose.
         """
-        return self._run(
-            requests.Propose(job=job, batch=encoding.batch(proposals, informed, exhausted))
-        ).outbox
+        batch = encoding.batch(proposals, cursor.completions, exhausted)
+        return self._run(requests.Propose(job=job, batch=batch, cursor=cursor)).outbox
 
     def round_work(self, job: str) -> RoundWork:
         return RoundWork.model_validate(self._run(requests.RoundWork(job=job)).result)

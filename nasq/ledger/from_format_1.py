@@ -35,8 +35,8 @@ def transactions(redis: Redis, cursor: str) -> Iterator[Transaction]:
     is not yet converted.
     """
     if not cursor:
-        renames = _renames(redis, {"nasq:cards": "nasq:gpus", "nasq:parked": "nasq:pending"})
-        yield Transaction(renames, json.dumps([0, 1]))
+        commands = _renames(redis, {"nasq:cards": "nasq:gpus"}) + _pending_queue(redis)
+        yield Transaction(commands, json.dumps([0, 1]))
     first_job, first_trial = json.loads(cursor or "[0, 1]")
     for index, id in enumerate(redis.zrange("nasq:jobs", first_job, -1), first_job):
         key = f"nasq:job:{id.decode()}"
@@ -49,12 +49,24 @@ def transactions(redis: Redis, cursor: str) -> Iterator[Transaction]:
         yield Transaction(_job(redis, key, job, spec), json.dumps([index + 1, 1]))
 
 
+def _pending_queue(redis: Redis) -> list[Command]:
+    commands: list[Command] = [("DEL", "nasq:parked")]
+    for member, score in redis.zrange("nasq:parked", 0, -1, withscores=True):
+        job, trial = member.decode().split(":")
+        stage = redis.hget(f"nasq:job:{job}:trial:{trial}", "stage").decode()
+        commands.append(("ZADD", f"nasq:job:{job}:pending:{stage}", int(score), trial))
+        commands.append(("SADD", "nasq:pending", f"{job}:{stage}"))
+    return commands
+
+
 def _job(redis: Redis, key: str, job: Fields, spec: NasJobSpec) -> list[Command]:
     old = ["parallel", "top", *(f"{stage}_{name}" for stage in ("search", "train") for name in _STAGE_FIELDS)]
     commands: list[Command] = [
         ("HDEL", key, *old),
         ("HSET", key, "stages", encoding.configuration(spec).fields["stages"]),
     ]
+    if int(job.get("informed", 0)) > int(job.get("completions", 0)):  # after Redis came back from a copy
+        commands.append(("HDEL", key, "informed"))
     commands += _renames(redis, {f"{key}:doubtful": f"{key}:unconfirmed"})
     if "keep" in job:
         for member, score in redis.zrange(f"{key}:ranking:search", 0, int(job["keep"]) - 1, withscores=True):

@@ -278,6 +278,16 @@ class EndedTrial(Message):
     metrics: Json[dict[str, float]]
 
 
+class HistoryCursor(Message):
+    """How much of a job's history its sampler has read. The default is none of it."""
+
+    trials: int = 0
+    """The id of the last trial."""
+    completions: int = 0
+    stamp: str = ":"
+    """The times of that trial and of the last completion, by which the ledger recognizes its own history."""
+
+
 class HistoryPage(Message):
     """A page of the search trials that have started or ended since a job's sampler was last told."""
 
@@ -288,8 +298,9 @@ class HistoryPage(Message):
     """How many search trials could start now."""
     remaining: int = 0
     """How many more search trials the budget allows."""
-    trials: int
-    """The last id that the page covers."""
+    rolled_back: bool = False
+    """Whether the ledger has come back from an older copy, and lacks what the sampler has read so far."""
+    cursor: HistoryCursor
     started: Items[StartedTrial]
     ended: Items[EndedTrial]
     more: bool = False
@@ -359,7 +370,7 @@ class JobHealth(Message):
     now: int
     """Redis's time, in milliseconds."""
     overdue: bool
-    stalled_at: str | None = None
+    unadvanced_at: str | None = None
     """Set while the job waits for the coordinator. The value changes when the job makes progress."""
     expired: Items[int]
     """The trials whose leases have expired."""

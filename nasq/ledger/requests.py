@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, model_validator
 
+from nasq.ledger.messages import HistoryCursor
 from nasq.policies.retry import Cause, NextState
 
 Exact = Annotated[float, PlainSerializer(repr)]
@@ -318,8 +319,7 @@ class Leave(Request):
 
 class History(OfJob):
     command, grows = "coordinator.history", False
-    trials: Count
-    completions: Count
+    cursor: HistoryCursor
     most: Id
 
 
@@ -330,6 +330,7 @@ class Earlier(OfJob):
 class Propose(OfJob):
     command = "coordinator.propose"
     batch: Batch
+    cursor: HistoryCursor
 
 
 class RoundWork(OfJob):

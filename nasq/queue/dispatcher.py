@@ -4,6 +4,8 @@ Nothing here reads or changes the ledger.
 """
 
 import json
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -21,6 +23,8 @@ from nasq.queue.permissions import check_permissions
 from nasq.spec.resources import carrier_of
 from nasq.spec.stages import Priority
 
+_TASK_ID = re.compile(rb'"id": "([^"]*)"')
+"""Finds a message's task id much faster than parsing its JSON would."""
 _PRIORITIES = {
     Priority.HIGH: MessagePriority.HIGH,
     Priority.URGENT: MessagePriority.URGENT,
@@ -80,12 +84,16 @@ class Dispatcher:
 
     def withdraw(self, messages: list[Withdrawal]) -> None:
         """Take messages out of their queues."""
+        unwanted = defaultdict(set)
         for message in messages:
-            mark = json.dumps({"id": task_id(message.job, message.trial)})[1:-1].encode()
-            with self._translated():
-                for key, waiting in self._messages(message.fleet, message.queue).items():
-                    for raw in (raw for raw in waiting if mark in raw):
-                        self._redis.lrem(key, 1, raw)
+            unwanted[message.fleet, message.queue].add(task_id(message.job, message.trial).encode())
+        for (fleet, queue), ids in unwanted.items():
+            with self._translated(), self._redis.pipeline(transaction=False) as pipeline:
+                for key, waiting in self._messages(fleet, queue).items():
+                    for raw in waiting:  # in the order in which LREM searches
+                        if ids.intersection(_TASK_ID.findall(raw)):
+                            pipeline.lrem(key, 1, raw)
+                pipeline.execute()
 
     def waiting(self, fleet: str, queue: str) -> set[str]:
         """Return the task ids of the messages in a queue."""

@@ -10,7 +10,7 @@
 -- nasq:members:expiry            zset    the same ids, by when they count as gone
 -- nasq:busy                      hash    worker -> how many of its slots are booked
 -- nasq:gpus                      hash    GPU -> how many milli-GPUs of it are booked
--- nasq:pending                   zset    the pending queue: "JOB:TRIAL", by priority and then by time
+-- nasq:pending                   set     "JOB:STAGE" of the stages that have trials in the pending queue
 -- nasq:discards:STORE            zset    "JOB:TRIAL" whose files a worker of that artifact store must delete, by when
 -- nasq:code:DIGEST               string  a code bundle
 -- nasq:code:DIGEST:jobs          set     the jobs that use it
@@ -30,6 +30,7 @@
 --   :held:LANE                   zset    trials that their lane's parallel limit holds back, in order
 --   :released:LANE               set     trials that count against that limit
 --   :due:STAGE                   zset    trials that wait only for a slot, in order
+--   :pending:STAGE               zset    trials in the pending queue, by priority and then by time
 --   :resumable                   zset    cancelled trials that resuming requeues, by id
 --   :retryable                   zset    failed trials that have not been retried, by id
 --   :ranking:STAGE               zset    succeeded trials as "TIE_BREAK:TRIAL", by score
@@ -63,10 +64,12 @@
 -- rounds, last_round_after   how many rounds are decided, and the completion that opened the latest round
 -- reviewed                   up to which completion superseded trials have been looked for
 -- rungs, furthest_step       the steps that have a `:rung` key, and the highest step of any trial
+-- asked_at                   when the coordinator was sent a message that it has not yet read
+-- longest_lease              the longest that any of its leases has been renewed for; see lib/expiries.lua
 -- in_s3, troubled            flag: an attempt used S3; the trial that last reported trouble
 --
 -- A TRIAL'S FIELDS
--- stage, params, fingerprint, state, reason, started_at, ended_at, completion
+-- stage, params, fingerprint, state, reason, created_at, started_at, ended_at, completion
 -- metrics, value             the last values that it reported, as JSON, and that of the job's metric
 -- updates                    the job's `updates` when those metrics were reported
 -- resources                  JSON, if a retry has replaced the stage's
@@ -77,7 +80,7 @@
 -- chord, index               its place in the header of its round's chord
 -- gate                       what a queued trial waits for; see Schema.Gate
 -- sent_to, sent_at           where its message went, and when
--- pending                    flag: it is in nasq:pending
+-- pending                    flag: it is in the pending queue
 -- attempts, charged          how many attempts have started, and how many count against max_attempts
 -- attempt_at, running_with   when the current attempt started, and its resource request; absent between attempts
 -- worker, workers, ranks, accelerator          where the latest attempt ran; `ranks` is the most of any attempt

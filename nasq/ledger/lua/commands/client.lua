@@ -37,7 +37,7 @@ end
 
 local function start(job, fleet)
   set(job, {
-    state = 'running', fleet = fleet, reason = false, ended_at = false, failures = false, spared = false,
+    state = 'running', fleet = fleet, reason = false, ended_at = false, failures = false, spared = false, asked_at = false,
     deadline = job.timeout and Store.now + job.timeout * 1000 or false,
   })
   call('SADD', 'nasq:active', job.id)
@@ -209,7 +209,8 @@ end
 -- Refused: if it is still running
 function Client.delete(job, args)
   if job.state == 'running' or not Jobs.is_idle(job) then return {refused = 'is still running; cancel it first'} end
-  if call('ZCOUNT', job.key .. ':leases', Store.now, '+inf') > 0 then return {stopping = true} end
+  local leases = job.key .. ':leases'
+  if call('ZCARD', leases) > #Leases.expired(job, leases) then return {stopping = true} end
   if args.dry then return end
   release_leases(job)
   for id = 1, num(job.trials) do delete_trial(job, id) end

@@ -18,26 +18,43 @@ local call, num, set = Store.call, Store.num, Store.set
 
 local Coordinator = {}
 
--- Read what has happened since the sampler knew of so many trials and completions.
--- Input:  job, trials, completions, most
+-- Return a cursor for the job's history up to so many trials and completions; see HistoryCursor in messages.py.
+local function history_cursor(job, trials, completions)
+  local completed = completions > 0 and call('LINDEX', job.key .. ':completed', completions - 1) or 0
+  local created_at = call('HGET', job.key .. ':trial:' .. trials, 'created_at') or ''
+  local ended_at = call('HGET', job.key .. ':trial:' .. completed, 'ended_at') or ''
+  return {trials = trials, completions = completions, stamp = created_at .. ':' .. ended_at}
+end
+
+-- Whether the ledger still has the history that a cursor has read. It may have come back from an older copy.
+local function has_history(job, cursor)
+  if cursor.trials > num(job.trials) or cursor.completions > num(job.completions) then return false end
+  return cursor.stamp == history_cursor(job, cursor.trials, cursor.completions).stamp
+end
+
+-- Read what has happened since a cursor.
+-- Input:  job, cursor, most
 -- Output: see HistoryPage in messages.py; it is empty unless proposals are wanted
 function Coordinator.history(job, args)
-  local last = math.min(args.trials + args.most, num(job.trials))
-  local page = {trials = last, started = {}, ended = {}, wanted = Proposals.are_wanted(job)}
-  if not page.wanted then return page end
+  local known = args.cursor
+  local page = {cursor = known, started = {}, ended = {}, wanted = Proposals.are_wanted(job)}
+  page.rolled_back = page.wanted and not has_history(job, known)
+  if not page.wanted or page.rolled_back then return page end
+  local last = math.min(known.trials + args.most, num(job.trials))
   page.lookahead, page.room, page.remaining = job.lookahead, Proposals.room(job), Proposals.remaining(job)
   local sampled = Stages.sampled(job).name
-  for id = args.trials + 1, last do
+  for id = known.trials + 1, last do
     local stage, params = unpack(call('HMGET', job.key .. ':trial:' .. id, 'stage', 'params'))
     if stage == sampled then table.insert(page.started, {trial = id, params = params}) end
   end
-  page.more = last < num(job.trials)
-  if page.more then return page end
-  for i, id in ipairs(call('LRANGE', job.key .. ':completed', args.completions, args.completions + args.most - 1)) do
+  local completed = last == num(job.trials)
+    and call('LRANGE', job.key .. ':completed', known.completions, known.completions + args.most - 1)
+  for i, id in ipairs(completed or {}) do
     local state, metrics = unpack(call('HMGET', job.key .. ':trial:' .. id, 'state', 'metrics'))
     page.ended[i] = {trial = id, state = state, metrics = metrics or '{}'}
   end
-  page.more = args.completions + #page.ended < num(job.completions)
+  page.cursor = history_cursor(job, last, known.completions + #page.ended)
+  page.more = last < num(job.trials) or page.cursor.completions < num(job.completions)
   return page
 end
 
@@ -45,16 +62,20 @@ end
 -- Input: job    Output: bytes, as JSON
 function Coordinator.earlier(job) return {}, call('GET', job.key .. ':earlier') end
 
--- Replace the proposals that are ready. A batch is dropped if a better informed one, or the last, came before it.
--- Input: job, batch
+-- Replace the proposals that are ready. A batch is dropped if a better informed one, or the last, came before it,
+-- or if the ledger no longer has the history that it was made from.
+-- Input: job, batch, cursor
 function Coordinator.propose(job, args)
-  if not job.exhausted and args.batch.informed >= num(job.informed) then Proposals.replace(job, args.batch) end
+  if not job.exhausted and args.batch.informed >= num(job.informed) and has_history(job, args.cursor) then
+    Proposals.replace(job, args.batch)
+  end
   Jobs.settle(job)
 end
 
--- Read what a job's rounds need next.
+-- Begin to advance a job, and read what its rounds need next. Any later change asks the coordinator again.
 -- Input: job    Output: see RoundWork in messages.py
 function Coordinator.round_work(job)
+  set(job, {asked_at = false})
   return {undecided = Rounds.any_undecided(job), review = Rounds.due_review(job), can_fire = Rounds.ready(job) ~= nil}
 end
 
@@ -91,6 +112,7 @@ function Coordinator.supersede(job, args)
     local trial = Store.trial(job, superseded.trial)
     local parent = Rounds.may_supersede(trial) and Store.trial(job, trial.parent)
     if parent and num(parent.completion) <= args.after then
+      Deliveries.withdraw(job, trial)
       Trials.finish(job, trial, 'cancelled', superseded.reason)
       set(parent, {child = false})
       Deliveries.answer_header(job, trial)
@@ -124,9 +146,9 @@ end
 function Coordinator.health(job)
   local health = {job = job.id, now = Store.now, sent = {}, overdue = is_overdue(job)}
   if Jobs.needs_coordinator(job) then
-    health.stalled_at = table.concat({num(job.batches), num(job.rounds), num(job.reviewed)}, ':')
+    health.unadvanced_at = table.concat({num(job.batches), num(job.rounds), num(job.reviewed)}, ':')
   end
-  health.expired = call('ZRANGE', job.key .. ':leases', '-inf', Store.now, 'BYSCORE')
+  health.expired = Leases.expired(job, job.key .. ':leases')
   local function note_message(trial)
     if trial.state == 'queued' and trial.gate == Schema.Gate.SENT and not trial.token then
       local shared = trial.sent_to == trial.queue
@@ -147,8 +169,7 @@ function Coordinator.health(job)
 end
 
 local function has_expired(job, trial)
-  local expiry = tonumber(call('ZSCORE', job.key .. ':leases', trial.id))
-  return expiry ~= nil and expiry <= Store.now
+  return Store.contains(Leases.expired(job, job.key .. ':leases'), tostring(trial.id))
 end
 
 -- Read what the retry policy needs to know of an expired lease.
@@ -156,7 +177,7 @@ end
 function Coordinator.expired_lease(job, args)
   local trial = Store.trial(job, args.trial)
   if not has_expired(job, trial) then return end
-  local lost = trial.gang and Gangs.expired(trial)[1] or trial
+  local lost = trial.gang and Gangs.expired(job, trial)[1] or trial
   return {expired = {
     attempt = trial.attempts, worker = lost.worker, charged = trial.charged,
     max_attempts = Stages.of(job, trial).max_attempts,
@@ -172,7 +193,7 @@ function Coordinator.expire(job, args)
   if trial.gate == Schema.Gate.GATHERING then
     Leases.disband(job, trial)
   elseif trial.gang then
-    for _, allocation in ipairs(Gangs.expired(trial)) do Gangs.leave(job, trial, allocation, args.result) end
+    for _, allocation in ipairs(Gangs.expired(job, trial)) do Gangs.leave(job, trial, allocation, args.result) end
   else
     Attempts.finish(job, trial, args.result, {})
   end

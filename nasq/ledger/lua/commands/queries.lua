@@ -3,6 +3,7 @@
 local Artifacts = require('lib.artifacts')
 local Attempts = require('lib.attempts')
 local Deliveries = require('lib.deliveries')
+local Expiries = require('lib.expiries')
 local FairShare = require('lib.fair_share')
 local Jobs = require('lib.jobs')
 local Pending = require('lib.pending')
@@ -13,6 +14,8 @@ local Store = require('lib.store')
 local Trials = require('lib.trials')
 
 local call, num = Store.call, Store.num
+
+local FEWEST_PENDING = 8
 
 local Queries = {}
 
@@ -135,14 +138,17 @@ function Queries.depths()
   return {depths = depths}
 end
 
--- Input: with_pending, to also read the pending queue, which takes longer with its length
+-- Input: with_pending, to also read the head of the pending queue, which takes longer with the fleet's slots
 -- Output: see FleetSnapshot in members.py
 function Queries.fleet(_, args)
-  local live, gone, pending = {}, {}, {}
+  local live, gone, pending, slots = {}, {}, {}, 0
   for id, member in pairs(Store.hash('nasq:members')) do
-    table.insert(num(call('ZSCORE', 'nasq:members:expiry', id)) > Store.now and live or gone, member)
+    local lease_ms = math.ceil(string.match(member, '"lease_seconds":([%d.]+)') * 1000)
+    table.insert(Expiries.has_passed(call('ZSCORE', 'nasq:members:expiry', id), lease_ms) and gone or live, member)
+    slots = slots + string.match(member, '"slots":(%d+)')
   end
-  for _, entry in ipairs(args.with_pending and Pending.list() or {}) do
+  -- A stage can start or reserve no more trials than there are slots. As many again may be gathering.
+  for _, entry in ipairs(args.with_pending and Pending.list(math.max(2 * slots, FEWEST_PENDING)) or {}) do
     local job, trial = entry.job, entry.trial
     if not trial.token then -- a gang that is gathering keeps its place, but has its allocations already
       local turn = FairShare.turn(job, trial, 0)

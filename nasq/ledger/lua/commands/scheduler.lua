@@ -31,7 +31,7 @@ function Scheduler.yield_slot(job, args)
   local rival = other and Store.trial(other, args.rival_trial)
   local waits = trial.state == 'queued' and not trial.token and (trial.gate == Gate.SENT or trial.gate == Gate.PARKED)
   if not (waits and rival and FairShare.waits_in_shared_queue(rival)) then return {outcome = 'stale'} end
-  table.insert(Outbox.withdrawn, {job = other.id, fleet = other.fleet, trial = rival.id, queue = rival.queue})
+  Deliveries.withdraw(other, rival)
   if trial.pending then
     Pending.park(other, rival)
     Outbox.place = true
@@ -92,7 +92,7 @@ end
 function Scheduler.leave(_, args)
   call('HDEL', 'nasq:members', args.id)
   call('ZREM', 'nasq:members:expiry', args.id)
-  for _, entry in ipairs(Pending.list()) do
+  for _, entry in ipairs(Pending.list(0)) do
     for _, allocation in ipairs(entry.trial.gate == Gate.GATHERING and Leases.allocations(entry.trial) or {}) do
       if allocation.holder == args.id then Leases.disband(entry.job, entry.trial) end
     end

@@ -1,5 +1,6 @@
 -- Which of a trial's files count, and which must be deleted. policies/retention.py chooses which are kept.
 
+local Expiries = require('lib.expiries')
 local Rounds = require('lib.rounds')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
@@ -100,7 +101,7 @@ end
 -- Return some "JOB:TRIAL" whose files a worker must delete. They come up again unless it confirms them.
 function Artifacts.take_discards(store)
   local key = 'nasq:discards:' .. store
-  local taken = call('ZRANGE', key, '-inf', Store.now, 'BYSCORE', 'LIMIT', 0, DISCARDS_AT_ONCE)
+  local taken = Expiries.passed(key, DISCARD_AGAIN_AFTER, DISCARDS_AT_ONCE)
   for _, member in ipairs(taken) do call('ZADD', key, Store.now + DISCARD_AGAIN_AFTER, member) end
   return taken
 end

@@ -63,6 +63,12 @@ function Deliveries.resend(job, trial)
   end
 end
 
+-- Have a trial's message removed from its shared queue, if it waits there, so that no worker needs to read it.
+function Deliveries.withdraw(job, trial)
+  if trial.sent_to ~= trial.queue then return end
+  table.insert(Outbox.withdrawn, {job = job.id, fleet = job.fleet, trial = trial.id, queue = trial.queue})
+end
+
 -- Send the message of a trial that has ended to the coordinator, which reports the end to Celery and Flower.
 function Deliveries.report_end(job, trial) table.insert(Outbox.deliveries, describe(job, trial)) end
 

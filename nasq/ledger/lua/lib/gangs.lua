@@ -8,7 +8,7 @@ local Leases = require('lib.leases')
 local Schema = require('schema')
 local Store = require('lib.store')
 
-local call, num, set = Store.call, Store.num, Store.set
+local num, set = Store.num, Store.set
 
 local Gangs = {}
 
@@ -62,9 +62,9 @@ function Gangs.leave(job, trial, allocation, result, chord)
 end
 
 -- Return the allocations that have expired, the earliest first.
-function Gangs.expired(trial)
+function Gangs.expired(job, trial)
   local expired = {}
-  for i, rank in ipairs(call('ZRANGE', trial.key .. ':allocations', '-inf', Store.now, 'BYSCORE')) do
+  for i, rank in ipairs(Leases.expired(job, trial.key .. ':allocations')) do
     expired[i] = Leases.allocation(trial, rank)
   end
   return expired

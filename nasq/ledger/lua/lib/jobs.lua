@@ -13,6 +13,8 @@ local Trials = require('lib.trials')
 
 local add, call, num, set = Store.add, Store.call, Store.num, Store.set
 
+local ASK_AGAIN_AFTER = 1000
+
 local Jobs = {}
 
 function Jobs.is_active(job) return call('SISMEMBER', 'nasq:active', job.id) == 1 end
@@ -30,6 +32,7 @@ function Jobs.finish(job, state, reason) set(job, {state = state, reason = reaso
 
 local function cancel(job, trial, reason)
   if trial.state == 'running' then set(trial, {cancelled_for = reason}) end
+  Deliveries.withdraw(job, trial)
   Trials.finish(job, trial, 'cancelled', reason)
   call('ZADD', job.key .. ':resumable', trial.id, trial.id)
 end
@@ -139,6 +142,13 @@ local function conclude(job)
   Jobs.finish(job, 'succeeded', Proposals.remaining(job) > 0 and 'every architecture of the space was tried')
 end
 
+-- One message serves every change that comes before the coordinator reads it. It is repeated in case it was lost.
+local function ask_coordinator(job)
+  if job.asked_at and math.abs(Store.now - job.asked_at) < ASK_AGAIN_AFTER then return end
+  set(job, {asked_at = Store.now})
+  Outbox.advance = {job = job.id, fleet = job.fleet}
+end
+
 -- Start whatever can start, and end the job if nothing is left. Every command that changes a job ends with this.
 function Jobs.settle(job)
   Trials.release(job, Schema.MANUAL)
@@ -153,7 +163,7 @@ function Jobs.settle(job)
   if Rounds.any_undecided(job) then
     Outbox.undecided = job.id
   elseif Jobs.needs_coordinator(job) then
-    Outbox.advance = {job = job.id, fleet = job.fleet}
+    ask_coordinator(job)
   elseif job.state ~= 'running' and Jobs.is_idle(job) and not Store.exists(job.key .. ':leases') then
     call('SREM', 'nasq:active', job.id)
   end

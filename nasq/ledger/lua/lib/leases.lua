@@ -2,11 +2,14 @@
 -- its GPUs until its processes are gone. A trial of one replica has its booking on itself, and a gang on its
 -- allocations.
 
+local Expiries = require('lib.expiries')
 local Outbox = require('lib.outbox')
 local Schema = require('schema')
 local Store = require('lib.store')
 
 local call, num, set = Store.call, Store.num, Store.set
+
+local LONGEST_LEASE = 3600000 -- that NASQ_LEASE_SECONDS allows
 
 local Leases = {}
 
@@ -38,7 +41,17 @@ local function unbook(record)
   Outbox.place = Store.exists('nasq:pending')
 end
 
-function Leases.renew(job, trial, milliseconds) call('ZADD', job.key .. ':leases', Store.now + milliseconds, trial.id) end
+local function expiry_in(job, milliseconds)
+  if milliseconds > num(job.longest_lease) then set(job, {longest_lease = milliseconds}) end
+  return Store.now + milliseconds
+end
+
+function Leases.renew(job, trial, milliseconds)
+  call('ZADD', job.key .. ':leases', expiry_in(job, milliseconds), trial.id)
+end
+
+-- Return the expired members of a job's `:leases`, or of the `:allocations` of one of its trials.
+function Leases.expired(job, key) return Expiries.passed(key, tonumber(job.longest_lease) or LONGEST_LEASE) end
 
 function Leases.allocation(trial, rank) return Store.record(trial.key .. ':allocation:' .. rank, tonumber(rank)) end
 
@@ -54,7 +67,7 @@ local function expire_with_earliest_allocation(job, trial)
 end
 
 function Leases.renew_allocation(job, trial, allocation, milliseconds)
-  call('ZADD', trial.key .. ':allocations', Store.now + milliseconds, allocation.id)
+  call('ZADD', trial.key .. ':allocations', expiry_in(job, milliseconds), allocation.id)
   expire_with_earliest_allocation(job, trial)
 end
 

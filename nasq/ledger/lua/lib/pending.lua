@@ -11,11 +11,14 @@ local call, set = Store.call, Store.set
 
 local Pending = {}
 
+local function key_of(job, stage) return job.key .. ':pending:' .. stage end
+
 function Pending.is_empty() return not Store.exists('nasq:pending') end
 
 function Pending.join(job, trial)
   set(trial, {pending = 1})
-  call('ZADD', 'nasq:pending', 'NX', Stages.priority(job, trial) * 1e13 + Store.now, job.id .. ':' .. trial.id)
+  call('ZADD', key_of(job, trial.stage), 'NX', Stages.priority(job, trial) * 1e13 + Store.now, trial.id)
+  call('SADD', 'nasq:pending', job.id .. ':' .. trial.stage)
 end
 
 -- Put a trial whose message has been read or withdrawn in the queue.
@@ -27,19 +30,28 @@ end
 function Pending.leave(job, trial)
   if not trial.pending then return end
   Leases.disband(job, trial)
-  call('ZREM', 'nasq:pending', job.id .. ':' .. trial.id)
+  local key = key_of(job, trial.stage)
+  call('ZREM', key, trial.id)
+  if not Store.exists(key) then call('SREM', 'nasq:pending', job.id .. ':' .. trial.stage) end
   set(trial, {pending = false})
   Outbox.place = true -- what was reserved for it may be free for the next
 end
 
--- Return the queue in order, as a list of `{job, trial}`.
-function Pending.list()
+-- Return the first `most` trials of each job's stages, or with 0 all, as a list of `{job, trial}` in order.
+function Pending.list(most)
   local entries = {}
-  for i, member in ipairs(Store.members('nasq:pending')) do
-    local job_id, trial_id = string.match(member, '^(.*):(%d+)$')
+  for _, member in ipairs(call('SMEMBERS', 'nasq:pending')) do
+    local job_id, stage = string.match(member, '^(.*):(.*)$')
     local job = Store.job(job_id)
-    entries[i] = {job = job, trial = Store.trial(job, trial_id)}
+    local flat = call('ZRANGE', key_of(job, stage), 0, most - 1, 'WITHSCORES')
+    for i = 1, #flat, 2 do
+      table.insert(entries, {job = job, trial = Store.trial(job, flat[i]), score = tonumber(flat[i + 1])})
+    end
   end
+  table.sort(entries, function(one, other)
+    if one.score ~= other.score then return one.score < other.score end
+    return one.trial.key < other.trial.key
+  end)
   return entries
 end
 

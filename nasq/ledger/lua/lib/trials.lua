@@ -45,6 +45,7 @@ end
 local function create(job, fields)
   local id = add(job, 'trials', 1)
   local trial = Store.new(job.key .. ':trial:' .. id, id)
+  fields.created_at = Store.now
   set(trial, fields)
   Trials.queue(job, trial)
   return trial
