@@ -6,8 +6,8 @@ import math
 import pytest
 
 import nasq
-from nasq.ledger.messages import HistoryCursor
 from nasq.analysis.correlation import spearman
+from nasq.ledger.messages import HistoryCursor
 from nasq.samplers.base import Result
 from nasq.samplers.warm_start import transfer_results
 from tests.harness import command, job_spec, until
