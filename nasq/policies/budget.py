@@ -1,0 +1,185 @@
+"""Plan a job so that it ends within its `deadline` and `max_gpu_hours`, with its best architectures trained.
+
+The rules, in the order that a job meets them:
+
+1. A job whose trial count lets it end well within its budgets is left alone.
+2. If no training has started, the best architecture is trained early, to learn how long that takes.
+3. A waiting train trial whose architecture has left the top is cancelled.
+4. Sampling stops when the budget that is left only just covers the trainings of the top.
+5. After that, the best architecture is trained, and as many others as fit.
+6. At the limit, everything is cancelled.
+"""
+
+import math
+
+from nasq.policies.budget_facts import Budget, Facts, Leader, OpenTrial, Plan, StageFacts
+from nasq.policies.budget_forecast import Cost, Forecast, Training
+from nasq.policies.promotion import superseded
+
+__all__ = ["Budget", "Facts", "Leader", "OpenTrial", "Plan", "StageFacts", "eta", "plan"]
+
+_STOP_MARGIN = 1.4
+"""Sampling stops early enough for trainings that take this many times as long as predicted."""
+_FIT_MARGIN = 1.2
+"""After that, a training is started if it fits at this many times its predicted length."""
+_HOPELESS_MARGIN = 0.7
+"""A running training is given up if it cannot end even at this many times its predicted length."""
+_MAX_RESERVE = 0.5
+"""The share of a budget that is kept for the last trainings at most, unless a single one needs more."""
+_EARLY_TRAINING_AT = 0.05
+"""The share of a budget after which a training is started to learn its length."""
+_SHORT_SEARCH = 0.25
+"""A search that ends within this share of its budget needs no early training."""
+_REACTION_SECONDS = 2.0
+"""The time until the next plan has been made and carried out."""
+_STOPPING_SECONDS = 12.0
+"""The longest that a cancelled trial keeps its GPUs."""
+
+
+def plan(facts: Facts) -> Plan:
+    """Decide what to do now to a running job that has a budget. Call it about once a second."""
+    left, forecast = _left(facts), Forecast(facts)
+    if spent := _exceeded(Cost(), left):
+        return Plan(limit_reached=spent)
+    if facts.sampling_stopped:
+        return _finish(forecast, left)
+    rest = forecast.rest_of_job()
+    if rest is not None and not _exceeded(rest.times(_STOP_MARGIN), left):
+        return Plan()
+    if budget := _exceeded(forecast.last_searches().plus(_reserve(forecast, _STOP_MARGIN)), left):
+        return Plan(stop_sampling=budget)
+    if facts.train and not facts.trainings:
+        return Plan(train_now=_early_training(forecast, left))
+    return Plan(cancel=_superseded(forecast))
+
+
+def eta(facts: Facts) -> float | None:
+    """Return the seconds until a running job is expected to end, or None if that is not known yet."""
+    forecast = Forecast(facts)
+    rest, left = forecast.rest_of_job(), _left(facts)
+    if rest is None and forecast.searches_left is not None:
+        return None
+    seconds = min(rest.seconds if rest else math.inf, left.seconds)
+    if facts.max_gpu_hours and rest is None and facts.gpu_hours:
+        seconds = min(seconds, left.gpu_seconds * facts.seconds_elapsed / (facts.gpu_hours * 3600))
+    elif rest and rest.gpu_seconds > max(left.gpu_seconds, 0):
+        seconds = min(seconds, rest.seconds * left.gpu_seconds / rest.gpu_seconds)
+    return max(seconds, 0) if seconds < math.inf else None
+
+
+def _whole(facts: Facts) -> Cost:
+    """Return the job's budgets. One that is not set is infinite."""
+    seconds = math.inf if facts.seconds_left is None else facts.seconds_elapsed + facts.seconds_left
+    return Cost(seconds, (facts.max_gpu_hours or math.inf) * 3600)
+
+
+def _left(facts: Facts) -> Cost:
+    """Return what is left of the budgets, less what it takes to stop the job at its limit.
+
+    For a budget of only a few GPU minutes, trials are trusted to exit without using their grace period.
+    """
+    whole = _whole(facts)
+    gpus = {"search": facts.search.gpus, "train": facts.train.gpus if facts.train else 0}
+    in_use = sum(gpus[trial.stage] for trial in facts.open_trials if trial.running)
+    stopping = in_use * _REACTION_SECONDS + min(in_use * _STOPPING_SECONDS, whole.gpu_seconds / 20)
+    return Cost(
+        whole.seconds - facts.seconds_elapsed - _REACTION_SECONDS,
+        whole.gpu_seconds - facts.gpu_hours * 3600 - stopping,
+    )
+
+
+def _exceeded(cost: Cost, left: Cost) -> Budget | None:
+    """Name a budget of which `cost` needs more than is left, or return None if it fits."""
+    if cost.seconds > left.seconds:
+        return "deadline"
+    return "max_gpu_hours" if cost.gpu_seconds > left.gpu_seconds else None
+
+
+def _reserve(forecast: Forecast, margin: float) -> Cost:
+    """Return what to keep of the budgets for the trainings that follow the search."""
+    facts = forecast.facts
+    if not facts.train or not facts.top:
+        return Cost()
+    most = _whole(facts).times(_MAX_RESERVE)
+    if not facts.trainings:
+        return Cost(most.seconds, most.gpu_seconds if facts.train.gpus else 0)
+    arrivals = 0 if forecast.searches_left == 0 else 1 + int(forecast.newcomers(len(forecast.searches)))
+    running = [each for each in forecast.of_top + forecast.outside_top if each.running]
+    waiting = [forecast.newcomer] * arrivals + [each for each in forecast.of_top if not each.running]
+    all_of_them = forecast.cost(running + waiting[: facts.train.parallel], margin)
+    one = forecast.cost(waiting[:1], margin)
+    return Cost(*map(max, one, map(min, all_of_them, most)))
+
+
+def _early_training(forecast: Forecast, left: Cost) -> tuple[int, ...]:
+    """Return the search trial to train now in order to learn how long a training takes, if one is needed."""
+    whole, search = _whole(forecast.facts), forecast.rest_of_search()
+    if forecast.trains or not _exceeded(whole.times(1 - _EARLY_TRAINING_AT), left):
+        return ()
+    if search is not None and not _exceeded(search.plus(whole.times(1 - _SHORT_SEARCH)), left):
+        return ()
+    return tuple(each.parent for each in forecast.of_top[:1] if each.parent is not None)
+
+
+def _superseded(forecast: Forecast) -> dict[int, str]:
+    """Return the rounds' train trials that have never started and whose architectures have left the top."""
+    facts = forecast.facts
+    waiting = {t.id: t.parent for t in forecast.trains if t.round and t.parent is not None and not t.started}
+    return superseded(waiting, [each.id for each in facts.top], facts.train.parallel) if facts.train else {}
+
+
+def _finish(forecast: Forecast, left: Cost) -> Plan:
+    """Plan a job whose sampling has stopped."""
+    cancel = _superseded(forecast)
+    if forecast.searches:
+        if budget := _exceeded(_reserve(forecast, _FIT_MARGIN), left):
+            reason = f"{budget}: too little is left to train its architecture"
+            cancel |= {trial.id: reason for trial in forecast.searches}
+        return Plan(cancel=cancel)
+    kept, dropped = _choose(forecast, left, cancel)
+    cancel |= dropped
+    current = min((each.trial.round for each in kept if each.trial and each.trial.round), default=0)
+    promote = []
+    for parent, _, trial in kept:
+        if trial and not trial.started and (trial.round or 0) > current:
+            cancel[trial.id] = "trained outside its round instead, to end within the budget"
+        if parent is not None and (trial is None or trial.id in cancel):
+            promote.append(parent)
+    return Plan(cancel=cancel, train_now=tuple(promote))
+
+
+def _choose(forecast: Forecast, left: Cost, gone: dict[int, str]) -> tuple[list[Training], dict[int, str]]:
+    """Return the trainings that fit in what is left, and the train trials that do not, with reasons.
+
+    Two are kept in any case: that of the best architecture, and the furthest advanced one while none has
+    succeeded. `gone` has the trials that are being cancelled already.
+    """
+    facts = forecast.facts
+    others = [each for each in forecast.outside_top if each.trial and each.trial.id not in gone]
+    wanted = sorted(forecast.of_top, key=lambda each: not each.running) + others
+    best = next((each.id for each in facts.top if each.train_state not in ("failed", "infeasible")), None)
+    furthest = None if facts.trainings else max(wanted, key=lambda each: each.seconds_run, default=None)
+    kept = [each for each in wanted if each.parent == best or each is furthest]
+    dropped = {}
+    for training in [each for each in wanted if each not in kept]:
+        budget = _why_not(forecast, training, kept, left)
+        if budget is None:
+            kept.append(training)
+        elif training.trial:
+            dropped[training.trial.id] = f"{budget}: too little is left to finish this training"
+    return kept, dropped
+
+
+def _why_not(forecast: Forecast, training: Training, kept: list[Training], left: Cost) -> Budget | None:
+    """Name the budget that has no room for `training` beside those in `kept`, or return None if it fits."""
+
+    def cost(trainings: list[Training]) -> Cost:
+        """Return their GPU time, and the time until those that are not yet running have ended."""
+        waiting_ends = forecast.schedule(trainings, _FIT_MARGIN)[sum(each.running for each in trainings) :]
+        return Cost(max(waiting_ends, default=0), forecast.cost(trainings, _FIT_MARGIN).gpu_seconds)
+
+    if not training.running:
+        return _exceeded(cost([*kept, training]), left)
+    if forecast.facts.trainings and training.length * _HOPELESS_MARGIN - training.seconds_run > left.seconds:
+        return "deadline"
+    return _exceeded(cost([*kept, training]), Cost(*map(max, left, cost(kept))))

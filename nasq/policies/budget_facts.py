@@ -1,0 +1,100 @@
+"""The input and the output of the budget policy: the facts about a running job, and the plan for it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+Budget = Literal["deadline", "max_gpu_hours"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageFacts:
+    """The limits and resources of one stage of a job."""
+
+    parallel: int
+    """Its `max_parallel_trial_count`."""
+    gpus: float
+    """The GPUs that one trial books, over all of its replicas."""
+    capacity: int
+    """How many of its trials the live workers could run at once if they were idle."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenTrial:
+    """A trial that is queued or running."""
+
+    id: int
+    stage: str
+    running: bool = False
+    started: bool = False
+    """Whether it has ever run."""
+    seconds: float = 0
+    """How long it has run, over all of its attempts."""
+    round: int | None = None
+    parent: int | None = None
+    """For a train trial, the search trial that it was promoted from."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leader:
+    """One of a job's best search trials."""
+
+    id: int
+    seconds: float
+    """How long the search trial ran."""
+    train_state: str | None = None
+    """The state of its latest train trial, or None if it has none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    """What the budget policy knows about a running job at one moment."""
+
+    seconds_elapsed: float
+    """The time since the job was started or last resumed."""
+    seconds_left: float | None = None
+    """The time until the deadline, or None if there is no deadline."""
+    gpu_hours: float = 0
+    """The GPU hours used so far, running attempts included."""
+    max_gpu_hours: float | None = None
+    sampling_stopped: bool = False
+    """Whether an earlier plan's `stop_sampling` has been carried out."""
+    trials_left: int | None = None
+    """How many more search trials the count lets the job create. None if there is no count.
+
+    It is 0, with or without a count, once the space has no untried architecture.
+    """
+    completions: int = 0
+    search: StageFacts
+    train: StageFacts | None = None
+    frequency: int | None = None
+    """The job's `train.frequency`."""
+    fleet_slots: int = 0
+    """The slots of all live workers."""
+    slots_of_others: int = 0
+    """How many of those slots other jobs hold."""
+    open_trials: Sequence[OpenTrial] = ()
+    top: Sequence[Leader] = ()
+    """The best `train.parallel` succeeded search trials, best first. Empty without a train stage."""
+    search_seconds: Sequence[float] = ()
+    """How long each of the latest 50 completed search trials ran."""
+    trainings: Sequence[tuple[float, float]] = ()
+    """For each of the latest 50 succeeded train trials: its search trial's seconds, and its own."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What to do to a job now. Carry out the fields in their order here; `Plan()` means nothing."""
+
+    limit_reached: Budget | None = None
+    """The budget that is spent. Cancel every trial, and end the job."""
+    stop_sampling: Budget | None = None
+    """The budget for which to create no more search trials, and to cancel those that never started."""
+    cancel: Mapping[int, str] = field(default_factory=dict)
+    """The trials to cancel, each with its reason."""
+    train_now: tuple[int, ...] = ()
+    """The search trials to promote outside the rounds, in this order.
+
+    `cancel` may hold the waiting train trial of one of them, which then gets a new one. So the job must not
+    be ended between the two steps.
+    """

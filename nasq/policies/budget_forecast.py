@@ -1,0 +1,198 @@
+"""Predict how much time and how many GPU hours the rest of a job will take."""
+
+import heapq
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from statistics import fmean, median
+from typing import NamedTuple
+
+from nasq.policies.budget_facts import Facts, OpenTrial, StageFacts
+
+_START_SECONDS = 1.0
+"""The time that it takes to notice that a trial is due, and to start it."""
+_MAX_SCALE = 2.0
+"""The most by which a slow search trial raises the predicted length of its architecture's training."""
+
+
+class Cost(NamedTuple):
+    """An amount of wall-clock time and of GPU time."""
+
+    seconds: float = 0
+    gpu_seconds: float = 0
+
+    def plus(self, other: "Cost") -> "Cost":
+        return Cost(self.seconds + other.seconds, self.gpu_seconds + other.gpu_seconds)
+
+    def times(self, factor: float) -> "Cost":
+        return Cost(self.seconds * factor, self.gpu_seconds * factor)
+
+
+class Training(NamedTuple):
+    """The training of one architecture: under way, waiting, or only expected."""
+
+    parent: int | None
+    """Its search trial, or None for an architecture that the search has yet to find."""
+    length: float
+    """The seconds that it is predicted to take from start to end."""
+    trial: OpenTrial | None = None
+
+    @property
+    def running(self) -> bool:
+        return self.trial is not None and self.trial.running
+
+    @property
+    def seconds_run(self) -> float:
+        return self.trial.seconds if self.trial else 0
+
+    def seconds_left(self, margin: float) -> float:
+        """Return the time that it still needs, if it takes `margin` times as long as predicted."""
+        return _rest(self.length * margin, self.seconds_run)
+
+
+def _rest(length: float, seconds_run: float) -> float:
+    """Return the time that a trial still needs. One that is overdue needs a tenth of its length."""
+    return max(length - seconds_run, min(length, seconds_run) / 10)
+
+
+class Forecast:
+    """Predictions about one job, from the lengths of its trials that have ended."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.searches = [trial for trial in facts.open_trials if trial.stage == "search"]
+        self.trains = [trial for trial in facts.open_trials if trial.stage == "train"]
+        self._train = facts.train or StageFacts(parallel=1, gpus=0, capacity=1)
+
+    def training_length(self, search_seconds: float) -> float:
+        """Predict the length of a training, from that of its search trial.
+
+        It is the median of the succeeded trainings, each scaled up if its own search trial was quicker.
+        Until one has succeeded, it is only a guess: twice as long as any has run.
+        """
+        if not self.facts.trainings:
+            return 2 * max((trial.seconds for trial in self.trains), default=0)
+        return median(
+            seconds * min(max(search_seconds / max(searched, 1e-3), 1), _MAX_SCALE)
+            for searched, seconds in self.facts.trainings
+        )
+
+    @cached_property
+    def newcomer(self) -> Training:
+        """The training of an architecture that has yet to enter the top, as slow as the slowest there."""
+        return Training(None, self.training_length(max((each.seconds for each in self.facts.top), default=0)))
+
+    @cached_property
+    def of_top(self) -> list[Training]:
+        """The trainings that the best architectures still need, best first."""
+        trials = {trial.parent: trial for trial in self.trains}
+        return [
+            Training(leader.id, self.training_length(leader.seconds), trials.get(leader.id))
+            for leader in self.facts.top
+            if leader.id in trials or leader.train_state in (None, "cancelled")
+        ]
+
+    @cached_property
+    def outside_top(self) -> list[Training]:
+        """The queued and running trainings of other architectures, the furthest advanced first."""
+        top, length = {leader.id for leader in self.facts.top}, self.training_length(0)
+        others = [Training(trial.parent, length, trial) for trial in self.trains if trial.parent not in top]
+        return sorted(others, key=lambda each: -each.seconds_run)
+
+    def room(self, stage: StageFacts) -> int:
+        """Return how many trials of a stage can run at once beside other jobs' trials.
+
+        If no worker serves the stage now, assume that enough of them will come.
+        """
+        if not stage.capacity:
+            return stage.parallel
+        slots = max(self.facts.fleet_slots, 1)
+        return max(stage.capacity * (slots - self.facts.slots_of_others) // slots, 1)
+
+    def schedule(self, trainings: Iterable[Training], margin: float, in_rounds: bool = False) -> list[float]:
+        """Return in how many seconds each training would end: first the running ones, then the others.
+
+        Each takes `margin` times its predicted length. With `in_rounds`, a round waits for earlier rounds.
+        Otherwise, those of a waiting round are taken to be promoted outside the rounds.
+        """
+        trainings = list(trainings)
+        slots = [0.0] * min(self.room(self._train), len(trainings))
+        lane = [0.0] * min(self._train.parallel, len(trainings))
+        current = min((t.round for t in self.trains if t.round is not None), default=None)
+        round_start, round_end, ends = 0.0, 0.0, []
+        for training in sorted(trainings, key=lambda t: (not t.running, _round_of(t) or math.inf)):
+            number = _round_of(training)
+            if in_rounds and number not in (None, current):
+                current, round_start = number, round_end
+            in_lane = number is None or number != current
+            start = max(slots[0], lane[0] if in_lane else round_start) + _START_SECONDS
+            end = (0 if training.running else start) + training.seconds_left(margin)
+            heapq.heapreplace(slots, end)
+            if in_lane:
+                heapq.heapreplace(lane, end)
+            else:
+                round_end = max(round_end, end)
+            ends.append(end)
+        return ends
+
+    def cost(self, trainings: list[Training], margin: float, in_rounds: bool = False) -> Cost:
+        """Return what it takes to finish these trainings. The arguments are those of `schedule`."""
+        work = sum(each.seconds_left(margin) for each in trainings)
+        return Cost(max(self.schedule(trainings, margin, in_rounds), default=0), work * self._train.gpus)
+
+    def last_searches(self) -> Cost:
+        """Return what it takes to finish the search trials that have started, and one that starts now."""
+        lengths = sorted(self.facts.search_seconds)
+        slow = lengths[len(lengths) * 9 // 10] if lengths else 0
+        work = slow + sum(_rest(slow, trial.seconds) for trial in self.searches if trial.started)
+        return Cost(slow + _START_SECONDS, work * self.facts.search.gpus)
+
+    def newcomers(self, searches: int) -> float:
+        """Return how many of `searches` more search trials are expected to end up in the top."""
+        return min(self._train.parallel * searches / max(self.facts.completions + searches, 1), searches)
+
+    @cached_property
+    def searches_left(self) -> int | None:
+        """How many search trials have yet to end, or None if only a budget limits them."""
+        more = 0 if self.facts.sampling_stopped else self.facts.trials_left
+        return None if more is None else more + len(self.searches)
+
+    def rest_of_search(self) -> Cost | None:
+        """Return what the remaining search trials take, or None if their number or length is unknown."""
+        facts, count = self.facts, self.searches_left
+        if count == 0:
+            return Cost()
+        if count is None or not facts.search_seconds:
+            return None
+        length = fmean(facts.search_seconds)
+        rests = [_rest(length, trial.seconds) for trial in self.searches]
+        work = sum(rests) + (count - len(rests)) * length
+        at_once = min(self.room(facts.search), facts.search.parallel, count)
+        return Cost(max([work / at_once, *rests]), work * facts.search.gpus)
+
+    def rest_of_job(self) -> Cost | None:
+        """Return what the job takes from now if no budget cuts it short, or None if that is unknown."""
+        facts, search, count = self.facts, self.rest_of_search(), self.searches_left
+        if search is None or count is None or not facts.train:
+            return search
+        if not facts.trainings:
+            return None
+        known = self.cost(self.of_top + self.outside_top, 1, in_rounds=True)
+        if not count:
+            return known
+        # The n-th completion enters the top N with a chance of about N / n.
+        every, size = facts.frequency or 1, facts.train.parallel
+        total, rounds = facts.completions + count, math.ceil(count / every)
+        entries = max(size * math.log(total / max(facts.completions, every)), self.newcomers(count))
+        entries = min(entries, count, rounds * size)
+        length, room = self.newcomer.length, min(self.room(facts.train), size)
+        in_turn = known.seconds + length * max(entries / room, min(entries, rounds))
+        last_round = length * min(self.newcomers(min(count, every)), 1)
+        share = min(facts.search.parallel / self.room(facts.search), 1)
+        sharing = search.seconds * share + length * (entries + len(self.trains) / 2) / self.room(facts.train)
+        gpu_seconds = search.gpu_seconds + known.gpu_seconds + entries * length * facts.train.gpus
+        return Cost(max(search.seconds + last_round, in_turn, sharing), gpu_seconds)
+
+
+def _round_of(training: Training) -> int | None:
+    return training.trial.round if training.trial else None
