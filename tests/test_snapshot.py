@@ -93,7 +93,11 @@ def test_a_download_follows_links_into_the_checkpoints_and_never_in_a_circle():
         "checkpoints/best/data": Entry("link", "/usr"),
         "output/best": Entry("link", "../checkpoints/best"),
     }
-    assert flattened(entries, "output") == {"best": folder, "best/model": weights}
+    assert flattened(entries, "output") == {
+        "best": folder,
+        "best/model": weights,
+        "best/data": Entry("link", "/usr"),
+    }
 
 
 def test_a_snapshot_of_a_busy_folder_holds_together(root):

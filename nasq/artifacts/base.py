@@ -36,6 +36,17 @@ class Output(NamedTuple):
     """A function that yields the file's content in chunks."""
 
 
+class OutputSource(NamedTuple):
+    """What a store needs to find a trial's output folder."""
+
+    attempt: AttemptId
+    """The trial's latest run."""
+    architecture: str
+    """The trial's `architecture_digest`, which a store in a folder compares with that of the files."""
+    saved: list[str]
+    """With S3, the keys of the trial's manifests, the files that list its objects."""
+
+
 class ArtifactStore(ABC):
     """The storage for trials' files. A key is a file's path, relative to the store's root."""
 
@@ -57,11 +68,12 @@ class ArtifactStore(ABC):
         """
 
     @abstractmethod
-    def logs(self, job: str, trial: int) -> list[LogPart]:
+    def logs(self, job: str, trial: int, architecture: str | None = None) -> list[LogPart]:
         """List the stored pieces of a trial's logs, sorted by log and then by byte offset.
 
         Each rank of each attempt (one run of the trial) has its own log, which may be stored as several
-        files.
+        files. With `architecture`, the trial's `architecture_digest`, logs that another architecture wrote
+        under this trial's id are left out.
         """
 
     @abstractmethod
@@ -77,16 +89,15 @@ class ArtifactStore(ABC):
         """Delete files. A missing file is not an error."""
 
     @abstractmethod
-    def download(self, attempt: AttemptId, saved: list[str], target: Path) -> None:
-        """Copy a trial's output folder to `target`.
+    def download(self, source: OutputSource, target: Path) -> dict[str, str]:
+        """Copy a trial's output folder to `target`, with each link replaced by what it points to.
 
-        `attempt` is the trial's latest run. `saved` holds the keys of the trial's manifests, the files that
-        list its objects in S3. A store in a folder ignores `saved`.
+        Return the targets of the links that were left out, by their paths in the output folder.
         """
 
     @abstractmethod
-    def outputs(self, attempt: AttemptId, saved: list[str]) -> Iterator[Output]:
-        """Yield each file in a trial's output folder. The arguments are as for `download`."""
+    def outputs(self, source: OutputSource) -> Iterator[Output]:
+        """Yield each file that `download` would copy."""
 
     @abstractmethod
     def delete(self, job: str) -> None:
@@ -108,5 +119,5 @@ class ArtifactStore(ABC):
             early = [part for part in parts if part.start < cut]
             for part in early:
                 if part.end > cut:
-                    self.write(LogPart(log, cut).key, self.read(part.key, cut - part.start))
+                    self.write(LogPart(log, cut, stamp=part.stamp).key, self.read(part.key, cut - part.start))
             self.remove([part.key for part in early])

@@ -4,18 +4,21 @@ import errno
 import os
 import secrets
 import shutil
-import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from nasq._util.files import replacing
+from nasq._util.files import grant_access, remove_tree, replacing, try_remove_tree
 from nasq._util.locks import FileLock
-from nasq.artifacts.base import STORE_ID_FILE, ArtifactStore, MissingError, Output, probe_key
-from nasq.artifacts.layout import CHECKPOINTS, OUTPUT, AttemptFiles, AttemptId, LogPart
-from nasq.errors import InputError
+from nasq.artifacts.base import STORE_ID_FILE, ArtifactStore, MissingError, Output, OutputSource, probe_key
+from nasq.artifacts.claim import stamp_of
+from nasq.artifacts.destination import make_folders
+from nasq.artifacts.layout import CHECKPOINTS, FOLDERS, OUTPUT, AttemptId, LogPart, is_foreign
+from nasq.artifacts.links import AttemptLinks, copy_file, is_in_workspace
+from nasq.artifacts.walk import Item
+from nasq.errors import InputError, NasqError
 
 
 class FolderStore(ArtifactStore):
@@ -50,37 +53,46 @@ class FolderStore(ArtifactStore):
     def _write_error(self, error: OSError) -> InputError:
         return InputError(f"cannot write to {self.root}: {error.strerror}; check NASQ_ARTIFACTS")
 
-    def prepare(self, attempt: AttemptId, *, stray: bool, inherit_from: AttemptId | None) -> AttemptFiles:
-        """Create the output and checkpoint folders for an attempt (one run of a trial), and return its paths.
+    def prepare(
+        self, attempt: AttemptId, architecture: str, *, stray: bool, parent: tuple[AttemptId, str] | None
+    ) -> None:
+        """Create the output and checkpoint folders in the folder that an attempt (one run) has claimed.
 
         If the trial has run before, the folders start with the files of the previous attempt. Otherwise they
-        start with a copy of the checkpoints of `inherit_from`, if that is given.
+        start with a copy of the checkpoints of `parent`, another trial's last attempt and its architecture,
+        if that is given. Folders that belong to another architecture are never used.
 
         The previous attempt's folders are renamed, so that its processes can no longer reach them by path.
         `stray` means that those processes may still be running and have files open, so the folders are copied
         instead.
         """
-        files = AttemptFiles.under(self.root, attempt)
-        files.log.parent.mkdir(parents=True, exist_ok=True)
-        for name, folder in ((OUTPUT, files.output), (CHECKPOINTS, files.checkpoints)):
-            earlier = attempt.number > 1 and self._newest(replace(attempt, number=attempt.number - 1), name)
-            inherited = self._newest(inherit_from, name) if inherit_from and name == CHECKPOINTS else None
-            if earlier and not stray:
-                with suppress(FileNotFoundError):  # another rank has just moved it
-                    earlier.rename(folder)
-            elif (source := earlier or inherited) and not folder.is_dir():
-                _copy_atomically(source, folder)
-                if earlier:
-                    shutil.rmtree(earlier, ignore_errors=True)
+        root = self.root / attempt.folder
+        inherited = parent and self._newest(*parent, CHECKPOINTS)
+        for name in FOLDERS:
+            folder = root / name
+            if earlier := self._newest(replace(attempt, number=attempt.number - 1), architecture, name):
+                grant_access(earlier.parent)
+                if not stray:
+                    with suppress(FileNotFoundError):  # another rank has just moved it
+                        earlier.rename(folder)
+                elif not folder.is_dir():
+                    _copy_atomically(earlier, folder)
+                    try_remove_tree(earlier)
+            elif inherited and name == CHECKPOINTS and not folder.is_dir():
+                grant_access(inherited.parent)
+                _copy_atomically(inherited, folder, AttemptLinks(inherited.parent).detach_checkpoints)
             folder.mkdir(exist_ok=True)
-        return files
+        if attempt.number > 1:
+            AttemptLinks(root).repair()
 
-    def logs(self, job: str, trial: int) -> list[LogPart]:
+    def logs(self, job: str, trial: int, architecture: str | None = None) -> list[LogPart]:
         parts = []
         for key, entry in self._entries(job, trial):
             with suppress(FileNotFoundError):
-                parts.append(LogPart.named(key, entry.stat().st_size))
-        return sorted(filter(None, parts))
+                part = LogPart.named(key, entry.stat().st_size)
+                if part and not (architecture and is_foreign(stamp_of(Path(entry).parent), architecture)):
+                    parts.append(part)
+        return sorted(parts)
 
     def read(self, key: str, start: int = 0) -> bytes:
         try:
@@ -99,30 +111,39 @@ class FolderStore(ArtifactStore):
         for key in keys:
             (self.root / key).unlink(missing_ok=True)
 
-    def download(self, attempt: AttemptId, saved: list[str], target: Path) -> None:
-        source = self.root / attempt.folder / OUTPUT
-        if not source.is_dir():
-            raise MissingError(f"{source} is not there")
-        try:
-            shutil.copytree(source, target, dirs_exist_ok=True, ignore=_not_to_download)
-        except shutil.Error as error:
-            raise OSError(None, error.args[0][0][2]) from None
+    def download(self, source: OutputSource, target: Path) -> dict[str, str]:
+        items = dict(self._output_items(source))
+        make_folders(target, (path for path, item in items.items() if item.kind == "folder"))
+        for path, item in items.items():
+            if item.kind == "file":
+                try:
+                    with replacing(target / path) as draft:
+                        copy_file(Path(item.real), draft)
+                except OSError as error:
+                    if error.filename != item.real:
+                        raise
+                    if not isinstance(error, FileNotFoundError):
+                        raise _read_error(error) from None
+                    if not (self.root / source.attempt.folder / OUTPUT).is_dir():
+                        raise MissingError(f"{item.real} is not there") from None
+        return {path: item.real for path, item in items.items() if item.kind == "unfollowed"}
 
-    def outputs(self, attempt: AttemptId, saved: list[str]) -> Iterator[Output]:
-        source = self.root / attempt.folder / OUTPUT
-        if not source.is_dir():
-            raise MissingError(f"{source} is not there")
-        for parent, folders, files in os.walk(source, followlinks=True):
-            unwanted = _not_to_download(parent, folders + files)
-            folders[:] = sorted(name for name in folders if name not in unwanted)
-            for file in (Path(parent, name) for name in sorted(files) if name not in unwanted):
+    def outputs(self, source: OutputSource) -> Iterator[Output]:
+        for path, item in self._output_items(source):
+            if item.kind == "file":
                 with suppress(FileNotFoundError):
-                    yield Output(
-                        str(file.relative_to(source)), file.stat().st_size, partial(_read_chunks, file)
-                    )
+                    file = Path(item.real)
+                    yield Output(path, file.stat().st_size, partial(_read_chunks, file))
 
     def delete(self, job: str) -> None:
-        _remove_tree(self.root / job)
+        remove_tree(self.root / job)
+
+    def discard(self, job: str, trial: int) -> None:
+        try:
+            super().discard(job, trial)
+        except PermissionError:  # the trial has changed the permissions of the folder above its own
+            grant_access(self.root / job / str(trial))
+            super().discard(job, trial)
 
     def _remove_all_but_logs(self, job: str, trial: int) -> None:
         for _, entry in self._entries(job, trial):
@@ -130,7 +151,31 @@ class FolderStore(ArtifactStore):
                 try:
                     os.rmdir(entry)  # noqa: PTH106
                 except OSError:
-                    _remove_tree(Path(entry))
+                    remove_tree(Path(entry))
+
+    def _output_items(self, source: OutputSource) -> Iterator[tuple[str, Item]]:
+        """Yield everything in a trial's output folder, with its path relative to that folder.
+
+        Links that lead out of the attempt's folders are not followed: its worker replaces those that should
+        be when the attempt ends. That was not done in folders without a marker, so there they are followed,
+        unless they lead into a worker's scratch folder.
+        """
+        root = self.root / source.attempt.folder
+        links = AttemptLinks(root)
+
+        def follows(path: Path) -> bool:
+            return links.is_own(path) or not (stamp or is_in_workspace(path))
+
+        try:
+            if is_foreign(stamp := stamp_of(root), source.architecture):
+                raise MissingError(f"{root} holds the files of another architecture")
+            if not (output := links.target(root / OUTPUT)).is_dir():
+                raise MissingError(f"{root / OUTPUT} is not there")
+            if not follows(output):
+                raise NasqError(f"{root / OUTPUT} is a link to {output}, which was not stored")
+            yield from links.walk(output, follows)
+        except PermissionError as error:
+            raise _read_error(error) from None
 
     def _entries(self, job: str, trial: int) -> list[tuple[str, os.DirEntry[str]]]:
         """List the files and folders directly inside each of a trial's `attempt-N` folders.
@@ -148,14 +193,22 @@ class FolderStore(ArtifactStore):
         attempts = [each for each in listed(f"{self.root}/{job}/{trial}") if each.name.startswith("attempt-")]
         return [(f"{job}/{trial}/{a.name}/{entry.name}", entry) for a in attempts for entry in listed(a.path)]
 
-    def _newest(self, last: AttemptId, name: str) -> Path | None:
-        """Return the trial's most recent folder called `name`, or None if there is none.
+    def _newest(self, last: AttemptId, architecture: str, name: str) -> Path | None:
+        """Return the trial's most recent folder called `name` that has the trial's architecture, or None.
 
         Each attempt (one run of the trial) has its own folders. The search goes backwards from the attempt
         `last`.
         """
-        folders = (self.root / replace(last, number=n).folder / name for n in range(last.number, 0, -1))
-        return next(filter(Path.is_dir, folders), None)
+        for number in range(last.number, 0, -1):
+            folder = self.root / replace(last, number=number).folder / name
+            is_scratch = folder.is_symlink() and is_in_workspace(folder.readlink())
+            if folder.is_dir() and not is_scratch and not is_foreign(stamp_of(folder.parent), architecture):
+                return folder
+        return None
+
+
+def _read_error(error: OSError) -> NasqError:
+    return NasqError(f"cannot read {error.filename}: {error.strerror}")
 
 
 def _read_chunks(file: Path) -> Iterator[bytes]:
@@ -163,17 +216,11 @@ def _read_chunks(file: Path) -> Iterator[bytes]:
         yield from iter(partial(stream.read, 1 << 20), b"")
 
 
-def _not_to_download(folder: str, names: list[str]) -> list[str]:
-    """Return the names to skip in a download: broken links, links to an ancestor, sockets and pipes."""
-    here = Path(folder).resolve()
-    paths = (here / name for name in names)
-    return [
-        p.name for p in paths if not (p.is_file() or (p.is_dir() and not here.is_relative_to(p.resolve())))
-    ]
+def _copy_atomically(source: Path, target: Path, adjust: Callable[[Path], None] = lambda _: None) -> None:
+    """Copy a folder atomically. If several ranks copy to the same target, the first to finish wins.
 
-
-def _copy_atomically(source: Path, target: Path) -> None:
-    """Copy a folder atomically. If several ranks copy to the same target, the first to finish wins."""
+    `adjust` may change the copy before it gets its name.
+    """
 
     def copy(file: str, to: str) -> None:
         with suppress(FileNotFoundError):
@@ -183,6 +230,7 @@ def _copy_atomically(source: Path, target: Path) -> None:
     temporary = target.with_name(f"draft-{secrets.token_hex(4)}")
     try:
         shutil.copytree(source, temporary, symlinks=True, copy_function=copy)
+        adjust(temporary.resolve())
         temporary.rename(target)
     except OSError as error:
         if not target.is_dir():  # copytree keeps only the text of its errors
@@ -190,20 +238,4 @@ def _copy_atomically(source: Path, target: Path) -> None:
                 OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) if "[Errno 28]" in str(error) else error
             ) from None
     finally:
-        shutil.rmtree(temporary, ignore_errors=True)
-
-
-def _remove_tree(folder: Path) -> None:
-    """Delete a folder, ignoring files that vanish meanwhile.
-
-    A worker that cleans up a trial's files and a client that deletes the whole job may run at the same time.
-    """
-
-    def ignore_missing(*_: object) -> None:
-        if not isinstance(error := sys.exception(), FileNotFoundError):
-            raise error or OSError()
-
-    if folder.is_symlink():
-        folder.unlink(missing_ok=True)
-    else:
-        shutil.rmtree(folder, onerror=ignore_missing)
+        try_remove_tree(temporary)

@@ -3,9 +3,12 @@
 They are the same in a folder and in S3. This module does no I/O.
 """
 
+import hashlib
+import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 OUTPUT, CHECKPOINTS = FOLDERS = ("output", "checkpoints")
 
@@ -14,7 +17,39 @@ CURVES = "curves.json.gz"
 S3_STORE_PREFIX = "s3-"
 """The prefix of the id of every artifact store that is in S3."""
 
-_LOG = re.compile(r"(?P<log>\w+/\d+/attempt-\d+/rank-\d+\.log)(\.from-(?P<start>\d+))?")
+_STAMP = re.compile(r"stamp-(\d+)-([0-9a-f]{16})")
+_LOG = re.compile(
+    r"(?P<log>\w+/\d+/attempt-\d+/rank-\d+\.log)(\.(?P<stamp>stamp-[-\w]+))?(\.from-(?P<start>\d+))?"
+)
+
+
+def architecture_digest(stage: str, params: dict[str, Any]) -> str:
+    """Return a digest that is the same only for trials of one stage and one architecture."""
+    return hashlib.sha256(json.dumps([stage, params], sort_keys=True).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True, order=True)
+class Stamp:
+    """Tells apart attempts with the same numbers, as happens when Redis comes back from an older copy."""
+
+    started_at: int
+    """When the attempt started, in milliseconds."""
+    architecture: str
+    """The trial's `architecture_digest`."""
+
+    @classmethod
+    def named(cls, name: str) -> "Stamp | None":
+        """Parse the text that `str` gives for a stamp. Return None for any other text."""
+        found = _STAMP.fullmatch(name)
+        return cls(int(found[1]), found[2]) if found else None
+
+    def __str__(self) -> str:
+        return f"stamp-{self.started_at}-{self.architecture}"
+
+
+def is_foreign(stamp: Stamp | None, architecture: str) -> bool:
+    """Return whether files with this stamp belong to another architecture. Files without one are trusted."""
+    return stamp is not None and stamp.architecture != architecture
 
 
 @dataclass(frozen=True)
@@ -41,9 +76,17 @@ class AttemptId:
         """The path of the file with the trial's metrics by step. It stays until the job is deleted."""
         return f"{self.folder}/{CURVES}"
 
-    def object_key(self, serial: int, name: str) -> str:
+    def object_key(self, stamp: Stamp, serial: int, name: str) -> str:
         """Return the key of an object that this rank uploads to S3. Serial numbers rise with each upload."""
-        return f"{self.folder}/rank-{self.rank}/{serial}-{name}"
+        return f"{self.folder}/rank-{self.rank}/{stamp}/{serial}-{name}"
+
+
+def is_from_before(key: str, attempt: AttemptId, stamp: Stamp) -> bool:
+    """Return whether an S3 object of the same trial is from an attempt that came before this one."""
+    _, _, folder, *rest = key.split("/")
+    if any(other >= stamp for other in map(Stamp.named, rest) if other):
+        return False
+    return int(folder.removeprefix("attempt-")) < attempt.number
 
 
 def manifest_serial(key: str) -> int:
@@ -78,17 +121,33 @@ class LogPart:
     log: str
     start: int
     size: int = 0
+    stamp: Stamp | None = field(default=None, compare=False)
+    """In S3, the stamp of the attempt that wrote it."""
 
     @classmethod
     def named(cls, key: str, size: int) -> "LogPart | None":
         """Return the log part that is stored at the path `key`, or None if that file is not part of a log."""
         found = _LOG.fullmatch(key)
-        return cls(found["log"], int(found["start"] or 0), size) if found else None
+        if not found:
+            return None
+        return cls(found["log"], int(found["start"] or 0), size, Stamp.named(found["stamp"] or ""))
 
     @property
     def key(self) -> str:
-        return f"{self.log}.from-{self.start}" if self.start else self.log
+        name = f"{self.log}.{self.stamp}" if self.stamp else self.log
+        return f"{name}.from-{self.start}" if self.start else name
 
     @property
     def end(self) -> int:
         return self.start + self.size
+
+
+def current_parts(parts: list[LogPart], architecture: str | None) -> list[LogPart]:
+    """Sort the log parts of one trial. Of several attempts with one number, keep only those of the last.
+
+    With `architecture`, first drop the parts that belong to any other architecture.
+    """
+    parts = [part for part in parts if not (architecture and is_foreign(part.stamp, architecture))]
+    stamped = sorted((part.stamp, part.log.rpartition("/")[0]) for part in parts if part.stamp)
+    newest = {folder: stamp for stamp, folder in stamped}
+    return sorted(part for part in parts if part.stamp == newest.get(part.log.rpartition("/")[0]))

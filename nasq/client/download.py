@@ -1,13 +1,16 @@
 """Fetch a trial's output folder from the artifact store."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from nasq.artifacts.base import MissingError, Output
-from nasq.artifacts.layout import AttemptId
+from nasq.artifacts.base import MissingError, Output, OutputSource
+from nasq.artifacts.layout import AttemptId, architecture_digest
 from nasq.client.connection import Connection
 from nasq.errors import InputError, NasqError
 from nasq.ledger.records import TrialRecord
+
+log = logging.getLogger(__name__)
 
 _TRIES = 5
 
@@ -17,7 +20,8 @@ def download(connection: Connection, job: str, trial: TrialRecord, target: Path)
     for tries_left in reversed(range(_TRIES)):
         _check_has_files(connection, job, trial)
         try:
-            connection.artifacts.download(AttemptId(job, trial.id, trial.attempts), trial.saved, target)
+            for path, linked in connection.artifacts.download(_source(job, trial), target).items():
+                log.warning("Warning: %s is left out: it is a link to %s, which was not stored", path, linked)
             return
         except MissingError as error:
             # A running trial replaces its files, so the record may be out of date.
@@ -35,9 +39,14 @@ def outputs(connection: Connection, job: str, trial: TrialRecord) -> Iterator[Ou
     """Yield the files in a trial's output folder."""
     _check_has_files(connection, job, trial)
     try:
-        yield from connection.artifacts.outputs(AttemptId(job, trial.id, trial.attempts), trial.saved)
+        yield from connection.artifacts.outputs(_source(job, trial))
     except MissingError as error:
         raise _files_not_found(trial, str(error)) from None
+
+
+def _source(job: str, trial: TrialRecord) -> OutputSource:
+    attempt = AttemptId(job, trial.id, trial.attempts)
+    return OutputSource(attempt, architecture_digest(trial.stage, trial.params), trial.saved)
 
 
 def _check_has_files(connection: Connection, job: str, trial: TrialRecord) -> None:
@@ -60,5 +69,6 @@ def _check_has_files(connection: Connection, job: str, trial: TrialRecord) -> No
 def _files_not_found(trial: TrialRecord, cause: str) -> NasqError:
     return NasqError(
         f"cannot find the files of trial {trial.id}: {cause}; set NASQ_ARTIFACTS to the "
-        f"{'bucket' if trial.in_s3 else 'folder'} that worker {trial.worker} writes to"
+        f"{'bucket' if trial.in_s3 else 'folder'} that worker {trial.worker} writes to. If it is set so, the "
+        "files are gone, as can happen when Redis comes back from an older copy"
     )

@@ -133,6 +133,12 @@ def _folder(path: str | Path | None) -> Path:
     return folder
 
 
+def _read_json(name: str) -> dict[str, Any]:
+    """Parse the JSON in the variable `name`, or else in the file that the variable `name`_FILE names."""
+    text, file = os.environ.get(name), os.environ.get(f"{name}_FILE")
+    return dict(json.loads(text or (Path(file).read_bytes() if file else "{}")))
+
+
 @lru_cache(maxsize=None)
 def current_trial() -> Trial:
     """Get the trial that this process is running.
@@ -144,11 +150,11 @@ def current_trial() -> Trial:
         RuntimeError: This process was not started as a nasq trial.
     """
     env = os.environ
-    if "NASQ_PARAMS" not in env:
+    if "NASQ_PARAMS" not in env and "NASQ_PARAMS_FILE" not in env:
         raise RuntimeError("this process is not a nasq trial; to debug, make one with nasq.Trial(params=...)")
     trial = Trial(
-        params=json.loads(env["NASQ_PARAMS"]),
-        args=json.loads(env.get("NASQ_ARGS", "{}")),
+        params=_read_json("NASQ_PARAMS"),
+        args=_read_json("NASQ_ARGS"),
         stage=env.get("NASQ_STAGE", "search"),
         output_dir=env.get("NASQ_OUTPUT_DIR"),
         checkpoint_dir=env.get("NASQ_CHECKPOINT_DIR"),

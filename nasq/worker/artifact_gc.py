@@ -8,7 +8,7 @@ from functools import partial
 
 from nasq._util.background import BackgroundExecutor
 from nasq.artifacts.base import ArtifactStore
-from nasq.errors import NasqError
+from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.worker_ops import WorkerOps
 
 log = logging.getLogger(__name__)
@@ -43,15 +43,18 @@ class ArtifactCollector:
         self._confirm()
 
     def _delete(self, trials: list[tuple[str, int]]) -> None:
-        try:
-            for job, trial in trials:
+        for job, trial in trials:
+            try:
                 self._store.discard(job, trial)
-                if not self._unconfirmed:
-                    self._confirm_at = time.monotonic() + _CONFIRM_SECONDS
-                self._unconfirmed.append((job, trial))
-                self._confirm_if_due()
-        except (NasqError, OSError) as error:
-            log.warning("Files that are no longer wanted stay for now: %s", error)
+            except (NasqError, OSError) as error:
+                log.warning("The unwanted files of job %s, trial %d stay for now: %s", job, trial, error)
+                if isinstance(error, UnreachableError):  # the others would wait for the store in vain
+                    return
+                continue
+            if not self._unconfirmed:
+                self._confirm_at = time.monotonic() + _CONFIRM_SECONDS
+            self._unconfirmed.append((job, trial))
+            self._confirm_if_due()
 
     def _confirm_if_due(self) -> float | None:
         """Report the finished deletions to the ledger, if the batching delay has passed.

@@ -8,11 +8,11 @@ module does no I/O.
 import json
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-from nasq.artifacts.layout import FOLDERS
+from nasq.artifacts.layout import CHECKPOINTS, FOLDERS, OUTPUT
+from nasq.artifacts.walk import Item, is_within, walk
 from nasq.errors import NasqError
 
 FORMAT = 1
@@ -92,33 +92,51 @@ def merged(by_rank: list[Manifest]) -> Entries:
     return {path: entry for path, entry in entries.items() if _has_folders_above(path, entries)}
 
 
-def below(entries: Entries, folder: str) -> Entries:
-    """Return the entries inside a folder, with their paths unchanged."""
-    return {path: entry for path, entry in entries.items() if path.startswith(f"{folder}/")}
+def checkpoints_of(entries: Entries) -> Entries:
+    """Return the entries in the checkpoint folder. Links into the output folder become what they point to."""
+    found: Entries = {}
+    for path, entry in entries.items():
+        if not is_within(path, CHECKPOINTS):
+            continue
+        if entry.kind != "link" or not is_within((item := _item(entries, path)).real, OUTPUT):
+            found[path] = entry
+        elif item.kind == "file":
+            found[path] = entries[item.real]
+        elif item.kind == "folder":
+            inside = flattened(entries, item.real, above=(posixpath.dirname(path),))
+            found[path] = Entry("folder")
+            found |= {f"{path}/{name}": each for name, each in inside.items() if each.kind != "link"}
+    return found
 
 
-def flattened(entries: Entries, folder: str) -> Entries:
-    """Return the files and folders inside a folder, by their paths relative to it.
+def flattened(entries: Entries, folder: str, above: tuple[str, ...] = ()) -> Entries:
+    """Return the entries inside a folder, by their paths relative to it.
 
-    A link is replaced by its target if that is one of the entries, and is dropped otherwise.
+    A link is replaced by its target if that is one of the entries, and dropped if it leads in a circle or to
+    a folder in `above`. Other links stay links.
     """
     children = defaultdict(list)
     for path in entries:
         children[posixpath.dirname(path)].append(path)
 
-    def walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[tuple[str, Entry]]:
-        for path in children[folder]:
-            name, entry = prefix + posixpath.basename(path), entries[path]
-            if entry.kind == "link":
-                path = posixpath.normpath(posixpath.join(folder, entry.target))
-                entry = Entry("folder") if path in FOLDERS else entries.get(path, entry)
-            if entry.kind == "file":
-                yield name, entry
-            elif entry.kind == "folder" and path not in ancestors:
-                yield name, entry
-                yield from walk(path, f"{name}/", (*ancestors, path))
+    def entry_of(item: Item) -> Entry:
+        if item.kind == "file":
+            return entries[item.real]
+        return Entry("folder") if item.kind == "folder" else Entry("link", item.real)
 
-    return dict(walk(folder, "", (folder,)))
+    items = walk(folder, lambda parent: (_item(entries, path) for path in children[parent]), above)
+    return {path: entry_of(item) for path, item in items}
+
+
+def _item(entries: Entries, path: str) -> Item:
+    """Describe an entry. For a link, describe what it points to."""
+    parent, name = posixpath.split(path)
+    entry = entries[path]
+    if entry.kind != "link":
+        return Item(name, path, entry.kind)
+    real = posixpath.normpath(posixpath.join(parent, entry.target))
+    kind = "folder" if real in FOLDERS else entries.get(real, entry).kind
+    return Item(name, real, "unfollowed" if kind == "link" else kind, True)
 
 
 def _has_folders_above(path: str, entries: Entries) -> bool:

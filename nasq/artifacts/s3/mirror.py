@@ -1,14 +1,15 @@
 """Upload to S3 the files that one rank of a running trial writes to its worker's disk."""
 
 import re
-import shutil
 from collections.abc import Callable, Collection
 from itertools import count
 from pathlib import Path
 
+from nasq._util.files import try_remove_tree
 from nasq.artifacts.folder import FolderStore
-from nasq.artifacts.layout import CHECKPOINTS, FOLDERS, AttemptFiles, AttemptId, LogPart
-from nasq.artifacts.s3.manifest import Entries, Entry, Manifest, below
+from nasq.artifacts.layout import FOLDERS, AttemptFiles, AttemptId, LogPart, Stamp, is_from_before
+from nasq.artifacts.links import AttemptLinks
+from nasq.artifacts.s3.manifest import Entries, Entry, Manifest, checkpoints_of
 from nasq.artifacts.s3.snapshot import Node, Nodes, scan, snapshot
 from nasq.artifacts.s3.store import S3Store, transfer_all
 
@@ -27,6 +28,7 @@ class Mirror:
         self,
         store: S3Store,
         attempt: AttemptId,
+        stamp: Stamp,
         scratch: Path,
         commit: Callable[[str], None],
         check: Callable[[], None],
@@ -34,6 +36,7 @@ class Mirror:
         self.files = AttemptFiles.under(scratch, attempt)
         self._store = store
         self._attempt = attempt
+        self._stamp = stamp
         self._local = FolderStore(scratch)
         self._root = scratch / attempt.folder
         self._commit = commit
@@ -49,7 +52,8 @@ class Mirror:
         """The keys of all objects that this mirror has written or inherited, and has not yet deleted."""
         self._current: set[str] = set()
         """The keys of the objects that the last commit needs."""
-        self._has_committed = False
+        self._manifest: str | None = None
+        """The key of the manifest that was last committed."""
         self._commit_uncertain = False
         """Whether the ledger's manifest may differ from `_committed`, as it does after a failed commit."""
         self.log_sent = 0
@@ -62,11 +66,12 @@ class Mirror:
         empty.
         """
         entries = self._store.entries(saved)
-        self._inherited = below(entries, CHECKPOINTS) if checkpoints_only else entries
-        shutil.rmtree(self._root, ignore_errors=True)
+        self._inherited = checkpoints_of(entries) if checkpoints_only else entries
+        try_remove_tree(self._root)
         for name in FOLDERS:
             (self._root / name).mkdir(parents=True)
         self._store.fetch(self._inherited, self._root, self._check)
+        AttemptLinks(self._root).repair()
         self._committed = scan(self._root)
         self._stored = {
             (path, node): self._inherited[path]
@@ -88,7 +93,7 @@ class Mirror:
         try:
             self._save(*snapshot(self._root, self._committed, staging))
         finally:
-            shutil.rmtree(staging, ignore_errors=True)
+            try_remove_tree(staging)
 
     def save_final(self, interrupted: Collection[Path]) -> None:
         """Save the local output and checkpoint folders to S3, after the trial has exited.
@@ -112,6 +117,11 @@ class Mirror:
                 nodes[path] = before
         self._save(nodes, {path: self._root / path for path in nodes})
 
+    def commit_again(self) -> None:
+        """Repeat the last commit, which Redis has lost if it came back from an older copy since then."""
+        if self._manifest and not self._commit_uncertain:
+            self._commit(self._manifest)
+
     def save_log(self, min_bytes: int) -> None:
         """Upload the new part of the log, if that is larger than `min_bytes` bytes."""
         parts = self._local.logs(self._attempt.job, self._attempt.trial)
@@ -119,7 +129,7 @@ class Mirror:
             for part in parts:
                 if (start := max(part.start, self.log_sent)) < part.end:
                     data = self._local.read(part.key, start - part.start)
-                    self._store.write(LogPart(part.log, start).key, data)
+                    self._store.write(LogPart(part.log, start, stamp=self._stamp).key, data)
                     self.log_sent = start + len(data)
 
     def delete_unused(self, *, earlier_attempts: bool = False) -> None:
@@ -132,9 +142,9 @@ class Mirror:
             return
         attempt = self._attempt
         deletable = {key for key in self._objects if key.startswith(f"{attempt.job}/{attempt.trial}/")}
-        if earlier_attempts and self._has_committed:
+        if earlier_attempts and self._manifest:
             keys = self._store.file_objects(attempt.job, attempt.trial)
-            deletable |= {key for key in keys if int(re.findall(r"attempt-(\d+)", key)[0]) < attempt.number}
+            deletable |= {key for key in keys if is_from_before(key, attempt, self._stamp)}
         self._store.remove(sorted(deletable - self._current))
         self._objects = set(self._current)
         self._stored = {
@@ -165,12 +175,12 @@ class Mirror:
         self._store.write(key := self._new_key("manifest.json"), manifest.encode())
         self._commit_uncertain = True
         self._commit(key)
-        self._has_committed, self._commit_uncertain = True, False
+        self._manifest, self._commit_uncertain = key, False
         self._committed, self._current = nodes, manifest.objects() | {key}
 
     def _new_key(self, name: str) -> str:
         """Return an unused object key. It includes `name` only to help people who browse the bucket."""
         plain = re.sub(r"[^\w.-]", "_", name[-80:], flags=re.ASCII)
-        key = self._attempt.object_key(next(self._serial), plain)
+        key = self._attempt.object_key(self._stamp, next(self._serial), plain)
         self._objects.add(key)
         return key

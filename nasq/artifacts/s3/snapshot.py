@@ -13,7 +13,7 @@ from typing import Literal
 
 import psutil
 
-from nasq.artifacts.layout import FOLDERS, OUTPUT
+from nasq.artifacts.layout import FOLDERS
 from nasq.errors import NasqError
 
 _PASSES = 4
@@ -45,34 +45,31 @@ Nodes = dict[str, Node]
 
 def scan(root: Path) -> Nodes:
     """Return the state of everything in an attempt's `output` and `checkpoints` folders, by path."""
-    return {path: node for name in FOLDERS for path, node in _walk(root, name, frozenset())}
+    return {path: node for name in FOLDERS for path, node in _walk(root.resolve(), name)}
 
 
-def _walk(root: Path, folder: str, ancestors: frozenset[Path]) -> Iterator[tuple[str, Node]]:
-    """Yield the path and the state of everything in a folder, recursively.
+def _walk(root: Path, folder: str) -> Iterator[tuple[str, Node]]:
+    """Yield the path and the state of everything in a folder, recursively, except for what cannot be read.
 
-    A link within the trial's folders is kept as a link. A link to elsewhere is followed if it is in `output`,
-    and kept otherwise.
+    Links are not followed. One that leads to another place in the trial's folders is given as relative.
     """
-    real, trial_folders = (root / folder).resolve(), [root.resolve() / name for name in FOLDERS]
     children = []
-    with suppress(FileNotFoundError, NotADirectoryError):
-        children = [] if real in ancestors else list(real.iterdir())
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        children = list((root / folder).iterdir())
     for child in children:
         path = f"{folder}/{child.name}"
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, PermissionError):
             info = child.lstat()
             if stat.S_ISLNK(info.st_mode):
                 target = Path(os.path.realpath(child))
-                if all(any(map(each.is_relative_to, trial_folders)) for each in (target, real)):
-                    yield path, Node("link", os.path.relpath(target, real))
-                elif not folder.startswith(OUTPUT):
-                    yield path, Node("link", str(child.readlink()))
-                elif child.exists() and not real.is_relative_to(target):
-                    info = child.stat()
-            if stat.S_ISDIR(info.st_mode):
+                is_own = any(target.is_relative_to(root / name) for name in FOLDERS)
+                yield (
+                    path,
+                    Node("link", os.path.relpath(target, child.parent) if is_own else str(child.readlink())),
+                )
+            elif stat.S_ISDIR(info.st_mode):
                 yield path, Node("folder")
-                yield from _walk(root, path, ancestors | {real})
+                yield from _walk(root, path)
             elif stat.S_ISREG(info.st_mode):
                 yield path, Node.of_file(info)
 
@@ -123,12 +120,12 @@ def _copy(
     """Copy a file to `staging`, and return its state and the copy. Return None if it is being written.
 
     A file that stays open, such as a log, is copied once it has been unchanged for a while, unless the copy
-    would replace a complete version with a partly rewritten one.
+    would replace a complete version with a partly rewritten one. An unreadable file is not copied.
     """
     unfinished = path.resolve() in writing
     is_idle = time.time() - node.modified / 1e9 > _IDLE_SECONDS
     loses_nothing = before is None or before.unfinished or writing.get(path.resolve(), "").startswith("a")
-    if unfinished and not (is_idle and loses_nothing):
+    if (unfinished and not (is_idle and loses_nothing)) or not (node.mode & stat.S_IRUSR):
         return None
     if shutil.disk_usage(staging).free < 2 * node.size:
         raise NasqError(f"the disk of {staging} is too full for a temporary copy of {path.name}")

@@ -9,8 +9,10 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
-from nasq.artifacts.base import STORE_ID_FILE, ArtifactStore, MissingError, Output, probe_key
-from nasq.artifacts.layout import CURVES, OUTPUT, S3_STORE_PREFIX, AttemptId, LogPart
+from nasq._util.files import replacing
+from nasq.artifacts.base import STORE_ID_FILE, ArtifactStore, MissingError, Output, OutputSource, probe_key
+from nasq.artifacts.destination import make_folders
+from nasq.artifacts.layout import CURVES, OUTPUT, S3_STORE_PREFIX, LogPart, current_parts
 from nasq.artifacts.s3.bucket import SMALL_BYTES, Bucket
 from nasq.artifacts.s3.manifest import Entries, Manifest, flattened, merged
 from nasq.errors import NasqError
@@ -60,20 +62,14 @@ class S3Store(ArtifactStore):
         """
 
         def fetch_file(path: str) -> None:
-            entry, temporary = entries[path], (root / path).with_name(f".nasq-{secrets.token_hex(4)}")
-            try:
-                with temporary.open("wb") as file:
+            entry = entries[path]
+            with replacing(root / path) as draft:
+                with draft.open("wb") as file:
                     file.writelines(self.bucket.pieces(entry.target, entry.size, check))
-                temporary.chmod(entry.mode & 0o777 | 0o600)
-                os.utime(temporary, ns=(entry.modified, entry.modified))
-                temporary.replace(root / path)
-            finally:
-                temporary.unlink(missing_ok=True)
+                draft.chmod(entry.mode & 0o777 | 0o600)
+                os.utime(draft, ns=(entry.modified, entry.modified))
 
-        for path, entry in entries.items():
-            (root / path if entry.kind == "folder" else (root / path).parent).mkdir(
-                parents=True, exist_ok=True
-            )
+        make_folders(root, (path for path, entry in entries.items() if entry.kind == "folder"))
         transfer_all(
             fetch_file, {path: entry.size for path, entry in entries.items() if entry.kind == "file"}
         )
@@ -82,9 +78,8 @@ class S3Store(ArtifactStore):
                 (root / path).unlink(missing_ok=True)
                 (root / path).symlink_to(entry.target)
 
-    def logs(self, job: str, trial: int) -> list[LogPart]:
-        sizes = self.bucket.sizes(f"{job}/{trial}")
-        return sorted(filter(None, (LogPart.named(key, size) for key, size in sizes.items())))
+    def logs(self, job: str, trial: int, architecture: str | None = None) -> list[LogPart]:
+        return current_parts(_log_parts(self.bucket.sizes(f"{job}/{trial}")), architecture)
 
     def read(self, key: str, start: int = 0) -> bytes:
         return self.bucket.read(key, start)
@@ -95,13 +90,13 @@ class S3Store(ArtifactStore):
     def remove(self, keys: list[str]) -> None:
         self.bucket.remove(keys)
 
-    def download(self, attempt: AttemptId, saved: list[str], target: Path) -> None:
-        entries = flattened(self.entries(saved), OUTPUT)
-        target.mkdir(parents=True, exist_ok=True)
-        self.fetch(entries, target)
+    def download(self, source: OutputSource, target: Path) -> dict[str, str]:
+        entries = flattened(self.entries(source.saved), OUTPUT)
+        self.fetch({path: entry for path, entry in entries.items() if entry.kind != "link"}, target)
+        return {path: entry.target for path, entry in entries.items() if entry.kind == "link"}
 
-    def outputs(self, attempt: AttemptId, saved: list[str]) -> Iterator[Output]:
-        for path, entry in sorted(flattened(self.entries(saved), OUTPUT).items()):
+    def outputs(self, source: OutputSource) -> Iterator[Output]:
+        for path, entry in sorted(flattened(self.entries(source.saved), OUTPUT).items()):
             if entry.kind == "file":
                 yield Output(path, entry.size, partial(self.bucket.pieces, entry.target, entry.size))
 
@@ -114,7 +109,14 @@ class S3Store(ArtifactStore):
         return [key for key in keys if not LogPart.named(key, 0) and not key.endswith(f"/{CURVES}")]
 
     def _remove_all_but_logs(self, job: str, trial: int) -> None:
-        self.remove(self.file_objects(job, trial))
+        sizes = self.bucket.sizes(f"{job}/{trial}")
+        logs = {part.key for part in current_parts(_log_parts(sizes), None)}
+        self.remove([key for key in sizes if key not in logs and not key.endswith(f"/{CURVES}")])
+
+
+def _log_parts(sizes: dict[str, int]) -> list[LogPart]:
+    """Return the log parts among some objects, given their sizes by key."""
+    return list(filter(None, (LogPart.named(key, size) for key, size in sizes.items())))
 
 
 def transfer_all(transfer: Callable[[str], None], sizes: dict[str, int]) -> None:

@@ -1,7 +1,6 @@
 """Restore the artifacts that an attempt starts with, and save those that it writes to the artifact store."""
 
 import logging
-import shutil
 import time
 from collections import deque
 from collections.abc import Callable
@@ -9,11 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nasq._util.files import try_remove_tree
+from nasq._util.locks import FileLock
 from nasq._util.retry import retry_while_unreachable
 from nasq._util.timer import RepeatingTimer
 from nasq.artifacts.base import MissingError
+from nasq.artifacts.claim import claim
 from nasq.artifacts.folder import FolderStore
-from nasq.artifacts.layout import AttemptId
+from nasq.artifacts.layout import AttemptId, Stamp, architecture_digest
+from nasq.artifacts.links import AttemptLinks, CopyRule
 from nasq.artifacts.s3.snapshot import open_for_writing
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.messages import Lease, Outcome
@@ -38,19 +41,56 @@ def attempt_id(lease: Lease) -> AttemptId:
     return AttemptId(lease.job, lease.trial, lease.attempt, lease.rank)
 
 
-class LocalSync:
-    """Artifact sync for a store that is a folder. The trial writes straight into it, so nothing is copied."""
+def _stamp(lease: Lease) -> Stamp:
+    return Stamp(lease.started_at, architecture_digest(lease.stage, lease.params))
 
-    def __init__(self, store: FolderStore, lease: Lease) -> None:
+
+def settle_links(folder: Path, rule: CopyRule, outcome: Outcome, *, only_workspace: bool) -> list[str]:
+    """Replace links in the folders of an attempt that has ended by copies. Return notes for its log.
+
+    `folder` holds the output and checkpoint folders. With `only_workspace`, only links into this slot's
+    scratch folder are replaced, as is right for a rank whose folders rank 0 shares.
+    """
+    will_restart = outcome.state == "queued" and outcome.cause not in ("pruned", "cancelled")
+    try:
+        return AttemptLinks(folder).settle(
+            rule, only_workspace=only_workspace or will_restart, will_restart=will_restart
+        )
+    except OSError as error:
+        if outcome.state == "succeeded":  # no result without its model
+            raise
+        return [f"cannot copy what the trial's links point to: {error}"]
+
+
+class LocalSync:
+    """Artifact sync for a store that is a folder. The trial writes straight into it, so nothing is copied.
+
+    `confirm_lease` must ask Redis, and raise if the attempt has to stop. It is needed only if the attempt's
+    folder belongs to another attempt, which is given `patience` seconds to end.
+    """
+
+    def __init__(
+        self, store: FolderStore, lease: Lease, *, confirm_lease: Callable[[], None], patience: float
+    ) -> None:
         self._store = store
         self._lease = lease
+        self._confirm_lease = confirm_lease
+        self._patience = patience
+        self._in_use: FileLock | None = None
 
     def restore(self) -> list[str]:
         """Fill the attempt's folders with the files that it starts with. Return notes for its log."""
-        files = self._lease.files
-        source = files.source
-        origin = AttemptId(self._lease.job, source.trial, source.attempts) if source else None
-        self._store.prepare(attempt_id(self._lease), stray=files.stray, inherit_from=origin)
+        lease, attempt, stamp = self._lease, attempt_id(self._lease), _stamp(self._lease)
+        self._in_use = claim(
+            self._store.root / attempt.folder, stamp, patience=self._patience, confirm=self._confirm_lease
+        )
+        parent = None
+        if source := lease.files.source:
+            parent = (
+                AttemptId(lease.job, source.trial, source.attempts),
+                architecture_digest("search", lease.params),
+            )
+        self._store.prepare(attempt, stamp.architecture, stray=lease.files.stray, parent=parent)
         return []
 
     def while_stopping(self) -> None:
@@ -60,7 +100,9 @@ class LocalSync:
         pass
 
     def close(self) -> None:
-        pass
+        """Release the lock which shows that the attempt may write to its folder."""
+        if self._in_use:
+            self._in_use.release()
 
 
 class S3Sync:
@@ -87,7 +129,9 @@ class S3Sync:
         self._trouble = trouble
         self._is_stopping = is_stopping
         self._interval = interval_seconds
-        self._mirror = Mirror(store, attempt_id(lease), scratch, self._commit, self._check_transfer)
+        self._mirror = Mirror(
+            store, attempt_id(lease), _stamp(lease), scratch, self._commit, self._check_transfer
+        )
         self._timer = RepeatingTimer(interval_seconds, self._save_while_running, at_once=False)
         self._next_save_at = 0.0
         self._open_files: deque[set[Path]] = deque(maxlen=2)  # the last sample may follow the trial's exit
@@ -125,6 +169,8 @@ class S3Sync:
         if self._mirror.has_changes() and self._are_wanted(outcome):
             interrupted = set[Path]().union(*self._open_files)
             self._transfer(lambda: self._mirror.save_final(interrupted))
+        else:
+            self._transfer(self._mirror.commit_again)
         with suppress(NasqError):  # leftover objects are deleted with the job
             self._mirror.delete_unused(earlier_attempts=self._lease.attempt > 1)
         try:
@@ -135,7 +181,7 @@ class S3Sync:
     def close(self) -> None:
         """Stop the uploads, and delete the local files."""
         self._timer.stop()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        try_remove_tree(self._scratch)
 
     def _are_wanted(self, outcome: Outcome) -> bool:
         """Return whether to upload the attempt's final files. Skip them if nasq would delete them at once."""

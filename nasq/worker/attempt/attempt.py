@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, cast
 from nasq._util.background import BackgroundExecutor
 from nasq.artifacts.folder import FolderStore
 from nasq.artifacts.layout import AttemptFiles
+from nasq.artifacts.links import CopyRule
 from nasq.compat.protocols import PROTOCOLS
 from nasq.errors import NasqError, UnreachableError
 from nasq.guard.process import Exit, GuardedProcess
@@ -25,9 +26,10 @@ from nasq.policies.pruning import Pruner
 from nasq.spec.job import NasJobSpec
 from nasq.spec.stages import stages_of
 from nasq.worker.attempt import outcome as outcomes
-from nasq.worker.attempt.artifact_sync import LocalSync, S3Sync, attempt_id
+from nasq.worker.attempt.artifact_sync import LocalSync, S3Sync, attempt_id, settle_links
 from nasq.worker.attempt.capture import Capture
-from nasq.worker.attempt.env_vars import environment, trial_variables
+from nasq.worker.attempt.env_vars import environment, move_to_files, trial_variables
+from nasq.worker.attempt.exec_limits import exceeded_limit
 from nasq.worker.attempt.gpu_check import wait_for_working_gpus
 from nasq.worker.attempt.lease import LeaseRenewer, final_tail_bytes
 from nasq.worker.attempt.metrics import Metrics
@@ -186,6 +188,10 @@ class Attempt:
         variables = peers.variables | trial_variables(
             lease, request, context.member.gpus, self._paths, self._metrics_file
         )
+        variables, files = move_to_files(variables, context.workspace.slot_folder())
+        for path, text in files.items():
+            path.unlink(missing_ok=True)  # the last trial may have made it read-only
+            path.write_text(text)
         scratch = context.workspace.scratch_folder()
         launch = self._protocol.launch(
             launcher, request, LaunchContext(self._spec.space, context.inherited | variables, code, scratch)
@@ -200,6 +206,9 @@ class Attempt:
             if each.command
         ]
         self._open_log()
+        for each in programs:
+            if too_long := exceeded_limit(each.command, each.env):
+                raise Interruption(outcomes.trial_error(too_long))
         if (modules := modules_to_preload(launcher, request, launch)) is not None:
             per_attempt = {*variables, *launcher.per_attempt} - {"NASQ_JOB_ID", "CUDA_DEVICE_ORDER"}
             programs[0] = context.fork_servers.attach(
@@ -264,14 +273,38 @@ class Attempt:
             code = self.prepare()
             peers = self.rendezvous()
             with closing(self._capture):  # the log must be complete before it is stored
-                return self.monitor(self.launch(code, peers))
+                launched_at = time.time()
+                try:
+                    outcome = self.monitor(self.launch(code, peers))
+                except Interruption as interruption:
+                    outcome = interruption.outcome
+                self._settle_links(outcome, launched_at)
+                return outcome
         except Exception as error:
             return error
+
+    def _settle_links(self, outcome: Outcome, launched_at: float) -> None:
+        """Copy what the trial's links point to into its folders, before the next trial can change it."""
+        if self._renewer.status != "lost":  # or the folders may be another attempt's by now
+            rule = CopyRule(self._context.workspace.slot_folder(), launched_at)
+            shares_folders = self._lease.rank > 0 and isinstance(self._sync, LocalSync)
+            for note in settle_links(self._paths.log.parent, rule, outcome, only_workspace=shares_folders):
+                self._capture.add_note(f"nasq: {note}\n".encode(errors="replace"))
+
+    def _confirm_lease(self) -> None:
+        """Renew the lease at once, and raise `Interruption` if the attempt must stop."""
+        context = self._context
+        renew = context.ledger.worker.renew
+        self._renewer.check(context.retry(renew, self._lease, Progress(), context.member.lease_seconds))
 
     def _make_sync(self, root: Path) -> LocalSync | S3Sync:
         context = self._context
         if isinstance(context.artifacts, FolderStore):
-            return LocalSync(context.artifacts, self._lease)
+            # Within a lease, even the processes of an attempt whose worker hangs are killed by their guard.
+            patience = context.member.lease_seconds + 1
+            return LocalSync(
+                context.artifacts, self._lease, confirm_lease=self._confirm_lease, patience=patience
+            )
         return S3Sync(
             cast("S3Store", context.artifacts),
             self._lease,

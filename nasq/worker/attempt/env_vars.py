@@ -14,6 +14,8 @@ _FLEET_PREFIXES = ("NASQ_", "CELERY_", "FLOWER_", "_MP_FORK_")
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 """OpenBLAS, MKL and PyTorch read OMP_NUM_THREADS."""
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/usr/local/bin")
+_MAX_VARIABLE_BYTES = 131_072
+"""Linux starts no program with a longer variable, counting its name, the `=` and a final zero byte."""
 ALLOCATE_ON_DEMAND = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 """Without these variables, TensorFlow takes all of a GPU's memory as it starts, and JAX takes 75%."""
 
@@ -77,3 +79,16 @@ def trial_variables(
         "NASQ_CHECKPOINT_DIR": str(files.checkpoints),
         "NASQ_METRICS_FILE": str(metrics_file),
     }
+
+
+def move_to_files(variables: Mapping[str, str], folder: Path) -> tuple[dict[str, str], dict[Path, str]]:
+    """Replace `NASQ_PARAMS` or `NASQ_ARGS`, if it is too long, by a `_FILE` variable with a path in `folder`.
+
+    Return the new variables, and the text that the caller must write to each path.
+    """
+    short, files = dict(variables), {}
+    for name, file in (("NASQ_PARAMS", "params.json"), ("NASQ_ARGS", "args.json")):
+        if len(name) + len(variables[name]) + 2 > _MAX_VARIABLE_BYTES:  # the JSON is ASCII
+            files[folder / file] = short.pop(name)
+            short[f"{name}_FILE"] = str(folder / file)
+    return short, files

@@ -2,12 +2,13 @@
 
 import os
 import secrets
-import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from nasq._util.files import try_remove_tree
 from nasq._util.locks import FileLock
 from nasq.artifacts.bundle import unpack
 
@@ -29,7 +30,7 @@ class Workspace:
         with FileLock(all_workers / "sweep.lock"):
             for other in filter(Path.is_dir, all_workers.iterdir()):
                 if FileLock(other / "alive.lock").is_free():  # left by a worker that was killed
-                    shutil.rmtree(other, ignore_errors=True)
+                    try_remove_tree(other)
             self.folder.mkdir(mode=0o700)
             self._alive.acquire()
         # On a trial's PYTHONPATH this gives any interpreter `import nasq`, and no other library.
@@ -43,14 +44,14 @@ class Workspace:
         `digest` identifies the zip file of the code (the bundle), and `fetch` downloads it if it is not
         cached. It is unpacked again if the last trial changed anything in the folder.
         """
-        home = self._slot() / digest[:16]
+        home = self.slot_folder() / digest[:16]
         archive = home / "bundle.zip"
         folder, as_unpacked = self._copies.pop(home, (home / "code", None))
         if as_unpacked is None:
             home.mkdir(parents=True, exist_ok=True)
             archive.write_bytes(fetch())
         if as_unpacked is None or as_unpacked != _contents(folder):
-            shutil.rmtree(folder, ignore_errors=True)
+            try_remove_tree(folder)
             if folder.exists():  # a trial left undeletable files; a new path also costs a new fork server
                 folder = home / f"code-{secrets.token_hex(4)}"
             unpack(archive.read_bytes(), folder)
@@ -58,49 +59,51 @@ class Workspace:
         self._copies[home] = (folder, as_unpacked)
         for old in list(self._copies)[:-_MAX_CODE_COPIES]:
             del self._copies[old]
-            shutil.rmtree(old, ignore_errors=True)
+            try_remove_tree(old)
         return folder
 
     def metrics_file(self) -> Path:
         """Return the path of this slot's metrics file, which each attempt empties before it launches."""
-        return self._slot() / "metrics.jsonl"
+        return self.slot_folder() / "metrics.jsonl"
 
     def attempt_folder(self) -> Path:
         """Return a new path for an attempt's files, which no earlier attempt can be writing to."""
-        return self._slot() / f"attempt-{secrets.token_hex(4)}"
+        return self.slot_folder() / f"attempt-{secrets.token_hex(4)}"
 
     def scratch_folder(self) -> Path:
         """Return a path for an attempt's temporary files, without creating the folder.
 
         Most attempts never create it. If one does, the next call deletes it.
         """
-        if (folder := self._slot() / "scratch").exists():
-            shutil.rmtree(folder, ignore_errors=True)
+        if (folder := self.slot_folder() / "scratch").exists():
+            try_remove_tree(folder)
         return folder if not folder.exists() else self.attempt_folder()
 
     def remove(self) -> None:
         with FileLock(self.folder.parent / "sweep.lock"):
-            shutil.rmtree(self.folder, ignore_errors=True)
+            try_remove_tree(self.folder)
             self._alive.release()
 
     def sweep(self) -> None:
         """Delete the folders of pool processes that were killed."""
         for slot in self.folder.glob("slot-*"):
             if not psutil.pid_exists(int(slot.name.removeprefix("slot-"))):
-                shutil.rmtree(slot, ignore_errors=True)
+                try_remove_tree(slot)
 
-    def _slot(self) -> Path:
+    def slot_folder(self) -> Path:
+        """Return the folder of this pool process, which holds its copies of code and its temporary files."""
         return self.folder / f"slot-{os.getpid()}"
 
 
 def _contents(folder: Path) -> dict[Path, int]:
-    """Return every path under a folder, with when each file last changed, in nanoseconds.
+    """Return every path under a folder, with each folder's mode and the time of each file's last change.
 
     Bytecode is left out, so that it can stay and start trials sooner.
     """
     contents: dict[Path, int] = {}
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name != "__pycache__"]
-        contents |= {Path(parent, name): 0 for name in folders}
-        contents |= {Path(parent, name): Path(parent, name).lstat().st_ctime_ns for name in files}
+        with suppress(PermissionError):  # the paths that are then missing count as a change
+            contents |= {Path(parent, name): Path(parent, name).lstat().st_mode for name in ["", *folders]}
+            contents |= {Path(parent, name): Path(parent, name).lstat().st_ctime_ns for name in files}
     return contents

@@ -1,0 +1,211 @@
+"""Handle the symbolic links in the output and checkpoint folders of an attempt (one run of a trial).
+
+Those two folders are renamed when the trial restarts, and the trial's working folder goes to the next trial.
+So links between the two folders are made relative, and links that lead out of them are replaced by copies.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from nasq._util.files import grant_access, replacing
+from nasq.artifacts.layout import CHECKPOINTS, FOLDERS, OUTPUT
+from nasq.artifacts.walk import Item, is_within, walk
+
+MAX_OLD_BYTES = 100_000_000
+MAX_OLD_FILES = 10_000
+"""Limits on the linked files that an attempt did not write, and that are still copied. More is a data set."""
+
+_WORKSPACE = re.compile(r"/slot-\d+/([0-9a-f]{16}|scratch|attempt-[0-9a-f]{8})(/|$)")
+
+
+def is_in_workspace(path: Path) -> bool:
+    """Return whether a path is in the scratch folders of any worker, which one trial after another uses."""
+    return bool(_WORKSPACE.search(str(path)))
+
+
+@dataclass
+class CopyRule:
+    """Decides which targets of an attempt's links are copied into its folders when it ends."""
+
+    workspace: Path
+    """The scratch folder of the attempt's slot, with its working folder. Anything in there is copied."""
+    started: float
+    """When the attempt began, by `time.time`. Files that have changed since then count against no limit."""
+    bytes_left: int = MAX_OLD_BYTES
+    files_left: int = MAX_OLD_FILES
+    too_large: list[Path] = field(default_factory=list)
+    """The targets that were refused as data sets."""
+
+    def is_in_own_workspace(self, target: Path) -> bool:
+        return target.is_relative_to(self.workspace.resolve())
+
+    def admits(self, target: Path) -> bool:
+        """Return whether to copy a file or a folder, and if so count its older files against the limits."""
+        if self.is_in_own_workspace(target):
+            grant_access(target)
+            return True
+        if is_in_workspace(target) or target in self.too_large:
+            return False
+        size = count = 0
+        below = (Path(parent, name) for parent, folders, files in os.walk(target) for name in folders + files)
+        for path in below if target.is_dir() else [target]:
+            with suppress(FileNotFoundError):
+                if (info := path.lstat()).st_ctime < self.started:
+                    size, count = size + info.st_size, count + 1
+            if size > self.bytes_left or count > self.files_left:
+                self.too_large.append(target)
+                return False
+        self.bytes_left -= size
+        self.files_left -= count
+        return True
+
+
+class AttemptLinks:
+    """The links below `root`, a folder `JOB/TRIAL/attempt-N` that holds `output` and `checkpoints`."""
+
+    def __init__(self, root: Path) -> None:
+        self._given_root = root
+
+    @property
+    def root(self) -> Path:
+        """The attempt's folder, with the links on the way to it resolved."""
+        return self._given_root.resolve()
+
+    def target(self, link: Path) -> Path:
+        """Return where a link leads. A path in any attempt of this trial means the same path in this one."""
+        return Path(os.path.realpath(self._own_path(link) or link))
+
+    def is_own(self, path: Path) -> bool:
+        """Return whether a path without links is in the attempt's output or checkpoint folder."""
+        return any(path.is_relative_to(self.root / name) for name in FOLDERS)
+
+    def walk(
+        self, folder: Path, follows: Callable[[Path], bool], above: tuple[str, ...] = ()
+    ) -> Iterator[tuple[str, Item]]:
+        """Yield everything below a folder, through those links whose target `follows` accepts."""
+        return walk(str(folder), partial(self._children, follows), above)
+
+    def repair(self) -> None:
+        """Prepare the folders of an earlier attempt for this one.
+
+        Links between the folders become relative. Links into a worker's scratch folder are removed, since
+        another trial's files may be there by now.
+        """
+        for link in self._outward_links():
+            if is_in_workspace(self.target(link)):
+                link.unlink(missing_ok=True)
+
+    def settle(self, rule: CopyRule, *, only_workspace: bool, will_restart: bool) -> list[str]:
+        """Replace the links that lead out of the folders by copies, and return notes on those that stay.
+
+        With `only_workspace`, only links into the slot's own scratch folder are replaced. With
+        `will_restart`, those in the output folder are removed instead, so that the trial makes them again.
+        """
+        notes = []
+        for link in self._outward_links():
+            target, shown = self.target(link), link.relative_to(self.root)
+            in_workspace = rule.is_in_own_workspace(target)
+            if link.is_relative_to(target) or (only_workspace and not in_workspace):
+                continue
+            if will_restart and in_workspace and shown.parts[0] == OUTPUT:
+                link.unlink(missing_ok=True)
+                continue
+            try:
+                if not (target.is_file() or target.is_dir()):
+                    notes.append(f"{shown} is a link to {target}, which is no file or folder")
+                elif rule.admits(target):
+                    self._replace_by_copy(link, target, lambda path: self.is_own(path) or rule.admits(path))
+            except (PermissionError, FileNotFoundError) as error:
+                notes.append(f"{shown} stays a link: cannot copy {error.filename}: {error.strerror}")
+        return notes + [
+            f"the link to {target} is not copied: it has over {MAX_OLD_BYTES // 10**6} MB or "
+            f"{MAX_OLD_FILES:,} files that this attempt did not write"
+            for target in rule.too_large
+        ]
+
+    def detach_checkpoints(self, copy: Path) -> None:
+        """Make `copy`, a copy of this attempt's checkpoint folder, independent of this attempt's folders."""
+        source = self.root / CHECKPOINTS
+        for link in grant_access(copy):
+            original = source / link.relative_to(copy)
+            target = self.target(original)
+            if target.is_relative_to(source):
+                _relink(link, copy / target.relative_to(source))
+            elif self.is_own(target) and (target.is_file() or target.is_dir()):
+                self._replace_by_copy(link, target, self.is_own)
+            elif self.is_own(target) or is_in_workspace(target):
+                link.unlink()
+
+    def _outward_links(self) -> Iterator[Path]:
+        """Make the folders accessible and the links between them relative. Yield the other links."""
+        if not (links := [link for name in FOLDERS for link in grant_access(self._given_root / name)]):
+            return
+        links = sorted(self.root / link.relative_to(self._given_root) for link in links)
+        for link in links:
+            with suppress(FileNotFoundError):  # another rank has removed it
+                if own := self._own_path(link):
+                    _relink(link, own)
+        for link in filter(Path.is_symlink, links):
+            if not self.is_own(target := self.target(link)):
+                yield link
+            elif link.is_symlink() and link.readlink().is_absolute():
+                _relink(link, target)
+
+    def _own_path(self, link: Path) -> Path | None:
+        """If a link names a folder of any attempt of this trial, return the same path in this attempt."""
+        job, trial, _ = self._given_root.parts[-3:]
+        pattern = rf"/{re.escape(job)}/{trial}/attempt-\d+/(({'|'.join(FOLDERS)})(/.*)?)$"
+        with suppress(OSError):  # it is no link, or no longer
+            if found := re.search(pattern, str(link.readlink()), re.DOTALL):
+                return self.root / found[1]
+        return None
+
+    def _children(self, follows: Callable[[Path], bool], folder: str) -> Iterator[Item]:
+        paths = []
+        with suppress(FileNotFoundError):
+            paths = sorted(Path(folder).iterdir())
+        for path in paths:
+            real = self.target(path) if (is_link := path.is_symlink()) else path
+            is_file, is_folder = os.path.isfile(real), os.path.isdir(real)  # noqa: PTH112, PTH113
+            if is_link and is_within(folder, str(real)):
+                continue
+            if (is_file or is_folder) and (not is_link or follows(real)):
+                yield Item(path.name, str(real), "file" if is_file else "folder", is_link)
+            elif is_link:
+                yield Item(path.name, str(real), "unfollowed", is_link)
+
+    def _replace_by_copy(self, link: Path, target: Path, follows: Callable[[Path], bool]) -> None:
+        with replacing(link) as draft:
+            if target.is_file():
+                copy_file(target, draft)
+                return
+            draft.mkdir()
+            for path, item in self.walk(target, follows, above=(str(link.parent),)):
+                if item.kind == "folder":
+                    (draft / path).mkdir()
+                elif item.kind == "file":
+                    with suppress(FileNotFoundError):
+                        copy_file(Path(item.real), draft / path)
+                elif not is_in_workspace(Path(item.real)):
+                    (draft / path).symlink_to(item.real)
+            link.unlink()  # a folder cannot replace a link
+
+
+def copy_file(source: Path, target: Path) -> None:
+    """Copy a file with its times and permissions, except that its owner may read and write the copy."""
+    info = source.stat()
+    shutil.copyfile(source, target)
+    target.chmod(info.st_mode & 0o777 | 0o600)
+    os.utime(target, ns=(info.st_atime_ns, info.st_mtime_ns))
+
+
+def _relink(link: Path, target: Path) -> None:
+    """Make a link point to `target` by a relative path."""
+    with replacing(link) as draft:
+        draft.symlink_to(os.path.relpath(target, link.parent))
