@@ -2,12 +2,18 @@
 
 import json
 import pickle
-from datetime import timedelta
+import time
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
+from click.testing import CliRunner
 
 import nasq
 from nasq import InputError, NasJobSpec, ToolType, TrialJobSpec
+from nasq.cli.specs import check
+from nasq.spec.deadline import describe_deadline, describe_duration
+from nasq.spec.update import apply_update
 from tests.harness import job_spec
 
 JOB = """\
@@ -189,3 +195,151 @@ def test_a_metric_that_sounds_like_a_cost_needs_its_goal(name):
         job_spec(metric={"name": name})
     assert job_spec(metric={"name": name, "goal": "maximize"}).metric.goal == "maximize"
     assert {job_spec(metric={"name": other}).metric.goal for other in ("mAP", "power", "f1")} == {"maximize"}
+
+
+@pytest.fixture
+def in_new_york():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "America/New_York")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.mark.parametrize(
+    ("typed", "stored"),
+    [
+        ("60h", "216000s"),
+        ("2 days 12 hours", "216000s"),
+        ("1.5s", "1.5s"),
+        ("2027-01-04 09:00", "2027-01-04T09:00:00-05:00"),
+        ("2027-07-04  9:00:30", "2027-07-04T09:00:30-04:00"),
+        ("2027-01-04T09:00:00.5", "2027-01-04T09:00:00.500000-05:00"),
+        ("2027/1/4 24:00", "2027-01-05T00:00:00-05:00"),
+        ("Mon, 4 Jan 2027 9pm", "2027-01-04T21:00:00-05:00"),
+        ("January 4th, 2027 at 12:30 AM", "2027-01-04T00:30:00-05:00"),
+        ("24.01.2027 09:00", "2027-01-24T09:00:00-05:00"),
+        ("2027-01-04t09:00z", "2027-01-04T09:00:00+00:00"),
+        ("2027-01-04 09:00 UTC", "2027-01-04T09:00:00+00:00"),
+        ("2027-01-04 09:00 UTC+2", "2027-01-04T09:00:00+02:00"),
+        ("2027-01-04 09:00:00 -8", "2027-01-04T09:00:00-08:00"),
+        ("2027-01-04T09:00+0530", "2027-01-04T09:00:00+05:30"),
+        ("2027-01-04 09:00 America/Chicago", "2027-01-04T09:00:00-06:00"),
+        ("2027-07-04 09:00 (europe/berlin)", "2027-07-04T09:00:00+02:00"),
+        ("2027-11-07 01:30 -05:00", "2027-11-07T01:30:00-05:00"),
+        ("!!timestamp 2001-12-14 21:59:43", "2001-12-14T21:59:43-05:00"),
+    ],
+)
+def test_a_deadline_is_stored_so_that_it_means_the_same_everywhere(tmp_path, in_new_york, typed, stored):
+    spec = read(tmp_path, f"deadline: {typed}\n{JOB}")
+    assert spec.model_dump(mode="json")["deadline"] == stored
+    assert read(tmp_path, spec.model_dump_json(), "job.json") == NasJobSpec.checked(spec) == spec
+
+
+@pytest.mark.parametrize(
+    ("typed", "cause"),
+    [
+        ("01/02/2027 09:00", "could be 2027-01-02 or 2027-02-01"),
+        ("2027-01-04", "has no time"),
+        ("9:00", "has no date"),
+        ("60", "60 has no unit"),
+        ("'60'", "60 has no unit"),
+        ("20270104", "could be a date or a number of seconds"),
+        ("2027-01-04 09:00 CST", "an abbreviation such as CST"),
+        ("2027-01-04 09:00 Europe/Berlim", "is not a time zone"),
+        ("2027-11-07 01:30", "comes twice, because daylight saving ends; give the offset -0400 or -0500"),
+        ("2027-03-28 02:30 Europe/Berlin", "does not exist"),
+        ("Tue 2027-01-04 09:00", "2027-01-04 is a Monday"),
+        ("2027-02-30 09:00", "is not a valid time or duration"),
+        ("2027-01-04 25:00", "has no valid time of day"),
+        ("9999-12-31 24:00", "out of range"),
+        ("2 months", "is not a valid time or duration"),
+        ("0h", "must be above 0"),
+        ("true", "is neither a time nor a duration"),
+    ],
+)
+def test_a_deadline_that_is_wrong_or_could_mean_two_things_is_refused(tmp_path, in_new_york, typed, cause):
+    with pytest.raises(InputError, match=f"^job.yaml:1: deadline: .*{cause}"):
+        read(tmp_path, f"deadline: {typed}\n{JOB}")
+
+
+def test_a_deadline_in_python_may_be_seconds_a_timedelta_or_a_datetime(tmp_path, in_new_york):
+    spec = read(tmp_path, JOB)
+    for given, understood in [
+        (90, 90),
+        (timedelta(hours=1), 3600),
+        (datetime(2027, 1, 4, 9), datetime(2027, 1, 4, 14, tzinfo=UTC)),
+        (datetime(2027, 1, 4, 9, tzinfo=ZoneInfo("Asia/Tokyo")), datetime(2027, 1, 4, tzinfo=UTC)),
+        (datetime(2027, 11, 7, 1, 30, fold=1), datetime(2027, 11, 7, 6, 30, tzinfo=UTC)),
+    ]:
+        spec.deadline = given
+        assert spec.deadline == understood
+    for wrong in (time.time(), 20270104, datetime(2027, 1, 4).date(), float("nan")):
+        with pytest.raises(ValueError, match="deadline"):
+            spec.deadline = wrong
+
+
+def test_check_prints_the_deadline_and_refuses_one_that_has_passed(tmp_path, in_new_york):
+    read(tmp_path, f"deadline: 2100-01-04 14:00 UTC\n{JOB}")
+    printed = CliRunner().invoke(check, ["job.yaml"]).output
+    assert "Deadline: Monday 2100-01-04 09:00 EST (UTC-05:00), in " in printed
+    read(tmp_path, f"deadline: 2020-01-06 09:00\n{JOB}")
+    refusal = str(CliRunner().invoke(check, ["job.yaml"]).exception)
+    assert refusal.startswith("job.yaml: deadline: is in the past: Monday 2020-01-06 09:00")
+    assert describe_deadline(datetime.now(UTC) + timedelta(hours=60)).endswith(", in 2d 12h")
+    assert list(map(describe_duration, (5, 90, 3599.9, 5400, 86399))) == [
+        "5s",
+        "1m 30s",
+        "1h",
+        "1h 30m",
+        "24h",
+    ]
+
+
+def test_the_trial_count_may_be_left_out_only_if_a_budget_ends_the_search(tmp_path):
+    endless = JOB.replace("  max_trial_count: 40\n", "")
+    search = read(tmp_path, f"deadline: 1h\n{endless}").search
+    assert (search.max_trial_count, search.trial_limit, search.failure_limit) == (None, 10**9, 100)
+    assert read(tmp_path, "max_gpu_hours: 2\n" + endless.replace("gpus: 0", "gpus: 0.5")).max_gpu_hours == 2
+    for text, cause in [
+        (endless, "search.max_trial_count: is missing; give it, or"),
+        (f"max_gpu_hours: 2\n{endless}", "cannot end a search whose trials use no GPUs"),
+        ("max_gpu_hours: 2\n" + JOB.replace("gpus: 1", "gpus: 0"), "no stage uses GPUs"),
+        (f"max_gpu_hours: 0\n{JOB}", "max_gpu_hours: should be greater than 0"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            read(tmp_path, text)
+
+
+def test_an_update_may_change_budgets_and_notify_whose_urls_are_never_shown(tmp_path):
+    text = f"deadline: 1h\nmax_gpu_hours: 2\nnotify: json://localhost/SECRET\n{JOB}    stall_timeout: 30m\n"
+    spec = apply_update(read(tmp_path, JOB), read(tmp_path, text)).with_budget(50)
+    assert (spec.deadline, spec.max_gpu_hours, spec.train.job.stall_timeout) == (3600, 2, 1800)
+    assert [url.get_secret_value() for url in spec.notify] == ["json://localhost/SECRET"]
+    assert "SECRET" not in f"{spec} {spec!r} {spec.model_dump()} {spec.model_dump_json()}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "notify: [slack://SECRET",
+        "notify: {slack://SECRET}",
+        "notify: {slack://SECRET, slack://SECRET}",
+        "notify:\n- slack://SECRET: 1",
+        "notify: !!int slack://SECRET",
+        "notify: !slack://SECRET",
+        "notify: *slack://SECRET",
+        "notify: [" + "slack://SECRET, " * 21 + "]",
+        "notify: SECRET",
+        "notify: nosuchservice://SECRET",
+        "notfiy: slack://SECRET",
+        "notify:\nslack://SECRET:",
+        "timeout: 1h\n  slack://SECRET",
+        "warm_start:\n- slack://SECRET",
+    ],
+)
+def test_no_refusal_quotes_a_notify_url(tmp_path, text):
+    (tmp_path / "job.yaml").write_text(f"{JOB}{text}\n")
+    result = CliRunner().invoke(check, ["job.yaml"])
+    assert isinstance(result.exception, InputError)
+    assert "SECRET" not in f"{result.exception} {result.output}"

@@ -28,12 +28,14 @@ def check(file: Path) -> None:
     from decimal import Decimal
 
     from nasq.client.connection import pack_code
+    from nasq.notices.urls import check_urls
     from nasq.settings import load_settings
     from nasq.spec.job import NasJobSpec
 
     spec = NasJobSpec.from_file(file)
     try:
         spec.check_deadline()
+        check_urls([url.get_secret_value() for url in spec.notify], "notify")
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
     code = pack_code(spec, load_settings())

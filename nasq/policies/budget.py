@@ -4,7 +4,7 @@ The rules, in the order that a job meets them:
 
 1. A job whose trial count lets it end well within its budgets is left alone.
 2. If no training has started, the best architecture is trained early, to learn how long that takes.
-3. A waiting train trial whose architecture has left the top is cancelled.
+3. Once that is known, a waiting train trial whose architecture has left the top is cancelled.
 4. Sampling stops when the budget that is left only just covers the trainings of the top.
 5. After that, the best architecture is trained, and as many others as fit.
 6. At the limit, everything is cancelled.
@@ -40,17 +40,22 @@ def plan(facts: Facts) -> Plan:
     """Decide what to do now to a running job that has a budget. Call it about once a second."""
     left, forecast = _left(facts), Forecast(facts)
     if spent := _exceeded(Cost(), left):
-        return Plan(limit_reached=spent)
+        if spent == "deadline" or not facts.train or facts.train.gpus:
+            return Plan(limit_reached=spent)
+        # Trainings that use no GPUs may go on after the search has spent the GPU hours.
+        left = Cost(left.seconds, 0)
+        if forecast.searches or not facts.sampling_stopped:
+            cancel = {trial.id: f"{spent}: the limit is reached" for trial in forecast.searches}
+            return Plan(stop_sampling=None if facts.sampling_stopped else spent, cancel=cancel)
     if facts.sampling_stopped:
         return _finish(forecast, left)
-    rest = forecast.rest_of_job()
-    if rest is not None and not _exceeded(rest.times(_STOP_MARGIN), left):
+    if _fits_whole(forecast, left):
         return Plan()
     if budget := _exceeded(forecast.last_searches().plus(_reserve(forecast, _STOP_MARGIN)), left):
         return Plan(stop_sampling=budget)
-    if facts.train and not facts.trainings:
-        return Plan(train_now=_early_training(forecast, left))
-    return Plan(cancel=_superseded(forecast))
+    if facts.trainings:
+        return Plan(cancel=_superseded(forecast))
+    return Plan(train_now=_early_training(forecast, left))
 
 
 def eta(facts: Facts) -> float | None:
@@ -60,10 +65,9 @@ def eta(facts: Facts) -> float | None:
     if rest is None and forecast.searches_left is not None:
         return None
     seconds = min(rest.seconds if rest else math.inf, left.seconds)
-    if facts.max_gpu_hours and rest is None and facts.gpu_hours:
-        seconds = min(seconds, left.gpu_seconds * facts.seconds_elapsed / (facts.gpu_hours * 3600))
-    elif rest and rest.gpu_seconds > max(left.gpu_seconds, 0):
-        seconds = min(seconds, rest.seconds * left.gpu_seconds / rest.gpu_seconds)
+    pace = rest or Cost(1, _gpus_in_use(facts))
+    if facts.max_gpu_hours and pace.gpu_seconds:
+        seconds = min(seconds, pace.seconds * left.gpu_seconds / pace.gpu_seconds)
     return max(seconds, 0) if seconds < math.inf else None
 
 
@@ -73,14 +77,17 @@ def _whole(facts: Facts) -> Cost:
     return Cost(seconds, (facts.max_gpu_hours or math.inf) * 3600)
 
 
+def _gpus_in_use(facts: Facts) -> float:
+    gpus = {"search": facts.search.gpus, "train": facts.train.gpus if facts.train else 0}
+    return sum(gpus[trial.stage] for trial in facts.open_trials if trial.running)
+
+
 def _left(facts: Facts) -> Cost:
     """Return what is left of the budgets, less what it takes to stop the job at its limit.
 
     For a budget of only a few GPU minutes, trials are trusted to exit without using their grace period.
     """
-    whole = _whole(facts)
-    gpus = {"search": facts.search.gpus, "train": facts.train.gpus if facts.train else 0}
-    in_use = sum(gpus[trial.stage] for trial in facts.open_trials if trial.running)
+    whole, in_use = _whole(facts), _gpus_in_use(facts)
     stopping = in_use * _REACTION_SECONDS + min(in_use * _STOPPING_SECONDS, whole.gpu_seconds / 20)
     return Cost(
         whole.seconds - facts.seconds_elapsed - _REACTION_SECONDS,
@@ -93,6 +100,14 @@ def _exceeded(cost: Cost, left: Cost) -> Budget | None:
     if cost.seconds > left.seconds:
         return "deadline"
     return "max_gpu_hours" if cost.gpu_seconds > left.gpu_seconds else None
+
+
+def _fits_whole(forecast: Forecast, left: Cost) -> bool:
+    """Return whether the rest of the job is known to fit, even if its last search trial is the best."""
+    rest = forecast.rest_of_job()
+    if rest is not None and forecast.facts.train and forecast.searches_left:
+        rest = rest.plus(forecast.cost([forecast.newcomer], 1))
+    return rest is not None and not _exceeded(rest.times(_STOP_MARGIN), left)
 
 
 def _reserve(forecast: Forecast, margin: float) -> Cost:
@@ -113,8 +128,10 @@ def _reserve(forecast: Forecast, margin: float) -> Cost:
 
 def _early_training(forecast: Forecast, left: Cost) -> tuple[int, ...]:
     """Return the search trial to train now in order to learn how long a training takes, if one is needed."""
+    if forecast.trains or forecast.facts.trainings:
+        return ()
     whole, search = _whole(forecast.facts), forecast.rest_of_search()
-    if forecast.trains or not _exceeded(whole.times(1 - _EARLY_TRAINING_AT), left):
+    if not _exceeded(whole.times(1 - _EARLY_TRAINING_AT), left):
         return ()
     if search is not None and not _exceeded(search.plus(whole.times(1 - _SHORT_SEARCH)), left):
         return ()
@@ -134,8 +151,8 @@ def _finish(forecast: Forecast, left: Cost) -> Plan:
     if forecast.searches:
         if budget := _exceeded(_reserve(forecast, _FIT_MARGIN), left):
             reason = f"{budget}: too little is left to train its architecture"
-            cancel |= {trial.id: reason for trial in forecast.searches}
-        return Plan(cancel=cancel)
+            return Plan(cancel=cancel | {trial.id: reason for trial in forecast.searches})
+        return Plan(cancel=cancel, train_now=_early_training(forecast, left))
     kept, dropped = _choose(forecast, left, cancel)
     cancel |= dropped
     current = min((each.trial.round for each in kept if each.trial and each.trial.round), default=0)

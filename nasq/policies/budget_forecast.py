@@ -11,8 +11,6 @@ from nasq.policies.budget_facts import Facts, OpenTrial, StageFacts
 
 _START_SECONDS = 1.0
 """The time that it takes to notice that a trial is due, and to start it."""
-_MAX_SCALE = 2.0
-"""The most by which a slow search trial raises the predicted length of its architecture's training."""
 
 
 class Cost(NamedTuple):
@@ -67,15 +65,15 @@ class Forecast:
     def training_length(self, search_seconds: float) -> float:
         """Predict the length of a training, from that of its search trial.
 
-        It is the median of the succeeded trainings, each scaled up if its own search trial was quicker.
-        Until one has succeeded, it is only a guess: twice as long as any has run.
+        It is the median of the succeeded trainings, each scaled up if its own search trial was quicker. A
+        search trial can be slow for other reasons, so after n trainings the prediction exceeds the longest
+        of them by 1/n at most. Until one has succeeded, it is only a guess: twice as long as any has run.
         """
-        if not self.facts.trainings:
+        trainings = self.facts.trainings
+        if not trainings:
             return 2 * max((trial.seconds for trial in self.trains), default=0)
-        return median(
-            seconds * min(max(search_seconds / max(searched, 1e-3), 1), _MAX_SCALE)
-            for searched, seconds in self.facts.trainings
-        )
+        scaled = median(own * max(search_seconds / max(searched, 1e-3), 1) for searched, own in trainings)
+        return min(scaled, max(own for _, own in trainings) * (1 + 1 / len(trainings)))
 
     @cached_property
     def newcomer(self) -> Training:

@@ -88,6 +88,7 @@ def _from_text(text: str) -> float | datetime:
         raise ValueError(
             f"{text!r} has no time, and could mean the day's start or its end; add one, as in {day} 09:00"
         )
+    _check_year(day)
     return _with_fixed_offset(datetime.combine(day, time(), _zone(found["zone"])) + _time_of_day(found))
 
 
@@ -138,10 +139,14 @@ def _zone(text: str | None) -> tzinfo | None:
     raise ValueError(f"{name!r} is not a time zone that this machine knows; {advice}")
 
 
+def _check_year(day: date) -> None:
+    if not 1970 < day.year < 9999:
+        raise ValueError(f"the year {day.year} is out of range; {_ADVICE}")
+
+
 def _with_fixed_offset(at: datetime) -> datetime:
     """Return the same time with its zone, by default this machine's, replaced by the offset from UTC."""
-    if not 1970 < at.year < 9999:
-        raise ValueError(f"the year {at.year} is out of range; {_ADVICE}")
+    _check_year(at)
     first, second = (at.replace(fold=fold).timestamp() for fold in (0, 1))
     place = f"{at:%Y-%m-%d %H:%M} in {at.tzinfo or 'the local time zone'}"
     if first > second:

@@ -1,0 +1,1 @@
+"""The budget policy on simulated jobs. `docs/deadlines.md` has the method."""
