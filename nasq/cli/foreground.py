@@ -1,6 +1,7 @@
 """Run a job to its end on an embedded fleet: a Redis, a coordinator and a worker on this machine."""
 
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import Any
 
 import click
 
+from nasq._util.streams import lossy
 from nasq.client.client import Client
 from nasq.client.job import Job
 from nasq.embedded.fleet import check_fit, open_fleet
@@ -27,8 +29,10 @@ def run_to_end(
     This starts an embedded fleet (a coordinator and a worker) for `spec`. `start` gets that fleet's client,
     and must submit or restart the job and return it.
 
-    Ctrl-C cancels the job. A second Ctrl-C kills the trials without waiting for them to exit.
+    Ctrl-C cancels the job. A second Ctrl-C kills the trials without waiting for them to exit. The loss of the
+    terminal or of an output pipe does not stop the job, and does not change the command's exit status.
     """
+    _outlive_the_terminal()
     stages = [stage for stage in (spec.search, spec.train) if stage]
     capabilities = find_capabilities(**hardware, needed={stage.job.tool for stage in stages})
     slots = slots or default_run_slots(spec, len(capabilities.gpus), cores())
@@ -48,3 +52,9 @@ def run_to_end(
             click.echo(f"Cancelled. To carry on: nasq resume {job.id}{local}", err=True)
             job.wait()
         yield job
+
+
+def _outlive_the_terminal() -> None:
+    """From now on, let this process ignore SIGHUP, and drop the output that nobody can read any more."""
+    signal.signal(signal.SIGHUP, lambda *_: None)  # trials would inherit SIG_IGN
+    sys.stdout, sys.stderr = lossy(sys.stdout), lossy(sys.stderr, any_error=True)

@@ -1,5 +1,6 @@
 """Show a job's progress on stderr: as a live panel in a terminal or notebook, or else one line per change."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -8,6 +9,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
+from nasq._util.streams import lossy
 from nasq.display import text as display
 from nasq.ledger.records import JobSummary, TrialRecord
 
@@ -16,8 +18,11 @@ ROWS = 12
 
 @contextmanager
 def progress_display() -> Iterator[Callable[[JobSummary, list[TrialRecord]], None]]:
-    """Yield a function that shows a job and its running trials. Nothing is drawn until it is called."""
-    console = Console(stderr=True)
+    """Yield a function that shows a job and its running trials. Nothing is drawn until it is called.
+
+    If stderr cannot be written to, as when its terminal or pipe has gone away, the progress is dropped.
+    """
+    console = Console(file=lossy(sys.stderr, any_error=True))
     live = Live(console=console, auto_refresh=False, redirect_stdout=False)
     last: object = None
 
