@@ -23,9 +23,9 @@ ODD_NAMES = ["spa ce", "q?#%20&+", "ünï/日本", "back\\slash\n", os.fsdecode(
 
 
 class Stored(Fleet):
-    def __init__(self, folder, s3):
+    def __init__(self, folder, s3, lease=3):
         self.s3 = s3
-        super().__init__(folder, lease=3, s3=s3)
+        super().__init__(folder, lease=lease, s3=s3)
 
     def worker(self, name, *options, env=None, **more):
         home = {"NASQ_HOME": str(self.folder / name)} if self.s3 else {}

@@ -81,7 +81,8 @@ class FolderStore(ArtifactStore):
             elif inherited and name == CHECKPOINTS and not folder.is_dir():
                 grant_access(inherited.parent)
                 _copy_atomically(inherited, folder, AttemptLinks(inherited.parent).detach_checkpoints)
-            folder.mkdir(exist_ok=True)
+            if not folder.is_symlink():
+                folder.mkdir(exist_ok=True)
         if attempt.number > 1:
             AttemptLinks(root).repair()
 

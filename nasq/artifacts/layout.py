@@ -13,6 +13,8 @@ from typing import Any
 OUTPUT, CHECKPOINTS = FOLDERS = ("output", "checkpoints")
 
 CURVES = "curves.json.gz"
+COPIED_LINKS = ".nasq-copied-links-"
+"""The start of the name of a file in the checkpoint folder, which lists the links replaced by copies."""
 
 S3_STORE_PREFIX = "s3-"
 """The prefix of the id of every artifact store that is in S3."""

@@ -4,8 +4,10 @@ Those two folders are renamed when the trial restarts, and the trial's working f
 So links between the two folders are made relative, and links that lead out of them are replaced by copies.
 """
 
+import json
 import os
 import re
+import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -13,8 +15,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from nasq._util.files import grant_access, replacing
-from nasq.artifacts.layout import CHECKPOINTS, FOLDERS, OUTPUT
+from nasq._util.files import grant_access, replacing, try_remove_tree
+from nasq.artifacts.layout import CHECKPOINTS, COPIED_LINKS, FOLDERS, OUTPUT
 from nasq.artifacts.walk import Item, is_within, walk
 
 MAX_OLD_BYTES = 100_000_000
@@ -94,35 +96,45 @@ class AttemptLinks:
     def repair(self) -> None:
         """Prepare the folders of an earlier attempt for this one.
 
-        Links between the folders become relative. Links into a worker's scratch folder are removed, since
-        another trial's files may be there by now.
+        Links between the folders become relative, and copies become links again, since the trial will write
+        to their targets. Links into a worker's scratch folder are removed, since another trial's files may be
+        there by now. Only checkpoints that were copied from there stay copies.
         """
+        grant_access(self.root / CHECKPOINTS)
+        for record in (self.root / CHECKPOINTS).glob(f"{COPIED_LINKS}*"):
+            with suppress(FileNotFoundError):  # another rank has done it
+                for path, target in json.loads(record.read_bytes()).items():
+                    self._undo_copy(self.root / path, Path(target))
+                record.unlink()
         for link in self._outward_links():
             if is_in_workspace(self.target(link)):
                 link.unlink(missing_ok=True)
+        for name in FOLDERS:
+            if not os.path.lexists(self.root / name):
+                (self.root / name).mkdir(exist_ok=True)
 
-    def settle(self, rule: CopyRule, *, only_workspace: bool, will_restart: bool) -> list[str]:
+    def settle(self, rule: CopyRule, *, only_workspace: bool) -> list[str]:
         """Replace the links that lead out of the folders by copies, and return notes on those that stay.
 
-        With `only_workspace`, only links into the slot's own scratch folder are replaced. With
-        `will_restart`, those in the output folder are removed instead, so that the trial makes them again.
+        With `only_workspace`, only links into the slot's own scratch folder are replaced.
         """
-        notes = []
+        notes, copied = [], {}
         for link in self._outward_links():
             target, shown = self.target(link), link.relative_to(self.root)
-            in_workspace = rule.is_in_own_workspace(target)
-            if link.is_relative_to(target) or (only_workspace and not in_workspace):
-                continue
-            if will_restart and in_workspace and shown.parts[0] == OUTPUT:
-                link.unlink(missing_ok=True)
+            if link.is_relative_to(target) or (only_workspace and not rule.is_in_own_workspace(target)):
                 continue
             try:
                 if not (target.is_file() or target.is_dir()):
                     notes.append(f"{shown} is a link to {target}, which is no file or folder")
                 elif rule.admits(target):
                     self._replace_by_copy(link, target, lambda path: self.is_own(path) or rule.admits(path))
+                    copied[str(shown)] = str(target)
             except (PermissionError, FileNotFoundError) as error:
                 notes.append(f"{shown} stays a link: cannot copy {error.filename}: {error.strerror}")
+        if copied and not (checkpoints := self.root / CHECKPOINTS).is_symlink():
+            checkpoints.mkdir(exist_ok=True)
+            with replacing(checkpoints / f"{COPIED_LINKS}{secrets.token_hex(4)}") as draft:
+                draft.write_text(json.dumps(copied))
         return notes + [
             f"the link to {target} is not copied: it has over {MAX_OLD_BYTES // 10**6} MB or "
             f"{MAX_OLD_FILES:,} files that this attempt did not write"
@@ -132,6 +144,8 @@ class AttemptLinks:
     def detach_checkpoints(self, copy: Path) -> None:
         """Make `copy`, a copy of this attempt's checkpoint folder, independent of this attempt's folders."""
         source = self.root / CHECKPOINTS
+        for record in copy.glob(f"{COPIED_LINKS}*"):
+            record.unlink()
         for link in grant_access(copy):
             original = source / link.relative_to(copy)
             target = self.target(original)
@@ -141,6 +155,13 @@ class AttemptLinks:
                 self._replace_by_copy(link, target, self.is_own)
             elif self.is_own(target) or is_in_workspace(target):
                 link.unlink()
+
+    def _undo_copy(self, copy: Path, target: Path) -> None:
+        """Put back the link that a copy has replaced, unless the copy is all that is left of a checkpoint."""
+        if not is_in_workspace(target) or copy.is_relative_to(self.root / OUTPUT):
+            try_remove_tree(copy)
+            with suppress(FileExistsError):  # another rank has done it
+                copy.symlink_to(target)
 
     def _outward_links(self) -> Iterator[Path]:
         """Make the folders accessible and the links between them relative. Yield the other links."""

@@ -11,7 +11,7 @@ from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-from nasq.artifacts.layout import CHECKPOINTS, FOLDERS, OUTPUT
+from nasq.artifacts.layout import CHECKPOINTS, COPIED_LINKS, FOLDERS, OUTPUT
 from nasq.artifacts.walk import Item, is_within, walk
 from nasq.errors import NasqError
 
@@ -96,7 +96,7 @@ def checkpoints_of(entries: Entries) -> Entries:
     """Return the entries in the checkpoint folder. Links into the output folder become what they point to."""
     found: Entries = {}
     for path, entry in entries.items():
-        if not is_within(path, CHECKPOINTS):
+        if not is_within(path, CHECKPOINTS) or path.startswith(f"{CHECKPOINTS}/{COPIED_LINKS}"):
             continue
         if entry.kind != "link" or not is_within((item := _item(entries, path)).real, OUTPUT):
             found[path] = entry

@@ -53,9 +53,7 @@ def settle_links(folder: Path, rule: CopyRule, outcome: Outcome, *, only_workspa
     """
     will_restart = outcome.state == "queued" and outcome.cause not in ("pruned", "cancelled")
     try:
-        return AttemptLinks(folder).settle(
-            rule, only_workspace=only_workspace or will_restart, will_restart=will_restart
-        )
+        return AttemptLinks(folder).settle(rule, only_workspace=only_workspace or will_restart)
     except OSError as error:
         if outcome.state == "succeeded":  # no result without its model
             raise
