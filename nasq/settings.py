@@ -77,6 +77,8 @@ class Settings(BaseSettings):
     """How long a worker keeps its trials without renewing their leases."""
     heartbeat_file: AbsolutePath | None = None
     """A file for health checks. A worker or coordinator touches it each time that it has reached Redis."""
+    notify: str = Field(default="", repr=False)
+    """Apprise URLs, with spaces between them, that get the notices of every job of this coordinator."""
     flower_auth: str | None = Field(default=None, repr=False)
     """`user:password` for Flower's pages."""
     dashboard_auth: str | None = Field(default=None, repr=False)

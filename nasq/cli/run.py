@@ -65,6 +65,7 @@ def run(file: Path, as_json: bool, **hardware: Any) -> None:
 @options.job_file
 def submit(file: Path) -> None:
     """Send a job to the fleet at NASQ_REDIS_URL, and print its id."""
+    from nasq.cli.tables import print_deadline
     from nasq.client.client import Client
     from nasq.spec.job import NasJobSpec
 
@@ -73,6 +74,7 @@ def submit(file: Path) -> None:
     with Client() as client:
         job = client.submit(spec)
         click.echo(job.id)
+        print_deadline(job)
         if reason := job.reason:
             click.echo(f"The job waits: {reason}", err=True)
 
@@ -103,7 +105,7 @@ def resume(
     On the embedded store this starts a fleet and waits; the hardware options are for that fleet.
     """
     from nasq.cli.foreground import run_to_end
-    from nasq.cli.tables import print_json
+    from nasq.cli.tables import print_deadline, print_json
     from nasq.spec.job import NasJobSpec
 
     new = None if update is None else NasJobSpec.from_file(update)
@@ -122,6 +124,7 @@ def resume(
         else:
             job.resume(max_trial_count, new, retry_failed)
             print_json(job) if as_json else click.echo(f"Job {id}: {job.state}")
+            print_deadline(job)
 
 
 @click.command()

@@ -17,6 +17,7 @@ from nasq.display import text as display
 from nasq.display.export import as_csv
 from nasq.display.text import number, text
 from nasq.ledger.records import JobSummary, Record, RoundRecord, TrialRecord, WorkerRecord
+from nasq.spec.deadline import describe_deadline, describe_duration
 
 
 def _json_fields(record: Record) -> dict[str, Any]:
@@ -64,8 +65,11 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
     trials = job.trials(state=state) if state else []
     _print(Text.assemble(text(f"{summary.name} ({summary.id}) ", "bold"), display.state(summary.state)))
     _print(text(f"{spec.metric.goal} {metric}: {display.tally(summary)}"))
+    _print(text(display.timing(summary)))
     if summary.reason:
         _print(text(summary.reason))
+    for fault in summary.worker_faults:
+        _print(text(display.worker_fault(fault), "yellow"))
     if state:
         _print_trials(f"Trials that are {state}", trials, metric, len(trials))
         return
@@ -86,22 +90,31 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
 def note_on_best(job: Job) -> str | None:
     """Return a note for the user if the job's best trial may not be the one they expect, or else None.
 
-    The best trial is normally a train trial. The note says if it is a search trial instead, or if some search
-    trial has a better metric value.
+    The note says if the best trial is a search trial, or if the best architecture of the search has not been
+    trained. A search trial's value is never compared with a train trial's, since they measure different
+    things.
     """
-    best, spec = job.best(), job.spec
-    if best is None or best.value is None:
+    summary, read = job.summary(), job._connection.ledger.read
+    if summary.best is None:
         return None
-    if best.stage == "search":
-        cause = "no train trial has succeeded" if spec.train else "the job has no train stage"
+    if summary.best.stage == "search":
+        cause = "no train trial has succeeded" if job.spec.train else "the job has no train stage"
         return f"The best trial is a search trial: {cause}."
-    [leader] = job._connection.ledger.read.leaders(job.id, "search", 1)
-    if leader.value is None or spec.metric.score(leader.value) >= spec.metric.score(best.value):
+    [leader] = read.leaders(job.id, "search", 1)
+    trained = read.leaders(job.id, "train", summary.counts["train"]["succeeded"])
+    spearman = job.agreement().spearman
+    if summary.active or any(each.search_trial == leader.id for each in trained) or (spearman or 0) < 0:
         return None
     return (
-        f"Train trials rank first, but search trial {leader.id} has a better value ({number(leader.value)}). "
-        f"To take it: nasq download {job.id} DIR --trial {leader.id}"
+        f"The architecture with the best search value has not been trained. "
+        f"To train it: nasq promote {job.id} {leader.id}"
     )
+
+
+def print_deadline(job: Job) -> None:
+    """Print the time that a job's deadline was understood as, on stderr."""
+    if deadline := job.summary().deadline:
+        click.echo(f"Deadline: {describe_deadline(deadline)}", err=True)
 
 
 def print_jobs(jobs: list[JobSummary]) -> None:
@@ -137,13 +150,14 @@ def _print_trials(title: str, trials: list[TrialRecord], metric: str, count: int
     """Print a table of `trials`, if there are any. If they are only some of `count` trials, say so."""
     if not trials:
         return
-    table = _table("trial", "stage", metric, "architecture")
+    table = _table("trial", "stage", metric, "time", "architecture")
     for trial in trials:
         about = [
             text(display.architecture(trial.params)),
             *([text(trial.reason, "yellow")] if trial.reason else []),
         ]
-        table.add_row(str(trial.id), display.stage(trial), number(trial.value), Text("\n").join(about))
+        time = describe_duration(trial.seconds) if trial.attempts else ""
+        table.add_row(str(trial.id), display.stage(trial), number(trial.value), time, Text("\n").join(about))
     _print(
         text(""), text(title + (f" ({len(trials)} of {count})" if count > len(trials) else ""), "bold"), table
     )

@@ -3,13 +3,15 @@
 import logging
 import re
 import secrets
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 from nasq.client.connection import Connection, pack_code
 from nasq.client.job import Job
+from nasq.client.limits import check_can_start
 from nasq.client.submit import checked_first, earlier_results, first_proposals
 from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.members import FleetSnapshot, Member
@@ -61,11 +63,12 @@ class Client:
             The new job.
 
         Raises:
-            InputError: The spec, its code folder, `first` or a job in `warm_start` is invalid, or
-                the job needs more than the embedded fleet has.
+            InputError: The spec, its code folder, `first` or a job in `warm_start` is invalid, the
+                deadline has passed, or the job needs more than the embedded fleet has.
         """
         connection = self._connection
         spec = NasJobSpec.checked(spec)
+        check_can_start(spec)
         given = checked_first(spec, first)
         earlier = earlier_results(spec, connection.ledger.read)
         proposals, exhausted = first_proposals(spec, given, earlier)
@@ -113,8 +116,9 @@ class Client:
         """
         fleet, own = self._connection.ledger.read.fleet(), self._connection.fleet
         depths = self._connection.ledger.read.depths(own or None)
+        bars = self._bars()
         return [
-            _worker_record(worker, fleet, depths)
+            _worker_record(worker, fleet, depths, bars[worker.fleet, worker.name])
             for worker in sorted(fleet.live, key=lambda member: member.name)
             if worker.slots and (not own or worker.fleet == own)
         ]
@@ -126,6 +130,18 @@ class Client:
         """
         self._connection.close()
 
+    def _bars(self) -> defaultdict[tuple[str, str], list[str]]:
+        """Say which jobs each worker is barred from, and why, by its fleet's id and its own name."""
+        read, bars = self._connection.ledger.read, defaultdict(list)
+        for active in read.active():
+            with suppress(NoSuchJob):
+                for fault in read.summary(active.job).worker_faults:
+                    if fault.barred:
+                        bars[active.fleet, fault.worker].append(
+                            f"barred from the {fault.stage} trials of job {active.job}: {fault.reason}"
+                        )
+        return bars
+
     def __enter__(self) -> Self:
         return self
 
@@ -133,7 +149,9 @@ class Client:
         self.close()
 
 
-def _worker_record(worker: Member, fleet: FleetSnapshot, depths: Counter[str]) -> WorkerRecord:
+def _worker_record(
+    worker: Member, fleet: FleetSnapshot, depths: Counter[str], bars: list[str]
+) -> WorkerRecord:
     queues = list(filter(worker.serves, dict.fromkeys([*worker.queues, *depths])))
     return WorkerRecord(
         name=worker.name,
@@ -153,6 +171,7 @@ def _worker_record(worker: Member, fleet: FleetSnapshot, depths: Counter[str]) -
         queues=queues,
         queue_depths={queue: depths[queue] for queue in queues},
         artifacts=worker.artifacts,
-        trouble=worker.trouble,
+        trouble=worker.trouble or "; ".join(sorted(bars)) or None,
+        takes_trials=not worker.trouble,
         gpu_trouble=worker.gpu_trouble,
     )

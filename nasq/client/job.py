@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from nasq.analysis.correlation import spearman
 from nasq.client.connection import POLL_SECONDS, Connection, pack_code
+from nasq.client.curves import read_steps
+from nasq.client.delete import delete_job
 from nasq.client.download import download
+from nasq.client.limits import check_can_start
 from nasq.client.logs import read_log
 from nasq.display.export import as_dataframe, as_html
 from nasq.display.progress import ROWS, progress_display
 from nasq.errors import InputError, NasqError, did_you_mean
 from nasq.ledger.members import NO_COORDINATOR
 from nasq.ledger.records import Agreement, JobState, JobSummary, RoundRecord, TrialRecord, TrialState
-from nasq.scheduling.explain import unserved, waits_for
+from nasq.scheduling.explain import blocked_stages, waits_for
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.update import apply_update
 from nasq.spec.values import Params
@@ -83,7 +86,7 @@ class Job:
         if not summary.active:
             return summary
         fleet = read.fleet()
-        needs = unserved(self._spec_at_revision(summary), fleet.workers(summary.fleet))
+        needs = blocked_stages(summary, self._spec_at_revision(summary), fleet.workers(summary.fleet))
         stuck = [
             f"the {s} stage {needs[s]}" for s in summary.counts if s in needs and summary.counts[s]["queued"]
         ]
@@ -198,12 +201,13 @@ class Job:
             trial: The trial's id.
 
         Returns:
-            A dict from step, in ascending order, to the metrics of that step by name.
+            A dict from step, in ascending order, to the metrics of that step by name. Long curves are in
+            the artifact store. If this client cannot read them there, it warns and returns fewer steps.
 
         Raises:
             InputError: The job has no such trial.
         """
-        return self._connection.ledger.read.steps(self.id, self.trial(trial).id)
+        return read_steps(self._connection, self.id, self.trial(trial).id)
 
     def wait(self, timeout: float | None = None, *, progress: bool = False) -> JobSummary:
         """Block until the job has ended and none of its trials still runs.
@@ -357,18 +361,22 @@ class Job:
             max_trial_count: The new total of search trials. A job that has spent its budget needs a
                 larger one.
             update: A spec, a dict or the path of a job file, which replaces the name, the code, the
-                timeout and the `search` and `train` blocks. By default the submitted code runs again.
+                limits, `notify` and the `search` and `train` blocks. By default the submitted code runs
+                again.
             retry_failed: Whether to run each failed trial again as a new trial, on top of the budget.
 
         Raises:
             InputError: An argument is invalid, or is given while the job still runs; `update` changes the
                 space, metric, algorithm, seed, warm start or constraints; the job is active in another
-                fleet; or the job needs more than the embedded fleet has.
+                fleet; its deadline has passed or its GPU hours are spent; or it needs more than the
+                embedded fleet has.
         """
         connection, current = self._connection, self.spec
         spec = current if update is None else apply_update(current, NasJobSpec.checked(update))
         if max_trial_count is not None:
             spec = spec.with_budget(max_trial_count)
+        if (summary := connection.ledger.read.summary(self.id)).state != "running":
+            check_can_start(spec, summary)
         connection.admit(spec)
         code = None if update is None else pack_code(spec, connection.settings)
         changed = None if spec is current else spec
@@ -379,33 +387,14 @@ class Job:
     def delete(self) -> None:
         """Delete a job that has ended, with its trials and their files.
 
-        This first waits for any cancelled attempts to stop.
+        This first waits for any cancelled attempts to stop. Files in an artifact store other than this
+        client's are deleted by the workers that use it.
 
         Raises:
             InputError: The job is still active, or its files are in S3 and `NASQ_ARTIFACTS` is not.
             NasqError: A file cannot be removed. The job is then kept, so the call can be repeated.
         """
-        ledger = self._connection.ledger.client
-        in_s3, uses_s3 = (
-            self._connection.ledger.read.summary(self.id).in_s3,
-            self._connection.settings.uses_s3,
-        )
-        if in_s3 and not uses_s3:
-            raise InputError(f"job {self.id} has its files in S3; set NASQ_ARTIFACTS to its workers' bucket")
-        while not ledger.delete(self.id, dry=True):
-            time.sleep(POLL_SECONDS)  # until the job's last attempts stop, or their leases expire
-        try:
-            if in_s3 == uses_s3:  # the bucket may not exist until a worker has started
-                # The files go first, because nothing could find them once the job is gone.
-                self._connection.artifacts.delete(self.id)
-        except NasqError:
-            raise
-        except OSError as error:
-            raise NasqError(
-                f"cannot delete job {self.id}: cannot remove {error.filename}: {error.strerror}"
-            ) from None
-        while not ledger.delete(self.id):
-            time.sleep(POLL_SECONDS)
+        delete_job(self._connection, self.id)
 
     def _spec_at_revision(self, summary: JobSummary) -> NasJobSpec:
         """Return the job's spec from a cache. Read it again from Redis if `summary.revision` has changed."""
@@ -420,7 +409,7 @@ class Job:
         read = self._connection.ledger.read
         summary = read.summary(self.id)
         spec = self._spec_at_revision(summary)
-        needs = unserved(spec, read.fleet().workers(summary.fleet))
+        needs = blocked_stages(summary, spec, read.fleet().workers(summary.fleet))
         return [
             t.model_copy(update={"reason": needs.get(t.stage) or waits_for(t, spec)})
             if t.state == "queued"

@@ -8,13 +8,17 @@ from contextlib import contextmanager
 
 from nasq._util.timer import RepeatingTimer
 from nasq.coordinator.job_threads import JobThreads
+from nasq.coordinator.notifier import Notifier
+from nasq.coordinator.planner import Planner
 from nasq.coordinator.proposer import Proposer
 from nasq.coordinator.reconciler import Reconciler
+from nasq.coordinator.stuck_jobs import StuckJobs
 from nasq.errors import UnreachableError
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.members import Member
 from nasq.ledger.messages import Outbox, TrialStatus
+from nasq.notices.urls import check_urls
 from nasq.queue.consumer import consume_coordination
 from nasq.queue.heartbeat import Heartbeat
 from nasq.queue.scheduler import Scheduler
@@ -26,7 +30,8 @@ log = logging.getLogger(__name__)
 class Coordinator:
     """The service that samples architectures for search trials, and starts rounds that train the best ones.
 
-    If `reconcile` is true, it also repairs jobs after failures, such as dead workers and lost messages.
+    It keeps jobs within their budgets, and sends notices. If `reconcile` is true, it also repairs jobs after
+    failures, such as dead workers and lost messages.
     """
 
     def __init__(self, settings: Settings, fleet: str, reconcile: bool) -> None:
@@ -38,14 +43,19 @@ class Coordinator:
             fleet=fleet,
             lease_seconds=lease,
         )
+        check_urls(urls := settings.notify.split(), "NASQ_NOTIFY")
         self._ledger = Ledger(settings.fleet_url(), upgrade="now")
         self._scheduler = Scheduler(self._ledger)
         self._scheduler.dispatcher.check_permissions()
         self._proposer = Proposer(self._ledger)
         self._advances = JobThreads(self._advance)
+        self._notifier = Notifier(self._ledger, fleet, urls, lease)
         self._timers: list[RepeatingTimer] = [
             Heartbeat(self._ledger, self._scheduler, self.member, settings.heartbeat_file),
             RepeatingTimer(min(lease, 60), self._warn),
+            RepeatingTimer(min(lease / 8, 1), Planner(self._ledger, self._scheduler, fleet).plan_all),
+            RepeatingTimer(min(lease / 8, 1), self._notifier.send_due),
+            RepeatingTimer(lease / 2, StuckJobs(self._ledger, fleet, lease).check),
         ]
         self._warned: list[str] = []
         if reconcile:
@@ -58,6 +68,7 @@ class Coordinator:
         finally:
             for timer in self._timers:
                 timer.stop()
+            self._notifier.close()
 
     def on_ready(self) -> None:
         for timer in self._timers:

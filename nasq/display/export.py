@@ -29,6 +29,7 @@ _FIELDS = (
     "accelerator",
     "started_at",
     "ended_at",
+    "seconds",
 )
 
 

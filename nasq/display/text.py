@@ -3,12 +3,14 @@
 import json
 import re
 from collections import Counter
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from rich.text import Text
 
 from nasq.ledger.members import gpu_troubles
-from nasq.ledger.records import Agreement, JobSummary, TrialRecord, WorkerRecord
+from nasq.ledger.records import Agreement, JobSummary, TrialRecord, WorkerFault, WorkerRecord
+from nasq.spec.deadline import describe_deadline, describe_duration
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 _STYLES = {
@@ -55,17 +57,64 @@ def architecture(value: Any, outermost: bool = True) -> str:
     return kind if kind and not inside else f"{kind}({inside})"
 
 
-def tally(job: JobSummary) -> str:
-    """Summarise a job's progress, such as `search 12/40 (1 failed), train 2/4, best 0.97`."""
+def counts(job: JobSummary) -> str:
+    """Count a job's trials, as in `search 12/40 (1 failed), train 2/4`."""
     search, train = job.counts["search"], job.counts["train"]
     others = ", ".join(f"{search[s]} {s}" for s in ("stopped", "infeasible", "failed") if search[s])
-    parts = [f"search {job.completions}/{job.budget}" + (f" ({others})" if others else "")]
+    budget = "" if job.budget is None else f"/{job.budget}"
+    parts = [f"search {job.completions}{budget}" + (f" ({others})" if others else "")]
     if total := sum(train.values()) - train["cancelled"]:
         done = total - train["queued"] - train["running"]
         parts.append(f"train {done}/{total}" + (f" ({train['failed']} failed)" if train["failed"] else ""))
-    if job.best:
-        parts.append(f"best {number(job.best.value)} ({job.best.stage} trial {job.best.id})")
     return ", ".join(parts)
+
+
+def tally(job: JobSummary) -> str:
+    """Summarise a job's progress, such as `search 12/40, train 2/4, best 0.97 (train trial 9)`."""
+    best = job.best and f", best {number(job.best.value)} ({job.best.stage} trial {job.best.id})"
+    return counts(job) + (best or "")
+
+
+def usage(job: JobSummary) -> str:
+    """Say what a job has used, such as `12.5 of 200 GPU hours, 50 slot hours`."""
+    slots = f"{_hours(job.usage.slot_hours)} slot hours"
+    if not job.usage.gpu_hours and not job.max_gpu_hours:
+        return slots
+    limit = f" of {job.max_gpu_hours:g}" if job.max_gpu_hours else ""
+    return f"{_hours(job.usage.gpu_hours)}{limit} GPU hours, {slots}"
+
+
+def _hours(hours: float) -> str:
+    return f"{hours:.0f}" if hours >= 100 else f"{hours:.3g}" if hours >= 0.1 else f"{hours:.3f}"
+
+
+def timing(job: JobSummary) -> str:
+    """Say what a job has used and, while it runs, how long it has left and when its deadline is."""
+    parts = [f"used {usage(job)}"]
+    if job.eta:
+        parts.append(f"about {describe_duration(max((job.eta - datetime.now(UTC)).total_seconds(), 1))} left")
+    if job.deadline and job.state == "running":
+        parts.append(f"deadline {describe_deadline(job.deadline)}")
+    return "; ".join(parts)
+
+
+def progress(job: JobSummary) -> float:
+    """Return how far a job has come, from 0 to 1, by whichever of its limits is closest."""
+    shares = [job.completions / job.budget if job.budget else float(job.state == "succeeded")]
+    if job.max_gpu_hours:
+        shares.append(job.usage.gpu_hours / job.max_gpu_hours)
+    if job.deadline and job.deadline > job.created_at:
+        shares.append(
+            ((job.ended_at or datetime.now(UTC)) - job.created_at) / (job.deadline - job.created_at)
+        )
+    return min(max(shares), 1)
+
+
+def worker_fault(fault: WorkerFault) -> str:
+    """Describe a worker that is at fault for some of a job's failed attempts."""
+    attempts = f"{fault.failures} {fault.stage} attempt{'s' * (fault.failures != 1)}"
+    now = "is barred, after failing" if fault.barred else "works again, after failing"
+    return f"Worker {fault.worker} {now} {attempts} at no cost to the job: {fault.reason}"
 
 
 def headline(job: JobSummary) -> str:
@@ -78,7 +127,9 @@ def troubles(worker: WorkerRecord) -> list[str]:
 
     Each is a phrase to print after the worker's name, such as `takes no trials: REASON`.
     """
-    lines = [f"takes no trials: {worker.trouble}"] if worker.trouble else []
+    lines = (
+        [f"{'is' if worker.takes_trials else 'takes no trials:'} {worker.trouble}"] if worker.trouble else []
+    )
     return lines + gpu_troubles(worker.gpu_trouble, [gpu.trouble for gpu in worker.gpus])
 
 

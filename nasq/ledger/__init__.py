@@ -1,9 +1,11 @@
 """The ledger: the only record of every job, in Redis. `lua/schema.lua` lists its keys."""
 
+from nasq.ledger.budget_ops import BudgetOps
 from nasq.ledger.client_ops import ClientOps
 from nasq.ledger.connection import LedgerConnection
 from nasq.ledger.coordinator_ops import CoordinatorOps
 from nasq.ledger.migrations import Upgrade, ensure_format
+from nasq.ledger.notice_ops import NoticeOps
 from nasq.ledger.queries import Queries
 from nasq.ledger.scheduler_ops import SchedulerOps
 from nasq.ledger.url import RedisUrl
@@ -28,6 +30,8 @@ class Ledger:
         self.worker = WorkerOps(self._connection)
         self.scheduler = SchedulerOps(self._connection)
         self.coordinator = CoordinatorOps(self._connection)
+        self.budget = BudgetOps(self._connection)
+        self.notices = NoticeOps(self._connection)
 
     def close(self) -> None:
         self._connection.close()

@@ -73,6 +73,15 @@ class ClientOps:
         )
         return self._run(request, code.data if code else b"").outbox
 
-    def delete(self, job: str, *, dry: bool = False) -> bool:
-        """Delete a job that has ended. Returns False, and deletes nothing, while attempts still run."""
-        return "stopping" not in self._run(requests.Delete(job=job, dry=dry)).result
+    def can_delete(self, job: str) -> bool:
+        """Return whether the last attempts of a job that has ended have stopped."""
+        return "stopping" not in self._run(requests.Delete(job=job, dry=True, store=None)).result
+
+    def delete(self, job: str, emptied_store: str | None) -> list[str] | None:
+        """Delete a job that has ended. Returns None, and deletes nothing, while attempts still run.
+
+        The caller has deleted the job's files from the artifact store whose id is `emptied_store`. Workers
+        delete them from any other. Returns the name of a worker that has used each such store.
+        """
+        result = self._run(requests.Delete(job=job, dry=False, store=emptied_store)).result
+        return None if "stopping" in result else sorted(result["workers"])

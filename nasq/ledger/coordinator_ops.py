@@ -76,7 +76,7 @@ class CoordinatorOps:
             revision=review.revision,
             after=review.after,
             rounds=review.rounds,
-            trials=[requests.Superseded(trial=trial, reason=reason) for trial, reason in reasons.items()],
+            trials=[requests.Unwanted(trial=trial, reason=reason) for trial, reason in reasons.items()],
         )
         return self._run(request).outbox
 

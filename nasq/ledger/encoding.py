@@ -2,6 +2,7 @@
 
 import json
 import time
+from datetime import datetime
 
 from nasq.artifacts.layout import is_s3_store
 from nasq.ledger import requests
@@ -68,6 +69,10 @@ def configuration(spec: NasJobSpec) -> requests.Configuration:
         "stages": compact(stages),
         "timeout": spec.timeout or False,
         "max_trial_count": search.trial_limit,
+        "uncounted": search.max_trial_count is None and 1,
+        "deadline_at": isinstance(spec.deadline, datetime) and milliseconds(spec.deadline.timestamp()),
+        "deadline_in": isinstance(spec.deadline, float) and milliseconds(spec.deadline),
+        "max_gpu_hours": spec.max_gpu_hours or False,
         "lookahead": lookahead(spec),
         "learns": spec.learns and 1,
         "failure_limit": search.failure_limit,
@@ -78,7 +83,11 @@ def configuration(spec: NasJobSpec) -> requests.Configuration:
         "skip_superseded": bool(train and train.skip_superseded) and 1,
     }
     return requests.Configuration.model_validate(
-        {"spec": json.dumps(spec.model_dump(mode="json")), "fields": fields}
+        {
+            "spec": json.dumps(spec.model_dump(mode="json", exclude={"notify"})),
+            "notify": compact([url.get_secret_value() for url in spec.notify]),
+            "fields": fields,
+        }
     )
 
 
@@ -114,6 +123,9 @@ def progress(new: Progress) -> requests.Progress:
         trouble=new.trouble,
         rungs=rungs or None,
         prune=new.prune,
+        stalled=new.stalled,
+        wrote_ago_ms=_ago(new.wrote_at),
+        longest_silence=new.longest_silence,
     )
 
 
@@ -122,7 +134,10 @@ def result(outcome: Outcome, charged: int, max_attempts: int) -> requests.Result
 
     `charged` is how many earlier attempts count against `max_attempts`.
     """
-    decision = retry.decide(outcome.cause, outcome.reason, charged, max_attempts)
+    blame = outcome.blame
+    decision = retry.decide(
+        outcome.cause, outcome.reason, charged, max_attempts, blame.retry if blame else None
+    )
     return requests.Result(
         cause=outcome.cause,
         state=decision.state,
@@ -131,5 +146,11 @@ def result(outcome: Outcome, charged: int, max_attempts: int) -> requests.Result
         precedence=decision.precedence,
         resources=resources(decision.resources) if decision.resources else None,
         score=outcome.score,
-        ago_ms=None if outcome.at is None else milliseconds(time.monotonic() - outcome.at),
+        ago_ms=_ago(outcome.at),
+        blame=requests.Blame(worker=blame.worker, at_fault=blame.at_fault) if blame else None,
     )
+
+
+def _ago(moment: float | None) -> int | None:
+    """Return the milliseconds since a value of `time.monotonic`, which mean the same on every machine."""
+    return None if moment is None else milliseconds(time.monotonic() - moment)

@@ -65,6 +65,9 @@ def _job(redis: Redis, key: str, job: Fields, spec: NasJobSpec) -> list[Command]
         ("HDEL", key, *old),
         ("HSET", key, "stages", encoding.configuration(spec).fields["stages"]),
     ]
+    commands.append(("HSET", key, "started_at", job["created_at"]))
+    if "deadline" in job:
+        commands += [("HDEL", key, "deadline"), ("HSET", key, "times_out_at", job["deadline"])]
     if int(job.get("informed", 0)) > int(job.get("completions", 0)):  # after Redis came back from a copy
         commands.append(("HDEL", key, "informed"))
     commands += _renames(redis, {f"{key}:doubtful": f"{key}:unconfirmed"})
@@ -92,13 +95,18 @@ def _trial(redis: Redis, job_key: str, id: int, spec: NasJobSpec) -> list[Comman
             del new["child"]
     if "saved" in new:
         new["saved"] = encoding.compact(list(map(_manifest, new["saved"].split())))
-    request = encoding.resources(spec.stages()[old["stage"]].resources).request  # type: ignore[index]
+    resources = spec.stages()[old["stage"]].resources  # type: ignore[index]
+    request = encoding.resources(resources).request
     records = [record | {"resources": json.loads(request)} for record in _attempts(old)]
     if "token" in old and old.get("gate") != "gathering":
         new |= {"attempt_at": old.get("attempt_at", old["started_at"]), "running_with": request}
         if old["state"] != "running":  # its attempt was cancelled, and is recorded when its lease is released
             new["cancelled_for"] = records.pop()["reason"]
+    seconds = sum(max(record["ended_at"] - record["started_at"], 0) for record in records) / 1000
+    new["seconds"] = str(seconds)
     commands: list[Command] = [("DEL", key), ("HSET", key, *(part for item in new.items() for part in item))]
+    commands.append(("HINCRBYFLOAT", job_key, "slot_seconds", seconds * resources.replicas))
+    commands.append(("HINCRBYFLOAT", job_key, "gpu_seconds", seconds * resources.replicas * resources.gpus))
     commands += [("RPUSH", f"{key}:attempts", encoding.compact(record)) for record in records]
     return commands + (_gang(redis, key, len(json.loads(old["gang"]))) if "gang" in old else [])
 

@@ -2,8 +2,10 @@
 
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Json
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Json, SecretStr
 
+from nasq.policies.blame import Blame, WorkerHistory
+from nasq.policies.budget_facts import Leader, OpenTrial
 from nasq.policies.promotion import Completion
 from nasq.policies.pruning import RungReport
 from nasq.policies.retention import OpenRound
@@ -35,6 +37,13 @@ class Message(BaseModel):
 class JobRef(Message):
     job: str
     fleet: str
+
+
+class ActiveJob(JobRef):
+    """A job that has anything left to do."""
+
+    has_budget: bool
+    """Whether it has a `deadline` or `max_gpu_hours`."""
 
 
 # The outbox
@@ -180,6 +189,10 @@ class Turn(JobRef):
     """How many slots its job's trials of the same stage hold."""
     last_start: int = 0
     """When its job last started a trial of that stage, in milliseconds."""
+    failed_on: Json[list[str]] = []
+    """The names of the workers on which it has failed."""
+    blamed: Items[WorkerHistory] = []
+    """The histories of the workers that are blamed for failures of its stage."""
 
 
 class PendingTrial(Turn):
@@ -202,7 +215,7 @@ class Unscheduled(Message):
     rivals: Items[Turn]
     """The other jobs' trials that could take the slot."""
     needs_placement: bool
-    """Whether the trial needs GPUs or several slots, or pending trials may have reserved the slot."""
+    """Whether the trial needs GPUs or several slots, or may have to leave this slot or avoid this worker."""
 
 
 class Gathering(Message):
@@ -246,6 +259,29 @@ class Progress(Message):
     log_end: int | None = None
     trouble: str | None = None
     """What is delaying the attempt. None if that has not changed, and empty once nothing is."""
+    stalled: bool = False
+    """Whether that trouble is a long silence."""
+    wrote_at: float | None = None
+    """When the rank last printed or reported, by `time.monotonic`. None if that has not changed."""
+    longest_silence: float | None = None
+    """The most seconds for which it did neither."""
+
+
+class Silence(Message):
+    """For how long no rank of a running trial has printed or reported, and what to compare that with."""
+
+    seconds: float
+    longest_of_peers: float | None = None
+    """The longest silence of the stage's trials that have succeeded, or None if none has."""
+
+
+class FailureEvidence(Message):
+    """What the ledger knows of whose fault a failure is. See `Evidence` in `policies/blame.py`."""
+
+    failed_on: Json[list[str]] = []
+    histories: Items[WorkerHistory]
+    succeeded: int
+    failed: int
 
 
 class Outcome(Message):
@@ -257,6 +293,8 @@ class Outcome(Message):
     """The value of a success, negated where higher is better."""
     at: float | None = None
     """When the attempt or rank ended, by `time.monotonic`. It tells which rank failed first."""
+    blame: Blame | None = None
+    """For a failure, whether it is held against the worker."""
 
     @property
     def state(self) -> NextState:
@@ -334,6 +372,45 @@ class RoundWork(Message):
     undecided: bool = False
     review: Review | None = None
     can_fire: bool = False
+
+
+class BudgetFacts(Message):
+    """What the ledger tells the budget policy of a job. See `Facts` in `policies/budget_facts.py`."""
+
+    started_at: int
+    """When the job was started or last resumed, in milliseconds."""
+    is_running: bool
+    has_spared: bool
+    """Whether the job has failed, and left some train trials to finish."""
+    blamed: Table[Items[WorkerHistory]]
+    """By stage, the histories of the workers that are blamed for its failures."""
+    seconds_elapsed: float
+    seconds_left: float | None = None
+    gpu_hours: float
+    sampling_stopped: bool
+    trials_left: int | None = None
+    completions: int
+    open_trials: Items[OpenTrial]
+    top: Items[Leader]
+    search_seconds: Items[float]
+    trainings: Items[tuple[float, float]]
+
+
+class Notice(Message):
+    """Something that has happened to a job, and that people must be told of."""
+
+    job: str
+    name: str
+    """Unique among the job's notices."""
+    kind: Literal["succeeded", "failed", "cancelled", "stuck", "stalled", "lost", "barred"]
+    reason: str | None = None
+    worker: str | None = None
+    stage: StageName | None = None
+    trial: int | None = None
+    urls: Json[list[SecretStr]]
+    """The job's own destinations."""
+    sent: str
+    """A word for each destination that already has it."""
 
 
 class ExpiredLease(Message):

@@ -4,15 +4,17 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
+from nasq.analysis.curves import Points, unpack
 from nasq.ledger import query_requests as ask
 from nasq.ledger.connection import LedgerConnection, NoSuchJob
 from nasq.ledger.members import FleetSnapshot
-from nasq.ledger.messages import JobRef, TrialStatus
+from nasq.ledger.messages import ActiveJob, FailureEvidence, TrialStatus
 from nasq.ledger.records import AttemptRecord, JobSummary, RoundRecord, TrialRecord, TrialState, attempts_of
 from nasq.ledger.redis_checks import risks
 from nasq.spec.job import NasJobSpec, StageName
 
 _PAGE = 500
+_POINTS_IN_A_PAGE = 2000
 
 
 class Queries:
@@ -26,9 +28,9 @@ class Queries:
         """Return every job's id, oldest first."""
         return list(self._run(ask.Jobs()).result["jobs"])
 
-    def active(self) -> list[JobRef]:
+    def active(self) -> list[ActiveJob]:
         """Return the jobs that have anything left to do."""
-        return [JobRef.model_validate(job) for job in self._run(ask.Active()).result["jobs"]]
+        return [ActiveJob.model_validate(job) for job in self._run(ask.Active()).result["jobs"]]
 
     def summary(self, job: str) -> JobSummary:
         return JobSummary._from_hash(self._run(ask.Summary(job=job)).result)
@@ -92,13 +94,24 @@ class Queries:
         values = self._run(ask.ParentAndChildValues(job=job)).result["values"]
         return [(float(search), float(train)) for search, train in values]
 
-    def steps(self, job: str, trial: int) -> dict[int, dict[str, float]]:
-        """Return a trial's metrics by step, in order."""
-        steps: dict[int, dict[str, float]] = {}
-        for field, value in dict(self._run(ask.Steps(job=job, trial=trial)).result["steps"]).items():
-            step, _, name = field.partition(" ")
-            steps.setdefault(int(step), {})[name] = float(value)
-        return dict(sorted(steps.items()))
+    def curves(self, job: str, trial: int) -> tuple[Points, list[str]]:
+        """Return the points of a trial's curves that Redis has, and the keys of the files that have the rest.
+
+        The files are in the artifact store, oldest first. There are none unless the curves are long.
+        """
+        points, cursor = {}, "0"
+        while True:
+            reply = self._run(ask.Curves(job=job, trial=trial, cursor=cursor, most=_POINTS_IN_A_PAGE))
+            cursor, flat = reply.result["cursor"], list(reply.result["steps"])
+            for field, value in zip(flat[::2], flat[1::2], strict=True):
+                step, _, name = field.partition(" ")
+                points[int(step), name] = float(value)
+            if cursor == "0":
+                return unpack(reply.data) | points, reply.result["files"].split()
+
+    def failure_evidence(self, job: str, trial: int) -> FailureEvidence:
+        """Return where a trial has failed before, and how its stage has gone on each worker."""
+        return FailureEvidence.model_validate(self._run(ask.FailureEvidence(job=job, trial=trial)).result)
 
     def log_tail(self, job: str, trial: int, attempt: int, rank: int) -> tuple[bytes, int]:
         """Return the last bytes of a log, and the length of the whole log."""

@@ -73,8 +73,18 @@ class ParentAndChildValues(OfJob):
     command = "queries.parent_and_child_values"
 
 
-class Steps(OfTrial):
-    command = "queries.steps"
+class Curves(OfTrial):
+    command = "queries.curves"
+    cursor: str
+    most: Id
+
+
+class Silence(OfTrial):
+    command = "queries.silence"
+
+
+class FailureEvidence(OfTrial):
+    command = "queries.failure_evidence"
 
 
 class LogTail(OfTrial):

@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -29,7 +30,7 @@ def _internal(default: Any = ...) -> Any:
 def _times(fields: dict[str, Any]) -> dict[str, datetime]:
     return {
         name: datetime.fromtimestamp(int(fields[name]) / 1000, UTC)
-        for name in ("created_at", "started_at", "ended_at")
+        for name in ("created_at", "started_at", "ended_at", "last_output_at", "deadline", "eta")
         if name in fields
     }
 
@@ -64,6 +65,8 @@ class TrialRecord(Record):
         workers: Each rank's worker in the latest attempt.
         accelerator: The model of the GPU that it last ran on.
         started_at: When its first attempt started.
+        seconds: How long it has run so far, over all of its attempts.
+        last_output_at: When it last printed or reported anything.
         search_trial: For a train trial, the search trial that was promoted.
         round: For a train trial, the round that promoted it, unless a user did.
     """
@@ -83,6 +86,8 @@ class TrialRecord(Record):
     queue: str
     started_at: datetime | None = None
     ended_at: datetime | None = None
+    seconds: float = 0
+    last_output_at: datetime | None = None
     search_trial: int | None = None
     round: int | None = None
     gate: Literal["held", "round", "sent", "parked", "gathering"] | None = _internal(None)
@@ -91,6 +96,8 @@ class TrialRecord(Record):
     """What the trial asks for, if a retry has replaced its stage's resources."""
     ranks: int = _internal(1)
     """The largest number of replicas that any attempt had."""
+    failed_on: list[str] = _internal([])
+    """The names of the workers on which it has failed."""
     leased: bool = _internal(False)
     discarded: bool = _internal(False)
     """Whether the retention policy has marked the trial's files for deletion."""
@@ -107,6 +114,8 @@ class TrialRecord(Record):
             "search_trial": fields.get("parent"),
             "resources": ("resources" in fields and json.loads(json.loads(fields["resources"])["request"]))
             or None,
+            "seconds": round(float(fields.get("seconds_so_far") or fields.get("seconds", 0)), 3),
+            "failed_on": json.loads(fields.get("failed_on", "[]")),
             "leased": "token" in fields,
             "saved": [manifest["key"] for manifest in json.loads(fields.get("saved", "[]"))],
             "in_s3": is_s3_store(fields.get("stores", "").rpartition(" ")[2]),
@@ -168,6 +177,29 @@ class RoundRecord(Record):
         return cls.model_validate({**fields, **lists, "number": fields["id"]})
 
 
+class Usage(Record):
+    """The time for which a job's attempts have held GPUs and slots. A share of a GPU counts as that share."""
+
+    gpu_hours: float
+    slot_hours: float
+
+
+class WorkerFault(Record):
+    """A worker on which trials of a job have failed through no fault of their own.
+
+    Attributes:
+        failures: How many failed attempts of the stage were found to be the worker's fault.
+        reason: The cause of the latest failure there.
+        barred: Whether it now gets a trial of the stage only now and then, until one succeeds.
+    """
+
+    worker: str
+    stage: StageName
+    failures: int
+    reason: str
+    barred: bool
+
+
 class JobSummary(Record):
     """A job's state and progress.
 
@@ -176,8 +208,11 @@ class JobSummary(Record):
         best: The best succeeded train trial, or else the best succeeded search trial.
         active: Whether anything is left to do. Train trials can still run after the job has ended.
         completions: How many search trials have ended, other than by a cancel.
-        budget: How many search trials it may have.
+        budget: How many search trials it may have, or None if it has no `max_trial_count`.
         counts: How many trials of each stage are in each state.
+        deadline: When it must have ended, if it has a deadline.
+        eta: When it is expected to end. None if it has ended, or if too little is known yet.
+        worker_faults: The workers that were at fault for failures since the job was started or resumed.
     """
 
     id: str
@@ -187,10 +222,15 @@ class JobSummary(Record):
     best: TrialRecord | None = None
     active: bool
     completions: int = 0
-    budget: int
+    budget: int | None
     counts: dict[StageName, dict[TrialState, int]]
     created_at: datetime
     ended_at: datetime | None = None
+    deadline: datetime | None = None
+    eta: datetime | None = None
+    usage: Usage
+    max_gpu_hours: float | None = None
+    worker_faults: list[WorkerFault] = []
     fleet: str = _internal()
     revision: int = _internal()
     in_s3: bool = _internal(False)
@@ -203,7 +243,13 @@ class JobSummary(Record):
             for stage in get_args(StageName)
         }
         best = fields.get("best") and TrialRecord._from_hash(fields["best"])
-        return cls.model_validate({**fields, **_times(fields), "counts": counts, "best": best})
+        faults = [
+            each | {"failures": each["excused"], "barred": "blamed_for" in each}
+            for each in sorted(fields.get("histories", []), key=itemgetter("worker", "stage"))
+        ]
+        budget = None if "uncounted" in fields else fields["budget"]
+        decoded = {"counts": counts, "best": best, "worker_faults": faults, "budget": budget}
+        return cls.model_validate({**fields, **_times(fields), **decoded})
 
 
 class Agreement(Record):
@@ -247,6 +293,7 @@ class WorkerRecord(Record):
     """For each of its queues, how many trials wait for a slot. Other workers may share the queue."""
     artifacts: str
     trouble: str | None
-    """Why it takes no trials for now."""
+    """Why it takes no trials for now, or else which jobs it is barred from, and why."""
+    takes_trials: bool = _internal(True)
     gpu_trouble: dict[str, str] = {}
     """By tool, why it takes no GPU trials for now."""

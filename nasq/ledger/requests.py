@@ -9,6 +9,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, model_validator
 
 from nasq.ledger.messages import HistoryCursor
+from nasq.policies.budget_facts import Budget
 from nasq.policies.retry import Cause, NextState
 
 Exact = Annotated[float, PlainSerializer(repr)]
@@ -73,10 +74,12 @@ class Batch(Arguments):
 class Configuration(Arguments):
     """A job's spec as JSON, and the fields of the job's Redis hash that are derived from the spec.
 
-    A field whose value is False is removed from the hash.
+    `notify` has the notice URLs as JSON, since the spec leaves them out. A field whose value is False is
+    removed from the hash.
     """
 
     spec: str
+    notify: str
     fields: dict[str, bool | int | float | str]
 
 
@@ -129,6 +132,14 @@ class Progress(Arguments):
     trouble: str | None
     rungs: Rungs | None
     prune: str | None
+    stalled: bool
+    wrote_ago_ms: Count | None
+    longest_silence: float | None
+
+
+class Blame(Arguments):
+    worker: str
+    at_fault: Literal["known", "if_it_succeeds", "no"]
 
 
 class Result(Arguments):
@@ -142,6 +153,7 @@ class Result(Arguments):
     resources: Resources | None
     score: Finite | None
     ago_ms: int | None
+    blame: Blame | None
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -169,7 +181,9 @@ class Manifest(Arguments):
     key: str
 
 
-class Superseded(Arguments):
+class Unwanted(Arguments):
+    """A trial to cancel."""
+
     trial: Id
     reason: str
 
@@ -215,6 +229,7 @@ class Resume(OfJob):
 class Delete(OfJob):
     command, grows, slow = "client.delete", False, True
     dry: bool
+    store: str | None
 
 
 # lua/commands/worker.lua
@@ -244,6 +259,11 @@ class Save(OfHolder):
     manifest: Manifest
 
 
+class PackCurves(OfHolder):
+    command = "worker.pack_curves"
+    file: str | None
+
+
 class Exchange(OfHolder):
     command = "worker.exchange"
     number: Id
@@ -266,6 +286,11 @@ class Evict(OfJob):
     command, grows = "worker.evict", False
     trials: list[Id]
     store: str | None
+
+
+class TakeDiscards(Request):
+    command, grows = "worker.take_discards", False
+    store: str
 
 
 class ConfirmDiscards(Request):
@@ -352,7 +377,7 @@ class Supersede(OfJob):
     rounds: Count
     revision: Id
     after: Count
-    trials: list[Superseded]
+    trials: list[Unwanted]
 
 
 class Fire(OfJob):
@@ -393,3 +418,50 @@ class Resend(OfTrial):
 
 class TimeOut(OfJob):
     command, slow = "coordinator.time_out", True
+
+
+# lua/commands/budget.lua
+
+
+class BudgetFacts(OfJob):
+    command, grows = "budget.facts", False
+
+
+class ApplyPlan(OfJob):
+    command, grows, slow = "budget.apply", False, True
+    started_at: Count
+    limit_reached: Budget | None
+    stop_sampling: Budget | None
+    cancel: list[Unwanted]
+    train_now: list[Id]
+
+
+class ExpectEnd(OfJob):
+    command, grows = "budget.expect_end", False
+    in_ms: Count | None
+
+
+# lua/commands/notices.lua
+
+
+class TakeNotices(Request):
+    command, grows = "notices.take", False
+    fleet: str
+    pause_ms: Count
+
+
+class NoticeSent(OfJob):
+    command, grows = "notices.sent", False
+    name: str
+    destination: str
+
+
+class FinishNotice(OfJob):
+    command, grows = "notices.finish", False
+    name: str
+
+
+class AddStuckNotice(OfJob):
+    command, grows = "notices.stuck", False
+    subject: str
+    reason: str

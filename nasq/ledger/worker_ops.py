@@ -19,6 +19,7 @@ from nasq.ledger.messages import (
     Progress,
     Retention,
     Review,
+    Silence,
     TrialStatus,
     Unscheduled,
 )
@@ -28,7 +29,7 @@ from nasq.spec.resources import WHOLE_GPU
 
 ClaimAnswer = Lease | Review | Unscheduled | Gathering | TrialStatus
 Discards = list[tuple[str, int]]
-"""The jobs and trials whose files a worker must delete from its artifact store."""
+"""The jobs and trials whose files a worker must delete from its artifact store. Trial 0 means all."""
 
 _DELETED = TrialStatus(state="deleted")
 _ANSWERS: dict[str, type[ClaimAnswer]] = {
@@ -115,6 +116,19 @@ class WorkerOps:
             return RungPeers(total=0, better=0)
         return _RUNG_PEERS.validate_python(found | {"unconfirmed": found["unconfirmed"] or []})
 
+    def silence(self, lease: Lease) -> Silence:
+        """Return how long all ranks of this trial have been silent, and how long other trials were."""
+        try:
+            return Silence.model_validate(
+                self._run(query_requests.Silence(job=lease.job, trial=lease.trial)).result
+            )
+        except NoSuchJob:
+            return Silence(seconds=0)
+
+    def pack_curves(self, lease: Lease, packed: bytes, file: str | None) -> None:
+        """Replace the trial's curves with a compressed copy. If it is downsampled, `file` has them whole."""
+        self._run(requests.PackCurves(**_holder(lease), file=file), packed)
+
     def exchange(self, lease: Lease, number: int, text: str) -> tuple[LeaseStatus, list[str] | None]:
         """Share a string with the other ranks of a distributed trial, as in a non-blocking all-gather.
 
@@ -178,6 +192,10 @@ class WorkerOps:
             return _DELETED, Outbox(), []
         discards = _discards(reply.result) + evict(self._connection, lease.job, reply.result, store)
         return TrialStatus.model_validate(reply.result["status"]), reply.outbox, discards
+
+    def take_discards(self, store: str) -> Discards:
+        """Return some of the files that a worker of this artifact store must delete."""
+        return _discards(self._run(requests.TakeDiscards(store=store)).result)
 
     def confirm_discards(self, store: str, discards: Discards) -> None:
         """Note that these trials' files have been deleted."""

@@ -11,12 +11,16 @@ Cause = Literal[
     "cancelled",
     "trial_error",
     "timeout",
+    "stalled",
     "worker_error",
     "infeasible",
     "worker_stopped",
     "worker_unfit",
+    "worker_broken",
     "worker_lost",
 ]
+Retry = Literal["free", "charged"]
+"""Whether running a trial again counts against `max_attempts`."""
 NextState = Literal["queued", "succeeded", "infeasible", "failed"]
 
 
@@ -40,11 +44,14 @@ RULES: dict[Cause, Rule] = {
     "cancelled": Rule("queued"),
     "trial_error": Rule("failed", precedence=1),
     "timeout": Rule("failed", precedence=1),
-    # The worker could not start the trial, or could not store its files.
+    "stalled": Rule("queued", charged=True, precedence=1),
+    # The worker could not prepare the trial or store its files, and found nothing wrong with itself.
     "worker_error": Rule("failed", precedence=1),
     "infeasible": Rule("infeasible", precedence=2),
     "worker_stopped": Rule("queued", precedence=3),
-    # The worker's disk is full, its GPUs have failed, or it lost hold of the trial's processes.
+    # The worker's interpreter, artifact store or GPUs do not work, whatever the trial.
+    "worker_broken": Rule("queued", precedence=4),
+    # The worker's disk is full, or it lost hold of the trial's processes. The trial may have caused that.
     "worker_unfit": Rule("queued", charged=True, precedence=4),
     "worker_lost": Rule("queued", charged=True, precedence=4),
 }
@@ -62,12 +69,15 @@ class Decision:
     """What the next attempts ask for, if that changes."""
 
 
-def decide(cause: Cause, reason: str | None, charged: int, max_attempts: int) -> Decision:
+def decide(
+    cause: Cause, reason: str | None, charged: int, max_attempts: int, retry: Retry | None = None
+) -> Decision:
     """Decide a trial's next state, by `RULES`, after an attempt has ended for `cause`.
 
-    `charged` is how many earlier attempts count against `max_attempts`.
+    `charged` is how many earlier attempts count against `max_attempts`. With `retry`, the trial runs again
+    whatever the cause, because its worker may be at fault.
     """
-    rule = RULES[cause]
+    rule = RULES[cause]._replace(state="queued", charged=retry == "charged") if retry else RULES[cause]
     if rule.charged and charged + 1 >= max_attempts:
         spent = f"no attempts left (max_attempts is {max_attempts}): {reason}"
         return Decision("failed", spent, rule.charged, rule.precedence)

@@ -46,6 +46,13 @@ def most_replicas(request: ResourceRequest, workers: list[Member]) -> int:
     return max((len(free_allocations(request, group, Bookings())) for group in groups), default=0)
 
 
+def capacity(request: ResourceRequest, workers: list[Member]) -> int:
+    """Return how many trials with this request the workers could run at once if they were idle."""
+    unlimited = request.model_copy(update={"replicas": sum(worker.slots for worker in workers)})
+    groups = compatible_groups(request, workers)
+    return sum(len(_fill(unlimited, group, Bookings())) // request.replicas for group in groups)
+
+
 def free_allocations(request: ResourceRequest, group: list[Member], booked: Bookings) -> list[Allocation]:
     """Choose a slot and GPUs for as many of a trial's replicas as fit now, on as few machines as possible.
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nasq.ledger.members import Member
-from nasq.ledger.records import TrialRecord
+from nasq.ledger.records import JobSummary, TrialRecord
 from nasq.scheduling.allocation import ONE_MACHINE_ONLY, can_serve, most_replicas
-from nasq.spec.job import NasJobSpec
+from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.resources import ResourceRequest
 from nasq.spec.stages import stages_of
 
@@ -34,9 +34,20 @@ def find_shortage(request: ResourceRequest, workers: list[Member]) -> Shortage |
     return Shortage("gpus" if fits_without_gpus else "transport", most)
 
 
-def unserved(spec: NasJobSpec, workers: list[Member]) -> dict[str, str]:
-    """Map each stage that the live workers cannot run to an explanation."""
-    return {stage: cause for stage, job in spec.stages().items() if (cause := shortfall(job, workers))}
+def blocked_stages(job: JobSummary, spec: NasJobSpec, workers: list[Member]) -> dict[StageName, str]:
+    """Map each stage of a job that the live workers cannot run, or are barred from, to an explanation."""
+
+    def as_seen_by(stage: str, worker: Member) -> Member:
+        for fault in job.worker_faults:
+            if fault.barred and (fault.stage, fault.worker) == (stage, worker.name) and not worker.trouble:
+                return worker.model_copy(update={"trouble": f"its trials fail: {fault.reason}"})
+        return worker
+
+    return {
+        stage: cause
+        for stage, request in spec.stages().items()
+        if (cause := shortfall(request, [as_seen_by(stage, worker) for worker in workers]))
+    }
 
 
 def shortfall(request: ResourceRequest, workers: list[Member]) -> str | None:
@@ -92,6 +103,8 @@ def waits_for(trial: TrialRecord, spec: NasJobSpec) -> str:
         return f"waits for its turn, since {trial.stage}.max_parallel_trial_count is {stage.parallel}"
     if trial.gate == "round":
         return f"waits for round {trial.round} to start; rounds train one at a time"
+    if trial.failed_on:
+        return f"waits for a free slot on another worker, since it failed on {', '.join(trial.failed_on)}"
     if request.replicas > 1:
         gpus = " and their GPUs" if request.gpus else ""
         return f"waits for {request.replicas} slots{gpus} to be free at once"

@@ -10,6 +10,7 @@ from collections import Counter
 from nasq.ledger.members import Allocation, FleetSnapshot, Gpu, Member
 from nasq.ledger.messages import PendingTrial, Turn
 from nasq.scheduling.allocation import Bookings, awaited_allocations, compatible_groups, free_allocations
+from nasq.scheduling.eligibility import eligible
 from nasq.scheduling.fair_share import in_turn
 from nasq.spec.resources import ResourceRequest
 
@@ -32,9 +33,13 @@ def gpus_for_claim(
     """Return the GPUs on which a worker may start the trial whose Celery message it has read.
 
     Slots and GPUs that are reserved for waiting trials ahead of it are not used. None means that the trial
-    must wait in the pending queue, as a trial of several replicas always does.
+    must wait in the pending queue, as a trial of several replicas always does, and as one does that must
+    avoid this worker.
     """
     if request.replicas > 1:
+        return None
+    others = [each for each in fleet.available_workers(turn.fleet) if each.id != worker.id]
+    if worker not in eligible(request, [worker, *others], turn.failed_on, turn.blamed):
         return None
     reservations = _Reservations(fleet)
     for ahead in in_turn(fleet.pending):
@@ -55,9 +60,9 @@ class _Reservations:
     def reserve(self, trial: PendingTrial) -> list[Allocation] | None:
         """Reserve slots and GPUs for the next waiting trial. Return them if it can start now, else None."""
         request, bookings = trial.request, self.bookings
-        workers = self._fleet.available_workers(trial.fleet)
+        workers = eligible(request, self._fleet.available_workers(trial.fleet), trial.failed_on, trial.blamed)
         if all(bookings.slots[worker.id] >= worker.slots for worker in workers):
-            return None  # nothing behind it can start either
+            return None
         workers.sort(key=lambda worker: (worker.own_queue != trial.sent_to, worker.id))
         options = [
             (free_allocations(request, group, bookings), group)

@@ -106,8 +106,8 @@ class JobFeed:
             if trial.id in known and is_final(known[trial.id][0]):
                 self._curves[trial.id] = known[trial.id]
             else:
-                steps = self._read.steps(self.job.id, trial.id)
-                self._curves[trial.id] = (trial, curves(steps, self.metric.name, _CURVE_METRICS))
+                points, _ = self._read.curves(self.job.id, trial.id)
+                self._curves[trial.id] = (trial, curves(points, self.metric.name, _CURVE_METRICS))
         self._put("curves", [{"id": id, "lines": lines} for id, (_, lines) in self._curves.items() if lines])
 
     def _read_rounds(self) -> None:

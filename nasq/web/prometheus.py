@@ -21,6 +21,12 @@ def render_metrics(connection: Connection) -> bytes:
 
     # Prometheus reserves the label `job`.
     trials = gauge("trials", "Trials by stage and state", "job_id", "job_name", "stage", "state")
+    gpu_hours = gauge("job_gpu_hours", "The GPU hours that a job has used", "job_id", "job_name")
+    slot_hours = gauge("job_slot_hours", "The slot hours that a job has used", "job_id", "job_name")
+    eta = gauge("job_eta_timestamp_seconds", "When a running job is expected to end", "job_id", "job_name")
+    deadline = gauge("job_deadline_timestamp_seconds", "A running job's deadline", "job_id", "job_name")
+    seconds = gauge("trial_seconds", "How long a running trial has run", "job_id", "stage", "trial")
+    barred = gauge("worker_barred", "1 for a worker that is barred from a job", "job_id", "stage", "worker")
     states = Counter(dict.fromkeys(get_args(JobState), 0))
     for job in read.jobs():
         with suppress(NoSuchJob):
@@ -29,6 +35,17 @@ def render_metrics(connection: Connection) -> bytes:
             for stage, counts in summary.counts.items():
                 for state, count in counts.items():
                     trials.labels(job, summary.name, stage, state).set(count)
+            gpu_hours.labels(job, summary.name).set(summary.usage.gpu_hours)
+            slot_hours.labels(job, summary.name).set(summary.usage.slot_hours)
+            if not summary.active:
+                continue
+            for times, time in ((eta, summary.eta), (deadline, summary.deadline)):
+                if time:
+                    times.labels(job, summary.name).set(time.timestamp())
+            for trial in read.trials(job, "running"):
+                seconds.labels(job, trial.stage, trial.id).set(trial.seconds)
+            for fault in summary.worker_faults:
+                barred.labels(job, fault.stage, fault.worker).set(fault.barred)
     jobs = gauge("jobs", "Jobs by state", "state")
     for state, count in states.items():
         jobs.labels(state).set(count)

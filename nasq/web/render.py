@@ -81,11 +81,14 @@ _templates.filters |= {
     "in_url": lambda path: quote(os.fsencode(path)),
     "numbered": enumerate,
     "number": display.number,
+    "progress": display.progress,
     "scalar": _scalar,
     "size": _size,
     "tally": display.tally,
     "time": _time_element,
     "troubles": display.troubles,
+    "usage": display.usage,
+    "worker_fault": display.worker_fault,
 }
 _templates.globals["states"] = get_args(TrialState)
 _templates.globals["inlined"] = lambda name: Markup(

@@ -1,16 +1,14 @@
 """Convert records to the JSON values that the pages' scripts draw."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
+from nasq.analysis.curves import Points, by_metric, downsample
 from nasq.display import text as display
 from nasq.ledger.records import AttemptRecord, TrialRecord
 from nasq.spec.objective import MetricSpec
-
-_Point = tuple[int, float]
 
 _CURVE_BUCKETS = 150
 _TEXT_LENGTH = 300
@@ -69,36 +67,18 @@ def _leaderboard_group(trial: TrialRecord) -> int:
     return 0 if trial.stage == "train" else 1
 
 
-def curves(steps: dict[int, dict[str, float]], first: str, most: int | None = None) -> list[dict[str, Any]]:
+def curves(values: Points, first: str, most: int | None = None) -> list[dict[str, Any]]:
     """Turn a trial's metrics by step into one learning curve for each metric, up to `most` curves.
 
     The metric named `first` comes first, and the others are sorted by name.
     """
-    points: dict[str, list[_Point]] = defaultdict(list)
-    for step, values in steps.items():
-        for name, value in values.items():
-            points[name].append((step, value))
+    points = by_metric(values)
     lines = []
     for name in sorted(points, key=lambda name: (name != first, name))[:most]:
-        kept = _downsample(points[name])
+        kept = downsample(points[name], _CURVE_BUCKETS)
         heights = [value if math.isfinite(value) else None for _, value in kept]
         lines.append({"metric": name, "x": [step for step, _ in kept], "y": heights})
     return lines
-
-
-def _downsample(curve: list[_Point]) -> list[_Point]:
-    """Reduce the number of points in a curve, without hiding any spike or NaN.
-
-    The curve is cut into equal buckets. Its two end points are kept, and so are each bucket's minimum,
-    maximum and first non-finite point.
-    """
-    kept, size = dict([curve[0], curve[-1]]), math.ceil(len(curve) / _CURVE_BUCKETS)
-    for start in range(0, len(curve), size):
-        bucket = curve[start : start + size]
-        finite = sorted((point for point in bucket if math.isfinite(point[1])), key=lambda point: point[1])
-        gaps = [point for point in bucket if not math.isfinite(point[1])]
-        kept.update(finite[:1] + finite[-1:] + gaps[:1])
-    return sorted(kept.items())
 
 
 def _milliseconds(time: datetime | None) -> int | None:

@@ -37,6 +37,12 @@ class ArtifactCollector:
         """Queue the deletion of some trials' artifacts. Each item is a job's id and a trial's."""
         self._executor.submit(partial(self._delete, trials))
 
+    def delete_due(self) -> None:
+        """Delete, on this thread, the files that no slot has taken on, such as those of a deleted job."""
+        while trials := self._ledger.take_discards(self._store_id):
+            self._delete(trials)
+        self._confirm()
+
     def close(self) -> None:
         """Finish the queued deletions, and confirm them."""
         self._executor.join()
@@ -45,7 +51,7 @@ class ArtifactCollector:
     def _delete(self, trials: list[tuple[str, int]]) -> None:
         for job, trial in trials:
             try:
-                self._store.discard(job, trial)
+                self._store.discard(job, trial) if trial else self._store.delete(job)
             except (NasqError, OSError) as error:
                 log.warning("The unwanted files of job %s, trial %d stay for now: %s", job, trial, error)
                 if isinstance(error, UnreachableError):  # the others would wait for the store in vain

@@ -20,6 +20,7 @@ from nasq.queue.heartbeat import Heartbeat
 from nasq.queue.scheduler import Scheduler
 from nasq.scheduling.slots import default_worker_slots
 from nasq.settings import Settings
+from nasq.worker.artifact_gc import ArtifactCollector
 from nasq.worker.attempt.env_vars import inheritance
 from nasq.worker.attempt.forkserver_pool import ForkServerPool
 from nasq.worker.context import WorkerContext
@@ -94,6 +95,8 @@ class Worker:
             gpu_warnings=self._gpus.status.tool_warnings,
         )
         self._slot = Slot(context, self._scheduler)
+        self._collector = ArtifactCollector(artifacts, self.member.store, ledger.worker)
+        self._cleanup_timer = RepeatingTimer(min(settings.lease_seconds / 2, 15), self._collector.delete_due)
 
     def serve(self) -> int:
         """Run until the worker is told to stop, and return its exit status."""
@@ -101,11 +104,13 @@ class Worker:
             return consume_trials(self._scheduler.dispatcher.app, self)
         finally:
             self._gpu_timer.stop(wait=False)
+            self._cleanup_timer.stop(wait=False)
             self._heartbeat.stop()
             self._workspace.remove()
 
     def on_ready(self) -> None:
         self._heartbeat.start()
+        self._cleanup_timer.start()
         for name, tool in self._capabilities.tools.items():
             log.info("Serving %s with %s", name, tool.describe())
         for name, unserved in self._capabilities.unserved.items():

@@ -15,7 +15,8 @@ from nasq.queue.events import announce
 from nasq.queue.scheduler import Scheduler
 from nasq.spec.job import NasJobSpec
 from nasq.worker.artifact_gc import ArtifactCollector
-from nasq.worker.attempt.attempt import Attempt, fail_without_running
+from nasq.worker.attempt.attempt import Attempt
+from nasq.worker.attempt.conclusion import fail_without_running
 from nasq.worker.context import WorkerContext
 from nasq.worker.gang.setup import POLL_SECONDS
 

@@ -11,14 +11,20 @@
 -- nasq:busy                      hash    worker -> how many of its slots are booked
 -- nasq:gpus                      hash    GPU -> how many milli-GPUs of it are booked
 -- nasq:pending                   set     "JOB:STAGE" of the stages that have trials in the pending queue
--- nasq:discards:STORE            zset    "JOB:TRIAL" whose files a worker of that artifact store must delete, by when
+-- nasq:discards:STORE            zset    "JOB:TRIAL" whose files a worker of that artifact store must delete, by when;
+--                                        trial 0 stands for a job that was deleted
+-- nasq:notices                   zset    "JOB NAME" of the notices that are not finished, by when they are due
 -- nasq:code:DIGEST               string  a code bundle
 -- nasq:code:DIGEST:jobs          set     the jobs that use it
 -- nasq:job:JOB                   hash    a job
 --   :spec                        string  the job as JSON; no script reads inside users' JSON
+--   :notify                      string  its notice URLs as JSON, which the spec leaves out
+--   :notices                     hash    name -> a notice; see lib/notices.lua
+--   :histories                   hash    "STAGE WORKER" -> how that stage has gone there; see lib/histories.lua
 --   :trial:T                     hash    a trial
 --   :trial:T:attempts            list    a JSON record of each attempt that has ended
---   :trial:T:steps               hash    "STEP METRIC" -> value
+--   :trial:T:steps               hash    "STEP METRIC" -> value, for those that are not yet in `:curves`
+--   :trial:T:curves              string  the curves of attempts that have ended; see analysis/curves.py
 --   :trial:T:logs                hash    LOG -> its tail, "LOG:end" -> its length; LOG is ATTEMPT, or
 --                                        "ATTEMPT/RANK" from rank 1 on
 --   :trial:T:allocations         zset    the ranks of a gang that have not left, by expiry
@@ -46,12 +52,16 @@
 --   :rounds                      zset    rounds that are waiting or training, by number
 --
 -- A JOB'S FIELDS
--- state, reason, fleet, created_at, ended_at
+-- state, reason, fleet, created_at, started_at, ended_at       `started_at` is also set by a resume
 -- name, metric, timeout, max_trial_count, lookahead, learns, failure_limit, fail_fast, keep, inherit,
---   frequency, skip_superseded                 copied from the spec by encoding.py
+--   frequency, skip_superseded, max_gpu_hours  copied from the spec by encoding.py
+-- uncounted                  flag: the spec has no max_trial_count
+-- deadline_at, deadline_in   the spec's deadline, as a time or as a duration
 -- stages                     JSON; see lib/stages.lua
 -- code, revision, updates    the bundle's digest, and how often the spec and the code have been set or replaced
--- deadline                   when `timeout` ends the job
+-- times_out_at, deadline     when `timeout` ends the job, and when its deadline does
+-- eta                        when it is expected to end
+-- stopped_for                the budget, "deadline" or "max_gpu_hours", for which it makes no more sampled trials
 -- spared                     the ids of the trials that may finish although the job has failed
 -- trials, search_trials      how many trials it has, and how many of the sampled stage
 -- completions, failures      how many sampled trials have been counted, and how many failed since the job started
@@ -66,7 +76,10 @@
 -- rungs, furthest_step       the steps that have a `:rung` key, and the highest step of any trial
 -- asked_at                   when the coordinator was sent a message that it has not yet read
 -- longest_lease              the longest that any of its leases has been renewed for; see lib/expiries.lua
--- in_s3, troubled            flag: an attempt used S3; the trial that last reported trouble
+-- in_s3, troubled            flags: an attempt has used S3; a running trial has reported trouble
+-- has_excused                flag: a failure has been found to be a worker's fault
+-- slot_seconds, gpu_seconds  the usage of the attempts that have ended
+-- STAGE_longest_silence      the most seconds for which a trial that succeeded printed and reported nothing
 --
 -- A TRIAL'S FIELDS
 -- stage, params, fingerprint, state, reason, created_at, started_at, ended_at, completion
@@ -82,6 +95,9 @@
 -- sent_to, sent_at           where its message went, and when
 -- pending                    flag: it is in the pending queue
 -- attempts, charged          how many attempts have started, and how many count against max_attempts
+-- seconds, last_output_at    how long its attempts that have ended ran; when any rank last printed or reported
+-- failed_on, suspects        JSON: the workers on which it has failed, and those to blame if it succeeds on another
+-- packed, curve_files        the attempt that last wrote `:curves`; the keys of its whole curves in the artifact store
 -- attempt_at, running_with   when the current attempt started, and its resource request; absent between attempts
 -- worker, workers, ranks, accelerator          where the latest attempt ran; `ranks` is the most of any attempt
 -- token                      the lease's fencing token, or Schema.GANG

@@ -44,7 +44,7 @@ def trial_update(connection: Connection, job: Job, id: int, attempt: int | None,
         more_files=len(files) > _MOST_FILES,
         no_files=no_files,
     )
-    lines = curves(connection.ledger.read.steps(job.id, id), metric)
+    lines = curves(connection.ledger.read.curves(job.id, id)[0], metric)
     return PageUpdate(markup, json.dumps({"lines": lines}), final=final)
 
 

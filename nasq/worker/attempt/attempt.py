@@ -1,7 +1,6 @@
 """Run one attempt (a single run of a trial) on this worker, or one rank of it if the trial is distributed."""
 
 import errno
-import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -15,7 +14,6 @@ from nasq.artifacts.folder import FolderStore
 from nasq.artifacts.layout import AttemptFiles
 from nasq.artifacts.links import CopyRule
 from nasq.compat.protocols import PROTOCOLS
-from nasq.errors import NasqError, UnreachableError
 from nasq.guard.process import Exit, GuardedProcess
 from nasq.launchers.base import Launch, Request
 from nasq.launchers.custom import modules_to_preload
@@ -28,6 +26,8 @@ from nasq.spec.stages import stages_of
 from nasq.worker.attempt import outcome as outcomes
 from nasq.worker.attempt.artifact_sync import LocalSync, S3Sync, attempt_id, settle_links
 from nasq.worker.attempt.capture import Capture
+from nasq.worker.attempt.conclusion import conclude, outcome_of_error
+from nasq.worker.attempt.curves import pack_curves
 from nasq.worker.attempt.env_vars import environment, move_to_files, trial_variables
 from nasq.worker.attempt.exec_limits import exceeded_limit
 from nasq.worker.attempt.gpu_check import wait_for_working_gpus
@@ -35,6 +35,7 @@ from nasq.worker.attempt.lease import LeaseRenewer, final_tail_bytes
 from nasq.worker.attempt.metrics import Metrics
 from nasq.worker.attempt.monitor import TICK_SECONDS, Interruption, ProcessTrees, Program
 from nasq.worker.attempt.progress import FlowerReporter, Trouble
+from nasq.worker.attempt.silence import SilenceTracker
 from nasq.worker.context import WorkerContext
 from nasq.worker.gang.setup import POLL_SECONDS, Peers, join_gang, single_replica
 from nasq.worker.host.disk import fills, size_of
@@ -43,7 +44,6 @@ from nasq.worker.host.network import address_towards
 if TYPE_CHECKING:
     from nasq.artifacts.s3.store import S3Store
 
-log = logging.getLogger(__name__)
 
 _HEAD_START_SECONDS = 0.75
 """Rank 0 gets SIGTERM this much earlier than the other ranks, whose exit could crash it before it saves."""
@@ -105,6 +105,9 @@ class Attempt:
         self._paths = AttemptFiles.under(root, attempt_id(lease))
         self._metrics_file = context.workspace.metrics_file()
         self._capture = Capture(self._metrics, self._paths.log, self._metrics_file)
+        self._silence = SilenceTracker(
+            lease, self._capture.extent, job.stall_timeout, context.member.lease_seconds
+        )
         self._flower = FlowerReporter(self._flower_status, announce, sender) if lease.rank == 0 else None
         self._renewer = LeaseRenewer(
             context.ledger.worker,
@@ -114,6 +117,7 @@ class Attempt:
             is_stopping=context.is_stopping,
             trouble=self._trouble,
             pruner=self._pruner,
+            silence=self._silence,
             on_renewal=self._flower.poll if self._flower else None,
         )
         self._sync = self._make_sync(root)
@@ -132,7 +136,9 @@ class Attempt:
                 self._resources.callback(self._flower.close)
             with closing(self._sync):
                 outcome = self.finalize(self._run_trial())
-            outcome = _leave_gang(self._context, self._lease, outcome)
+            if self._renewer.status != "lost":
+                pack_curves(self._context, self._lease, self._metrics.points)
+            outcome = conclude(self._context, self._lease, outcome)
         return outcome, self._renewer.unsent_progress(final_tail_bytes(outcome))
 
     def prepare(self) -> Path:
@@ -256,7 +262,7 @@ class Attempt:
         worker = self._context.member.name
         if isinstance(result, OSError) and result.errno in (errno.ENOSPC, errno.EDQUOT):
             return self._requeue_for_full_disk()
-        outcome = result if isinstance(result, Outcome) else _outcome_of(result, worker, "run it")
+        outcome = result if isinstance(result, Outcome) else outcome_of_error(result, worker, "run it")
         if outcome.state == "failed" and (disk := self._context.disks.full()):
             if not fills(self._paths.log.parent, disk):
                 return self._requeue_for_full_disk()
@@ -264,7 +270,7 @@ class Attempt:
         try:
             self._sync.store(outcome)
         except Exception as error:
-            unstored = _outcome_of(error, worker, "store its files")
+            unstored = outcome_of_error(error, worker, "store its files")
             return unstored if outcome.state == "succeeded" else outcome  # no result without its model
         return outcome
 
@@ -345,14 +351,15 @@ class Attempt:
     def _wait(self, running: ProcessTrees, launched: Launched) -> tuple[Program, Exit]:
         lease = self._lease
         slow_tick = min(self._context.member.lease_seconds / 32, 0.5)
-        return running.wait(
-            self._capture,
-            timeout=self._job.timeout,
-            on_tick=partial(self._on_tick, launched),
-            while_stopping=self._sync.while_stopping,
-            delay=_HEAD_START_SECONDS if lease.rank and launched.launch.command else 0,
-            tick=TICK_SECONDS if lease.gang or self._pruner else slow_tick,
-        )
+        with self._silence:
+            return running.wait(
+                self._capture,
+                timeout=self._job.timeout,
+                on_tick=partial(self._on_tick, launched),
+                while_stopping=self._sync.while_stopping,
+                delay=_HEAD_START_SECONDS if lease.rank and launched.launch.command else 0,
+                tick=TICK_SECONDS if lease.gang or self._pruner else slow_tick,
+            )
 
     def _on_tick(self, launched: Launched) -> Interruption | None:
         """Report the running trial's new progress, and check whether to stop it. Called periodically.
@@ -360,6 +367,9 @@ class Attempt:
         Return an `Interruption` if its programs must stop, and otherwise None.
         """
         metrics, launch = self._metrics, launched.launch
+        self._silence.note()
+        if self._silence.timed_out:
+            return Interruption(outcomes.stalled(self._job.stall_timeout or 0))
         if self._lease.gang and metrics.rejection is not None:  # its exit may wait for the other ranks
             return Interruption(outcomes.rejected(metrics))
         if infeasible := outcomes.check_constraints(self._constraints, metrics.final):
@@ -386,57 +396,9 @@ class Attempt:
             name=self._spec.name,
             metric=metric,
             value=latest.get(metric),
-            reason=self._trouble.text or None,
+            reason=self._renewer.trouble or None,
         )
 
     def _requeue_for_full_disk(self) -> Outcome:
         to_be_freed = size_of(self._paths.log.parent) if isinstance(self._sync, S3Sync) else 0
         return outcomes.disk_full(self._context.member.name, self._context.disks.record_full(to_be_freed))
-
-
-def fail_without_running(context: WorkerContext, lease: Lease, error: Exception) -> tuple[Outcome, Progress]:
-    """Return the outcome for an `error` that kept an `Attempt` from being built, such as an unreadable spec.
-
-    The result has the same form as that of `Attempt.run`.
-    """
-    with LeaseRenewer(
-        context.ledger.worker,
-        lease,
-        None,
-        lease_seconds=context.member.lease_seconds,
-        is_stopping=context.is_stopping,
-        trouble=Trouble(),
-    ):
-        return _leave_gang(context, lease, _outcome_of(error, context.member.name, "run it")), Progress()
-
-
-def _leave_gang(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcome:
-    """End this rank's part in a distributed trial (a gang), and return its outcome.
-
-    Rank 0 first waits until the other ranks have ended, because its worker runs their rendezvous program and
-    afterwards completes the trial's task in the Celery chord. For a trial with one replica, return `outcome`
-    unchanged.
-    """
-    if not lease.gang:
-        return outcome
-    outcome = outcomes.of_rank(outcome, lease.rank, context.member.name)
-    while lease.rank == 0 and context.retry(context.ledger.worker.report, lease, outcome):
-        if context.is_stopping():
-            return outcomes.WORKER_STOPPING
-        time.sleep(POLL_SECONDS)
-    return outcome
-
-
-def _outcome_of(error: Exception, worker: str, action: str) -> Outcome:
-    """Convert an exception in the worker's own code to the attempt's outcome.
-
-    An UnreachableError (Redis or S3 is unavailable) is raised again. The trial's lease then expires, and
-    the trial is requeued.
-    """
-    if isinstance(error, Interruption):
-        return error.outcome
-    if isinstance(error, UnreachableError):
-        raise error
-    reason = f"worker {worker} could not {action}: {error}"
-    log.error("%s", reason, exc_info=None if isinstance(error, OSError | NasqError) else error)
-    return outcomes.worker_error(reason)

@@ -3,9 +3,11 @@
 Each renewal also sends the trial's progress to Redis, and the reply says whether the trial must stop.
 """
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import Self
 
 from nasq._util.timer import RepeatingTimer
@@ -17,9 +19,12 @@ from nasq.worker.attempt.capture import Capture
 from nasq.worker.attempt.monitor import Interruption
 from nasq.worker.attempt.outcome import CANCELLED, LEASE_LOST, PRUNED, WORKER_STOPPING
 from nasq.worker.attempt.progress import Trouble
+from nasq.worker.attempt.silence import SilenceTracker
 
 LIVE_TAIL_BYTES = 32_000
 """How much of a running attempt's log is in the ledger."""
+_MOST_STEPS_IN_A_CALL = 2000
+"""Redis serves nobody else while it stores them, so more wait for the next call."""
 
 
 def final_tail_bytes(outcome: Outcome) -> int:
@@ -47,6 +52,7 @@ class LeaseRenewer:
         is_stopping: Callable[[], bool],
         trouble: Trouble,
         pruner: Pruner | None = None,
+        silence: SilenceTracker | None = None,
         on_renewal: Callable[[], None] | None = None,
     ) -> None:
         self._ledger = ledger
@@ -56,12 +62,15 @@ class LeaseRenewer:
         self._is_stopping = is_stopping
         self._trouble = trouble
         self._pruner = pruner
+        self._silence = silence
         self._on_renewal = on_renewal
         max_interval = 0.25 if lease.gang else 2  # a renewal also tells a rank that another has failed
         self._timer = RepeatingTimer(min(lease_seconds / 8, max_interval), self._renew, at_once=False)
         self._status: LeaseStatus = "keep"
         self._unsent_steps: dict[tuple[int, str], float] = {}
         self._sent_trouble = ""
+        self._sent_wrote_at: float | None = None
+        self._last_outage = -math.inf
         self._sent_log_end: int | None = None
         self._seen_extent = (0, 0)
         self._seen_at = 0.0
@@ -77,6 +86,11 @@ class LeaseRenewer:
     def status(self) -> LeaseStatus:
         """The reply to the last renewal: whether the attempt may go on (`keep`) or why it may not."""
         return self._status
+
+    @property
+    def trouble(self) -> str:
+        """What is delaying the attempt, or an empty string."""
+        return (self._silence and self._silence.warning) or self._trouble.text
 
     def renew_now(self) -> None:
         """Wake the thread for a renewal, without waiting for the reply."""
@@ -112,21 +126,32 @@ class LeaseRenewer:
     def unsent_progress(self, tail_bytes: int) -> Progress:
         """Return the metrics not yet known to be stored in Redis, and the last `tail_bytes` of the log.
 
+        Of very many steps, only the oldest are returned. At an attempt's end, `pack_curves` stores them all.
+
         From outside this class, call this only after the `with` block has ended.
         """
         progress = self._capture.progress(tail_bytes) if self._capture else Progress()
         self._unsent_steps.update(progress.steps)
         rungs = self._pruner and self._pruner.report(self._unsent_steps, progress.metrics or {})
-        return progress.model_copy(update={"steps": dict(self._unsent_steps), "rungs": rungs})
+        steps = dict(islice(self._unsent_steps.items(), _MOST_STEPS_IN_A_CALL))
+        update: dict[str, object] = {"steps": steps, "rungs": rungs}
+        if silence := self._silence:
+            wrote_at = silence.wrote_at if silence.wrote_at != self._sent_wrote_at else None
+            update |= {"wrote_at": wrote_at, "longest_silence": silence.longest}
+        return progress.model_copy(update=update)
 
     def _renew(self) -> None:
         progress = self.unsent_progress(LIVE_TAIL_BYTES)
         log_end = progress.log_end
         if log_end == self._sent_log_end:
             progress = progress.model_copy(update={"log_tail": b"", "log_end": None})
-        if (trouble := self._trouble.text) != self._sent_trouble:
-            progress = progress.model_copy(update={"trouble": trouble})
         try:
+            # After an outage, the other ranks need time to tell the ledger that they have written.
+            if self._silence and time.monotonic() - self._last_outage > self._lease_seconds:
+                self._silence.check(self._ledger.silence)
+            if (trouble := self.trouble) != self._sent_trouble:
+                stalled = bool(self._silence and self._silence.warning)
+                progress = progress.model_copy(update={"trouble": trouble, "stalled": stalled})
             if self._lease.gang and self._is_stopping():  # so that every rank gets its grace period
                 self._ledger.report(self._lease, WORKER_STOPPING)
             if self._pruner and progress.rungs:
@@ -134,9 +159,14 @@ class LeaseRenewer:
                 progress = progress.model_copy(update={"prune": self._pruner.reason})
             self._status = self._ledger.renew(self._lease, progress, self._lease_seconds)
         except UnreachableError:  # the trial goes on; the worker's heartbeat logs the outage
+            self._last_outage = time.monotonic()
             return
         finally:
             if self._on_renewal:
                 self._on_renewal()
-        self._unsent_steps.clear()
+        for point in progress.steps:
+            del self._unsent_steps[point]
+        if self._unsent_steps:
+            self.renew_now()
+        self._sent_wrote_at = progress.wrote_at or self._sent_wrote_at
         self._sent_log_end, self._sent_trouble = log_end, trouble

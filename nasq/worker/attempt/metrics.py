@@ -58,6 +58,8 @@ class Metrics:
         self.error: str | None = None
         self.complaints: list[str] = []
         """Warnings about reports that could not be parsed or recorded."""
+        self.points: dict[tuple[int, str], float] = {}
+        """Every value on the attempt's curves, by step and name."""
         self.objective = objective
         self._translate_report = translate_report
         self._needed = {objective, *limited}
@@ -137,7 +139,7 @@ class Metrics:
         else:
             step = self._next_step.get(name, 0) if step is None else step
             self._next_step[name] = step + 1
-            self._new_points[step, name] = value
+            self.points[step, name] = self._new_points[step, name] = value
             self._points += 1
             if name == self.objective:
                 self.step = step

@@ -47,8 +47,19 @@ def timed_out(seconds: float) -> Outcome:
     return Outcome(cause="timeout", reason=f"timed out after {seconds:g} s", at=time.monotonic())
 
 
+def stalled(seconds: float) -> Outcome:
+    return Outcome(
+        cause="stalled", reason=f"stalled: no output and no report for {seconds:g} s", at=time.monotonic()
+    )
+
+
+def worker_broken(reason: str) -> Outcome:
+    """Return the outcome of a trial on a worker that could run no other trial either."""
+    return Outcome(cause="worker_broken", reason=_short(reason))
+
+
 def worker_error(reason: str) -> Outcome:
-    """Return the outcome of a trial that the worker could not start, run or store."""
+    """Return the outcome of a trial that the worker could not prepare, run or store."""
     return Outcome(cause="worker_error", reason=_short(reason), at=time.monotonic())
 
 
@@ -117,7 +128,7 @@ def judge(
     if ended.abandoned:
         return worker_unfit(f"worker {worker} lost hold of the trial's processes")
     if ended.not_started:
-        return worker_error(f"cannot start {program!r}: {ended.not_started}")
+        return trial_error(f"cannot start {program!r}: {ended.not_started}")
     if metrics.rejection is not None:
         return rejected(metrics)
     if broken := check_constraints(constraints, metrics.final):

@@ -5,6 +5,7 @@ local Attempts = require('lib.attempts')
 local Deliveries = require('lib.deliveries')
 local Jobs = require('lib.jobs')
 local Leases = require('lib.leases')
+local Notices = require('lib.notices')
 local Proposals = require('lib.proposals')
 local Rounds = require('lib.rounds')
 local Rungs = require('lib.rungs')
@@ -22,11 +23,12 @@ local function drop_code(job)
   if not Store.exists(key .. ':jobs') then call('UNLINK', key) end
 end
 
--- Store a job's configuration and, if `digest` names one, its code bundle.
+-- Store a job's configuration. With a `digest`, it comes from the user's own spec, with code and notice URLs.
 local function configure(job, configuration, digest, bundle)
   call('SET', job.key .. ':spec', configuration.spec)
   set(job, configuration.fields)
   add(job, 'revision', 1)
+  if digest then call('SET', job.key .. ':notify', configuration.notify) end
   if digest and digest ~= job.code then
     if job.code then drop_code(job) end
     call('SET', 'nasq:code:' .. digest, bundle, 'NX')
@@ -38,7 +40,8 @@ end
 local function start(job, fleet)
   set(job, {
     state = 'running', fleet = fleet, reason = false, ended_at = false, failures = false, spared = false, asked_at = false,
-    deadline = job.timeout and Store.now + job.timeout * 1000 or false,
+    started_at = Store.now, times_out_at = job.timeout and Store.now + job.timeout * 1000 or false, stopped_for = false,
+    deadline = job.deadline_in and Store.now + job.deadline_in or job.deadline_at or false,
   })
   call('SADD', 'nasq:active', job.id)
 end
@@ -80,6 +83,7 @@ function Client.enqueue(job, args)
   local fingerprint, stage = args.architecture.fingerprint, Stages.sampled(job).name
   local known = tonumber(call('HGET', job.key .. ':seen', fingerprint))
   if known then return {trial = known} end
+  if job.stopped_for then return {refused = 'has stopped its search for its ' .. job.stopped_for} end
   if Proposals.remaining(job) <= 0 then
     return {refused = 'has no budget left: all ' .. Proposals.budget(job) .. ' ' .. stage .. ' trials are taken'}
   end
@@ -125,7 +129,7 @@ end
 local function requeue_cancelled(job)
   for _, id in ipairs(members(job.key .. ':resumable')) do
     local trial = Store.trial(job, id)
-    set(trial, {charged = false})
+    set(trial, {charged = false, failed_on = false, suspects = false})
     Trials.queue(job, trial)
     if trial.round then Rounds.move(job, Store.round(job, trial.round), 'waiting') end
   end
@@ -188,7 +192,10 @@ function Client.resume(job, args, bundle)
   if args.code then -- steps and metrics may mean something else now
     add(job, 'updates', 1)
     Rungs.clear(job)
+    for _, stage in ipairs(Stages.all(job)) do set(job, {[stage.name .. '_longest_silence'] = false}) end
   end
+  call('UNLINK', job.key .. ':histories') -- the workers may have been mended
+  set(job, {has_excused = false})
   start(job, args.fleet)
   requeue_cancelled(job)
   if args.configuration then reconfigure_queued(job) end
@@ -196,16 +203,29 @@ function Client.resume(job, args, bundle)
   Jobs.settle(job)
 end
 
-local function delete_trial(job, id)
-  local key = job.key .. ':trial:' .. id
-  for _, store in ipairs(Store.words(call('HGET', key, 'stores'))) do
-    call('ZREM', 'nasq:discards:' .. store, job.id .. ':' .. id)
+-- Delete a job's trials, and have workers delete its files from each store but `emptied`. Returns such workers' names.
+local function delete_trials(job, emptied)
+  local stores, workers = {}, {}
+  for id = 1, num(job.trials) do
+    local key = job.key .. ':trial:' .. id
+    local known, worker = unpack(call('HMGET', key, 'stores', 'worker'))
+    local used = Store.words(known)
+    for i, store in ipairs(used) do
+      call('ZREM', 'nasq:discards:' .. store, job.id .. ':' .. id)
+      if store ~= emptied then stores[store] = i == #used and worker or stores[store] or 'unknown' end
+    end
+    call('UNLINK', key, key .. ':attempts', key .. ':steps', key .. ':curves', key .. ':logs')
   end
-  call('UNLINK', key, key .. ':attempts', key .. ':steps', key .. ':logs')
+  for store, worker in pairs(stores) do
+    call('ZADD', 'nasq:discards:' .. store, Store.now, job.id .. ':0')
+    table.insert(workers, worker)
+  end
+  return workers
 end
 
 -- Delete every key of a job that has ended.
--- Input: job; dry, to only ask whether it could be deleted    Output: {stopping} while leases of it have not expired
+-- Input:  job; dry, to only ask whether it could be deleted; store, the one from which the caller has deleted its files
+-- Output: {stopping} while leases of it have not expired; or {workers}, one for each other store that has its files
 -- Refused: if it is still running
 function Client.delete(job, args)
   if job.state == 'running' or not Jobs.is_idle(job) then return {refused = 'is still running; cancel it first'} end
@@ -213,17 +233,19 @@ function Client.delete(job, args)
   if call('ZCARD', leases) > #Leases.expired(job, leases) then return {stopping = true} end
   if args.dry then return end
   release_leases(job)
-  for id = 1, num(job.trials) do delete_trial(job, id) end
+  local workers = delete_trials(job, args.store)
+  Notices.delete_all(job)
   for number = 1, num(job.rounds) do call('UNLINK', job.key .. ':round:' .. number) end
   for _, stage in ipairs(Stages.all(job)) do call('UNLINK', job.key .. ':ranking:' .. stage.name) end
   Rungs.clear(job)
-  local parts = 'spec resumable retryable ready seen completed contenders earlier undecided '
+  local parts = 'spec resumable retryable ready seen completed contenders earlier undecided histories '
     .. 'in:succeeded in:stopped in:infeasible in:failed in:cancelled'
   for _, part in ipairs(Store.words(parts)) do call('UNLINK', job.key .. ':' .. part) end
   call('UNLINK', job.key)
   drop_code(job)
   call('ZREM', 'nasq:jobs', job.id)
   call('SREM', 'nasq:active', job.id)
+  return {workers = workers}
 end
 
 return Client

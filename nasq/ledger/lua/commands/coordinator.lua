@@ -7,6 +7,7 @@ local Deliveries = require('lib.deliveries')
 local Gangs = require('lib.gangs')
 local Jobs = require('lib.jobs')
 local Leases = require('lib.leases')
+local Notices = require('lib.notices')
 local Proposals = require('lib.proposals')
 local Rounds = require('lib.rounds')
 local Schema = require('schema')
@@ -111,12 +112,7 @@ function Coordinator.supersede(job, args)
   for _, superseded in ipairs(args.trials) do
     local trial = Store.trial(job, superseded.trial)
     local parent = Rounds.may_supersede(trial) and Store.trial(job, trial.parent)
-    if parent and num(parent.completion) <= args.after then
-      Deliveries.withdraw(job, trial)
-      Trials.finish(job, trial, 'cancelled', superseded.reason)
-      set(parent, {child = false})
-      Deliveries.answer_header(job, trial)
-    end
+    if parent and num(parent.completion) <= args.after then Jobs.drop_trial(job, trial, superseded.reason) end
   end
   if num(job.rounds) == args.rounds and num(job.reviewed) < args.after then set(job, {reviewed = args.after}) end
   Jobs.settle(job)
@@ -138,7 +134,7 @@ function Coordinator.close_round(job, args)
 end
 
 local function is_overdue(job)
-  return job.deadline ~= nil and Store.now >= num(job.deadline) and (job.state == 'running' or job.spared ~= nil)
+  return job.times_out_at ~= nil and Store.now >= num(job.times_out_at) and (job.state == 'running' or job.spared ~= nil)
 end
 
 -- Read whatever about a job might need a repair.
@@ -190,6 +186,11 @@ function Coordinator.expire(job, args)
   local trial = Store.trial(job, args.trial)
   if not has_expired(job, trial) or num(trial.attempts) ~= args.attempt then return end
   set(trial, {stray = 1}) -- its processes may still run somewhere
+  if trial.state == 'running' then
+    for _, lost in ipairs(trial.gang and Gangs.expired(job, trial) or {trial}) do
+      Notices.add(job, 'lost', lost.holder, {worker = lost.worker})
+    end
+  end
   if trial.gate == Schema.Gate.GATHERING then
     Leases.disband(job, trial)
   elseif trial.gang then
@@ -212,12 +213,13 @@ end
 -- Input: job
 function Coordinator.time_out(job)
   if not is_overdue(job) then return end
-  local was_running, spared = job.state == 'running', Store.words(job.spared)
-  if was_running then Jobs.finish(job, 'failed', 'the job reached its timeout of ' .. job.timeout .. ' s') end
-  Jobs.cancel_trials(job, 'the job reached its timeout', function(trial)
-    return was_running or Store.contains(spared, tostring(trial.id))
-  end)
-  set(job, {spared = false})
+  local reason = 'the job reached its timeout'
+  if job.state == 'running' then
+    Jobs.finish(job, 'failed', reason .. ' of ' .. job.timeout .. ' s')
+    Jobs.cancel_trials(job, reason)
+  else
+    Jobs.cancel_spared(job, reason)
+  end
   Jobs.settle(job)
 end
 

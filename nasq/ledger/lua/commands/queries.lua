@@ -5,6 +5,7 @@ local Attempts = require('lib.attempts')
 local Deliveries = require('lib.deliveries')
 local Expiries = require('lib.expiries')
 local FairShare = require('lib.fair_share')
+local Histories = require('lib.histories')
 local Jobs = require('lib.jobs')
 local Pending = require('lib.pending')
 local Proposals = require('lib.proposals')
@@ -12,6 +13,7 @@ local Rungs = require('lib.rungs')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
 local Trials = require('lib.trials')
+local Usage = require('lib.usage')
 
 local call, num = Store.call, Store.num
 
@@ -25,24 +27,27 @@ function Queries.ping() end
 -- Output: {jobs}, every id, oldest first
 function Queries.jobs() return {jobs = Store.members('nasq:jobs')} end
 
--- Output: {jobs}, each {job, fleet}, of those with anything left to do
+-- Output: {jobs}, each {job, fleet, has_budget}, of those with anything left to do
 function Queries.active()
   local jobs = {}
   for i, id in ipairs(call('SMEMBERS', 'nasq:active')) do
-    jobs[i] = {job = id, fleet = call('HGET', 'nasq:job:' .. id, 'fleet')}
+    local fleet, deadline, gpu_hours = unpack(call('HMGET', 'nasq:job:' .. id, 'fleet', 'deadline', 'max_gpu_hours'))
+    jobs[i] = {job = id, fleet = fleet, has_budget = (deadline or gpu_hours) ~= false}
   end
   return {jobs = jobs}
 end
 
--- Input: job    Output: the job's fields, with {best, budget, active, trouble}
--- `best` is the best trial of the last stage that has a succeeded one.
+-- Input: job    Output: the job's fields, with {best, budget, active, trouble, usage, histories}
+-- `best` is the best trial of the last stage that has a succeeded one. It takes longer with the running trials.
 function Queries.summary(job)
   local best
   for _, stage in ipairs(Stages.all(job)) do best = Trials.best(job, stage.name, 1)[1] or best end
   job.best, job.budget, job.active = best and Store.trial(job, best), Proposals.budget(job), Jobs.is_active(job)
-  local troubled = job.troubled and Store.trial(job, job.troubled)
-  if troubled and troubled.state == 'running' and troubled.reason then
-    job.trouble = 'trial ' .. troubled.id .. ' ' .. troubled.reason
+  job.usage = Usage.of_job(job)
+  job.histories = job.has_excused and Histories.list(job, function(history) return history.excused > 0 end)
+  for _, id in ipairs(job.troubled and Store.members(job.key .. ':in:running') or {}) do
+    local reason = not job.trouble and call('HGET', job.key .. ':trial:' .. id, 'reason')
+    if reason then job.trouble = 'trial ' .. id .. ' ' .. reason end
   end
   return job
 end
@@ -52,7 +57,10 @@ function Queries.spec(job) return {spec = call('GET', job.key .. ':spec')} end
 
 local function listed(job, ids)
   local trials = {}
-  for i, id in ipairs(ids) do trials[i] = Store.trial(job, id) end
+  for i, id in ipairs(ids) do
+    trials[i] = Store.trial(job, id)
+    if trials[i] and trials[i].attempt_at then trials[i].seconds_so_far = Usage.seconds(trials[i]) end
+  end
   return {trials = trials}
 end
 
@@ -104,8 +112,31 @@ function Queries.parent_and_child_values(job)
   return {values = values}
 end
 
--- Input: job, trial    Output: {steps}, all of them at once
-function Queries.steps(job, args) return {steps = Store.hash(job.key .. ':trial:' .. args.trial .. ':steps')} end
+-- Input:  job, trial; cursor and most, as for HSCAN
+-- Output: {cursor, steps}, a page of `:steps` as fields and values; with the last page, {files} and bytes: `:curves`
+function Queries.curves(job, args)
+  local trial = Store.trial(job, args.trial)
+  local cursor, steps = unpack(call('HSCAN', trial.key .. ':steps', args.cursor, 'COUNT', args.most))
+  if cursor ~= '0' then return {cursor = cursor, steps = steps} end
+  return {cursor = cursor, steps = steps, files = trial.curve_files or ''}, call('GET', trial.key .. ':curves')
+end
+
+-- Input: job, trial    Output: see Silence in messages.py
+function Queries.silence(job, args)
+  local trial = Store.trial(job, args.trial)
+  local since = math.max(num(trial.last_output_at), num(trial.attempt_at))
+  return {seconds = (Store.now - since) / 1000, longest_of_peers = job[trial.stage .. '_longest_silence']}
+end
+
+-- Input: job, trial    Output: see FailureEvidence in messages.py. It takes longer with the number of workers.
+function Queries.failure_evidence(job, args)
+  local trial = Store.trial(job, args.trial)
+  local stage = Stages.of(job, trial)
+  return {
+    failed_on = trial.failed_on, histories = Histories.list(job, function(each) return each.stage == stage.name end),
+    succeeded = Trials.count(job, stage, 'succeeded'), failed = Trials.count(job, stage, 'failed'),
+  }
+end
 
 -- Input: job, trial, attempt, rank    Output: {log_end}, the log's length; bytes: its tail
 function Queries.log_tail(job, args)

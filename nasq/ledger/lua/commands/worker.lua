@@ -6,6 +6,7 @@ local Attempts = require('lib.attempts')
 local Deliveries = require('lib.deliveries')
 local FairShare = require('lib.fair_share')
 local Gangs = require('lib.gangs')
+local Histories = require('lib.histories')
 local Leases = require('lib.leases')
 local Pending = require('lib.pending')
 local Rounds = require('lib.rounds')
@@ -29,7 +30,9 @@ local function open_questions(job, trial, args)
   local fits = resources.replicas == 1 and #args.gpus == resources.gpus
     and Leases.fit({args}, resources.milli_gpu, args.gpu_capacity)
   if fits and args.scheduled then return nil end
-  local rivals, needs_placement = FairShare.rivals(job, trial, args.worker), not fits or not Pending.is_empty()
+  local rivals = FairShare.rivals(job, trial, args.worker)
+  local needs_placement = not fits or not Pending.is_empty() or trial.failed_on ~= nil
+    or Histories.is_blamed(job, trial.stage, args.worker.name)
   if #rivals == 0 and not needs_placement then return nil end
   local turn = #rivals > 0 and FairShare.own_turn(job, trial) or FairShare.turn(job, trial, 0)
   return {request = resources.request, turn = turn, rivals = rivals, needs_placement = needs_placement}
@@ -105,6 +108,16 @@ function Worker.save(job, args)
   return {saved = true}
 end
 
+-- Replace a trial's curves with a compressed copy. The steps that this attempt still sends are in it, and ignored.
+-- Input: holder; file, the key of the whole curves in the artifact store if the copy is downsampled; bytes: the copy
+function Worker.pack_curves(job, args, packed)
+  local trial = Store.trial(job, args.trial)
+  if not own_booking(trial, args) or Store.num(trial.packed) == Store.num(trial.attempts) then return end
+  call('SET', trial.key .. ':curves', packed)
+  call('UNLINK', trial.key .. ':steps')
+  Store.set(trial, {packed = trial.attempts, curve_files = args.file and (trial.curve_files or '') .. ' ' .. args.file})
+end
+
 -- Leave a text for the other ranks of a gang, and read theirs. Exchanges are numbered from 1.
 -- Input:  holder, number, text
 -- Output: {status}, and {texts} by rank once every rank has left one
@@ -135,6 +148,8 @@ function Worker.finish(job, args, log_tail)
   local booking = own_booking(trial, args)
   if booking then
     Attempts.note_progress(job, trial, args, log_tail)
+    local field, silence = trial.stage .. '_longest_silence', args.result.score and args.progress.longest_silence
+    if silence and silence > (tonumber(job[field]) or -1) then Store.set(job, {[field] = silence}) end
     if trial.gang then
       Gangs.leave(job, trial, booking, args.result, args.chord)
     else
@@ -156,6 +171,9 @@ function Worker.evict(job, args)
   end
   return {discards = args.store and Artifacts.take_discards(args.store) or {}}
 end
+
+-- Input: store    Output: {discards}
+function Worker.take_discards(_, args) return {discards = Artifacts.take_discards(args.store)} end
 
 -- Confirm that files have been deleted.
 -- Input: store; trials, as "JOB:TRIAL"

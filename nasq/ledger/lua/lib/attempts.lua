@@ -1,19 +1,24 @@
 -- An attempt: one run of a trial, from the start of its lease to the release.
 --
 -- A `result` is what policies/retry.py made of how the attempt ended: {cause, state, reason, charged, score,
--- resources}. The state "queued" runs the trial again, and `charged` counts the attempt against max_attempts.
+-- resources, blame}. The state "queued" runs the trial again, and `charged` counts the attempt against max_attempts.
 
 local Artifacts = require('lib.artifacts')
 local Deliveries = require('lib.deliveries')
+local Histories = require('lib.histories')
 local Jobs = require('lib.jobs')
 local Leases = require('lib.leases')
+local Notices = require('lib.notices')
 local Rungs = require('lib.rungs')
 local Schema = require('schema')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
 local Trials = require('lib.trials')
+local Usage = require('lib.usage')
 
 local call, set = Store.call, Store.set
+
+local ONE_STALL_NOTICE_EVERY = 3600000
 
 local Attempts = {}
 
@@ -59,10 +64,19 @@ function Attempts.note_progress(job, trial, args, log_tail)
   local progress = args.progress
   if progress.trouble and trial.state == 'running' then
     set(trial, {reason = progress.trouble ~= '' and progress.trouble})
-    set(job, {troubled = trial.id})
+    if trial.reason then set(job, {troubled = 1}) end
+    if progress.stalled then
+      Notices.add(job, 'stalled', math.floor(Store.now / ONE_STALL_NOTICE_EVERY), {trial = trial.id, reason = trial.reason})
+    end
   end
-  if args.rank == 0 then
-    if progress.metrics then set(trial, {metrics = progress.metrics, value = progress.value or false}) end
+  local changes = {}
+  if progress.wrote_ago_ms then
+    local by_other_ranks = trial.gang and math.min(Store.num(trial.last_output_at), Store.now) or 0
+    changes.last_output_at = math.max(Store.now - progress.wrote_ago_ms, by_other_ranks)
+  end
+  if args.rank == 0 and progress.metrics then changes.metrics, changes.value = progress.metrics, progress.value or false end
+  set(trial, changes)
+  if args.rank == 0 and Store.num(trial.packed) ~= Store.num(trial.attempts) then
     for field, value in pairs(progress.steps) do call('HSET', trial.key .. ':steps', field, value) end
   end
   if progress.log_end then
@@ -73,14 +87,17 @@ function Attempts.note_progress(job, trial, args, log_tail)
   if progress.prune and trial.state == 'running' and not trial.halted then set(trial, {halted = progress.prune}) end
 end
 
+local function workers_of(trial) return trial.workers and cjson.decode(trial.workers) or {trial.worker} end
+
 -- Record the attempt, if one has started, and release its lease.
 local function close(job, trial, result)
   if trial.attempt_at then
     call('RPUSH', trial.key .. ':attempts', cjson.encode({
-      number = Store.num(trial.attempts), workers = trial.workers and cjson.decode(trial.workers) or {trial.worker},
+      number = Store.num(trial.attempts), workers = workers_of(trial),
       resources = cjson.decode(trial.running_with), started_at = Store.num(trial.attempt_at), ended_at = Store.now,
       cause = result.cause, state = result.state, reason = result.reason,
     }))
+    Usage.add_attempt(job, trial)
     set(trial, {attempt_at = false, running_with = false, cancelled_for = false})
   end
   Leases.release(job, trial)
@@ -114,6 +131,11 @@ function Attempts.finish(job, trial, result, caller)
   end
   close(job, trial, result)
   if result.charged then Store.add(trial, 'charged', 1) end
+  if result.blame then
+    Histories.note_failure(job, trial, result.blame, result.reason)
+  elseif result.state == 'succeeded' or result.cause == 'pruned' then
+    Histories.note_success(job, trial, workers_of(trial))
+  end
   if result.state == 'queued' then
     run_again(job, trial, result)
   else

@@ -1,6 +1,7 @@
 -- What the scheduler needs to share slots between jobs. scheduling/fair_share.py decides who goes first.
 
 local Deliveries = require('lib.deliveries')
+local Histories = require('lib.histories')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
 local Trials = require('lib.trials')
@@ -17,6 +18,7 @@ function FairShare.turn(job, trial, ahead)
   return {
     job = job.id, fleet = job.fleet, trial = trial.id, priority = Stages.priority(job, trial),
     has_run = trial.attempts ~= nil, last_start = job[stage.name .. '_last_start'],
+    failed_on = trial.failed_on, blamed = Histories.blamed(job, stage.name),
     slots_held = Trials.count(job, stage, 'running') * stage.resources.replicas + ahead,
   }
 end

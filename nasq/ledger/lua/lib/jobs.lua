@@ -2,6 +2,7 @@
 
 local Artifacts = require('lib.artifacts')
 local Deliveries = require('lib.deliveries')
+local Notices = require('lib.notices')
 local Outbox = require('lib.outbox')
 local Proposals = require('lib.proposals')
 local Rounds = require('lib.rounds')
@@ -28,7 +29,10 @@ function Jobs.needs_coordinator(job)
   return (Rounds.due_review(job) or Rounds.ready(job)) ~= nil or Proposals.are_wanted(job)
 end
 
-function Jobs.finish(job, state, reason) set(job, {state = state, reason = reason or false, ended_at = Store.now}) end
+function Jobs.finish(job, state, reason)
+  set(job, {state = state, reason = reason or false, ended_at = Store.now, eta = false})
+  Notices.add(job, state, '', {reason = reason or nil})
+end
 
 local function cancel(job, trial, reason)
   if trial.state == 'running' then set(trial, {cancelled_for = reason}) end
@@ -37,9 +41,19 @@ local function cancel(job, trial, reason)
   call('ZADD', job.key .. ':resumable', trial.id, trial.id)
 end
 
+-- Cancel one trial of a job that goes on. A promoted trial is not resumed, but its parent can be promoted again.
+function Jobs.drop_trial(job, trial, reason)
+  cancel(job, trial, reason)
+  if trial.parent then
+    call('ZREM', job.key .. ':resumable', trial.id)
+    set(Store.trial(job, trial.parent), {child = false})
+  end
+  Deliveries.answer_header(job, trial)
+end
+
 -- Cancel a round that was decided only after its job had ended.
 function Jobs.cancel_round(job, round)
-  local reason = job.state == 'failed' and 'the job failed' or 'the job was cancelled'
+  local reason = ({failed = 'the job failed', cancelled = 'the job was cancelled'})[job.state] or job.reason
   for _, trial in ipairs(Rounds.unended_trials(job, round)) do cancel(job, trial, reason) end
   Rounds.move(job, round, 'cancelled')
 end
@@ -61,6 +75,13 @@ function Jobs.cancel_trials(job, reason, is_doomed)
   for _, trial in ipairs(cancelled) do Deliveries.answer_header(job, trial) end
 end
 
+-- Cancel the trials that were left to finish when the job failed.
+function Jobs.cancel_spared(job, reason)
+  local spared = Store.words(job.spared)
+  Jobs.cancel_trials(job, reason, function(trial) return Store.contains(spared, tostring(trial.id)) end)
+  set(job, {spared = false})
+end
+
 local function with_example(job, reason, stage)
   local id = job['last_unsuccessful_' .. stage.name]
   return id and reason .. '; trial ' .. id .. ': ' .. Store.trial(job, id).reason or reason
@@ -69,7 +90,8 @@ end
 -- Return why the job has too many failed trials, or nil.
 local function failure_limit_reason(job, stage)
   local failures = num(job.failures)
-  if failures >= num(job.failure_limit) then
+  local needs_majority = job.uncounted and job.fail_fast -- the limit is the default, and nothing says how long the job is
+  if failures >= num(job.failure_limit) and not (needs_majority and failures * 2 <= num(job.completions)) then
     return failures .. ' ' .. stage.name .. (failures == 1 and ' trial' or ' trials') .. ' failed, which is the limit'
   end
   if job.fail_fast and Trials.count(job, stage, 'failed') == num(job.completions) and failures >= 5 then
@@ -133,13 +155,15 @@ local function sampling_is_over(job, stage)
   return Proposals.remaining(job) <= 0 or (job.exhausted and Proposals.count(job) == 0)
 end
 
-local function conclude(job)
+-- End a job as succeeded if each of its stages has a succeeded trial. `why` says why it ends early, if it does.
+function Jobs.conclude(job, why)
   for _, stage in ipairs(Stages.all(job)) do
     if Trials.count(job, stage, 'succeeded') == 0 then
-      return Jobs.finish(job, 'failed', with_example(job, 'no ' .. stage.name .. ' trial succeeded', stage))
+      local lack = 'no ' .. stage.name .. ' trial succeeded'
+      return Jobs.finish(job, 'failed', with_example(job, why and why .. ', and ' .. lack or lack, stage))
     end
   end
-  Jobs.finish(job, 'succeeded', Proposals.remaining(job) > 0 and 'every architecture of the space was tried')
+  Jobs.finish(job, 'succeeded', why or Proposals.remaining(job) > 0 and 'every architecture of the space was tried')
 end
 
 -- One message serves every change that comes before the coordinator reads it. It is repeated in case it was lost.
@@ -157,7 +181,9 @@ function Jobs.settle(job)
     start_sampled_trials(job, stage)
     if sampling_is_over(job, stage) then
       if job.frequency and num(job.completions) > num(job.last_round_after) then Rounds.open(job) end
-      if Jobs.is_idle(job) and not Rounds.any_undecided(job) then conclude(job) end
+      if Jobs.is_idle(job) and not Rounds.any_undecided(job) then
+        Jobs.conclude(job, job.stopped_for and "the search stopped for the job's " .. job.stopped_for)
+      end
     end
   end
   if Rounds.any_undecided(job) then

@@ -12,7 +12,7 @@ local Proposals = {}
 function Proposals.budget(job) return num(job.max_trial_count) + num(job.retries) end
 
 -- Return how many more sampled trials the job may create.
-function Proposals.remaining(job) return Proposals.budget(job) - num(job.search_trials) end
+function Proposals.remaining(job) return job.stopped_for and 0 or Proposals.budget(job) - num(job.search_trials) end
 
 function Proposals.count(job) return call('LLEN', job.key .. ':ready') end
 

@@ -1,0 +1,46 @@
+"""Delete a job from the ledger, and its files from every artifact store that has some."""
+
+import logging
+import time
+
+from nasq.artifacts.base import STORE_ID_FILE, MissingError
+from nasq.client.connection import POLL_SECONDS, Connection
+from nasq.errors import InputError, NasqError
+
+log = logging.getLogger(__name__)
+
+
+def delete_job(connection: Connection, job: str) -> None:
+    """Delete a job that has ended. Files that this client cannot reach are left to the workers that can."""
+    ledger = connection.ledger.client
+    in_s3, uses_s3 = connection.ledger.read.summary(job).in_s3, connection.settings.uses_s3
+    if in_s3 and not uses_s3:
+        raise InputError(f"job {job} has its files in S3; set NASQ_ARTIFACTS to its workers' bucket")
+    while not ledger.can_delete(job):
+        time.sleep(POLL_SECONDS)  # until the job's last attempts stop, or their leases expire
+    # The bucket may not exist until a worker has started. The files go first, so that an error keeps the job.
+    store = _delete_files(connection, job) if in_s3 == uses_s3 else None
+    while (workers := ledger.delete(job, store)) is None:
+        time.sleep(POLL_SECONDS)
+    if workers:
+        log.warning(
+            "Job %s has files that this machine cannot reach, from worker %s. They are deleted as soon as a "
+            "worker with that artifact store runs.",
+            job,
+            ", ".join(workers),
+        )
+
+
+def _delete_files(connection: Connection, job: str) -> str | None:
+    """Delete a job's files from this client's artifact store, and return that store's id if it has one."""
+    try:
+        connection.artifacts.delete(job)
+        return connection.artifacts.read(STORE_ID_FILE).decode()
+    except MissingError:
+        return None
+    except NasqError:
+        raise
+    except OSError as error:
+        raise NasqError(
+            f"cannot delete job {job}: cannot remove {error.filename}: {error.strerror}"
+        ) from None

@@ -1,0 +1,20 @@
+-- The commands with which a coordinator sends notices.
+
+local Notices = require('lib.notices')
+
+local Commands = {}
+
+-- Input: fleet, pause_ms    Output: {notices}, see Notice in messages.py
+function Commands.take(_, args) return {notices = Notices.take(args.fleet, args.pause_ms)} end
+
+-- Input: job, name, destination
+function Commands.sent(job, args) Notices.note_sent(job, args.name, args.destination) end
+
+-- Input: job, name
+function Commands.finish(job, args) Notices.finish(job, args.name) end
+
+-- Add a notice that a job makes no progress.
+-- Input: job, subject, reason
+function Commands.stuck(job, args) Notices.add(job, 'stuck', args.subject, {reason = args.reason}) end
+
+return Commands

@@ -1,0 +1,29 @@
+"""The commands with which a coordinator sends notices: `lua/commands/notices.lua`."""
+
+from nasq.ledger import encoding, requests
+from nasq.ledger.connection import LedgerConnection
+from nasq.ledger.messages import Notice
+
+
+class NoticeOps:
+    """Hands out the notices that wait in the ledger, and records where each has been delivered."""
+
+    def __init__(self, connection: LedgerConnection) -> None:
+        self._run = connection.run
+
+    def take(self, fleet: str, pause: float) -> list[Notice]:
+        """Return a fleet's notices that are due. Nobody gets them again for at least `pause` seconds."""
+        request = requests.TakeNotices(fleet=fleet, pause_ms=encoding.milliseconds(pause))
+        return list(map(Notice.model_validate, self._run(request).result["notices"]))
+
+    def note_sent(self, notice: Notice, destination: str) -> None:
+        """Record that one destination has a notice. `destination` is a word that stands for its URL."""
+        self._run(requests.NoticeSent(job=notice.job, name=notice.name, destination=destination))
+
+    def finish(self, notice: Notice) -> None:
+        """Record that every destination has a notice."""
+        self._run(requests.FinishNotice(job=notice.job, name=notice.name))
+
+    def add_stuck(self, job: str, subject: str, reason: str) -> None:
+        """Add a notice that a job makes no progress, unless it has had one with the same `subject`."""
+        self._run(requests.AddStuckNotice(job=job, subject=subject, reason=reason))

@@ -1,0 +1,62 @@
+"""Write a notice: what has happened, the job's best result so far, and the next command to type."""
+
+import re
+from typing import NamedTuple
+
+from nasq.display import text as display
+from nasq.ledger.messages import Notice
+from nasq.ledger.records import JobSummary
+from nasq.notices.urls import Level
+
+_CHAT_MARKUP = re.compile(r"(?<=<)(?=[!@#]|\w+:)|(?<=@)(?=\w)|(?<=\])(?=\()")
+"""The places at which Slack, Discord and Teams would read text as a mention or as a link with a label."""
+_LONGEST_TEXT = 500
+
+
+class NoticeText(NamedTuple):
+    title: str
+    body: str
+    level: Level
+
+
+def compose(notice: Notice, job: JobSummary, metric: str) -> NoticeText:
+    """Return the text of a notice. `metric` is the name of the metric that ranks the job's trials."""
+    reason, worker = _plain(notice.reason), _plain(notice.worker)
+    where = " --local" if job.fleet else ""
+    show = f"nasq show {job.id}{where}"
+    level: Level = "warning"
+    match notice.kind:
+        case "succeeded":
+            what, details, level = "succeeded", reason, "success"
+            command = f"nasq download {job.id} model{where}"
+        case "failed":
+            what, details, command, level = "failed", reason, show, "failure"
+        case "cancelled":
+            what, details, command = "was cancelled", reason, f"nasq resume {job.id}{where}"
+        case "stuck":
+            what, details, command = "makes no progress", reason, show
+        case "stalled":
+            what, details = "has a stalled trial", f"trial {notice.trial} {reason}"
+            command = f"nasq logs {job.id} {notice.trial}{where}"
+        case "lost":
+            what, command = f"lost worker {worker}", f"nasq workers{where}"
+            details = "its trials run again from their checkpoints, unless they have no attempts left"
+        case "barred":
+            what, command = f"barred worker {worker}", show
+            details = f"its {notice.stage} trials fail there, at no cost to the job: {reason}"
+    best = "none yet"
+    if job.best:
+        best = f"{_plain(metric)} {display.number(job.best.value)}, by {job.best.stage} trial {job.best.id}"
+    title = f"Job {_plain(job.name)} ({job.id}) {what}"
+    lines = [
+        f"{title}: {details}" if details else title,
+        f"Best result: {best}",
+        f"Progress: {display.counts(job)}; {display.usage(job)}",
+        f"Next: {command}",
+    ]
+    return NoticeText(title, "\n".join(lines), level)
+
+
+def _plain(text: str | None) -> str:
+    """Return a user's text on one line, with a zero-width space wherever a chat service would act on it."""
+    return _CHAT_MARKUP.sub("\u200b", display.text(text).plain[:_LONGEST_TEXT])

@@ -1,0 +1,52 @@
+"""After a failed attempt, check this machine and gather the evidence on whose fault the failure is."""
+
+import os
+import tempfile
+
+from nasq.errors import NasqError, UnreachableError
+from nasq.ledger.messages import Lease, Outcome
+from nasq.policies.blame import Evidence, assign_blame
+from nasq.scheduling.eligibility import alternatives
+from nasq.worker.attempt.outcome import worker_broken
+from nasq.worker.context import WorkerContext
+
+
+def with_blame(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcome:
+    """Return an outcome that says whether its failure is held against this worker. Others are unchanged."""
+    if outcome.cause not in ("trial_error", "timeout", "stalled", "worker_error", "worker_unfit"):
+        return outcome
+    name, read = context.member.name, context.ledger.read
+    if outcome.cause in ("trial_error", "worker_error") and (fault := _own_fault(context, lease, outcome)):
+        outcome = worker_broken(f"on worker {name}, {fault}")
+    found = context.retry(read.failure_evidence, lease.job, lease.trial)
+    blamed = [history.worker for history in found.histories if history.blamed_for is not None]
+    workers = context.retry(read.fleet).available_workers(context.member.fleet)
+    evidence = Evidence(
+        reason=outcome.reason or "",
+        failed_on=found.failed_on,
+        alternatives=[
+            w.name for w in alternatives(lease.resources, workers, {name, *found.failed_on, *blamed})
+        ],
+        histories={history.worker: history for history in found.histories},
+        succeeded=found.succeeded,
+        failed=found.failed,
+    )
+    return outcome.model_copy(update={"blame": assign_blame(outcome.cause, name, evidence)})
+
+
+def _own_fault(context: WorkerContext, lease: Lease, outcome: Outcome) -> str | None:
+    """Return what keeps this worker from running any trial of the tool, or None if nothing is found."""
+    python = context.tools[lease.resources.tool].python
+    if not os.access(python, os.X_OK):
+        return f"the interpreter {python} is gone or cannot be run"
+    if outcome.cause == "worker_error":
+        try:
+            tempfile.TemporaryFile(dir=context.workspace.folder).close()
+            context.artifacts.probe()
+        except UnreachableError:
+            return None
+        except NasqError as error:
+            return str(error)
+        except OSError as error:
+            return f"cannot write to {context.workspace.folder}: {error.strerror}"
+    return None

@@ -1,0 +1,69 @@
+"""The last steps of an attempt, which also apply if it could not run at all."""
+
+import logging
+import time
+
+from nasq.errors import NasqError, UnreachableError
+from nasq.ledger.messages import Lease, Outcome, Progress
+from nasq.worker.attempt import outcome as outcomes
+from nasq.worker.attempt.blame import with_blame
+from nasq.worker.attempt.lease import LeaseRenewer
+from nasq.worker.attempt.monitor import Interruption
+from nasq.worker.attempt.progress import Trouble
+from nasq.worker.context import WorkerContext
+from nasq.worker.gang.setup import POLL_SECONDS
+
+log = logging.getLogger(__name__)
+
+
+def fail_without_running(context: WorkerContext, lease: Lease, error: Exception) -> tuple[Outcome, Progress]:
+    """Return the outcome for an `error` that kept an `Attempt` from being built, such as an unreadable spec.
+
+    The result has the same form as that of `Attempt.run`.
+    """
+    with LeaseRenewer(
+        context.ledger.worker,
+        lease,
+        None,
+        lease_seconds=context.member.lease_seconds,
+        is_stopping=context.is_stopping,
+        trouble=Trouble(),
+    ):
+        return conclude(context, lease, outcome_of_error(error, context.member.name, "run it")), Progress()
+
+
+def conclude(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcome:
+    """Return the outcome to record once an attempt's programs have ended. Keep renewing its lease."""
+    return _leave_gang(context, lease, with_blame(context, lease, outcome))
+
+
+def _leave_gang(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcome:
+    """End this rank's part in a distributed trial (a gang), and return its outcome.
+
+    Rank 0 first waits until the other ranks have ended, because its worker runs their rendezvous program and
+    afterwards completes the trial's task in the Celery chord. For a trial with one replica, return `outcome`
+    unchanged.
+    """
+    if not lease.gang:
+        return outcome
+    outcome = outcomes.of_rank(outcome, lease.rank, context.member.name)
+    while lease.rank == 0 and context.retry(context.ledger.worker.report, lease, outcome):
+        if context.is_stopping():
+            return outcomes.WORKER_STOPPING
+        time.sleep(POLL_SECONDS)
+    return outcome
+
+
+def outcome_of_error(error: Exception, worker: str, action: str) -> Outcome:
+    """Convert an exception in the worker's own code to the attempt's outcome.
+
+    An UnreachableError (Redis or S3 is unavailable) is raised again. The trial's lease then expires, and
+    the trial is requeued.
+    """
+    if isinstance(error, Interruption):
+        return error.outcome
+    if isinstance(error, UnreachableError):
+        raise error
+    reason = f"worker {worker} could not {action}: {error}"
+    log.error("%s", reason, exc_info=None if isinstance(error, OSError | NasqError) else error)
+    return outcomes.worker_error(reason)

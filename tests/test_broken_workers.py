@@ -1,0 +1,139 @@
+"""One of three real workers is broken, and the job does not pay for it."""
+
+import json
+import sys
+from contextlib import closing
+
+import pytest
+
+from tests.harness import Fleet, job_spec, until
+from tests.rules import assert_follows_the_rules
+
+pytestmark = pytest.mark.system
+
+NEEDS_DATA = {"function": "weekend:needs_data", "preload": False}
+
+
+class Boxes(Fleet):
+    """Three workers, each with its own data and its own interpreter."""
+
+    def start_all(self):
+        self.coordinator()
+        for name in ("a", "b", "bad"):
+            (self.folder / name).mkdir()
+            self.mend(name)
+            python = f"--python=custom={self.folder / name / 'python'}"
+            self.worker(name, python, slots=2, env={"DATA": str(self.folder / name)})
+
+    def mend(self, name="bad"):
+        for stage in ("search", "train"):
+            (self.folder / name / stage).touch()
+        if not (python := self.folder / name / "python").exists():
+            (draft := python.with_name("draft")).write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
+            draft.chmod(0o755)
+            draft.replace(python)
+
+    def remove(self, *files, worker="bad"):
+        for file in files:
+            (self.folder / worker / file).unlink()
+
+
+@pytest.fixture(scope="module")
+def _boxes(tmp_path_factory):
+    with closing(Boxes(tmp_path_factory.mktemp("boxes"), lease=3)) as fleet:
+        fleet.start_all()
+        yield fleet
+
+
+@pytest.fixture
+def boxes(_boxes):
+    yield _boxes
+    for job in _boxes.client.jobs():
+        job.cancel()
+        job.wait(30)
+    for name in ("a", "b", "bad"):
+        _boxes.mend(name)
+
+
+def spec(count=60, **more):
+    return job_spec(count, 6, size=5000, job=NEEDS_DATA, train=(10, 5, NEEDS_DATA), **more)
+
+
+@pytest.mark.parametrize(
+    ("missing", "after", "cause"),
+    [
+        (["search", "train"], 0, "FileNotFoundError"),
+        (["search", "train"], 15, "FileNotFoundError"),
+        (["python"], 0, "is gone or cannot be run"),
+        (["train"], 0, "FileNotFoundError"),
+    ],
+    ids=["no data", "data lost midway", "no interpreter", "only train trials fail"],
+)
+def test_every_trial_succeeds_and_show_names_the_worker(boxes, missing, after, cause):
+    boxes.remove(*([] if after else missing))
+    job = boxes.client.submit(spec())
+    if after:
+        until(lambda: job.summary().completions >= after)
+        boxes.remove(*missing)
+    summary = job.wait(120)
+    assert {trial.state for trial in job.trials()} == {summary.state} == {"succeeded"}
+    assert_follows_the_rules(job, 60)
+    assert {fault.worker for fault in summary.worker_faults} == {"bad"}
+    [line, *_] = [line for line in boxes.nasq("show", job.id).out().splitlines() if "Worker bad" in line]
+    assert cause in line
+
+
+def test_two_broken_workers_cost_nothing_either(boxes):
+    boxes.remove("search", "train")
+    boxes.remove("search", "train", worker="b")
+    job = boxes.run(spec(20, args={"seconds": 0.3}))
+    assert {(trial.state, trial.worker) for trial in job.trials()} == {("succeeded", "a")}
+
+
+def test_a_barred_worker_says_so_and_gets_trials_again_once_it_is_mended(boxes):
+    boxes.remove("search")
+    job = boxes.client.submit(job_spec(5000, 6, size=5000, job=NEEDS_DATA, args={"seconds": 0.3}))
+    until(lambda: job.summary().worker_faults)
+    troubles = {worker["name"]: worker["trouble"] for worker in json.loads(boxes.nasq("workers", "--json").out())}
+    assert troubles["bad"].startswith(f"barred from the search trials of job {job.id}: FileNotFoundError")
+    assert troubles["a"] is troubles["b"] is None
+    boxes.mend()
+    until(lambda: any(trial.worker == "bad" for trial in job.trials(state="succeeded")), 90, pause=0.2)
+    assert [fault.barred for fault in job.summary().worker_faults] == [False]
+    assert not any(worker.trouble for worker in boxes.client.workers())
+    assert not job.trials(state="failed")
+
+
+def test_code_that_fails_everywhere_ends_its_job_within_20_attempts(boxes):
+    job = boxes.run(spec(args={"broken": "all"}))
+    assert job.reason.startswith("the first 5 search trials all failed")
+    assert sum(trial.attempts for trial in job.trials()) <= 20
+    assert not job.summary().worker_faults
+
+
+def test_an_architecture_that_fails_everywhere_counts_once(boxes):
+    job = boxes.run(spec(20, args={"broken": [9]}, failures=2))
+    [failed] = job.trials(state="failed")
+    assert (job.state, failed.params) == ("succeeded", {"x": 9})
+    assert failed.reason.startswith("RuntimeError: x=9 is broken")
+    workers = [each.workers[0] for each in boxes.ledger.read.attempts(job.id, failed.id)]
+    assert len(workers) == len(set(workers)) > 1
+    assert not job.summary().worker_faults
+    assert_follows_the_rules(job, 20)
+
+
+def test_a_job_waits_while_every_interpreter_is_gone(boxes):
+    for name in ("a", "b", "bad"):
+        boxes.remove("python", worker=name)
+    job = boxes.client.submit(job_spec(3, 1, job=NEEDS_DATA | {"max_attempts": 1}))
+    until(lambda: "the search stage waits for worker" in (job.reason or ""))
+    assert "is gone or cannot be run" in job.reason
+    boxes.mend()
+    assert job.wait(90).counts["search"]["succeeded"] == 3
+
+
+def test_a_gang_leaves_out_the_worker_whose_rank_failed(boxes):
+    boxes.remove("search")
+    job = boxes.run(job_spec(6, 3, job=NEEDS_DATA | {"replicas": 2}, args={"seconds": 0.5}))
+    assert {trial.state for trial in job.trials()} == {"succeeded"}
+    assert [fault.worker for fault in job.summary().worker_faults] == ["bad"]
