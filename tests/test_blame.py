@@ -64,7 +64,9 @@ def test_a_trial_goes_back_to_a_worker_that_it_failed_on_only_if_no_others_can_h
     workers = [member(name, slots=1) for name in "abc"]
 
     def names(replicas, failed_on, *blamed):
-        return "".join(w.name for w in eligible(ResourceRequest(replicas=replicas), workers, failed_on, blamed))
+        return "".join(
+            w.name for w in eligible(ResourceRequest(replicas=replicas), workers, failed_on, blamed)
+        )
 
     assert (names(2, ["a"]), names(3, ["a"])) == ("bc", "abc")
     assert names(1, ["a", "b"], history("c", 1, blamed_for=0)) == "ab"

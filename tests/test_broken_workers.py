@@ -94,7 +94,9 @@ def test_a_barred_worker_says_so_and_gets_trials_again_once_it_is_mended(boxes):
     boxes.remove("search")
     job = boxes.client.submit(job_spec(5000, 6, size=5000, job=NEEDS_DATA, args={"seconds": 0.3}))
     until(lambda: job.summary().worker_faults)
-    troubles = {worker["name"]: worker["trouble"] for worker in json.loads(boxes.nasq("workers", "--json").out())}
+    troubles = {
+        worker["name"]: worker["trouble"] for worker in json.loads(boxes.nasq("workers", "--json").out())
+    }
     assert troubles["bad"].startswith(f"barred from the search trials of job {job.id}: FileNotFoundError")
     assert troubles["a"] is troubles["b"] is None
     boxes.mend()

@@ -17,7 +17,12 @@ def timed_spec(search_seconds, train_seconds, gpus=0, frequency=10, **limits):
 
     def job(seconds):
         command = ["sh", "-c", f"sleep {seconds}; echo score={{x}}"]
-        return {"function": None, "command": command, "metric_patterns": {"score": r"score=(\d+)"}, "gpus": gpus}
+        return {
+            "function": None,
+            "command": command,
+            "metric_patterns": {"score": r"score=(\d+)"},
+            "gpus": gpus,
+        }
 
     train = (frequency, 2, job(train_seconds))
     return job_spec(None, 4, size=10**6, algorithm="random", job=job(search_seconds), train=train, **limits)
@@ -59,7 +64,9 @@ def test_jobs_with_no_trial_count_end_within_their_budgets_with_their_leaders_tr
     assert (shown["state"], shown["budget"], shown["eta"]) == ("succeeded", None, None)
     assert_leader_is_trained(gpu_job)
     print("used", shown["usage"])
-    with pytest.raises(nasq.InputError, match=r"max_gpu_hours: the job has used .* of its 0.01; give a larger"):
+    with pytest.raises(
+        nasq.InputError, match=r"max_gpu_hours: the job has used .* of its 0.01; give a larger"
+    ):
         gpu_job.resume(update=timed_spec(1, 6, gpus=0.5, max_gpu_hours=0.01))
 
 

@@ -23,7 +23,10 @@ def complete(fleet, job, proposer, count):
 
 @pytest.mark.parametrize("grown_again", [0, 12])
 def test_a_sampler_forgets_the_history_that_redis_has_lost(fleet, grown_again):
-    job, proposer = fleet.client.submit(job_spec(20, 2, size=20, algorithm="evolution")), Proposer(fleet.ledger)
+    job, proposer = (
+        fleet.client.submit(job_spec(20, 2, size=20, algorithm="evolution")),
+        Proposer(fleet.ledger),
+    )
     complete(fleet, job, proposer, 3)
     copy = {key: fleet.redis.dump(key) for key in fleet.redis.keys("nasq:*")}
     complete(fleet, job, proposer, 10)
@@ -55,7 +58,9 @@ def test_a_clock_that_goes_back_keeps_no_dead_workers_trial_running(fleet):
 def test_a_cancelled_job_takes_its_messages_out_of_the_queue(fleet):
     kept, cancelled = (fleet.client.submit(job_spec(count, count)) for count in (3, 50))
     cancelled.cancel()
-    assert fleet.connection.scheduler.dispatcher.waiting("", "nasq.custom.cpu") == {f"{kept.id}-{n}" for n in (1, 2, 3)}
+    assert fleet.connection.scheduler.dispatcher.waiting("", "nasq.custom.cpu") == {
+        f"{kept.id}-{n}" for n in (1, 2, 3)
+    }
 
 
 def test_the_scheduler_reads_only_the_head_of_each_jobs_pending_trials(fleet):
@@ -140,7 +145,9 @@ def test_files_that_the_client_cannot_reach_are_deleted_by_their_worker(hasty):
 
 @pytest.mark.parametrize(("train_values", "advises"), [([3, 2, 1, None], False), ([1, 2, 3, None], True)])
 def test_show_never_compares_a_search_value_with_a_train_value(ready, train_values, advises):
-    job = ready.run(job_spec(4, args={"values": [10, 20, 30, 40]}, train=(4, 4, {"args": {"values": train_values}})))
+    job = ready.run(
+        job_spec(4, args={"values": [10, 20, 30, 40]}, train=(4, 4, {"args": {"values": train_values}}))
+    )
     shown = ready.nasq("show", job.id).out()
     assert "nasq download" not in shown
     assert (f"To train it: nasq promote {job.id} 4" in shown) == advises

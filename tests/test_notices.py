@@ -129,7 +129,7 @@ def test_nasq_run_sends_its_notice_before_it_exits(machine, webhook):
     assert "Deadline: " in process.err()
 
 
-def test_a_wrong_url_is_refused_without_being_shown(fleet):
+def test_a_wrong_url_is_refused_without_being_shown(fleet, caplog):
     for url, cause in [
         (f"slack://{SECRET}", "is not a valid slack:// URL"),
         (f"https://127.0.0.1/{SECRET}", "write jsons:// for https://"),
@@ -138,7 +138,7 @@ def test_a_wrong_url_is_refused_without_being_shown(fleet):
     ]:
         with pytest.raises(nasq.InputError, match=f"notify: URL 2 of 2 .*{cause}") as refusal:
             fleet.client.submit(job_spec(notify=["json://127.0.0.1", url]))
-        assert SECRET not in str(refusal.value)
+        assert SECRET not in str(refusal.value) + caplog.text
     assert not fleet.client.jobs()
     said = fleet.nasq("coordinator", env={"NASQ_NOTIFY": f"slack://{SECRET}"}, status=2).err()
     assert said.startswith("nasq: NASQ_NOTIFY: the URL is not a valid slack:// URL")

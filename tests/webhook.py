@@ -36,7 +36,9 @@ class Webhook:
 
     def events(self, job):
         """What each notice of a job says has happened."""
-        return [each["title"].partition(f"({job.id}) ")[2] for each in self.received if job.id in each["title"]]
+        return [
+            each["title"].partition(f"({job.id}) ")[2] for each in self.received if job.id in each["title"]
+        ]
 
     def close(self):
         self.is_open.set()

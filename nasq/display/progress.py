@@ -12,6 +12,7 @@ from rich.table import Table
 from nasq._util.streams import lossy
 from nasq.display import text as display
 from nasq.ledger.records import JobSummary, TrialRecord
+from nasq.spec.deadline import describe_duration
 
 ROWS = 12
 
@@ -33,7 +34,7 @@ def progress_display() -> Iterator[Callable[[JobSummary, list[TrialRecord]], Non
             live.start()
             live.update(_panel(job, line, trials), refresh=True)
         elif line != last:
-            console.print(display.text(line), soft_wrap=True)
+            console.print(display.text(f"{line}; {display.timing(job)}"), soft_wrap=True)
         last = line
 
     try:
@@ -44,10 +45,16 @@ def progress_display() -> Iterator[Callable[[JobSummary, list[TrialRecord]], Non
 
 def _panel(job: JobSummary, line: str, trials: list[TrialRecord]) -> Group:
     running = Table.grid(padding=(0, 2), expand=True)
-    for _ in range(2):
+    for _ in range(3):
         running.add_column(no_wrap=True)
     running.add_column(no_wrap=True, ratio=1, style="dim")
     for trial in trials:
         label = f"  {trial.stage} trial {trial.id}" + (f", round {trial.round}" if trial.round else "")
-        running.add_row(label, display.number(trial.value), display.text(display.architecture(trial.params)))
-    return Group(display.text(line, "bold"), ProgressBar(job.budget, job.completions, width=60), "", running)
+        running.add_row(
+            label,
+            describe_duration(trial.seconds),
+            display.number(trial.value),
+            display.text(display.architecture(trial.params)),
+        )
+    bar = ProgressBar(1, display.progress(job), width=60)
+    return Group(display.text(line, "bold"), bar, display.text(display.timing(job), "dim"), "", running)

@@ -103,5 +103,5 @@ def _is_in_doubt(worker: str, evidence: Evidence) -> bool:
 
 
 def _error_type(reason: str) -> str:
-    """Return the part of a failure's reason that does not vary between trials, such as an exception's name."""
+    """Return the start of a failure's reason, such as an exception's name, which trials have in common."""
     return reason.partition(":")[0]
