@@ -5,9 +5,10 @@ WORKER := worker
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder --durations=10
 READY := $(VENV)/.installed
+GPU_PYTHON ?= .tools/pytorch/bin/python
 FRAMEWORKS := caffe caffe2 chainer cntk horovod-mpi pytorch tensorflow-gpu
 
-.PHONY: demo test test-system test-tools test-frameworks test-compose lint install luacheck system-packages up join down
+.PHONY: demo test test-system test-tools test-frameworks test-compose test-gpu lint install luacheck system-packages up join down
 
 demo: install
 	$(BIN)/nasq demo
@@ -25,6 +26,9 @@ test-frameworks: install $(FRAMEWORKS:%=.tools/%/.installed)
 
 test-compose: install
 	$(BIN)/python -m pytest --capture=no --verbose tests/compose
+
+test-gpu: install $(if $(filter .tools/pytorch/%,$(GPU_PYTHON)),.tools/pytorch/.installed)
+	GPU_PYTHON=$(GPU_PYTHON) $(BIN)/python -m pytest --verbose tests/gpu
 
 lint: $(READY) luacheck
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""How many small convolutional trials a minute one GPU runs, with nasq and in a plain loop."""
