@@ -1,5 +1,6 @@
 """Choosing among the GPUs that a driver lists, and among those that have room."""
 
+import sys
 from collections import Counter
 
 import pytest
@@ -7,9 +8,12 @@ import pytest
 from nasq import InputError
 from nasq.ledger.members import Gpu, Member
 from nasq.scheduling.allocation import Bookings, free_allocations
+from nasq.spec.tools import ToolType
 from nasq.spec.trial import ResourceRequest
 from nasq.worker.gpus.discovery import choose_gpus, selection_warnings
 from nasq.worker.gpus.driver import GpuInfo
+from nasq.worker.gpus.frameworks import check_frameworks
+from nasq.worker.host.probe import Tool
 
 DEVICES = [GpuInfo(0, "GPU-aaaa", "Tesla T4"), GpuInfo(1, "GPU-bbbb", "NVIDIA H100 80GB HBM3")]
 T4, H100 = "nvidia-tesla-t4", "nvidia-h100-80gb-hbm3"
@@ -119,3 +123,20 @@ def test_shares_are_packed_so_that_whole_cards_stay_free():
 
     assert [picked(gpus=count) for count in (1 / 3, 0.5, 2, 3)] == ["b", "a", "ac", None]
     assert picked(gpus=1, accelerator=H100) is None
+
+
+@pytest.mark.parametrize(
+    ("logged", "warned"), [("CUDA_ERROR_OUT_OF_MEMORY", False), ("CUDA_ERROR_UNKNOWN", True)]
+)
+def test_a_full_gpu_does_not_count_as_a_broken_jax(tmp_path, logged, warned):
+    (tmp_path / "jax.py").write_text(
+        "import sys\n"
+        f"print('unable to create StreamExecutor for CUDA:0: {logged}', file=sys.stderr)\n"
+        "raise RuntimeError('INTERNAL: no supported devices found for platform CUDA')\n"
+    )
+    (python := tmp_path / "python").write_text(
+        f'#!/bin/sh\nPYTHONPATH={tmp_path} exec {sys.executable} -S "$@"\n'
+    )
+    python.chmod(0o755)
+    report = check_frameworks({ToolType.CUSTOM: Tool(str(python))}, [Gpu(id="GPU-aaaa", device="0")])
+    assert ["no supported devices" in each for each in report.warnings.values()] == [True] * warned

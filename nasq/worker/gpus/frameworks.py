@@ -22,6 +22,8 @@ _PROBE = (Path(__file__).parents[2] / "runtime" / "gpu_probe.py").read_text()
 _SECONDS = 180
 _COMMON_FRAMEWORKS = ("tensorflow", "torch", "jax")
 _NAME_MISSING_LIBRARIES = {"TF_CPP_VMODULE": "dso_loader=1", "TF_CPP_MIN_LOG_LEVEL": "0"}
+_GPU_IS_FULL = "CUDA_ERROR_OUT_OF_MEMORY"
+"""On a GPU that another program has filled, JAX raises that it finds no device, and only logs this cause."""
 
 
 class FrameworkReport(NamedTuple):
@@ -62,7 +64,7 @@ def _probe(python: str, module: str, gpu: Gpu) -> str | None:
         cause = _crash(done.stderr) or f"its test ended with status {done.returncode}"
         with suppress(ValueError):
             cause = json.loads(last_line(done.stdout))
-        if cause is None:
+        if cause is None or _GPU_IS_FULL in done.stderr:
             return None
         missing = re.findall(r"Could not load dynamic library '(libcu[^']+)'", done.stderr)
         cause += f", since it cannot load {', '.join(dict.fromkeys(missing))}" if missing else ""
