@@ -7,14 +7,20 @@ import sys
 
 import click
 
-from benchmarks.overhead import race, scale
+from benchmarks.overhead import contention, race, scale
 
-PARTS = ("empty", "release", "digits", "slots", "long")
+OTHERS = {
+    "slots": scale.many_slots,
+    "long": scale.long_job,
+    "neighbour": contention.neighbour,
+    "backlog": contention.backlog,
+}
+PARTS = (*race.TRIALS, *OTHERS)
 
 
 def measure(part: str) -> dict[str, float]:
-    if part not in race.TRIALS:
-        return scale.many_slots() if part == "slots" else scale.long_job()
+    if part in OTHERS:
+        return OTHERS[part]()
     rates = {system: race.trials_a_second(system, part) for system in race.TRIALS[part]}
     ratios = {
         f"nasq over {system}": rates["nasq"] / rate for system, rate in rates.items() if system != "nasq"

@@ -1,16 +1,21 @@
 """The same trials on 2 slots of each system."""
 
-import compileall
-import json
 import sys
 from typing import Any
 
-from benchmarks.overhead.rig import CODE, job, rate, redis_alone, stamps
-from tests.format_1.release import COMMIT, extract_release
-from tests.harness import ROOT, Fleet, until
+from benchmarks.overhead.rig import (
+    CODE,
+    LAST_RELEASE,
+    job,
+    rate,
+    redis_alone,
+    stamps,
+    submit,
+    use_last_release,
+)
+from tests.harness import Fleet, until
 
 SLOTS = 2
-LAST_RELEASE = f"nasq at {COMMIT}"
 TRIALS = {
     "empty": {
         "nasq": 1000,
@@ -26,17 +31,11 @@ BLOCKS = {"empty": {}, "digits": {"tool": "tensorflow", "preload": ["sklearn.dat
 
 
 def _run_on_nasq(fleet: Fleet, spec: dict[str, Any], is_release: bool) -> None:
-    """Run a job through the command line, which is the same in every release."""
     if is_release:
-        (source := fleet.folder / "release").mkdir()
-        extract_release(ROOT, source)
-        compileall.compile_dir(source / "nasq", quiet=1)
-        fleet.env["PYTHONPATH"] = str(source)
-        fleet.redis.flushdb()  # the fleet's own client has stamped it with today's format
+        use_last_release(fleet)
     fleet.wait_until_ready(fleet.start("coordinator"))
     fleet.wait_until_ready(fleet.start("worker", "--slots", SLOTS, "--tools", "custom,tensorflow"))
-    (fleet.folder / "job.json").write_text(json.dumps(spec, default=str))
-    id = fleet.nasq("submit", "job.json").out().strip()
+    id = submit(fleet, spec)
     until(lambda: fleet.redis.hget(f"nasq:job:{id}", "state") == b"succeeded", 600, pause=0.1)
 
 

@@ -1,5 +1,7 @@
 """A fleet as `make up` configures it, and the trials' own record of when they ran."""
 
+import compileall
+import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -8,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tests.harness import Fleet
+from tests.format_1.release import COMMIT, extract_release
+from tests.harness import ROOT, Fleet
 
+LAST_RELEASE = f"nasq at {COMMIT}"
 CODE = Path(__file__).with_name("code")
 X = {"x": {"type": "float", "low": 0, "high": 1}}
 
@@ -20,6 +24,21 @@ def redis_alone() -> Iterator[Fleet]:
         fleet.env["STAMPS"] = str(fleet.folder / "stamps")
         del fleet.env["OMP_NUM_THREADS"]
         yield fleet
+
+
+def use_last_release(fleet: Fleet) -> None:
+    """Make the fleet's commands run the last release."""
+    (source := fleet.folder / "release").mkdir()
+    extract_release(ROOT, source)
+    compileall.compile_dir(source / "nasq", quiet=1)
+    fleet.env["PYTHONPATH"] = str(source)
+    fleet.redis.flushdb()  # the fleet's own client has stamped it with today's format
+
+
+def submit(fleet: Fleet, spec: dict[str, Any]) -> str:
+    """Submit a job through the command line, which is the same in every release, and return its id."""
+    (fleet.folder / "job.json").write_text(json.dumps(spec, default=str))
+    return fleet.nasq("submit", "job.json").out().strip()
 
 
 def job(body: str, trials: int, parallel: int, block: dict[str, Any], **more: Any) -> dict[str, Any]:

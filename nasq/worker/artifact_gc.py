@@ -34,7 +34,7 @@ class ArtifactCollector:
         self._confirm_at = 0.0
 
     def delete_later(self, trials: list[tuple[str, int]]) -> None:
-        """Queue the deletion of some trials' artifacts. Each item is a job's id and a trial's, or 0 for all."""
+        """Queue the deletion of trials' artifacts. Each item is a job's id and a trial's, or 0 for all."""
         self._executor.submit(partial(self._delete, trials))
 
     def delete_due(self) -> None:
