@@ -111,9 +111,11 @@ def bytes_in_redis(fleet, job):
 
 
 def test_long_curves_leave_redis_and_still_open_whole(fleet, caplog):
-    fleet.worker("one")
+    fleet.worker("one", slots=2)
     by_batch = {"function": "weekend:reports_by_batch"}
     short, long = (fleet.run(job_spec(1, job=by_batch, args={"steps": steps})) for steps in (500, 10_000))
+    gang = fleet.run(job_spec(1, job=by_batch | {"replicas": 2}, args={"steps": 500}))
+    assert gang.steps(1) == curve(500)
     resumed = fleet.client.submit(job_spec(1, job=by_batch, args=fleet.held(steps=10_000)))
     running(resumed, 1)
     until(lambda: len(resumed.steps(1)) == 5000)

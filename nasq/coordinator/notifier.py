@@ -62,11 +62,11 @@ class Notifier:
         for digest, url in unsent.items():
             if (key := (notice.job, notice.name, digest)) not in self._sending:
                 self._sending[key] = threading.Thread(
-                    target=self._send, args=[notice, url, text], daemon=True
+                    target=self._send, args=[notice, url, text, list(unsent)], daemon=True
                 )
                 self._sending[key].start()
 
-    def _send(self, notice: Notice, url: str, text: NoticeText) -> None:
+    def _send(self, notice: Notice, url: str, text: NoticeText, wanted: list[str]) -> None:
         if not send(url, *text):
             service = url.partition(":")[0]
             log.warning(
@@ -74,7 +74,9 @@ class Notifier:
             )
             return
         with suppress(NoSuchJob):
-            retry_while_unreachable(lambda: self._ledger.notices.note_sent(notice, _digest(url)), pause=0.1)
+            retry_while_unreachable(
+                lambda: self._ledger.notices.note_sent(notice, _digest(url), wanted), pause=0.1
+            )
 
 
 def _digest(url: str) -> str:

@@ -16,9 +16,14 @@ class NoticeOps:
         request = requests.TakeNotices(fleet=fleet, pause_ms=encoding.milliseconds(pause))
         return list(map(Notice.model_validate, self._run(request).result["notices"]))
 
-    def note_sent(self, notice: Notice, destination: str) -> None:
-        """Record that one destination has a notice. `destination` is a word that stands for its URL."""
-        self._run(requests.NoticeSent(job=notice.job, name=notice.name, destination=destination))
+    def note_sent(self, notice: Notice, destination: str, wanted: list[str]) -> None:
+        """Record that one destination has a notice, and finish the notice if all the `wanted` ones have.
+
+        A destination is a word that stands for a URL.
+        """
+        self._run(
+            requests.NoticeSent(job=notice.job, name=notice.name, destination=destination, wanted=wanted)
+        )
 
     def finish(self, notice: Notice) -> None:
         """Record that every destination has a notice."""

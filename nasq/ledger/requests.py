@@ -454,6 +454,7 @@ class NoticeSent(OfJob):
     command, grows = "notices.sent", False
     name: str
     destination: str
+    wanted: list[str]
 
 
 class FinishNotice(OfJob):

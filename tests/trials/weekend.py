@@ -40,7 +40,7 @@ def curve(steps, seed=0):
 
 def reports_by_batch(trial):
     """Reports `args["steps"]` steps. With a gate, it waits for that after the first half."""
-    steps, half = curve(trial.args["steps"]), trial.checkpoint_dir / "half"
+    steps, half = curve(trial.args["steps"], seed=trial.rank), trial.checkpoint_dir / "half"
     for step, metrics in steps.items():
         if "gates" in trial.args and step == len(steps) // 2 and not half.exists():
             half.touch()

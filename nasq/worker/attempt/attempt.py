@@ -136,7 +136,7 @@ class Attempt:
                 self._resources.callback(self._flower.close)
             with closing(self._sync):
                 outcome = self.finalize(self._run_trial())
-            if self._renewer.status != "lost":
+            if self._lease.rank == 0 and self._renewer.status != "lost":
                 pack_curves(self._context, self._lease, self._metrics.points)
             outcome = conclude(self._context, self._lease, outcome)
         return outcome, self._renewer.unsent_progress(final_tail_bytes(outcome))

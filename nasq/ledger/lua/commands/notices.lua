@@ -7,8 +7,8 @@ local Commands = {}
 -- Input: fleet, pause_ms    Output: {notices}, see Notice in messages.py
 function Commands.take(_, args) return {notices = Notices.take(args.fleet, args.pause_ms)} end
 
--- Input: job, name, destination
-function Commands.sent(job, args) Notices.note_sent(job, args.name, args.destination) end
+-- Input: job, name, destination, wanted
+function Commands.sent(job, args) Notices.note_sent(job, args.name, args.destination, args.wanted) end
 
 -- Input: job, name
 function Commands.finish(job, args) Notices.finish(job, args.name) end

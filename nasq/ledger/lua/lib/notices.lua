@@ -1,5 +1,5 @@
--- Notices that wait for a coordinator to send them. A notice is JSON: {kind, at, sent, ...}, where `sent` names the
--- destinations that have it. Once it is finished, only its name stays, so that it is not added again.
+-- Notices that wait for a coordinator to send them. A notice is JSON: {kind, at, fleet, sent, ...}, where `sent`
+-- names the destinations that have it. Once it is finished, only its name stays, so that it is not added again.
 
 local Expiries = require('lib.expiries')
 local Store = require('lib.store')
@@ -15,7 +15,7 @@ local function key_of(job) return job.key .. ':notices' end
 -- Add a notice, unless the job has had one of this kind about `subject` since it was last started.
 function Notices.add(job, kind, subject, fields)
   local name = table.concat({kind, job.started_at or 0, subject}, ' ')
-  fields.kind, fields.at, fields.sent = kind, Store.now, ''
+  fields.kind, fields.at, fields.fleet, fields.sent = kind, Store.now, job.fleet, ''
   if call('HSETNX', key_of(job), name, cjson.encode(fields)) == 1 then
     call('ZADD', 'nasq:notices', Store.now, job.id .. ' ' .. name)
   end
@@ -26,12 +26,19 @@ function Notices.finish(job, name)
   call('ZREM', 'nasq:notices', job.id .. ' ' .. name)
 end
 
-function Notices.note_sent(job, name, destination)
+-- Note that `destination` has a notice, and finish it if all the `wanted` ones have.
+function Notices.note_sent(job, name, destination, wanted)
   local stored = call('HGET', key_of(job), name)
   if not stored or stored == '' then return end
   local notice = cjson.decode(stored)
   notice.sent = notice.sent .. ' ' .. destination
-  call('HSET', key_of(job), name, cjson.encode(notice))
+  for _, each in ipairs(wanted) do
+    if not Store.contains(Store.words(notice.sent), each) then
+      call('HSET', key_of(job), name, cjson.encode(notice))
+      return
+    end
+  end
+  Notices.finish(job, name)
 end
 
 -- Return a fleet's notices that are due. Each comes up again, after ever longer pauses, until it is finished.
@@ -43,7 +50,7 @@ function Notices.take(fleet, shortest_pause)
     local notice = cjson.decode(call('HGET', key_of(job), name))
     if Store.now - notice.at > GIVE_UP_AFTER then
       Notices.finish(job, name)
-    elseif job.fleet == fleet then
+    elseif notice.fleet == fleet then
       call('ZADD', 'nasq:notices', Store.now + math.floor(math.max(shortest_pause, (Store.now - notice.at) / 4)), member)
       notice.job, notice.name, notice.urls = id, name, call('GET', job.key .. ':notify') or '[]'
       table.insert(taken, notice)
