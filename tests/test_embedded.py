@@ -4,11 +4,16 @@ import json
 import os
 import re
 import signal
+import subprocess
 import sys
+from contextlib import closing
 
 import pytest
+import redis
 
 import nasq
+from nasq.embedded.append_only import find_damage
+from nasq.embedded.redis_server import EmbeddedRedis
 from tests.harness import job_spec, running, slot_of, until
 
 pytestmark = pytest.mark.system
@@ -150,3 +155,69 @@ def test_without_redis_server_the_message_gives_the_command(monkeypatch, tmp_pat
     monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
     with pytest.raises(nasq.NasqError, match=r"install it with: (sudo apt-get|brew|conda) install .*redis"):
         nasq.local()
+
+
+def resp(*words):
+    return b"*%d\r\n" % len(words) + b"".join(b"$%d\r\n%s\r\n" % (len(word), word) for word in words)
+
+
+SINGLE = resp(b"SET", b"key", b"\0binary\r\n*\0")
+TRANSACTION = resp(b"MULTI") + resp(b"HSET", b"key", b"field", b"value") + resp(b"EXEC")
+
+
+def test_an_append_only_file_that_stops_anywhere_is_cut_back_to_its_last_whole_write():
+    data, ends = SINGLE + TRANSACTION + SINGLE, [0, len(SINGLE), len(SINGLE + TRANSACTION)]
+    for at in range(len(data)):
+        valid = max(end for end in ends if end <= at)
+        assert find_damage(data[:at]) == (None if at == valid else (valid, True))
+        assert find_damage(data[:at].ljust(len(data), b"\0")) == (valid, True)
+
+
+@pytest.mark.parametrize(
+    "damaged", [b"\0" * 9, TRANSACTION.replace(b"$5\r\nvalue", b"$9999\r\nvalue"), TRANSACTION[:-3] + b"?!?"]
+)
+def test_damage_before_more_commands_is_not_taken_for_an_unfinished_write(damaged):
+    assert find_damage(SINGLE + damaged + SINGLE) == (len(SINGLE), False)
+
+
+def stored_value(home, new=None):
+    with closing(EmbeddedRedis(home)) as server, redis.Redis.from_url(server.url) as client:
+        return client.set("key", new, get=True) if new else client.get("key")
+
+
+@pytest.mark.parametrize(
+    "end",
+    [b"\0" * 4096, SINGLE[:-5], TRANSACTION[:-14], TRANSACTION[:30] + b"\0" * 99, SINGLE[:-7] + b"\0" * 7],
+    ids=["zeros", "torn command", "torn transaction", "both", "zeros in a value"],
+)
+def test_the_embedded_store_repairs_what_a_power_cut_leaves(tmp_path, caplog, end):
+    stored_value(tmp_path, "kept")
+    [file] = tmp_path.glob("redis/appendonlydir/*.incr.aof")
+    file.write_bytes(file.read_bytes() + end)
+    assert stored_value(tmp_path, "later") == b"kept"
+    assert stored_value(tmp_path) == b"later"
+    [copy], [warning] = tmp_path.glob("redis/cut-off-*"), caplog.messages
+    assert copy.read_bytes() == end
+    assert f"last {len(end)} bytes were moved to {copy}" in warning
+
+
+@pytest.mark.parametrize("name", ["*.incr.aof", "*.base.rdb", "*.manifest"])
+def test_other_damage_to_the_embedded_store_is_left_as_it_is_and_the_advice_works(tmp_path, name):
+    home = tmp_path / "my home"
+    stored_value(home, "first")
+    stored_value(home, "second")
+    stored_value(home, "third")
+    [file] = (folder := home / "redis" / "appendonlydir").glob(name)
+    data = file.read_bytes()
+    at = data.index(b"second") - 4 if "incr" in name else 12
+    file.write_bytes(data[:at] + b"\0" * 8 + data[at + 8 :])
+    before = {each: each.read_bytes() for each in folder.iterdir()}
+    with pytest.raises(nasq.NasqError, match=r"(?s)is damaged, .* nasq restore --local FILE") as error:
+        stored_value(home)
+    assert {each: each.read_bytes() for each in folder.iterdir()} == before
+    if "incr" in name:
+        subprocess.run(str(error.value).rpartition("with: ")[2], shell=True, check=True)
+        assert stored_value(home) == b"first"
+    else:
+        folder.rename(tmp_path / "elsewhere")
+        assert stored_value(home) is None

@@ -20,12 +20,17 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from nasq._util.locks import FileLock
+from nasq.embedded import append_only
 from nasq.errors import InputError, NasqError, UnreachableError, last_line
 from nasq.ledger.connection import LedgerConnection
 from nasq.ledger.url import RedisUrl
 
 _START_SECONDS = 300
 """The start-up timeout. It is long because Redis must replay the append-only file of a large ledger."""
+_DAMAGED = (
+    r"error in RDB reading|Error reading the RDB base file|Bad file format|AOF MANIFEST|\.aof doesn't exist"
+)
+_FROM_A_NEWER_REDIS = r"Can't handle RDB format version"
 
 
 class EmbeddedRedis:
@@ -77,12 +82,23 @@ class EmbeddedRedis:
         deadline = time.monotonic() + _START_SECONDS
         while not self._is_reachable():
             if self._reaper is None and self._supervisor_lock.is_free():
+                if append_only.ends_in_zeros(self._folder):  # Redis could load them as part of a value
+                    append_only.repair(self._folder)
                 self._start_supervisor()
-            elif (self._reaper and not self._reaper.is_alive()) or time.monotonic() > deadline:
-                log = self._folder / "redis.log"
-                last = last_line(log.read_text(errors="replace"))
-                raise NasqError(f"the embedded redis-server did not start: {last} (see {log})")
+            elif self._reaper and not self._reaper.is_alive():
+                if not append_only.repair(self._folder):
+                    raise self._start_error()
+                self._reaper = None
+            elif time.monotonic() > deadline:
+                raise self._start_error()
             time.sleep(0.02)
+
+    def _start_error(self) -> NasqError:
+        log = self._folder / "redis.log"
+        output = log.read_text(errors="replace")
+        if re.search(_DAMAGED, output) and not re.search(_FROM_A_NEWER_REDIS, output):
+            return append_only.damage_error(self._folder, f"Redis cannot read its files (see {log})")
+        return NasqError(f"the embedded redis-server did not start: {last_line(output)} (see {log})")
 
     def _is_reachable(self) -> bool:
         try:
@@ -102,6 +118,7 @@ class EmbeddedRedis:
             "unixsocketperm": "700",
             "appendonly": "yes",
             "appendfsync": "always",
+            "aof-load-truncated": "no",  # Redis would keep no copy of what it cuts off
             "save": "",
             "maxmemory-policy": "noeviction",
         }

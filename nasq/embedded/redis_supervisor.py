@@ -28,7 +28,8 @@ def supervise(folder: Path, command: list[str]) -> None:
                 return  # the mutex stays locked until this process has exited
             mutex.release()
         if server.returncode is not None:
-            server = subprocess.Popen(command)
+            # If Redis was killed in the middle of a write, it had not acknowledged that write.
+            server = subprocess.Popen([*command, "--aof-load-truncated", "yes"])
 
 
 if __name__ == "__main__":
