@@ -63,6 +63,8 @@ services:
       - "yes"
       - --appendfsync
       - always
+      - --maxmemory # 0 is no limit. Set it if the container has one, which Redis cannot see
+      - ${NASQ_REDIS_MAXMEMORY:-0}
       - --maxmemory-policy
       - noeviction
     environment:

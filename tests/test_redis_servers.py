@@ -7,10 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kombu import Connection
 from kombu.utils.url import url_to_parts
+from redis import ResponseError
 from redis.connection import parse_url
 
+from nasq.ledger.redis_checks import risks
 from nasq.ledger.url import RedisUrl
+from nasq.settings import load_settings
 from tests.harness import PASSWORD, free_port, job_spec, redis_server, until
+from tests.test_compose_files import make_env, services
 
 pytestmark = pytest.mark.system
 
@@ -82,3 +86,37 @@ def test_redis_py_and_celery_read_the_same_password(password, form):
     ours, celerys = parse_url(address.for_redis), url_to_parts(address.for_celery)
     assert (ours["username"], ours["password"]) == (celerys.username, celerys.password) == ("me", password)
     assert not Connection(address.for_celery).alt
+
+
+@pytest.mark.parametrize("maxmemory", [0, "1000gb"])
+def test_a_warning_comes_while_a_fork_of_redis_still_fits_its_machine(fleet, maxmemory):
+    fleet.redis.config_set("maxmemory", maxmemory)
+    info = fleet.redis.info()
+
+    def warnings(share):
+        return risks(info | {"used_memory": share * info["total_system_memory"]}, "box")
+
+    assert warnings(0.39) == []
+    [warning] = warnings(0.41)
+    assert "over 40% of its machine's" in warning
+    assert warnings(0.45) == [warning]  # the coordinator logs each text once
+
+
+def test_a_failed_rewrite_of_the_append_only_file_draws_a_warning(fleet):
+    (fleet.folder / "appendonlydir" / "appendonly.aof.2.incr.aof").mkdir()  # the file that a rewrite opens
+    with pytest.raises(ResponseError):
+        fleet.redis.bgrewriteaof()
+    assert ["could not rewrite" in warning for warning in fleet.ledger.read.warnings()] == [True]
+
+
+def test_composes_redis_has_a_memory_limit_only_if_the_env_file_sets_one(tmp_path):
+    def limit():
+        words = services("docker-compose.yml", tmp_path / ".env")["redis"]["command"]
+        return words[words.index("--maxmemory") + 1]
+
+    make_env()
+    assert limit() == "0"
+    with (tmp_path / ".env").open("a") as env:
+        env.write("NASQ_REDIS_MAXMEMORY=4gb\n")
+    assert limit() == "4gb"
+    assert load_settings().redis_url

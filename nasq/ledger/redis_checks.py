@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 _NEARLY_FULL = 0.8
+_MOST_OF_THE_MACHINE = _NEARLY_FULL / 2
+"""Redis forks to rewrite its append-only file, and can then need twice its memory."""
 
 
 def risks(info: Mapping[str, Any], address: str) -> list[str]:
@@ -24,5 +26,15 @@ def risks(info: Mapping[str, Any], address: str) -> list[str]:
         found.append(
             f"{where} has used over {_NEARLY_FULL:.0%} of its maxmemory, at which all jobs pause; "
             "raise that, or delete old jobs"
+        )
+    if (machine := info.get("total_system_memory")) and info["used_memory"] > _MOST_OF_THE_MACHINE * machine:
+        found.append(
+            f"{where} uses over {_MOST_OF_THE_MACHINE:.0%} of its machine's {machine / 2**30:.1f} GiB of "
+            "memory, and can need twice as much while it rewrites its files; delete old jobs, or add memory"
+        )
+    if info.get("aof_last_bgrewrite_status") == "err":
+        found.append(
+            f"{where} could not rewrite its append-only file, which therefore keeps growing; "
+            "check its machine's free memory and disk"
         )
     return found
