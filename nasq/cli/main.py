@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from nasq.cli import fleet, jobs, run, specs, ui
+from nasq.cli import backup, fleet, jobs, run, specs, ui
 from nasq.errors import InputError, NasqError
 
 
@@ -16,7 +16,14 @@ def nasq() -> None:
     """Neural architecture search on your own machines. Start with `nasq demo`."""
 
 
-for _command in (*run.COMMANDS, *jobs.COMMANDS, *ui.COMMANDS, *fleet.COMMANDS, *specs.COMMANDS):
+for _command in (
+    *run.COMMANDS,
+    *jobs.COMMANDS,
+    *ui.COMMANDS,
+    *fleet.COMMANDS,
+    *specs.COMMANDS,
+    *backup.COMMANDS,
+):
     nasq.add_command(_command)
 
 

@@ -1,0 +1,97 @@
+"""Commands that save the ledger to a file, and bring it back."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from nasq.cli import options
+from nasq.errors import NasqError
+
+if TYPE_CHECKING:
+    from nasq.ledger.backup_file import Header
+
+_file = click.argument("file", type=click.Path(path_type=Path, readable=False))
+
+
+@click.command()
+@_file
+@options.local
+def backup(file: Path, local: bool) -> None:
+    """Save the record of all jobs to FILE, while the fleet runs.
+
+    It includes the jobs' code, but not the trials' checkpoints and models. It replaces an earlier backup in
+    FILE.
+    """
+    from nasq.ledger import backup_file
+    from nasq.ledger.backup import take
+    from nasq.ledger.connection import LedgerConnection
+    from nasq.ledger.url import RedisUrl
+
+    file = file.expanduser()
+    backup_file.check_destination(file)
+    with _redis(local) as (url, where), closing(LedgerConnection(RedisUrl.parse(url))) as connection:
+        connection.check_server()
+        taken = take(connection)
+    if not taken.header.jobs:  # after Redis has lost its data, this would replace the last good backup
+        unset = ", and NASQ_REDIS_URL is not set" if options.uses_embedded_store(local) and not local else ""
+        raise NasqError(f"{where} has no jobs{unset}, so {file} was not written")
+    backup_file.write(file, taken)
+    click.echo(f"Saved {_contents(taken.header)} from {where} to {file} ({file.stat().st_size:,} bytes)")
+    click.echo("Checkpoints, models and other artifacts are not in a backup.")
+
+
+@click.command()
+@_file
+@click.option(
+    "--overwrite",
+    is_flag=True,
+    help="Remove every job that is there now, even those that FILE does not have.",
+)
+@options.local
+def restore(file: Path, overwrite: bool, local: bool) -> None:
+    """Bring back the jobs that `nasq backup` saved in FILE. Workers may stay up."""
+    from nasq.client.restore import restore
+    from nasq.ledger import backup_file
+
+    saved = backup_file.read(file.expanduser())
+    with _redis(local) as (url, where):
+        restored = restore(url, saved, overwrite=overwrite, embedded=options.uses_embedded_store(local))
+    taken_at = f"{saved.header.taken_at.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    click.echo(f"Restored {_contents(saved.header)} to {where}, as they were at {taken_at}")
+    if restored.removed:
+        click.echo(f"Removed, since the backup does not have them: {', '.join(restored.removed)}")
+    for job in restored.continuing:
+        click.echo(f"Job {job} goes on from there")
+    for job in restored.cancelled:
+        command = f"nasq resume {job}{' --local' if local else ''}"
+        click.echo(f"Job {job} is stopped, since its fleet is not here; continue it with: {command}")
+    click.echo("Checkpoints, models and other artifacts are not in a backup, and were left as they are.")
+
+
+@contextmanager
+def _redis(local: bool) -> Iterator[tuple[str, str]]:
+    """Yield the URL of the Redis that the options select, and a description of it for messages.
+
+    Unlike opening a client, this does not upgrade a ledger of an older format.
+    """
+    from nasq.embedded.redis_server import EmbeddedRedis
+    from nasq.ledger.url import RedisUrl
+    from nasq.settings import load_settings
+
+    settings = load_settings()
+    if options.uses_embedded_store(local):
+        with closing(EmbeddedRedis(settings.home)) as server:
+            yield server.url, "the embedded store"
+    else:
+        yield settings.fleet_url(), f"Redis at {RedisUrl.parse(settings.fleet_url()).shown}"
+
+
+def _contents(header: "Header") -> str:
+    jobs = f"{header.jobs:,} job{'s' * (header.jobs != 1)} ({header.active_jobs:,} unfinished)"
+    return f"{jobs} and {header.trials:,} trial{'s' * (header.trials != 1)}"
+
+
+COMMANDS = (backup, restore)

@@ -1,0 +1,54 @@
+"""Restore a backup of the ledger, and cancel the restored jobs that no fleet could continue."""
+
+import logging
+from contextlib import closing
+from typing import NamedTuple
+
+from nasq.ledger import Ledger, backup
+from nasq.ledger.backup_file import Backup
+from nasq.ledger.connection import LedgerConnection
+from nasq.ledger.messages import SHARED_FLEET
+from nasq.ledger.url import RedisUrl
+from nasq.queue.scheduler import Scheduler
+
+log = logging.getLogger(__name__)
+
+_CELERY_KEYS = ("nasq.*", "celery-taskset-meta-*-round-*")
+"""Patterns of the Redis keys of nasq's queues and chords. A restored job uses its chords' ids again, and the
+reconciler sends the messages that it needs."""
+_REASON = "it was restored from a backup, without the fleet that ran it"
+
+
+class Restored(NamedTuple):
+    """What a restore did to jobs. Each field lists their ids."""
+
+    removed: list[str]
+    """Those that were in the ledger before, and are not in the backup."""
+    continuing: list[str]
+    cancelled: list[str]
+
+
+def restore(url: str, saved: Backup, *, overwrite: bool, embedded: bool) -> Restored:
+    """Replace the ledger in the Redis at `url` with a backup. `embedded` says that it is the embedded Redis.
+
+    An unfinished job goes on if its fleet is alive, or if it belongs to the shared fleet, whose workers may
+    start later. Any other is cancelled, so that it can be resumed.
+    """
+    with closing(LedgerConnection(RedisUrl.parse(url))) as connection:
+        connection.check_server()
+        earlier = backup.restore(connection, saved, overwrite=overwrite, stale_keys=_CELERY_KEYS)
+    with closing(Ledger(url)) as ledger, closing(Scheduler(ledger)) as scheduler:
+        fleets = {member.fleet for member in ledger.read.fleet().live}
+        if not embedded:
+            fleets.add(SHARED_FLEET)
+        for warning in ledger.read.warnings():
+            log.warning("Warning: %s", warning)
+        present = set(ledger.read.jobs())
+        restored = Restored([job for job in earlier if job not in present], [], [])
+        for active in ledger.read.active():
+            if active.fleet in fleets:
+                restored.continuing.append(active.job)
+            else:
+                scheduler.apply(ledger.client.cancel(active.job, _REASON, workers_gone=True))
+                restored.cancelled.append(active.job)
+    return restored
