@@ -155,10 +155,3 @@ def test_check_names_the_files_to_send_and_a_missing_function(machine, tmp_path)
     assert "search.job.function: model.py has no 'trian'; did you mean 'train'?" in checked.err()
     assert "train.job.function: the code folder has no modle.py" in checked.err()
     assert machine.nasq("check", machine.write(job_spec())).err() == ""
-
-
-def test_show_and_download_say_when_a_search_trial_beat_the_trained_ones(ready):
-    job = ready.run(job_spec(2, 1, train=(2, 1, {"args": {"values": [0, 0.5]}})))
-    note = "search trial 2 has a better value (1)"
-    assert note in ready.nasq("show", job.id).out()
-    assert note in ready.nasq("download", job.id, "beaten").err()

@@ -153,3 +153,4 @@ def test_show_never_compares_a_search_value_with_a_train_value(ready, train_valu
     shown = ready.nasq("show", job.id).out()
     assert "nasq download" not in shown
     assert (f"To train it: nasq promote {job.id} 4" in shown) == advises
+    assert ("nasq promote" in ready.nasq("download", job.id, f"best-{job.id}").err()) == advises

@@ -130,7 +130,8 @@ def test_a_long_curve_keeps_its_ends_its_spikes_and_its_gaps():
     steps = {
         step: {"z": 0, "loss": {502: 50, 703: math.nan}.get(step, 1), "score": step} for step in range(10_001)
     }
-    score, loss = curves(steps, "score", 2)
+    points = {(step, name): value for step, values in steps.items() for name, value in values.items()}
+    score, loss = curves(points, "score", 2)
     assert (score["x"][0], score["y"][-1]) == (0, 10_000)
     assert len(score["x"]) <= 302
     assert {step: y for step, y in zip(loss["x"], loss["y"], strict=True) if y != 1} == {502: 50, 703: None}

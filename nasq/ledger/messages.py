@@ -293,6 +293,8 @@ class Outcome(Message):
     """The value of a success, negated where higher is better."""
     at: float | None = None
     """When the attempt or rank ended, by `time.monotonic`. It tells which rank failed first."""
+    would_harm_another_worker: bool = False
+    """Whether the trial filled its log or its disk, so that it is not tried on another worker."""
     blame: Blame | None = None
     """For a failure, whether it is held against the worker."""
 

@@ -10,10 +10,12 @@ from nasq.scheduling.eligibility import alternatives
 from nasq.worker.attempt.outcome import worker_broken
 from nasq.worker.context import WorkerContext
 
+_FAILURES = ("trial_error", "timeout", "stalled", "worker_error", "worker_unfit")
+
 
 def with_blame(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcome:
     """Return an outcome that says whether its failure is held against this worker. Others are unchanged."""
-    if outcome.cause not in ("trial_error", "timeout", "stalled", "worker_error", "worker_unfit"):
+    if outcome.cause not in _FAILURES or outcome.would_harm_another_worker:
         return outcome
     name, read = context.member.name, context.ledger.read
     if outcome.cause in ("trial_error", "worker_error") and (fault := _own_fault(context, lease, outcome)):

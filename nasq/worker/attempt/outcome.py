@@ -74,9 +74,8 @@ def rejected(metrics: Metrics) -> Outcome:
 
 
 def flooded(limit_bytes: int) -> Outcome:
-    return trial_error(
-        f"flooded its log or metrics file with over {limit_bytes // 10**6} MB; write less often"
-    )
+    reason = f"flooded its log or metrics file with over {limit_bytes // 10**6} MB; write less often"
+    return trial_error(reason).model_copy(update={"would_harm_another_worker": True})
 
 
 def disk_full(worker: str, disk: Path) -> Outcome:
@@ -86,7 +85,8 @@ def disk_full(worker: str, disk: Path) -> Outcome:
 
 def filled_disk(failure: Outcome, worker: str, disk: Path) -> Outcome:
     """Return the outcome of a trial that failed on a disk that it filled itself."""
-    return trial_error(f"filled the disk of {disk} on worker {worker}: {failure.reason}", failure.at)
+    reason = f"filled the disk of {disk} on worker {worker}: {failure.reason}"
+    return trial_error(reason, failure.at).model_copy(update={"would_harm_another_worker": True})
 
 
 def rendezvous_ended(*, is_mpi: bool) -> Outcome:
