@@ -23,7 +23,7 @@ MAX_OLD_BYTES = 100_000_000
 MAX_OLD_FILES = 10_000
 """Limits on the linked files that an attempt did not write, and that are still copied. More is a data set."""
 
-_WORKSPACE = re.compile(r"/slot-\d+/([0-9a-f]{16}|scratch|attempt-[0-9a-f]{8})(/|$)")
+_WORKSPACE = re.compile(r"/slot-\d+/([0-9a-f]{16}|scratch|attempt-[0-9a-f]{8}|\w+\.jsonl?)(/|$)")
 
 
 def is_in_workspace(path: Path) -> bool:
