@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from benchmarks.faults import recovery
 from benchmarks.faults.checker import violations
 from benchmarks.faults.kinds import OF_A_WORKER, OF_THE_FLEET
 from tests.harness import ROOT, installed
@@ -40,6 +41,53 @@ def bump(counts):
     counts[next(name for name, count in counts.items() if count)] += 1
 
 
+def start(evidence):
+    return next(line for line in evidence["journal"] if line["what"] == "start")
+
+
+def forget(evidence, *kinds):
+    evidence["faults"] = [fault for fault in evidence["faults"] if fault["kind"] not in kinds]
+
+
+def only(evidence, *kinds):
+    return recovery.of_kind(evidence, *kinds)[0]
+
+
+def broken(evidence):
+    """The trial's name and the record of an attempt that a broken worker failed."""
+    return next(recovery.broken_attempts(evidence))[1:]
+
+
+def fail_on_broken_worker(evidence):
+    name, attempt = broken(evidence)
+    evidence["history"]["attempts"][name] = [attempt]
+    for job in evidence["jobs"]:
+        for trial in job["search_trials"] + job["train_trials"]:
+            if name == f"{job['id']}:{trial['id']}":
+                trial.update(state="failed", reason=attempt["reason"])
+
+
+def bar_for_good(evidence):
+    """A worker fails a job's first trial, is mended, and gets nothing of a job that goes on for long."""
+    attempts, job = evidence["history"]["attempts"], evidence["jobs"][0]["id"]
+    first = attempts[f"{job}:1"][0]
+    first["reason"] = "no data"
+    times = {"start": first["at"], "end": first["at"]}
+    evidence["faults"].append({"kind": "lose_data", "worker": "w4", "missing": "no data", **times})
+    attempts[f"{job}:2"][-1]["at"] += 21 * evidence["lease"]
+
+
+def stalled(evidence):
+    """The journal's line and the record of an attempt that stalled."""
+    forget(evidence, "older_redis")
+    return next(recovery.stalls(evidence))[1:3]
+
+
+def take_model_of_another_run(evidence):
+    name, model = next(iter(evidence["models"].items()))
+    evidence["models"][name] = f"{model.split()[0]} 1-1.0\n"
+
+
 @pytest.mark.parametrize(
     ("spoil", "found"),
     [
@@ -54,8 +102,82 @@ def bump(counts):
         (lambda e: e["faults"].clear(), "restarted on a healthy worker"),
         (lambda e: e["journal"].clear(), "its last attempt did not give"),
         (lambda e: e["models"].clear(), "lacks its last attempt's model"),
+        (lambda e: e["booked"].append("w1"), "still booked"),
+        (fail_on_broken_worker, "is failed without cause"),
+        (lambda e: broken(e)[1].update(charged=True), "used up an attempt on the broken worker"),
+        (bar_for_good, "the mended worker w4 got no trial"),
+        (lambda e: only(e, "stall").update(stopped_at=None), "was not stopped"),
+        (lambda e: stalled(e)[1].update(cause="timeout"), "ended as timeout"),
+        (lambda e: stalled(e)[0].update(step=9), "had saved step 9, and resumed from"),
+        (lambda e: start(e).update(saved_by="search-999"), "started from the checkpoint of search-999"),
+        (lambda e: only(e, "older_redis")["lost"]["attempts"].clear(), "without a lease"),
+        (lambda e: e["history"]["jobs"].extend(only(e, "older_redis")["lost"]["jobs"]), "the jobs in Redis"),
+        (take_model_of_another_run, "lacks its last attempt's model"),
     ],
 )
 def test_the_checker_notices(evidence, spoil, found):
     spoil(spoilt := copy.deepcopy(evidence))
     assert any(found in violation for violation in untimed(spoilt))
+
+
+def test_the_checker_notices_a_stall_that_is_stopped_late(evidence):
+    spoilt = copy.deepcopy(evidence)
+    spoilt["faults"] = [fault := only(spoilt, "stall")]
+    fault["stopped_at"] += spoilt["lease"] + 1
+    assert any("was stopped after" in violation for violation in violations(spoilt))
+
+
+def quiet_trial(evidence):
+    """Leave no fault but an older copy of Redis, and pick a promoted trial that succeeded at once.
+
+    Return the fault, the trial's name and its attempts. The fault has lost nothing of it, and struck just
+    after it started.
+    """
+    evidence["faults"] = [fault := only(evidence, "older_redis")]
+    attempts = evidence["history"]["attempts"]
+    name = next(name for name in evidence["models"] if len(attempts[name]) == 1)
+    fault["killed_at"] = attempts[name][0]["at"] + 0.001
+    fault["lost"].update(released=[], discarded=[])
+    return fault, name, attempts[name]
+
+
+def is_reported(evidence, name, text):
+    job, trial = name.split(":")
+    return any(each.startswith(f"job {job}: trial {trial} {text}") for each in violations(evidence))
+
+
+def test_only_a_model_that_the_lost_history_deleted_may_be_gone(evidence):
+    fault, name, _ = quiet_trial(spoilt := copy.deepcopy(evidence))
+    del spoilt["models"][name]
+    assert is_reported(spoilt, name, "lacks")
+    fault["lost"]["discarded"].append(name)
+    assert not is_reported(spoilt, name, "lacks")
+    fault["killed_at"] -= 1  # so the model is from after the loss
+    assert is_reported(spoilt, name, "lacks")
+
+
+def test_only_a_lease_that_the_lost_history_released_may_expire(evidence):
+    fault, name, attempts = quiet_trial(spoilt := copy.deepcopy(evidence))
+    attempts.insert(0, attempts[0] | {"cause": "worker_lost"})
+    assert is_reported(spoilt, name, "was restarted")
+    fault["lost"]["released"].append(name)
+    assert not is_reported(spoilt, name, "was restarted")
+    fault["killed_at"] -= 1  # so the attempt is from after the loss
+    assert is_reported(spoilt, name, "was restarted")
+
+
+@pytest.mark.parametrize(
+    ("fault", "end"),
+    [
+        ({"kind": "lose_data", "missing": "w1-data"}, {"reason": "w1-data: No such file or directory"}),
+        ({"kind": "kill_trial"}, {"reason": "killed by SIGKILL"}),
+        ({"kind": "stall", "run": "", "stopped_at": 1}, {"cause": "stalled"}),
+    ],
+)
+def test_a_fault_explains_only_the_restarts_that_it_causes(evidence, fault, end):
+    _, name, attempts = quiet_trial(spoilt := copy.deepcopy(evidence))
+    attempts.insert(0, first := attempts[0] | {"cause": "trial_error", "reason": "exited with status 1"})
+    spoilt["faults"].append(fault | {"worker": first["workers"][0], "start": 0, "end": first["at"]})
+    assert is_reported(spoilt, name, "was restarted")
+    first.update(end)
+    assert not is_reported(spoilt, name, "was restarted")

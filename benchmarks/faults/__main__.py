@@ -10,7 +10,8 @@ from pathlib import Path
 import click
 
 from benchmarks.faults.campaign import Campaign
-from benchmarks.faults.checker import figures, violations
+from benchmarks.faults.checker import violations
+from benchmarks.faults.figures import figures
 from benchmarks.faults.rig import Rig
 
 

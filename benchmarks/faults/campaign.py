@@ -7,16 +7,15 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from random import Random
 from typing import Any
 
 import nasq
-from benchmarks.faults.history import history
+from benchmarks.faults.history import append_only_file, history
+from benchmarks.faults.journal import journal
 from benchmarks.faults.kinds import OF_A_WORKER, OF_THE_FLEET, Kind
-from benchmarks.faults.rig import WORKERS, Rig
+from benchmarks.faults.rig import EVERY, TOP_N, WORKERS, Rig
 
-EVERY, TOP_N = 20, 3
 _CALM_SECONDS = 120
 """A job that makes no progress for this long after the last fault is stuck."""
 
@@ -59,20 +58,7 @@ class Campaign:
 
     def _keep_busy(self) -> None:
         while sum(job.state == "running" for job in self._jobs) < 3:
-            block = {"command": ["bash", "trial.sh", "{x}"], "max_attempts": 100}
-            spec = {
-                "code": Path(__file__).with_name("code"),
-                "metric": {"name": "score"},
-                "algorithm": "grid",
-                "space": {"x": {"type": "int", "low": 0, "high": 10**6}},
-                "search": {"max_trial_count": self._budget, "max_parallel_trial_count": 6, "job": block},
-                "train": {
-                    "frequency": EVERY,
-                    "max_parallel_trial_count": TOP_N,
-                    "job": block | {"replicas": 2 if len(self._jobs) % 4 == 1 else 1},
-                },
-            }
-            self._jobs.append(self._rig.fleet.client.submit(spec))
+            self._jobs.append(self._rig.submit(self._budget, replicas=2 if len(self._jobs) % 4 == 1 else 1))
 
     def _strike(self, kind: Kind, rng: Random, worker: str) -> None:
         start = time.time()
@@ -108,6 +94,7 @@ class Campaign:
                     models[f"{job.id}:{trial}"] = (folder / "model").read_text()
         return {
             "lease": rig.lease,
+            "stall_timeout": rig.stall_timeout,
             "budget": self._budget,
             "every": EVERY,
             "top_n": TOP_N,
@@ -116,6 +103,7 @@ class Campaign:
             "faults": self._faults,
             "exits": self._exits,
             "strays": rig.strays(),
-            "journal": [line.split() for line in rig.journal.read_text().splitlines()],
-            "history": history(rig.folder),
+            "booked": [worker.decode() for worker in rig.fleet.redis.hkeys("nasq:busy")],
+            "journal": journal(rig.journal),
+            "history": history(append_only_file(rig.redis_folder)),
         }

@@ -1,24 +1,22 @@
 """Judging a run from its evidence alone. It imports nothing of nasq.
 
 The evidence is what `nasq show --json` and `download` gave, Redis's own history, the journal that the
-trials wrote, and the list of faults.
+trials wrote, and the list of faults. A fault that took Redis back to an older copy has the history that was
+lost. Jobs are judged on the history that survives.
 """
 
-import re
-from collections import Counter, defaultdict
 from collections.abc import Iterator
-from datetime import datetime
-from itertools import pairwise
-from statistics import median
 from typing import Any
 
+from benchmarks.faults import recovery
+from benchmarks.faults.journal import is_of, surviving
+from benchmarks.faults.recovery import BROKEN, of_kind
 from tests.rules import expected_rounds
 
 Json = dict[str, Any]
 
 _MAY_RESTART_A_TRIAL = {"kill_worker", "kill_pool_child", "freeze", "partition", "full_disk"}
-_HINDERS_SAVING = {"kill_redis", "full_redis", "s3_down", "freeze", "partition", "full_disk"}
-_SAVED_WITHIN_SECONDS = 1.5
+_LONGEST_BAR_IN_LEASES = 20
 
 
 def score(x: int) -> int:
@@ -29,53 +27,67 @@ def violations(evidence: Json) -> list[str]:
     found = [f"orphan: {process}" for process in evidence["strays"]]
     found += [f"orphan: {process}" for fault in evidence["faults"] for process in fault.get("orphans", [])]
     found += [f"exited by itself: {service}" for service in evidence["exits"]]
-    ends = {tuple(line[1:5]) for line in evidence["journal"] if line[0] == "end"}
+    found += [f"a slot of worker {worker} is still booked" for worker in evidence["booked"]]
+    lines = surviving(evidence["journal"], evidence["history"]["attempts"])
+    found += _of_lost_history(evidence, {line["run"] for line in lines})
+    evidence = evidence | {"journal": lines}
+    ends = {
+        (line["trial"], line["attempt"], line["architecture"]): line["run"]
+        for line in lines
+        if line["what"] == "end" and line["rank"] == 0
+    }
     for job in evidence["jobs"]:
         problems = [*_of_counting(job, evidence), *_of_trials(job, evidence, ends)]
         found += [f"job {job['id']}: {problem}" for problem in problems]
-    found += [
-        f"slow: trial {name} had saved step {due}, and resumed from {step}"
-        for name, due, step in _resumptions(evidence)
-        if step < due
-    ]
-    lease = evidence["lease"]
-    return found + [
-        f"slow: a dead worker's trial ran again after {delay / lease:.2f} leases"
-        for delay, alone in _recoveries(evidence)
-        if alone and delay > 2 * lease
-    ]
+    return [*found, *_of_kills(evidence), *_of_broken_workers(evidence), *_of_stalls(evidence)]
 
 
-def figures(evidence: Json) -> Json:
-    jobs, lease, history = evidence["jobs"], evidence["lease"], evidence["history"]
-    trials = [trial for job in jobs for trial in job["search_trials"] + job["train_trials"]]
-    recoveries = list(_recoveries(evidence))
+def _of_lost_history(evidence: Json, surviving_runs: set[str]) -> Iterator[str]:
+    """These hold for every run, also those that Redis has forgotten."""
+    faults = of_kind(evidence, "older_redis")
+    if set(evidence["history"]["jobs"]) != {job["id"] for job in evidence["jobs"]}:
+        yield "the jobs in Redis are not those that were submitted before its copies"
+    for line in (line for line in evidence["journal"] if line["what"] == "start"):
+        name = line["trial"]
+        if line["saved_by"] not in ("nobody", line["architecture"]):
+            yield f"trial {name}, {line['architecture']}, started from the checkpoint of {line['saved_by']}"
+        lost = (attempt for fault in faults for attempt in fault["lost"]["attempts"].get(name, []))
+        if line["run"] not in surviving_runs and not any(is_of(line, attempt) for attempt in lost):
+            yield f"trial {name} ran on {line['worker']} without a lease"
 
-    def in_leases(alone: bool) -> Json:
-        delays = [round(delay / lease, 2) for delay, its in recoveries if its == alone]
-        return {"trials": len(delays), "median": median(delays or [0]), "most": max(delays, default=0)}
 
-    return {
-        "seconds": round(evidence["seconds"]),
-        "faults": len(evidence["faults"]),
-        "faults by kind": dict(Counter(fault["kind"] for fault in evidence["faults"])),
-        "chords cut short": sum(
-            _cut_its_chord(fault, history) for fault in evidence["faults"] if "pid" in fault
-        ),
-        "jobs": len(jobs),
-        "trials": dict(Counter(f"{trial['stage']} {trial['state']}" for trial in trials)),
-        "attempts after the first": sum(max(trial["attempts"] - 1, 0) for trial in trials),
-        "starts from a checkpoint": sum(
-            line[0] == "start" and line[6] != "0" for line in evidence["journal"]
-        ),
-        "checkpoints that were due, and checked": len(list(_resumptions(evidence))),
-        "rounds closed by": dict(Counter(str(each["closed_by"]) for job in jobs for each in job["rounds"])),
-        "most train leases of a job": max(history["most_training"].values(), default=0),
-        "models downloaded": len(evidence["models"]),
-        "leases until a dead worker's trial ran again": in_leases(alone=True),
-        "the same, with another fault beside it": in_leases(alone=False),
-        "attempts that carried on through a Redis restart": _through_restarts(evidence),
-    }
+def _of_kills(evidence: Json) -> Iterator[str]:
+    for name, due, step in recovery.resumptions(evidence):
+        if step < due:
+            yield f"slow: trial {name} had saved step {due}, and resumed from {step}"
+    for delay, alone in recovery.recoveries(evidence):
+        if alone and delay > 2 * evidence["lease"]:
+            yield f"slow: a dead worker's trial ran again after {delay / evidence['lease']:.2f} leases"
+
+
+def _of_broken_workers(evidence: Json) -> Iterator[str]:
+    for fault, name, attempt in recovery.broken_attempts(evidence):
+        if attempt["charged"]:
+            yield f"trial {name} used up an attempt on the broken worker {fault['worker']}"
+    for worker, job, seconds, _ in recovery.returns(evidence):
+        if seconds > _LONGEST_BAR_IN_LEASES * evidence["lease"]:
+            yield f"the mended worker {worker} got no trial of job {job} for {seconds:.0f} s"
+
+
+def _of_stalls(evidence: Json) -> Iterator[str]:
+    for fault in of_kind(evidence, "stall"):
+        if not fault["stopped_at"]:
+            yield f"the stalled trial {fault['victim']} was not stopped"
+    timeout = evidence["stall_timeout"]
+    for fault, hang, attempt, step in recovery.stalls(evidence):
+        name, silence = hang["trial"], (fault["stopped_at"] or fault["end"]) - hang["at"]
+        if attempt["cause"] != "stalled" and not _was_released_in_lost_history(name, attempt, evidence):
+            yield f"the stalled trial {name} ended as {attempt['cause']}: {attempt['reason']}"
+        if step != hang["step"] and not recovery.was_replaced(name, attempt, evidence):
+            yield f"the stalled trial {name} had saved step {hang['step']}, and resumed from {step}"
+        is_timely = timeout - 0.5 < silence < timeout + evidence["lease"]
+        if not is_timely and recovery.is_alone(fault, hang["at"] - evidence["lease"], fault["end"], evidence):
+            yield f"slow: the stalled trial {name} was stopped after {silence:.1f} s"
 
 
 def _of_counting(job: Json, evidence: Json) -> Iterator[str]:
@@ -106,16 +118,13 @@ def _of_counting(job: Json, evidence: Json) -> Iterator[str]:
         yield "more than N train trials held a lease"
 
 
-def _of_trials(job: Json, evidence: Json, ends: set[tuple[str, ...]]) -> Iterator[str]:
+def _of_trials(job: Json, evidence: Json, ends: dict[tuple[str, int, str], str]) -> Iterator[str]:
     sources = {trial["search_trial"] for trial in job["train_trials"]}
     for trial in job["search_trials"] + job["train_trials"]:
         name, x, last = f"{job['id']}:{trial['id']}", trial["params"]["x"], trial["attempts"]
         attempts = evidence["history"]["attempts"].get(name, [])
-        for attempt, following in pairwise(attempts):
-            if not any(
-                f["kind"] in _MAY_RESTART_A_TRIAL
-                for f in _faults_on(name, attempt, following["at"], evidence)
-            ):
+        for attempt in attempts[:-1]:
+            if not _has_cause_to_restart(name, attempt, evidence):
                 yield f"trial {trial['id']} was restarted on a healthy worker, at {attempt}"
         if trial["state"] != "succeeded" and not (
             attempts and _has_cause_to_fail(trial, name, attempts[-1], evidence)
@@ -123,101 +132,64 @@ def _of_trials(job: Json, evidence: Json, ends: set[tuple[str, ...]]) -> Iterato
             yield f"trial {trial['id']} is {trial['state']} without cause: {trial['reason']}"
         if trial["state"] != "succeeded":
             continue
-        if trial["value"] != score(x) or (job["id"], str(trial["id"]), str(last), "0") not in ends:
+        architecture = f"{trial['stage']}-{x}"
+        run, model = ends.get((name, last, architecture)), evidence["models"].get(name)
+        if trial["value"] != score(x) or not run:
             yield f"trial {trial['id']} has a result that its last attempt did not give"
         is_kept = trial["stage"] == "train" or trial["id"] in sources
-        if is_kept and evidence["models"].get(name) != f"{x} {last}\n":
+        is_gone = model is None and attempts and _was_discarded_in_lost_history(name, attempts[-1], evidence)
+        if is_kept and model != f"{architecture} {run}\n" and not is_gone:
             yield f"trial {trial['id']} lacks its last attempt's model"
+
+
+def _has_cause_to_restart(name: str, attempt: Json, evidence: Json) -> bool:
+    return _was_released_in_lost_history(name, attempt, evidence) or any(
+        fault["kind"] in _MAY_RESTART_A_TRIAL
+        or (fault["kind"] == "kill_trial" and "SIGKILL" in attempt["reason"])
+        or (fault["kind"] == "stall" and attempt["cause"] == "stalled")
+        or (fault["kind"] in BROKEN and fault["missing"] in attempt["reason"])
+        for fault in _faults_on(name, attempt, evidence)
+    )
+
+
+def _was_released_in_lost_history(name: str, attempt: Json, evidence: Json) -> bool:
+    """Whether its lease expired because it was running in a copy of Redis, and had since been given up."""
+    return attempt["cause"] == "worker_lost" and any(
+        attempt["at"] < fault["killed_at"] < attempt["ended_at"] and name in fault["lost"]["released"]
+        for fault in of_kind(evidence, "older_redis")
+    )
+
+
+def _was_discarded_in_lost_history(name: str, attempt: Json, evidence: Json) -> bool:
+    """Whether the files of this attempt, which a copy of Redis still names, had since been given up."""
+    return any(
+        attempt["at"] < fault["killed_at"] and name in fault["lost"]["discarded"]
+        for fault in of_kind(evidence, "older_redis")
+    )
 
 
 def _has_cause_to_fail(trial: Json, name: str, attempt: Json, evidence: Json) -> bool:
     """It was killed, or it ran out of room just as the disk was freed, so that its worker saw room."""
     if trial["state"] != "failed":
         return False
-    ended = datetime.fromisoformat(trial["ended_at"]).timestamp()
     return any(
         (fault["kind"] == "kill_trial" and "SIGKILL" in trial["reason"])
         or (
             fault["kind"] == "full_disk"
             and "write error: No space" in trial["reason"]
-            and ended >= fault["end"] - 0.05
+            and attempt["ended_at"] >= fault["end"] - 0.05
         )
-        for fault in _faults_on(name, attempt, ended, evidence)
+        for fault in _faults_on(name, attempt, evidence)
     )
 
 
-def _faults_on(name: str, attempt: Json, until: float, evidence: Json) -> list[Json]:
+def _faults_on(name: str, attempt: Json, evidence: Json) -> list[Json]:
     """After a partition heals, TCP can take as long again to notice."""
     return [
         fault
         for fault in evidence["faults"]
         if fault["worker"] in attempt["workers"]
         and fault.get("victim", name) == name
-        and fault["start"] <= until
+        and fault["start"] <= attempt["ended_at"]
         and fault["end"] + (fault["end"] - fault["start"]) * (fault["kind"] == "partition") >= attempt["at"]
     ]
-
-
-def _resumptions(evidence: Json) -> Iterator[tuple[str, int, int]]:
-    """For each trial of a killed worker or slot: the step that was due in S3, and the one it found."""
-    lines = defaultdict(list)
-    for what, job, trial, attempt, rank, at, step in evidence["journal"]:
-        if rank == "0":
-            lines[f"{job}:{trial}"].append((what, int(attempt), float(at), int(step)))
-    for kill, name, number, attempt in _interrupted(evidence, {"kill_worker", "kill_pool_child"}):
-        at = kill["killed_at"]
-        if any(
-            f["kind"] in _HINDERS_SAVING and attempt["at"] - 3 < f["end"] and f["start"] < at
-            for f in evidence["faults"]
-        ):
-            continue
-        due = [step for _, n, t, step in lines[name] if n == number and t < at - _SAVED_WITHIN_SECONDS]
-        found = [step for what, n, _, step in lines[name] if n > number and what == "start"]
-        if found and max(due, default=0):
-            yield name, max(due), found[0]
-
-
-def _interrupted(evidence: Json, kinds: set[str]) -> Iterator[tuple[Json, str, int, Json]]:
-    """The attempts that such kills ended, each as the kill, the trial, its number and its record."""
-    kills = [fault for fault in evidence["faults"] if fault["kind"] in kinds]
-    for name, attempts in evidence["history"]["attempts"].items():
-        for number, (attempt, following) in enumerate(pairwise(attempts), 1):
-            for kill in kills:
-                is_its = kill["worker"] in attempt["workers"] and kill.get("victim", name) == name
-                if is_its and attempt["at"] <= kill["killed_at"] < following["at"]:
-                    yield kill, name, number, attempt
-
-
-def _recoveries(evidence: Json) -> Iterator[tuple[float, bool]]:
-    """Seconds from a worker's kill until each of its trials ran again, and whether the fault came alone."""
-    starts = [
-        (f"{line[1]}:{line[2]}", int(line[3]), float(line[5]))
-        for line in evidence["journal"]
-        if line[0] == "start"
-    ]
-    for kill, name, number, _ in _interrupted(evidence, {"kill_worker"}):
-        at = kill["killed_at"]
-        again = min((t for its, n, t in starts if its == name and n > number), default=float("inf"))
-        last = min(again, at + 2 * evidence["lease"])
-        others = [f for f in evidence["faults"] if f is not kill and f["start"] < last and f["end"] > at]
-        yield again - at, not others
-
-
-def _cut_its_chord(fault: Json, history: Json) -> bool:
-    """Whether the coordinator died with some of the chord's header unsent."""
-    job, number = re.findall(r"([0-9a-f]{10})[:-]round[:-](\d+)", fault["key"])[0]
-    chord = history["chords"][f"{job}-round-{number}-1"]
-    return bool(sum(str(fault["pid"]) in origin for origin in chord["sent_by"]) < chord["headers"])
-
-
-def _through_restarts(evidence: Json) -> int:
-    times = {tuple(line[:5]): float(line[5]) for line in evidence["journal"]}
-    last = {
-        (job["id"], str(t["id"]), str(t["attempts"]), "0")
-        for job in evidence["jobs"]
-        for t in job["search_trials"] + job["train_trials"]
-    }
-    kills = [fault["killed_at"] for fault in evidence["faults"] if fault["kind"] == "kill_redis"]
-    return sum(
-        times.get(("start", *each), 1e18) < at < times.get(("end", *each), 0) for each in last for at in kills
-    )

@@ -1,4 +1,7 @@
-"""What happened in Redis, read from its append-only file. That holds every write in order, across kills."""
+"""What happened in Redis, read from its append-only file. That holds every write in order, across kills.
+
+When Redis comes back from an older copy, the writes that it has lost are read in the same way.
+"""
 
 import json
 import re
@@ -10,38 +13,45 @@ from typing import Any
 import hiredis
 
 _ENDED = {"succeeded", "stopped", "infeasible", "failed", "cancelled"}
+_UNENDED = {"ended_at": 1e18, "cause": None, "reason": "", "charged": False}
 
 
-def commands(folder: Path) -> Iterator[list[str]]:
+def append_only_file(folder: Path) -> Path:
+    """There is only one, since this Redis never rewrites it."""
+    (path,) = folder.glob("*.incr.aof")
+    return path
+
+
+def commands(path: Path, offset: int) -> Iterator[list[str]]:
     reader = hiredis.Reader(encoding="latin-1")
-    for path in sorted(folder.glob("appendonlydir/*.incr.aof")):
-        with path.open("rb") as file:
-            while data := file.read(1 << 20):
-                reader.feed(data)
-                while command := reader.gets():
-                    yield command
+    with path.open("rb") as file:
+        file.seek(offset)
+        while data := file.read(1 << 20):
+            reader.feed(data)
+            while command := reader.gets():
+                yield command
 
 
-def history(folder: Path) -> dict[str, Any]:
-    """Trials are named `JOB:TRIAL`, and rounds `JOB:ROUND`."""
+def history(path: Path, offset: int = 0) -> dict[str, Any]:
+    """Trials are named `JOB:TRIAL`, and rounds `JOB:ROUND`.
+
+    `released` has the trials of which a rank gave up its lease, and `discarded` those whose files were to go.
+    """
     counted, ended, closed, most_training, headers = (Counter[str]() for _ in range(5))
     attempts: dict[str, list[dict[str, Any]]] = defaultdict(list)
     sent: dict[str, list[str]] = defaultdict(list)
     training: dict[str, set[str]] = defaultdict(set)
-    train_trials, now = set(), 0.0
-    for verb, key, *rest in (command for command in commands(folder) if len(command) > 2):
+    jobs, train_trials, released, discarded = (set[str]() for _ in range(4))
+    for verb, key, *rest in (command for command in commands(path, offset) if len(command) > 2):
         verb = verb.upper()
         if verb == "LPUSH" and key.startswith("nasq.") and (about := json.loads(rest[0])["headers"])["group"]:
             sent[about["group"]].append(about["origin"])
-        if not (found := re.fullmatch(r"nasq:job:(\w+)(?::(trial|round|leases):?(\d*))?", key)):
+        if not (found := re.fullmatch(r"nasq:job:(\w+)(?::(trial|round|leases):?(\d*)(:\w+)?)?", key)):
             continue
-        job, kind, name = found[1], found[2], f"{found[1]}:{found[3]}"
+        job, kind, name = found[1], (found[2] or "job") + (found[4] or ""), f"{found[1]}:{found[3]}"
         fields = dict(zip(rest[::2], rest[1::2], strict=True)) if verb == "HSET" else {}
-        if kind is None:
-            now = (
-                float(fields.get("search_last_start") or fields.get("train_last_start") or now * 1000) / 1000
-            )
-        elif kind == "round":
+        jobs.add(job)
+        if kind == "round":
             closed[name] += fields.get("state") == "closed"
         elif kind == "trial":
             counted[name] += "completion" in fields
@@ -50,16 +60,30 @@ def history(folder: Path) -> dict[str, Any]:
             if fields.get("stage") == "train":
                 train_trials.add(name)
             if fields.get("state") == "running":
-                attempts[name].append(
-                    {"at": now, "workers": json.loads(fields.get("workers", "0")) or [fields["worker"]]}
-                )
-        elif verb == "ZADD" and f"{job}:{rest[-1]}" in train_trials:
+                workers = json.loads(fields.get("workers", "0")) or [fields["worker"]]
+                attempts[name].append({"at": int(fields["attempt_at"]) / 1000, "workers": workers} | _UNENDED)
+            if "discarded" in fields:
+                discarded.add(name)
+            if verb == "HINCRBY" and rest[0] == "charged" and name in attempts:
+                attempts[name][-1]["charged"] = True
+        elif kind == "trial:attempts" and name in attempts:
+            record = json.loads(rest[0])
+            attempts[name][-1].update(
+                ended_at=record["ended_at"] / 1000, cause=record["cause"], reason=record.get("reason") or ""
+            )
+        elif kind == "trial:allocations" and verb == "ZREM":
+            released.add(name)
+        elif kind == "leases" and verb == "ZADD" and f"{job}:{rest[-1]}" in train_trials:
             training[job].add(rest[-1])
             most_training[job] = max(most_training[job], len(training[job]))
-        elif verb == "ZREM":
+        elif kind == "leases" and verb == "ZREM":
             training[job].discard(rest[0])
+            released.add(f"{job}:{rest[0]}")
     chords = {chord: {"headers": count, "sent_by": sent[chord]} for chord, count in headers.items()}
     return {
+        "jobs": sorted(jobs),
+        "released": sorted(released),
+        "discarded": sorted(discarded),
         "counted": counted,
         "ended": ended,
         "closed": closed,

@@ -4,15 +4,20 @@ It returns what the checker should know of it, or None if it found nothing to st
 """
 
 import os
+import re
+import shutil
 import signal
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from pathlib import Path
 from random import Random
 from typing import Any
 
 import psutil
 
+import nasq
+from benchmarks.faults.history import append_only_file, history
 from benchmarks.faults.rig import Rig, run
 from tests.harness import is_alive
 
@@ -85,6 +90,30 @@ def full_disk(rig: Rig, rng: Random, worker: str) -> Struck:
     return {}
 
 
+def lose_data(rig: Rig, rng: Random, worker: str) -> Struck:
+    return _take_away(rig.data(worker), rig, rng, worker)
+
+
+def lose_interpreter(rig: Rig, rng: Random, worker: str) -> Struck:
+    return _take_away(rig.interpreter(worker), rig, rng, worker)
+
+
+def stall(rig: Rig, rng: Random, worker: str) -> Struck:
+    """One rank of a trial hangs silently, until nasq stops it. After 15 leases it is killed instead."""
+    with suppress(psutil.Error):
+        if trial := _a_trial(rig, worker):
+            tree, victim = trial.children(recursive=True), _name_of(trial)
+            trial.send_signal(signal.SIGUSR1)
+            unstopped = _survivors([trial], 15 * rig.lease)
+            _signal([trial] if unstopped else [], signal.SIGKILL)
+            struck = {"victim": victim, "stopped_at": None if unstopped else time.time()}
+            if found := re.search(
+                rf"^hang {victim} \S+ \S+ \S+ ({trial.pid}-\S+)", rig.journal.read_text(), re.M
+            ):
+                return struck | {"run": found[1], "orphans": _survivors(tree)}
+    return None
+
+
 def kill_coordinator(rig: Rig, rng: Random, worker: str) -> Struck:
     rig.services["coordinator"].kill()
     rig.services["coordinator"].wait()
@@ -132,6 +161,33 @@ def kill_redis(rig: Rig, rng: Random, worker: str) -> Struck:
     return {"killed_at": at}
 
 
+def older_redis(rig: Rig, rng: Random, worker: str) -> Struck:
+    """Redis is killed, and comes back from a copy of its folder that is up to two leases old.
+
+    After the copy, one job is submitted, and each running job gets an architecture by hand. So the trial ids
+    that are given out again go to other architectures than before.
+    """
+    _a_trial(rig, worker)
+    server, copy = rig.fleet.server, rig.folder / "older"
+    server.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, server.pid, os.WSTOPPED)
+    shutil.copytree(rig.redis_folder, copy)
+    server.send_signal(signal.SIGCONT)
+    for job in rig.fleet.client.jobs():
+        with suppress(nasq.NasqError):  # it has ended, or has no trials left to give
+            rig.fleet.client.job(job.id).enqueue({"x": 7 * rng.randrange(10**4, 10**5)})
+    rig.submit(100)
+    time.sleep(rig.lease * rng.uniform(0.2, 2))
+    server.kill()
+    at = time.time()
+    server.wait()
+    lost = history(append_only_file(rig.redis_folder), append_only_file(copy).stat().st_size)
+    shutil.rmtree(rig.redis_folder)
+    copy.rename(rig.redis_folder)
+    rig.fleet.start_redis()
+    return {"killed_at": at, "lost": lost}
+
+
 def full_redis(rig: Rig, rng: Random, worker: str) -> Struck:
     rig.fleet.redis.config_set("maxmemory", 1)
     time.sleep(rig.lease * rng.uniform(0.2, 1.5))
@@ -163,17 +219,40 @@ def drop_messages(rig: Rig, rng: Random, worker: str) -> Struck:
 
 
 Kind = Callable[[Rig, Random, str], Struck]
-OF_A_WORKER: list[Kind] = [kill_worker, kill_pool_child, kill_trial, freeze, partition, full_disk]
+OF_A_WORKER: list[Kind] = [
+    kill_worker,
+    kill_pool_child,
+    kill_trial,
+    freeze,
+    partition,
+    full_disk,
+    lose_data,
+    lose_interpreter,
+    stall,
+]
 OF_THE_FLEET: list[Kind] = [
     kill_coordinator,
     kill_coordinator_in_chord,
     second_coordinator,
     kill_redis,
+    older_redis,
     full_redis,
     s3_down,
     repeat_messages,
     drop_messages,
 ]
+
+
+def _take_away(path: Path, rig: Rig, rng: Random, worker: str) -> Struck:
+    """Until the worker has handed a trial back, and for a while longer."""
+    _a_trial(rig, worker)
+    log, deadline = rig.services[worker].err, time.monotonic() + 10
+    before, hidden = log().count(": queued"), path.rename(path.with_suffix(".gone"))
+    while log().count(": queued") == before and time.monotonic() < deadline:
+        time.sleep(0.05)
+    time.sleep(rig.lease * rng.uniform(0.2, 1.5))
+    hidden.rename(path)
+    return {"missing": str(path)}
 
 
 def _meddle(rig: Rig, with_each_queue: str) -> Struck:
@@ -218,8 +297,8 @@ def _name_of(trial: psutil.Process) -> str:
     return f"{env['NASQ_JOB_ID']}:{env['NASQ_TRIAL_ID']}"
 
 
-def _survivors(processes: list[psutil.Process]) -> list[str]:
-    deadline = time.monotonic() + 10
+def _survivors(processes: list[psutil.Process], seconds: float = 10) -> list[str]:
+    deadline = time.monotonic() + seconds
     while (alive := [each for each in processes if is_alive(each.pid)]) and time.monotonic() < deadline:
         time.sleep(0.02)
     return list(map(str, alive))

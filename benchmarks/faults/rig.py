@@ -5,17 +5,22 @@ It must run in a network and a mount namespace that belong to it, so that nothin
 
 import re
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+import nasq
 from tests.harness import NASQ, PASSWORD, Fleet, free_port, until
 from tests.seaweed import Seaweed
 
 HUB = "10.78.0.1"
 WORKERS = ("w1", "w2", "w3")
 SLOTS = 3
+EVERY, TOP_N = 20, 3
+_SHELL = "import os, sys; os.execvp('bash', ['bash', *sys.argv[1:]])"
+"""Trials start through their worker's interpreter, so that they depend on it."""
 
 
 def run(command: str) -> None:
@@ -25,14 +30,18 @@ def run(command: str) -> None:
 class Rig:
     def __init__(self, folder: Path, lease: float) -> None:
         self.folder = folder
-        self.lease = lease
+        self.lease = self.stall_timeout = lease
         self.journal = folder / "journal"
         self.journal.touch()
+        self.redis_folder = folder / "appendonlydir"
         self.services: dict[str, subprocess.Popen[bytes]] = {}
         self._connect()
         (folder / "s3").mkdir()
         self.s3 = Seaweed(folder / "s3", HUB)
         self.fleet = _Fleet(folder, lease, self.s3)
+        for name in WORKERS:
+            self.data(name).touch()
+            self.interpreter(name).symlink_to(sys.executable)
         for name in ("coordinator", *WORKERS):
             self.start(name)
         self.s3.bucket.put("probe", bytes(2000))  # a new server holds its second write back for a while
@@ -52,8 +61,38 @@ class Rig:
         env = {"SERVICE": name, "JOURNAL": str(self.journal), "NASQ_HOME": str(self.disk(name))}
         if name in WORKERS:
             options = ["worker", f"--name={name}", f"--slots={SLOTS}", "--tools=custom"]
+            options.append(f"--python=custom={self.interpreter(name)}")
+            env["DATA"] = str(self.data(name))
             return self.fleet.start(*options, program=["nsenter", f"--net=/run/netns/{name}", *NASQ], env=env)
         return self.fleet.start("coordinator", env=env)
+
+    def submit(self, budget: int, replicas: int = 1) -> nasq.Job:
+        """Start a grid search of `budget` trials, whose train trials have so many replicas."""
+        block = {
+            "command": ["python", "-IS", "-c", _SHELL, "trial.sh", "{x}"],
+            "max_attempts": 100,
+            "stall_timeout": self.stall_timeout,
+        }
+        return self.fleet.client.submit(
+            {
+                "code": Path(__file__).with_name("code"),
+                "metric": {"name": "score"},
+                "algorithm": "grid",
+                "space": {"x": {"type": "int", "low": 0, "high": 10**6}},
+                "search": {"max_trial_count": budget, "max_parallel_trial_count": 6, "job": block},
+                "train": {
+                    "frequency": EVERY,
+                    "max_parallel_trial_count": TOP_N,
+                    "job": block | {"replicas": replicas},
+                },
+            }
+        )
+
+    def data(self, worker: str) -> Path:
+        return self.folder / f"{worker}-data"
+
+    def interpreter(self, worker: str) -> Path:
+        return self.folder / f"{worker}-python"
 
     def disk(self, worker: str) -> Path:
         return self.folder / worker

@@ -1,10 +1,16 @@
 # A trial that says in a journal when it ran: trial.sh X. Some take a while, and leave a daemon running.
+# It fails at once without its worker's data. After SIGUSR1 it saves one more checkpoint, and then hangs.
 set -eu
-x=$1
-note() { echo "$1 $NASQ_JOB_ID $NASQ_TRIAL_ID $NASQ_ATTEMPT $NASQ_RANK $EPOCHREALTIME $step" >>"$JOURNAL"; }
+trap 'hangs=1' USR1
+x=$1 run=$$-$EPOCHREALTIME hangs=
+note() {
+  echo "$1 $NASQ_JOB_ID:$NASQ_TRIAL_ID $NASQ_ATTEMPT $NASQ_RANK $SERVICE $run $EPOCHREALTIME $step" \
+    "$architecture $saved_by" >>"$JOURNAL"
+}
 
-saved=$NASQ_CHECKPOINT_DIR/step-$NASQ_RANK step=0 steps=0
-[[ ! -e $saved ]] || read -r step <"$saved"
+: <"$DATA"
+architecture=$NASQ_STAGE-$x saved=$NASQ_CHECKPOINT_DIR/step-$NASQ_RANK step=0 steps=0 saved_by=nobody
+[[ ! -e $saved ]] || read -r step saved_by <"$saved"
 note start
 if [[ $NASQ_STAGE == train ]] || ((x % 7 == 0)); then
   steps=$((2 + x % 4))
@@ -13,10 +19,15 @@ fi
 while ((step < steps)); do
   sleep 0.6
   step=$((step + 1))
-  echo "$step" >"$saved.new"
+  echo "$step $architecture" >"$saved.new"
   mv "$saved.new" "$saved"
+  echo "step $step"
   note saved
+  if [[ $hangs ]]; then
+    note hang
+    sleep 3600
+  fi
 done
-[[ $NASQ_RANK != 0 ]] || echo "$x $NASQ_ATTEMPT" >"$NASQ_OUTPUT_DIR/model"
+[[ $NASQ_RANK != 0 ]] || echo "$architecture $run" >"$NASQ_OUTPUT_DIR/model"
 echo "{\"score\": $((x / 4 + x * 37 % 23))}" >>"$NASQ_METRICS_FILE"
 note end
