@@ -171,3 +171,11 @@ def test_stall_timeout_runs_a_silent_trial_again_until_its_attempts_are_spent(fl
     assert (failed.ended_at - failed.last_output_at).total_seconds() >= 2.9
     fleet.open("search", 2)
     assert (gang.wait(60).state, gang.trial(1).attempts) == ("succeeded", 1)
+
+
+def test_stall_timeout_stops_a_rank_that_hangs_after_rank_0_has_succeeded(fleet):
+    fleet.worker("one", slots=2)
+    gang = {"function": "weekend:second_rank_hangs", "replicas": 2, "stall_timeout": 3}
+    job = fleet.client.submit(job_spec(1, job=gang))
+    assert job.wait(30).state == "succeeded"
+    assert [each.cause for each in fleet.ledger.read.attempts(job.id, 1)] == ["stalled", "succeeded"]

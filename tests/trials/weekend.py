@@ -33,6 +33,13 @@ def hangs(trial):
     return x
 
 
+def second_rank_hangs(trial):
+    """Rank 1 is silent for good in the first attempt, while rank 0 succeeds at once."""
+    if trial.rank == 1 and os.environ["NASQ_ATTEMPT"] == "1":
+        time.sleep(600)
+    return 1
+
+
 def curve(steps, seed=0):
     generator = random.Random(seed)
     return {step: {"score": generator.random(), "loss": generator.random()} for step in range(steps)}

@@ -148,7 +148,7 @@ class LeaseRenewer:
         try:
             # After an outage, the other ranks need time to tell the ledger that they have written.
             if self._silence and time.monotonic() - self._last_outage > self._lease_seconds:
-                self._silence.check(self._ledger.silence)
+                self._silence.check(self._ledger.silence, rank_0_has_succeeded=self._status == "done")
             if (trouble := self.trouble) != self._sent_trouble:
                 stalled = bool(self._silence and self._silence.warning)
                 progress = progress.model_copy(update={"trouble": trouble, "stalled": stalled})

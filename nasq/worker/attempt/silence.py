@@ -1,5 +1,6 @@
 """Track how long a running trial has printed and reported nothing, and find out whether it has stalled."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -24,6 +25,7 @@ class SilenceTracker:
         self._lease_seconds = lease_seconds
         self._seen: object = None
         self._since: float | None = None
+        self._watched_from = math.inf if lease.rank else -math.inf
         self.wrote_at: float | None = None
         """When the rank last printed or reported, by `time.monotonic`."""
         self.longest = 0.0
@@ -47,10 +49,16 @@ class SilenceTracker:
         if extent != self._seen:
             self._seen, self._since, self.wrote_at = extent, now, now
 
-    def check(self, read: Callable[[Lease], Silence]) -> None:
-        """Update `warning` and `timed_out`. `read` asks the ledger about the other ranks and other trials."""
+    def check(self, read: Callable[[Lease], Silence], *, rank_0_has_succeeded: bool) -> None:
+        """Update `warning` and `timed_out`. `read` asks the ledger about the other ranks and other trials.
+
+        Rank 0 checks for the whole trial. The other ranks count their silence only once it has succeeded.
+        """
+        now = time.monotonic()
+        if rank_0_has_succeeded:
+            self._watched_from = min(self._watched_from, now)
         since, shortest = self._since, shortest_stall(self._lease_seconds)
-        silence = 0 if since is None or self._lease.rank else time.monotonic() - since
+        silence = 0 if since is None else now - max(since, self._watched_from)
         if silence < min(shortest, self._timeout or shortest):
             self.warning = ""
             return
