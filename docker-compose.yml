@@ -116,6 +116,9 @@ services:
   coordinator:
     <<: *nasq
     command: [coordinator]
+    environment:
+      <<: *fleet
+      NASQ_NOTIFY: ${NASQ_NOTIFY:-}
 
   flower:
     <<: *nasq

@@ -56,6 +56,13 @@ def empty(_redis):
     return _redis
 
 
+def test_a_restore_tells_the_dashboard_to_drop_what_it_has_read(empty):
+    half_done(empty)
+    before = empty.ledger.read.server_run()
+    put_back(empty, take(empty), overwrite=True)
+    assert empty.ledger.read.server_run() != before
+
+
 def test_every_key_comes_back_as_it_was_but_not_members_locks_or_queues(empty, tmp_path):
     job = half_done(empty)
     key, every_byte = f"nasq:job:{job.id}:more", bytes(range(256))
@@ -124,7 +131,7 @@ def test_the_commands_say_what_they_did_and_restore_removes_jobs_only_when_told_
     assert "Restored 1 job (1 unfinished) and 3 trials" in said
     assert f"does not have them: {later.id}\nJob {kept.id} goes on" in said
     assert ledger_keys(empty) == saved
-    assert not empty.redis.keys("celery-*") + empty.redis.keys("nasq.*") + empty.redis.keys("nasq-*")
+    assert not empty.redis.keys("celery-*") + empty.redis.keys("nasq.*") + empty.redis.keys("nasq-restore:*")
     assert empty.redis.exists("another program's")
 
 

@@ -183,7 +183,7 @@ def test_a_superseded_trial_does_not_start_before_the_coordinator_has_looked(fle
 def test_a_slow_review_spares_a_trial_that_was_promoted_after_it_began(fleet, monkeypatch):
     job, second = skipping_superseded(fleet)
     promote(fleet, job)
-    review, leaders = Review(size=1, after=1, rounds=1, revision=1), Queries.leaders
+    review, leaders = Review(size=1, after=1, rounds=1, revision=job.summary().revision), Queries.leaders
 
     def overtaken(*arguments):
         top = leaders(*arguments)

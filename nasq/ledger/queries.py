@@ -138,8 +138,10 @@ class Queries:
         return depths
 
     def server_run(self) -> str:
-        """Return an id that changes when Redis restarts. The ledger may then be a restored backup."""
-        return str(self._connection.info()["run_id"])
+        """Return an id that changes when Redis restarts or a backup is restored."""
+        with self._connection.plain() as redis:
+            restored = redis.get("nasq-restored")
+        return f"{self._connection.info()['run_id']} {restored}"
 
     def warnings(self) -> list[str]:
         """Return a warning for each way in which this Redis could lose data, such as by evicting keys."""

@@ -23,4 +23,5 @@ for _, key in ipairs(staged) do
   call('PERSIST', key)
   call('RENAME', key, string.sub(key, #prefix + 1))
 end
+call('SET', 'nasq-restored', prefix) -- so that the dashboard drops what it has read
 return {'done', jobs}

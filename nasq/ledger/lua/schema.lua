@@ -16,6 +16,7 @@
 -- nasq:notices                   zset    "JOB NAME" of the notices that are not finished, by when they are due
 -- nasq:code:DIGEST               string  a code bundle
 -- nasq:code:DIGEST:jobs          set     the jobs that use it
+-- nasq-restored                  string  changes whenever `nasq restore` replaces the ledger
 -- nasq:job:JOB                   hash    a job
 --   :spec                        string  the job as JSON; no script reads inside users' JSON
 --   :notify                      string  its notice URLs as JSON, which the spec leaves out
@@ -58,7 +59,7 @@
 -- uncounted                  flag: the spec has no max_trial_count
 -- deadline_at, deadline_in   the spec's deadline, as a time or as a duration
 -- stages                     JSON; see lib/stages.lua
--- code, revision, updates    the bundle's digest, and how often the spec and the code have been set or replaced
+-- code, revision, updates    the bundle's digest, a number that rises with each new spec, and how often code was replaced
 -- times_out_at, deadline     when `timeout` ends the job, and when its deadline does
 -- eta                        when it is expected to end
 -- stopped_for                the budget, "deadline" or "max_gpu_hours", for which it makes no more sampled trials

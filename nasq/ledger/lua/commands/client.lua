@@ -27,7 +27,7 @@ end
 local function configure(job, configuration, digest, bundle)
   call('SET', job.key .. ':spec', configuration.spec)
   set(job, configuration.fields)
-  add(job, 'revision', 1)
+  set(job, {revision = math.max(num(job.revision) + 1, Store.now)}) -- unique, also after Redis comes back from a copy
   if digest then call('SET', job.key .. ':notify', configuration.notify) end
   if digest and digest ~= job.code then
     if job.code then drop_code(job) end
