@@ -86,6 +86,7 @@ def test_every_key_comes_back_as_it_was_but_not_members_locks_or_queues(empty, t
     assert put_back(empty, backup_file.read(tmp_path / "file")) == ([], [job.id], [])
     assert [worker.name for worker in empty.client.workers()] == ["new"]
     empty.ledger.scheduler.leave(stepper.member("new"))
+    assert empty.redis.delete("nasq-restored")
     assert dump_redis(empty.redis) == before
 
 
@@ -216,8 +217,8 @@ def test_a_full_redis_can_be_backed_up_and_a_restore_that_does_not_fit_changes_n
     empty.redis.config_set("maxmemory", 1)
     saved = take(empty)
     empty.redis.delete(*large)
-    room = empty.redis.info("memory")["used_memory"] + 3_000_000
-    empty.redis.config_set("maxmemory", room, "maxmemory-policy", policy)
+    until(lambda: empty.redis.info("memory")["used_memory"] < 4_000_000)  # buffers are freed lazily
+    empty.redis.config_set("maxmemory", 7_000_000, "maxmemory-policy", policy)
     before = dump_redis(empty.redis)
     cause = {"noeviction": "has no room", "volatile-lru": "lost part", "allkeys-lru": "evicts keys"}[policy]
     with pytest.raises(NasqError, match=cause):

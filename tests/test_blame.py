@@ -1,7 +1,10 @@
 """The rules on whose fault a failure is, and on stalls."""
 
+import json
+
 import pytest
 
+from nasq.ledger.messages import Turn
 from nasq.policies.blame import Blame, Evidence, WorkerHistory, assign_blame
 from nasq.policies.retry import decide
 from nasq.policies.stalls import has_stalled
@@ -14,9 +17,14 @@ def history(worker, failures=0, **more):
     return WorkerHistory(worker, "search", failures, **more)
 
 
-def evidence(failed_on="", alternatives="", histories=(), succeeded=1, failed=0):
+def evidence(failed_on="", alternatives="", histories=(), **changes):
+    """What is known when a trial has failed on worker a, after 10 seconds."""
+    usual = {"running": {}, "with_free_slots": list("bcd"), "succeeded": 1, "failed": 0, "deferred": 0}
     by_name = {each.worker: each for each in histories}
-    return Evidence("KeyError: 1", list(failed_on), list(alternatives), by_name, succeeded, failed)
+    return Evidence("KeyError: 1", 10, list(failed_on), list(alternatives), by_name, **usual | changes)
+
+
+ALL_FAIL = {"succeeded": 0, "failed": 2}
 
 
 @pytest.mark.parametrize(
@@ -24,13 +32,18 @@ def evidence(failed_on="", alternatives="", histories=(), succeeded=1, failed=0)
     [
         (evidence(), None),
         (evidence("", "b", [history("a")]), "free"),
+        (evidence("a", "b", [history("b")]), None),
         (evidence("b", "c", [history("a")]), None),
+        (evidence("b", "c", running={"a": 30}), None),
         (evidence("b", "c", [history("a", 1)]), "free"),
         (evidence("b", "c"), "free"),
         (evidence("b", "c", [history("a", 1), history("c", 1)]), None),
-        (evidence("bc", "d", [history("a", 1)]), None),
-        (evidence("", "b", [history("b", 1, reason="KeyError: 2")], succeeded=0, failed=2), None),
-        (evidence("", "b", [history("b", 1, reason="OSError: 1")], succeeded=0, failed=2), "free"),
+        (evidence("b", "c", [history("a", 1), history("c", 1)], running={"c": 30}), "free"),
+        (evidence("bc", "d", [history("a", 1)]), "free"),
+        (evidence("bcefghijk", "d", [history("d")]), None),
+        (evidence("", "b", [history("b", 1, reason="KeyError: 2")], **ALL_FAIL), None),
+        (evidence("", "b", [history("b", 1, reason="KeyError: 2")], **ALL_FAIL, running={"b": 30}), "free"),
+        (evidence("", "b", [history("b", 1, reason="KeyError: other")], **ALL_FAIL), "free"),
         (evidence("", "b", [history("b", 1, reason="KeyError: 2")], succeeded=0, failed=1), "free"),
         (evidence("bc", "d", [history("a", 1, blamed_for=0)]), "free"),
         (evidence("", "", [history("a", 1, blamed_for=0)]), "charged"),
@@ -60,18 +73,29 @@ def test_a_bar_grows_from_2_leases_to_20(blamed_for, barred_for):
     assert [is_barred(ago) for ago in (0, barred_for - 1, barred_for, -3600)] == [True, True, False, False]
 
 
-def test_a_trial_goes_back_to_a_worker_that_it_failed_on_only_if_no_others_can_hold_it():
+def test_a_trial_is_deferred_only_while_other_work_fills_the_alternatives():
+    def defers(**changes):
+        return assign_blame("trial_error", "a", evidence("", "b", **{"with_free_slots": []} | changes)).defer
+
+    assert [defers(), defers(deferred=7), defers(succeeded=0, deferred=1)] == [True] * 3
+    assert not any([defers(running={"b": 1}), defers(with_free_slots=["b"]), defers(deferred=8)])
+
+
+def test_which_workers_a_trial_that_has_failed_may_go_to():
     workers = [member(name, slots=1) for name in "abc"]
 
-    def names(replicas, failed_on, *blamed):
-        return "".join(
-            w.name for w in eligible(ResourceRequest(replicas=replicas), workers, failed_on, blamed)
-        )
+    def names(replicas, failed_on, *histories, ago=0):
+        facts = {"failed_on": json.dumps(list(failed_on)), "failed_ago": ago, "histories": histories}
+        turn = Turn(job="", fleet="", trial=1, priority=1, **facts)
+        return "".join(worker.name for worker in eligible(ResourceRequest(replicas=replicas), workers, turn))
 
-    assert (names(2, ["a"]), names(3, ["a"])) == ("bc", "abc")
-    assert names(1, ["a", "b"], history("c", 1, blamed_for=0)) == "ab"
+    assert (names(2, "a"), names(3, "a")) == ("bc", "abc")
+    assert names(1, "ab", history("c", 1, blamed_for=0)) == "ab"
     on_probation = history("c", 1, blamed_for=0, failed_ago=10**6)
-    assert (names(1, [], on_probation), names(1, ["a"], on_probation)) == ("abc", "b")
+    assert (names(1, "", on_probation), names(1, "a", on_probation)) == ("abc", "b")
+    since = (history("a", cleared_ago=5), history("b", 1))
+    assert (names(1, "a", *since, ago=10), names(1, "a", *since, ago=200)) == ("c", "abc")
+    assert names(1, "a", history("a", 1, cleared_ago=300), ago=200) == "bc"
 
 
 @pytest.mark.parametrize(("peers", "after"), [(None, 3600), (1, 300), (200, 1000)])

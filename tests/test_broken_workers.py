@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.harness import Fleet, job_spec, until
+from tests.harness import Fleet, job_spec, running, until
 from tests.rules import assert_follows_the_rules
 
 pytestmark = pytest.mark.system
@@ -139,3 +139,14 @@ def test_a_gang_leaves_out_the_worker_whose_rank_failed(boxes):
     job = boxes.run(job_spec(6, 3, job=NEEDS_DATA | {"replicas": 2}, args={"seconds": 0.5}))
     assert {trial.state for trial in job.trials()} == {"succeeded"}
     assert [fault.worker for fault in job.summary().worker_faults] == ["bad"]
+
+
+def test_a_search_goes_on_while_another_job_fills_the_only_other_worker(hasty):
+    hasty.coordinator()
+    hasty.worker("busy")
+    running(hasty.client.submit(job_spec(1, args=hasty.held())), 1)
+    hasty.worker("free", slots=2)
+    job = hasty.run(job_spec(6, 1, args={"values": [None, 1, None, None, 4, 5]}))
+    assert [(trial.state, trial.attempts) for trial in job.trials()] == [
+        ("succeeded", 1) if x in (1, 4, 5) else ("failed", 2) for x in range(6)
+    ]

@@ -52,6 +52,15 @@ def finishing(left, trials, *states, **changes):
     return plan(job(left, sampling_stopped=True, open_trials=trials, top=top(*states), **changes))
 
 
+def test_running_trainings_are_not_cancelled_on_a_guess_of_their_length_until_gpu_hours_are_scarce():
+    def cancelled(used):
+        trials = [running(200, used * 1800, parent=1, round=1), running(201, used * 1800, parent=2, round=1)]
+        hours = {"seconds_left": None, "max_gpu_hours": 1, "gpu_hours": used, "trainings": []}
+        return list(finishing(0, trials, "running", "running", **hours).cancel)
+
+    assert (cancelled(0.6), cancelled(0.8)) == ([], [201])
+
+
 def test_the_best_architecture_is_trained_early_to_learn_how_long_that_takes():
     assert plan(job(990, trainings=[])) == Plan()
     assert plan(job(940, trainings=[])) == Plan(train_now=(1,))

@@ -12,6 +12,7 @@ import pytest
 
 import nasq
 from nasq.artifacts.layout import AttemptId
+from nasq.artifacts.links import AttemptLinks, CopyRule
 from tests.harness import NASQ, command, job_spec, running, until
 from tests.test_artifacts import Stored
 
@@ -61,9 +62,9 @@ def copy_of_the_job(fleet, job):
     return restore
 
 
-def test_links_give_what_they_pointed_to_when_the_trial_ended(either, tmp_path, caplog):
+def test_links_give_what_they_pointed_to_when_the_trial_ended(either, tmp_path):
     with (tmp_path / "data").open("wb") as data:
-        data.truncate(200_000_000)
+        data.truncate(100_000_001)
     block = does("to_its_working_folder", shared=str(tmp_path / "shared"), data=data.name)
     spec = job_spec(3, 1, job=block, train=(3, 1, block))
     spec.train.inherit_checkpoints = True
@@ -76,8 +77,19 @@ def test_links_give_what_they_pointed_to_when_the_trial_ended(either, tmp_path, 
         "shared": "shared 0",
     }
     assert (found["a/name"], found["a/to-b/name"], len(found)) == ("a", "b", 3 + 4 + 12 * 3)
-    assert f"the link to {data.name} is not copied: it has over 100 MB" in job.logs(1)
-    assert f"run/data is left out: it is a link to {data.name}" in caplog.text
+    assert f"the link to {data.name} is not copied: it has over 100 MB" in job.logs(2)
+    assert (job.download(tmp_path / "with-data", 2) / "data").stat().st_size == 100_000_001
+
+
+def test_a_copy_stays_when_its_links_target_is_not_on_the_next_machine(tmp_path):
+    root, scratch = tmp_path / "job" / "1" / "attempt-1", tmp_path / "scratch"
+    (root / "checkpoints").mkdir(parents=True)
+    scratch.write_text("weights")
+    (root / "checkpoints" / "last").symlink_to(scratch)
+    AttemptLinks(root).settle(CopyRule(tmp_path / "slot", 0), only_workspace=False)
+    scratch.unlink()
+    AttemptLinks(root).repair()
+    assert (root / "checkpoints" / "last").read_text() == "weights"
 
 
 def test_links_outlast_a_restart(either, tmp_path):

@@ -157,15 +157,16 @@ class FolderStore(ArtifactStore):
     def _output_items(self, source: OutputSource) -> Iterator[tuple[str, Item]]:
         """Yield everything in a trial's output folder, with its path relative to that folder.
 
-        Links that lead out of the attempt's folders are not followed: its worker replaces those that should
-        be when the attempt ends. That was not done in folders without a marker, so there they are followed,
-        unless they lead into a worker's scratch folder.
+        A link that leads out of the attempt's folders is followed only if its target has not changed since
+        the attempt started, since another trial may have written it. The first release recorded no start, so
+        its links are all followed. A link into a worker's scratch folder never is.
         """
         root = self.root / source.attempt.folder
         links = AttemptLinks(root)
 
         def follows(path: Path) -> bool:
-            return links.is_own(path) or not (stamp or is_in_workspace(path))
+            is_unchanged = not stamp or path.stat().st_ctime * 1000 < stamp.started_at
+            return links.is_own(path) or (is_unchanged and not is_in_workspace(path))
 
         try:
             if is_foreign(stamp := stamp_of(root), source.architecture):

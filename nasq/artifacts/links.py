@@ -21,7 +21,7 @@ from nasq.artifacts.walk import Item, is_within, walk
 
 MAX_OLD_BYTES = 100_000_000
 MAX_OLD_FILES = 10_000
-"""Limits on the linked files that an attempt did not write, and that are still copied. More is a data set."""
+"""Limits on the linked files that a trial did not write, and that are still copied. More is a data set."""
 
 _WORKSPACE = re.compile(r"/slot-\d+/([0-9a-f]{16}|scratch|attempt-[0-9a-f]{8}|\w+\.jsonl?)(/|$)")
 
@@ -38,7 +38,9 @@ class CopyRule:
     workspace: Path
     """The scratch folder of the attempt's slot, with its working folder. Anything in there is copied."""
     started: float
-    """When the attempt began, by `time.time`. Files that have changed since then count against no limit."""
+    """When the trial first started, by `time.time`. Files that have changed since count against no limit."""
+    limits_output: bool = True
+    """False if a download cannot follow a link that stays, so that links in the output must all be copied."""
     bytes_left: int = MAX_OLD_BYTES
     files_left: int = MAX_OLD_FILES
     too_large: list[Path] = field(default_factory=list)
@@ -47,12 +49,16 @@ class CopyRule:
     def is_in_own_workspace(self, target: Path) -> bool:
         return target.is_relative_to(self.workspace.resolve())
 
-    def admits(self, target: Path) -> bool:
+    def admits(self, target: Path, *, in_output: bool) -> bool:
         """Return whether to copy a file or a folder, and if so count its older files against the limits."""
         if self.is_in_own_workspace(target):
             grant_access(target)
             return True
-        if is_in_workspace(target) or target in self.too_large:
+        if is_in_workspace(target):
+            return False
+        if in_output and not self.limits_output:
+            return True
+        if target in self.too_large:
             return False
         size = count = 0
         below = (Path(parent, name) for parent, folders, files in os.walk(target) for name in folders + files)
@@ -96,9 +102,10 @@ class AttemptLinks:
     def repair(self) -> None:
         """Prepare the folders of an earlier attempt for this one.
 
-        Links between the folders become relative, and copies become links again, since the trial will write
-        to their targets. Links into a worker's scratch folder are removed, since another trial's files may be
-        there by now. Only checkpoints that were copied from there stay copies.
+        Links between the folders become relative. A link that `settle` replaced by a copy is put back if its
+        target exists, since the trial will write there. Links into a worker's scratch folder are removed,
+        since another trial's files may be there by now. Only checkpoints that were copied from there stay
+        copies.
         """
         grant_access(self.root / CHECKPOINTS)
         for record in (self.root / CHECKPOINTS).glob(f"{COPIED_LINKS}*"):
@@ -123,11 +130,12 @@ class AttemptLinks:
             target, shown = self.target(link), link.relative_to(self.root)
             if link.is_relative_to(target) or (only_workspace and not rule.is_in_own_workspace(target)):
                 continue
+            admits = partial(rule.admits, in_output=shown.is_relative_to(OUTPUT))
             try:
                 if not (target.is_file() or target.is_dir()):
                     notes.append(f"{shown} is a link to {target}, which is no file or folder")
-                elif rule.admits(target):
-                    self._replace_by_copy(link, target, lambda path: self.is_own(path) or rule.admits(path))
+                elif admits(target):
+                    self._replace_by_copy(link, target, partial(self._is_own_or, admits))
                     copied[str(shown)] = str(target)
             except (PermissionError, FileNotFoundError) as error:
                 notes.append(f"{shown} stays a link: cannot copy {error.filename}: {error.strerror}")
@@ -137,7 +145,7 @@ class AttemptLinks:
                 draft.write_text(json.dumps(copied))
         return notes + [
             f"the link to {target} is not copied: it has over {MAX_OLD_BYTES // 10**6} MB or "
-            f"{MAX_OLD_FILES:,} files that this attempt did not write"
+            f"{MAX_OLD_FILES:,} files that this trial did not write"
             for target in rule.too_large
         ]
 
@@ -156,9 +164,15 @@ class AttemptLinks:
             elif self.is_own(target) or is_in_workspace(target):
                 link.unlink()
 
+    def _is_own_or(self, admits: Callable[[Path], bool], path: Path) -> bool:
+        return self.is_own(path) or admits(path)
+
     def _undo_copy(self, copy: Path, target: Path) -> None:
-        """Put back the link that a copy has replaced, unless the copy is all that is left of a checkpoint."""
-        if not is_in_workspace(target) or copy.is_relative_to(self.root / OUTPUT):
+        """Put back the link that a copy has replaced, unless the copy is all that is left of its target.
+
+        An output's link into a scratch folder is always put back, so that `repair` removes it.
+        """
+        if copy.is_relative_to(self.root / OUTPUT) if is_in_workspace(target) else target.exists():
             try_remove_tree(copy)
             with suppress(FileExistsError):  # another rank has done it
                 copy.symlink_to(target)

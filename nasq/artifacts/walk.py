@@ -22,7 +22,8 @@ def walk(
     """Yield everything below the folder `root`, each folder before its content, with paths relative to it.
 
     `children` lists a folder. A link to a folder is skipped if it leads back to a folder on the way to it, or
-    to one in `above`. Below a link, only the first further link to each folder is followed.
+    to one in `above`. Once the walk has gone through a link, it enters each folder through one more link at
+    most.
     """
     folders: deque[tuple[str, tuple[str, ...], set[str] | None]] = deque([("", (*above, root), None)])
     while folders:

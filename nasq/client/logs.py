@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 
 from nasq.artifacts.base import MissingError
-from nasq.artifacts.layout import AttemptId
+from nasq.artifacts.layout import AttemptId, architecture_digest
 from nasq.client.connection import POLL_SECONDS, Connection
 from nasq.errors import InputError, NasqError
 from nasq.ledger.records import TrialRecord
@@ -32,7 +32,7 @@ def read_log(
             read = connection.ledger.read
             return read.trial(job, trial.id) or trial, read.log_tail(job, trial.id, number, rank)
 
-        reader = _LogReader(connection, AttemptId(job, trial.id, number, rank))
+        reader = _LogReader(connection, trial, AttemptId(job, trial.id, number, rank))
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         while True:
             latest, tail = connection.poll(read_state) if follow else read_state()
@@ -58,7 +58,8 @@ def end_of_log(
     _check_attempt_and_rank(connection, job, trial, attempt, rank)
     number = attempt or max(trial.attempts, 1)
     tail, end = connection.ledger.read.log_tail(job, trial.id, number, rank)
-    reader = _LogReader(connection, AttemptId(job, trial.id, number, rank), skipped := max(end - size, 0))
+    skipped = max(end - size, 0)
+    reader = _LogReader(connection, trial, AttemptId(job, trial.id, number, rank), skipped)
     return b"".join(reader.read(tail, end, growing=False)).decode(errors="replace"), skipped
 
 
@@ -79,9 +80,12 @@ def _check_attempt_and_rank(
 class _LogReader:
     """An incremental reader of the log that one process wrote in one run of a trial, from byte `offset`."""
 
-    def __init__(self, connection: Connection, attempt: AttemptId, offset: int = 0) -> None:
+    def __init__(
+        self, connection: Connection, trial: TrialRecord, attempt: AttemptId, offset: int = 0
+    ) -> None:
         self._connection = connection
         self._attempt = attempt
+        self._architecture = architecture_digest(trial.stage, trial.params)
         self._offset = offset
         self._gap_since: float | None = None
 
@@ -109,7 +113,7 @@ class _LogReader:
 
     def _read_stored(self) -> Iterator[bytes]:
         store, attempt = self._connection.artifacts, self._attempt
-        for part in store.logs(attempt.job, attempt.trial):
+        for part in store.logs(attempt.job, attempt.trial, self._architecture):
             if part.log == attempt.log and part.end > self._offset:
                 skip = max(self._offset - part.start, 0)
                 with suppress(MissingError):  # the trial's files have just been deleted

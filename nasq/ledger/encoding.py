@@ -147,7 +147,9 @@ def result(outcome: Outcome, charged: int, max_attempts: int) -> requests.Result
         resources=resources(decision.resources) if decision.resources else None,
         score=outcome.score,
         ago_ms=_ago(outcome.at),
-        blame=requests.Blame(worker=blame.worker, at_fault=blame.at_fault) if blame else None,
+        blame=requests.Blame(worker=blame.worker, at_fault=blame.at_fault, defer=blame.defer)
+        if blame
+        else None,
     )
 
 

@@ -160,6 +160,8 @@ class Lease(Message):
     started_at: int
     """When the attempt started, in milliseconds. It tells apart two attempts that have the same numbers, as
     happens when Redis comes back from an older copy."""
+    trial_age_ms: int
+    """How long ago the trial's first attempt started."""
     stage: StageName
     params: Json[dict[str, Any]]
     metrics: Json[dict[str, float]]
@@ -191,8 +193,10 @@ class Turn(JobRef):
     """When its job last started a trial of that stage, in milliseconds."""
     failed_on: Json[list[str]] = []
     """The names of the workers on which it has failed."""
-    blamed: Items[WorkerHistory] = []
-    """The histories of the workers that are blamed for failures of its stage."""
+    failed_ago: float = 0
+    """The seconds since it last failed."""
+    histories: Items[WorkerHistory] = []
+    """Its stage's history on each worker. Unless it has failed, only on those that are blamed."""
 
 
 class PendingTrial(Turn):
@@ -280,6 +284,9 @@ class FailureEvidence(Message):
 
     failed_on: Json[list[str]] = []
     histories: Items[WorkerHistory]
+    running: Table[float]
+    seconds: float
+    deferred: int
     succeeded: int
     failed: int
 

@@ -98,6 +98,8 @@ class TrialRecord(Record):
     """The largest number of replicas that any attempt had."""
     failed_on: list[str] = _internal([])
     """The names of the workers on which it has failed."""
+    failed_for: str | None = _internal(None)
+    """The cause of its latest failure."""
     leased: bool = _internal(False)
     discarded: bool = _internal(False)
     """Whether the retention policy has marked the trial's files for deletion."""

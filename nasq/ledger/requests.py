@@ -140,6 +140,7 @@ class Progress(Arguments):
 class Blame(Arguments):
     worker: str
     at_fault: Literal["known", "if_it_succeeds", "no"]
+    defer: bool
 
 
 class Result(Arguments):

@@ -4,18 +4,21 @@ A trial that fails is tried on another worker. If it succeeds there, the first w
 from that stage of the job for a while. A success of its own clears a worker.
 """
 
+import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from nasq.policies.retry import Cause, Retry
 
-_MOST_WORKERS = 3
+_MOST_WORKERS = 10
 """A trial that has failed on this many workers has failed everywhere."""
 _BROKEN_CODE_FAILURES = 2
 """With this many failed trials and no success, an error that other workers also have is not in doubt."""
 _SLOW_WORKER_FAILURES = 2
 """A timeout or a stall casts doubt on a worker only after this many other failures in a row."""
+_MOST_DEFERRED, _MOST_DEFERRED_WITHOUT_SUCCESS = 8, 2
 _SHORTEST_BAR_IN_LEASES, _LONGEST_BAR_IN_LEASES = 2, 20
 
 
@@ -31,8 +34,10 @@ class WorkerHistory(NamedTuple):
     reason: str = ""
     """The cause of its latest failure."""
     blamed_for: float | None = None
-    """How long it had been blamed by the time of that failure, or None if it is not blamed."""
+    """The time from when it was first blamed to its latest failure. None if it is not blamed."""
     failed_ago: float = 0
+    cleared_ago: float = math.inf
+    """The time since its first success after a failure."""
 
     def is_barred(self, lease_seconds: float) -> bool:
         """Whether the worker gets no trials of this stage now.
@@ -51,15 +56,27 @@ class Evidence:
 
     reason: str
     """The cause of this failure."""
+    seconds: float
+    """How long this attempt ran."""
     failed_on: list[str]
     """The workers on which this trial has failed before."""
     alternatives: list[str]
     """The other workers that could run it. None of them is blamed, or has failed it."""
     histories: Mapping[str, WorkerHistory]
     """The stage's history on each worker that has ended an attempt of it."""
+    running: Mapping[str, float]
+    """For each worker that runs other trials of the stage, the seconds that the oldest has run."""
+    with_free_slots: list[str]
     succeeded: int
     failed: int
     """How many trials of the stage have succeeded, and how many have failed."""
+    deferred: int
+    """How many trials of the job are deferred; see `Blame.defer`."""
+
+    def works_on(self, worker: str) -> bool:
+        """Whether a worker's latest attempt succeeded, or one there has far outlasted the failed one."""
+        has_succeeded = worker in self.histories and not self.histories[worker].failures
+        return has_succeeded or self.running.get(worker, 0) > 2 * self.seconds + 1
 
 
 class Blame(NamedTuple):
@@ -70,6 +87,11 @@ class Blame(NamedTuple):
     """Whether the worker is blamed: now, once the trial succeeds on another, or not for this failure."""
     retry: Retry | None = None
     """Whether the trial runs again, and whether that uses an attempt. With None, its cause alone decides."""
+    defer: bool = False
+    """Whether a new search trial takes this one's place until the job's next completion.
+
+    That keeps the search going while the alternatives are busy with other work, and tests the worker.
+    """
 
 
 def assign_blame(cause: Cause, worker: str, evidence: Evidence) -> Blame:
@@ -80,28 +102,30 @@ def assign_blame(cause: Cause, worker: str, evidence: Evidence) -> Blame:
     if cause in ("timeout", "stalled") and (not history or history.failures < _SLOW_WORKER_FAILURES):
         return Blame(worker, "no")
     if evidence.alternatives and (cause == "worker_unfit" or _is_in_doubt(worker, evidence)):
-        return Blame(worker, "if_it_succeeds", "free")
+        has_slot_soon = not {*evidence.running, *evidence.with_free_slots}.isdisjoint(evidence.alternatives)
+        most = _MOST_DEFERRED if evidence.succeeded else _MOST_DEFERRED_WITHOUT_SUCCESS
+        return Blame(worker, "if_it_succeeds", "free", defer=not has_slot_soon and evidence.deferred < most)
     is_blamed = history is not None and history.blamed_for is not None
     return Blame(worker, "if_it_succeeds", "charged" if is_blamed else None)
 
 
 def _is_in_doubt(worker: str, evidence: Evidence) -> bool:
     """Whether a trial that has just failed on `worker` might succeed on one of the alternatives."""
-    histories, tried = evidence.histories, {*evidence.failed_on, worker}
-    history = histories.get(worker)
-    if history and history.blamed_for is not None:
+    histories = evidence.histories
+    if worker in histories and histories[worker].blamed_for is not None:
         return True
-    others = {_error_type(histories[name].reason) for name in evidence.alternatives if name in histories}
-    is_common = others == {_error_type(evidence.reason)}
-    if is_common and not evidence.succeeded and evidence.failed >= _BROKEN_CODE_FAILURES:
+    if worker in evidence.failed_on or len(evidence.failed_on) + 1 >= _MOST_WORKERS:
         return False
-    if len(tried) == 1:
-        return True
-    # Two workers can be broken in the same way, unless the second has just run another trial well.
-    some_work = any(name not in histories or not histories[name].failures for name in evidence.alternatives)
-    return len(tried) < _MOST_WORKERS and some_work and not (history and history.failures == 0)
+    some_work = any(map(evidence.works_on, evidence.alternatives))
+    if not evidence.failed_on:
+        return some_work or not _has_broken_code(evidence)
+    # Several workers can be broken in the same way, as when they are on one machine.
+    some_are_untried = len(histories) < _MOST_WORKERS and not set(evidence.alternatives) <= set(histories)
+    return (some_work or some_are_untried) and not evidence.works_on(worker)
 
 
-def _error_type(reason: str) -> str:
-    """Return the start of a failure's reason, such as an exception's name, which trials have in common."""
-    return reason.partition(":")[0]
+def _has_broken_code(evidence: Evidence) -> bool:
+    """Whether a stage has no success, and the other workers last failed with this error, numbers aside."""
+    others = [evidence.histories[name].reason for name in evidence.alternatives if name in evidence.histories]
+    is_common = {re.sub(r"\d+", "", reason) for reason in others} == {re.sub(r"\d+", "", evidence.reason)}
+    return is_common and not evidence.succeeded and evidence.failed >= _BROKEN_CODE_FAILURES

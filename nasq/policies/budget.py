@@ -26,6 +26,8 @@ _HOPELESS_MARGIN = 0.7
 """A running training is given up if it cannot end even at this many times its predicted length."""
 _MAX_RESERVE = 0.5
 """The share of a budget that is kept for the last trainings at most, unless a single one needs more."""
+_LAST_GPU_HOURS = 0.3
+"""While no training has succeeded, this share of the GPU hours is kept for the best architecture's."""
 _EARLY_TRAINING_AT = 0.05
 """The share of a budget after which a training is started to learn its length."""
 _SHORT_SEARCH = 0.25
@@ -197,6 +199,9 @@ def _why_not(forecast: Forecast, training: Training, kept: list[Training], left:
 
     if not training.running:
         return _exceeded(cost([*kept, training]), left)
-    if forecast.facts.trainings and training.length * _HOPELESS_MARGIN - training.seconds_run > left.seconds:
+    if not forecast.facts.trainings:  # its length is a guess, so only the last GPU hours are kept from it
+        is_scarce = left.gpu_seconds < _whole(forecast.facts).gpu_seconds * _LAST_GPU_HOURS
+        return "max_gpu_hours" if is_scarce and forecast.cost([training], _FIT_MARGIN).gpu_seconds else None
+    if training.length * _HOPELESS_MARGIN - training.seconds_run > left.seconds:
         return "deadline"
     return _exceeded(cost([*kept, training]), Cost(*map(max, left, cost(kept))))

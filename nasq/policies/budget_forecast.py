@@ -66,8 +66,8 @@ class Forecast:
         """Predict the length of a training, from that of its search trial.
 
         It is the median of the succeeded trainings, each scaled up if its own search trial was quicker. A
-        search trial can be slow for other reasons, so after n trainings the prediction exceeds the longest
-        of them by 1/n at most. Until one has succeeded, it is only a guess: twice as long as any has run.
+        search trial can be slow for other reasons, so after n trainings the prediction is at most 1 + 1/n
+        times the longest of them. Until one has succeeded, it is only a guess: twice as long as any has run.
         """
         trainings = self.facts.trainings
         if not trainings:

@@ -3,9 +3,13 @@
 from collections.abc import Collection, Iterable
 
 from nasq.ledger.members import Member
+from nasq.ledger.messages import Turn
 from nasq.policies.blame import WorkerHistory
 from nasq.scheduling.allocation import can_serve, most_replicas
 from nasq.spec.resources import ResourceRequest
+
+_PATIENCE_IN_LEASES = 2
+"""How long a trial that has failed waits for the workers on which it is most likely to succeed."""
 
 
 def unbarred(workers: list[Member], histories: Iterable[WorkerHistory]) -> list[Member]:
@@ -20,18 +24,24 @@ def alternatives(request: ResourceRequest, workers: list[Member], avoided: Colle
     return others if most_replicas(request, others) >= request.replicas else []
 
 
-def eligible(
-    request: ResourceRequest, workers: list[Member], failed_on: list[str], blamed: list[WorkerHistory]
-) -> list[Member]:
-    """Return the workers that a trial may go to.
+def eligible(request: ResourceRequest, workers: list[Member], turn: Turn) -> list[Member]:
+    """Return the workers that a waiting trial may go to.
 
-    It goes back to one on which it has failed only if no others can hold it. `blamed` has the histories of
-    the workers that are blamed for failures of its stage.
+    A trial that has failed first waits for a worker whose latest attempt did not fail. Later it takes any
+    other that is not blamed, including one that it failed on if that has had a success since. If no such
+    workers can hold it, it may go to any that is not barred.
     """
-    if not failed_on and not blamed:
+    if not turn.failed_on and not turn.histories:
         return workers
-    allowed = unbarred(workers, blamed)
-    if not failed_on:
+    allowed = unbarred(workers, turn.histories)
+    if not turn.failed_on or not allowed:
         return allowed
-    suspects = {*failed_on, *(history.worker for history in blamed)}
-    return alternatives(request, allowed, suspects) or alternatives(request, allowed, failed_on) or allowed
+    failing = {each.worker for each in turn.histories if each.failures}
+    blamed = {each.worker for each in turn.histories if each.blamed_for is not None}
+    failed_on = set(turn.failed_on)
+    if abs(turn.failed_ago) < _PATIENCE_IN_LEASES * allowed[0].lease_seconds:
+        choices = [failed_on | failing, failed_on | blamed, failed_on]
+    else:
+        failed_on -= {each.worker for each in turn.histories if each.cleared_ago < turn.failed_ago}
+        choices = [failed_on | blamed, failed_on]
+    return next(filter(None, (alternatives(request, allowed, avoided) for avoided in choices)), allowed)

@@ -99,12 +99,12 @@ def waits_for(trial: TrialRecord, spec: NasJobSpec) -> str:
         return f"has its {request.replicas} slots, and waits for their workers to answer"
     if trial.leased:
         return "waits for its cancelled attempt to stop"
+    if trial.failed_on:
+        return f"waits to be tried on another worker, after this on {trial.failed_on[-1]}: {trial.failed_for}"
     if trial.gate == "held":
         return f"waits for its turn, since {trial.stage}.max_parallel_trial_count is {stage.parallel}"
     if trial.gate == "round":
         return f"waits for round {trial.round} to start; rounds train one at a time"
-    if trial.failed_on:
-        return f"waits for a free slot on another worker, since it failed on {', '.join(trial.failed_on)}"
     if request.replicas > 1:
         gpus = " and their GPUs" if request.gpus else ""
         return f"waits for {request.replicas} slots{gpus} to be free at once"

@@ -39,7 +39,7 @@ def gpus_for_claim(
     if request.replicas > 1:
         return None
     others = [each for each in fleet.available_workers(turn.fleet) if each.id != worker.id]
-    if worker not in eligible(request, [worker, *others], turn.failed_on, turn.blamed):
+    if worker not in eligible(request, [worker, *others], turn):
         return None
     reservations = _Reservations(fleet)
     for ahead in in_turn(fleet.pending):
@@ -60,7 +60,7 @@ class _Reservations:
     def reserve(self, trial: PendingTrial) -> list[Allocation] | None:
         """Reserve slots and GPUs for the next waiting trial. Return them if it can start now, else None."""
         request, bookings = trial.request, self.bookings
-        workers = eligible(request, self._fleet.available_workers(trial.fleet), trial.failed_on, trial.blamed)
+        workers = eligible(request, self._fleet.available_workers(trial.fleet), trial)
         if all(bookings.slots[worker.id] >= worker.slots for worker in workers):
             return None
         workers.sort(key=lambda worker: (worker.own_queue != trial.sent_to, worker.id))

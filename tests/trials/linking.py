@@ -21,8 +21,9 @@ def to_its_working_folder(trial):
     (output / "model").symlink_to(Path("run/weights").resolve())
     (output / "run").symlink_to(Path("run").resolve())
     (output / "shared").symlink_to(shared)
-    (output / "data").symlink_to(trial.args["data"])
-    Path("run/data").symlink_to(trial.args["data"])
+    if trial.params["x"] == 1:
+        (output / "data").symlink_to(trial.args["data"])
+        (checkpoints / "data").symlink_to(trial.args["data"])
     Path("run/output").symlink_to(output)
     for one, other in permutations("abcd", 2):
         (output / one).mkdir(exist_ok=True)

@@ -78,6 +78,9 @@
 -- asked_at                   when the coordinator was sent a message that it has not yet read
 -- longest_lease              the longest that any of its leases has been renewed for; see lib/expiries.lua
 -- in_s3, troubled            flags: an attempt has used S3; a running trial has reported trouble
+-- completions_at_start       how many completions it had when it was last resumed
+-- deferred                   how many failed trials are held back until the next completion; see lib/trials.lua
+-- stall_noticed_at           when it last added a notice of a stall
 -- has_excused                flag: a failure has been found to be a worker's fault
 -- slot_seconds, gpu_seconds  the usage of the attempts that have ended
 -- STAGE_longest_silence      the most seconds for which a trial that succeeded printed and reported nothing
@@ -98,6 +101,7 @@
 -- attempts, charged          how many attempts have started, and how many count against max_attempts
 -- seconds, last_output_at    how long its attempts that have ended ran; when any rank last printed or reported
 -- failed_on, suspects        JSON: the workers on which it has failed, and those to blame if it succeeds on another
+-- failed_at, failed_for      when and why it last failed
 -- packed, curve_files        the attempt that last wrote `:curves`; the keys of its whole curves in the artifact store
 -- attempt_at, running_with   when the current attempt started, and its resource request; absent between attempts
 -- worker, workers, ranks, accelerator          where the latest attempt ran; `ranks` is the most of any attempt

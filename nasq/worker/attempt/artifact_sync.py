@@ -63,7 +63,7 @@ def settle_links(folder: Path, rule: CopyRule, outcome: Outcome, *, only_workspa
 class LocalSync:
     """Artifact sync for a store that is a folder. The trial writes straight into it, so nothing is copied.
 
-    `confirm_lease` must ask Redis, and raise if the attempt has to stop. It is needed only if the attempt's
+    `confirm_lease` must ask Redis, and raise if the attempt has to stop. It is called only if the attempt's
     folder belongs to another attempt, which is given `patience` seconds to end.
     """
 

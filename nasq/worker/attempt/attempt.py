@@ -88,6 +88,7 @@ class Attempt:
         self._resources = ExitStack()  # what the other ranks may still need when this rank has ended
         self._notes: list[str] = []  # for the top of the log
         self._trouble = Trouble()
+        self._trial_started = time.time() - lease.trial_age_ms / 1000
 
         is_ranked = stage.source == "sampler" and lease.rank == 0
         self._constraints = spec.constraints if is_ranked else []
@@ -136,8 +137,8 @@ class Attempt:
                 self._resources.callback(self._flower.close)
             with closing(self._sync):
                 outcome = self.finalize(self._run_trial())
-            if self._lease.rank == 0 and self._renewer.status != "lost":
-                pack_curves(self._context, self._lease, self._metrics.points)
+                if self._lease.rank == 0 and self._renewer.status != "lost":
+                    pack_curves(self._context, self._lease, self._metrics.points)
             outcome = conclude(self._context, self._lease, outcome)
         return outcome, self._renewer.unsent_progress(final_tail_bytes(outcome))
 
@@ -279,20 +280,20 @@ class Attempt:
             code = self.prepare()
             peers = self.rendezvous()
             with closing(self._capture):  # the log must be complete before it is stored
-                launched_at = time.time()
                 try:
                     outcome = self.monitor(self.launch(code, peers))
                 except Interruption as interruption:
                     outcome = interruption.outcome
-                self._settle_links(outcome, launched_at)
+                self._settle_links(outcome)
                 return outcome
         except Exception as error:
             return error
 
-    def _settle_links(self, outcome: Outcome, launched_at: float) -> None:
+    def _settle_links(self, outcome: Outcome) -> None:
         """Copy what the trial's links point to into its folders, before the next trial can change it."""
         if self._renewer.status != "lost":  # or the folders may be another attempt's by now
-            rule = CopyRule(self._context.workspace.slot_folder(), launched_at)
+            limits_output = isinstance(self._sync, LocalSync) or outcome.state != "succeeded"
+            rule = CopyRule(self._context.workspace.slot_folder(), self._trial_started, limits_output)
             shares_folders = self._lease.rank > 0 and isinstance(self._sync, LocalSync)
             for note in settle_links(self._paths.log.parent, rule, outcome, only_workspace=shares_folders):
                 self._capture.add_note(f"nasq: {note}\n".encode(errors="replace"))

@@ -22,7 +22,8 @@ def with_blame(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcom
         outcome = worker_broken(f"on worker {name}, {fault}")
     found = context.retry(read.failure_evidence, lease.job, lease.trial)
     blamed = [history.worker for history in found.histories if history.blamed_for is not None]
-    workers = context.retry(read.fleet).available_workers(context.member.fleet)
+    fleet = context.retry(read.fleet)
+    workers = fleet.available_workers(context.member.fleet)
     evidence = Evidence(
         reason=outcome.reason or "",
         failed_on=found.failed_on,
@@ -30,6 +31,10 @@ def with_blame(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcom
             w.name for w in alternatives(lease.resources, workers, {name, *found.failed_on, *blamed})
         ],
         histories={history.worker: history for history in found.histories},
+        seconds=found.seconds,
+        running=found.running,
+        with_free_slots=[w.name for w in workers if fleet.busy.get(w.id, 0) < w.slots],
+        deferred=found.deferred,
         succeeded=found.succeeded,
         failed=found.failed,
     )

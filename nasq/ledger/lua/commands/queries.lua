@@ -128,12 +128,20 @@ function Queries.silence(job, args)
   return {seconds = (Store.now - since) / 1000, longest_of_peers = job[trial.stage .. '_longest_silence']}
 end
 
--- Input: job, trial    Output: see FailureEvidence in messages.py. It takes longer with the number of workers.
+-- Input: job, trial    Output: see FailureEvidence in messages.py. It takes longer with the fleet's size.
 function Queries.failure_evidence(job, args)
   local trial = Store.trial(job, args.trial)
   local stage = Stages.of(job, trial)
+  local running = {}
+  for _, id in ipairs(Store.members(job.key .. ':in:running')) do
+    local name, worker, since = unpack(call('HMGET', job.key .. ':trial:' .. id, 'stage', 'worker', 'attempt_at'))
+    if name == stage.name and id ~= tostring(trial.id) then
+      running[worker] = math.max(running[worker] or 0, (Store.now - since) / 1000)
+    end
+  end
   return {
-    failed_on = trial.failed_on, histories = Histories.list(job, function(each) return each.stage == stage.name end),
+    failed_on = trial.failed_on, histories = Histories.of_stage(job, stage.name), running = running,
+    seconds = (Store.now - num(trial.attempt_at)) / 1000, deferred = num(job.deferred),
     succeeded = Trials.count(job, stage, 'succeeded'), failed = Trials.count(job, stage, 'failed'),
   }
 end

@@ -18,7 +18,7 @@ local Usage = require('lib.usage')
 
 local call, set = Store.call, Store.set
 
-local ONE_STALL_NOTICE_EVERY = 3600000
+local STALL_NOTICE_PAUSE = 600000
 
 local Attempts = {}
 
@@ -44,7 +44,7 @@ function Attempts.lease(job, trial, booking)
     job = job.id, trial = trial.id, token = booking.token, gpus = booking.gpus, attempt = trial.attempts,
     stage = stage.name, params = trial.params, metrics = trial.metrics or '{}', resources = trial.running_with,
     charged = trial.charged, max_attempts = stage.max_attempts, revision = job.revision, code = job.code,
-    started_at = trial.attempt_at, files = Artifacts.for_attempt(job, trial),
+    started_at = trial.attempt_at, trial_age_ms = Store.now - trial.started_at, files = Artifacts.for_attempt(job, trial),
     retention = stage.source == 'sampler' and Artifacts.retention_for_lease(job) or nil,
   }
 end
@@ -65,8 +65,9 @@ function Attempts.note_progress(job, trial, args, log_tail)
   if progress.trouble and trial.state == 'running' then
     set(trial, {reason = progress.trouble ~= '' and progress.trouble})
     if trial.reason then set(job, {troubled = 1}) end
-    if progress.stalled then
-      Notices.add(job, 'stalled', math.floor(Store.now / ONE_STALL_NOTICE_EVERY), {trial = trial.id, reason = trial.reason})
+    if progress.stalled and math.abs(Store.now - Store.num(job.stall_noticed_at)) > STALL_NOTICE_PAUSE then
+      set(job, {stall_noticed_at = Store.now})
+      Notices.add(job, 'stalled', trial.id, {trial = trial.id, reason = trial.reason})
     end
   end
   local changes = {}
@@ -111,7 +112,9 @@ end
 local function run_again(job, trial, result)
   if result.resources then set(trial, {resources = cjson.encode(result.resources)}) end
   Trials.move(job, trial, 'queued', {queue = Stages.resources(job, trial).queue, reason = false})
-  if trial.lane or Deliveries.live_chord(job, trial) then
+  if result.blame and result.blame.defer and Stages.is_sampled(job, trial) then
+    Trials.defer(job, trial)
+  elseif trial.lane or Deliveries.live_chord(job, trial) then
     Deliveries.send(job, trial)
   else
     set(trial, {gate = Schema.Gate.ROUND})

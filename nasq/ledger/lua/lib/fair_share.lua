@@ -18,7 +18,8 @@ function FairShare.turn(job, trial, ahead)
   return {
     job = job.id, fleet = job.fleet, trial = trial.id, priority = Stages.priority(job, trial),
     has_run = trial.attempts ~= nil, last_start = job[stage.name .. '_last_start'],
-    failed_on = trial.failed_on, blamed = Histories.blamed(job, stage.name),
+    failed_on = trial.failed_on, failed_ago = trial.failed_on and (Store.now - trial.failed_at) / 1000,
+    histories = trial.failed_on and Histories.of_stage(job, stage.name) or Histories.blamed(job, stage.name),
     slots_held = Trials.count(job, stage, 'running') * stage.resources.replicas + ahead,
   }
 end

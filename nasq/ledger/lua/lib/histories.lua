@@ -1,5 +1,5 @@
 -- How each stage of a job has gone on each worker. policies/blame.py decides what follows from that.
--- A history is JSON: {worker, stage, failures, excused, reason, failed_at, blamed_at}.
+-- A history is JSON: {worker, stage, failures, excused, reason, failed_at, blamed_at, cleared_at}.
 
 local Notices = require('lib.notices')
 local Store = require('lib.store')
@@ -39,7 +39,7 @@ function Histories.note_failure(job, trial, blame, reason)
   if blame.at_fault == 'known' then excuse(job, history) end
   write(job, history)
   set(trial, {
-    failed_on = with_name(trial.failed_on, blame.worker),
+    failed_on = with_name(trial.failed_on, blame.worker), failed_at = Store.now, failed_for = reason,
     suspects = blame.at_fault == 'if_it_succeeds' and with_name(trial.suspects, blame.worker) or nil,
   })
 end
@@ -49,7 +49,7 @@ function Histories.note_success(job, trial, workers)
   for _, worker in ipairs(workers) do
     local history, stored = read(job, trial.stage, worker)
     if not stored or history.failures > 0 then
-      history.failures, history.blamed_at = 0, nil
+      history.failures, history.blamed_at, history.cleared_at = 0, nil, Store.now
       write(job, history)
     end
   end
@@ -75,12 +75,15 @@ function Histories.list(job, is_wanted)
       table.insert(list, {
         worker = history.worker, stage = history.stage, failures = history.failures, excused = history.excused,
         reason = history.reason, failed_ago = history.failed_at and (Store.now - history.failed_at) / 1000,
+        cleared_ago = history.cleared_at and (Store.now - history.cleared_at) / 1000,
         blamed_for = history.blamed_at and (history.failed_at - history.blamed_at) / 1000,
       })
     end
   end
   return list
 end
+
+function Histories.of_stage(job, stage) return Histories.list(job, function(each) return each.stage == stage end) end
 
 local blamed = {} -- read once a call, since every pending trial of a stage needs them
 

@@ -68,7 +68,7 @@ function Jobs.cancel_trials(job, reason, is_doomed)
       table.insert(cancelled, trial)
     end
   end
-  for _, number in ipairs(Store.members(job.key .. ':rounds')) do
+  for _, number in ipairs(job.state ~= 'running' and Store.members(job.key .. ':rounds') or {}) do
     local round = Store.round(job, number)
     if #Rounds.unended_trials(job, round) == 0 then Rounds.move(job, round, 'cancelled') end
   end
@@ -90,8 +90,9 @@ end
 -- Return why the job has too many failed trials, or nil.
 local function failure_limit_reason(job, stage)
   local failures = num(job.failures)
+  local completions = num(job.completions) - num(job.completions_at_start)
   local needs_majority = job.uncounted and job.fail_fast -- the limit is the default, and nothing says how long the job is
-  if failures >= num(job.failure_limit) and not (needs_majority and failures * 2 <= num(job.completions)) then
+  if failures >= num(job.failure_limit) and not (needs_majority and failures * 2 <= completions) then
     return failures .. ' ' .. stage.name .. (failures == 1 and ' trial' or ' trials') .. ' failed, which is the limit'
   end
   if job.fail_fast and Trials.count(job, stage, 'failed') == num(job.completions) and failures >= 5 then
@@ -129,6 +130,7 @@ function Jobs.complete_trial(job, trial, result, is_outranked)
   if not is_sampled then return end
   call('RPUSH', job.key .. ':completed', trial.id)
   Rungs.complete(job, trial)
+  Trials.end_deferral(job)
   if job.keep and is_outranked then
     Artifacts.discard(job, trial)
   elseif job.keep then
@@ -147,12 +149,13 @@ local function start_sampled_trials(job, stage)
     if not fingerprint then break end
     Trials.create_sampled(job, fingerprint, params)
   end
+  if job.deferred and Proposals.are_spent(job) then Trials.end_deferral(job) end
   Trials.release(job, stage.name)
 end
 
 local function sampling_is_over(job, stage)
   if Trials.count(job, stage, 'queued') + Trials.count(job, stage, 'running') > 0 then return false end
-  return Proposals.remaining(job) <= 0 or (job.exhausted and Proposals.count(job) == 0)
+  return Proposals.are_spent(job)
 end
 
 -- End a job as succeeded if each of its stages has a succeeded trial. `why` says why it ends early, if it does.
@@ -182,7 +185,8 @@ function Jobs.settle(job)
     if sampling_is_over(job, stage) then
       if job.frequency and num(job.completions) > num(job.last_round_after) then Rounds.open(job) end
       if Jobs.is_idle(job) and not Rounds.any_undecided(job) then
-        Jobs.conclude(job, job.stopped_for and "the search stopped for the job's " .. job.stopped_for)
+        local was_cut_short = job.stopped_for and num(job.completions) < Proposals.budget(job)
+        Jobs.conclude(job, was_cut_short and "the search stopped for the job's " .. job.stopped_for)
       end
     end
   end

@@ -48,7 +48,11 @@ function Notices.take(fleet, shortest_pause)
     local id, name = string.match(member, '^(%S+) (.*)$')
     local job = Store.job(id)
     local notice = cjson.decode(call('HGET', key_of(job), name))
-    if Store.now - notice.at > GIVE_UP_AFTER then
+    if notice.fleet == fleet and not notice.tried then -- however long no coordinator has run
+      notice.at, notice.tried = Store.now, true
+      call('HSET', key_of(job), name, cjson.encode(notice))
+    end
+    if Store.now - notice.at > GIVE_UP_AFTER * (notice.tried and 1 or 30) then
       Notices.finish(job, name)
     elseif notice.fleet == fleet then
       call('ZADD', 'nasq:notices', Store.now + math.floor(math.max(shortest_pause, (Store.now - notice.at) / 4)), member)

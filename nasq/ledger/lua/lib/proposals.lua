@@ -16,6 +16,9 @@ function Proposals.remaining(job) return job.stopped_for and 0 or Proposals.budg
 
 function Proposals.count(job) return call('LLEN', job.key .. ':ready') end
 
+-- Whether the job will create no more sampled trials.
+function Proposals.are_spent(job) return Proposals.remaining(job) <= 0 or (job.exhausted and Proposals.count(job) == 0) end
+
 -- Return how many sampled trials could start now.
 function Proposals.room(job) return math.max(Trials.room(job, Stages.sampled(job).name), 0) end
 

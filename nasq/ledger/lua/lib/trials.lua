@@ -7,6 +7,8 @@ local Store = require('lib.store')
 
 local Gate, add, call, set = Schema.Gate, Store.add, Store.call, Store.set
 
+local DEFERRED = 2e12 -- added to a trial's score in `:held`
+
 local Trials = {}
 
 function Trials.has_ended(trial) return trial.state ~= 'queued' and trial.state ~= 'running' end
@@ -31,6 +33,20 @@ function Trials.hold(job, trial)
   set(trial, {gate = Gate.HELD})
   call('SREM', job.key .. ':released:' .. trial.lane, trial.id)
   call('ZADD', job.key .. ':held:' .. trial.lane, trial.id + (trial.by_hand and 0 or 1e12), trial.id)
+end
+
+-- Hold a sampled trial back until the job's next completion, so that a new trial gets its place meanwhile.
+function Trials.defer(job, trial)
+  Trials.hold(job, trial)
+  call('ZADD', job.key .. ':held:' .. trial.lane, DEFERRED + trial.id, trial.id)
+  add(job, 'deferred', 1)
+end
+
+function Trials.end_deferral(job)
+  if not job.deferred then return end
+  local key = job.key .. ':held:' .. Stages.sampled(job).name
+  for _, id in ipairs(call('ZRANGE', key, DEFERRED, '+inf', 'BYSCORE')) do call('ZADD', key, id, id) end
+  set(job, {deferred = false})
 end
 
 -- Queue a trial that is new or was cancelled.
@@ -97,9 +113,11 @@ end
 
 -- Send as many of a lane's held trials as it has room for.
 function Trials.release(job, lane)
+  local key = job.key .. ':held:' .. lane
   for _ = 1, Trials.room(job, lane) do
-    local id = call('ZPOPMIN', job.key .. ':held:' .. lane)[1]
+    local id = call('ZRANGE', key, '-inf', DEFERRED, 'BYSCORE', 'LIMIT', 0, 1)[1]
     if not id then return end
+    call('ZREM', key, id)
     call('SADD', job.key .. ':released:' .. lane, id)
     Deliveries.send(job, Store.trial(job, id))
   end
