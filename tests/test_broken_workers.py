@@ -8,6 +8,7 @@ import pytest
 
 from tests.harness import Fleet, job_spec, running, until
 from tests.rules import assert_follows_the_rules
+from tests.stepper import member
 
 pytestmark = pytest.mark.system
 
@@ -150,3 +151,14 @@ def test_a_search_goes_on_while_another_job_fills_the_only_other_worker(hasty):
     assert [(trial.state, trial.attempts) for trial in job.trials()] == [
         ("succeeded", 1) if x in (1, 4, 5) else ("failed", 2) for x in range(6)
     ]
+
+
+def test_a_failure_just_after_an_outage_of_redis_waits_for_the_other_workers_heartbeats(fleet):
+    (fleet.folder / "search").touch()
+    bad = fleet.worker("bad", env={"DATA": str(fleet.folder / "gone")})
+    fleet.ledger.scheduler.heartbeat(good := member("good"))
+    fleet.redis.zadd("nasq:members:expiry", {good.id: 0})  # as the outage leaves it
+    job = fleet.client.submit(job_spec(1, job=NEEDS_DATA))
+    until(lambda: "attempt 1 starts" in bad.err() and "FileNotFoundError" in job.logs(1))
+    fleet.worker("good", env={"DATA": str(fleet.folder)})
+    assert job.wait(60).state == "succeeded"

@@ -2,8 +2,10 @@
 
 import os
 import tempfile
+import time
 
 from nasq.errors import NasqError, UnreachableError
+from nasq.ledger.members import FleetSnapshot
 from nasq.ledger.messages import Lease, Outcome
 from nasq.policies.blame import Evidence, assign_blame
 from nasq.scheduling.eligibility import alternatives
@@ -22,14 +24,13 @@ def with_blame(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcom
         outcome = worker_broken(f"on worker {name}, {fault}")
     found = context.retry(read.failure_evidence, lease.job, lease.trial)
     blamed = [history.worker for history in found.histories if history.blamed_for is not None]
-    fleet = context.retry(read.fleet)
+    avoided = {name, *found.failed_on, *blamed}
+    fleet = _fleet_after_heartbeats(context, lease, avoided)
     workers = fleet.available_workers(context.member.fleet)
     evidence = Evidence(
         reason=outcome.reason or "",
         failed_on=found.failed_on,
-        alternatives=[
-            w.name for w in alternatives(lease.resources, workers, {name, *found.failed_on, *blamed})
-        ],
+        alternatives=[w.name for w in alternatives(lease.resources, workers, avoided)],
         histories={history.worker: history for history in found.histories},
         seconds=found.seconds,
         running=found.running,
@@ -39,6 +40,23 @@ def with_blame(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcom
         failed=found.failed,
     )
     return outcome.model_copy(update={"blame": assign_blame(outcome.cause, name, evidence)})
+
+
+def _fleet_after_heartbeats(context: WorkerContext, lease: Lease, avoided: set[str]) -> FleetSnapshot:
+    """Read the fleet, to find workers for the trial other than those named in `avoided`.
+
+    After an outage of Redis, healthy workers count as gone until their next heartbeats. So if only such
+    workers could run the trial, wait up to a lease for them.
+    """
+    own, tries_left = context.member.fleet, context.member.lease_seconds / context.retry_seconds
+    while True:
+        fleet = context.retry(context.ledger.read.fleet)
+        live, gone = fleet.available_workers(own), [each for each in fleet.gone if each.fleet == own]
+        may_return = tries_left > 0 and alternatives(lease.resources, live + gone, avoided)
+        if not may_return or alternatives(lease.resources, live, avoided) or context.is_stopping():
+            return fleet
+        tries_left -= 1
+        time.sleep(context.retry_seconds)
 
 
 def _own_fault(context: WorkerContext, lease: Lease, outcome: Outcome) -> str | None:
