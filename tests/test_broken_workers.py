@@ -6,9 +6,11 @@ from contextlib import closing
 
 import pytest
 
+from nasq.ledger.messages import Outcome
+from nasq.policies.blame import Blame
 from tests.harness import Fleet, job_spec, running, until
 from tests.rules import assert_follows_the_rules
-from tests.stepper import member
+from tests.stepper import claim, finish, member
 
 pytestmark = pytest.mark.system
 
@@ -162,3 +164,17 @@ def test_a_failure_just_after_an_outage_of_redis_waits_for_the_other_workers_hea
     until(lambda: "attempt 1 starts" in bad.err() and "FileNotFoundError" in job.logs(1))
     fleet.worker("good", env={"DATA": str(fleet.folder)})
     assert job.wait(60).state == "succeeded"
+
+
+def test_a_failure_is_tried_on_a_worker_whose_bar_has_ended(fleet):
+    job = fleet.client.submit(job_spec(2, 2, job=NEEDS_DATA))
+    broken = Outcome(cause="worker_broken", reason="no interpreter", blame=Blame("mended", "known"))
+    finish(fleet, claim(fleet, job, 1), broken)
+    finish(fleet, claim(fleet, job, 1), 1.0)
+    key, field = f"nasq:job:{job.id}:histories", "search mended"
+    long_ago = {"failed_at": 1, "blamed_at": 1}
+    fleet.redis.hset(key, field, json.dumps(json.loads(fleet.redis.hget(key, field)) | long_ago))
+    fleet.ledger.scheduler.heartbeat(member("mended"))
+    fleet.worker("bad", env={"DATA": str(fleet.folder / "gone")})
+    causes = until(lambda: [each.cause for each in fleet.ledger.read.attempts(job.id, 2) if each.cause])
+    assert (causes, job.trial(2).state) == (["trial_error"], "queued")

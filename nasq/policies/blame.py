@@ -61,7 +61,7 @@ class Evidence:
     failed_on: list[str]
     """The workers on which this trial has failed before."""
     alternatives: list[str]
-    """The other workers that could run it. None of them is blamed, or has failed it."""
+    """The other workers that could run it. None of them is barred now, or has failed it."""
     histories: Mapping[str, WorkerHistory]
     """The stage's history on each worker that has ended an attempt of it."""
     running: Mapping[str, float]
