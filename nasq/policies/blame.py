@@ -121,7 +121,17 @@ def _is_in_doubt(worker: str, evidence: Evidence) -> bool:
         return some_work or not _has_broken_code(evidence)
     # Several workers can be broken in the same way, as when they are on one machine.
     some_are_untried = len(histories) < _MOST_WORKERS and not set(evidence.alternatives) <= set(histories)
-    return (some_work or some_are_untried) and not evidence.works_on(worker)
+    return (some_work or some_are_untried) and not (evidence.works_on(worker) and _has_failed_alike(evidence))
+
+
+def _has_failed_alike(evidence: Evidence) -> bool:
+    """Whether the trial has failed before on two workers that are not blamed, or on one with a like error.
+
+    Errors are alike if their reasons start the same, as with an exception's name.
+    """
+    earlier, kind = map(evidence.histories.get, evidence.failed_on), evidence.reason.partition(":")[0]
+    unblamed = [each for each in earlier if not each or each.blamed_for is None]
+    return len(unblamed) > 1 or any(not each or each.reason.partition(":")[0] == kind for each in unblamed)
 
 
 def _has_broken_code(evidence: Evidence) -> bool:
