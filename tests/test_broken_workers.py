@@ -6,9 +6,10 @@ from contextlib import closing
 
 import pytest
 
+from nasq.artifacts.base import STORE_ID_FILE
 from nasq.ledger.messages import Outcome
 from nasq.policies.blame import Blame
-from tests.harness import Fleet, job_spec, running, until
+from tests.harness import Fleet, job_spec, running, slot_of, tree_of, until
 from tests.rules import assert_follows_the_rules
 from tests.stepper import claim, finish, member
 
@@ -178,3 +179,18 @@ def test_a_failure_is_tried_on_a_worker_whose_bar_has_ended(fleet):
     fleet.worker("bad", env={"DATA": str(fleet.folder / "gone")})
     causes = until(lambda: [each.cause for each in fleet.ledger.read.attempts(job.id, 2) if each.cause])
     assert (causes, job.trial(2).state) == (["trial_error"], "queued")
+
+
+def test_a_slot_that_replaces_a_killed_one_can_use_s3_after_files_were_deleted(tmp_path, s3):
+    with closing(Fleet(tmp_path, lease=3, s3=s3)) as fleet:
+        store = "s3-of-this-test"
+        s3.bucket.put(f"{fleet.mark}/{STORE_ID_FILE}", store.encode())
+        fleet.redis.zadd(f"nasq:discards:{store}", {"0123456789:0": 0})  # the files of a deleted job
+        fleet.coordinator()
+        fleet.worker("one")
+        job = fleet.client.submit(job_spec(1, args=fleet.held()))
+        slot_of(tree_of(running(job, 1))[0]).kill()
+        fleet.open("search", 0)
+        assert job.wait(60).state == "succeeded"
+        assert "worker_broken" not in [each.cause for each in fleet.ledger.read.attempts(job.id, 1)]
+        until(lambda: not fleet.redis.exists(f"nasq:discards:{store}"))

@@ -11,6 +11,7 @@ from typing import Any
 
 from nasq._util.timer import RepeatingTimer
 from nasq.artifacts import open_store
+from nasq.artifacts.layout import is_s3_store
 from nasq.errors import InputError, NasqError
 from nasq.ledger import Ledger
 from nasq.ledger.members import Member, gpu_troubles, store_mismatch_warnings
@@ -110,7 +111,9 @@ class Worker:
 
     def on_ready(self) -> None:
         self._heartbeat.start()
-        self._cleanup_timer.start()
+        # Slots that are forked later could not use S3 if this process had. They delete as their trials end.
+        if not is_s3_store(self.member.store):
+            self._cleanup_timer.start()
         for name, tool in self._capabilities.tools.items():
             log.info("Serving %s with %s", name, tool.describe())
         for name, unserved in self._capabilities.unserved.items():
