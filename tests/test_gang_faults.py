@@ -51,8 +51,9 @@ def test_a_killed_rank_is_the_reason_also_when_its_worker_is_the_last_to_notice(
         until(lambda: ready.redis.hexists(f"nasq:job:{job.id}:trial:1", "ending"))
     finally:
         guard.resume()
-    job.wait(60)
-    assert job.trial(1).reason.startswith(f"rank {rank} on {job.trial(1).workers[rank]}: killed by SIGKILL")
+    until(lambda: ready.ledger.read.attempts(job.id, 1)[0].cause)
+    first = ready.ledger.read.attempts(job.id, 1)[0]
+    assert first.reason.startswith(f"rank {rank} on {first.workers[rank]}: killed by SIGKILL")
 
 
 def test_a_gang_times_out_whole_while_rank_0_has_long_ended(ready):

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.harness import Fleet, job_spec
+from tests.harness import Fleet, job_spec, until
 from tests.s3_proxy import S3Proxy
 
 pytestmark = pytest.mark.system
@@ -38,11 +38,14 @@ def test_a_finished_trial_keeps_its_result_and_files_through_temporary_errors(pr
     assert (job.download(tmp_path / "out") / "env.json").exists()
 
 
-def test_a_request_that_the_server_does_not_implement_is_not_repeated_for_ever(proxied, proxy):
+def test_a_store_that_refuses_every_write_is_named_and_costs_the_job_nothing(proxied, proxy):
+    proxied.coordinator()
     proxied.worker("only")
     proxy.fault = lambda method, path: (501, "NotImplemented") if method == "PUT" else None
     job = proxied.client.submit(job_spec(1))
-    assert "answered NotImplemented: this server does not support the request to write" in job.wait(30).reason
+    until(lambda: "answered NotImplemented: this server does not support the request" in (job.reason or ""))
+    proxy.fault = lambda method, path: None
+    assert job.wait(60).state == "succeeded"
 
 
 def test_a_job_is_deleted_without_bulk_requests_and_not_from_a_bucket_that_is_missing(proxied, proxy, s3):

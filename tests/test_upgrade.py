@@ -308,6 +308,8 @@ def test_the_releases_worker_changes_nothing_if_the_ledger_is_upgraded_during_it
     worker.terminate()
     worker.wait(60)
     after = contents(fleet.redis)
+    for keys in (before, after):
+        keys.pop("_kombu.binding_deadlines", None)  # Celery renews these while the worker lives
     gone = before.keys() - after.keys()
     control_queues = "_kombu.binding.celery.pidbox"  # Celery's list of them, which holds only this worker's
     assert not [key for key in gone - {control_queues} if f"nasq.worker-{member.decode()}" not in key]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from nasq.ledger.members import Member
 from nasq.worker.attempt.monitor import Interruption
-from nasq.worker.attempt.outcome import worker_unfit
+from nasq.worker.attempt.outcome import worker_broken
 from nasq.worker.attempt.progress import Trouble
 from nasq.worker.gpus.health import trouble_with
 
@@ -30,7 +30,7 @@ def wait_for_working_gpus(
         trouble.text = f"waits for its GPUs, since {fault}"
         member = read_member()
         if not set(real) <= {gpu.id for gpu in member.working_gpus(tool, None)}:
-            raise Interruption(worker_unfit(f"on worker {member.name}, {fault}"))
+            raise Interruption(worker_broken(f"on worker {member.name}, {fault}"))
         check()
         time.sleep(pause)
     trouble.text = ""
