@@ -217,6 +217,7 @@ def test_a_full_redis_can_be_backed_up_and_a_restore_that_does_not_fit_changes_n
     empty.redis.config_set("maxmemory", 1)
     saved = take(empty)
     empty.redis.delete(*large)
+    empty.redis.script_flush()  # Redis 8 counts the garbage of the backup's script
     until(lambda: empty.redis.info("memory")["used_memory"] < 4_000_000)  # buffers are freed lazily
     empty.redis.config_set("maxmemory", 7_000_000, "maxmemory-policy", policy)
     before = dump_redis(empty.redis)

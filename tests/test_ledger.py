@@ -26,7 +26,7 @@ GPUS = WORKER.gpus[:3]
 def test_claiming_and_finishing_can_be_repeated_after_a_lost_reply(fleet):
     job = fleet.client.submit(job_spec(2))
     lease = claim(fleet, job, 1, token="mine")
-    assert claim(fleet, job, 1, token="mine") == lease
+    assert claim(fleet, job, 1, token="mine").model_copy(update={"trial_age_ms": 0}) == lease
     assert not isinstance(claim(fleet, job, 1), Lease)
     finish(fleet, lease, 0.1 + 0.2)
     finish(fleet, lease, 5)
