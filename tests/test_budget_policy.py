@@ -39,7 +39,6 @@ def job(left, **changes):
         search=STAGE,
         train=STAGE,
         frequency=50,
-        fleet_slots=4,
         open_trials=[running(101, 5)],
         top=top(None, None),
         search_seconds=[10] * 50,
@@ -83,7 +82,7 @@ def test_sampling_stops_when_what_is_left_only_just_covers_the_last_trainings():
     "changes",
     [
         {"train": replace(STAGE, capacity=1)},
-        {"slots_of_others": 3},
+        {"share_of_others": 0.75},
         {"trainings": [(5, 100)]},
     ],
 )
@@ -93,7 +92,7 @@ def test_sampling_stops_sooner_if_trainings_must_take_turns_or_the_leaders_are_s
 
 def test_one_slow_search_trial_or_a_stage_without_workers_does_not_stop_the_search():
     assert plan(job(200, top=[Leader(id=1, seconds=500)])) == Plan()
-    assert plan(job(200, train=replace(STAGE, capacity=0), fleet_slots=0)) == Plan()
+    assert plan(job(200, train=replace(STAGE, capacity=0))) == Plan()
 
 
 def test_the_last_trainings_get_at_most_half_of_the_budget():
@@ -195,8 +194,7 @@ STAGES = st.builds(
         completions=st.sampled_from([0, 1, 100]),
         search=STAGES,
         train=STAGES,
-        fleet_slots=st.integers(0, 4),
-        slots_of_others=st.integers(0, 5),
+        share_of_others=st.floats(0, 1.25),
         open_trials=st.lists(
             st.sampled_from(
                 [running(101, 5), running(200, 5, 1, 1), queued(201, 2, 2), queued(202, 9, None)]

@@ -107,7 +107,6 @@ class Simulation:
             search=StageFacts(parallel=self._slots, gpus=1, capacity=self._known_slots),
             train=StageFacts(parallel=scenario.top, gpus=1, capacity=self._known_slots),
             frequency=scenario.frequency,
-            fleet_slots=self._known_slots,
             open_trials=[
                 OpenTrial(
                     id=trial.id,

@@ -1,4 +1,4 @@
-"""Commands that run and list a fleet's processes: `worker`, `coordinator` and `workers`."""
+"""Commands that run and list a fleet's processes: `worker`, `coordinator`, `workers` and `drain`."""
 
 import logging
 import sys
@@ -28,14 +28,23 @@ def _log_to_stderr() -> None:
 )
 @click.option("--address", metavar="IP", help="Where ranks on other machines reach this one.")
 @options.hardware
+@click.option("--reserved", is_flag=True, help="Take only trials that name one of this worker's labels.")
+@click.option("--cpu-slots", type=click.IntRange(1), hidden=True, help="How many of --slots may have no GPU.")
 @click.option(
     "--check", is_flag=True, help="Test Redis, the artifact store, the GPUs and each tool, and exit."
 )
 @_fleet
 def worker(
-    name: str | None, address: str | None, slots: int | None, check: bool, fleet: str, **hardware: Any
+    name: str | None,
+    address: str | None,
+    slots: int | None,
+    cpu_slots: int | None,
+    check: bool,
+    fleet: str,
+    **hardware: Any,
 ) -> None:
-    """Run trials for the fleet at NASQ_REDIS_URL, by default one at a time on each GPU."""
+    """Run trials for the fleet at NASQ_REDIS_URL."""
+    from nasq.scheduling.slots import Slots
     from nasq.settings import load_settings
     from nasq.worker.host.capabilities import find_capabilities
     from nasq.worker.service import Worker
@@ -48,7 +57,11 @@ def worker(
         sys.exit(_check(settings, address, hardware))
     settings.fleet_url()  # fail on a missing URL before the slow imports of the tools
     capabilities = find_capabilities(**hardware, probe_level="import")
-    sys.exit(Worker(settings, fleet, capabilities, name, slots, address).serve())
+    sys.exit(
+        Worker(
+            settings, fleet, capabilities, name, Slots(slots, cpu_slots) if slots else None, address
+        ).serve()
+    )
 
 
 def _check(settings: "Settings", address: str | None, hardware: dict[str, Any]) -> int:
@@ -101,4 +114,19 @@ def workers(as_json: bool, local: bool) -> None:
         click.echo(f"Warning: {warning}", err=True)
 
 
-COMMANDS = (worker, coordinator, workers)
+@click.command()
+@click.argument("name", metavar="WORKER")
+@click.option("--undo", is_flag=True, help="Let the worker take trials again.")
+@options.local
+def drain(name: str, undo: bool, local: bool) -> None:
+    """Let a worker finish its trials and take no more. `nasq workers` shows when it is idle."""
+    from nasq.display.text import text
+
+    with options.open_client(local) as client:
+        client.drain(name, undo)
+        running = sum(each.running for each in client.workers() if each.name == name)
+    said = "takes trials again" if undo else f"takes no more trials; slots still in use: {running}"
+    click.echo(text(f"Worker {name} {said}").plain)
+
+
+COMMANDS = (worker, coordinator, workers, drain)

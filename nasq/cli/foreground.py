@@ -14,7 +14,7 @@ from nasq.cli.tables import print_deadline
 from nasq.client.client import Client
 from nasq.client.job import Job
 from nasq.embedded.fleet import check_fit, open_fleet
-from nasq.scheduling.slots import default_run_slots
+from nasq.scheduling.slots import Slots, default_run_slots
 from nasq.settings import load_settings
 from nasq.spec.job import NasJobSpec
 from nasq.worker.gpus.driver import Driver
@@ -36,14 +36,16 @@ def run_to_end(
     _outlive_the_terminal()
     stages = [stage for stage in (spec.search, spec.train) if stage]
     capabilities = find_capabilities(**hardware, needed={stage.job.tool for stage in stages})
-    slots = slots or default_run_slots(spec, len(capabilities.gpus), cores())
-    check_fit(spec, capabilities, slots)
-    if not any(stage.job.gpus for stage in stages):  # hide the GPUs, which take the worker seconds to test
+    chosen = Slots(slots) if slots else default_run_slots(spec, capabilities.gpus, cores())
+    check_fit(spec, capabilities, chosen)
+    if not any(
+        stage.job.gpu_count for stage in stages
+    ):  # hide the GPUs, which take the worker seconds to test
         capabilities = replace(capabilities, named_gpus=[], driver=Driver())
     settings = load_settings()
     for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background commands start with SIGINT ignored
         signal.signal(number, signal.default_int_handler)
-    with open_fleet(settings, capabilities, slots) as client:
+    with open_fleet(settings, capabilities, chosen) as client:
         job = start(client)
         print_deadline(job)
         try:

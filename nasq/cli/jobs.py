@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -81,12 +82,46 @@ def download(id: str, folder: Path, trial: int | None, local: bool) -> None:
 
 @click.command()
 @options.job_id
+@click.option("--trial", type=int, metavar="N", help="Stop only this trial, and let the job go on.")
 @options.local
-def cancel(id: str, local: bool) -> None:
-    """Stop a job. `nasq resume` continues it."""
+def cancel(id: str, trial: int | None, local: bool) -> None:
+    """Stop a job, or one trial. `nasq resume` continues a job."""
     with options.open_job(id, local) as job:
-        job.cancel()
-        click.echo(f"Job {id}: {job.state}")
+        job.cancel(trial)
+        click.echo(
+            f"Job {job.id}: {job.state}" if trial is None else f"Trial {trial} of job {job.id}: cancelled"
+        )
+
+
+@click.command()
+@options.job_id
+@options.local
+def pause(id: str, local: bool) -> None:
+    """Let a job's running trials finish, and start no others until `nasq resume`."""
+    with options.open_job(id, local) as job:
+        job.pause()
+        click.echo(f"Job {job.id}: {job.state}")
+
+
+@click.command()
+@options.job_id
+@click.option("--parallel", type=click.IntRange(1), metavar="N", help="How many search trials run at once.")
+@click.option("--max-trial-count", type=click.IntRange(1), metavar="N", help="The total of search trials.")
+@click.option("--priority", type=int, metavar="N", help="Higher goes first.")
+@click.option("--deadline", metavar="T", help="A time, or a duration from now.")
+@click.option("--max-gpu-hours", type=float, metavar="H", help="The total of GPU hours.")
+@options.local
+def update(id: str, local: bool, **limits: Any) -> None:
+    """Change the limits of a running job, without interrupting its trials."""
+    from nasq.cli.tables import print_deadline
+
+    if all(value is None for value in limits.values()):
+        raise click.UsageError("give at least one limit to change")
+    with options.open_job(id, local) as job:
+        job.update(**limits)
+        click.echo(f"Job {job.id}: updated")
+        if limits["deadline"] is not None:
+            print_deadline(job)
 
 
 @click.command()
@@ -94,9 +129,9 @@ def cancel(id: str, local: bool) -> None:
 @options.local
 def delete(id: str, local: bool) -> None:
     """Remove a job that has ended, with its trials and their files."""
-    with options.open_job(id, local) as job:
+    with options.open_job(id, local, unique=True) as job:
         job.delete()
-    click.echo(f"Job {id}: deleted")
+    click.echo(f"Job {job.id}: deleted")
 
 
-COMMANDS = (wait, show, list_jobs, logs, download, cancel, delete)
+COMMANDS = (wait, show, list_jobs, logs, download, cancel, pause, update, delete)

@@ -38,7 +38,7 @@ slots = click.option(
 
 
 def hardware(command: _F) -> _F:
-    """Add the options that describe a worker: --slots, --gpus, --accelerator and --python."""
+    """Add the options that describe a worker, such as --slots and --gpus."""
     for option in (
         click.option(
             "--python",
@@ -46,6 +46,15 @@ def hardware(command: _F) -> _F:
             callback=_paths_by_tool,
             metavar="TOOL=PATH",
             help="A tool's interpreter.",
+        ),
+        click.option(
+            "--label", "labels", multiple=True, metavar="NAME", help="A label that jobs can ask for."
+        ),
+        click.option(
+            "--gpu-memory",
+            callback=comma_separated,
+            metavar="24GB,80GB",
+            help="Caps or declares the memory of all GPUs, or of each.",
         ),
         click.option("--accelerator", metavar="NAME", help="The GPUs' model, in place of the driver's name."),
         click.option(
@@ -84,13 +93,17 @@ def open_client(local: bool) -> "Client":
 
 
 @contextmanager
-def open_job(id: str, local: bool) -> Iterator["Job"]:
-    """Open a client and yield the job `id`. If it is missing, the error says which Redis was searched."""
+def open_job(id: str, local: bool, *, unique: bool = False) -> Iterator["Job"]:
+    """Open a client and yield the job that `id` names. If there is none, the error says where it looked.
+
+    With `unique`, a name that several jobs have is refused.
+    """
+    from nasq.client.lookup import find_job
     from nasq.ledger.connection import NoSuchJob
 
     with open_client(local) as client:
         try:
-            job = client.job(id)
+            job = client.job(find_job(client._connection.ledger.read, id, unique=unique))
         except NoSuchJob:
             if local:
                 raise

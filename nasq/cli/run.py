@@ -100,9 +100,10 @@ def resume(
     local: bool,
     **hardware: Any,
 ) -> None:
-    """Continue a job that has ended.
+    """Continue a job that is paused or has ended.
 
-    On the embedded store this starts a fleet and waits; the hardware options are for that fleet.
+    For one that has ended on the embedded store, this starts a fleet and waits. The hardware options are for
+    that fleet.
     """
     from nasq.cli.foreground import run_to_end
     from nasq.cli.tables import print_deadline, print_json
@@ -113,17 +114,17 @@ def resume(
         click.echo("Using the code as it was submitted; add --update JOB.yaml to send changes", err=True)
 
     def start(client: "Client") -> "Job":
-        job = client.job(id)
-        job.resume(max_trial_count, new, retry_failed)
-        return job
+        resumed = client.job(job.id)
+        resumed.resume(max_trial_count, new, retry_failed)
+        return resumed
 
     with options.open_job(id, local) as job:
-        if options.uses_embedded_store(local):
+        if options.uses_embedded_store(local) and job.state != "paused":
             with run_to_end(new or job.spec, start, **hardware) as resumed:
                 _print_and_exit(resumed, as_json)
         else:
             job.resume(max_trial_count, new, retry_failed)
-            print_json(job) if as_json else click.echo(f"Job {id}: {job.state}")
+            print_json(job) if as_json else click.echo(f"Job {job.id}: {job.state}")
             print_deadline(job)
 
 
@@ -142,10 +143,10 @@ def promote(id: str, trial: int, local: bool, **hardware: Any) -> None:
     trained = []
 
     def start(client: "Client") -> "Job":
-        job = client.job(id)
-        trained.append(job.promote(trial).id)
+        restarted = client.job(job.id)
+        trained.append(restarted.promote(trial).id)
         click.echo(trained[0])
-        return job
+        return restarted
 
     with options.open_job(id, local) as job:
         if not options.uses_embedded_store(local) or job.summary().active:

@@ -65,7 +65,7 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
     trials = job.trials(state=state) if state else []
     _print(Text.assemble(text(f"{summary.name} ({summary.id}) ", "bold"), display.state(summary.state)))
     _print(text(f"{spec.metric.goal} {metric}: {display.tally(summary)}"))
-    _print(text(display.timing(summary)))
+    _print(text("; ".join(filter(None, [display.ownership(summary), display.timing(summary)]))))
     if summary.reason:
         _print(text(summary.reason))
     for fault in summary.worker_faults:
@@ -83,6 +83,8 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
         _print_trials(f"Trials that are {other}", job.trials(state=other, limit=most), metric, count)
     if summary.counts["search"]["failed"] or summary.counts["train"]["failed"]:
         _print(text(""), text(f"For a trial's output: nasq logs {job.id} TRIAL"))
+    for advice in display.packing_advice(summary, spec):
+        _print(text(""), text(advice))
     if note := note_on_best(job):
         _print(text(""), text(note))
 
@@ -118,22 +120,28 @@ def print_deadline(job: Job) -> None:
 
 
 def print_jobs(jobs: list[JobSummary]) -> None:
-    table = _table("id", "name", "state", "submitted", "progress")
+    table = _table("id", "name", "owner", "priority", "state", "submitted", "progress")
     for job in jobs:
         submitted = job.created_at.astimezone().strftime("%Y-%m-%d %H:%M")
-        table.add_row(job.id, text(job.name), display.state(job.state), submitted, display.tally(job))
+        about = (job.id, text(job.name), text(job.owner), str(job.priority))
+        table.add_row(*about, display.state(job.state), submitted, display.tally(job))
     _print(table if jobs else text("No jobs."))
 
 
 def print_workers(workers: list[WorkerRecord], depths: Counter[str]) -> None:
     """Print the workers, their faults and the queues. `depths` counts the waiting trials by queue."""
-    table = _table("name", "host", "tools", "slots in use", "GPUs")
+    table = _table("name", "host", "tools", "labels", "slots in use", "GPUs")
     for worker in workers:
-        gpus = ", ".join(
-            f"{gpu.device[:12]} {gpu.accelerator or 'gpu'} ({gpu.used:.0%} used)" for gpu in worker.gpus
-        )
+        gpus = Text("\n").join(text(display.gpu(each)) for each in worker.gpus)
         slots = f"{worker.running}/{worker.slots}"
-        table.add_row(text(worker.name), text(worker.host), ", ".join(worker.tools), slots, text(gpus))
+        table.add_row(
+            text(worker.name),
+            text(worker.host),
+            ", ".join(worker.tools),
+            text(display.labels(worker)),
+            slots,
+            gpus,
+        )
     _print(table if workers else text("No worker is running."))
     for worker in workers:
         for trouble in display.troubles(worker):

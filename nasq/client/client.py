@@ -1,7 +1,7 @@
 """`Client`, the entry point of the Python API."""
 
+import getpass
 import logging
-import re
 import secrets
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -12,13 +12,15 @@ from typing import Any, Self
 from nasq.client.connection import Connection, pack_code
 from nasq.client.job import Job
 from nasq.client.limits import check_can_start
+from nasq.client.lookup import find_job
 from nasq.client.submit import checked_first, earlier_results, first_proposals
+from nasq.errors import InputError, did_you_mean
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.members import FleetSnapshot, Member
+from nasq.ledger.members import WHOLE_GPU, Member
 from nasq.ledger.records import GpuRecord, WorkerRecord
+from nasq.ledger.snapshot import FleetSnapshot
 from nasq.settings import load_settings
 from nasq.spec.job import NasJobSpec
-from nasq.spec.resources import WHOLE_GPU
 from nasq.spec.values import Params
 
 log = logging.getLogger(__name__)
@@ -68,6 +70,8 @@ class Client:
         """
         connection = self._connection
         spec = NasJobSpec.checked(spec)
+        with suppress(KeyError, OSError):  # a container's user may have no name
+            spec.owner = spec.owner or getpass.getuser()
         check_can_start(spec)
         given = checked_first(spec, first)
         earlier = earlier_results(spec, connection.ledger.read)
@@ -84,21 +88,19 @@ class Client:
         return Job(connection, job)
 
     def job(self, id: str) -> Job:
-        """Find a job by its id.
+        """Find a job by its id or its name.
 
         Args:
-            id: The job's id, as in `Job.id` or `nasq list`.
+            id: The job's id, as in `Job.id` or `nasq list`, or a start of it that no other id has. It may
+                also be a name, which means the newest job of that name.
 
         Returns:
             The job.
 
         Raises:
-            InputError: There is no such job.
+            InputError: There is no such job, or several ids start that way.
         """
-        if not isinstance(id, str) or not re.fullmatch(r"[0-9a-f]+", id):
-            raise NoSuchJob(id)
-        self._connection.ledger.read.summary(id)
-        return Job(self._connection, id)
+        return Job(self._connection, find_job(self._connection.ledger.read, id))
 
     def jobs(self) -> list[Job]:
         """List the jobs.
@@ -122,6 +124,28 @@ class Client:
             for worker in sorted(fleet.live, key=lambda member: member.name)
             if worker.slots and (not own or worker.fleet == own)
         ]
+
+    def drain(self, name: str, undo: bool = False) -> None:
+        """Let a worker finish its trials and take no more.
+
+        It holds for every worker of that name, also after a restart, until it is undone.
+
+        Args:
+            name: The worker's name, as in `workers()`.
+            undo: Whether to let the worker take trials again.
+
+        Raises:
+            InputError: No live worker has that name, and none of that name is drained.
+        """
+        ledger = self._connection.ledger
+        names = [member.name for member in ledger.read.fleet().live if member.slots]
+        was_draining = False
+        if isinstance(name, str) and (undo or name in names):
+            was_draining, outbox = ledger.scheduler.drain(name, not undo)
+            self._connection.send(outbox)
+        if name not in names and not was_draining:
+            hint = did_you_mean(name, names) if names else "no worker is running"
+            raise InputError(f"there is no live worker {name!r}; {hint}")
 
     def close(self) -> None:
         """Close the connection to Redis. The client's jobs cannot be read through it afterwards.
@@ -157,6 +181,9 @@ def _worker_record(
         name=worker.name,
         host=worker.host,
         tools=worker.tools,
+        labels=worker.labels,
+        reserved=worker.reserved,
+        draining=worker.draining,
         slots=worker.slots,
         running=fleet.busy.get(worker.id, 0),
         gpus=[
@@ -164,6 +191,8 @@ def _worker_record(
                 device=gpu.device,
                 accelerator=gpu.accelerator,
                 used=fleet.loads.get(gpu.id, 0) / WHOLE_GPU,
+                memory=gpu.capacity or None,
+                foreign_memory=fleet.foreign.get(gpu.id, 0),
                 trouble=gpu.trouble,
             )
             for gpu in worker.gpus

@@ -2,25 +2,26 @@
 
 import time
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from nasq.analysis.correlation import spearman
-from nasq.client.connection import POLL_SECONDS, Connection, pack_code
+from nasq.client.changes import resume_job, update_job
+from nasq.client.connection import POLL_SECONDS, Connection
 from nasq.client.curves import read_steps
 from nasq.client.delete import delete_job
 from nasq.client.download import download
-from nasq.client.limits import check_can_start
 from nasq.client.logs import read_log
 from nasq.display.export import as_dataframe, as_html
 from nasq.display.progress import ROWS, progress_display
 from nasq.errors import InputError, NasqError, did_you_mean
 from nasq.ledger.members import NO_COORDINATOR
 from nasq.ledger.records import Agreement, JobState, JobSummary, RoundRecord, TrialRecord, TrialState
-from nasq.scheduling.explain import blocked_stages, waits_for
+from nasq.scheduling.explain import blocked_stages
+from nasq.scheduling.waiting import WaitingReasons
 from nasq.spec.job import NasJobSpec, StageName
-from nasq.spec.update import apply_update
 from nasq.spec.values import Params
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class Job:
 
     @property
     def spec(self) -> NasJobSpec:
-        """A copy of the job's spec, with any changes that `resume` has made."""
+        """A copy of the job's spec, with any changes that `update` or `resume` has made."""
         return self._connection.ledger.read.spec(self.id)
 
     @property
@@ -66,7 +67,7 @@ class Job:
 
     @property
     def state(self) -> JobState:
-        """The job's state: `running`, `succeeded`, `failed` or `cancelled`."""
+        """The job's state: `running`, `paused`, `succeeded`, `failed` or `cancelled`."""
         return self._connection.ledger.read.summary(self.id).state
 
     @property
@@ -86,7 +87,7 @@ class Job:
         if not summary.active:
             return summary
         fleet = read.fleet()
-        needs = blocked_stages(summary, self._spec_at_revision(summary), fleet.workers(summary.fleet))
+        needs = blocked_stages(summary, self._spec_at_revision(summary), fleet)
         stuck = [
             f"the {s} stage {needs[s]}" for s in summary.counts if s in needs and summary.counts[s]["queued"]
         ]
@@ -329,7 +330,7 @@ class Job:
 
         Returns:
             The train trial. An architecture that was promoted before returns its existing train trial,
-            unless that failed or was cancelled.
+            unless that has ended without success.
 
         Raises:
             InputError: The trial is not a succeeded search trial of this job, the job has no train
@@ -343,9 +344,64 @@ class Job:
         connection.send(outbox)
         return self.trial(trained)
 
-    def cancel(self) -> None:
-        """Cancel the job and its trials, without waiting for them to stop. `resume` continues the job."""
-        self._connection.send(self._connection.ledger.client.cancel(self.id, "cancelled on request"))
+    def cancel(self, trial: int | None = None) -> None:
+        """Cancel the job and its trials, or one trial, without waiting for them to stop.
+
+        `resume` continues a cancelled job.
+
+        Args:
+            trial: The id of the one trial to cancel. The job goes on, and does not run that architecture
+                again in that stage. A search trial still counts towards `search.max_trial_count`.
+
+        Raises:
+            InputError: The job has no such trial, or that trial has ended.
+        """
+        ledger, reason = self._connection.ledger.client, "cancelled on request"
+        if trial is None:
+            self._connection.send(ledger.cancel(self.id, reason))
+        else:
+            self._connection.send(ledger.cancel_trial(self.id, self.trial(trial).id, reason))
+
+    def pause(self) -> None:
+        """Let the running trials finish, and start no others until `resume`.
+
+        The job's `deadline` and `timeout` go on counting.
+
+        Raises:
+            InputError: The job has ended.
+        """
+        self._connection.send(self._connection.ledger.client.pause(self.id))
+
+    def update(
+        self,
+        *,
+        parallel: int | None = None,
+        max_trial_count: int | None = None,
+        priority: int | None = None,
+        deadline: str | float | datetime | timedelta | None = None,
+        max_gpu_hours: float | None = None,
+    ) -> None:
+        """Change the limits of a job that is running or paused. None of its trials is interrupted.
+
+        Args:
+            parallel: The new `search.max_parallel_trial_count`.
+            max_trial_count: The new total of search trials.
+            priority: The new priority.
+            deadline: A time, or a duration from now, as in a job file.
+            max_gpu_hours: The new total of GPU hours.
+
+        Raises:
+            InputError: A value is invalid or already spent, none is given, or the job has ended.
+        """
+        update_job(
+            self._connection,
+            self.id,
+            parallel=parallel,
+            max_trial_count=max_trial_count,
+            priority=priority,
+            deadline=deadline,
+            max_gpu_hours=max_gpu_hours,
+        )
 
     def resume(
         self,
@@ -353,7 +409,7 @@ class Job:
         update: NasJobSpec | dict[str, Any] | str | Path | None = None,
         retry_failed: bool = False,
     ) -> None:
-        """Continue a job that has ended, and requeue its cancelled trials.
+        """Continue a paused job, or one that has ended, and requeue the trials that were cancelled with it.
 
         Without arguments, this does nothing to a job that is still running.
 
@@ -371,18 +427,7 @@ class Job:
                 fleet; its deadline has passed or its GPU hours are spent; or it needs more than the
                 embedded fleet has.
         """
-        connection, current = self._connection, self.spec
-        spec = current if update is None else apply_update(current, NasJobSpec.checked(update))
-        if max_trial_count is not None:
-            spec = spec.with_budget(max_trial_count)
-        if (summary := connection.ledger.read.summary(self.id)).state != "running":
-            check_can_start(spec, summary)
-        connection.admit(spec)
-        code = None if update is None else pack_code(spec, connection.settings)
-        changed = None if spec is current else spec
-        connection.send(
-            connection.ledger.client.resume(self.id, connection.fleet, changed, code, retry_failed)
-        )
+        resume_job(self._connection, self.id, max_trial_count, update, retry_failed)
 
     def delete(self) -> None:
         """Delete a job that has ended, with its trials and their files.
@@ -408,11 +453,5 @@ class Job:
             return trials
         read = self._connection.ledger.read
         summary = read.summary(self.id)
-        spec = self._spec_at_revision(summary)
-        needs = blocked_stages(summary, spec, read.fleet().workers(summary.fleet))
-        return [
-            t.model_copy(update={"reason": needs.get(t.stage) or waits_for(t, spec)})
-            if t.state == "queued"
-            else t
-            for t in trials
-        ]
+        reasons = WaitingReasons(summary, self._spec_at_revision(summary), read.fleet(with_pending=True))
+        return [t.model_copy(update={"reason": reasons.of(t)}) if t.state == "queued" else t for t in trials]

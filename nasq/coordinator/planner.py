@@ -9,11 +9,12 @@ from functools import lru_cache
 from nasq.errors import UnreachableError
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.members import FleetSnapshot
+from nasq.ledger.members import WHOLE_GPU, Member
 from nasq.ledger.messages import BudgetFacts
+from nasq.ledger.snapshot import FleetSnapshot
 from nasq.policies import budget
 from nasq.queue.scheduler import Scheduler
-from nasq.scheduling.allocation import capacity
+from nasq.scheduling.allocation import capacity, gpus_booked
 from nasq.scheduling.eligibility import unbarred
 from nasq.spec.job import NasJobSpec
 from nasq.spec.stages import stages_of
@@ -31,7 +32,7 @@ class Planner:
         self._ledger = ledger
         self._scheduler = scheduler
         self._fleet = fleet
-        self._spec = lru_cache(maxsize=256)(lambda job, started_at: ledger.read.spec(job))
+        self._spec = lru_cache(maxsize=256)(lambda job, revision: ledger.read.spec(job))
         self._estimated_at = -math.inf
 
     def plan_all(self) -> None:
@@ -54,7 +55,7 @@ class Planner:
 
     def _plan(self, job: str, fleet: FleetSnapshot, estimate: bool) -> None:
         stored = self._ledger.budget.facts(job)
-        spec = self._spec(job, stored.started_at)
+        spec = self._spec(job, stored.revision)
         facts = _facts(stored, spec, fleet, self._fleet)
         plan = budget.plan(facts) if spec.deadline or spec.max_gpu_hours else budget.Plan()
         if plan != budget.Plan() and (stored.is_running or (stored.has_spared and plan.limit_reached)):
@@ -66,7 +67,7 @@ class Planner:
                     reason,
                 )
             self._scheduler.apply(self._ledger.budget.apply(job, plan, stored))
-        if estimate and stored.is_running:
+        if estimate and stored.is_running and not stored.is_paused:
             seconds = budget.eta(facts)
             self._ledger.budget.expect_end(
                 job, None if (seconds or 0) > _LONGEST_ESTIMATE_SECONDS else seconds
@@ -79,13 +80,11 @@ def _facts(stored: BudgetFacts, spec: NasJobSpec, fleet: FleetSnapshot, fleet_id
     by_name = {
         name: budget.StageFacts(
             parallel=stage.parallel,
-            gpus=stage.job.gpus * stage.job.replicas,
-            capacity=capacity(stage.job, unbarred(workers, stored.blamed.get(name, []))),
+            gpus=gpus_booked(stage.job, workers),
+            capacity=capacity(stage.job, unbarred(workers, stored.blamed.get(name, [])), fleet.foreign),
         )
         for name, stage in stages.items()
     }
-    replicas = {str(name): stage.job.replicas for name, stage in stages.items()}
-    own_slots = sum(replicas[trial.stage] for trial in stored.open_trials if trial.running)
     return budget.Facts(
         seconds_elapsed=max(stored.seconds_elapsed, 0),
         seconds_left=stored.seconds_left,
@@ -97,10 +96,26 @@ def _facts(stored: BudgetFacts, spec: NasJobSpec, fleet: FleetSnapshot, fleet_id
         search=by_name["search"],
         train=by_name.get("train"),
         frequency=spec.train.frequency if spec.train else None,
-        fleet_slots=sum(worker.slots for worker in workers),
-        slots_of_others=max(sum(fleet.busy.get(worker.id, 0) for worker in workers) - own_slots, 0),
+        share_of_others=_share_of_others(stored, spec, fleet, workers),
         open_trials=stored.open_trials,
         top=stored.top,
         search_seconds=stored.search_seconds,
         trainings=stored.trainings,
     )
+
+
+def _share_of_others(
+    stored: BudgetFacts, spec: NasJobSpec, fleet: FleetSnapshot, workers: list[Member]
+) -> float:
+    """Return the share of the slots that other jobs hold, or of the GPUs if this job needs any and that is more."""
+    jobs = {str(name): job for name, job in spec.stages().items()}
+    own_slots = sum(jobs[trial.stage].replicas for trial in stored.open_trials if trial.running)
+    if any(job.gpu_count for job in jobs.values()):
+        slots = [(fleet.busy.get(worker.id, 0), worker.slots) for worker in workers]
+        loads = {gpu.id: fleet.loads.get(gpu.id, 0) / WHOLE_GPU for worker in workers for gpu in worker.gpus}
+        of_gpus = (sum(loads.values()) - stored.gpus_held) / max(len(loads), 1)
+    else:
+        held = fleet.busy | {w.id: fleet.busy_without_gpus.get(w.id, 0) for w in workers if w.cpu_slots}
+        slots, of_gpus = [(held.get(w.id, 0), w.cpu_slots or w.slots) for w in workers], 0
+    of_slots = (sum(taken for taken, _ in slots) - own_slots) / max(sum(total for _, total in slots), 1)
+    return max(of_slots, of_gpus, 0)

@@ -30,8 +30,8 @@ log = logging.getLogger(__name__)
 class Coordinator:
     """The service that samples architectures for search trials, and starts rounds that train the best ones.
 
-    It keeps jobs within their budgets, and sends notices. If `reconcile` is true, it also repairs jobs after
-    failures, such as dead workers and lost messages.
+    It keeps jobs within their budgets, preempts trials for jobs of a higher priority, and sends notices. If
+    `reconcile` is true, it also repairs jobs after failures, such as dead workers and lost messages.
     """
 
     def __init__(self, settings: Settings, fleet: str, reconcile: bool) -> None:
@@ -55,6 +55,7 @@ class Coordinator:
             RepeatingTimer(min(lease, 60), self._warn),
             RepeatingTimer(min(lease / 8, 1), Planner(self._ledger, self._scheduler, fleet).plan_all),
             RepeatingTimer(min(lease / 8, 1), self._notifier.send_due),
+            RepeatingTimer(min(lease / 8, 0.5), lambda: self._scheduler.preempt(fleet)),
             RepeatingTimer(lease / 2, StuckJobs(self._ledger, fleet, lease).check),
         ]
         self._warned: list[str] = []

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.members import FleetSnapshot
+from nasq.ledger.snapshot import FleetSnapshot
 from nasq.scheduling.explain import blocked_stages
 
 _STUCK_AFTER_LEASES = 20
@@ -37,7 +37,9 @@ class StuckJobs:
     def _holdup(self, id: str, fleet: FleetSnapshot) -> dict[tuple[str, str], str]:
         """Return what holds a job up, if anything, under a key that changes when the job makes progress."""
         job = self._ledger.read.summary(id)
-        blocked = blocked_stages(job, self._ledger.read.spec(id), fleet.workers(self._fleet))
+        if job.state == "paused":
+            return {}
+        blocked = blocked_stages(job, self._ledger.read.spec(id), fleet)
         for stage, counts in job.counts.items():
             if stage in blocked and counts["queued"]:
                 ended = sum(counts.values()) - counts["queued"] - counts["running"] - counts["cancelled"]

@@ -30,6 +30,7 @@ _FIELDS = (
     "started_at",
     "ended_at",
     "seconds",
+    "peak_gpu_memory",
 )
 
 
@@ -66,7 +67,7 @@ def as_dataframe(trials: Sequence[TrialRecord]) -> "pandas.DataFrame":
     except ImportError:
         raise NasqError("to_dataframe needs pandas; install it with: pip install pandas") from None
     columns, rows = _columns_and_rows(trials)
-    integers = dict.fromkeys(("completion", "round", "search_trial"), "Int64")
+    integers = dict.fromkeys(("completion", "round", "search_trial", "peak_gpu_memory"), "Int64")
     times = dict.fromkeys(("started_at", "ended_at"), "datetime64[us, UTC]")
     return pandas.DataFrame(rows, columns=columns).astype({"value": float, **integers, **times})
 

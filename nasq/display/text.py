@@ -9,13 +9,17 @@ from typing import Any, NamedTuple
 from rich.text import Text
 
 from nasq.ledger.members import gpu_troubles
-from nasq.ledger.records import Agreement, JobSummary, TrialRecord, WorkerFault, WorkerRecord
+from nasq.ledger.records import Agreement, GpuRecord, JobSummary, TrialRecord, WorkerFault, WorkerRecord
+from nasq.policies.packing import better_packing
 from nasq.spec.deadline import describe_deadline, describe_duration
+from nasq.spec.job import NasJobSpec
+from nasq.spec.memory import describe_memory
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 _STYLES = {
     "succeeded": "green",
     "running": "cyan",
+    "paused": "yellow",
     "failed": "red",
     "infeasible": "yellow",
     "cancelled": "dim",
@@ -93,7 +97,7 @@ def timing(job: JobSummary) -> str:
     parts = [f"used {usage(job)}"]
     if job.eta:
         parts.append(f"about {describe_duration(max((job.eta - datetime.now(UTC)).total_seconds(), 1))} left")
-    if job.deadline and job.state == "running":
+    if job.deadline and job.state in ("running", "paused"):
         parts.append(f"deadline {describe_deadline(job.deadline)}")
     return "; ".join(parts)
 
@@ -108,6 +112,37 @@ def progress(job: JobSummary) -> float:
             ((job.ended_at or datetime.now(UTC)) - job.created_at) / (job.deadline - job.created_at)
         )
     return min(max(shares), 1)
+
+
+def ownership(job: JobSummary) -> str:
+    """Say whose job it is, and its priority unless that is the default, as in `owner alice, priority 5`."""
+    return ", ".join(
+        filter(None, [job.owner and f"owner {job.owner}", job.priority and f"priority {job.priority}"])
+    )
+
+
+def packing_advice(job: JobSummary, spec: NasJobSpec) -> list[str]:
+    """Say which `gpu_memory` to set, for each stage whose trials have used only a small part of their GPUs."""
+    return [
+        f"The {peak.trials} {stage} trials that were measured used at most {describe_memory(peak.memory)} of GPU "
+        f"memory. With `gpu_memory: {packing.gigabytes}GB` in {stage}.job, and no `gpus`, {packing.trials} would "
+        f"fit on a GPU of {describe_memory(peak.capacity)}, as far as {stage}.max_parallel_trial_count allows."
+        for stage, peak in job.peaks.items()
+        if (packing := better_packing(spec.stages()[stage], peak))
+    ]
+
+
+def gpu(record: GpuRecord) -> str:
+    """Describe a GPU, as in `0 nvidia-l4, 22.5 GB (25% used, and 3 GB by other programs)`."""
+    memory = f", {describe_memory(record.memory)}" if record.memory else ""
+    foreign = (
+        f", and {describe_memory(record.foreign_memory)} by other programs" if record.foreign_memory else ""
+    )
+    return f"{record.device[:12]} {record.accelerator or 'gpu'}{memory} ({record.used:.0%} used{foreign})"
+
+
+def labels(worker: WorkerRecord) -> str:
+    return ", ".join(worker.labels) + (" (reserved)" if worker.reserved else "")
 
 
 def worker_fault(fault: WorkerFault) -> str:

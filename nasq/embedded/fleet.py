@@ -13,11 +13,12 @@ from nasq.client.client import Client
 from nasq.embedded.connection import EmbeddedConnection
 from nasq.embedded.services import ServiceProcess
 from nasq.errors import InputError, NasqError, did_you_mean
-from nasq.ledger.members import Member
+from nasq.ledger.members import Gpu, Member
 from nasq.scheduling.explain import Shortage, find_shortage
-from nasq.scheduling.slots import default_local_slots
+from nasq.scheduling.slots import Slots, default_local_slots
 from nasq.settings import Settings, load_settings
 from nasq.spec.job import NasJobSpec
+from nasq.spec.memory import describe_memory
 from nasq.spec.resources import ResourceRequest
 from nasq.worker.host.capabilities import Capabilities, cores, find_capabilities
 
@@ -34,6 +35,8 @@ def local(
     gpus: Sequence[int | str] | None = None,
     accelerator: str | None = None,
     python: Mapping[str, str] | None = None,
+    gpu_memory: str | Sequence[str] | None = None,
+    labels: str | Sequence[str] = (),
 ) -> Client:
     """Start a coordinator and a worker on this machine, with the private Redis of `NASQ_HOME`.
 
@@ -41,12 +44,14 @@ def local(
     jobs that still run. They can be resumed later.
 
     Args:
-        slots: How many trials or ranks run at once. The default is one for each GPU, or without GPUs
-            one for each core, up to 4.
+        slots: How many trials or ranks run at once. The default is enough to pack each GPU, or without
+            GPUs one for each core, up to 4.
         gpus: The GPUs to use, as indexes in `nvidia-smi` or as UUIDs. The default is all visible GPUs.
         accelerator: A name for the GPUs' model, in place of the name that the driver reports.
         python: The path of the interpreter for each tool's trials, such as
             `{"tensorflow": "/envs/tf/bin/python"}`. The default is this process's interpreter.
+        gpu_memory: The most memory that trials may book, such as `"24GB"`, for all GPUs or as a list for each.
+        labels: The labels that this machine has, for jobs that name some.
 
     Returns:
         A client of the new fleet. It refuses jobs that need more than this fleet has.
@@ -60,23 +65,27 @@ def local(
     if isinstance(gpus, str | int):
         raise InputError(f"gpus: expected a list of devices, such as [0, 1], not {gpus!r}")
     capabilities = find_capabilities(
-        None, python, None if gpus is None else list(map(str, gpus)), accelerator
+        python=python,
+        gpus=None if gpus is None else list(map(str, gpus)),
+        accelerator=accelerator,
+        gpu_memory=[gpu_memory] if isinstance(gpu_memory, str | int | float) else gpu_memory,
+        labels=[labels] if isinstance(labels, str) else labels,
     )
-    slots = slots or default_local_slots(len(capabilities.gpus), cores())
-    return open_fleet(load_settings(), capabilities, slots)
+    chosen = Slots(slots) if slots else default_local_slots(capabilities.gpus, cores())
+    return open_fleet(load_settings(), capabilities, chosen)
 
 
-def open_fleet(settings: Settings, capabilities: Capabilities, slots: int) -> Client:
+def open_fleet(settings: Settings, capabilities: Capabilities, slots: Slots) -> Client:
     """Start a coordinator and a worker on this machine, and return a client for them.
 
-    The worker offers the tools and GPUs in `capabilities`, and runs up to `slots` trials at once.
+    The worker offers the tools and GPUs in `capabilities`, and has these `slots`.
     """
     for warning in capabilities.gpu_warnings:
         log.warning("Warning: %s", warning)
     return Client._over(EmbeddedFleet(settings, capabilities, slots))
 
 
-def check_fit(spec: NasJobSpec, capabilities: Capabilities, slots: int) -> None:
+def check_fit(spec: NasJobSpec, capabilities: Capabilities, slots: Slots) -> None:
     """Raise InputError if this machine cannot run every stage of a job.
 
     No other worker can join an embedded fleet, so such a job would otherwise wait for ever.
@@ -92,7 +101,7 @@ def _describe_shortage(
 ) -> str:
     """Return an error message that says which resource a job needs and this machine lacks.
 
-    It starts with the job file's key that asks for the resource: `tool`, `replicas` or `gpus`.
+    It starts with the job file's key that asks for the resource: such as `tool` or `gpus`.
     """
     if shortage.resource == "tool":
         if unserved := capabilities.unserved.get(job.tool):
@@ -102,16 +111,25 @@ def _describe_shortage(
             )
         known = [*capabilities.tools, *capabilities.unserved]
         return f"tool: no launcher for {job.tool} is installed; {did_you_mean(job.tool, known)}"
+    if shortage.resource == "labels":
+        options = " ".join(f"--label {label}" for label in job.labels)
+        return f"labels: this machine was not given these labels; if it suits the job, add {options}"
     if shortage.resource == "slots":
-        return f"replicas: needs {job.replicas} slots at once, but there are {worker.slots}"
+        slots = worker.slots if job.gpu_count else worker.cpu_slots or worker.slots
+        return f"replicas: needs {job.replicas} slots at once, but there are {slots}"
     if shortage.resource == "transport":
         return f"replicas: must be 1 here, since {worker.alone[job.tool]}"
     each = f" for each of {job.replicas} replicas" if job.replicas > 1 else ""
-    models = ", ".join(gpu.accelerator or "unknown model" for gpu in capabilities.gpus)
+    models = ", ".join(_describe_gpu(gpu, job) for gpu in capabilities.gpus)
     has = f"these GPUs: {models}" if models else "no GPU"
     causes = [capabilities.driver_trouble, *(gpu.trouble for gpu in capabilities.gpus)]
     has = "; ".join(filter(None, [has, *causes]))
-    return f"gpus: needs {job.describe()}{each}, but this machine has {has}"
+    return f"{'gpus' if job.gpus else 'gpu_memory'}: needs {job.describe()}{each}, but this machine has {has}"
+
+
+def _describe_gpu(gpu: Gpu, job: ResourceRequest) -> str:
+    memory = describe_memory(gpu.capacity) if gpu.capacity else "memory that --gpu-memory must declare"
+    return (gpu.accelerator or "unknown model") + (f" with {memory}" if job.gpu_memory else "")
 
 
 class EmbeddedFleet(EmbeddedConnection):
@@ -120,7 +138,7 @@ class EmbeddedFleet(EmbeddedConnection):
     Until `close` is called, it restarts either process if it dies.
     """
 
-    def __init__(self, settings: Settings, capabilities: Capabilities, slots: int) -> None:
+    def __init__(self, settings: Settings, capabilities: Capabilities, slots: Slots) -> None:
         super().__init__(settings, secrets.token_hex(4))
         self._capabilities = capabilities
         self._slots = slots
@@ -142,7 +160,7 @@ class EmbeddedFleet(EmbeddedConnection):
         # Only the running worker knows whether each framework works on the GPUs.
         for worker in self.ledger.read.fleet().workers(self.fleet):
             for stage, job in spec.stages().items():
-                if job.gpus and job.tool in worker.gpu_trouble:
+                if job.gpu_count and job.tool in worker.gpu_trouble:
                     raise InputError(f"{stage}.job.gpus: {worker.gpu_trouble[job.tool]}")
 
     def close(self) -> None:
@@ -170,7 +188,7 @@ class EmbeddedFleet(EmbeddedConnection):
         with self._redis.mutex(), suppress(NasqError, FileNotFoundError):
             self._remove_fleet(self.fleet, _CLOSED_REASON)
 
-    def _start(self, slots: int) -> None:
+    def _start(self, slots: Slots) -> None:
         """Start the coordinator and the worker, and wait until both have registered in Redis."""
         folder = self._fleets / self.fleet
         with self._redis.mutex():
@@ -182,7 +200,8 @@ class EmbeddedFleet(EmbeddedConnection):
             "NASQ_ARTIFACTS": self.settings.artifacts or str(self.settings.artifact_folder),
             "NASQ_LEASE_SECONDS": str(self.settings.lease_seconds),
         }
-        for arguments in (["coordinator"], ["worker", f"--slots={slots}", *self._capabilities.options()]):
+        sizes = [f"--slots={slots.total}", *([f"--cpu-slots={slots.cpu}"] if slots.cpu else [])]
+        for arguments in (["coordinator"], ["worker", *sizes, *self._capabilities.options()]):
             self._services.append(
                 ServiceProcess([*arguments, f"--fleet={self.fleet}"], env, folder, self._grace)
             )

@@ -16,10 +16,11 @@ class BudgetOps:
         return BudgetFacts.model_validate(self._run(requests.BudgetFacts(job=job)).result)
 
     def apply(self, job: str, plan: Plan, facts: BudgetFacts) -> Outbox:
-        """Carry out a plan that was made from `facts`, unless the job has been resumed since."""
+        """Carry out a plan that was made from `facts`, unless the job has been resumed or updated since."""
         request = requests.ApplyPlan(
             job=job,
             started_at=facts.started_at,
+            revision=facts.revision,
             limit_reached=plan.limit_reached,
             stop_sampling=plan.stop_sampling,
             cancel=[requests.Unwanted(trial=trial, reason=reason) for trial, reason in plan.cancel.items()],

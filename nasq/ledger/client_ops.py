@@ -1,4 +1,4 @@
-"""The commands that a client sends to the ledger: `lua/commands/client.lua`."""
+"""The commands that a client sends to the ledger: `lua/commands/client.lua` and `control.lua`."""
 
 from collections.abc import Sequence
 
@@ -59,6 +59,27 @@ class ClientOps:
     def cancel(self, job: str, reason: str, *, workers_gone: bool = False) -> Outbox:
         """Cancel a job. With `workers_gone`, also release its leases, since no worker is left to do so."""
         return self._run(requests.Cancel(job=job, reason=reason, workers_gone=workers_gone)).outbox
+
+    def cancel_trial(self, job: str, trial: int, reason: str) -> Outbox:
+        """Cancel one trial for good, and let the job go on."""
+        return self._run(requests.CancelTrial(job=job, trial=trial, reason=reason)).outbox
+
+    def pause(self, job: str) -> Outbox:
+        return self._run(requests.Pause(job=job)).outbox
+
+    def unpause(self, job: str) -> Outbox:
+        return self._run(requests.Unpause(job=job)).outbox
+
+    def update(self, job: str, spec: NasJobSpec, revision: int, has_new_budget: bool) -> Outbox | None:
+        """Give a running job a spec with other limits. Returns None if its spec is no longer at `revision`."""
+        request = requests.Update(
+            job=job,
+            configuration=encoding.configuration(spec),
+            revision=revision,
+            has_new_budget=has_new_budget,
+        )
+        reply = self._run(request)
+        return None if "stale" in reply.result else reply.outbox
 
     def resume(
         self, job: str, fleet: str, spec: NasJobSpec | None, code: Bundle | None, retry_failed: bool

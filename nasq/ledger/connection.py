@@ -15,6 +15,7 @@ from nasq.errors import InputError, NasqError, UnreachableError
 from nasq.ledger import loader
 from nasq.ledger.messages import Outbox
 from nasq.ledger.requests import Request
+from nasq.ledger.snapshot import RosterCache
 from nasq.ledger.url import RedisUrl
 
 _TEMPORARY_ERRORS = ("BUSY", "MISCONF", "LOADING", "MASTERDOWN")
@@ -56,6 +57,7 @@ class LedgerConnection:
 
     def __init__(self, address: RedisUrl) -> None:
         self.address = address
+        self.rosters = RosterCache()
         with self._translated():
             self._redis = redis.Redis.from_url(
                 address.for_redis,

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from nasq.artifacts.layout import is_s3_store
 from nasq.ledger import requests
-from nasq.ledger.members import Gpu, Member
+from nasq.ledger.members import GpuShare, Member
 from nasq.ledger.messages import Outcome, Progress
 from nasq.policies import retry
 from nasq.policies.lookahead import lookahead
@@ -40,7 +40,7 @@ def resources(request: ResourceRequest) -> requests.Resources:
         carrier=carrier_of(request.queue),
         replicas=request.replicas,
         gpus=request.gpu_count,
-        milli_gpu=request.milli_gpu,
+        needs_scheduler=bool(request.labels or request.exclusive),
         request=request.model_dump_json(exclude_defaults=True),
     )
 
@@ -65,6 +65,8 @@ def configuration(spec: NasJobSpec) -> requests.Configuration:
     ]
     fields = {
         "name": spec.name,
+        "owner": spec.owner or False,
+        "priority": spec.priority or False,
         "metric": spec.metric.name,
         "stages": compact(stages),
         "timeout": spec.timeout or False,
@@ -96,7 +98,9 @@ def worker_facts(worker: Member) -> requests.WorkerFacts:
         id=worker.id,
         name=worker.name,
         fleet=worker.fleet,
+        kernel=worker.kernel,
         slots=worker.slots,
+        cpu_slots=worker.cpu_slots,
         queues=worker.queues,
         own_queue=worker.own_queue,
         store=worker.store,
@@ -104,7 +108,11 @@ def worker_facts(worker: Member) -> requests.WorkerFacts:
     )
 
 
-def accelerator(gpus: list[Gpu]) -> str | None:
+def gpu_shares(gpus: list[GpuShare]) -> list[requests.GpuShare]:
+    return [requests.GpuShare(id=gpu.id, share=gpu.share, limit=gpu.limit) for gpu in gpus]
+
+
+def accelerator(gpus: list[GpuShare]) -> str | None:
     """Return the GPU model to record for a trial: that of its first GPU, or None if it has no GPU."""
     return gpus[0].accelerator if gpus else None
 
@@ -120,6 +128,8 @@ def progress(new: Progress) -> requests.Progress:
         value=new.value,
         steps={f"{step} {name}": value for (step, name), value in new.steps.items()},
         log_end=new.log_end,
+        log_base=new.log_base,
+        gpu_peak=new.gpu_peak,
         trouble=new.trouble,
         rungs=rungs or None,
         prune=new.prune,
@@ -134,17 +144,17 @@ def result(outcome: Outcome, charged: int, max_attempts: int) -> requests.Result
 
     `charged` is how many earlier attempts count against `max_attempts`.
     """
-    blame = outcome.blame
-    decision = retry.decide(
-        outcome.cause, outcome.reason, charged, max_attempts, blame.retry if blame else None
-    )
+    blame, escalation = outcome.blame, outcome.escalation
+    again = blame.retry if blame else "charged" if escalation and escalation.charged else None
+    decision = retry.decide(outcome.cause, outcome.reason, charged, max_attempts, again)
     return requests.Result(
         cause=outcome.cause,
         state=decision.state,
         reason=decision.reason,
         charged=decision.charged,
         precedence=decision.precedence,
-        resources=resources(decision.resources) if decision.resources else None,
+        resources=resources(escalation.resources) if escalation else None,
+        needs_largest_gpu=bool(escalation and escalation.needs_largest_gpu),
         score=outcome.score,
         ago_ms=_ago(outcome.at),
         blame=requests.Blame(worker=blame.worker, at_fault=blame.at_fault, defer=blame.defer)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from nasq.artifacts.layout import manifest_serial
 from nasq.ledger import encoding
+from nasq.ledger.members import WHOLE_GPU
 from nasq.policies.retry import Cause
 from nasq.spec.job import NasJobSpec
 
@@ -17,8 +18,8 @@ Fields = dict[str, str]
 
 _TRIALS_AT_ONCE = 200
 _STAGE_FIELDS = ("queue", "need", "replicas", "cards", "share", "max_attempts")
-_BOOKING_FIELDS = {"cards": "gpus", "share": "milli_gpu"}
-_TRIAL_FIELDS = {"search_trial": "parent", "train_trial": "child", "lost": "charged", "in_line": "pending"}
+_TRIAL_FIELDS = {"search_trial": "parent", "train_trial": "child", "lost": "charged"}
+_THOUSANDTH = WHOLE_GPU // 1000
 
 
 class Transaction(NamedTuple):
@@ -35,7 +36,7 @@ def transactions(redis: Redis, cursor: str) -> Iterator[Transaction]:
     is not yet converted.
     """
     if not cursor:
-        commands = _renames(redis, {"nasq:cards": "nasq:gpus"}) + _pending_queue(redis)
+        commands = _gpu_loads(redis) + _pending_queue(redis)
         yield Transaction(commands, json.dumps([0, 1]))
     first_job, first_trial = json.loads(cursor or "[0, 1]")
     for index, id in enumerate(redis.zrange("nasq:jobs", first_job, -1), first_job):
@@ -49,13 +50,26 @@ def transactions(redis: Redis, cursor: str) -> Iterator[Transaction]:
         yield Transaction(_job(redis, key, job, spec), json.dumps([index + 1, 1]))
 
 
+def _gpu_loads(redis: Redis) -> list[Command]:
+    loads = _fields(redis, "nasq:cards").items()
+    return [
+        ("DEL", "nasq:cards"),
+        *(("HSET", "nasq:gpus", id, int(load) * _THOUSANDTH) for id, load in loads),
+    ]
+
+
 def _pending_queue(redis: Redis) -> list[Command]:
     commands: list[Command] = [("DEL", "nasq:parked")]
     for member, score in redis.zrange("nasq:parked", 0, -1, withscores=True):
         job, trial = member.decode().split(":")
-        stage = redis.hget(f"nasq:job:{job}:trial:{trial}", "stage").decode()
-        commands.append(("ZADD", f"nasq:job:{job}:pending:{stage}", int(score), trial))
-        commands.append(("SADD", "nasq:pending", f"{job}:{stage}"))
+        key, position = f"nasq:job:{job}:trial:{trial}", int(score) * 100
+        stage, gate = (each.decode() for each in redis.hmget(key, "stage", "gate"))
+        commands.append(("HSET", key, "pending", stage, "pending_at", position))
+        if gate == "gathering":
+            commands.append(("SADD", "nasq:placed", member))
+        else:
+            commands.append(("ZADD", f"nasq:job:{job}:pending:{stage}", position, trial))
+            commands.append(("SADD", "nasq:pending", f"{job}:{stage}"))
     return commands
 
 
@@ -85,9 +99,9 @@ def _job(redis: Redis, key: str, job: Fields, spec: NasJobSpec) -> list[Command]
 def _trial(redis: Redis, job_key: str, id: int, spec: NasJobSpec) -> list[Command]:
     key = f"{job_key}:trial:{id}"
     old = _fields(redis, key)
-    new = {(_TRIAL_FIELDS | _BOOKING_FIELDS).get(name, name): value for name, value in old.items()}
+    new = {_TRIAL_FIELDS.get(name, name): value for name, value in _booking(old).items()}
     # No rank of an attempt from before the upgrade can report, so a gang's lease decides how it ends.
-    for name in ("interrupted", "attempt_at", "ending"):
+    for name in ("interrupted", "attempt_at", "ending", "in_line"):
         new.pop(name, None)
     if "child" in new:
         new["promoted"] = "1"
@@ -100,6 +114,8 @@ def _trial(redis: Redis, job_key: str, id: int, spec: NasJobSpec) -> list[Comman
     records = [record | {"resources": json.loads(request)} for record in _attempts(old)]
     if "token" in old and old.get("gate") != "gathering":
         new |= {"attempt_at": old.get("attempt_at", old["started_at"]), "running_with": request}
+        if resources.gpus:
+            new["running_gpus"] = str(resources.gpus * resources.replicas)
         if old["state"] != "running":  # its attempt was cancelled, and is recorded when its lease is released
             new["cancelled_for"] = records.pop()["reason"]
     seconds = sum(max(record["ended_at"] - record["started_at"], 0) for record in records) / 1000
@@ -166,12 +182,21 @@ def _gang(redis: Redis, key: str, ranks: int) -> list[Command]:
     commands = _renames(redis, {f"{key}:seats": f"{key}:allocations"})
     commands.append(("DEL", *(f"{key}:meeting:{number}" for number in (1, 2, 3))))
     for rank in range(ranks):
-        fields = _fields(redis, f"{key}:seat:{rank}")
-        renamed = (
-            part for name, value in fields.items() for part in (_BOOKING_FIELDS.get(name, name), value)
-        )
+        fields = _booking(_fields(redis, f"{key}:seat:{rank}"))
+        if "accelerator" in fields:
+            fields["gpu_model"] = fields.pop("accelerator")
+        renamed = (part for item in fields.items() for part in item)
         commands += [("DEL", f"{key}:seat:{rank}"), ("HSET", f"{key}:allocation:{rank}", *renamed)]
     return commands
+
+
+def _booking(old: Fields) -> Fields:
+    """Convert the GPUs that a trial or a gang's seat holds, if it holds a slot."""
+    if "cards" not in old:
+        return old
+    shares = [int(old["share"]) * _THOUSANDTH] * len(json.loads(old["cards"]))
+    others = {name: value for name, value in old.items() if name not in ("cards", "share")}
+    return others | {"gpus": old["cards"], "shares": encoding.compact(shares)}
 
 
 def _fields(redis: Redis, key: str) -> Fields:

@@ -1,19 +1,21 @@
-"""What each worker and coordinator reports about itself in its heartbeat, and a snapshot of them all."""
+"""What each worker and coordinator reports about itself in its heartbeat."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
-from pydantic import Json
-
-from nasq.ledger.messages import Items, Message, PendingTrial, Table
+from nasq.ledger.messages import Message
 from nasq.spec.resources import queue_name
 from nasq.spec.tools import accelerator_matches
 
 NO_COORDINATOR = "no coordinator is running; start one with `nasq coordinator`"
 
+WHOLE_GPU = 10**9
+"""One GPU, in the unit in which shares are booked. It is so fine that rounding never overbooks by 1 MB."""
+
 
 class Gpu(Message):
-    """One GPU or MIG instance of a worker."""
+    """One GPU or MIG instance of a worker. Memory is in bytes."""
 
     id: str
     """Its UUID, or else its host and index. Every worker that can reach the GPU gives it the same id."""
@@ -21,20 +23,35 @@ class Gpu(Message):
     """Its name in CUDA_VISIBLE_DEVICES."""
     accelerator: str | None = None
     memory: int | None = None
-    """In bytes."""
+    reserved: int = 0
+    """The memory that the driver keeps for itself."""
+    memory_cap: int | None = None
+    """The most memory that the worker's owner lets trials book."""
     real: bool = False
     """Whether the driver lists it. Otherwise it was declared with `--gpus`."""
     trouble: str | None = None
     """Why no trial can use it for now."""
 
-    def is_model(self, accelerator: str | None) -> bool:
-        """Whether this GPU is of the model that `accelerator` asks for. None accepts any GPU."""
-        return not accelerator or accelerator_matches(accelerator, self.accelerator or "", self.memory)
+    @property
+    def capacity(self) -> int:
+        """The memory that trials can book while no other program uses the GPU, or 0 if that is not known."""
+        return self.capacity_beside(0)
+
+    def capacity_beside(self, foreign: int) -> int:
+        """Return the memory that trials can book while programs outside nasq hold `foreign` bytes."""
+        usable = max((self.memory or 0) - self.reserved - foreign, 0)
+        return min(usable, self.memory_cap or usable)
+
+    def is_model(self, accelerators: Sequence[str]) -> bool:
+        """Whether this GPU is of one of the models that a trial names. Without names, any GPU is."""
+        model = self.accelerator or ""
+        return not accelerators or any(accelerator_matches(each, model, self.memory) for each in accelerators)
 
     def describe(self) -> str:
         size = f", {self.memory / 2**30:.0f} GiB" if self.memory else ""
+        cap = f", capped at {self.memory_cap / 2**30:.3g} GiB" if self.memory_cap else ""
         trust = "" if self.real else ", declared and not checked"
-        return f"{self.device}: {self.accelerator or 'model unknown'}{size}{trust}"
+        return f"{self.device}: {self.accelerator or 'model unknown'}{size}{cap}{trust}"
 
 
 class Member(Message):
@@ -46,11 +63,18 @@ class Member(Message):
     host: str
     fleet: str
     slots: int = 0
+    cpu_slots: int | None = None
+    """How many of its slots trials without GPUs may hold, if not all."""
     tools: list[str] = []
+    labels: list[str] = []
+    reserved: bool = False
+    """Whether it takes only trials that name one of its labels."""
     gpus: list[Gpu] = []
     lease_seconds: float = 30
     machine: str = ""
     """An id shared by workers with the same loopback interface and memory. Each container has its own."""
+    kernel: str = ""
+    """An id shared by all workers of one computer, even in different containers."""
     transports: dict[str, str] = {}
     """For each tool, the library that connects the replicas of a trial: gloo, mpich or openmpi.
 
@@ -64,6 +88,8 @@ class Member(Message):
     """That store's folder or URL."""
     trouble: str | None = None
     """Why the worker takes no trials for now."""
+    draining: bool = False
+    """Whether a user has drained it. This comes from the ledger, and not from the heartbeat."""
     gpu_trouble: dict[str, str] = {}
     """By tool, why it takes no GPU trials for now."""
 
@@ -72,8 +98,11 @@ class Member(Message):
         """The Celery queues that this worker shares with other workers.
 
         It still reads the GPU queues while its GPUs are broken, and moves their trials to the pending queue,
-        where they wait for a working GPU.
+        where they wait for a working GPU. A reserved worker reads none, since trials with labels go straight
+        to the pending queue.
         """
+        if self.reserved:
+            return []
         models = sorted({gpu.accelerator for gpu in self.gpus if gpu.accelerator})
         hardware = ["cpu", "gpu", *models] if self.gpus or self.gpu_trouble else ["cpu"]
         return [queue_name(tool, each) for tool in self.tools for each in hardware]
@@ -84,12 +113,12 @@ class Member(Message):
         It needs the tool that the queue's name gives, and for a GPU queue a working GPU of the right model.
         """
         _, tool, hardware = queue.split(".")
-        gpus = self.working_gpus(tool, None if hardware == "gpu" else hardware)
+        gpus = self.working_gpus(tool, [] if hardware == "gpu" else [hardware])
         return tool in self.tools and (hardware == "cpu" or bool(gpus))
 
-    def working_gpus(self, tool: str, accelerator: str | None) -> list[Gpu]:
+    def working_gpus(self, tool: str, accelerators: Sequence[str] = ()) -> list[Gpu]:
         gpus = [] if tool in self.gpu_trouble else self.gpus
-        return [gpu for gpu in gpus if not gpu.trouble and gpu.is_model(accelerator)]
+        return [gpu for gpu in gpus if not gpu.trouble and gpu.is_model(accelerators)]
 
     @property
     def own_queue(self) -> str:
@@ -97,44 +126,21 @@ class Member(Message):
         return f"nasq.worker-{self.id}"
 
 
-class Allocation(Message):
+class GpuShare(NamedTuple):
+    """The part of one GPU that a replica books, in units of which `WHOLE_GPU` is all of it."""
+
+    id: str
+    share: int
+    limit: int = WHOLE_GPU
+    """The most that all trials together may then have booked of this GPU."""
+    accelerator: str | None = None
+
+
+class Allocation(NamedTuple):
     """Where one replica runs: a slot of this worker, and these GPUs."""
 
     worker: Member
-    gpus: list[Gpu]
-
-
-class FleetSnapshot(Message):
-    """The workers and coordinators on one Redis at one moment, and the slots and GPUs that trials hold.
-
-    It covers every fleet (group of workers and coordinators), including the embedded ones that commands such
-    as `nasq run` start for themselves.
-    """
-
-    live: Items[Json[Member]]
-    gone: Items[Json[Member]]
-    pending: Items[PendingTrial]
-    busy: Table[int]
-    """How many slots trials hold, by worker id."""
-    loads: Table[int]
-    """How many thousandths of each GPU trials hold, by GPU id."""
-
-    def workers(self, fleet: str) -> list[Member]:
-        return [member for member in self.live if member.fleet == fleet and member.slots]
-
-    def latest(self, member: Member) -> Member:
-        """Return a worker or coordinator as its last heartbeat described it, or `member` if it is not live.
-
-        A slot's process needs this because its own copy dates from when the worker started.
-        """
-        return next((each for each in self.live if each.id == member.id), member)
-
-    def available_workers(self, fleet: str) -> list[Member]:
-        """Return the live workers of a fleet that take trials now."""
-        return [worker for worker in self.workers(fleet) if not worker.trouble]
-
-    def has_coordinator(self, fleet: str) -> bool:
-        return any(member.fleet == fleet and not member.slots for member in self.live)
+    gpus: list[GpuShare]
 
 
 def gpu_troubles(by_tool: Mapping[str, str], by_gpu: Iterable[str | None]) -> list[str]:

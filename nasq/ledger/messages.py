@@ -9,7 +9,7 @@ from nasq.policies.budget_facts import Leader, OpenTrial
 from nasq.policies.promotion import Completion
 from nasq.policies.pruning import RungReport
 from nasq.policies.retention import OpenRound
-from nasq.policies.retry import RULES, Cause, NextState
+from nasq.policies.retry import RULES, Cause, Escalation, NextState
 from nasq.spec.job import StageName
 from nasq.spec.resources import ResourceRequest
 from nasq.spec.stages import Priority
@@ -22,11 +22,12 @@ _T = TypeVar("_T")
 Items = Annotated[list[_T], BeforeValidator(lambda items: items or [])]
 Table = Annotated[dict[str, _T], BeforeValidator(lambda table: table or {})]
 
-LeaseStatus = Literal["keep", "done", "stopped", "cancelled", "lost"]
+LeaseStatus = Literal["keep", "done", "stopped", "preempted", "cancelled", "lost"]
 """What a worker must do with its attempt: `keep` running it, or else stop it.
 
-`done`: rank 0 has succeeded. `stopped`: the trial was pruned. `cancelled`: the job was cancelled, or another
-rank has ended the gang. `lost`: the lease has expired, and another worker may run the trial.
+`done`: rank 0 has succeeded. `stopped`: the trial was pruned. `preempted`: a trial of higher priority needs its
+place. `cancelled`: the trial was cancelled, or another rank has ended the gang. `lost`: the lease has expired,
+and another worker may run the trial.
 """
 
 
@@ -63,7 +64,7 @@ class Delivery(JobRef):
     trial: int
     stage: StageName
     queue: str | None = None
-    """None for a trial that has ended. The message goes to the coordinator, which reports to the chord."""
+    """None for a trial that has ended or is parked. The coordinator reads it, and reports an end to the chord."""
     priority: Priority = Priority.HIGH
     turn: Literal["now", "next"] | None = None
     """`now` if the scheduler has given the trial a slot, and `next` if it has just yielded to another job."""
@@ -169,6 +170,9 @@ class Lease(Message):
     resources: Json[ResourceRequest]
     gpus: Json[Items[str]]
     """The ids of the GPUs that are booked for it."""
+    shares: Json[Items[int]]
+    """Its share of each of those GPUs."""
+    needs_largest_gpu: bool = False
     charged: int = 0
     """How many earlier attempts count against `max_attempts`."""
     max_attempts: int
@@ -185,12 +189,15 @@ class Turn(JobRef):
     """A waiting trial, with the facts by which the scheduler orders it among the trials of all jobs."""
 
     trial: int
+    job_priority: int = 0
     priority: Priority
     has_run: bool = False
     slots_held: int = 0
     """How many slots its job's trials of the same stage hold."""
     last_start: int = 0
     """When its job last started a trial of that stage, in milliseconds."""
+    needs_largest_gpu: bool = False
+    """Whether it has run out of memory with a GPU to itself."""
     failed_on: Json[list[str]] = []
     """The names of the workers on which it has failed."""
     failed_ago: float = 0
@@ -203,23 +210,12 @@ class PendingTrial(Turn):
     """A trial in the pending queue, where trials wait for GPUs or for several slots at once."""
 
     request: Json[ResourceRequest]
-    sent_to: str | None = None
-    """The Celery queue that its message was sent to, if a message is under way."""
-
-
-class Unscheduled(Message):
-    """The answer to a worker's request to start a trial, when the scheduler must decide first.
-
-    The scheduler will let the trial start, give the slot to another job's trial, or leave the trial in the
-    pending queue to wait for GPUs or slots.
-    """
-
-    request: Json[ResourceRequest]
-    turn: Turn
-    rivals: Items[Turn]
-    """The other jobs' trials that could take the slot."""
-    needs_placement: bool
-    """Whether the trial needs GPUs or several slots, or may have to leave this slot or avoid this worker."""
+    kind: str
+    """The same for the trials of its job that ask for the same resources, and have failed on the same workers."""
+    is_parked: bool = True
+    """False while its message waits in a Celery queue."""
+    has_more_behind: bool = False
+    """Whether it is the last trial of its kind that was read, though more of them wait."""
 
 
 class Gathering(Message):
@@ -250,6 +246,13 @@ class TrialStatus(Message):
 # From a worker
 
 
+class GpuPeak(Message):
+    """The most memory that a rank has held on one GPU, and that GPU's capacity, in bytes."""
+
+    memory: int
+    capacity: int
+
+
 class Progress(Message):
     """What an attempt has reported since the ledger last heard from it."""
 
@@ -261,6 +264,9 @@ class Progress(Message):
     """Why the trial must stop early, if the pruning policy has found that it must."""
     log_tail: bytes = b""
     log_end: int | None = None
+    log_base: int | None = None
+    """If given, the ledger has the log up to this length, and `log_tail` is all that came after."""
+    gpu_peak: GpuPeak | None = None
     trouble: str | None = None
     """What is delaying the attempt. None if that has not changed, and empty once nothing is."""
     stalled: bool = False
@@ -304,6 +310,8 @@ class Outcome(Message):
     """Whether the trial filled its log or its disk, so that it is not tried on another worker."""
     blame: Blame | None = None
     """For a failure, whether it is held against the worker."""
+    escalation: Escalation | None = None
+    """For a trial that ran out of memory, what its next attempts get."""
 
     @property
     def state(self) -> NextState:
@@ -386,9 +394,12 @@ class RoundWork(Message):
 class BudgetFacts(Message):
     """What the ledger tells the budget policy of a job. See `Facts` in `policies/budget_facts.py`."""
 
+    revision: int
+    """A number that changes with the job's spec."""
     started_at: int
     """When the job was started or last resumed, in milliseconds."""
     is_running: bool
+    is_paused: bool
     has_spared: bool
     """Whether the job has failed, and left some train trials to finish."""
     blamed: Table[Items[WorkerHistory]]
@@ -396,6 +407,8 @@ class BudgetFacts(Message):
     seconds_elapsed: float
     seconds_left: float | None = None
     gpu_hours: float
+    gpus_held: float
+    """How many GPUs its running trials have booked."""
     sampling_stopped: bool
     trials_left: int | None = None
     completions: int

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from nasq.analysis.curves import Points, unpack
 from nasq.ledger import query_requests as ask
 from nasq.ledger.connection import LedgerConnection, NoSuchJob
-from nasq.ledger.members import FleetSnapshot
 from nasq.ledger.messages import ActiveJob, FailureEvidence, TrialStatus
 from nasq.ledger.records import AttemptRecord, JobSummary, RoundRecord, TrialRecord, TrialState, attempts_of
 from nasq.ledger.redis_checks import risks
+from nasq.ledger.snapshot import FleetSnapshot
 from nasq.spec.job import NasJobSpec, StageName
 
 _PAGE = 500
@@ -27,6 +27,14 @@ class Queries:
     def jobs(self) -> list[str]:
         """Return every job's id, oldest first."""
         return list(self._run(ask.Jobs()).result["jobs"])
+
+    def find(self, text: str) -> tuple[list[str], list[str]]:
+        """Return the ids of the jobs named `text`, and the ids that start with it, oldest first.
+
+        If `text` is a whole id, that job is the only one returned.
+        """
+        found = self._run(ask.Find(text=text)).result
+        return list(found["named"]), list(found["prefixed"])
 
     def active(self) -> list[ActiveJob]:
         """Return the jobs that have anything left to do."""
@@ -127,7 +135,9 @@ class Queries:
 
         `with_pending` also reads the trials that wait for GPUs or for several slots, which takes longer.
         """
-        return FleetSnapshot.model_validate(self._run(ask.Fleet(with_pending=with_pending)).result)
+        known = self._connection.rosters.roster
+        reply = self._run(ask.Fleet(roster=known.version, with_pending=with_pending))
+        return self._connection.rosters.snapshot(known, reply.result)
 
     def depths(self, fleet: str | None) -> Counter[str]:
         """Count the trials that wait for a slot, by Celery queue. If `fleet` is None, count in all fleets."""

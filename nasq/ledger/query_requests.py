@@ -24,6 +24,11 @@ class Jobs(Query):
     command = "queries.jobs"
 
 
+class Find(Query):
+    command = "queries.find"
+    text: str
+
+
 class Active(Query):
     command = "queries.active"
 
@@ -114,4 +119,5 @@ class Depths(Query):
 
 class Fleet(Query):
     command = "queries.fleet"
+    roster: str
     with_pending: bool

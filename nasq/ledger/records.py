@@ -8,12 +8,13 @@ from typing import Any, Literal, Self, get_args
 from pydantic import BaseModel, ConfigDict, Field
 
 from nasq.artifacts.layout import is_s3_store
+from nasq.policies.packing import StagePeak
 from nasq.policies.retry import Cause
 from nasq.spec.job import StageName
 from nasq.spec.resources import ResourceRequest
 
 TrialState = Literal["queued", "running", "succeeded", "stopped", "infeasible", "failed", "cancelled"]
-JobState = Literal["running", "succeeded", "failed", "cancelled"]
+JobState = Literal["running", "paused", "succeeded", "failed", "cancelled"]
 
 
 class Record(BaseModel):
@@ -64,6 +65,7 @@ class TrialRecord(Record):
         worker: The worker of rank 0 in the latest attempt.
         workers: Each rank's worker in the latest attempt.
         accelerator: The model of the GPU that it last ran on.
+        peak_gpu_memory: The most bytes that any of its replicas has held on one GPU, if the driver tells.
         started_at: When its first attempt started.
         seconds: How long it has run so far, over all of its attempts.
         last_output_at: When it last printed or reported anything.
@@ -83,6 +85,7 @@ class TrialRecord(Record):
     worker: str | None = None
     workers: list[str] = []
     accelerator: str | None = None
+    peak_gpu_memory: int | None = None
     queue: str
     started_at: datetime | None = None
     ended_at: datetime | None = None
@@ -90,10 +93,13 @@ class TrialRecord(Record):
     last_output_at: datetime | None = None
     search_trial: int | None = None
     round: int | None = None
-    gate: Literal["held", "round", "sent", "parked", "gathering"] | None = _internal(None)
+    gate: Literal["held", "round", "sent", "parked", "gathering", "paused"] | None = _internal(None)
     """The step that a queued trial has reached on its way to a worker. `lua/schema.lua` lists the steps."""
     resources: ResourceRequest | None = _internal(None)
     """What the trial asks for, if a retry has replaced its stage's resources."""
+    needs_largest_gpu: bool = _internal(False)
+    requeued_for: str | None = _internal(None)
+    """Why its last attempt was handed back, if that explains why it waits."""
     ranks: int = _internal(1)
     """The largest number of replicas that any attempt had."""
     failed_on: list[str] = _internal([])
@@ -219,6 +225,8 @@ class JobSummary(Record):
 
     id: str
     name: str
+    owner: str | None = None
+    priority: int = 0
     state: JobState
     reason: str | None = None
     best: TrialRecord | None = None
@@ -237,6 +245,7 @@ class JobSummary(Record):
     revision: int = _internal()
     in_s3: bool = _internal(False)
     trouble: str | None = _internal(None)
+    peaks: dict[StageName, StagePeak] = _internal({})
 
     @classmethod
     def _from_hash(cls, fields: dict[str, Any]) -> Self:
@@ -250,7 +259,13 @@ class JobSummary(Record):
             for each in sorted(fields.get("histories", []), key=itemgetter("worker", "stage"))
         ]
         budget = None if "uncounted" in fields else fields["budget"]
-        decoded = {"counts": counts, "best": best, "worker_faults": faults, "budget": budget}
+        peaks = {
+            stage: [fields[f"{stage}_{name}"] for name in ("peaks", "peak_gpu_memory", "gpu_capacity")]
+            for stage in counts
+            if f"{stage}_peaks" in fields
+        }
+        decoded = {"counts": counts, "best": best, "worker_faults": faults, "budget": budget, "peaks": peaks}
+        decoded["state"] = "paused" if "paused" in fields else fields["state"]
         return cls.model_validate({**fields, **_times(fields), **decoded})
 
 
@@ -273,6 +288,10 @@ class GpuRecord(Record):
     accelerator: str | None
     used: float
     """The share of this GPU that trials hold, from 0 to 1."""
+    memory: int | None = None
+    """The bytes that trials can book while no other program uses the GPU, if that is known."""
+    foreign_memory: int = 0
+    """The bytes that are in use outside any trial's booking, as by another user's program."""
     trouble: str | None = None
     """Why no trial can use it for now."""
 
@@ -287,6 +306,10 @@ class WorkerRecord(Record):
     name: str
     host: str
     tools: list[str]
+    labels: list[str] = []
+    reserved: bool = False
+    """Whether it takes only trials that name one of its labels."""
+    draining: bool = False
     slots: int
     running: int
     gpus: list[GpuRecord]

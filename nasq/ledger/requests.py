@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, model_validator
 
-from nasq.ledger.messages import HistoryCursor
+from nasq.ledger.messages import GpuPeak, HistoryCursor
 from nasq.policies.budget_facts import Budget
 from nasq.policies.retry import Cause, NextState
 
@@ -90,7 +90,7 @@ class Resources(Arguments):
     carrier: str
     replicas: Id
     gpus: Count
-    milli_gpu: Count
+    needs_scheduler: bool
     request: str
 
 
@@ -98,19 +98,36 @@ class WorkerFacts(Arguments):
     id: str
     name: str
     fleet: str
+    kernel: str
     slots: Id
+    cpu_slots: Count | None
     queues: list[str]
     own_queue: str
     store: str
     in_s3: bool
 
 
+class GpuShare(Arguments):
+    id: str
+    share: Id
+    limit: Count
+
+
 class Booking(Arguments):
-    """A slot of a worker, and the ids of some of its GPUs."""
+    """A slot of a worker, and shares of some of its GPUs, in the form that `lua/lib/bookings.lua` describes."""
 
     worker: WorkerFacts
-    gpus: list[str]
+    gpus: list[GpuShare]
     accelerator: str | None
+    neighbours: list[str] | None = None
+
+
+class Placement(Arguments):
+    job: str
+    trial: Id
+    request: str
+    allocations: list[Booking]
+    lease_ms: Count
 
 
 class RungValue(Arguments):
@@ -129,6 +146,8 @@ class Progress(Arguments):
     value: Finite | None
     steps: dict[str, Exact]
     log_end: Count | None
+    log_base: Count | None
+    gpu_peak: GpuPeak | None
     trouble: str | None
     rungs: Rungs | None
     prune: str | None
@@ -152,6 +171,7 @@ class Result(Arguments):
     charged: bool
     precedence: Count
     resources: Resources | None
+    needs_largest_gpu: bool
     score: Finite | None
     ago_ms: int | None
     blame: Blame | None
@@ -233,24 +253,49 @@ class Delete(OfJob):
     store: str | None
 
 
-# lua/commands/worker.lua
+# lua/commands/control.lua
+
+
+class Pause(OfJob):
+    command, slow = "control.pause", True
+
+
+class Unpause(OfJob):
+    command, slow = "control.unpause", True
+
+
+class Update(OfJob):
+    command, slow = "control.update", True
+    configuration: Configuration
+    revision: Count
+    has_new_budget: bool
+
+
+class CancelTrial(OfTrial):
+    command, grows = "control.cancel_trial", False
+    reason: str
+
+
+# lua/commands/worker.lua and lease.lua
 
 
 class Claim(OfHolder, Booking):
     command = "worker.claim"
     chord: str | None
     scheduled: bool
+    request: str | None
     reviewed: bool
-    gpu_capacity: Id
+    roster: str
     lease_ms: Count
 
 
 class PassOn(OfTrial):
     command = "worker.pass_on"
+    worker: str
 
 
 class Renew(OfHolder):
-    command = "worker.renew"
+    command = "lease.renew"
     lease_ms: Count
     progress: Progress
 
@@ -314,18 +359,9 @@ class YieldSlot(OfTrial):
     own_queue: str
 
 
-class Place(OfTrial):
+class Place(Request):
     command = "scheduler.place"
-    sent_to: str | None
-    own_queue: str
-
-
-class PlaceGang(OfTrial):
-    command = "scheduler.place_gang"
-    request: str
-    allocations: list[Booking]
-    gpu_capacity: Id
-    lease_ms: Count
+    placements: list[Placement]
 
 
 class Heartbeat(Request):
@@ -338,6 +374,48 @@ class Heartbeat(Request):
 class Leave(Request):
     command, grows = "scheduler.leave", False
     id: str
+
+
+class Drain(Request):
+    command, grows = "scheduler.drain", False
+    name: str
+    draining: bool
+
+
+class GpuUse(Request):
+    command, grows = "scheduler.gpu_use", False
+    gpus: list[str]
+
+
+class ForeignMemory(Arguments):
+    id: str
+    held: Count
+    when_idle: Count
+
+
+class NoteForeign(Request):
+    command, grows = "scheduler.note_foreign", False
+    gpus: list[ForeignMemory]
+
+
+# lua/commands/preemption.lua
+
+
+class PreemptionCandidates(Request):
+    command, grows = "preemption.candidates", False
+    fleet: str
+    roster: str
+
+
+class Victim(Arguments):
+    job: str
+    trial: Id
+    attempt: Id
+
+
+class Preempt(OfTrial):
+    command = "preemption.preempt"
+    victims: list[Victim]
 
 
 # lua/commands/coordinator.lua
@@ -431,6 +509,7 @@ class BudgetFacts(OfJob):
 class ApplyPlan(OfJob):
     command, grows, slow = "budget.apply", False, True
     started_at: Count
+    revision: Count
     limit_reached: Budget | None
     stop_sampling: Budget | None
     cancel: list[Unwanted]

@@ -9,7 +9,7 @@ from nasq.artifacts.layout import manifest_serial
 from nasq.errors import UnreachableError
 from nasq.ledger import encoding, query_requests, requests
 from nasq.ledger.connection import LedgerConnection, NoSuchJob
-from nasq.ledger.members import Gpu, Member
+from nasq.ledger.members import GpuShare, Member
 from nasq.ledger.messages import (
     Gathering,
     Lease,
@@ -21,11 +21,11 @@ from nasq.ledger.messages import (
     Review,
     Silence,
     TrialStatus,
-    Unscheduled,
 )
+from nasq.ledger.snapshot import Unscheduled
 from nasq.policies.pruning import RungPeers, RungScore
 from nasq.policies.retention import evicted, is_outranked
-from nasq.spec.resources import WHOLE_GPU
+from nasq.spec.resources import ResourceRequest
 
 ClaimAnswer = Lease | Review | Unscheduled | Gathering | TrialStatus
 Discards = list[tuple[str, int]]
@@ -60,15 +60,17 @@ class WorkerOps:
         chord: str | None,
         worker: Member,
         token: str,
-        gpus: list[Gpu] | None,
+        gpus: list[GpuShare] | None,
         reviewed: bool = True,
+        resources: ResourceRequest | None = None,
     ) -> tuple[ClaimAnswer, Outbox]:
         """Try to start an attempt of a trial on this worker. The answer is a `Lease` if it has started.
 
-        `gpus` is None until the scheduler has agreed to the start and chosen the GPUs. Unless `reviewed`, a
-        train trial whose architecture may no longer be among the best does not start, and the answer is a
-        `Review`, which asks the caller to check that.
+        `gpus` is None until the scheduler has agreed to the start and chosen the GPUs, for the `resources`
+        that it saw. Unless `reviewed`, a train trial whose architecture may no longer be among the best does
+        not start, and the answer is a `Review`, which asks the caller to check that.
         """
+        known = self._connection.rosters.roster
         request = requests.Claim(
             job=job,
             trial=trial,
@@ -76,11 +78,12 @@ class WorkerOps:
             token=token,
             chord=chord,
             worker=encoding.worker_facts(worker),
-            gpus=[gpu.id for gpu in gpus or []],
+            gpus=encoding.gpu_shares(gpus or []),
             accelerator=encoding.accelerator(gpus or []),
             scheduled=gpus is not None,
             reviewed=reviewed,
-            gpu_capacity=WHOLE_GPU,
+            request=encoding.resources(resources).request if resources else None,
+            roster=known.version,
             lease_ms=encoding.milliseconds(worker.lease_seconds),
         )
         try:
@@ -88,22 +91,25 @@ class WorkerOps:
         except NoSuchJob:
             return _DELETED, Outbox()
         [(kind, fields)] = reply.result.items()
+        if kind == "unscheduled" and "fleet" in fields:
+            fields["fleet"] = self._connection.rosters.snapshot(known, fields["fleet"])
         return _ANSWERS[kind].model_validate(fields), reply.outbox
 
-    def pass_on(self, job: str, trial: int) -> Outbox:
+    def pass_on(self, job: str, trial: int, worker: Member) -> Outbox:
         """Put a trial's Celery message back in a queue, since the worker that read it takes no trials now."""
-        return self._run(requests.PassOn(job=job, trial=trial)).outbox
+        return self._run(requests.PassOn(job=job, trial=trial, worker=worker.id)).outbox
 
     def renew(self, lease: Lease, progress: Progress, seconds: float) -> LeaseStatus:
         """Extend a lease to `seconds` from now, and store the attempt's progress."""
+        return self.renew_and_confirm(lease, progress, seconds)[0]
+
+    def renew_and_confirm(self, lease: Lease, progress: Progress, seconds: float) -> tuple[LeaseStatus, bool]:
+        """Renew a lease as `renew` does. Also return False if the ledger lacks `progress.log_base`."""
         request = requests.Renew(
             **_holder(lease), lease_ms=encoding.milliseconds(seconds), progress=encoding.progress(progress)
         )
-        try:
-            status: LeaseStatus = self._run(request, progress.log_tail).result["status"]
-        except NoSuchJob:
-            return "lost"
-        return status
+        result = self._run(request, progress.log_tail).result
+        return result["status"], "lacks_log" not in result
 
     def rung_peers(self, lease: Lease, reached: RungScore) -> RungPeers:
         """Compare this trial with those that reached the same rung (early-stopping step) earlier."""

@@ -69,10 +69,8 @@ class Facts:
     train: StageFacts | None = None
     frequency: int | None = None
     """The job's `train.frequency`."""
-    fleet_slots: int = 0
-    """The slots of all live workers."""
-    slots_of_others: int = 0
-    """How many of those slots other jobs hold."""
+    share_of_others: float = 0
+    """The share of the live workers' slots or GPUs that other jobs hold."""
     open_trials: Sequence[OpenTrial] = ()
     top: Sequence[Leader] = ()
     """The best `train.parallel` succeeded search trials, best first. Empty without a train stage."""

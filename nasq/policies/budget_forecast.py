@@ -104,8 +104,7 @@ class Forecast:
         """
         if not stage.capacity:
             return stage.parallel
-        slots = max(self.facts.fleet_slots, 1)
-        return max(stage.capacity * (slots - self.facts.slots_of_others) // slots, 1)
+        return max(int(stage.capacity * (1 - self.facts.share_of_others) + 1e-6), 1)
 
     def schedule(self, trainings: Iterable[Training], margin: float, in_rounds: bool = False) -> list[float]:
         """Return in how many seconds each training would end: first the running ones, then the others.

@@ -14,6 +14,9 @@ Cause = Literal[
     "stalled",
     "worker_error",
     "infeasible",
+    "out_of_memory",
+    "preempted",
+    "gpu_taken",
     "worker_stopped",
     "worker_unfit",
     "worker_broken",
@@ -48,6 +51,11 @@ RULES: dict[Cause, Rule] = {
     # The worker could not prepare the trial or store its files, and found nothing wrong with itself.
     "worker_error": Rule("failed", precedence=1),
     "infeasible": Rule("infeasible", precedence=2),
+    # When no larger GPU is left to try, the cause is `infeasible` instead.
+    "out_of_memory": Rule("queued", precedence=2),
+    "preempted": Rule("queued", precedence=3),
+    # A program outside nasq took the GPU's memory just before the trial could start.
+    "gpu_taken": Rule("queued", precedence=3),
     "worker_stopped": Rule("queued", precedence=3),
     # The worker's interpreter, artifact store or GPUs do not work, whatever the trial.
     "worker_broken": Rule("queued", precedence=4),
@@ -55,6 +63,15 @@ RULES: dict[Cause, Rule] = {
     "worker_unfit": Rule("queued", charged=True, precedence=4),
     "worker_lost": Rule("queued", charged=True, precedence=4),
 }
+
+
+class Escalation(NamedTuple):
+    """What the next attempts of a trial get, after it has run out of GPU memory."""
+
+    resources: ResourceRequest
+    needs_largest_gpu: bool = False
+    charged: bool = False
+    """Whether the attempt counts against `max_attempts`, because the trial gets no more than it had."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +82,6 @@ class Decision:
     reason: str | None
     charged: bool
     precedence: int
-    resources: ResourceRequest | None = None
-    """What the next attempts ask for, if that changes."""
 
 
 def decide(
@@ -75,7 +90,7 @@ def decide(
     """Decide a trial's next state, by `RULES`, after an attempt has ended for `cause`.
 
     `charged` is how many earlier attempts count against `max_attempts`. With `retry`, the trial runs again
-    whatever the cause, because its worker may be at fault.
+    whatever the cause, as when its worker may be at fault.
     """
     rule = RULES[cause]._replace(state="queued", charged=retry == "charged") if retry else RULES[cause]
     if rule.charged and charged + 1 >= max_attempts:

@@ -38,6 +38,13 @@ class SlotStarts:
             def __init__(self, *arguments: Any, initializer: Callable[..., None], **options: Any) -> None:
                 super().__init__(*arguments, initializer=starts._reporting(initializer), **options)
 
+            def register_with_event_loop(self, hub: Any) -> None:
+                super().register_with_event_loop(hub)
+                # Celery gives a task to the first idle process of this list. In a fixed order, the slots that
+                # have warm fork servers are used again, and the spare ones start none.
+                give_tasks = hub.consolidate_callback
+                hub.consolidate_callback = lambda ready: give_tasks(sorted(ready))
+
             def _create_worker_process(self, index: int) -> Any:
                 starts._count_fork()
                 try:

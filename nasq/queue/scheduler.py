@@ -6,15 +6,20 @@ from contextlib import suppress
 from nasq.errors import UnreachableError
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.members import Gpu, Member
-from nasq.ledger.messages import Gathering, Lease, Outbox, Review, TrialStatus, Unscheduled
+from nasq.ledger.members import GpuShare, Member
+from nasq.ledger.messages import Gathering, Lease, Outbox, Review, TrialStatus
+from nasq.ledger.snapshot import Unscheduled
 from nasq.queue.dispatcher import Dispatcher
 from nasq.scheduling.fair_share import rival_ahead
 from nasq.scheduling.pending import gpus_for_claim, place_pending
+from nasq.scheduling.preemption import choose_preemptions
+from nasq.spec.resources import ResourceRequest
 
 log = logging.getLogger(__name__)
 
 _STILL_QUEUED = TrialStatus(state="queued")
+_MOST_CONFLICTS = 10
+"""After this many placements that other processes overtook, the rest is left to them and the reconciler."""
 
 
 class Scheduler:
@@ -48,10 +53,32 @@ class Scheduler:
     def _place_and_publish(self, outbox: Outbox) -> None:
         self.dispatcher.withdraw(outbox.withdrawn)
         if outbox.place:  # first, or the trials released with them would take the room that they wait for
-            for trial, allocations in place_pending(self._ledger.read.fleet(with_pending=True)):
-                with suppress(NoSuchJob):
-                    self.dispatcher.publish(self._ledger.scheduler.place(trial, allocations))
+            self._place()
         self.dispatcher.publish(outbox)
+
+    def _place(self) -> None:
+        """Send every parked trial that fits now to its workers."""
+        conflicts = 0
+        while conflicts < _MOST_CONFLICTS:
+            fleet = self._ledger.read.fleet(with_pending=True)
+            placements, more_may_fit = place_pending(fleet)
+            if not placements:
+                return
+            all_placed, outbox = self._ledger.scheduler.place(placements, fleet)
+            self.dispatcher.publish(outbox)
+            if all_placed and not more_may_fit:
+                return
+            conflicts += not all_placed
+
+    def preempt(self, fleet: str) -> None:
+        """Have a fleet's running trials handed back, as far as trials of a higher priority wait for them."""
+        if found := self._ledger.scheduler.preemption_candidates(fleet):
+            with suppress(NoSuchJob):
+                for waiting, victims in choose_preemptions(*found):
+                    if not self._ledger.scheduler.preempt(waiting, victims):
+                        return
+                    names = ", ".join(f"trial {each.trial} of job {each.job}" for each in victims)
+                    log.info("Job %s preempts %s", waiting.job, names)
 
     def claim(
         self, job: str, trial: int, rank: int, chord: str | None, worker: Member, token: str
@@ -64,10 +91,13 @@ class Scheduler:
 
         The call may be repeated with the same `token`, after an outage or after `Gathering`.
         """
-        gpus: list[Gpu] | None = None
+        gpus: list[GpuShare] | None = None
+        request: ResourceRequest | None = None
         reviewed = False
         while True:
-            answer, outbox = self._ledger.worker.claim(job, trial, rank, chord, worker, token, gpus, reviewed)
+            answer, outbox = self._ledger.worker.claim(
+                job, trial, rank, chord, worker, token, gpus, reviewed, request
+            )
             self.apply(outbox)
             reviewed = True
             if isinstance(answer, Review):  # the coordinator would be too late for this trial
@@ -83,12 +113,11 @@ class Scheduler:
                 if outcome == "stale":
                     gpus = None
                     continue
-            gpus = []
-            if answer.needs_placement:
-                fleet = self._ledger.read.fleet(with_pending=True)
-                if (gpus := gpus_for_claim(answer.turn, answer.request, fleet.latest(worker), fleet)) is None:
-                    self.apply(self._ledger.scheduler.park(job, trial))
-                    return _STILL_QUEUED
+            request, fleet = answer.request, answer.fleet
+            gpus = gpus_for_claim(answer.turn, request, fleet.latest(worker), fleet) if fleet else []
+            if gpus is None:
+                self.apply(self._ledger.scheduler.park(job, trial))
+                return _STILL_QUEUED
 
     def remove_member(self, member: Member) -> None:
         """Unregister a worker or coordinator that is gone, and delete the Celery queue that only it read."""

@@ -1,33 +1,44 @@
 """Choose the workers and GPUs for one trial's replicas."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from itertools import product
 
-from nasq.ledger.members import Allocation, Gpu, Member
-from nasq.spec.resources import WHOLE_GPU, ResourceRequest
+from nasq.ledger.members import WHOLE_GPU, Allocation, Gpu, GpuShare, Member
+from nasq.scheduling.bookings import Bookings, share_of
+from nasq.spec.resources import ResourceRequest
 
 ONE_MACHINE_ONLY = "openmpi"
 """The communication library with which all replicas of a trial must be on one machine."""
 
-
-@dataclass
-class Bookings:
-    """How many slots of each worker, and how many thousandths of each GPU, are taken. The keys are ids."""
-
-    slots: Counter[str] = field(default_factory=Counter)
-    milli_gpu: Counter[str] = field(default_factory=Counter)
-
-    def add(self, request: ResourceRequest, allocations: Iterable[Allocation], *, slots: bool = True) -> None:
-        for allocation in allocations:
-            self.slots[allocation.worker.id] += slots
-            self.milli_gpu.update({gpu.id: request.milli_gpu for gpu in allocation.gpus})
+_SAME_SIZE = 0.95
+"""A GPU with this share of the largest one's memory counts as one of the largest."""
+_USUAL_FOREIGN_USE = 0.25
+"""Up to this share of a GPU, other programs' use is taken to be permanent. The rest is worth waiting for."""
 
 
 def can_serve(worker: Member, request: ResourceRequest) -> bool:
     """Whether an idle worker could run one replica."""
-    return request.tool in worker.tools and len(_suitable_gpus(request, worker)) >= request.gpu_count
+    return (
+        request.tool in worker.tools
+        and has_labels(worker, request)
+        and len(suitable_gpus(request, worker)) >= request.gpu_count
+    )
+
+
+def has_labels(worker: Member, request: ResourceRequest) -> bool:
+    """Whether a worker has all of a trial's labels and, if it is reserved, the trial names one of them."""
+    return all(label in worker.labels for label in request.labels) if request.labels else not worker.reserved
+
+
+def suitable_gpus(request: ResourceRequest, worker: Member) -> list[Gpu]:
+    """Return the GPUs of a worker that a replica could use if they were idle."""
+    if not (count := request.gpu_count):
+        return []
+    gpus, memory = worker.working_gpus(request.tool, request.accelerators), request.gpu_memory
+    # CUDA shows a process only one MIG instance.
+    gpus = [gpu for gpu in gpus if count == 1 or not gpu.id.startswith("MIG-")]
+    return [gpu for gpu in gpus if gpu.capacity >= memory] if memory else gpus
 
 
 def compatible_groups(request: ResourceRequest, workers: list[Member]) -> list[list[Member]]:
@@ -40,17 +51,66 @@ def compatible_groups(request: ResourceRequest, workers: list[Member]) -> list[l
     return list(groups.values())
 
 
-def most_replicas(request: ResourceRequest, workers: list[Member]) -> int:
-    """Return how many of a trial's replicas these workers could hold if they were idle."""
+def most_replicas(
+    request: ResourceRequest, workers: list[Member], foreign: Mapping[str, int] | None = None
+) -> int:
+    """Return how many of a trial's replicas these workers could hold if they had no other trials.
+
+    `foreign` has the bytes of each GPU's memory that programs outside nasq hold.
+    """
     groups = compatible_groups(request, workers)
-    return max((len(free_allocations(request, group, Bookings())) for group in groups), default=0)
+    return max((len(free_allocations(request, group, Bookings(foreign))) for group in groups), default=0)
 
 
-def capacity(request: ResourceRequest, workers: list[Member]) -> int:
-    """Return how many trials with this request the workers could run at once if they were idle."""
+def capacity(
+    request: ResourceRequest, workers: list[Member], foreign: Mapping[str, int] | None = None
+) -> int:
+    """Return how many trials with this request the workers could run at once if they had no others."""
     unlimited = request.model_copy(update={"replicas": sum(worker.slots for worker in workers)})
-    groups = compatible_groups(request, workers)
-    return sum(len(_fill(unlimited, group, Bookings())) // request.replicas for group in groups)
+    count = 0
+    for group in compatible_groups(request, workers):
+        allocations = _fill(unlimited, group, Bookings(foreign))
+        machines = len({each.worker.kernel for each in allocations})
+        count += min(
+            len(allocations) // request.replicas, machines if request.exclusive else len(allocations)
+        )
+    return count
+
+
+def gpus_booked(request: ResourceRequest, workers: list[Member]) -> float:
+    """Return how many GPUs a trial books in all. With `gpu_memory`, that is a mean over the workers' GPUs."""
+    if not (request.shares_gpu and request.gpu_memory):
+        return request.gpus * request.replicas
+    shares = [share_of(request, gpu).share for worker in workers for gpu in suitable_gpus(request, worker)]
+    # Each GPU runs trials in inverse proportion to the share that they take of it.
+    mean = len(shares) / sum(WHOLE_GPU / share for share in shares) if shares else 1
+    return mean * request.replicas
+
+
+def on_largest_gpus(
+    request: ResourceRequest, workers: list[Member], foreign: Mapping[str, int]
+) -> ResourceRequest:
+    """Return a copy of a request for whole GPUs, which only the largest that the trial may use can meet."""
+    sizes = {
+        max(gpu.capacity_beside(foreign.get(gpu.id, 0)), int((1 - _USUAL_FOREIGN_USE) * gpu.capacity))
+        for worker in workers
+        if can_serve(worker, request)
+        for gpu in suitable_gpus(request, worker)
+    }
+    for size in sorted(sizes - {0}, reverse=True):
+        largest = request.model_copy(
+            update={"gpu_memory": max(int(_SAME_SIZE * size), request.gpu_memory or 0)}
+        )
+        if most_replicas(largest, workers) >= request.replicas:
+            return largest
+    return request
+
+
+def allocate(request: ResourceRequest, workers: list[Member], booked: Bookings) -> list[Allocation] | None:
+    """Choose a slot and GPUs for each of a trial's replicas, or return None if they do not all fit now."""
+    open_workers = [worker for worker in workers if booked.may_have_room(request, worker)]
+    options = (free_allocations(request, group, booked) for group in compatible_groups(request, open_workers))
+    return next((each for each in options if len(each) == request.replicas), None)
 
 
 def free_allocations(request: ResourceRequest, group: list[Member], booked: Bookings) -> list[Allocation]:
@@ -72,31 +132,55 @@ def awaited_allocations(
 ) -> list[Allocation]:
     """Choose the slots and GPUs to wait for, for those replicas of a trial that do not fit now.
 
-    `free` holds the places of the replicas that do fit. Each other replica gets the least loaded GPUs and
-    worker, since those are closest to being free.
+    `free` holds the places of the replicas that do fit. Each other replica gets the GPUs and the worker that
+    are closest to having room for it.
     """
-    own = Bookings()
-    own.add(request, free)
+    own = _Own(request, booked.foreign)
+    for allocation in free:
+        own.add(allocation)
 
-    def load(gpu: Gpu) -> int:
-        return booked.milli_gpu[gpu.id] + own.milli_gpu[gpu.id]
+    def excess(gpu: GpuShare) -> int:
+        return max(booked.shares[gpu.id] + own.shares[gpu.id] + gpu.share - gpu.limit, 0)
 
-    def distance(allocation: Allocation) -> tuple[int, int]:
+    def distance(allocation: Allocation) -> tuple[int, int, int]:
         worker = allocation.worker
-        return sum(map(load, allocation.gpus)), booked.slots[worker.id] + own.slots[worker.id] - worker.slots
+        in_the_way = booked.slots_by_machine if request.exclusive else booked.exclusive
+        slots = booked.slots[worker.id] + own.slots[worker.id] - worker.slots
+        return in_the_way[worker.kernel], sum(map(excess, allocation.gpus)), slots
 
     awaited: list[Allocation] = []
+    idle = Bookings()
     while len(free) + len(awaited) < request.replicas:
         options = []
         for worker in group:
-            gpus = sorted(_gpus_with_room(request, worker, own.milli_gpu), key=load)[: request.gpu_count]
-            if own.slots[worker.id] < worker.slots and len(gpus) == request.gpu_count:
-                options.append(Allocation(worker=worker, gpus=gpus))
+            gpus = sorted(own.gpus_with_room(worker, idle), key=excess)[: request.gpu_count]
+            if own.slots[worker.id] < idle.free_slots(request, worker) and len(gpus) == request.gpu_count:
+                options.append(Allocation(worker, gpus))
         if not options:
             break
         awaited.append(min(options, key=distance))
-        own.add(request, awaited[-1:])
+        own.add(awaited[-1])
     return awaited
+
+
+class _Own:
+    """What the replicas of one trial have been given so far."""
+
+    def __init__(self, request: ResourceRequest, foreign: Mapping[str, int]) -> None:
+        self._request, self._foreign = request, foreign
+        self.slots: Counter[str] = Counter()
+        self.shares: Counter[str] = Counter()
+
+    def add(self, allocation: Allocation) -> None:
+        self.slots[allocation.worker.id] += 1
+        for gpu in allocation.gpus:
+            self.shares[gpu.id] += gpu.share
+
+    def gpus_with_room(self, worker: Member, booked: Bookings) -> list[GpuShare]:
+        """Return what the next replica would book of each of a worker's GPUs that has room, smallest first."""
+        gpus = sorted(suitable_gpus(self._request, worker), key=lambda gpu: gpu.memory or 0)
+        wanted = (share_of(self._request, gpu, self._foreign.get(gpu.id, 0)) for gpu in gpus)
+        return [gpu for gpu in wanted if booked.shares[gpu.id] + self.shares[gpu.id] + gpu.share <= gpu.limit]
 
 
 def _fill(request: ResourceRequest, workers: list[Member], booked: Bookings) -> list[Allocation]:
@@ -106,31 +190,15 @@ def _fill(request: ResourceRequest, workers: list[Member], booked: Bookings) -> 
     If replicas are left over, a second pass lets them share GPUs anyway.
     """
     allocations: list[Allocation] = []
-    own = Bookings()
+    own = _Own(request, booked.foreign)
     for may_double, worker in product((False, True), workers):
-        while (
-            len(allocations) < request.replicas
-            and booked.slots[worker.id] + own.slots[worker.id] < worker.slots
+        while len(allocations) < request.replicas and own.slots[worker.id] < booked.free_slots(
+            request, worker
         ):
-            loads = {gpu.id: booked.milli_gpu[gpu.id] + own.milli_gpu[gpu.id] for gpu in worker.gpus}
-            gpus = [
-                gpu
-                for gpu in _gpus_with_room(request, worker, loads)
-                if may_double or not own.milli_gpu[gpu.id]
-            ]
+            gpus = [gpu for gpu in own.gpus_with_room(worker, booked) if may_double or not own.shares[gpu.id]]
             if len(gpus) < request.gpu_count:
                 break
-            gpus.sort(key=lambda gpu: -loads[gpu.id])
-            allocations.append(Allocation(worker=worker, gpus=gpus[: request.gpu_count]))
-            own.add(request, allocations[-1:])
+            gpus.sort(key=lambda gpu: -booked.shares[gpu.id] - own.shares[gpu.id])
+            allocations.append(Allocation(worker, gpus[: request.gpu_count]))
+            own.add(allocations[-1])
     return allocations
-
-
-def _gpus_with_room(request: ResourceRequest, worker: Member, loads: Mapping[str, int]) -> list[Gpu]:
-    return [gpu for gpu in _suitable_gpus(request, worker) if loads[gpu.id] + request.milli_gpu <= WHOLE_GPU]
-
-
-def _suitable_gpus(request: ResourceRequest, worker: Member) -> list[Gpu]:
-    gpus = worker.working_gpus(request.tool, request.accelerator)
-    # CUDA shows a process only one MIG instance.
-    return [gpu for gpu in gpus if request.gpu_count <= 1 or not gpu.id.startswith("MIG-")]

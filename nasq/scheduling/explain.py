@@ -1,21 +1,24 @@
-"""Explain why a job or a trial cannot start. Everything here is a pure function."""
+"""Explain why the workers cannot run a trial, even if they had no other. Everything here is a pure function."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from nasq.ledger.members import Member
-from nasq.ledger.records import JobSummary, TrialRecord
-from nasq.scheduling.allocation import ONE_MACHINE_ONLY, can_serve, most_replicas
+from nasq.ledger.records import JobSummary
+from nasq.ledger.snapshot import FleetSnapshot
+from nasq.scheduling.allocation import ONE_MACHINE_ONLY, can_serve, has_labels, most_replicas, suitable_gpus
+from nasq.scheduling.bookings import Bookings, share_of
 from nasq.spec.job import NasJobSpec, StageName
+from nasq.spec.memory import describe_memory
 from nasq.spec.resources import ResourceRequest
-from nasq.spec.stages import stages_of
 
 
 @dataclass(frozen=True)
 class Shortage:
     """Why a set of idle workers cannot hold all the replicas of a trial."""
 
-    resource: Literal["tool", "slots", "transport", "gpus"]
+    resource: Literal["tool", "labels", "slots", "transport", "gpus"]
     """The first of these that is lacking. `transport`: too few slots can communicate with each other."""
     most_replicas: int
     """How many of the replicas the workers can hold."""
@@ -26,15 +29,17 @@ def find_shortage(request: ResourceRequest, workers: list[Member]) -> Shortage |
     most = most_replicas(request, workers)
     if most >= request.replicas:
         return None
-    slots = sum(worker.slots for worker in workers if request.tool in worker.tools)
+    with_tool = [worker for worker in workers if request.tool in worker.tools]
+    slots = sum(Bookings().free_slots(request, worker) for worker in with_tool if has_labels(worker, request))
     if slots < request.replicas:
-        return Shortage("slots" if slots else "tool", most)
-    without_gpus = ResourceRequest(tool=request.tool, replicas=request.replicas)
-    fits_without_gpus = most_replicas(without_gpus, workers) >= request.replicas
+        return Shortage("slots" if slots else "labels" if with_tool else "tool", most)
+    without_gpus = ResourceRequest(tool=request.tool, replicas=request.replicas, labels=request.labels)
+    unlimited = [worker.model_copy(update={"cpu_slots": None}) for worker in workers]
+    fits_without_gpus = most_replicas(without_gpus, unlimited) >= request.replicas
     return Shortage("gpus" if fits_without_gpus else "transport", most)
 
 
-def blocked_stages(job: JobSummary, spec: NasJobSpec, workers: list[Member]) -> dict[StageName, str]:
+def blocked_stages(job: JobSummary, spec: NasJobSpec, fleet: FleetSnapshot) -> dict[StageName, str]:
     """Map each stage of a job that the live workers cannot run, or are barred from, to an explanation."""
 
     def as_seen_by(stage: str, worker: Member) -> Member:
@@ -46,17 +51,27 @@ def blocked_stages(job: JobSummary, spec: NasJobSpec, workers: list[Member]) -> 
     return {
         stage: cause
         for stage, request in spec.stages().items()
-        if (cause := shortfall(request, [as_seen_by(stage, worker) for worker in workers]))
+        if (
+            cause := shortfall(
+                request, [as_seen_by(stage, worker) for worker in fleet.workers(job.fleet)], fleet.foreign
+            )
+        )
     }
 
 
-def shortfall(request: ResourceRequest, workers: list[Member]) -> str | None:
-    """Explain why the workers could not run a trial even if they were idle. Return None if they could."""
+def shortfall(request: ResourceRequest, workers: list[Member], foreign: Mapping[str, int]) -> str | None:
+    """Explain why the workers could not run a trial even if they were idle. Return None if they could.
+
+    `foreign` has the bytes of each GPU's memory that programs outside nasq hold.
+    """
     able = [worker for worker in workers if can_serve(worker, request)]
     shortage = find_shortage(request, workers)
     if shortage is None:
-        if find_shortage(request, [worker for worker in able if not worker.trouble]) is None:
-            return None
+        if find_shortage(request, willing := [worker for worker in able if not worker.trouble]) is None:
+            if not foreign or most_replicas(request, willing, foreign) >= request.replicas:
+                return None
+            cause = foreign_use(request, willing, foreign) or "processes outside nasq hold too much of it"
+            return f"waits for GPU memory, since {cause}"
         paused = next(worker for worker in able if worker.trouble)
         return f"waits for worker {paused.name}, where {paused.trouble}"
     needs = f"needs {request.replicas} slots at once, each" if request.replicas > 1 else "needs a worker"
@@ -64,7 +79,8 @@ def shortfall(request: ResourceRequest, workers: list[Member]) -> str | None:
     if trouble := _gpu_trouble(request, workers):
         return f"{needs}, and {trouble}"
     if not able:
-        return f"{needs}, and " + ("no live worker has that" if workers else "no worker is running")
+        lack = _near_miss(request, workers) or "no live worker has that"
+        return f"{needs}, and {lack if workers else 'no worker is running'}"
     causes = [f"{needs}, and the workers can hold only {shortage.most_replicas}"]
     causes += [f"on {w.name}, {w.alone[request.tool]}" for w in able if request.tool in w.alone][:1]
     transports = {worker.transports.get(request.tool) for worker in able if request.tool not in worker.alone}
@@ -80,7 +96,7 @@ def _gpu_trouble(request: ResourceRequest, workers: list[Member]) -> str | None:
     for worker in workers:
         broken = [gpu.trouble for gpu in worker.gpus if gpu.trouble]
         if (
-            request.gpus
+            request.gpu_count
             and request.tool in worker.tools
             and (causes := [*filter(None, [worker.gpu_trouble.get(request.tool)]), *broken])
         ):
@@ -91,21 +107,30 @@ def _gpu_trouble(request: ResourceRequest, workers: list[Member]) -> str | None:
     return None
 
 
-def waits_for(trial: TrialRecord, spec: NasJobSpec) -> str:
-    """Say what a queued trial waits for, given that the workers can run its stage."""
-    stage = stages_of(spec)[trial.stage]
-    request = trial.resources or stage.job
-    if trial.gate == "gathering":
-        return f"has its {request.replicas} slots, and waits for their workers to answer"
-    if trial.leased:
-        return "waits for its cancelled attempt to stop"
-    if trial.failed_on:
-        return f"waits to be tried on another worker, after this on {trial.failed_on[-1]}: {trial.failed_for}"
-    if trial.gate == "held":
-        return f"waits for its turn, since {trial.stage}.max_parallel_trial_count is {stage.parallel}"
-    if trial.gate == "round":
-        return f"waits for round {trial.round} to start; rounds train one at a time"
-    if request.replicas > 1:
-        gpus = " and their GPUs" if request.gpus else ""
-        return f"waits for {request.replicas} slots{gpus} to be free at once"
-    return "waits for a free GPU" if trial.gate == "parked" and request.gpus else "waits for a free slot"
+def _near_miss(request: ResourceRequest, workers: list[Member]) -> str | None:
+    """Say what keeps a trial from the workers that lack only its GPU memory, or are reserved for others."""
+    if request.gpu_memory:
+        any_memory = request.model_copy(update={"gpu_memory": None, "gpus": request.gpus or 1})
+        able = [worker for worker in workers if can_serve(worker, any_memory)]
+        sizes = [gpu.capacity for worker in able for gpu in suitable_gpus(any_memory, worker)]
+        if sizes and not any(sizes):
+            return "no GPU's memory is known; declare it with `nasq worker --gpu-memory`"
+        if sizes and max(sizes) < request.gpu_memory:
+            return f"the largest GPU that it may use has {describe_memory(max(sizes))}"
+    for worker in workers:
+        if worker.reserved and can_serve(worker.model_copy(update={"reserved": False}), request):
+            return f"worker {worker.name} is reserved for trials with the label {' or '.join(worker.labels)}"
+    return None
+
+
+def foreign_use(request: ResourceRequest, workers: list[Member], foreign: Mapping[str, int]) -> str | None:
+    """Describe a GPU that a trial could use, were it not for programs outside nasq. None if there is none."""
+    for worker in workers:
+        for gpu in suitable_gpus(request, worker) if foreign and can_serve(worker, request) else ():
+            wanted = share_of(request, gpu, held := foreign.get(gpu.id, 0))
+            if wanted.share > wanted.limit:
+                amount = f"{describe_memory(held)} of the {describe_memory(gpu.memory or 0)}"
+                return (
+                    f"processes outside nasq hold {amount} of GPU {gpu.device[:12]} on worker {worker.name}"
+                )
+    return None

@@ -5,75 +5,139 @@ a stream of smaller trials cannot starve it. One that the live workers could nev
 Reservations are not stored: each placement works them out again.
 """
 
-from collections import Counter
+from collections.abc import Hashable
+from typing import NamedTuple
 
-from nasq.ledger.members import Allocation, FleetSnapshot, Gpu, Member
+from nasq.ledger.members import Allocation, GpuShare, Member
 from nasq.ledger.messages import PendingTrial, Turn
-from nasq.scheduling.allocation import Bookings, awaited_allocations, compatible_groups, free_allocations
+from nasq.ledger.snapshot import FleetSnapshot
+from nasq.scheduling.allocation import (
+    allocate,
+    awaited_allocations,
+    compatible_groups,
+    free_allocations,
+    on_largest_gpus,
+)
+from nasq.scheduling.bookings import Bookings
 from nasq.scheduling.eligibility import eligible
-from nasq.scheduling.fair_share import in_turn
+from nasq.scheduling.fair_share import in_turn, rank
 from nasq.spec.resources import ResourceRequest
 
+Placement = tuple[PendingTrial, list[Allocation]]
 
-def place_pending(fleet: FleetSnapshot) -> list[tuple[PendingTrial, list[Allocation]]]:
-    """Return the waiting trials that can be sent to workers now, with a worker and GPUs for each replica."""
-    reservations = _Reservations(fleet)
-    own_queues = {member.own_queue for member in fleet.live}
-    return [
-        (trial, allocations)
-        for trial in in_turn(fleet.pending)
-        if (allocations := reservations.reserve(trial))
-        and trial.sent_to not in {*own_queues, trial.request.queue}
-    ]
+
+class Need(NamedTuple):
+    """What a waiting trial must be given, and the workers that may give it."""
+
+    request: ResourceRequest
+    workers: list[Member]
+
+
+def need_of(turn: Turn, request: ResourceRequest, workers: list[Member], fleet: FleetSnapshot) -> Need:
+    """Work out a trial's need, given the workers that take trials now."""
+    if turn.needs_largest_gpu:
+        request = on_largest_gpus(request, workers, fleet.foreign)
+    return Need(request, eligible(request, workers, turn))
+
+
+def kind_of(trial: PendingTrial) -> Hashable:
+    """Return a key that two pending trials share only if they have the same need."""
+    return trial.job, trial.kind, bool(trial.failed_on) and trial.trial
+
+
+def place_pending(fleet: FleetSnapshot) -> tuple[list[Placement], bool]:
+    """Return the parked trials that can start now, with a worker and GPUs for each replica.
+
+    Also return whether trials that the snapshot left out may fit too. Nothing behind them is placed.
+    """
+    reservations, placements = _Reservations(fleet), []
+    for trial in in_turn(fleet.pending):
+        if allocations := reservations.take(trial):
+            placements += [(trial, allocations)] if trial.is_parked else []
+            if trial.has_more_behind:
+                return placements, True
+    return placements, False
 
 
 def gpus_for_claim(
     turn: Turn, request: ResourceRequest, worker: Member, fleet: FleetSnapshot
-) -> list[Gpu] | None:
+) -> list[GpuShare] | None:
     """Return the GPUs on which a worker may start the trial whose Celery message it has read.
 
     Slots and GPUs that are reserved for waiting trials ahead of it are not used. None means that the trial
     must wait in the pending queue, as a trial of several replicas always does, and as one does that must
     avoid this worker.
     """
-    if request.replicas > 1:
+    if request.replicas > 1 or worker.draining:
         return None
     others = [each for each in fleet.available_workers(turn.fleet) if each.id != worker.id]
-    if worker not in eligible(request, [worker, *others], turn):
-        return None
+    request, workers = need_of(turn, request, [worker, *others], fleet)
     reservations = _Reservations(fleet)
+    if worker not in workers or not allocate(request, [worker], reservations.bookings()):
+        return None
     for ahead in in_turn(fleet.pending):
-        if (ahead.job, ahead.trial) == (turn.job, turn.trial) or ahead.priority > turn.priority:
+        if (ahead.job, ahead.trial) == (turn.job, turn.trial) or rank(ahead) > rank(turn):
             break
-        reservations.reserve(ahead)
-    allocations = free_allocations(request, [worker], reservations.bookings)
+        if reservations.take(ahead) and ahead.has_more_behind:
+            return None
+    allocations = allocate(request, [worker], reservations.bookings())
     return allocations[0].gpus if allocations else None
 
 
-class _Reservations:
-    """The slots and GPUs that trials hold, plus those reserved for the waiting trials considered so far."""
-
-    def __init__(self, fleet: FleetSnapshot) -> None:
-        self.bookings = Bookings(Counter(fleet.busy), Counter(fleet.loads))
-        self._fleet = fleet
-
-    def reserve(self, trial: PendingTrial) -> list[Allocation] | None:
-        """Reserve slots and GPUs for the next waiting trial. Return them if it can start now, else None."""
-        request, bookings = trial.request, self.bookings
-        workers = eligible(request, self._fleet.available_workers(trial.fleet), trial)
-        if all(bookings.slots[worker.id] >= worker.slots for worker in workers):
-            return None
-        workers.sort(key=lambda worker: (worker.own_queue != trial.sent_to, worker.id))
-        options = [
-            (free_allocations(request, group, bookings), group)
-            for group in compatible_groups(request, workers)
-            if len(free_allocations(request, group, Bookings())) == request.replicas
-        ]
-        if not options:
-            return None
+def reserve(need: Need, bookings: Bookings) -> None:
+    """Add to `bookings` the slots and GPUs that a trial which does not fit yet is to wait for."""
+    request = need.request
+    options = [
+        (free_allocations(request, group, bookings), group)
+        for group in compatible_groups(request, need.workers)
+        if len(free_allocations(request, group, Bookings(bookings.foreign))) == request.replicas
+    ]
+    if options:
         free, group = max(options, key=lambda option: len(option[0]))
         awaited = awaited_allocations(request, group, bookings, free)
         bookings.add(request, free)
         # A single trial is sent ahead of the queues when its GPUs come free, so no slot need idle for it.
         bookings.add(request, awaited, slots=request.replicas > 1)
-        return None if awaited or len(free) < request.replicas else free
+
+
+class _Reservations:
+    """The slots and GPUs that trials hold, plus those taken or reserved by the waiting trials seen so far.
+
+    A reservation is costly to choose, and matters only if a later trial would fit without it. So it is put
+    off until then.
+    """
+
+    def __init__(self, fleet: FleetSnapshot) -> None:
+        self._fleet = fleet
+        self._bookings = Bookings.of_fleet(fleet)
+        self._needs: dict[Hashable, Need] = {}
+        self._blocked: set[Hashable] = set()
+        self._unreserved: list[Need] = []
+
+    def take(self, trial: PendingTrial) -> list[Allocation] | None:
+        """Take slots and GPUs for the next waiting trial and return them, or reserve some and return None."""
+        kind, fleet = kind_of(trial), self._fleet
+        if kind not in self._needs:
+            self._needs[kind] = need_of(trial, trial.request, fleet.available_workers(trial.fleet), fleet)
+        need = self._needs[kind]
+        allocations = None if kind in self._blocked else allocate(*need, self._bookings)
+        if allocations and self._unreserved:
+            allocations = allocate(*need, self.bookings())
+        if allocations:
+            self._bookings.add(need.request, allocations)
+        else:
+            self._blocked.add(kind)
+            self._unreserved.append(need)
+        return allocations
+
+    def bookings(self) -> Bookings:
+        """Return the bookings, with every reservation so far."""
+        bookings, preempted = self._bookings, self._fleet.preempted
+        for need in self._unreserved:
+            # Room that preempted trials are leaving must not go to others piece by piece.
+            if preempted and (soon := allocate(*need, bookings.without(preempted))):
+                bookings.add(need.request, soon)
+            else:
+                reserve(need, bookings)
+        self._unreserved.clear()
+        return bookings

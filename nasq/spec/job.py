@@ -148,6 +148,10 @@ class NasJobSpec(Spec):
     """
 
     name: Annotated[Text, Field(min_length=1, max_length=200)] = "search"
+    owner: Annotated[Text, Field(min_length=1, max_length=200)] | None = None
+    """Whose job it is. By default, the login name of the user who submits it."""
+    priority: Annotated[Integer, Field(ge=-(10**6), le=10**6)] = 0
+    """Trials of a job with a higher priority start first, and preempt those with a lower one."""
     code: Path = Path()
     """The folder that is sent to the workers."""
     metric: MetricSpec
@@ -191,13 +195,13 @@ class NasJobSpec(Spec):
 
     @model_validator(mode="after")
     def _has_a_budget(self) -> Self:
-        if self.max_gpu_hours and not any(job.gpus for job in self.stages().values()):
+        if self.max_gpu_hours and not any(job.gpu_count for job in self.stages().values()):
             refuse("is set, but no stage uses GPUs; add gpus to a stage's job", "max_gpu_hours")
         if self.search.max_trial_count is None and self.deadline is None:
             place = ("search", "max_trial_count")
             if not self.max_gpu_hours:
                 refuse("is missing; give it, or give the job a deadline or max_gpu_hours", *place)
-            if not self.search.job.gpus:
+            if not self.search.job.gpu_count:
                 refuse(
                     "is missing, and max_gpu_hours cannot end a search whose trials use no GPUs; "
                     "give it, or give the job a deadline",

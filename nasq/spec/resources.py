@@ -2,15 +2,24 @@
 
 import math
 import re
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from nasq.errors import InputError
 from nasq.spec.fields import Integer, Real, Spec, refuse
+from nasq.spec.memory import Memory, describe_memory
 from nasq.spec.tools import ToolType, accelerator_name
 
-WHOLE_GPU = 1000
-"""One GPU in milli-GPUs (thousandths of a GPU), the unit in which fractions of a GPU are reserved."""
+_MOST_NAMES = 32
+
+
+def label_name(given: object) -> str:
+    """Return a worker's label in lower case. Raises InputError if it is not a valid label."""
+    name = str(given).strip().lower() if type(given) in (str, int) else ""
+    if not re.fullmatch(r"\w[\w.=/:+-]{0,63}", name):
+        raise InputError(f"{given!r:.80} is not a label; use one word, such as imagenet or rack-2")
+    return name
 
 
 class ResourceRequest(Spec):
@@ -21,41 +30,79 @@ class ResourceRequest(Spec):
     """How many processes train together. Each takes one slot, a worker's capacity to run one trial."""
     gpus: Annotated[Real, Field(ge=0, le=1024)] = 0
     """The GPUs for each replica: a whole number on one machine, or a fraction of one GPU if below 1."""
-    accelerator: Annotated[str, AfterValidator(accelerator_name)] | None = None
+    gpu_memory: Memory | None = None
+    """The GPU memory that each replica books, such as 6GB. With `gpus`, the least that each must have free."""
+    accelerator: str | list[str] | None = None
+    """Some words of the GPU model's name, such as h100, or a list of such names of which any will do."""
+    labels: list[str] = []
+    """The labels that a worker must have, all of them."""
+    exclusive: bool = False
+    """Whether no other trial may run on the same machine meanwhile."""
 
     @field_validator("gpus")
     @classmethod
     def _whole_or_share(cls, gpus: float) -> float:
-        if 0 < gpus < 1 / WHOLE_GPU or (gpus > 1 and not gpus.is_integer()):
+        if 0 < gpus < 0.001 or (gpus > 1 and not gpus.is_integer()):
             raise ValueError("give a whole number of GPUs, or a share of one from 0.001 to 1")
         return gpus
 
+    @field_validator("accelerator", mode="plain", json_schema_input_type=str | list[str] | None)
+    @classmethod
+    def _models(cls, given: Any) -> str | list[str] | None:
+        if given is None or isinstance(given, str):
+            return None if given is None else accelerator_name(given)
+        if not isinstance(given, list | tuple) or not 0 < len(given) <= _MOST_NAMES:
+            raise ValueError(f"expected a GPU model such as h100, or a list of 1 to {_MOST_NAMES} models")
+        for index, name in enumerate(given):
+            if type(name) not in (str, int):
+                refuse(f"{name!r:.80} is not a GPU model, such as h100", index)
+        return list(dict.fromkeys(accelerator_name(str(name)) for name in given))
+
+    @field_validator("labels", mode="plain", json_schema_input_type=str | list[str])
+    @classmethod
+    def _labels(cls, given: Any) -> list[str]:
+        labels = given if isinstance(given, list | tuple) else [] if given is None else [given]
+        if len(labels) > _MOST_NAMES:
+            raise ValueError(f"has {len(labels)} labels, and the limit is {_MOST_NAMES}")
+        return sorted(set(map(label_name, labels)))
+
     @model_validator(mode="after")
     def _accelerator_has_gpus(self) -> Self:
-        if self.accelerator and not self.gpus:
+        if self.accelerator and not self.gpu_count:
             refuse("is set, but gpus is 0; add gpus: 1", "accelerator")
         return self
 
     @property
+    def accelerators(self) -> list[str]:
+        """The GPU models of which any will do. It is empty if every model will."""
+        return [self.accelerator] if isinstance(self.accelerator, str) else self.accelerator or []
+
+    @property
     def queue(self) -> str:
-        return queue_name(self.tool, self.accelerator or ("gpu" if self.gpus else "cpu"))
+        models = self.accelerators
+        return queue_name(self.tool, models[0] if len(models) == 1 else "gpu" if self.gpu_count else "cpu")
 
     @property
     def gpu_count(self) -> int:
-        """How many GPUs a replica runs on. A fraction of a GPU counts as one."""
-        return math.ceil(self.gpus)
+        """How many GPUs a replica runs on. A part of a GPU counts as one."""
+        return math.ceil(self.gpus) or int(self.gpu_memory is not None)
 
     @property
-    def milli_gpu(self) -> int:
-        """How much of each of its GPUs a replica reserves, in thousandths of a GPU."""
-        return int(min(self.gpus, 1) * WHOLE_GPU + 1e-6)
+    def shares_gpu(self) -> bool:
+        """Whether a replica books only a part of a GPU."""
+        return self.gpu_count > 0 and self.gpus < 1
 
     def describe(self) -> str:
-        """Say what one replica needs, as in `tool custom and 2 h100 GPUs`."""
-        if not self.gpus:
-            return f"tool {self.tool}"
-        kind = f"{self.accelerator} " if self.accelerator else ""
-        return f"tool {self.tool} and {self.gpus:g} {kind}GPU{'s' if self.gpus > 1 else ''}"
+        """Say what one replica needs, as in `tool custom, label imagenet and 2 h100 GPUs`."""
+        needs = [f"tool {self.tool}", *(f"label {label}" for label in self.labels)]
+        kind = f"{' or '.join(self.accelerators)} " if self.accelerator else ""
+        memory = self.gpu_memory and describe_memory(self.gpu_memory)
+        if self.gpus:
+            each = f" with {memory} free" if memory else ""
+            needs.append(f"{self.gpus:g} {kind}GPU{'s' if self.gpus > 1 else ''}{each}")
+        elif memory:
+            needs.append(f"{memory} of {kind}GPU memory")
+        return " and ".join(filter(None, [", ".join(needs[:-1]), needs[-1]]))
 
 
 def queue_name(tool: str, hardware: str) -> str:

@@ -26,7 +26,12 @@ class TrialJobSpec(ResourceRequest):
         tool: The framework. It determines which workers can run the trial, and how the replicas connect.
         replicas: How many processes train together. Each takes one slot, a worker's capacity for one trial.
         gpus: The GPUs for each replica: a whole number on one machine, or a fraction of one GPU if below 1.
-        accelerator: Some words of the GPU model's name, such as `h100`. By default, any GPU.
+        gpu_memory: The GPU memory that each replica books, such as `"6GB"`, in place of `gpus`. With `gpus`,
+            the least that each GPU must have free. It reads back as bytes.
+        accelerator: Some words of the GPU model's name, such as `h100`, or a list of such names. By default,
+            any GPU.
+        labels: The labels that a worker must have, all of them.
+        exclusive: Whether no other trial may run on the same machine meanwhile.
         args: Values that every trial of the stage finds in `trial.args`.
         env: Environment variables, on top of the worker's.
 
@@ -143,7 +148,5 @@ class TrialJobSpec(ResourceRequest):
 
     @property
     def resources(self) -> ResourceRequest:
-        """The fields that the scheduler needs to place a trial: the tool, the replicas and the GPUs."""
-        return ResourceRequest(
-            tool=self.tool, replicas=self.replicas, gpus=self.gpus, accelerator=self.accelerator
-        )
+        """The fields that the scheduler needs to place a trial."""
+        return ResourceRequest(**{name: getattr(self, name) for name in ResourceRequest.model_fields})

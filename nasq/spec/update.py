@@ -1,4 +1,7 @@
-"""The rules for changing a job's spec when the job is resumed."""
+"""The rules for changing a job's spec, while it runs or when it is resumed."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from nasq.errors import InputError
 from nasq.spec.job import NasJobSpec
@@ -18,4 +21,31 @@ def apply_update(current: NasJobSpec, new: NasJobSpec) -> NasJobSpec:
             )
     if current.train and not new.train:
         raise InputError("update: train is missing, and a job cannot lose its train stage")
-    return new.model_copy(update={"space": current.space})  # keeps the order of the decisions
+    # The current space keeps the order of the decisions.
+    return new.model_copy(update={"space": current.space, "owner": new.owner or current.owner})
+
+
+def with_limits(
+    current: NasJobSpec,
+    *,
+    parallel: int | None,
+    max_trial_count: int | None,
+    priority: int | None,
+    deadline: Any,
+    max_gpu_hours: float | None,
+) -> NasJobSpec:
+    """Return a running job's spec with other limits. Those that are None stay as they are.
+
+    A deadline that is a duration counts from now. Raises InputError if a value is invalid.
+    """
+    data = current.model_dump()
+    of_search = {"max_parallel_trial_count": parallel, "max_trial_count": max_trial_count}
+    of_job = {"priority": priority, "deadline": deadline, "max_gpu_hours": max_gpu_hours}
+    for part, changes in ((data["search"], of_search), (data, of_job)):
+        part.update({name: value for name, value in changes.items() if value is not None})
+    spec = NasJobSpec.checked(data)
+    if deadline is not None:
+        if isinstance(spec.deadline, float):
+            spec.deadline = datetime.now(UTC) + timedelta(seconds=spec.deadline)
+        spec.check_deadline()
+    return spec

@@ -10,6 +10,7 @@ from nasq.ledger import Ledger
 from nasq.ledger.members import Member
 from nasq.spec.tools import ToolType
 from nasq.worker.attempt.forkserver_pool import ForkServerPool
+from nasq.worker.gpus.foreign import ForeignMemory
 from nasq.worker.host.disk import Disks
 from nasq.worker.host.probe import Tool
 from nasq.worker.host.workspace import Workspace
@@ -35,8 +36,9 @@ class WorkerContext:
     workspace: Workspace
     disks: Disks
     fork_servers: ForkServerPool
-    inherited: dict[str, str]
-    """The environment variables that every trial starts from."""
+    foreign_memory: ForeignMemory
+    inherited: Callable[[int], dict[str, str]]
+    """Returns the environment variables that a trial starts from, given how many such trials run at once."""
     is_stopping: Callable[[], bool]
     """Returns whether the worker is shutting down."""
     gpu_warnings: dict[str, str]

@@ -7,6 +7,7 @@ import secrets
 import signal
 import socket
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 from nasq._util.timer import RepeatingTimer
@@ -19,12 +20,14 @@ from nasq.ledger.messages import TrialStatus
 from nasq.queue.consumer import consume_trials
 from nasq.queue.heartbeat import Heartbeat
 from nasq.queue.scheduler import Scheduler
-from nasq.scheduling.slots import default_worker_slots
+from nasq.scheduling.slots import Slots, default_worker_slots
 from nasq.settings import Settings
 from nasq.worker.artifact_gc import ArtifactCollector
 from nasq.worker.attempt.env_vars import inheritance
 from nasq.worker.attempt.forkserver_pool import ForkServerPool
 from nasq.worker.context import WorkerContext
+from nasq.worker.gpus.discovery import ask_driver
+from nasq.worker.gpus.foreign import ForeignMemory
 from nasq.worker.gpus.health import GpuHealth
 from nasq.worker.host.capabilities import Capabilities, cores
 from nasq.worker.host.disk import Disks
@@ -48,12 +51,12 @@ class Worker:
         fleet: str,
         capabilities: Capabilities,
         name: str | None,
-        slots: int | None,
+        slots: Slots | None,
         address: str | None,
     ) -> None:
         identity = secrets.token_hex(6)
         name = name or f"{socket.gethostname()}-{identity[:4]}"
-        slots = slots or default_worker_slots(len(capabilities.gpus))
+        slots = slots or default_worker_slots(capabilities.gpus)
         address = address and own_address(address)
         self._capabilities = capabilities
         self._pid = os.getpid()
@@ -66,6 +69,7 @@ class Worker:
         self._scheduler = Scheduler(ledger)
         self._scheduler.dispatcher.check_permissions()
         self._gpus = GpuHealth(capabilities, retry_seconds=10 * settings.lease_seconds)
+        self._foreign_memory = ForeignMemory(ledger.scheduler, self._scheduler.apply)
         self._gpu_timer = RepeatingTimer(
             min(settings.lease_seconds / 2, 15), self._refresh_gpus, at_once=False
         )
@@ -91,7 +95,8 @@ class Worker:
             workspace=self._workspace,
             disks=self._disks,
             fork_servers=ForkServerPool(settings.lease_seconds, settings.grace_seconds),
-            inherited=inheritance(os.environ, settings.withheld_variables, cores(), slots),
+            foreign_memory=self._foreign_memory,
+            inherited=cache(partial(inheritance, dict(os.environ), settings.withheld_variables, cores())),
             is_stopping=self._is_stopping,
             gpu_warnings=self._gpus.status.tool_warnings,
         )
@@ -110,6 +115,9 @@ class Worker:
             self._workspace.remove()
 
     def on_ready(self) -> None:
+        if real := [gpu for gpu in self._gpus.status.gpus if gpu.real]:
+            with suppress(NasqError):  # the timer measures again
+                self._foreign_memory.measure(real, lambda: ask_driver().devices)
         self._heartbeat.start()
         # Slots that are forked later could not use S3 if this process had. They delete as their trials end.
         if not is_s3_store(self.member.store):
@@ -178,7 +186,7 @@ class Worker:
 
     def _refresh_gpus(self) -> None:
         before = self._gpus.status
-        self._gpus.refresh()
+        self._foreign_memory.measure([gpu for gpu in before.gpus if gpu.real], self._gpus.refresh)
         if self._gpus.status != before:
             self._log_gpus()
             self._heartbeat.tick_now()

@@ -50,7 +50,7 @@ class Slot:
             if not self._leave_if_stopping() and not self._context.disks.low_on_space():
                 claimed = self._claim(job, trial, rank, chord)
                 return claimed if isinstance(claimed, TrialStatus) else self._run_and_finish(claimed, chord)
-            self._scheduler.apply(self._ledger.worker.pass_on(job, trial))
+            self._scheduler.apply(self._ledger.worker.pass_on(job, trial, self._member))
             while self._context.disks.low_on_space() and not self._context.is_stopping():
                 time.sleep(self._context.retry_seconds)  # so that this slot takes no other message
         return _STILL_QUEUED

@@ -21,11 +21,13 @@ local function run(command, args, bytes)
   elseif stamp ~= Schema.FORMAT or Store.exists('nasq:upgrade') then
     return {format = stamp, known = Schema.FORMAT}
   end
+  local module_name, name = string.match(command, '^(%a+)%.(.+)$')
+  local module = require('commands.' .. module_name)
+  if module.loads_no_records then return module[name](nil, args, bytes) end
   local job = args.job and Store.job(args.job)
   if args.job and not job and command ~= 'client.create' then return {missing = true} end
   if args.trial and not Store.trial(job, args.trial) then return {missing = true} end
-  local module, name = string.match(command, '^(%a+)%.(.+)$')
-  return require('commands.' .. module)[name](job, args, bytes)
+  return module[name](job, args, bytes)
 end
 
 local result, bytes = run(ARGV[1], cjson.decode(ARGV[2]), ARGV[3])

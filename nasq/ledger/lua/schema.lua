@@ -8,9 +8,16 @@
 -- nasq:active                    set     jobs with anything left to do
 -- nasq:members                   hash    workers and coordinators: id -> JSON
 -- nasq:members:expiry            zset    the same ids, by when they count as gone
+-- nasq:members:roster            hash    version, which changes with any member; longest_lease of any member
+-- nasq:members:draining          set     the names of the workers that take no more trials
+-- nasq:members:foreign, ...:idle hash    GPU -> bytes; `held` and `when_idle` of policies/foreign_memory.py
 -- nasq:busy                      hash    worker -> how many of its slots are booked
--- nasq:gpus                      hash    GPU -> how many milli-GPUs of it are booked
--- nasq:pending                   set     "JOB:STAGE" of the stages that have trials in the pending queue
+-- nasq:busy:cpu                  hash    worker -> how many of those have no GPU, if it has a limit on them
+-- nasq:gpus                      hash    GPU -> how many billionths of it are booked
+-- nasq:exclusive                 hash    machine -> how many replicas of an exclusive trial it has
+-- nasq:pending                   set     "JOB:KIND" of the kinds that have trials in the pending queue
+-- nasq:placed                    set     "JOB:TRIAL" whose bookings wait for their workers' claims
+-- nasq:preempted                 set     "JOB:TRIAL" that are stopping to make room
 -- nasq:discards:STORE            zset    "JOB:TRIAL" whose files a worker of that artifact store must delete, by when;
 --                                        trial 0 stands for a job that was deleted
 -- nasq:notices                   zset    "JOB NAME" of the notices that are not finished, by when they are due
@@ -26,8 +33,8 @@
 --   :trial:T:attempts            list    a JSON record of each attempt that has ended
 --   :trial:T:steps               hash    "STEP METRIC" -> value, for those that are not yet in `:curves`
 --   :trial:T:curves              string  the curves of attempts that have ended; see analysis/curves.py
---   :trial:T:logs                hash    LOG -> its tail, "LOG:end" -> its length; LOG is ATTEMPT, or
---                                        "ATTEMPT/RANK" from rank 1 on
+--   :trial:T:logs                hash    LOG -> its tail, "LOG:end" -> its length, "LOG:more" -> what came after;
+--                                        LOG is ATTEMPT, or "ATTEMPT/RANK" from rank 1 on
 --   :trial:T:allocations         zset    the ranks of a gang that have not left, by expiry
 --   :trial:T:allocation:RANK     hash    an allocation: one rank's slot and GPUs
 --   :trial:T:exchange:N          hash    RANK -> what it tells the other ranks before they launch
@@ -37,7 +44,7 @@
 --   :held:LANE                   zset    trials that their lane's parallel limit holds back, in order
 --   :released:LANE               set     trials that count against that limit
 --   :due:STAGE                   zset    trials that wait only for a slot, in order
---   :pending:STAGE               zset    trials in the pending queue, by priority and then by time
+--   :pending:KIND                zset    trials in the pending queue, by priority and then by time; see lib/pending.lua
 --   :resumable                   zset    cancelled trials that resuming requeues, by id
 --   :retryable                   zset    failed trials that have not been retried, by id
 --   :ranking:STAGE               zset    succeeded trials as "TIE_BREAK:TRIAL", by score
@@ -54,8 +61,9 @@
 --
 -- A JOB'S FIELDS
 -- state, reason, fleet, created_at, started_at, ended_at       `started_at` is also set by a resume
--- name, metric, timeout, max_trial_count, lookahead, learns, failure_limit, fail_fast, keep, inherit,
---   frequency, skip_superseded, max_gpu_hours  copied from the spec by encoding.py
+-- paused                     flag: its state is "running", but no trial may start
+-- name, owner, priority, metric, timeout, max_trial_count, lookahead, learns, failure_limit, fail_fast, keep,
+--   inherit, frequency, skip_superseded, max_gpu_hours         copied from the spec by encoding.py
 -- uncounted                  flag: the spec has no max_trial_count
 -- deadline_at, deadline_in   the spec's deadline, as a time or as a duration
 -- stages                     JSON; see lib/stages.lua
@@ -84,12 +92,16 @@
 -- has_excused                flag: a failure has been found to be a worker's fault
 -- slot_seconds, gpu_seconds  the usage of the attempts that have ended
 -- STAGE_longest_silence      the most seconds for which a trial that succeeded printed and reported nothing
+-- STAGE_peaks, STAGE_peak_gpu_memory, STAGE_gpu_capacity       see StagePeak in policies/packing.py
 --
 -- A TRIAL'S FIELDS
 -- stage, params, fingerprint, state, reason, created_at, started_at, ended_at, completion
 -- metrics, value             the last values that it reported, as JSON, and that of the job's metric
 -- updates                    the job's `updates` when those metrics were reported
 -- resources                  JSON, if a retry has replaced the stage's
+-- needs_largest_gpu          flag: it has run out of memory with a GPU to itself
+-- requeued_for               why its last attempt was handed back, if that explains its wait
+-- peak_gpu_memory, gpu_capacity                the most bytes that a rank has held on one GPU, and that GPU's capacity
 -- queue                      the queue that its resources name
 -- parent, child              the trial that it was promoted from, and the one that it was promoted to
 -- promoted, by_hand          flags: it has ever had a child; a user asked for it
@@ -97,24 +109,25 @@
 -- chord, index               its place in the header of its round's chord
 -- gate                       what a queued trial waits for; see Schema.Gate
 -- sent_to, sent_at           where its message went, and when
--- pending                    flag: it is in the pending queue
+-- pending, pending_at        its kind and its position, from when it joins the pending queue until it starts
 -- attempts, charged          how many attempts have started, and how many count against max_attempts
 -- seconds, last_output_at    how long its attempts that have ended ran; when any rank last printed or reported
 -- failed_on, suspects        JSON: the workers on which it has failed, and those to blame if it succeeds on another
 -- failed_at, failed_for      when and why it last failed
 -- packed, curve_files        the attempt that last wrote `:curves`; the keys of its whole curves in the artifact store
 -- attempt_at, running_with   when the current attempt started, and its resource request; absent between attempts
+-- running_gpus               how many GPUs that attempt has booked in all
 -- worker, workers, ranks, accelerator          where the latest attempt ran; `ranks` is the most of any attempt
--- token                      the lease's fencing token, or Schema.GANG
--- holder, gpus, milli_gpu    what its lease books; a gang has these on its allocations
+-- token                      the lease's fencing token, Schema.PLACED or Schema.GANG
+-- holder, gpus, shares, gpu_model, cpu_slot, machine           its booking; a gang has these on its allocations
 -- gang, unclaimed            a gang's workers by rank, as JSON, and how many allocations are not yet claimed
 -- score, ending              in a gang: rank 0's score once it has succeeded, and the result that stops the gang
 -- halted                     why it was pruned; it ends as "stopped" with its attempt
--- cancelled_for              why the current attempt was cancelled
+-- cancelled_for, preempted   why the current attempt was cancelled, or must make room
 -- stray                      flag: a lost attempt may still be writing
 -- stores, saved, discarded   its artifact stores, rank 0's last; its S3 manifests, as JSON; flag: its files are given up
 --
--- AN ALLOCATION'S FIELDS       holder, gpus, milli_gpu, worker, accelerator, token
+-- AN ALLOCATION'S FIELDS       those of a booking, and worker and token
 -- A ROUND'S FIELDS             after, top, promoted, trials, state, closed_by, chord, firings
 
 local Schema = {}
@@ -127,11 +140,13 @@ Schema.Gate = {
   ROUND = 'round', -- its round to fire
   SENT = 'sent', -- a worker to read its message
   PARKED = 'parked', -- slots or GPUs; it is in the pending queue, and no message is under way
-  GATHERING = 'gathering', -- the workers of its gang, whose allocations are booked
+  GATHERING = 'gathering', -- the workers on which its slots and GPUs are booked
+  PAUSED = 'paused', -- its job to be resumed
 }
 
--- In place of a token: on a gang's trial, and on an allocation whose rank has left.
-Schema.GANG, Schema.VACATED = 'gang', 'vacated'
+-- In place of a token: on a trial that its worker has yet to claim, on a gang's trial, and on an allocation whose
+-- rank has left.
+Schema.PLACED, Schema.GANG, Schema.VACATED = 'placed', 'gang', 'vacated'
 
 -- The lane of trials that are promoted outside the rounds.
 Schema.MANUAL = 'manual'

@@ -21,6 +21,7 @@ from nasq.launchers.protocol import LaunchContext
 from nasq.launchers.registry import launchers
 from nasq.ledger.messages import Lease, Outcome, Progress, TrialStatus
 from nasq.policies.pruning import Pruner
+from nasq.scheduling.slots import replicas_at_once
 from nasq.spec.job import NasJobSpec
 from nasq.spec.stages import stages_of
 from nasq.worker.attempt import outcome as outcomes
@@ -30,7 +31,7 @@ from nasq.worker.attempt.conclusion import conclude, outcome_of_error
 from nasq.worker.attempt.curves import pack_curves
 from nasq.worker.attempt.env_vars import environment, move_to_files, trial_variables
 from nasq.worker.attempt.exec_limits import exceeded_limit
-from nasq.worker.attempt.gpu_check import wait_for_working_gpus
+from nasq.worker.attempt.gpus import AttemptGpus
 from nasq.worker.attempt.lease import LeaseRenewer, final_tail_bytes
 from nasq.worker.attempt.metrics import Metrics
 from nasq.worker.attempt.monitor import TICK_SECONDS, Interruption, ProcessTrees, Program
@@ -38,6 +39,7 @@ from nasq.worker.attempt.progress import FlowerReporter, Trouble
 from nasq.worker.attempt.silence import SilenceTracker
 from nasq.worker.context import WorkerContext
 from nasq.worker.gang.setup import POLL_SECONDS, Peers, join_gang, single_replica
+from nasq.worker.gpus.peak import PeakMemory
 from nasq.worker.host.disk import fills, size_of
 from nasq.worker.host.network import address_towards
 
@@ -88,6 +90,9 @@ class Attempt:
         self._resources = ExitStack()  # what the other ranks may still need when this rank has ended
         self._notes: list[str] = []  # for the top of the log
         self._trouble = Trouble()
+        self._gpus = AttemptGpus(context, lease)
+        self._peak = PeakMemory(has_whole_gpus=not lease.resources.shares_gpu)
+        self._inherited = context.inherited(replicas_at_once(lease.resources, context.member))
         self._trial_started = time.time() - lease.trial_age_ms / 1000
 
         is_ranked = stage.source == "sampler" and lease.rank == 0
@@ -119,6 +124,7 @@ class Attempt:
             trouble=self._trouble,
             pruner=self._pruner,
             silence=self._silence,
+            gpu_peak=lambda: self._peak.peak,
             on_renewal=self._flower.poll if self._flower else None,
         )
         self._sync = self._make_sync(root)
@@ -145,14 +151,7 @@ class Attempt:
     def prepare(self) -> Path:
         """Check the GPUs, unpack the job's code and restore the artifacts. Return the code's folder."""
         context, lease = self._context, self._lease
-        wait_for_working_gpus(
-            lease.gpus,
-            self._job.tool,
-            read_member=lambda: context.retry(context.ledger.read.fleet).latest(context.member),
-            check=self._renewer.check,
-            trouble=self._trouble,
-            pause=min(context.member.lease_seconds / 8, 2),
-        )
+        self._gpus.check(self._renewer.check, self._trouble)
         code = context.workspace.code(lease.code, lambda: context.retry(context.ledger.read.code, lease.code))
         self._notes += self._sync.restore()
         self._metrics_file.parent.mkdir(exist_ok=True)
@@ -201,12 +200,12 @@ class Attempt:
             path.write_text(text)
         scratch = context.workspace.scratch_folder()
         launch = self._protocol.launch(
-            launcher, request, LaunchContext(self._spec.space, context.inherited | variables, code, scratch)
+            launcher, request, LaunchContext(self._spec.space, self._inherited | variables, code, scratch)
         )
         programs = [
             Program(
                 each.command,
-                environment(context.inherited, each, request, variables, context.workspace.runtime),
+                environment(self._inherited, each, request, variables, context.workspace.runtime),
                 server and f"server {server}",
             )
             for server, each in [(None, launch), *launch.servers.items()]
@@ -241,7 +240,7 @@ class Attempt:
             return outcomes.WORKER_STOPPING
         output = self._capture.log.tail(4000).decode(errors="replace")
         launcher = launchers()[self._job.tool]
-        return outcomes.judge(
+        outcome = outcomes.judge(
             ended,
             self._metrics,
             output,
@@ -252,6 +251,9 @@ class Attempt:
             role=program.role,
             worker=self._context.member.name,
         )
+        if outcome.cause == "trial_error" and ended.status:
+            return self._gpus.judge_failure(outcome, self._capture.log.tail(64_000).decode(errors="replace"))
+        return outcome
 
     def finalize(self, result: Outcome | Exception) -> Outcome:
         """Store the attempt's files, and return its final outcome.
@@ -279,7 +281,8 @@ class Attempt:
         try:
             code = self.prepare()
             peers = self.rendezvous()
-            with closing(self._capture):  # the log must be complete before it is stored
+            # The log must be complete before it is stored.
+            with closing(self._capture), self._peak.watching(self._gpus.real()):
                 try:
                     outcome = self.monitor(self.launch(code, peers))
                 except Interruption as interruption:

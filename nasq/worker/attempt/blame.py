@@ -5,9 +5,11 @@ import tempfile
 import time
 
 from nasq.errors import NasqError, UnreachableError
-from nasq.ledger.members import FleetSnapshot
 from nasq.ledger.messages import Lease, Outcome
+from nasq.ledger.snapshot import FleetSnapshot
 from nasq.policies.blame import Evidence, assign_blame
+from nasq.scheduling.allocation import allocate
+from nasq.scheduling.bookings import Bookings
 from nasq.scheduling.eligibility import alternatives
 from nasq.worker.attempt.outcome import worker_broken
 from nasq.worker.context import WorkerContext
@@ -27,6 +29,7 @@ def with_blame(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcom
     avoided = {name, *found.failed_on, *barred}
     fleet = _fleet_after_heartbeats(context, lease, avoided)
     workers = fleet.available_workers(context.member.fleet)
+    booked, one_replica = Bookings.of_fleet(fleet), lease.resources.model_copy(update={"replicas": 1})
     evidence = Evidence(
         reason=outcome.reason or "",
         failed_on=found.failed_on,
@@ -34,7 +37,7 @@ def with_blame(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcom
         histories={history.worker: history for history in found.histories},
         seconds=found.seconds,
         running=found.running,
-        with_free_slots=[w.name for w in workers if fleet.busy.get(w.id, 0) < w.slots],
+        with_free_slots=[w.name for w in workers if allocate(one_replica, [w], booked)],
         deferred=found.deferred,
         succeeded=found.succeeded,
         failed=found.failed,

@@ -23,7 +23,10 @@ ALLOCATE_ON_DEMAND = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PR
 def inheritance(
     worker_env: Mapping[str, str], withheld: Collection[str], cores: int, slots: int
 ) -> dict[str, str]:
-    """Return the environment variables that trials inherit from their worker, with default thread counts."""
+    """Return the environment variables that trials inherit from their worker, with default thread counts.
+
+    `slots` is how many trials divide the `cores` among them.
+    """
     env = {
         name: value
         for name, value in worker_env.items()
@@ -46,7 +49,7 @@ def environment(
     Later sources override earlier ones: the launcher's defaults, the worker's variables, the job's `env`,
     `variables`, and the launcher's own variables.
     """
-    sharing = ALLOCATE_ON_DEMAND if 0 < request.job.gpus < 1 else {}
+    sharing = ALLOCATE_ON_DEMAND if request.job.shares_gpu else {}
     env = {"PYTHONUNBUFFERED": "1", **sharing, **launch.defaults, **inherited}
     # A script that calls `python` or a console script gets the tool's, as in an activated environment.
     programs, path = str(Path(request.python).parent), env.get("PATH", os.defpath).split(os.pathsep)

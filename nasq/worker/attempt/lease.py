@@ -12,17 +12,19 @@ from typing import Self
 
 from nasq._util.timer import RepeatingTimer
 from nasq.errors import UnreachableError
-from nasq.ledger.messages import Lease, LeaseStatus, Outcome, Progress
+from nasq.ledger.messages import GpuPeak, Lease, LeaseStatus, Outcome, Progress
 from nasq.ledger.worker_ops import WorkerOps
 from nasq.policies.pruning import Pruner
 from nasq.worker.attempt.capture import Capture
 from nasq.worker.attempt.monitor import Interruption
-from nasq.worker.attempt.outcome import CANCELLED, LEASE_LOST, PRUNED, WORKER_STOPPING
+from nasq.worker.attempt.outcome import CANCELLED, LEASE_LOST, PREEMPTED, PRUNED, WORKER_STOPPING
 from nasq.worker.attempt.progress import Trouble
 from nasq.worker.attempt.silence import SilenceTracker
 
 LIVE_TAIL_BYTES = 32_000
 """How much of a running attempt's log is in the ledger."""
+_MOST_BYTES_AFTER_TAIL = 4_000
+"""Until the log has grown by this much, a renewal sends only what came after the last whole tail."""
 _MOST_STEPS_IN_A_CALL = 2000
 """Redis serves nobody else while it stores them, so more wait for the next call."""
 
@@ -53,6 +55,7 @@ class LeaseRenewer:
         trouble: Trouble,
         pruner: Pruner | None = None,
         silence: SilenceTracker | None = None,
+        gpu_peak: Callable[[], GpuPeak | None] = lambda: None,
         on_renewal: Callable[[], None] | None = None,
     ) -> None:
         self._ledger = ledger
@@ -63,6 +66,7 @@ class LeaseRenewer:
         self._trouble = trouble
         self._pruner = pruner
         self._silence = silence
+        self._gpu_peak = gpu_peak
         self._on_renewal = on_renewal
         max_interval = 0.25 if lease.gang else 2  # a renewal also tells a rank that another has failed
         self._timer = RepeatingTimer(min(lease_seconds / 8, max_interval), self._renew, at_once=False)
@@ -72,6 +76,7 @@ class LeaseRenewer:
         self._sent_wrote_at: float | None = None
         self._last_outage = -math.inf
         self._sent_log_end: int | None = None
+        self._log_base: int | None = None
         self._seen_extent = (0, 0)
         self._seen_at = 0.0
 
@@ -116,6 +121,8 @@ class LeaseRenewer:
             return Interruption(CANCELLED, unless_failed=True)
         if status == "stopped":
             return Interruption(PRUNED)
+        if status == "preempted":
+            return Interruption(PREEMPTED)
         return Interruption(WORKER_STOPPING) if self._is_stopping() else None
 
     def check(self, status: LeaseStatus | None = None) -> None:
@@ -134,7 +141,7 @@ class LeaseRenewer:
         self._unsent_steps.update(progress.steps)
         rungs = self._pruner and self._pruner.report(self._unsent_steps, progress.metrics or {})
         steps = dict(islice(self._unsent_steps.items(), _MOST_STEPS_IN_A_CALL))
-        update: dict[str, object] = {"steps": steps, "rungs": rungs}
+        update: dict[str, object] = {"steps": steps, "rungs": rungs, "gpu_peak": self._gpu_peak()}
         if silence := self._silence:
             wrote_at = silence.wrote_at if silence.wrote_at != self._sent_wrote_at else None
             update |= {"wrote_at": wrote_at, "longest_silence": silence.longest}
@@ -143,8 +150,7 @@ class LeaseRenewer:
     def _renew(self) -> None:
         progress = self.unsent_progress(LIVE_TAIL_BYTES)
         log_end = progress.log_end
-        if log_end == self._sent_log_end:
-            progress = progress.model_copy(update={"log_tail": b"", "log_end": None})
+        progress = self._without_stored_log(progress)
         try:
             # After an outage, the other ranks need time to tell the ledger that they have written.
             if self._silence and time.monotonic() - self._last_outage > self._lease_seconds:
@@ -157,7 +163,7 @@ class LeaseRenewer:
             if self._pruner and progress.rungs:
                 self._pruner.judge(progress.rungs, partial(self._ledger.rung_peers, self._lease))
                 progress = progress.model_copy(update={"prune": self._pruner.reason})
-            self._status = self._ledger.renew(self._lease, progress, self._lease_seconds)
+            self._status, has_log = self._ledger.renew_and_confirm(self._lease, progress, self._lease_seconds)
         except UnreachableError:  # the trial goes on; the worker's heartbeat logs the outage
             self._last_outage = time.monotonic()
             return
@@ -170,3 +176,16 @@ class LeaseRenewer:
             self.renew_now()
         self._sent_wrote_at = progress.wrote_at or self._sent_wrote_at
         self._sent_log_end, self._sent_trouble = log_end, trouble
+        if not has_log:
+            self._sent_log_end = self._log_base = None
+        elif progress.log_end and not progress.log_base:
+            self._log_base = log_end
+
+    def _without_stored_log(self, progress: Progress) -> Progress:
+        """Return `progress` without the part of the log's tail that the ledger has already."""
+        end, base = progress.log_end, self._log_base
+        if end == self._sent_log_end:
+            return progress.model_copy(update={"log_tail": b"", "log_end": None})
+        if end and base and end - base <= _MOST_BYTES_AFTER_TAIL:
+            return progress.model_copy(update={"log_tail": progress.log_tail[base - end :], "log_base": base})
+        return progress

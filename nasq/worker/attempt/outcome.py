@@ -9,6 +9,8 @@ from pathlib import Path
 
 from nasq.guard.process import Exit
 from nasq.ledger.messages import Outcome
+from nasq.policies.retry import Escalation
+from nasq.spec.memory import describe_memory
 from nasq.spec.objective import Constraint, MetricSpec, violation
 from nasq.worker.attempt.metrics import Metrics
 
@@ -19,6 +21,7 @@ LEASE_LOST = Outcome(cause="cancelled")
 RANK_NOT_NEEDED = Outcome(cause="cancelled")
 """Rank 0 has succeeded, and this rank would not end by itself."""
 WORKER_STOPPING = Outcome(cause="worker_stopped", reason="its worker was stopped")
+PREEMPTED = Outcome(cause="preempted", reason="preempted")
 
 _REASON_LENGTH = 1200
 _LOST_PEER = re.compile(
@@ -41,6 +44,18 @@ def infeasible(reason: str) -> Outcome:
 def trial_error(reason: str, at: float | None = None) -> Outcome:
     """Return the outcome of an error in the trial itself. `at` is its time, by `time.monotonic`."""
     return Outcome(cause="trial_error", reason=_short(reason), at=at or time.monotonic())
+
+
+def out_of_memory(error: str, escalation: Escalation | None, had: int | None) -> Outcome:
+    """Return the outcome of a trial that ran out of GPU memory. Without an `escalation`, it is infeasible.
+
+    `had` is the bytes of the GPU that it had to itself: 0 if they are not known, and None if it had a share.
+    """
+    where = "a shared GPU" if had is None else f"a GPU of {describe_memory(had)}" if had else "a whole GPU"
+    if not escalation:
+        return infeasible(f"out of memory on {where}, and no larger one can run it: {error}")
+    reason = _short(f"out of memory on {where}: {error[:200]}")
+    return Outcome(cause="out_of_memory", reason=reason, escalation=escalation, at=time.monotonic())
 
 
 def timed_out(seconds: float) -> Outcome:

@@ -46,6 +46,7 @@ def choose_gpus(
             device=selector or str(info.index),
             accelerator=tag or _model(info),
             memory=info.memory,
+            reserved=info.reserved,
             real=True,
             trouble=info.trouble,
         )
@@ -62,6 +63,21 @@ def choose_gpus(
                 raise InputError(f"gpus: {selector} is named twice")
             gpus[gpu.id] = gpu
     return list(gpus.values())
+
+
+def with_memory(gpus: list[Gpu], sizes: Sequence[int]) -> list[Gpu]:
+    """Apply `--gpu-memory`: one size in bytes for all GPUs, or one for each.
+
+    A size caps what trials may book of a GPU whose memory the driver reports, and declares any other's.
+    """
+    if not sizes:
+        return gpus
+    each = list(sizes) * len(gpus) if len(sizes) == 1 else sizes
+    sized = [
+        gpu.model_copy(update={"memory_cap" if gpu.memory else "memory": size})
+        for gpu, size in zip(gpus, each, strict=False)
+    ]
+    return sized + gpus[len(sized) :]
 
 
 def selection_warnings(

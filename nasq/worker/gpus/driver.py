@@ -40,6 +40,12 @@ class GpuInfo:
     """For a MIG instance, its GPU's UUID."""
     trouble: str | None = None
     """Why no trial can use the device, if so."""
+    reserved: int = 0
+    """The bytes that the driver keeps for itself."""
+    used: int | None = None
+    """The bytes that processes hold."""
+    processes: list[tuple[int, int]] = field(default_factory=list)
+    """Each process's id and bytes. In a container, the ids may be the host's."""
 
 
 @dataclass(frozen=True)
@@ -88,8 +94,20 @@ def _devices_at(index: int) -> list[GpuInfo]:
 
 
 def _read_info(index: int, handle: Any) -> GpuInfo:
-    memory = _optional(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).total)
-    return GpuInfo(index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), memory)
+    info = GpuInfo(index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle))
+    if not (memory := _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)):
+        return info
+    # The first version of this call counts the driver's own memory as used. Old drivers have no second.
+    newer = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+    reserved = newer.reserved if newer else 0
+    used = max(memory.total - memory.free - reserved, 0)
+    return replace(info, memory=memory.total, reserved=reserved, used=used, processes=processes_on(handle))
+
+
+def processes_on(handle: Any) -> list[tuple[int, int]]:
+    """Return the id and the bytes of each process that computes on a GPU, as far as the driver tells."""
+    found = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or []
+    return [(process.pid, process.usedGpuMemory) for process in found if process.usedGpuMemory]
 
 
 def _optional(call: Any, *arguments: Any) -> Any:
@@ -100,6 +118,7 @@ def _optional(call: Any, *arguments: Any) -> Any:
     try:
         return call(*arguments)
     except (
+        pynvml.NVMLError_ArgumentVersionMismatch,
         pynvml.NVMLError_FunctionNotFound,
         pynvml.NVMLError_NoPermission,
         pynvml.NVMLError_NotFound,

@@ -44,14 +44,15 @@ class GpuHealth:
         if self.needs_refresh:
             self.refresh()
 
-    def refresh(self) -> None:
+    def refresh(self) -> list[GpuInfo]:
+        """Update `status`, and return what the driver has said of each device."""
         driver = ask_driver(gpu.id for gpu in self.status.gpus)
         if trouble := driver.trouble:
             self._checked = []
             self.status = GpuStatus(
                 self.status.gpus, dict.fromkeys(self._capabilities.tools, trouble), driver_trouble=trouble
             )
-            return
+            return []
         self._devices = _with_lost_devices(driver, self._devices)
         gpus = self._capabilities.choose(self._devices)
         working = [gpu for gpu in gpus if gpu.real and not gpu.trouble]
@@ -60,11 +61,11 @@ class GpuHealth:
             self._frameworks = check_frameworks(self._capabilities.tools, working)
             self._checked, self._checked_at = working, time.monotonic()
         self.status = GpuStatus(gpus, *self._frameworks, driver.warning)
+        return driver.devices
 
 
-def trouble_with(uuids: list[str]) -> str | None:
-    """Ask the NVIDIA driver whether the GPUs with these UUIDs work now. Return the problem, or None."""
-    driver = ask_driver(uuids)
+def trouble_with(uuids: list[str], driver: Driver) -> str | None:
+    """Return why the GPUs with these UUIDs do not work, by the driver's answer, or None if they do."""
     working = {info.uuid for info in driver.devices if not info.trouble}
     lost = [uuid for uuid in uuids if uuid not in working]
     return driver.trouble or (f"the driver no longer offers {lost[0]}" if lost else None)

@@ -13,8 +13,11 @@ from pathlib import Path
 from nasq.errors import InputError, did_you_mean
 from nasq.launchers.registry import launchers
 from nasq.ledger.members import Gpu, Member
+from nasq.scheduling.slots import Slots
+from nasq.spec.memory import MB, parse_memory
+from nasq.spec.resources import label_name
 from nasq.spec.tools import ToolType
-from nasq.worker.gpus.discovery import ask_driver, choose_gpus, selection_warnings
+from nasq.worker.gpus.discovery import ask_driver, choose_gpus, selection_warnings, with_memory
 from nasq.worker.gpus.driver import Driver, GpuInfo
 from nasq.worker.host.network import this_kernel, this_machine
 from nasq.worker.host.probe import ProbeLevel, Tool, Unserved, examine
@@ -35,6 +38,10 @@ class Capabilities:
     """The indexes or UUIDs that `--gpus` lists, if it was given."""
     accelerator: str | None
     """The name that the user gave to all the GPUs."""
+    gpu_memory: Sequence[int] = ()
+    """The bytes that `--gpu-memory` lists: for all the GPUs, or for each."""
+    labels: Sequence[str] = ()
+    reserved: bool = False
 
     @cached_property
     def gpus(self) -> list[Gpu]:
@@ -57,7 +64,8 @@ class Capabilities:
     def choose(self, devices: list[GpuInfo]) -> list[Gpu]:
         """Return this worker's GPUs, given the devices that the driver lists."""
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        return choose_gpus(devices, visible, self.named_gpus, self.accelerator, this_kernel())
+        gpus = choose_gpus(devices, visible, self.named_gpus, self.accelerator, this_kernel())
+        return with_memory(gpus, self.gpu_memory)
 
     def why_no_gpus(self) -> str:
         if self.named_gpus is not None:
@@ -68,29 +76,36 @@ class Capabilities:
             "the driver lists no GPU" if self.driver.loaded else "no NVIDIA driver was found"
         )
 
-    def member(self, id: str, name: str, fleet: str, slots: int, lease_seconds: float) -> Member:
+    def member(self, id: str, name: str, fleet: str, slots: Slots, lease_seconds: float) -> Member:
         """Return the record with which a worker that has these capabilities registers itself in Redis."""
         return Member(
             id=id,
             name=name,
             host=socket.gethostname(),
             fleet=fleet,
-            slots=slots,
+            slots=slots.total,
+            cpu_slots=slots.cpu,
+            labels=list(self.labels),
+            reserved=self.reserved,
             tools=list(self.tools),
             gpus=self.gpus,
             lease_seconds=lease_seconds,
             machine=this_machine(),
+            kernel=this_kernel(),
             transports={name: tool.transport.kind for name, tool in self.tools.items() if tool.transport},
             alone={name: tool.alone for name, tool in self.tools.items() if tool.alone},
         )
 
     def options(self) -> list[str]:
         """Return the command-line options that give `nasq worker` these capabilities."""
+        sizes = ",".join(f"{size / MB:f}MB" for size in self.gpu_memory)
         return [
             f"--tools={','.join(self.tools)}",
             *(f"--python={name}={tool.python}" for name, tool in self.tools.items()),
             f"--gpus={','.join(gpu.device for gpu in self.gpus)}",
             *([f"--accelerator={self.accelerator}"] if self.accelerator and self.gpus else []),
+            *([f"--gpu-memory={sizes}"] if sizes and self.gpus else []),
+            *(f"--label={label}" for label in self.labels),
         ]
 
 
@@ -101,17 +116,31 @@ def find_capabilities(
     accelerator: str | None = None,
     probe_level: ProbeLevel = "find",
     needed: Collection[str] | None = None,
+    *,
+    gpu_memory: Sequence[object] | None = None,
+    labels: Sequence[str] = (),
+    reserved: bool = False,
 ) -> Capabilities:
     """Find this machine's GPUs, and the tools (frameworks such as TensorFlow) that it can run.
 
-    The first four arguments are the options of `nasq worker`. If `tools` is given, those tools are accepted
-    without a check of their modules. Otherwise, every tool that passes a check at `probe_level` is accepted.
-    If `needed` is given, the tools that are not in it are skipped, to save time.
+    Most arguments are the options of `nasq worker`. If `tools` is given, those tools are accepted without a
+    check of their modules. Otherwise, every tool that passes a check at `probe_level` is accepted. If `needed`
+    is given, the tools that are not in it are skipped, to save time.
     """
     given = {_tool(name, "python"): _interpreter(path) for name, path in (python or {}).items()}
     wanted = None if tools is None else {_tool(name, "tools") for name in tools}
     driver = ask_driver() if gpus or (gpus is None and not _hides_all_gpus()) else Driver(loaded=False)
-    hardware = Capabilities({}, {}, wanted is not None, driver, gpus, accelerator)
+    sizes, names = list(map(_size, gpu_memory or ())), sorted(set(map(label_name, labels)))
+    hardware = Capabilities({}, {}, wanted is not None, driver, gpus, accelerator, sizes, names, reserved)
+    if reserved and not names:
+        raise InputError(
+            "reserved: a reserved worker takes only trials that name its labels; add --label NAME"
+        )
+    if sizes and not driver.trouble and (not hardware.gpus or len(sizes) not in (1, len(hardware.gpus))):
+        raise InputError(
+            f"gpu-memory: has {len(sizes)} size{'s' * (len(sizes) > 1)}, and the number of GPUs is "
+            f"{len(hardware.gpus)}; give one size for all GPUs or one for each, and list the GPUs with --gpus"
+        )
     if not hardware.gpus and accelerator and not driver.trouble:
         raise InputError("accelerator: no GPU was found to carry this name; list them with --gpus")
 
@@ -136,6 +165,13 @@ def _hides_all_gpus() -> bool:
 def cores() -> int:
     """Return how many CPU cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _size(given: object) -> int:
+    try:
+        return parse_memory(given)
+    except ValueError as error:
+        raise InputError(f"gpu-memory: {error}") from None
 
 
 def _tool(name: str, option: str) -> ToolType:

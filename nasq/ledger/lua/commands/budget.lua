@@ -20,9 +20,9 @@ local function seconds_of(job, id) return num(call('HGET', job.key .. ':trial:' 
 local function add_trainings(facts, job, stage)
   for i, id in ipairs(Trials.best(job, Stages.sampled(job).name, stage.parallel)) do
     local leader = Store.trial(job, id)
-    facts.top[i] = {
-      id = id, seconds = num(leader.seconds), train_state = leader.child and Store.trial(job, leader.child).state,
-    }
+    local state = leader.child and Store.trial(job, leader.child).state
+    -- In a running job, only a user's cancel leaves a trial as its parent's child. That training is not wanted.
+    facts.top[i] = {id = id, seconds = num(leader.seconds), train_state = state == 'cancelled' and 'failed' or state}
   end
   local ids = Trials.best(job, stage.name, 0)
   table.sort(ids)
@@ -34,10 +34,11 @@ end
 
 -- Input: job    Output: see BudgetFacts in messages.py. It takes longer with the trials that have not ended.
 function Budget.facts(job)
+  local usage = Usage.of_job(job)
   local facts = {
-    started_at = job.started_at, is_running = job.state == 'running', has_spared = job.spared ~= nil,
-    seconds_elapsed = (Store.now - job.started_at) / 1000,
-    seconds_left = job.deadline and (job.deadline - Store.now) / 1000, gpu_hours = Usage.of_job(job).gpu_hours,
+    revision = job.revision, started_at = job.started_at, seconds_elapsed = (Store.now - job.started_at) / 1000,
+    is_running = job.state == 'running', is_paused = job.paused ~= nil, has_spared = job.spared ~= nil,
+    seconds_left = job.deadline and (job.deadline - Store.now) / 1000, gpu_hours = usage.gpu_hours, gpus_held = usage.gpus,
     sampling_stopped = job.stopped_for ~= nil, completions = num(job.completions),
     open_trials = {}, top = {}, search_seconds = {}, trainings = {}, blamed = {},
   }
@@ -88,10 +89,10 @@ local function carry_out(job, plan)
   end
 end
 
--- Carry out a plan, unless the job has been resumed since it was made.
--- Input: job, started_at; limit_reached, stop_sampling, cancel and train_now, as in Plan in policies/budget_facts.py
+-- Carry out a plan, unless the job has been resumed or updated since it was made.
+-- Input: job, started_at, revision; and the fields of Plan in policies/budget_facts.py
 function Budget.apply(job, args)
-  if num(job.started_at) ~= args.started_at then return end
+  if num(job.started_at) ~= args.started_at or num(job.revision) ~= args.revision then return end
   if args.limit_reached then
     stop_at_limit(job, args.limit_reached)
   elseif job.state == 'running' then
@@ -103,7 +104,7 @@ end
 -- Store when a running job is expected to end.
 -- Input: job; in_ms, unless that is not known
 function Budget.expect_end(job, args)
-  if job.state == 'running' then set(job, {eta = args.in_ms and Store.now + args.in_ms or false}) end
+  if job.state == 'running' and not job.paused then set(job, {eta = args.in_ms and Store.now + args.in_ms or false}) end
 end
 
 return Budget

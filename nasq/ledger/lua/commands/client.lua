@@ -2,12 +2,13 @@
 
 local Artifacts = require('lib.artifacts')
 local Attempts = require('lib.attempts')
+local Configuration = require('lib.configuration')
 local Deliveries = require('lib.deliveries')
 local Jobs = require('lib.jobs')
 local Leases = require('lib.leases')
 local Notices = require('lib.notices')
+local Pending = require('lib.pending')
 local Proposals = require('lib.proposals')
-local Rounds = require('lib.rounds')
 local Rungs = require('lib.rungs')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
@@ -17,26 +18,6 @@ local add, call, members, num, set = Store.add, Store.call, Store.members, Store
 
 local Client = {}
 
-local function drop_code(job)
-  local key = 'nasq:code:' .. job.code
-  call('SREM', key .. ':jobs', job.id)
-  if not Store.exists(key .. ':jobs') then call('UNLINK', key) end
-end
-
--- Store a job's configuration. With a `digest`, it comes from the user's own spec, with code and notice URLs.
-local function configure(job, configuration, digest, bundle)
-  call('SET', job.key .. ':spec', configuration.spec)
-  set(job, configuration.fields)
-  set(job, {revision = math.max(num(job.revision) + 1, Store.now)}) -- unique, also after Redis comes back from a copy
-  if digest then call('SET', job.key .. ':notify', configuration.notify) end
-  if digest and digest ~= job.code then
-    if job.code then drop_code(job) end
-    call('SET', 'nasq:code:' .. digest, bundle, 'NX')
-    call('SADD', 'nasq:code:' .. digest .. ':jobs', job.id)
-    set(job, {code = digest})
-  end
-end
-
 local function start(job, fleet)
   set(job, {
     state = 'running', fleet = fleet, reason = false, ended_at = false, failures = false, spared = false, asked_at = false,
@@ -45,6 +26,7 @@ local function start(job, fleet)
     deadline = job.deadline_in and Store.now + job.deadline_in or job.deadline_at or false,
   })
   call('SADD', 'nasq:active', job.id)
+  Deliveries.apply_priorities()
 end
 
 -- Release the leases of a job whose trials have all ended.
@@ -59,22 +41,12 @@ function Client.create(existing, args, bundle)
   local job = Store.new('nasq:job:' .. args.job, args.job)
   set(job, {created_at = Store.now})
   call('ZADD', 'nasq:jobs', Store.now, job.id)
-  configure(job, args.configuration, args.code, bundle)
+  Configuration.store(job, args.configuration, args.code, bundle)
   start(job, args.fleet)
   for _, first in ipairs(args.first) do Trials.create_sampled(job, first.fingerprint, first.params, true) end
   if args.earlier then call('SET', job.key .. ':earlier', args.earlier) end
   Proposals.replace(job, args.batch)
   Jobs.settle(job)
-end
-
--- Hold back the newest sampled trial that has not started, to free its place under the parallel limit.
-local function hold_back_newest(job, lane)
-  local newest
-  for _, id in ipairs(call('SMEMBERS', job.key .. ':released:' .. lane)) do
-    local trial = Store.trial(job, id)
-    if not trial.by_hand and not trial.attempts and (not newest or trial.id > newest.id) then newest = trial end
-  end
-  if newest then Trials.hold(job, newest) end
 end
 
 -- Add an architecture that goes before the sampler's.
@@ -89,14 +61,14 @@ function Client.enqueue(job, args)
     return {refused = 'has no budget left: all ' .. Proposals.budget(job) .. ' ' .. stage .. ' trials are taken'}
   end
   if job.state ~= 'running' then return {refused = 'has ended; resume it first'} end
-  if Proposals.room(job) == 0 then hold_back_newest(job, stage) end
+  if Proposals.room(job) == 0 then Trials.hold_back_newest(job, stage) end
   local trial = Trials.create_sampled(job, fingerprint, args.architecture.params, true)
   Jobs.settle(job)
   return {trial = trial.id}
 end
 
 -- Promote a trial outside the rounds. A job that is not active moves to the caller's fleet.
--- Input: job, parent, fleet    Output: {trial}, the existing child unless that failed or was cancelled
+-- Input: job, parent, fleet    Output: {trial}, the existing child unless that has ended without success
 -- Refused: if the job has no stage to promote to, or the parent is not a succeeded trial of the sampled stage
 function Client.promote(job, args)
   local parent = Store.trial(job, args.parent)
@@ -109,9 +81,10 @@ function Client.promote(job, args)
     )}
   end
   local trial = parent.child and Store.trial(job, parent.child)
-  if not trial or trial.state == 'failed' or trial.state == 'cancelled' then
+  if not trial or trial.state == 'failed' or trial.state == 'cancelled' or trial.state == 'infeasible' then
     if not Jobs.is_active(job) then set(job, {fleet = args.fleet}) end
     trial = Trials.create_child(job, parent)
+    Deliveries.apply_priorities()
     Jobs.settle(job)
   end
   set(trial, {by_hand = 1})
@@ -125,20 +98,6 @@ function Client.cancel(job, args)
   Jobs.cancel_trials(job, 'the job was cancelled')
   if args.workers_gone then release_leases(job) end
   Jobs.settle(job)
-end
-
-local function requeue_cancelled(job)
-  for _, id in ipairs(members(job.key .. ':resumable')) do
-    local trial = Store.trial(job, id)
-    set(trial, {charged = false, failed_on = false, suspects = false})
-    Trials.queue(job, trial)
-    if trial.round then Rounds.move(job, Store.round(job, trial.round), 'waiting') end
-  end
-  call('DEL', job.key .. ':resumable')
-  for number = 1, num(job.rounds) do
-    local round = Store.round(job, number)
-    if round.state == 'cancelled' then Rounds.move(job, round, 'waiting') end
-  end
 end
 
 local function retry_failed(job)
@@ -158,8 +117,8 @@ end
 local function reconfigure_queued(job)
   for _, id in ipairs(members(job.key .. ':in:queued')) do
     local trial = Store.trial(job, id)
-    Leases.disband(job, trial)
-    set(trial, {resources = false, queue = Stages.of(job, trial).resources.queue})
+    Pending.leave(job, trial)
+    set(trial, {resources = false, needs_largest_gpu = false, queue = Stages.of(job, trial).resources.queue})
     Deliveries.resend(job, trial)
   end
   set(job, {reviewed = false})
@@ -170,15 +129,9 @@ local function why_not_resume(job, args)
     return 'is at work in another embedded fleet; wait for it to end, or cancel it'
   end
   if job.state == 'running' and (args.configuration or args.retry_failed) then
-    return 'is still running; cancel it first, or let it end'
+    return 'is still running; cancel it first, or let it end. `nasq update` changes the limits of a running job'
   end
-  local taken = num(job.search_trials) - num(job.retries)
-  if args.configuration and args.configuration.fields.max_trial_count < taken then
-    return string.format(
-      'already has %d %s trials, so max_trial_count cannot be %d',
-      taken, Stages.sampled(job).name, args.configuration.fields.max_trial_count
-    )
-  end
+  return args.configuration and Configuration.why_not(job, args.configuration)
 end
 
 -- Run a job that has ended again. A running one is left as it is.
@@ -188,17 +141,21 @@ function Client.resume(job, args, bundle)
   local refused = why_not_resume(job, args)
   if refused or job.state == 'running' then return {refused = refused} end
   local kept = num(job.keep)
-  if args.configuration then configure(job, args.configuration, args.code, bundle) end
+  if args.configuration then Configuration.store(job, args.configuration, args.code, bundle) end
   if num(job.keep) ~= kept then Artifacts.reset_contenders(job) end
   if args.code then -- steps and metrics may mean something else now
     add(job, 'updates', 1)
     Rungs.clear(job)
-    for _, stage in ipairs(Stages.all(job)) do set(job, {[stage.name .. '_longest_silence'] = false}) end
+    for _, stage in ipairs(Stages.all(job)) do
+      for _, name in ipairs({'longest_silence', 'peaks', 'peak_gpu_memory', 'gpu_capacity'}) do
+        set(job, {[stage.name .. '_' .. name] = false})
+      end
+    end
   end
   call('UNLINK', job.key .. ':histories') -- the workers may have been mended
   set(job, {has_excused = false})
   start(job, args.fleet)
-  requeue_cancelled(job)
+  Jobs.requeue_cancelled(job)
   if args.configuration then reconfigure_queued(job) end
   if args.retry_failed then retry_failed(job) end
   Jobs.settle(job)
@@ -243,7 +200,7 @@ function Client.delete(job, args)
     .. 'in:succeeded in:stopped in:infeasible in:failed in:cancelled'
   for _, part in ipairs(Store.words(parts)) do call('UNLINK', job.key .. ':' .. part) end
   call('UNLINK', job.key)
-  drop_code(job)
+  Configuration.drop_code(job)
   call('ZREM', 'nasq:jobs', job.id)
   call('SREM', 'nasq:active', job.id)
   return {workers = workers}

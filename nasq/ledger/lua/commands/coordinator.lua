@@ -8,6 +8,7 @@ local Gangs = require('lib.gangs')
 local Jobs = require('lib.jobs')
 local Leases = require('lib.leases')
 local Notices = require('lib.notices')
+local Pending = require('lib.pending')
 local Proposals = require('lib.proposals')
 local Rounds = require('lib.rounds')
 local Schema = require('schema')
@@ -145,21 +146,18 @@ function Coordinator.health(job)
     health.unadvanced_at = table.concat({num(job.batches), num(job.rounds), num(job.reviewed)}, ':')
   end
   health.expired = Leases.expired(job, job.key .. ':leases')
-  local function note_message(trial)
-    if trial.state == 'queued' and trial.gate == Schema.Gate.SENT and not trial.token then
-      local shared = trial.sent_to == trial.queue
-      table.insert(health.sent, {trial = trial.id, queue = trial.sent_to, at = trial.sent_at, shared = shared})
+  for _, stage in ipairs(Stages.all(job)) do
+    for _, id in ipairs(Store.members(Deliveries.due_key(job, stage.name))) do
+      local trial = Store.part(job.key .. ':trial:' .. id, id, {'gate', 'token', 'queue', 'sent_to', 'sent_at'})
+      if trial.gate == Schema.Gate.SENT and not trial.token then
+        local shared = trial.sent_to == trial.queue
+        table.insert(health.sent, {trial = id, queue = trial.sent_to, at = trial.sent_at, shared = shared})
+      end
     end
   end
-  local lanes = job.key .. ':released:'
-  for _, id in ipairs(call('SUNION', lanes .. Stages.sampled(job).name, lanes .. Schema.MANUAL)) do
-    note_message(Store.trial(job, id))
-  end
   local round = Rounds.current(job)
-  if round and round.state == 'training' then
-    local unended = Rounds.unended_trials(job, round)
-    for _, trial in ipairs(unended) do note_message(trial) end
-    if #unended == 0 then health.unclosed = {round = round.id, chord = round.chord} end
+  if round and round.state == 'training' and #Rounds.unended_trials(job, round) == 0 then
+    health.unclosed = {round = round.id, chord = round.chord}
   end
   return health
 end
@@ -175,7 +173,7 @@ function Coordinator.expired_lease(job, args)
   if not has_expired(job, trial) then return end
   local lost = trial.gang and Gangs.expired(job, trial)[1] or trial
   return {expired = {
-    attempt = trial.attempts, worker = lost.worker, charged = trial.charged,
+    attempt = trial.attempts, worker = lost.worker or '', charged = trial.charged,
     max_attempts = Stages.of(job, trial).max_attempts,
   }}
 end
@@ -185,14 +183,14 @@ end
 function Coordinator.expire(job, args)
   local trial = Store.trial(job, args.trial)
   if not has_expired(job, trial) or num(trial.attempts) ~= args.attempt then return end
-  set(trial, {stray = 1}) -- its processes may still run somewhere
+  if trial.attempt_at then set(trial, {stray = 1}) end -- its processes may still run somewhere
   if trial.state == 'running' then
     for _, lost in ipairs(trial.gang and Gangs.expired(job, trial) or {trial}) do
       Notices.add(job, 'lost', lost.holder, {worker = lost.worker})
     end
   end
   if trial.gate == Schema.Gate.GATHERING then
-    Leases.disband(job, trial)
+    Pending.unplace(job, trial)
   elseif trial.gang then
     for _, allocation in ipairs(Gangs.expired(job, trial)) do Gangs.leave(job, trial, allocation, args.result) end
   else

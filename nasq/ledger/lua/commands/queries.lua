@@ -3,11 +3,11 @@
 local Artifacts = require('lib.artifacts')
 local Attempts = require('lib.attempts')
 local Deliveries = require('lib.deliveries')
-local Expiries = require('lib.expiries')
-local FairShare = require('lib.fair_share')
+local Fleet = require('lib.fleet')
 local Histories = require('lib.histories')
 local Jobs = require('lib.jobs')
 local Pending = require('lib.pending')
+local Progress = require('lib.progress')
 local Proposals = require('lib.proposals')
 local Rungs = require('lib.rungs')
 local Stages = require('lib.stages')
@@ -17,8 +17,6 @@ local Usage = require('lib.usage')
 
 local call, num = Store.call, Store.num
 
-local FEWEST_PENDING = 8
-
 local Queries = {}
 
 -- Check the ledger's format, as every command does, and nothing else.
@@ -26,6 +24,18 @@ function Queries.ping() end
 
 -- Output: {jobs}, every id, oldest first
 function Queries.jobs() return {jobs = Store.members('nasq:jobs')} end
+
+-- Input: text    Output: {named, prefixed}: the jobs with that name, and those whose ids start so, oldest first
+-- It takes longer with the number of jobs, unless the text is a whole id.
+function Queries.find(_, args)
+  if call('ZSCORE', 'nasq:jobs', args.text) then return {named = {}, prefixed = {args.text}} end
+  local named, prefixed = {}, {}
+  for _, id in ipairs(Store.members('nasq:jobs')) do
+    if call('HGET', 'nasq:job:' .. id, 'name') == args.text then table.insert(named, id) end
+    if string.sub(id, 1, #args.text) == args.text then table.insert(prefixed, id) end
+  end
+  return {named = named, prefixed = prefixed}
+end
 
 -- Output: {jobs}, each {job, fleet, has_budget}, of those with anything left to do
 function Queries.active()
@@ -148,9 +158,8 @@ end
 
 -- Input: job, trial, attempt, rank    Output: {log_end}, the log's length; bytes: its tail
 function Queries.log_tail(job, args)
-  local field = Attempts.log_field(args.attempt, args.rank)
-  local tail = call('HMGET', job.key .. ':trial:' .. args.trial .. ':logs', field, field .. ':end')
-  return {log_end = num(tail[2])}, tail[1]
+  local tail, length = Progress.log_tail(Store.trial(job, args.trial), args.attempt, args.rank)
+  return {log_end = length}, tail
 end
 
 -- Input: digest    Output: bytes, the code bundle
@@ -177,25 +186,8 @@ function Queries.depths()
   return {depths = depths}
 end
 
--- Input: with_pending, to also read the head of the pending queue, which takes longer with the fleet's slots
--- Output: see FleetSnapshot in members.py
-function Queries.fleet(_, args)
-  local live, gone, pending, slots = {}, {}, {}, 0
-  for id, member in pairs(Store.hash('nasq:members')) do
-    local lease_ms = math.ceil(string.match(member, '"lease_seconds":([%d.]+)') * 1000)
-    table.insert(Expiries.has_passed(call('ZSCORE', 'nasq:members:expiry', id), lease_ms) and gone or live, member)
-    slots = slots + string.match(member, '"slots":(%d+)')
-  end
-  -- A stage can start or reserve no more trials than there are slots. As many again may be gathering.
-  for _, entry in ipairs(args.with_pending and Pending.list(math.max(2 * slots, FEWEST_PENDING)) or {}) do
-    local job, trial = entry.job, entry.trial
-    if not trial.token then -- a gang that is gathering keeps its place, but has its allocations already
-      local turn = FairShare.turn(job, trial, 0)
-      turn.request, turn.sent_to = Stages.resources(job, trial).request, trial.sent_to
-      table.insert(pending, turn)
-    end
-  end
-  return {live = live, gone = gone, pending = pending, busy = Store.hash('nasq:busy'), loads = Store.hash('nasq:gpus')}
-end
+-- Input:  roster, the version that the caller has; with_pending, to also read the head of the pending queue
+-- Output: see FleetSnapshot in snapshot.py. It takes longer with the fleet's size.
+function Queries.fleet(_, args) return Fleet.snapshot(args.roster, args.with_pending and Pending.HEAD) end
 
 return Queries

@@ -1,8 +1,10 @@
 -- The commands through which the scheduler applies its decisions, and those that keep the list of members.
 -- The scheduler decides on a snapshot, so each command checks that the decision still holds.
 
+local Bookings = require('lib.bookings')
 local Deliveries = require('lib.deliveries')
 local FairShare = require('lib.fair_share')
+local Fleet = require('lib.fleet')
 local Leases = require('lib.leases')
 local Outbox = require('lib.outbox')
 local Pending = require('lib.pending')
@@ -42,62 +44,109 @@ function Scheduler.yield_slot(job, args)
   return {outcome = 'yielded'}
 end
 
--- Send a pending trial of one replica to a worker that has room. Nothing is booked until the worker claims it.
--- Input: job, trial, own_queue; sent_to, where the scheduler saw its message
-function Scheduler.place(job, args)
-  local trial = Store.trial(job, args.trial)
-  if trial.pending and not trial.token and trial.sent_to == args.sent_to then
-    Deliveries.send(job, trial, args.own_queue).turn = 'now'
+local function is_current(job, trial, placement)
+  if not trial or trial.gate ~= Gate.PARKED or trial.token then return false end
+  for _, wanted in ipairs(placement.allocations) do
+    if not Fleet.takes_trials(wanted.worker) then return false end
   end
+  return Stages.resources(job, trial).request == placement.request and Bookings.fit(placement.allocations)
 end
 
--- Book every allocation of a pending gang, or none, and send a message to each worker.
--- Input: job, trial, request, allocations, gpu_capacity, lease_ms
-function Scheduler.place_gang(job, args)
-  local trial = Store.trial(job, args.trial)
-  local resources = Stages.resources(job, trial)
-  if not trial.pending or trial.token or resources.request ~= args.request then return end
-  if not Leases.fit(args.allocations, resources.milli_gpu, args.gpu_capacity) then return end
+local function book_gang(job, trial, placement)
   local names = {}
-  for i, wanted in ipairs(args.allocations) do
-    if num(call('ZSCORE', 'nasq:members:expiry', wanted.worker.id)) <= Store.now then return end
+  for i, wanted in ipairs(placement.allocations) do
+    local allocation = {key = trial.key .. ':allocation:' .. (i - 1), id = i - 1}
+    Bookings.book(allocation, wanted)
+    set(allocation, {worker = wanted.worker.name})
+    Leases.renew_allocation(job, trial, allocation, placement.lease_ms)
     names[i] = wanted.worker.name
   end
-  for i, wanted in ipairs(args.allocations) do
-    local allocation = {key = trial.key .. ':allocation:' .. (i - 1), id = i - 1}
-    Leases.book(allocation, wanted, resources.milli_gpu)
-    set(allocation, {worker = wanted.worker.name, accelerator = wanted.accelerator})
-    Leases.renew_allocation(job, trial, allocation, args.lease_ms)
-    local message = Deliveries.send(job, trial, wanted.worker.own_queue)
-    message.rank, message.turn = allocation.id, 'now'
-    if allocation.id > 0 then message.header = nil end -- rank 0 answers the chord
+  set(trial, {token = Schema.GANG, gang = cjson.encode(names), unclaimed = #names})
+end
+
+local function place(job, trial, placement)
+  if #placement.allocations > 1 then
+    book_gang(job, trial, placement)
+  else
+    Bookings.book(trial, placement.allocations[1])
+    Leases.renew(job, trial, placement.lease_ms)
+    set(trial, {token = Schema.PLACED})
   end
-  set(trial, {
-    token = Schema.GANG, gang = cjson.encode(names), unclaimed = #names,
-    gate = Gate.GATHERING, sent_to = false, sent_at = false,
-  })
+  Pending.placed(job, trial)
+  for i, wanted in ipairs(placement.allocations) do Deliveries.send_placed(job, trial, i - 1, wanted.worker.own_queue) end
+end
+
+-- Book the slots and GPUs of parked trials, and send a message to each of their workers. A trial gets all that it
+-- needs or nothing. The first placement that is out of date ends the call, so that no trial passes one ahead of it.
+-- Input: placements, each {job, trial, request, allocations, lease_ms}    Output: {stale} if one was out of date
+function Scheduler.place(_, args)
+  for _, placement in ipairs(args.placements) do
+    local job = Store.job(placement.job)
+    local trial = job and Store.trial(job, placement.trial)
+    if not is_current(job, trial, placement) then return {stale = true} end
+    place(job, trial, placement)
+  end
 end
 
 -- Note that a worker or coordinator is alive, and how it describes itself.
 -- Input: id, member, lease_ms
 function Scheduler.heartbeat(_, args)
   local changed = call('HGET', 'nasq:members', args.id) ~= args.member
-  call('HSET', 'nasq:members', args.id, args.member)
-  local rejoined = call('ZADD', 'nasq:members:expiry', Store.now + args.lease_ms, args.id) == 1
-  Outbox.place = (changed or rejoined) and not Pending.is_empty()
+  if changed then
+    call('HSET', 'nasq:members', args.id, args.member)
+    local longest = num(call('HGET', 'nasq:members:roster', 'longest_lease'))
+    call('HSET', 'nasq:members:roster', 'longest_lease', math.max(longest, args.lease_ms))
+    Fleet.note_change(args.member)
+  end
+  local was_gone = num(call('ZSCORE', 'nasq:members:expiry', args.id)) <= Store.now
+  call('ZADD', 'nasq:members:expiry', Store.now + args.lease_ms, args.id)
+  Outbox.place = (changed or was_gone) and not Pending.is_empty()
 end
 
--- Remove a member, and park the gangs that were gathering on it.
+-- Remove a member, and park the trials that were placed on it.
 -- Input: id
 function Scheduler.leave(_, args)
-  call('HDEL', 'nasq:members', args.id)
+  if call('HDEL', 'nasq:members', args.id) == 1 then Fleet.note_change(args.id) end
   call('ZREM', 'nasq:members:expiry', args.id)
-  for _, entry in ipairs(Pending.list(0)) do
-    for _, allocation in ipairs(entry.trial.gate == Gate.GATHERING and Leases.allocations(entry.trial) or {}) do
-      if allocation.holder == args.id then Leases.disband(entry.job, entry.trial) end
+  for _, name in ipairs(call('SMEMBERS', 'nasq:placed')) do
+    local job, trial = Store.job_and_trial(name)
+    for _, booking in ipairs(Leases.bookings(trial)) do
+      if booking.holder == args.id then Pending.unplace(job, trial) end
     end
   end
-  Outbox.place = true
+  Outbox.place = not Pending.is_empty()
+end
+
+-- Have the workers of a name take no more trials, or take them again.
+-- Input: name, draining    Output: {was_draining}
+function Scheduler.drain(_, args)
+  local changed = call(args.draining and 'SADD' or 'SREM', 'nasq:members:draining', args.name) == 1
+  if changed then Fleet.note_change(args.name) end
+  Outbox.place = not Pending.is_empty()
+  return {was_draining = changed ~= args.draining}
+end
+
+-- Input: gpus, their ids    Output: {gpus}, each {load, held, when_idle}; see policies/foreign_memory.py
+function Scheduler.gpu_use(_, args)
+  local gpus = {}
+  for i, id in ipairs(args.gpus) do
+    gpus[i] = {
+      load = num(call('HGET', 'nasq:gpus', id)), held = num(call('HGET', 'nasq:members:foreign', id)),
+      when_idle = num(call('HGET', 'nasq:members:foreign:idle', id)),
+    }
+  end
+  return {gpus = gpus}
+end
+
+-- Store new estimates of GPUs' foreign memory.
+-- Input: gpus, each {id, held, when_idle}
+function Scheduler.note_foreign(_, args)
+  for _, gpu in ipairs(args.gpus) do
+    for key, bytes in pairs({['nasq:members:foreign'] = gpu.held, ['nasq:members:foreign:idle'] = gpu.when_idle}) do
+      if bytes > 0 then call('HSET', key, gpu.id, bytes) else call('HDEL', key, gpu.id) end
+    end
+  end
+  Outbox.place = not Pending.is_empty()
 end
 
 return Scheduler

@@ -3,12 +3,15 @@
 
 local Artifacts = require('lib.artifacts')
 local Attempts = require('lib.attempts')
+local Bookings = require('lib.bookings')
 local Deliveries = require('lib.deliveries')
 local FairShare = require('lib.fair_share')
+local Fleet = require('lib.fleet')
 local Gangs = require('lib.gangs')
 local Histories = require('lib.histories')
 local Leases = require('lib.leases')
 local Pending = require('lib.pending')
+local Progress = require('lib.progress')
 local Rounds = require('lib.rounds')
 local Schema = require('schema')
 local Stages = require('lib.stages')
@@ -19,8 +22,9 @@ local Gate, call = Schema.Gate, Store.call
 
 local Worker = {}
 
-local function may_start(job, trial, worker)
-  if trial.state ~= 'queued' or trial.token or job.fleet ~= worker.fleet then return false end
+local function may_start(job, trial, args)
+  local worker = args.worker
+  if args.rank > 0 or trial.state ~= 'queued' or trial.token or job.fleet ~= worker.fleet then return false end
   return (trial.gate == Gate.SENT or trial.gate == Gate.PARKED) and Deliveries.reach(worker, Stages.resources(job, trial))
 end
 
@@ -28,19 +32,34 @@ end
 local function open_questions(job, trial, args)
   local resources = Stages.resources(job, trial)
   local fits = resources.replicas == 1 and #args.gpus == resources.gpus
-    and Leases.fit({args}, resources.milli_gpu, args.gpu_capacity)
+    and (args.request or resources.request) == resources.request and Bookings.fit({args})
   if fits and args.scheduled then return nil end
   local rivals = FairShare.rivals(job, trial, args.worker)
   local needs_placement = not fits or not Pending.is_empty() or trial.failed_on ~= nil
-    or Histories.is_blamed(job, trial.stage, args.worker.name)
+    or Histories.is_blamed(job, trial.stage, args.worker.name) or Fleet.is_draining(args.worker)
   if #rivals == 0 and not needs_placement then return nil end
-  local turn = #rivals > 0 and FairShare.own_turn(job, trial) or FairShare.turn(job, trial, 0)
-  return {request = resources.request, turn = turn, rivals = rivals, needs_placement = needs_placement}
+  return {
+    request = resources.request, rivals = rivals,
+    fleet = needs_placement and Fleet.snapshot(args.roster, Pending.HEAD) or nil,
+    turn = #rivals > 0 and FairShare.own_turn(job, trial) or FairShare.turn(job, trial, 0),
+  }
 end
 
--- Start an attempt under a lease, and book its slot and GPUs.
--- Input:  holder, chord, worker, gpus, accelerator, gpu_capacity, lease_ms; `scheduled` once the scheduler has agreed;
---         `reviewed` once it has looked for superseded trials
+-- Book a slot and GPUs for a trial that the scheduler has not placed. Returns the claim's answer if that fails.
+local function book(job, trial, args)
+  if may_start(job, trial, args) then
+    if not Stages.resources(job, trial).needs_scheduler and not Pending.is_far_behind(job, trial) then
+      local questions = open_questions(job, trial, args)
+      return questions and {unscheduled = questions} or Bookings.book(trial, args)
+    end
+    Pending.park(job, trial)
+  end
+  return {status = Attempts.trial_status(job, trial, args.chord)}
+end
+
+-- Start an attempt under a lease, and book its slot and GPUs unless the scheduler has.
+-- Input:  holder, chord, worker, gpus, accelerator, lease_ms, roster; `scheduled` once the scheduler has agreed, with the
+--         `request` that it saw; `reviewed` once it has looked for superseded trials
 -- Output: {lease}; {review} or {unscheduled} if the scheduler must decide first; {gathering} while the other ranks
 --         of a gang are awaited; or {status} if this message may not start the trial
 function Worker.claim(job, args)
@@ -49,53 +68,28 @@ function Worker.claim(job, args)
   if review then return {review = review} end
   if trial.gang then return Gangs.claim(job, trial, args) end
   if trial.token ~= args.token then
-    if args.rank > 0 or not may_start(job, trial, args.worker) then
-      return {status = Attempts.trial_status(job, trial, args.chord)}
-    end
-    local questions = open_questions(job, trial, args)
-    if questions then return {unscheduled = questions} end
-    Leases.book(trial, args, Stages.resources(job, trial).milli_gpu)
+    local is_placed_here = trial.token == Schema.PLACED and trial.holder == args.worker.id and args.rank == 0
+    local refusal = not is_placed_here and book(job, trial, args)
+    if refusal then return refusal end
     Store.set(trial, {token = args.token})
     Artifacts.note_store(job, trial, args.worker, 0)
-    Attempts.start(job, trial, args.worker.name, args.accelerator)
+    Attempts.start(job, trial, args.worker.name)
   end
   Leases.renew(job, trial, args.lease_ms)
   return {lease = Attempts.lease(job, trial, trial)}
 end
 
 -- Send a trial's message again, for a worker that read it but is stopping or has a full disk.
--- Input: job, trial
+-- Input: job, trial; worker, its id
 function Worker.pass_on(job, args)
   local trial = Store.trial(job, args.trial)
-  if Trials.has_ended(trial) then Deliveries.answer_header(job, trial) else Deliveries.resend(job, trial) end
-end
-
--- Return the trial or the allocation that the caller holds, or nil if it has lost the lease.
-local function own_booking(trial, args)
-  if trial.gang then return Gangs.own_allocation(trial, args) end
-  return trial.token == args.token and trial or nil
-end
-
--- See LeaseStatus in messages.py.
-local function lease_status(trial)
-  if trial.state ~= 'running' or trial.ending then return 'cancelled' end
-  return trial.score and 'done' or trial.halted and 'stopped' or 'keep'
-end
-
--- Extend a lease, and store the attempt's progress.
--- Input:  holder, lease_ms, progress; bytes: the log's tail
--- Output: {status}
-function Worker.renew(job, args, log_tail)
-  local trial = Store.trial(job, args.trial)
-  local booking = own_booking(trial, args)
-  if not booking then return {status = 'lost'} end
-  if trial.gang then
-    Leases.renew_allocation(job, trial, booking, args.lease_ms)
+  if Trials.has_ended(trial) then
+    Deliveries.answer_header(job, trial)
+  elseif trial.token == Schema.PLACED and trial.holder == args.worker then
+    Pending.unplace(job, trial)
   else
-    Leases.renew(job, trial, args.lease_ms)
+    Deliveries.resend(job, trial)
   end
-  Attempts.note_progress(job, trial, args, log_tail)
-  return {status = lease_status(trial)}
 end
 
 -- Make an S3 manifest the one that counts for its rank.
@@ -103,7 +97,7 @@ end
 -- Output: {saved}, which is false if the lease is lost
 function Worker.save(job, args)
   local trial = Store.trial(job, args.trial)
-  if not own_booking(trial, args) then return {saved = false} end
+  if not Leases.held(trial, args) then return {saved = false} end
   Artifacts.note_manifest(trial, args.manifest)
   return {saved = true}
 end
@@ -112,7 +106,7 @@ end
 -- Input: holder; file, the key of the whole curves in the artifact store if the copy is downsampled; bytes: the copy
 function Worker.pack_curves(job, args, packed)
   local trial = Store.trial(job, args.trial)
-  if not own_booking(trial, args) or Store.num(trial.packed) == Store.num(trial.attempts) then return end
+  if not Leases.held(trial, args) or Store.num(trial.packed) == Store.num(trial.attempts) then return end
   call('SET', trial.key .. ':curves', packed)
   call('UNLINK', trial.key .. ':steps')
   Store.set(trial, {packed = trial.attempts, curve_files = args.file and (trial.curve_files or '') .. ' ' .. args.file})
@@ -123,11 +117,11 @@ end
 -- Output: {status}, and {texts} by rank once every rank has left one
 function Worker.exchange(job, args)
   local trial = Store.trial(job, args.trial)
-  if not (trial.gang and own_booking(trial, args)) then return {status = 'lost'} end
+  if not (trial.gang and Leases.held(trial, args)) then return {status = 'lost'} end
   local key = trial.key .. ':exchange:' .. args.number
   call('HSET', key, args.rank, args.text)
   local complete = call('HLEN', key) == #cjson.decode(trial.gang)
-  return {status = lease_status(trial), texts = complete and Store.hash(key) or nil}
+  return {status = Leases.status(trial), texts = complete and Store.hash(key) or nil}
 end
 
 -- Give a rank's result, and keep its allocation. Rank 0 does so until the other ranks have left.
@@ -135,7 +129,7 @@ end
 -- Output: {others}, how many other allocations are still held
 function Worker.report(job, args)
   local trial = Store.trial(job, args.trial)
-  if not (trial.gang and own_booking(trial, args)) then return {others = 0} end
+  if not (trial.gang and Leases.held(trial, args)) then return {others = 0} end
   Gangs.note_result(trial, args.result)
   return {others = call('ZCARD', trial.key .. ':allocations') - 1}
 end
@@ -145,9 +139,9 @@ end
 -- Output: {status, discards}, and {retention} if the caller must now apply that policy
 function Worker.finish(job, args, log_tail)
   local trial = Store.trial(job, args.trial)
-  local booking = own_booking(trial, args)
+  local booking = Leases.held(trial, args)
   if booking then
-    Attempts.note_progress(job, trial, args, log_tail)
+    Progress.note(trial, args, log_tail)
     local field, silence = trial.stage .. '_longest_silence', args.result.score and args.progress.longest_silence
     if silence and silence > (tonumber(job[field]) or -1) then Store.set(job, {[field] = silence}) end
     if trial.gang then

@@ -7,11 +7,7 @@ local call = Store.call
 
 local Expiries = {}
 
--- Whether `expiry`, which was set at most `longest` milliseconds ahead, has passed.
-function Expiries.has_passed(expiry, longest)
-  expiry = Store.num(expiry)
-  return expiry <= Store.now or expiry > Store.now + longest
-end
+Expiries.LONGEST_LEASE = 3600000 -- that NASQ_LEASE_SECONDS allows
 
 -- Return the members that have expired, the earliest first. With `most`, return no more than that many.
 function Expiries.passed(key, longest, most)

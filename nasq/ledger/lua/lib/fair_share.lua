@@ -17,6 +17,7 @@ function FairShare.turn(job, trial, ahead)
   local stage = Stages.of(job, trial)
   return {
     job = job.id, fleet = job.fleet, trial = trial.id, priority = Stages.priority(job, trial),
+    job_priority = job.priority, needs_largest_gpu = trial.needs_largest_gpu,
     has_run = trial.attempts ~= nil, last_start = job[stage.name .. '_last_start'],
     failed_on = trial.failed_on, failed_ago = trial.failed_on and (Store.now - trial.failed_at) / 1000,
     histories = trial.failed_on and Histories.of_stage(job, stage.name) or Histories.blamed(job, stage.name),
@@ -31,8 +32,8 @@ end
 -- Return a job's first trial whose message waits in a shared queue, and how many of its trials are ahead of that.
 local function first_in_shared_queue(job, stage)
   for i, id in ipairs(call('ZRANGE', Deliveries.due_key(job, stage), 0, LOOK_AHEAD - 1)) do
-    local trial = Store.trial(job, id)
-    if FairShare.waits_in_shared_queue(trial) then return trial, i - 1 end
+    local trial = Store.part(job.key .. ':trial:' .. id, id, {'state', 'sent_to', 'queue', 'pending'})
+    if FairShare.waits_in_shared_queue(trial) then return Store.trial(job, id), i - 1 end
   end
 end
 

@@ -23,21 +23,14 @@ function Gangs.claim(job, trial, args)
     set(allocation, {token = args.token})
     Artifacts.note_store(job, trial, args.worker, allocation.id)
     if Store.add(trial, 'unclaimed', -1) == 0 then
-      local first = Leases.allocation(trial, 0)
       set(trial, {ranks = math.max(num(trial.ranks), #cjson.decode(trial.gang))})
-      Attempts.start(job, trial, first.worker, first.accelerator)
+      Attempts.start(job, trial, cjson.decode(trial.gang)[1])
     end
   end
   if trial.gate == Schema.Gate.GATHERING then return {gathering = {}} end
   local lease = Attempts.lease(job, trial, allocation)
   lease.rank, lease.gang = allocation.id, trial.gang
   return {lease = lease}
-end
-
--- Return the caller's allocation, or nil if its token is no longer the right one.
-function Gangs.own_allocation(trial, args)
-  local allocation = Leases.allocation(trial, args.rank)
-  return allocation and allocation.token == args.token and allocation or nil
 end
 
 -- Note one rank's result. Of those that stop the gang, the highest precedence stands, and of equals the earliest.

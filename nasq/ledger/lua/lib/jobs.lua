@@ -30,7 +30,7 @@ function Jobs.needs_coordinator(job)
 end
 
 function Jobs.finish(job, state, reason)
-  set(job, {state = state, reason = reason or false, ended_at = Store.now, eta = false})
+  set(job, {state = state, reason = reason or false, ended_at = Store.now, eta = false, paused = false})
   Notices.add(job, state, '', {reason = reason or nil})
 end
 
@@ -49,6 +49,29 @@ function Jobs.drop_trial(job, trial, reason)
     set(Store.trial(job, trial.parent), {child = false})
   end
   Deliveries.answer_header(job, trial)
+end
+
+-- Cancel one trial for good. Its architecture is not proposed or promoted again, unless a user asks for that.
+function Jobs.abandon_trial(job, trial, reason)
+  cancel(job, trial, reason)
+  call('ZREM', job.key .. ':resumable', trial.id)
+  if Stages.is_sampled(job, trial) then Rungs.complete(job, trial) end
+  Deliveries.answer_header(job, trial)
+end
+
+-- Queue the trials again that were cancelled with the job, or when it stopped its search for a budget.
+function Jobs.requeue_cancelled(job)
+  for _, id in ipairs(Store.members(job.key .. ':resumable')) do
+    local trial = Store.trial(job, id)
+    set(trial, {charged = false, failed_on = false, suspects = false})
+    Trials.queue(job, trial)
+    if trial.round then Rounds.move(job, Store.round(job, trial.round), 'waiting') end
+  end
+  call('DEL', job.key .. ':resumable')
+  for number = 1, num(job.rounds) do
+    local round = Store.round(job, number)
+    if round.state == 'cancelled' then Rounds.move(job, round, 'waiting') end
+  end
 end
 
 -- Cancel a round that was decided only after its job had ended.
@@ -143,7 +166,7 @@ end
 -- An undecided round's trials get the next ids, so that ids do not depend on how soon it is decided.
 local function start_sampled_trials(job, stage)
   Trials.release(job, stage.name)
-  if Rounds.any_undecided(job) then return end
+  if job.paused or Rounds.any_undecided(job) then return end
   for _ = 1, math.min(Trials.room(job, stage.name), Proposals.remaining(job)) do
     local fingerprint, params = Proposals.take(job)
     if not fingerprint then break end

@@ -1,5 +1,9 @@
--- The pending queue: trials that wait for the scheduler to find them slots and GPUs. A trial stays in it until it
--- starts. Nothing is booked for it; the scheduler works out the reservations each time that it reads the queue.
+-- The pending queue: trials that wait for the scheduler to find them slots and GPUs. Nothing is booked for them; the
+-- scheduler works out the reservations each time that it reads the queue.
+--
+-- Each stage of a job has one sorted set for each kind of trial. Trials of one kind fit in the same places, so the
+-- scheduler reads only the first few of each. A trial that it places is taken out, and is put back in its old
+-- position if its workers do not claim it.
 
 local Leases = require('lib.leases')
 local Outbox = require('lib.outbox')
@@ -7,49 +11,104 @@ local Schema = require('schema')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
 
-local call, set = Store.call, Store.set
+local Gate, call, set = Schema.Gate, Store.call, Store.set
 
 local Pending = {}
 
-local function key_of(job, stage) return job.key .. ':pending:' .. stage end
+Pending.HEAD = 8
+
+local function kind_of(trial)
+  if not (trial.resources or trial.failed_on) then return trial.stage end
+  local differences = (trial.resources or '') .. (trial.failed_on or '') .. (trial.needs_largest_gpu or '')
+  return trial.stage .. '-' .. string.sub(redis.sha1hex(differences), 1, 12)
+end
+
+local function key_of(job, kind) return job.key .. ':pending:' .. kind end
+
+local joined = 0 -- in this call, so that its trials keep their order
+
+-- Trials are ordered by priority, and then by when they joined, in hundredths of a millisecond.
+local function position_of(job, trial)
+  return tonumber(trial.pending_at) or Stages.priority(job, trial) * 1e15 + Store.now * 100 + joined
+end
+
+local function insert(job, trial)
+  call('ZADD', key_of(job, trial.pending), trial.pending_at, trial.id)
+  call('SADD', 'nasq:pending', job.id .. ':' .. trial.pending)
+end
+
+local function remove(job, trial)
+  local key = key_of(job, trial.pending)
+  call('ZREM', key, trial.id)
+  if not Store.exists(key) then call('SREM', 'nasq:pending', job.id .. ':' .. trial.pending) end
+end
 
 function Pending.is_empty() return not Store.exists('nasq:pending') end
 
-function Pending.join(job, trial)
-  set(trial, {pending = 1})
-  call('ZADD', key_of(job, trial.stage), 'NX', Stages.priority(job, trial) * 1e13 + Store.now, trial.id)
-  call('SADD', 'nasq:pending', job.id .. ':' .. trial.stage)
+-- Whether so many trials of its kind are ahead of a trial that the scheduler would not look at it.
+function Pending.is_far_behind(job, trial)
+  local position = string.format('(%.0f', position_of(job, trial))
+  return call('ZCOUNT', key_of(job, kind_of(trial)), '-inf', position) > Pending.HEAD
 end
 
--- Put a trial whose message has been read or withdrawn in the queue.
+function Pending.join(job, trial)
+  if trial.pending then return end
+  set(trial, {pending = kind_of(trial), pending_at = position_of(job, trial)})
+  joined = joined + 1
+  insert(job, trial)
+end
+
+-- Put a trial that has no message under way in the queue.
 function Pending.park(job, trial)
-  set(trial, {gate = Schema.Gate.PARKED, sent_to = false, sent_at = false})
+  Outbox.place = Outbox.place or not Pending.is_far_behind(job, trial)
+  set(trial, {gate = Gate.PARKED, sent_to = false, sent_at = false})
   Pending.join(job, trial)
 end
 
-function Pending.leave(job, trial)
-  if not trial.pending then return end
-  Leases.disband(job, trial)
-  local key = key_of(job, trial.stage)
-  call('ZREM', key, trial.id)
-  if not Store.exists(key) then call('SREM', 'nasq:pending', job.id .. ':' .. trial.stage) end
-  set(trial, {pending = false})
-  Outbox.place = true -- what was reserved for it may be free for the next
+-- Note that a trial's slots and GPUs are booked, and that it waits for its workers to claim them.
+function Pending.placed(job, trial)
+  remove(job, trial)
+  call('SADD', 'nasq:placed', job.id .. ':' .. trial.id)
+  set(trial, {gate = Gate.GATHERING, sent_to = false, sent_at = false})
 end
 
--- Return the first `most` trials of each job's stages, or with 0 all, as a list of `{job, trial}` in order.
-function Pending.list(most)
+-- Take back the bookings of a trial that is placed, and park it. None of its processes runs yet.
+function Pending.unplace(job, trial)
+  if trial.gate ~= Gate.GATHERING then return end
+  Leases.release(job, trial)
+  call('SREM', 'nasq:placed', job.id .. ':' .. trial.id)
+  set(trial, {gate = Gate.PARKED})
+  insert(job, trial)
+  Outbox.place = true
+end
+
+-- Take a trial out of the queue. If it is placed, it keeps its bookings only if it `starts`.
+function Pending.leave(job, trial, starts)
+  if not trial.pending then return end
+  if not starts then Pending.unplace(job, trial) end
+  if trial.gate == Gate.GATHERING then
+    call('SREM', 'nasq:placed', job.id .. ':' .. trial.id)
+  else
+    remove(job, trial)
+    Outbox.place = not Pending.is_empty() -- what was reserved for it may be free for the next
+  end
+  set(trial, {pending = false, pending_at = false})
+end
+
+-- Return the first `most` trials of each kind, as a list of `{job, trial, has_more_behind}` in order.
+function Pending.heads(most)
   local entries = {}
   for _, member in ipairs(call('SMEMBERS', 'nasq:pending')) do
-    local job_id, stage = string.match(member, '^(.*):(.*)$')
+    local job_id, kind = string.match(member, '^(.*):(.*)$')
     local job = Store.job(job_id)
-    local flat = call('ZRANGE', key_of(job, stage), 0, most - 1, 'WITHSCORES')
-    for i = 1, #flat, 2 do
-      table.insert(entries, {job = job, trial = Store.trial(job, flat[i]), score = tonumber(flat[i + 1])})
+    local ids = call('ZRANGE', key_of(job, kind), 0, most)
+    for i = 1, math.min(#ids, most) do
+      table.insert(entries, {job = job, trial = Store.trial(job, ids[i]), has_more_behind = i == most and #ids > most})
     end
   end
   table.sort(entries, function(one, other)
-    if one.score ~= other.score then return one.score < other.score end
+    local first, second = tonumber(one.trial.pending_at), tonumber(other.trial.pending_at)
+    if first ~= second then return first < second end
     return one.trial.key < other.trial.key
   end)
   return entries

@@ -59,7 +59,7 @@ end
 
 -- Return the current round if it can fire now, or nil.
 function Rounds.ready(job)
-  local round = job.state == 'running' and Rounds.current(job)
+  local round = job.state == 'running' and not job.paused and Rounds.current(job)
   return round and round.state == 'waiting' and round or nil
 end
 

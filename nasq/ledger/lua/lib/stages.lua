@@ -1,9 +1,9 @@
 -- A job's stages, which encoding.py stores as a JSON list, and the resources that a trial asks for.
 --
 -- A stage is {name, source, priority, urgent_priority, parallel, max_attempts, resources}. Its `source` of
--- architectures is "sampler" or "promotion". Resources are {queue, carrier, replicas, gpus, milli_gpu, request}:
--- `carrier` is the Celery queue behind `queue`, `gpus` and `milli_gpu` are for each replica, and `request` is JSON
--- for the scheduler.
+-- architectures is "sampler" or "promotion". Resources are {queue, carrier, replicas, gpus, needs_scheduler, request}:
+-- `carrier` is the Celery queue behind `queue`, `gpus` is how many each replica runs on, `needs_scheduler` says that no
+-- worker may take the trial from that queue, and `request` is JSON for the scheduler.
 
 local Stages = {}
 

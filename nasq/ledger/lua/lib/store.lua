@@ -30,6 +30,13 @@ function Store.record(key, id)
   return fields
 end
 
+-- Read only some fields of a record, which is much faster. It is not the table that `job` and `trial` return.
+function Store.part(key, id, names)
+  local fields, values = {key = key, id = id}, call('HMGET', key, unpack(names))
+  for i, name in ipairs(names) do fields[name] = values[i] or nil end
+  return fields
+end
+
 -- Write changes to a record and to Redis. A change to `false` removes the field.
 function Store.set(record, changes)
   local written, removed = {}, {}
@@ -87,6 +94,13 @@ end
 function Store.job(id) return cached('nasq:job:' .. id, id) end
 
 function Store.trial(job, id) return cached(job.key .. ':trial:' .. id, tonumber(id)) end
+
+-- Return the job and the trial that "JOB:TRIAL" names.
+function Store.job_and_trial(name)
+  local job_id, trial_id = string.match(name, '^(.*):(.*)$')
+  local job = Store.job(job_id)
+  return job, Store.trial(job, trial_id)
+end
 
 function Store.round(job, number) return Store.record(job.key .. ':round:' .. number, tonumber(number)) end
 

@@ -35,6 +35,17 @@ function Trials.hold(job, trial)
   call('ZADD', job.key .. ':held:' .. trial.lane, trial.id + (trial.by_hand and 0 or 1e12), trial.id)
 end
 
+-- Hold back a lane's newest trial that has not started, to free its place. Returns whether there was one.
+function Trials.hold_back_newest(job, lane)
+  local newest
+  for _, id in ipairs(call('SMEMBERS', job.key .. ':released:' .. lane)) do
+    local trial = Store.trial(job, id)
+    if not trial.by_hand and not trial.attempts and (not newest or trial.id > newest.id) then newest = trial end
+  end
+  if newest then Trials.hold(job, newest) end
+  return newest ~= nil
+end
+
 -- Hold a sampled trial back until the job's next completion, so that a new trial gets its place meanwhile.
 function Trials.defer(job, trial)
   Trials.hold(job, trial)

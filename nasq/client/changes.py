@@ -1,0 +1,55 @@
+"""Change the limits of a running job, and continue one that is paused or has ended."""
+
+from pathlib import Path
+from typing import Any
+
+from nasq.client.connection import Connection, pack_code
+from nasq.client.limits import check_can_start
+from nasq.errors import InputError
+from nasq.spec.job import NasJobSpec
+from nasq.spec.update import apply_update, with_limits
+
+
+def update_job(connection: Connection, job: str, **limits: Any) -> None:
+    """Give a running job new limits, which are the arguments of `with_limits`. See `Job.update`."""
+    if all(value is None for value in limits.values()):
+        raise InputError(f"nothing to change; give at least one of {', '.join(limits)}")
+    ledger, hours = connection.ledger, limits["max_gpu_hours"]
+    while True:
+        summary = ledger.read.summary(job)
+        spec = with_limits(ledger.read.spec(job), **limits)
+        if hours is not None and summary.usage.gpu_hours >= (spec.max_gpu_hours or 0):
+            raise InputError(f"max_gpu_hours: the job has already used {summary.usage.gpu_hours:.4g}")
+        has_new_budget = hours is not None or limits["deadline"] is not None
+        if outbox := ledger.client.update(job, spec, summary.revision, has_new_budget):
+            connection.send(outbox)
+            return
+
+
+def resume_job(
+    connection: Connection,
+    job: str,
+    max_trial_count: int | None,
+    update: NasJobSpec | dict[str, Any] | str | Path | None,
+    retry_failed: bool,
+) -> None:
+    """Continue a job that is paused or has ended. See `Job.resume`."""
+    ledger = connection.ledger
+    summary, current = ledger.read.summary(job), ledger.read.spec(job)
+    if summary.state == "paused":
+        if update is not None or retry_failed:
+            raise InputError(f"job {job} is paused; to change its code or retry trials, cancel it first")
+        if max_trial_count is not None:
+            unchanged = dict.fromkeys(("parallel", "priority", "deadline", "max_gpu_hours"))
+            update_job(connection, job, max_trial_count=max_trial_count, **unchanged)
+        connection.send(ledger.client.unpause(job))
+        return
+    spec = current if update is None else apply_update(current, NasJobSpec.checked(update))
+    if max_trial_count is not None:
+        spec = spec.with_budget(max_trial_count)
+    if summary.state != "running":
+        check_can_start(spec, summary)
+    connection.admit(spec)
+    code = None if update is None else pack_code(spec, connection.settings)
+    changed = None if spec is current else spec
+    connection.send(ledger.client.resume(job, connection.fleet, changed, code, retry_failed))

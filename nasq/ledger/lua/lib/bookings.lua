@@ -1,0 +1,86 @@
+-- The slots and GPUs that trials hold. A trial of one replica has its booking on itself, and a gang on its
+-- allocations. scheduling/bookings.py decides how much of a GPU a replica books, and how much may be booked in all.
+--
+-- What a replica wants is {worker, gpus, neighbours}. Each of `gpus` is {id, share, limit}. An exclusive replica
+-- has `neighbours`: the ids of all workers of its machine.
+
+local Outbox = require('lib.outbox')
+local Store = require('lib.store')
+
+local call, num, tally = Store.call, Store.num, Store.tally
+
+local WHOLE_GPU = 1e9
+
+local Bookings = {}
+
+local function is_limited(wanted) return wanted.worker.cpu_slots ~= nil and #wanted.gpus == 0 end
+
+-- Whether all the replicas of one trial fit at once.
+function Bookings.fit(replicas)
+  local totals = {}
+  local function has_room(key, field, amount, limit)
+    local name = key .. ' ' .. field
+    totals[name] = (totals[name] or num(call('HGET', key, field))) + amount
+    return totals[name] <= limit
+  end
+  for _, wanted in ipairs(replicas) do
+    local worker = wanted.worker
+    if not has_room('nasq:busy', worker.id, 1, worker.slots) then return false end
+    if is_limited(wanted) and not has_room('nasq:busy:cpu', worker.id, 1, worker.cpu_slots) then return false end
+    if call('HEXISTS', 'nasq:exclusive', worker.kernel) == 1 then return false end
+    for _, neighbour in ipairs(wanted.neighbours or {}) do
+      if call('HEXISTS', 'nasq:busy', neighbour) == 1 then return false end
+    end
+    for _, gpu in ipairs(wanted.gpus) do
+      if not has_room('nasq:gpus', gpu.id, gpu.share, gpu.limit) then return false end
+    end
+  end
+  return true
+end
+
+-- Book a slot and GPUs, and note that on `record`, a trial or an allocation.
+function Bookings.book(record, wanted)
+  local ids, shares, worker = {}, {}, wanted.worker
+  for i, gpu in ipairs(wanted.gpus) do
+    ids[i], shares[i] = gpu.id, gpu.share
+    tally('nasq:gpus', gpu.id, gpu.share)
+  end
+  tally('nasq:busy', worker.id, 1)
+  if is_limited(wanted) then tally('nasq:busy:cpu', worker.id, 1) end
+  if wanted.neighbours then tally('nasq:exclusive', worker.kernel, 1) end
+  Store.set(record, {
+    holder = worker.id, gpus = cjson.encode(ids), shares = cjson.encode(shares), gpu_model = wanted.accelerator,
+    cpu_slot = is_limited(wanted) and 1, machine = wanted.neighbours and worker.kernel,
+  })
+end
+
+-- Describe what a record holds; see Booking in snapshot.py.
+function Bookings.describe(record)
+  local shares, amounts = {}, cjson.decode(record.shares)
+  for i, id in ipairs(cjson.decode(record.gpus)) do shares[id] = amounts[i] end
+  return {worker = record.holder, shares = shares, exclusive = record.machine ~= nil}
+end
+
+function Bookings.unbook(record)
+  for id, share in pairs(Bookings.describe(record).shares) do tally('nasq:gpus', id, -share) end
+  tally('nasq:busy', record.holder, -1)
+  if record.cpu_slot then tally('nasq:busy:cpu', record.holder, -1) end
+  if record.machine then tally('nasq:exclusive', record.machine, -1) end
+  Outbox.place = Store.exists('nasq:pending')
+end
+
+-- The changes that remove a booking's fields from a trial.
+function Bookings.cleared()
+  return {holder = false, gpus = false, shares = false, gpu_model = false, cpu_slot = false, machine = false}
+end
+
+-- Return how many GPUs these records hold together. A share counts as that share.
+function Bookings.gpu_count(records)
+  local sum = 0
+  for _, record in ipairs(records) do
+    for _, share in ipairs(cjson.decode(record.shares)) do sum = sum + share end
+  end
+  return sum / WHOLE_GPU
+end
+
+return Bookings

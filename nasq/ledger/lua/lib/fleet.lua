@@ -1,0 +1,73 @@
+-- The workers and coordinators, and the snapshot on which the scheduler decides.
+
+local Bookings = require('lib.bookings')
+local Expiries = require('lib.expiries')
+local FairShare = require('lib.fair_share')
+local Leases = require('lib.leases')
+local Pending = require('lib.pending')
+local Schema = require('schema')
+local Stages = require('lib.stages')
+local Store = require('lib.store')
+
+local call = Store.call
+
+local Fleet = {}
+
+-- Give the roster a new version, which also differs from any that Redis has lost by coming back from an older copy.
+function Fleet.note_change(change)
+  local old = call('HGET', 'nasq:members:roster', 'version') or ''
+  call('HSET', 'nasq:members:roster', 'version', redis.sha1hex(old .. Store.now .. change))
+end
+
+function Fleet.is_draining(worker) return call('SISMEMBER', 'nasq:members:draining', worker.name) == 1 end
+
+function Fleet.takes_trials(worker)
+  return Store.num(call('ZSCORE', 'nasq:members:expiry', worker.id)) > Store.now and not Fleet.is_draining(worker)
+end
+
+-- Describe what each replica of a leased trial holds.
+function Fleet.bookings_of(job, trial)
+  local bookings = {}
+  for i, record in ipairs(Leases.bookings(trial)) do
+    bookings[i] = Bookings.describe(record)
+    bookings[i].job_priority = job.priority
+  end
+  return bookings
+end
+
+local function add_pending(snapshot, most)
+  for _, name in ipairs(call('SMEMBERS', 'nasq:preempted')) do
+    for _, booking in ipairs(Fleet.bookings_of(Store.job_and_trial(name))) do
+      table.insert(snapshot.preempted, booking)
+    end
+  end
+  -- Each preempted trial may be leaving room for one more pending trial.
+  for i, entry in ipairs(Pending.heads(most + #snapshot.preempted)) do
+    local job, trial = entry.job, entry.trial
+    local turn = FairShare.turn(job, trial, 0)
+    turn.request, turn.kind = Stages.resources(job, trial).request, trial.pending
+    turn.is_parked = trial.gate == Schema.Gate.PARKED and not trial.token -- a cancelled attempt may still be stopping
+    turn.has_more_behind = entry.has_more_behind
+    snapshot.pending[i] = turn
+  end
+end
+
+-- See FleetSnapshot in snapshot.py. The members are left out if the caller has their `known_version`. With
+-- `most_pending`, it has that many pending trials of each kind. It takes longer with the fleet's size.
+function Fleet.snapshot(known_version, most_pending)
+  local version, longest_lease = unpack(call('HMGET', 'nasq:members:roster', 'version', 'longest_lease'))
+  local snapshot = {
+    version = version or '', pending = {}, preempted = {},
+    expired = Expiries.passed('nasq:members:expiry', tonumber(longest_lease) or Expiries.LONGEST_LEASE),
+    busy = call('HGETALL', 'nasq:busy'), busy_without_gpus = call('HGETALL', 'nasq:busy:cpu'),
+    loads = call('HGETALL', 'nasq:gpus'), foreign = call('HGETALL', 'nasq:members:foreign'),
+    exclusive = call('HGETALL', 'nasq:exclusive'),
+  }
+  if version ~= known_version then
+    snapshot.members, snapshot.draining = call('HVALS', 'nasq:members'), call('SMEMBERS', 'nasq:members:draining')
+  end
+  if most_pending then add_pending(snapshot, most_pending) end
+  return snapshot
+end
+
+return Fleet

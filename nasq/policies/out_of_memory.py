@@ -1,0 +1,65 @@
+"""Recognize a trial that ran out of GPU memory from its error, and decide what it gets next."""
+
+import re
+
+from nasq.policies.retry import Escalation
+from nasq.spec.resources import ResourceRequest
+
+_MESSAGES = re.compile(
+    "|".join(
+        [
+            r"CUDA out of memory",  # PyTorch's allocator
+            r"(CUDA|Cuda) (error|failure)( 2)?:? '?out of memory",  # PyTorch, NCCL, CNTK and ONNX Runtime
+            r"CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation",  # the driver and the runtime
+            r"(CUBLAS|CUDNN|CUSPARSE|CUSOLVER)_STATUS_ALLOC_FAILED|CUFFT_ALLOC_FAILED",
+            r"CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+            r"OOM when allocating|Dst tensor is not initialized",  # TensorFlow
+            r"ResourceExhaustedError(?s:.*)([Oo]ut of memory|[Ff]ailed to allocate)",  # its other operations
+            r"CUDA runtime implicit initialization on GPU:\d+ failed\. Status: out of memory",
+            r"RESOURCE_EXHAUSTED(?s:.*)([Oo]ut of memory|[Ff]ailed to allocate)",  # JAX and XLA
+            r"Out of memory allocating [\d,]+ bytes",  # CuPy, and so Chainer
+            r"error == cudaSuccess( \(2 vs\. 0\)|\. 2 vs 0)",  # Caffe and Caffe2
+        ]
+    )
+)
+_LIBRARY_DID_NOT_START = re.compile(
+    r"CUBLAS_STATUS_NOT_INITIALIZED|CUDNN_STATUS_(NOT_INITIALIZED|INTERNAL_ERROR)|unable to find an engine"
+    r"|Unable to find a valid cuDNN algorithm|DNN library (initialization failed|is not found)"
+    r"|no supported devices found for platform CUDA"
+)
+"""What frameworks say when a GPU is too full for their libraries, but also when those are badly installed."""
+_EXCEPTION = re.compile(r"^(?:\[rank\d+\]: )?[\w.]*(?:Error|Exception)\b", re.MULTILINE)
+_WRAPPERS = ("CalledProcessError", "ChildFailedError", "ProcessRaisedException", "ProcessExitedException")
+"""Exceptions that only say that another process failed."""
+_WARNING = re.compile(r"^(?:[IW]\d{4} |\S+ \S+ [IW] |\[W).*", re.MULTILINE)
+"""The lines in which TensorFlow, XLA and PyTorch log allocations that they can do without."""
+_LAST_LINES = 40
+
+
+def out_of_memory_error(output: str, *, shares_gpu: bool) -> str | None:
+    """Return the line of a failed trial's `output` that says that it ran out of GPU memory, or None.
+
+    Only the error that ended the trial counts: the last exception, or without one, the last lines. A trial
+    that `shares_gpu` gets the benefit of the doubt if one of CUDA's libraries did not start.
+    """
+    starts = [found.start() for found in _EXCEPTION.finditer(output) if not found[0].endswith(_WRAPPERS)]
+    last_lines = output[starts[-1] :] if starts else "\n".join(output.splitlines()[-_LAST_LINES:])
+    error = _WARNING.sub("", last_lines)
+    found = _MESSAGES.search(error) or (_LIBRARY_DID_NOT_START.search(error) if shares_gpu else None)
+    if not found:
+        return None
+    return error[error.rfind("\n", 0, found.end()) + 1 :].partition("\n")[0].strip()
+
+
+def escalate(request: ResourceRequest, *, had: int, largest: int, was_on_largest: bool) -> Escalation | None:
+    """Decide what a trial gets after it has run out of memory. None means that it is infeasible.
+
+    `had` is the least memory that other programs left it on any of its GPUs, and `largest` the least that
+    counts as one of the fleet's largest GPUs for it. Either is 0 if it is not known. `was_on_largest` says
+    that it had been sent to such a GPU already, which another program must then have taken from it.
+    """
+    if request.shares_gpu:  # it may only have been a neighbour's victim
+        return Escalation(request.model_copy(update={"gpus": 1}))
+    if had < largest:
+        return Escalation(request, needs_largest_gpu=True, charged=was_on_largest)
+    return None

@@ -1,0 +1,82 @@
+"""Choose the running trials that must stop, so that waiting trials of a higher priority can start."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Hashable, Iterable
+
+from nasq.ledger.members import Allocation
+from nasq.ledger.messages import PendingTrial
+from nasq.ledger.snapshot import FleetSnapshot, RunningTrial
+from nasq.scheduling.allocation import allocate
+from nasq.scheduling.bookings import Bookings
+from nasq.scheduling.fair_share import in_turn
+from nasq.scheduling.pending import Need, kind_of, need_of, reserve
+
+_MOST_RESERVATIONS = 8
+"""For one kind of trial. Placement reads no more of them either."""
+
+
+def choose_preemptions(
+    fleet: FleetSnapshot, running: list[RunningTrial]
+) -> list[tuple[PendingTrial, list[RunningTrial]]]:
+    """Return each waiting trial that only lower priorities keep from starting, with the trials to preempt.
+
+    `running` must leave out those that are preempted already.
+    """
+    bookings = Bookings.of_fleet(fleet).without(fleet.preempted)
+    candidates = sorted(running, key=_first_to_stop)
+    blocked: Counter[Hashable] = Counter()
+    preemptions = []
+    for trial in in_turn(fleet.pending):
+        if not any(each.job_priority < trial.job_priority for each in candidates):
+            break
+        if blocked[kind := kind_of(trial)] >= _MOST_RESERVATIONS:
+            continue
+        need = need_of(trial, trial.request, fleet.available_workers(trial.fleet), fleet)
+        lower = [each for each in candidates if each.is_stopping or each.job_priority < trial.job_priority]
+        victims = None if blocked[kind] else _fewest(need, bookings, lower)
+        if victims is None:
+            blocked[kind] += 1
+            reserve(need, bookings)
+            continue
+        bookings = _without(bookings, victims)
+        bookings.add(need.request, allocate(*need, bookings) or [])
+        if victims:
+            preemptions.append((trial, victims))
+            stopped = {(each.job, each.trial) for each in victims}
+            candidates = [each for each in candidates if (each.job, each.trial) not in stopped]
+    return preemptions
+
+
+def _first_to_stop(trial: RunningTrial) -> tuple[bool, int, bool, int, int]:
+    return not trial.is_stopping, trial.job_priority, not trial.is_search, -trial.started_at, -trial.trial
+
+
+def _fewest(need: Need, bookings: Bookings, candidates: list[RunningTrial]) -> list[RunningTrial] | None:
+    """Choose trials whose end makes room, of which none can be spared. Earlier `candidates` are preferred.
+
+    Return None if even the end of all of them would not make room.
+    """
+
+    def room_without(victims: list[RunningTrial]) -> list[Allocation] | None:
+        return allocate(*need, _without(bookings, victims))
+
+    if room_without([]):
+        return []
+    counts = range(len(candidates) + 1)
+    victims = candidates[
+        : bisect_left(counts, True, key=lambda count: bool(room_without(candidates[:count])))
+    ]
+    if not (allocations := room_without(victims)):
+        return None
+    machines = {each.worker.kernel for each in allocations}
+    near = [each for each in victims if any(bookings.machine_of(one) in machines for one in each.bookings)]
+    victims = near if room_without(near) else victims
+    for victim in reversed(victims):
+        if room_without(others := [each for each in victims if each is not victim]):
+            victims = others
+    return victims
+
+
+def _without(bookings: Bookings, trials: Iterable[RunningTrial]) -> Bookings:
+    return bookings.without(booking for trial in trials for booking in trial.bookings)
