@@ -3,6 +3,8 @@
 import json
 from collections import Counter
 
+from nasq.ledger.members import WHOLE_GPU
+
 
 def assert_consistent(fleet, job, workers):
     """Check one job and the whole fleet's bookings, and return the job's summary."""
@@ -22,16 +24,24 @@ def assert_consistent(fleet, job, workers):
 
 
 def _assert_bookings_match_leases(fleet, workers):
-    redis, slots, milli_gpu = fleet.redis, Counter(), Counter()
+    redis, slots, shares, machines, marked = fleet.redis, Counter(), Counter(), Counter(), set()
     for leases in redis.keys("nasq:job:*:leases"):
         for trial in redis.zrange(leases, 0, -1):
             key = leases.removesuffix(b"leases") + b"trial:" + trial
             ranks = range(len(json.loads(redis.hget(key, "gang") or "[]")))
             for booking in [key + b":allocation:%d" % rank for rank in ranks] or [key]:
-                holder, gpus, share = redis.hmget(booking, "holder", "gpus", "milli_gpu")
+                holder, gpus, amounts, machine = redis.hmget(booking, "holder", "gpus", "shares", "machine")
                 slots[holder.decode()] += 1
-                milli_gpu.update({gpu: int(share) for gpu in json.loads(gpus)})
+                shares.update(dict(zip(json.loads(gpus), json.loads(amounts), strict=True)))
+                machines.update([machine.decode()] if machine else [])
+            gate, preempted = redis.hmget(key, "gate", "preempted")
+            name = key.removeprefix(b"nasq:job:").replace(b":trial", b"")
+            marked |= {("placed", name)} if gate == b"gathering" else set()
+            marked |= {("preempted", name)} if preempted else set()
     booked = fleet.ledger.read.fleet()
-    assert (booked.busy, booked.loads) == (slots, milli_gpu)
-    assert max(milli_gpu.values(), default=0) <= 1000
+    assert (booked.busy, booked.loads, booked.exclusive) == (slots, shares, machines)
+    assert marked == {(set_, name) for set_ in ("placed", "preempted") for name in redis.smembers(f"nasq:{set_}")}
+    assert max(shares.values(), default=0) <= WHOLE_GPU
     assert set(slots) <= {worker.id for worker in workers}
+    for machine, replicas in machines.items():
+        assert sum(slots[worker.id] for worker in workers if worker.kernel == machine) == replicas

@@ -2,11 +2,16 @@
  *
  * It answers from the file that TEST_DRIVER names. Its first line holds the results of nvmlInit and cuInit.
  * Each other line is a device: the result of asking for it, its kind (G for a GPU, P for a GPU in MIG mode,
- * I for an instance of the last P), its memory in MiB, its UUID and its name. */
+ * I for an instance of the last P), its memory in MiB, its UUID and its name.
+ *
+ * A process holds GPU memory by making a file beside that one, named "held.UUID.PID.MEBIBYTES". */
+#include <glob.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, MOST_INSTANCES = 7 };
+enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, MOST_INSTANCES = 7 };
 
 typedef struct { int result; char kind; unsigned long long mebibytes; char uuid[80], name[96]; } Device;
 
@@ -41,7 +46,52 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device **found) {
 
 int nvmlDeviceGetUUID(Device *device, char *text, unsigned size) { snprintf(text, size, "%s", device->uuid); return OK; }
 int nvmlDeviceGetName(Device *device, char *text, unsigned size) { snprintf(text, size, "%s", device->name); return OK; }
-int nvmlDeviceGetMemoryInfo(Device *device, unsigned long long *total) { *total = device->mebibytes << 20; return OK; }
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, Device **found) {
+  for (*found = devices; *found < devices + count; ++*found)
+    if (!strcmp((*found)->uuid, uuid)) return (*found)->result;
+  return NOT_FOUND;
+}
+
+typedef struct { unsigned pid; unsigned long long bytes; unsigned gpu_instance, compute_instance; } Process;
+
+/* A PID of 0 stands for a process of another container: its memory is in use, and it is not listed. */
+static unsigned holders(Device *device, Process *processes, unsigned long long *used) {
+  char pattern[4096];
+  const char *path = getenv("TEST_DRIVER");
+  int folder = strrchr(path, '/') - path;
+  int length = snprintf(pattern, sizeof pattern, "%.*s/held.%s.*", folder, path, device->uuid);
+  glob_t files;
+  unsigned listed = 0, pid;
+  unsigned long long mebibytes;
+  *used = 0;
+  if (glob(pattern, 0, NULL, &files)) return 0;
+  for (size_t i = 0; i < files.gl_pathc; i++) {
+    if (sscanf(files.gl_pathv[i] + length - 1, "%u.%llu", &pid, &mebibytes) != 2 || (pid && kill(pid, 0))) continue;
+    *used += mebibytes << 20;
+    if (pid) processes[listed++] = (Process){pid, mebibytes << 20};
+  }
+  globfree(&files);
+  return listed;
+}
+
+int nvmlDeviceGetMemoryInfo(Device *device, unsigned long long *total_free_used) {
+  Process processes[64];
+  holders(device, processes, total_free_used + 2);
+  total_free_used[0] = device->mebibytes << 20;
+  total_free_used[1] = total_free_used[0] - total_free_used[2];
+  return OK;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(Device *device, unsigned *size, Process *found) {
+  Process processes[64];
+  unsigned long long used;
+  unsigned room = *size;
+  *size = holders(device, processes, &used);
+  if (*size > room) return INSUFFICIENT_SIZE;
+  if (*size) memcpy(found, processes, *size * sizeof(Process));
+  return OK;
+}
 
 int nvmlDeviceGetMigMode(Device *device, unsigned *current, unsigned *pending) {
   *current = *pending = 1;

@@ -3,7 +3,7 @@
 import secrets
 
 from nasq.coordinator.proposer import Proposer
-from nasq.ledger.members import Gpu, Member
+from nasq.ledger.members import WHOLE_GPU, Gpu, GpuShare, Member
 from nasq.ledger.messages import Outcome, Progress
 
 BROKEN = Outcome(cause="trial_error", reason="broken")
@@ -15,19 +15,18 @@ def member(name="w", slots=9, gpus=None):
     """A worker with a GPU for each slot, unless `gpus` gives their number."""
     own = [Gpu(id=f"{name}:{index}", device=str(index)) for index in range(slots if gpus is None else gpus)]
     return Member(
-        id=name, name=name, host=name, fleet="", slots=slots, tools=["custom"], gpus=own, lease_seconds=99
+        id=name, name=name, host=name, kernel=name, fleet="", slots=slots, tools=["custom"], gpus=own, lease_seconds=99
     )
 
 
 WORKER = member()
 
 
-def claim(fleet, job, trial, gpus=(), token=None, lease=60):
+def claim(fleet, job, trial, gpus=(), token=None, lease=60, share=1):
     """Claim a trial for WORKER without asking the scheduler. Returns a lease, or else the ledger's answer."""
     worker = WORKER.model_copy(update={"lease_seconds": lease})
-    return fleet.ledger.worker.claim(
-        job.id, trial, 0, None, worker, token or secrets.token_hex(4), list(gpus)
-    )[0]
+    shares = [GpuShare(gpu.id, int(share * WHOLE_GPU)) for gpu in gpus]
+    return fleet.ledger.worker.claim(job.id, trial, 0, None, worker, token or secrets.token_hex(4), shares)[0]
 
 
 def finish(fleet, lease, result):

@@ -1,13 +1,13 @@
 """Choosing among the GPUs that a driver lists, and among those that have room."""
 
 import sys
-from collections import Counter
 
 import pytest
 
 from nasq import InputError
-from nasq.ledger.members import Gpu, Member
-from nasq.scheduling.allocation import Bookings, free_allocations
+from nasq.ledger.members import WHOLE_GPU, Gpu, Member
+from nasq.scheduling.allocation import free_allocations
+from nasq.scheduling.bookings import Bookings
 from nasq.spec.tools import ToolType
 from nasq.spec.trial import ResourceRequest
 from nasq.worker.gpus.discovery import choose_gpus, selection_warnings
@@ -101,7 +101,7 @@ REAL_MODELS = {  # the driver's names, with their memory in MiB
 )
 def test_an_accelerators_name_matches_the_real_cards_that_it_means(accelerator, expected):
     devices = [GpuInfo(n, f"GPU-{n}", name, size << 20) for n, (name, size) in enumerate(REAL_MODELS.items())]
-    wanted = ResourceRequest(gpus=1, accelerator=accelerator).accelerator
+    wanted = ResourceRequest(gpus=1, accelerator=accelerator).accelerators
     gpus = choose_gpus(devices, None, None, None, "box")
     assert [
         device.model for device, gpu in zip(devices, gpus, strict=True) if gpu.is_model(wanted)
@@ -117,8 +117,11 @@ def test_shares_are_packed_so_that_whole_cards_stay_free():
     gpus = [Gpu(id=name, device=name, accelerator=T4) for name in "abc"]
     worker = Member(id="w", name="w", host="h", fleet="", slots=1, tools=["custom"], gpus=gpus)
 
+    booked = Bookings()
+    booked.shares["b"] = 666 * WHOLE_GPU // 1000
+
     def picked(**need):
-        allocations = free_allocations(ResourceRequest(**need), [worker], Bookings(milli_gpu=Counter(b=666)))
+        allocations = free_allocations(ResourceRequest(**need), [worker], booked)
         return "".join(gpu.id for gpu in allocations[0].gpus) if allocations else None
 
     assert [picked(gpus=count) for count in (1 / 3, 0.5, 2, 3)] == ["b", "a", "ac", None]

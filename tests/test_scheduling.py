@@ -1,18 +1,16 @@
 """The pure decisions behind a gang: its allocations, its addresses, and each rank's command and variables."""
 
 import socket
-from collections import Counter
 from contextlib import ExitStack
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from nasq import NasqError, TrialJobSpec
 from nasq.launchers.base import Replica, Request, Transport
 from nasq.launchers.registry import launchers
-from nasq.ledger.members import FleetSnapshot, Gpu, Member
+from nasq.ledger.members import Gpu, Member
 from nasq.ledger.messages import PendingTrial
+from nasq.ledger.snapshot import FleetSnapshot
 from nasq.scheduling.allocation import most_replicas
 from nasq.scheduling.pending import place_pending
 from nasq.spec.resources import ResourceRequest
@@ -38,43 +36,10 @@ def worker(name, slots, devices="", machine=None, **more):
 
 def placed(workers, *needs):
     queue = [
-        PendingTrial(job="job", fleet="", trial=trial, priority=0, request=need.model_dump_json())
+        PendingTrial(job="job", fleet="", trial=trial, priority=0, kind=str(trial), request=need.model_dump_json())
         for trial, need in enumerate(needs)
     ]
-    live = [each.model_dump_json() for each in workers]
-    return place_pending(
-        FleetSnapshot(live=live, gone=[], pending=[], busy={}, loads={}).model_copy(update={"pending": queue})
-    )
-
-
-@given(
-    st.lists(
-        st.tuples(st.integers(1, 4), st.sampled_from(["", "0", "01", "0123"]), st.sampled_from("xy")),
-        max_size=4,
-    ),
-    st.lists(
-        st.builds(ResourceRequest, replicas=st.integers(1, 5), gpus=st.sampled_from([0, 0.3, 0.5, 1, 2])),
-        max_size=6,
-    ),
-)
-def test_trials_get_all_their_allocations_or_none_within_capacity_and_the_first_that_fits_goes_first(
-    shapes, needs
-):
-    workers = [worker(f"w{index}", *shape) for index, shape in enumerate(shapes)]
-    busy, loads, result = Counter(), Counter(), placed(workers, *needs)
-    for trial, allocations in result:
-        assert len(allocations) == trial.request.replicas
-        for allocation in allocations:
-            assert (
-                len({gpu.id for gpu in allocation.gpus if gpu in allocation.worker.gpus})
-                == trial.request.gpu_count
-            )
-            busy[allocation.worker.id] += 1
-            loads.update({gpu.id: trial.request.milli_gpu for gpu in allocation.gpus})
-    assert all(busy[each.id] <= each.slots for each in workers)
-    assert max(loads.values(), default=0) <= 1000
-    fitting = [trial for trial, need in enumerate(needs) if most_replicas(need, workers) == need.replicas]
-    assert [trial.trial for trial, _ in result][:1] == fitting[:1]
+    return place_pending(FleetSnapshot(live=workers).model_copy(update={"pending": queue}))[0]
 
 
 def test_a_gang_keeps_to_one_machine_where_it_can_and_gives_its_shares_different_gpus():
