@@ -241,20 +241,10 @@ class Fleet(Machine):
         return self.wait_until_ready(self.start("coordinator", *options))
 
     def worker(self, name, *options, slots=1, tools="custom", env=None, inside=()):
-        tools = ["--tools", tools] if tools else []
-        process = self.wait_until_ready(
-            self.start(
-                "worker",
-                "--name",
-                name,
-                "--slots",
-                slots,
-                *tools,
-                *options,
-                env=env,
-                program=[*inside, *NASQ],
-            )
-        )
+        """With None for `slots` or `tools`, the worker has its default."""
+        options = [*(["--slots", slots] if slots else []), *(["--tools", tools] if tools else []), *options]
+        process = self.start("worker", "--name", name, *options, env=env, program=[*inside, *NASQ])
+        self.wait_until_ready(process)
         until(lambda: name in [worker.name for worker in self.client.workers()])
         return process
 

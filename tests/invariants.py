@@ -40,7 +40,9 @@ def _assert_bookings_match_leases(fleet, workers):
             marked |= {("preempted", name)} if preempted else set()
     booked = fleet.ledger.read.fleet()
     assert (booked.busy, booked.loads, booked.exclusive) == (slots, shares, machines)
-    assert marked == {(set_, name) for set_ in ("placed", "preempted") for name in redis.smembers(f"nasq:{set_}")}
+    assert marked == {
+        (set_, name) for set_ in ("placed", "preempted") for name in redis.smembers(f"nasq:{set_}")
+    }
     assert max(shares.values(), default=0) <= WHOLE_GPU
     assert set(slots) <= {worker.id for worker in workers}
     for machine, replicas in machines.items():

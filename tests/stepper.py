@@ -15,7 +15,15 @@ def member(name="w", slots=9, gpus=None):
     """A worker with a GPU for each slot, unless `gpus` gives their number."""
     own = [Gpu(id=f"{name}:{index}", device=str(index)) for index in range(slots if gpus is None else gpus)]
     return Member(
-        id=name, name=name, host=name, kernel=name, fleet="", slots=slots, tools=["custom"], gpus=own, lease_seconds=99
+        id=name,
+        name=name,
+        host=name,
+        kernel=name,
+        fleet="",
+        slots=slots,
+        tools=["custom"],
+        gpus=own,
+        lease_seconds=99,
     )
 
 

@@ -86,7 +86,7 @@ def test_every_key_comes_back_as_it_was_but_not_members_locks_or_queues(empty, t
     assert put_back(empty, backup_file.read(tmp_path / "file")) == ([], [job.id], [])
     assert [worker.name for worker in empty.client.workers()] == ["new"]
     empty.ledger.scheduler.leave(stepper.member("new"))
-    assert empty.redis.delete("nasq-restored")
+    assert empty.redis.delete("nasq-restored", "nasq:members:roster") == 2
     assert dump_redis(empty.redis) == before
 
 

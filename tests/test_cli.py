@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from nasq.ledger.members import Gpu
 from nasq.scheduling.slots import default_local_slots, default_run_slots, default_worker_slots
 from tests.harness import PASSWORD, free_port, job_spec
 
@@ -116,12 +117,22 @@ def test_cancel_wait_and_resume_on_a_fleet(ready):
 
 
 def test_the_default_slots_are_as_documented():
-    assert [default_worker_slots(gpus) for gpus in (0, 8)] == [1, 8]
-    assert [default_local_slots(*machine) for machine in ((0, 2), (0, 16), (8, 2))] == [2, 4, 8]
+    def gpus(count, gigabytes=24):
+        return [Gpu(id=str(index), device=str(index), memory=gigabytes << 30) for index in range(count)]
+
+    boxes = [gpus(0), gpus(1), gpus(2, 48), gpus(1, 141), gpus(8, 80)]
+    assert list(map(default_worker_slots, boxes)) == [(1, None), (9, 1), (26, 2), (17, 1), (104, 8)]
+    machines = [([], 2), ([], 16), (gpus(1), 2)]
+    assert [default_local_slots(*machine) for machine in machines] == [(2, None), (4, None), (9, 1)]
     spec = job_spec(20, 6)
-    assert [default_run_slots(spec, *machine) for machine in ((0, 2), (4, 2), (0, 16))] == [2, 4, 6]
+    assert [default_run_slots(spec, *machine).total for machine in (([], 2), (gpus(4), 2), ([], 16))] == [
+        2,
+        4,
+        6,
+    ]
+    assert default_run_slots(job_spec(20, 6, job={"gpu_memory": "2GB"}), gpus(1), 2) == (6, 2)
     spec.search.job.replicas = 3
-    assert default_run_slots(spec, 0, 2) == 3
+    assert default_run_slots(spec, [], 2) == (3, None)
 
 
 def test_workers_lists_the_live_ones(ready):

@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 
+from nasq.ledger.members import WHOLE_GPU
 from nasq.ledger.messages import Gathering, Lease, Outbox, Outcome, Progress
 from tests.harness import job_spec, unended
 from tests.invariants import assert_consistent
@@ -138,7 +139,7 @@ def test_any_order_of_events_keeps_the_rules_and_overbooks_nothing(fleet, seed):
             fleet.connection.send(Outbox(place=True))
             use = ledger.read.fleet()
             assert all(use.busy.get(worker.id, 0) <= worker.slots for worker in workers)
-            assert list(use.loads.values()) == [1000] * sum(use.busy.values())
+            assert list(use.loads.values()) == [WHOLE_GPU] * sum(use.busy.values())
             if not job.summary().active:
                 break
         assert_consistent(fleet, job, workers)

@@ -1,7 +1,6 @@
 """The ledger on a real Redis, driven directly through orders of events that workers seldom produce."""
 
 import re
-from dataclasses import replace
 from random import Random
 
 import pytest
@@ -9,10 +8,11 @@ from pydantic import ValidationError
 
 import nasq
 from nasq.coordinator.faults import Fault, FaultDebouncer
+from nasq.ledger.members import WHOLE_GPU
 from nasq.ledger.messages import Lease, Outcome, Progress, Review
 from nasq.ledger.queries import Queries
 from nasq.ledger.url import RedisUrl
-from nasq.policies import retry
+from nasq.policies.retry import Escalation
 from nasq.spec.resources import ResourceRequest
 from tests.format_1.dump import dump_redis
 from tests.harness import ROOT, job_spec, unended, until
@@ -60,7 +60,7 @@ def test_any_order_of_claims_losses_cancels_and_stale_results_keeps_the_rules(fl
             coordinate(fleet, job)
         summary = assert_consistent(fleet, job, [WORKER])
         assert summary.counts["train"]["running"] <= top_n
-        assert set(ledger.read.fleet().loads.values()) <= {1000}
+        assert set(ledger.read.fleet().loads.values()) <= {WHOLE_GPU}
         if not summary.active:
             break
     assert not summary.active
@@ -87,16 +87,15 @@ def test_every_attempt_has_a_record_with_its_cause(fleet):
     ]
 
 
-def test_a_retry_can_give_one_trial_other_resources(fleet, monkeypatch):
-    small, large, decide = ResourceRequest(gpus=0.5), ResourceRequest(gpus=2), retry.decide
+def test_a_retry_can_give_one_trial_other_resources(fleet):
+    small, large = ResourceRequest(gpus=0.5), ResourceRequest(gpus=2)
     job = fleet.client.submit(job_spec(2, job={"gpus": 0.5}))
-    with monkeypatch.context() as patch:
-        patch.setattr(retry, "decide", lambda *arguments: replace(decide(*arguments), resources=large))
-        finish(fleet, claim(fleet, job, 1, GPUS[:1]), STOPPED)
+    too_small = Outcome(cause="out_of_memory", escalation=Escalation(large))
+    finish(fleet, claim(fleet, job, 1, GPUS[:1], share=0.5), too_small)
     fleet.ledger.scheduler.heartbeat(WORKER)
     leases = [fleet.connection.scheduler.claim(job.id, trial, 0, None, WORKER, "token") for trial in (1, 2)]
     assert [(lease.resources, len(lease.gpus)) for lease in leases] == [(large, 2), (small, 1)]
-    assert sorted(fleet.ledger.read.fleet().loads.values()) == [500, 1000, 1000]
+    assert sorted(fleet.ledger.read.fleet().loads.values()) == [WHOLE_GPU // 2, WHOLE_GPU, WHOLE_GPU]
     assert [each.resources for each in fleet.ledger.read.attempts(job.id, 1)] == [small, large]
 
 

@@ -67,7 +67,7 @@ def test_the_scheduler_reads_only_the_head_of_each_jobs_pending_trials(fleet):
     fleet.ledger.scheduler.heartbeat(Member(id="w", name="w", host="w", fleet="", slots=5))
     long, short = (fleet.client.submit(job_spec(n, n, job={"replicas": 2})) for n in (60, 2))
     pending = fleet.ledger.read.fleet(with_pending=True).pending
-    assert [each.job for each in pending] == [long.id] * 10 + [short.id] * 2
+    assert [each.job for each in pending] == [long.id] * 8 + [short.id] * 2
 
 
 def test_completions_share_one_request_to_the_coordinator(fleet):

@@ -116,7 +116,7 @@ turns = st.fixed_dictionaries(
 @given(turns, turns)
 def test_a_claim_and_the_pending_queue_put_two_jobs_in_the_same_order(one, other):
     own, rival = (
-        PendingTrial(job=job, fleet="", trial=1, request="{}", **turn)
+        PendingTrial(job=job, fleet="", trial=1, kind="search", request="{}", **turn)
         for job, turn in (("a", one), ("b", other))
     )
     assert (rival_ahead(own, [rival]) or own) == in_turn([own, rival])[0]

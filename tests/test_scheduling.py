@@ -36,7 +36,9 @@ def worker(name, slots, devices="", machine=None, **more):
 
 def placed(workers, *needs):
     queue = [
-        PendingTrial(job="job", fleet="", trial=trial, priority=0, kind=str(trial), request=need.model_dump_json())
+        PendingTrial(
+            job="job", fleet="", trial=trial, priority=0, kind=str(trial), request=need.model_dump_json()
+        )
         for trial, need in enumerate(needs)
     ]
     return place_pending(FleetSnapshot(live=workers).model_copy(update={"pending": queue}))[0]

@@ -65,7 +65,7 @@ def plain_loop(python: str, gpu: str) -> Result:
 
 
 def through_nasq(python: str, gpu: str, at_once: int, preload: list[str]) -> Result:
-    """Run a job on a new fleet whose worker has `at_once` slots. The GPU stays full until the clock stops."""
+    """Run a job on a new fleet, `at_once` trials to the GPU. The GPU stays full until the clock stops."""
     needed = at_once + counted(at_once)
     block = {"tool": "pytorch", "function": "convnet:trial", "gpus": 1 / at_once, "preload": preload}
     spec = {
@@ -79,7 +79,7 @@ def through_nasq(python: str, gpu: str, at_once: int, preload: list[str]) -> Res
         del fleet.env["OMP_NUM_THREADS"]
         fleet.env["CUDA_VISIBLE_DEVICES"] = gpu
         fleet.coordinator()
-        fleet.worker("box", f"--python=pytorch={python}", slots=at_once, tools="pytorch")
+        fleet.worker("box", f"--python=pytorch={python}", slots=None, tools="pytorch")
         job = fleet.client.submit(spec)
         with utilization.sampled(gpu) as busy:
             until(lambda: len(job.trials(state="succeeded")) >= needed or job.state != "running", 3600, 0.5)

@@ -57,11 +57,8 @@ def worker(
         sys.exit(_check(settings, address, hardware))
     settings.fleet_url()  # fail on a missing URL before the slow imports of the tools
     capabilities = find_capabilities(**hardware, probe_level="import")
-    sys.exit(
-        Worker(
-            settings, fleet, capabilities, name, Slots(slots, cpu_slots) if slots else None, address
-        ).serve()
-    )
+    chosen = Slots(slots, cpu_slots) if slots else None
+    sys.exit(Worker(settings, fleet, capabilities, name, chosen, address).serve())
 
 
 def _check(settings: "Settings", address: str | None, hardware: dict[str, Any]) -> int:

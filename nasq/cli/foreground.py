@@ -38,9 +38,7 @@ def run_to_end(
     capabilities = find_capabilities(**hardware, needed={stage.job.tool for stage in stages})
     chosen = Slots(slots) if slots else default_run_slots(spec, capabilities.gpus, cores())
     check_fit(spec, capabilities, chosen)
-    if not any(
-        stage.job.gpu_count for stage in stages
-    ):  # hide the GPUs, which take the worker seconds to test
+    if not any(stage.job.gpu_count for stage in stages):  # hide the GPUs, which take seconds to test
         capabilities = replace(capabilities, named_gpus=[], driver=Driver())
     settings = load_settings()
     for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background commands start with SIGINT ignored

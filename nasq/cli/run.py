@@ -140,7 +140,7 @@ def promote(id: str, trial: int, local: bool, **hardware: Any) -> None:
     """
     from nasq.cli.foreground import run_to_end
 
-    trained = []
+    trained: list[int] = []
 
     def start(client: "Client") -> "Job":
         restarted = client.job(job.id)

@@ -8,8 +8,9 @@ _IDS_LISTED = 5
 
 
 def find_job(read: Queries, text: object, *, unique: bool = False) -> str:
-    """Return the id of the job that `text` stands for. A name comes before a prefix, and means its newest job.
+    """Return the id of the job that `text` stands for.
 
+    A name comes before a prefix, and means the newest job of that name.
     With `unique`, text that could stand for several jobs is refused.
     """
     named, prefixed = read.find(text) if isinstance(text, str) and text else ([], [])

@@ -107,7 +107,7 @@ def _facts(stored: BudgetFacts, spec: NasJobSpec, fleet: FleetSnapshot, fleet_id
 def _share_of_others(
     stored: BudgetFacts, spec: NasJobSpec, fleet: FleetSnapshot, workers: list[Member]
 ) -> float:
-    """Return the share of the slots that other jobs hold, or of the GPUs if this job needs any and that is more."""
+    """Return other jobs' share of the slots, or of the GPUs if this job needs any and that is more."""
     jobs = {str(name): job for name, job in spec.stages().items()}
     own_slots = sum(jobs[trial.stage].replicas for trial in stored.open_trials if trial.running)
     if any(job.gpu_count for job in jobs.values()):

@@ -116,19 +116,19 @@ def progress(job: JobSummary) -> float:
 
 def ownership(job: JobSummary) -> str:
     """Say whose job it is, and its priority unless that is the default, as in `owner alice, priority 5`."""
-    return ", ".join(
-        filter(None, [job.owner and f"owner {job.owner}", job.priority and f"priority {job.priority}"])
-    )
+    parts = {"owner": job.owner, "priority": job.priority}
+    return ", ".join(f"{name} {value}" for name, value in parts.items() if value)
 
 
 def packing_advice(job: JobSummary, spec: NasJobSpec) -> list[str]:
-    """Say which `gpu_memory` to set, for each stage whose trials have used only a small part of their GPUs."""
+    """Say which `gpu_memory` to set, for each stage whose trials have used only a small part of a GPU."""
     return [
-        f"The {peak.trials} {stage} trials that were measured used at most {describe_memory(peak.memory)} of GPU "
-        f"memory. With `gpu_memory: {packing.gigabytes}GB` in {stage}.job, and no `gpus`, {packing.trials} would "
-        f"fit on a GPU of {describe_memory(peak.capacity)}, as far as {stage}.max_parallel_trial_count allows."
+        f"The {peak.trials} {stage} trials that were measured used at most {describe_memory(peak.memory)} "
+        f"of GPU memory. With `gpu_memory: {packing.gigabytes}GB` in {stage}.job, and no `gpus`, "
+        f"{packing.trials} would fit on a GPU of {describe_memory(peak.capacity)}, "
+        f"as far as {stage}.max_parallel_trial_count allows."
         for stage, peak in job.peaks.items()
-        if (packing := better_packing(spec.stages()[stage], peak))
+        if stage in spec.stages() and (packing := better_packing(spec.stages()[stage], peak))
     ]
 
 

@@ -50,7 +50,7 @@ def local(
         accelerator: A name for the GPUs' model, in place of the name that the driver reports.
         python: The path of the interpreter for each tool's trials, such as
             `{"tensorflow": "/envs/tf/bin/python"}`. The default is this process's interpreter.
-        gpu_memory: The most memory that trials may book, such as `"24GB"`, for all GPUs or as a list for each.
+        gpu_memory: The most memory that trials may book, such as `"24GB"`, on all GPUs or on each.
         labels: The labels that this machine has, for jobs that name some.
 
     Returns:

@@ -71,7 +71,7 @@ class ClientOps:
         return self._run(requests.Unpause(job=job)).outbox
 
     def update(self, job: str, spec: NasJobSpec, revision: int, has_new_budget: bool) -> Outbox | None:
-        """Give a running job a spec with other limits. Returns None if its spec is no longer at `revision`."""
+        """Give a running job a spec with other limits. Returns None if `revision` is out of date."""
         request = requests.Update(
             job=job,
             configuration=encoding.configuration(spec),

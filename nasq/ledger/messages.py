@@ -25,9 +25,9 @@ Table = Annotated[dict[str, _T], BeforeValidator(lambda table: table or {})]
 LeaseStatus = Literal["keep", "done", "stopped", "preempted", "cancelled", "lost"]
 """What a worker must do with its attempt: `keep` running it, or else stop it.
 
-`done`: rank 0 has succeeded. `stopped`: the trial was pruned. `preempted`: a trial of higher priority needs its
-place. `cancelled`: the trial was cancelled, or another rank has ended the gang. `lost`: the lease has expired,
-and another worker may run the trial.
+`done`: rank 0 has succeeded. `stopped`: the trial was pruned. `preempted`: a trial of higher priority needs
+its place. `cancelled`: the trial was cancelled, or another rank has ended the gang. `lost`: the lease has
+expired, and another worker may run the trial.
 """
 
 
@@ -64,7 +64,7 @@ class Delivery(JobRef):
     trial: int
     stage: StageName
     queue: str | None = None
-    """None for a trial that has ended or is parked. The coordinator reads it, and reports an end to the chord."""
+    """None for a trial that has ended or is parked. The coordinator reads it, and tells the chord of an end."""
     priority: Priority = Priority.HIGH
     turn: Literal["now", "next"] | None = None
     """`now` if the scheduler has given the trial a slot, and `next` if it has just yielded to another job."""
@@ -211,7 +211,7 @@ class PendingTrial(Turn):
 
     request: Json[ResourceRequest]
     kind: str
-    """The same for the trials of its job that ask for the same resources, and have failed on the same workers."""
+    """The same for its job's trials that ask for the same resources, and failed on the same workers."""
     is_parked: bool = True
     """False while its message waits in a Celery queue."""
     has_more_behind: bool = False

@@ -114,7 +114,7 @@ class GpuShare(Arguments):
 
 
 class Booking(Arguments):
-    """A slot of a worker, and shares of some of its GPUs, in the form that `lua/lib/bookings.lua` describes."""
+    """A slot of a worker, and shares of some of its GPUs, as `lua/lib/bookings.lua` describes them."""
 
     worker: WorkerFacts
     gpus: list[GpuShare]

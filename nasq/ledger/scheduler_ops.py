@@ -63,7 +63,7 @@ class SchedulerOps:
         return "stale" not in reply.result, reply.outbox
 
     def preemption_candidates(self, fleet: str) -> tuple[FleetSnapshot, list[RunningTrial]] | None:
-        """Return a snapshot and the running trials that a pending trial outranks, or None if there are none."""
+        """Return a snapshot and the running trials that a pending trial outranks, or None without any."""
         known = self._rosters.roster
         if not (found := self._run(requests.PreemptionCandidates(fleet=fleet, roster=known.version)).result):
             return None

@@ -36,16 +36,16 @@ _WARNING = re.compile(r"^(?:[IW]\d{4} |\S+ \S+ [IW] |\[W).*", re.MULTILINE)
 _LAST_LINES = 40
 
 
-def out_of_memory_error(output: str, *, shares_gpu: bool) -> str | None:
+def out_of_memory_error(output: str, *, is_crowded: bool) -> str | None:
     """Return the line of a failed trial's `output` that says that it ran out of GPU memory, or None.
 
-    Only the error that ended the trial counts: the last exception, or without one, the last lines. A trial
-    that `shares_gpu` gets the benefit of the doubt if one of CUDA's libraries did not start.
+    Only the error that ended the trial counts: the last exception, or without one, the last lines. If its
+    GPU `is_crowded` with other processes, a CUDA library that did not start counts too.
     """
     starts = [found.start() for found in _EXCEPTION.finditer(output) if not found[0].endswith(_WRAPPERS)]
     last_lines = output[starts[-1] :] if starts else "\n".join(output.splitlines()[-_LAST_LINES:])
     error = _WARNING.sub("", last_lines)
-    found = _MESSAGES.search(error) or (_LIBRARY_DID_NOT_START.search(error) if shares_gpu else None)
+    found = _MESSAGES.search(error) or (_LIBRARY_DID_NOT_START.search(error) if is_crowded else None)
     if not found:
         return None
     return error[error.rfind("\n", 0, found.end()) + 1 :].partition("\n")[0].strip()

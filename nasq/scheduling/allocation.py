@@ -177,7 +177,7 @@ class _Own:
             self.shares[gpu.id] += gpu.share
 
     def gpus_with_room(self, worker: Member, booked: Bookings) -> list[GpuShare]:
-        """Return what the next replica would book of each of a worker's GPUs that has room, smallest first."""
+        """Return what the next replica would book of each of a worker's GPUs with room, smallest first."""
         gpus = sorted(suitable_gpus(self._request, worker), key=lambda gpu: gpu.memory or 0)
         wanted = (share_of(self._request, gpu, self._foreign.get(gpu.id, 0)) for gpu in gpus)
         return [gpu for gpu in wanted if booked.shares[gpu.id] + self.shares[gpu.id] + gpu.share <= gpu.limit]

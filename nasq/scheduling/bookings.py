@@ -10,7 +10,7 @@ from nasq.ledger.snapshot import Booking, FleetSnapshot
 from nasq.spec.resources import ResourceRequest
 
 _FILLED = 0.5
-"""A trial that takes whole GPUs, and names no memory, gets none of which other programs hold more than this."""
+"""A trial that takes whole GPUs, and names no memory, gets none that other programs fill beyond this."""
 _NEGLIGIBLE = 0.1
 """Up to this much foreign use, as by a desktop, a GPU still takes four trials that ask for a quarter each."""
 
@@ -95,7 +95,7 @@ class Bookings:
         return min(free, worker.cpu_slots - self.slots_without_gpus[worker.id])
 
     def may_have_room(self, request: ResourceRequest, worker: Member) -> bool:
-        """Whether a replica might fit on a worker. This is a quick test, which rules out most busy workers."""
+        """Whether a replica might fit on a worker. This quick test rules out most busy workers."""
         shares = self.shares
         if request.gpu_count and all(shares.get(gpu.id, 0) >= WHOLE_GPU for gpu in worker.gpus):
             return False

@@ -1,4 +1,4 @@
-"""Explain why the workers cannot run a trial, even if they had no other. Everything here is a pure function."""
+"""Explain why the workers cannot run a trial, even if they had no other. Nothing here does I/O."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -41,7 +41,8 @@ class WaitingReasons:
         if trial.leased:
             return "waits for its cancelled attempt to stop"
         if trial.failed_on and not trial.requeued_for:
-            return f"waits to be tried on another worker, after this on {trial.failed_on[-1]}: {trial.failed_for}"
+            worker = trial.failed_on[-1]
+            return f"waits to be tried on another worker, after this on {worker}: {trial.failed_for}"
         if trial.gate == "held":
             return f"waits for its turn, since {trial.stage}.max_parallel_trial_count is {stage.parallel}"
         if trial.gate == "round":
@@ -88,7 +89,8 @@ def _room(trial: TrialRecord, request: ResourceRequest) -> str:
         return f"a machine{labelled} to itself"
     where = labelled and f" on a worker{labelled}"
     if request.replicas > 1:
-        return f"{request.replicas} slots{' and their GPUs' if request.gpu_count else ''}{where} to be free at once"
+        gpus = " and their GPUs" if request.gpu_count else ""
+        return f"{request.replicas} slots{gpus}{where} to be free at once"
     if trial.gate != "parked" or not request.gpu_count:
         return f"a free slot{where}"
     if trial.needs_largest_gpu:

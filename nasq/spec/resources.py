@@ -31,7 +31,7 @@ class ResourceRequest(Spec):
     gpus: Annotated[Real, Field(ge=0, le=1024)] = 0
     """The GPUs for each replica: a whole number on one machine, or a fraction of one GPU if below 1."""
     gpu_memory: Memory | None = None
-    """The GPU memory that each replica books, such as 6GB. With `gpus`, the least that each must have free."""
+    """The GPU memory that each replica books, such as 6GB. With `gpus`, the least free on each."""
     accelerator: str | list[str] | None = None
     """Some words of the GPU model's name, such as h100, or a list of such names of which any will do."""
     labels: list[str] = []

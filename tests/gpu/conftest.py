@@ -23,14 +23,14 @@ def card():
 
 @pytest.fixture(scope="session")
 def box(card, tmp_path_factory):
-    """A coordinator, and a worker with four slots and the one GPU."""
+    """A coordinator, and a worker with the one GPU and its default slots."""
     with closing(Fleet(tmp_path_factory.mktemp("fleet"))) as fleet:
         fleet.env["CUDA_VISIBLE_DEVICES"] = card.uuid
         fleet.coordinator("--no-reconciler")
         tools = ["custom", "pytorch"] if has("torch") else ["custom"]
         pythons = [f"--python={tool}={PYTHON}" for tool in tools]
         fleet.options = [f"--tools={','.join(tools)}", *pythons]
-        fleet.worker("box", *fleet.options, slots=4, tools=None)
+        fleet.worker("box", *fleet.options, slots=None, tools=None)
         yield fleet
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.gpu.card import FRAMEWORKS, GIB, PYTHON, gpu_job, has, needs
-from tests.harness import running, until
+from tests.harness import job_spec, running, until
 
 HELD = GIB // 4
 OUT_OF_MEMORY = {
@@ -18,10 +18,10 @@ OUT_OF_MEMORY = {
 }
 
 
-def assert_ran_out_of_memory(trial, framework, step):
-    print(repr(trial.reason), trial.metrics)
-    assert trial.state == "failed"
-    assert re.search(OUT_OF_MEMORY[framework, step], trial.reason), trial.reason
+def causes(fleet, job):
+    attempts = fleet.ledger.read.attempts(job.id, 1)
+    print([(each.cause, each.reason) for each in attempts])
+    return [each.cause for each in attempts]
 
 
 def holding(fleet, framework, gate, count=1, **block):
@@ -41,6 +41,17 @@ def test_four_shares_run_at_once_and_take_only_what_they_need(box, card, tmp_pat
     (tmp_path / "gate").touch()
     job.wait(60)
     assert [trial.value for trial in job.trials()] == [1] * 4
+
+
+@needs("torch")
+def test_trials_are_packed_by_memory_and_their_peaks_are_recorded(box, card, tmp_path):
+    job = holding(box, "torch", tmp_path / "gate", 3, gpus=0, gpu_memory=card.memory // 4)
+    until(lambda: all((trial.peak_gpu_memory or 0) > HELD for trial in job.trials()), 10)
+    print(card.processes(), [trial.peak_gpu_memory for trial in job.trials()])
+    (tmp_path / "gate").touch()
+    job.wait(60)
+    assert all(trial.peak_gpu_memory < HELD + GIB for trial in job.trials())
+    assert "With `gpu_memory: " in box.nasq("show", job.id).out()
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
@@ -69,11 +80,21 @@ def test_a_killed_worker_frees_the_memory_of_its_trials(fleet, card, tmp_path):
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_a_tensor_larger_than_the_gpu_fails_with_the_frameworks_message(box, framework):
-    job = box.run(gpu_job(framework, "too_large"))
-    trial = job.trial(1)
+def test_a_tensor_larger_than_the_gpu_is_tried_alone_and_is_then_infeasible(box, framework):
+    job = box.run(gpu_job(framework, "too_large", gpus=0, gpu_memory="2GB"))
     print(job.logs(1))
-    assert_ran_out_of_memory(trial, framework, "too_large")
+    assert causes(box, job) == ["out_of_memory", "infeasible"]
+    assert re.search(OUT_OF_MEMORY[framework, "too_large"], job.trial(1).reason)
+
+
+def test_a_gpu_that_another_program_fills_gets_no_trial(box, fill_card):
+    neighbour = fill_card()
+    job = box.client.submit(job_spec(1, job={"gpus": 1}))
+    until(lambda: "processes outside nasq hold" in (job.trial(1).reason or ""), 30)
+    print(job.trial(1).reason, box.nasq("workers").out())
+    neighbour.kill()
+    assert job.wait(60).state == "succeeded"
+    assert set(causes(box, job)) <= {"gpu_taken", "succeeded"}
 
 
 @pytest.mark.parametrize(
@@ -83,12 +104,14 @@ def test_a_tensor_larger_than_the_gpu_fails_with_the_frameworks_message(box, fra
         pytest.param("jax", "context", marks=needs("jax")),
     ],
 )
-def test_a_trial_fails_if_another_program_has_filled_its_gpu(box, fill_card, tmp_path, framework, step):
+def test_a_trial_runs_again_if_another_program_has_filled_its_gpu(box, fill_card, tmp_path, framework, step):
     job = box.client.submit(gpu_job(framework, step, args={"gate": str(tmp_path / "gate")}))
     running(job, 1)
-    fill_card()
+    neighbour = fill_card()
     (tmp_path / "gate").touch()
-    job.wait(60)
-    trial = job.trial(1)
+    until(lambda: job.trial(1).state != "running")
     print(job.logs(1))
-    assert_ran_out_of_memory(trial, framework, step)
+    assert re.search(OUT_OF_MEMORY[framework, step], job.trial(1).reason)
+    neighbour.kill()
+    job.wait(60)
+    assert causes(box, job) == ["out_of_memory", "succeeded"]

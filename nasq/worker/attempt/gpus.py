@@ -1,4 +1,4 @@
-"""Look after an attempt's GPUs: check them before it launches, and decide what follows if it runs out of memory."""
+"""Check an attempt's GPUs before it launches, and decide what follows if it runs out of memory."""
 
 import time
 from collections.abc import Callable
@@ -53,12 +53,14 @@ class AttemptGpus:
         `output` is the end of the trial's log. Call this once the trial's processes are gone.
         """
         context, lease, request = self._context, self._lease, self._lease.resources
-        error = lease.gpus and out_of_memory_error(output, shares_gpu=request.shares_gpu)
-        if not error:
+        if not (lease.gpus and out_of_memory_error(output, is_crowded=True)):
             return failure
         if real := self.real():
             self._measure(real, lambda: ask_driver().devices)
         fleet = context.retry(context.ledger.read.fleet)
+        is_crowded = request.shares_gpu or any(id in fleet.foreign for id in lease.gpus)
+        if not (error := out_of_memory_error(output, is_crowded=is_crowded)):
+            return failure
         workers = fleet.available_workers(context.member.fleet)
         if not lease.needs_largest_gpu:  # after an outage of Redis, healthy workers count as gone for a while
             workers += [
@@ -67,15 +69,15 @@ class AttemptGpus:
         had = min((gpu.capacity_beside(fleet.foreign.get(gpu.id, 0)) for gpu in self._booked()), default=0)
         largest = on_largest_gpus(request, workers, fleet.foreign).gpu_memory or 0
         escalation = escalate(request, had=had, largest=largest, was_on_largest=lease.needs_largest_gpu)
+        if not escalation and not out_of_memory_error(output, is_crowded=False):
+            return failure  # the sampler must not learn from a guess
         return outcomes.out_of_memory(error, escalation, had=None if request.shares_gpu else had)
 
     def _booked(self) -> list[Gpu]:
         gpus = [gpu for gpu in self._context.member.gpus if gpu.id in self._lease.gpus]
-        if len(gpus) == len(self._lease.gpus):
-            return gpus
-        return [
-            gpu for gpu in self._latest_member().gpus if gpu.id in self._lease.gpus
-        ]  # found since the start
+        if len(gpus) < len(self._lease.gpus):  # the worker has found some since it started
+            gpus = [gpu for gpu in self._latest_member().gpus if gpu.id in self._lease.gpus]
+        return gpus
 
     def _latest_member(self) -> Member:
         return self._context.retry(self._context.ledger.read.fleet).latest(self._context.member)

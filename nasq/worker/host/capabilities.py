@@ -124,8 +124,8 @@ def find_capabilities(
     """Find this machine's GPUs, and the tools (frameworks such as TensorFlow) that it can run.
 
     Most arguments are the options of `nasq worker`. If `tools` is given, those tools are accepted without a
-    check of their modules. Otherwise, every tool that passes a check at `probe_level` is accepted. If `needed`
-    is given, the tools that are not in it are skipped, to save time.
+    check of their modules. Otherwise, every tool that passes a check at `probe_level` is accepted. If
+    `needed` is given, the tools that are not in it are skipped, to save time.
     """
     given = {_tool(name, "python"): _interpreter(path) for name, path in (python or {}).items()}
     wanted = None if tools is None else {_tool(name, "tools") for name in tools}
