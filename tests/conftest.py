@@ -1,9 +1,11 @@
 import os
+import sys
 from contextlib import closing
 
 import pytest
 from hypothesis import settings
 
+from tests.driver import Driver, compile_library
 from tests.harness import Fleet, Machine
 from tests.hosts import TwoHosts
 from tests.seaweed import Seaweed
@@ -72,3 +74,22 @@ def ready(_standing):
         job.wait(30)
     for gate in _standing.gates.iterdir():
         gate.unlink()
+
+
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    return compile_library(tmp_path_factory.mktemp("nvidia") / "library.so")
+
+
+@pytest.fixture
+def driver(tmp_path, library):
+    (tmp_path / "driver").mkdir()
+    return Driver(tmp_path / "driver", library)
+
+
+@pytest.fixture
+def bare(tmp_path):
+    """The option that gives `custom` an interpreter without frameworks, which would take seconds to try."""
+    (python := tmp_path / "bare").write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
+    python.chmod(0o755)
+    return f"--python=custom={python}"

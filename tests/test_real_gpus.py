@@ -1,64 +1,16 @@
 """Workers that find GPUs through NVML. The driver is a stand-in; pynvml and TensorFlow are real."""
 
 import json
-import shutil
-import subprocess
 import sys
 from contextlib import closing
 
 import pytest
 
-from tests.harness import ROOT, Fleet, job_spec, until
+from tests.driver import CUDA_UNKNOWN, H200, LOST, MISMATCH, NOT_LOADED, T4
+from tests.harness import Fleet, job_spec, until
 from tests.web import fetch, start_dashboard
 
 pytestmark = pytest.mark.system
-
-T4 = "0 G 15360 GPU-aaaa Tesla T4"
-H200 = "0 G 143771 GPU-bbbb NVIDIA H200"
-LOST = "15 G 0 none none"
-NOT_LOADED, MISMATCH, CUDA_UNKNOWN = 9, 18, 999
-
-
-class Driver:
-    def __init__(self, folder, library):
-        self._folder, self._state = folder, folder / "driver.txt"
-        (folder / "libnvidia-ml.so.1").symlink_to(library)
-        self._library = library
-        self.env = {
-            "LD_LIBRARY_PATH": str(folder),
-            "TEST_DRIVER": str(self._state),
-            "CUDA_VISIBLE_DEVICES": None,
-        }
-
-    def has(self, *devices, nvml=0, cuda=None):
-        """Without `cuda`, there is no libcuda.so.1, which real frameworks would take for the driver's."""
-        if cuda is not None and not (self._folder / "libcuda.so.1").exists():
-            (self._folder / "libcuda.so.1").symlink_to(self._library)
-        (draft := self._folder / "draft").write_text("\n".join([f"{nvml} {cuda or 0}", *devices, ""]))
-        draft.replace(self._state)
-        return self.env
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    path = tmp_path_factory.mktemp("nvidia") / "library.so"
-    compiler = shutil.which("cc") or pytest.skip("the driver's stand-in needs a C compiler")
-    subprocess.run([compiler, "-shared", "-fPIC", "-o", path, ROOT / "tests" / "nvidia.c"], check=True)
-    return path
-
-
-@pytest.fixture
-def driver(tmp_path, library):
-    (tmp_path / "driver").mkdir()
-    return Driver(tmp_path / "driver", library)
-
-
-@pytest.fixture
-def bare(tmp_path):
-    """The option that gives `custom` an interpreter without frameworks, which would take seconds to try."""
-    (python := tmp_path / "bare").write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
-    python.chmod(0o755)
-    return f"--python=custom={python}"
 
 
 def devices(job, folder):

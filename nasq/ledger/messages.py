@@ -64,7 +64,7 @@ class Delivery(JobRef):
     trial: int
     stage: StageName
     queue: str | None = None
-    """None for a trial that has ended or is parked. The coordinator reads it, and tells the chord of an end."""
+    """None for a trial that has ended or is parked. The coordinator reads it, to answer the chord."""
     priority: Priority = Priority.HIGH
     turn: Literal["now", "next"] | None = None
     """`now` if the scheduler has given the trial a slot, and `next` if it has just yielded to another job."""

@@ -41,7 +41,7 @@ def resumable(trial):
         trial.report(told=starts)
         sys.exit(1)
 
-    signal.signal(signal.SIGTERM, save_and_exit)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN if trial.args.get("ignores_sigterm") else save_and_exit)
     subprocess.run(["sh", "-c", "sleep 600 &"], start_new_session=trial.args.get("detach", True))
     trial.report(starts, starts=starts, pid=os.getpid())
     wait_for(Path(trial.args["gates"], f"{trial.stage}-{trial.params['x']}"))
