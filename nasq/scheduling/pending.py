@@ -59,6 +59,12 @@ def place_pending(fleet: FleetSnapshot) -> tuple[list[Placement], bool]:
     return placements, False
 
 
+def would_start(fleet: FleetSnapshot, bookings: Bookings) -> list[PendingTrial]:
+    """Return the waiting trials that could start if only `bookings` were taken. This changes `bookings`."""
+    reservations = _Reservations(fleet.model_copy(update={"preempted": []}), bookings)
+    return [trial for trial in in_turn(fleet.pending) if reservations.take(trial)]
+
+
 def gpus_for_claim(
     turn: Turn, request: ResourceRequest, worker: Member, fleet: FleetSnapshot
 ) -> list[GpuShare] | None:
@@ -107,9 +113,9 @@ class _Reservations:
     off until then.
     """
 
-    def __init__(self, fleet: FleetSnapshot) -> None:
+    def __init__(self, fleet: FleetSnapshot, bookings: Bookings | None = None) -> None:
         self._fleet = fleet
-        self._bookings = Bookings.of_fleet(fleet)
+        self._bookings = bookings or Bookings.of_fleet(fleet)
         self._needs: dict[Hashable, Need] = {}
         self._blocked: set[Hashable] = set()
         self._unreserved: list[Need] = []

@@ -10,20 +10,36 @@ from nasq.ledger.snapshot import FleetSnapshot, RunningTrial
 from nasq.scheduling.allocation import allocate
 from nasq.scheduling.bookings import Bookings
 from nasq.scheduling.fair_share import in_turn
-from nasq.scheduling.pending import Need, kind_of, need_of, reserve
+from nasq.scheduling.pending import Need, kind_of, need_of, reserve, would_start
 
 _MOST_RESERVATIONS = 8
 """For one kind of trial. Placement reads no more of them either."""
 
 
-def choose_preemptions(
-    fleet: FleetSnapshot, running: list[RunningTrial]
-) -> list[tuple[PendingTrial, list[RunningTrial]]]:
+Preemption = tuple[PendingTrial, list[RunningTrial]]
+"""A waiting trial, and the running trials that must stop for it."""
+
+
+def choose_preemptions(fleet: FleetSnapshot, running: list[RunningTrial]) -> list[Preemption]:
     """Return each waiting trial that only lower priorities keep from starting, with the trials to preempt.
 
     `running` must leave out those that are preempted already.
     """
     bookings = Bookings.of_fleet(fleet).without(fleet.preempted)
+    preemptions: list[Preemption] = []
+    victims: list[RunningTrial] = []
+    # Room that is made for one trial may go to another ahead of it, so look again until none needs more.
+    while more := _for_each_in_turn(fleet, _without(bookings, victims), _other_than(running, victims)):
+        preemptions += more
+        victims += [victim for _, each in more for victim in each]
+    spared = _not_needed(fleet, bookings, victims) if victims else []
+    return [(trial, needed) for trial, each in preemptions if (needed := _other_than(each, spared))]
+
+
+def _for_each_in_turn(
+    fleet: FleetSnapshot, bookings: Bookings, running: list[RunningTrial]
+) -> list[Preemption]:
+    """Make room for the waiting trials one by one. This changes `bookings`."""
     candidates = sorted(running, key=_first_to_stop)
     blocked: Counter[Hashable] = Counter()
     preemptions = []
@@ -43,9 +59,30 @@ def choose_preemptions(
         bookings.add(need.request, allocate(*need, bookings) or [])
         if victims:
             preemptions.append((trial, victims))
-            stopped = {(each.job, each.trial) for each in victims}
-            candidates = [each for each in candidates if (each.job, each.trial) not in stopped]
+            candidates = _other_than(candidates, victims)
     return preemptions
+
+
+def _not_needed(fleet: FleetSnapshot, bookings: Bookings, victims: list[RunningTrial]) -> list[RunningTrial]:
+    """Return the victims that can run on, since the end of the others lets the same trials start."""
+
+    def started_without(stopped: list[RunningTrial]) -> set[tuple[int, str, int]]:
+        started = would_start(fleet, _without(bookings, stopped))
+        return {(trial.job_priority, trial.job, trial.trial) for trial in started}
+
+    spared: list[RunningTrial] = []
+    started = started_without(victims)
+    for victim in sorted(victims, key=_first_to_stop, reverse=True):
+        others = started_without(_other_than(victims, [*spared, victim]))
+        if not victim.is_stopping and all(lost[0] <= victim.job_priority for lost in started - others):
+            spared.append(victim)
+            started = others
+    return spared
+
+
+def _other_than(trials: list[RunningTrial], unwanted: list[RunningTrial]) -> list[RunningTrial]:
+    names = {(each.job, each.trial) for each in unwanted}
+    return [each for each in trials if (each.job, each.trial) not in names]
 
 
 def _first_to_stop(trial: RunningTrial) -> tuple[bool, int, bool, int, int]:
@@ -64,9 +101,8 @@ def _fewest(need: Need, bookings: Bookings, candidates: list[RunningTrial]) -> l
     if room_without([]):
         return []
     counts = range(len(candidates) + 1)
-    victims = candidates[
-        : bisect_left(counts, True, key=lambda count: bool(room_without(candidates[:count])))
-    ]
+    enough = bisect_left(counts, True, key=lambda count: bool(room_without(candidates[:count])))
+    victims = candidates[:enough]
     if not (allocations := room_without(victims)):
         return None
     machines = {each.worker.kernel for each in allocations}
