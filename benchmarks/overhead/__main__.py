@@ -7,13 +7,16 @@ import sys
 
 import click
 
-from benchmarks.overhead import contention, race, scale
+from benchmarks.overhead import contention, large_fleet, race, scale
 
 OTHERS = {
     "slots": scale.many_slots,
     "long": scale.long_job,
     "neighbour": contention.neighbour,
     "backlog": contention.backlog,
+    "renewal": large_fleet.renewal,
+    "start": large_fleet.start,
+    "fleet": large_fleet.busy,
 }
 PARTS = (*race.TRIALS, *OTHERS)
 

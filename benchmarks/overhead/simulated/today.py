@@ -1,0 +1,46 @@
+"""A simulated slot's calls to the ledger, through this release's own scheduler and lease renewer."""
+
+from nasq.ledger import Ledger
+from nasq.ledger.members import Gpu, Member
+from nasq.ledger.messages import Lease, Outcome, Progress
+from nasq.queue.app import lists_of
+from nasq.queue.scheduler import Scheduler
+from nasq.worker.attempt.lease import LeaseRenewer, final_tail_bytes
+from nasq.worker.attempt.progress import Trouble
+from nasq.worker.attempt.silence import SilenceTracker
+
+__all__ = ["Calls", "Gpu", "Member", "Progress", "lists_of"]
+
+
+class Calls:
+    def __init__(self, url):
+        self._ledger = Ledger(url)
+        self._scheduler = Scheduler(self._ledger)
+
+    def heartbeat(self, worker):
+        self._scheduler.apply(self._ledger.scheduler.heartbeat(worker))
+
+    def park(self, job, trial):
+        self._ledger.scheduler.park(job, trial)
+
+    def claim(self, worker, job, trial, token, output):
+        """Return the functions that renew and finish the attempt, or None if it may not start."""
+        lease = self._scheduler.claim(job, trial, 0, None, worker, token)
+        if not isinstance(lease, Lease):
+            return None
+        silence = SilenceTracker(lease, output.extent, None, worker.lease_seconds)
+        silence.__enter__()
+        options = {"lease_seconds": worker.lease_seconds, "is_stopping": bool, "trouble": Trouble()}
+        renewer = LeaseRenewer(self._ledger.worker, lease, output, silence=silence, **options)
+
+        def renew():
+            silence.note()
+            renewer._renew()
+            assert renewer.status == "keep"
+
+        def finish():
+            outcome = Outcome(cause="succeeded", score=-output.end(lease.params))
+            progress = renewer.unsent_progress(final_tail_bytes(outcome))
+            self._scheduler.apply(self._ledger.worker.finish(lease, None, progress, outcome, worker.store)[1])
+
+        return renew, finish
