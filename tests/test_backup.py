@@ -12,7 +12,7 @@ import pytest
 
 from nasq.client.restore import restore
 from nasq.errors import InputError, NasqError
-from nasq.ledger import backup, backup_file
+from nasq.ledger import backup, backup_file, loader
 from nasq.ledger.connection import LedgerConnection
 from tests import stepper
 from tests.format_1.dump import dump_redis, load_redis
@@ -238,7 +238,7 @@ def test_a_newer_ledger_is_refused_and_an_older_one_is_upgraded_only_when_it_is_
     put_back(empty, backup_file.read(empty.folder / "old"))
     assert ledger_keys(empty) == upgraded
 
-    newer = backup.LEDGER_FORMAT + 1
+    newer = loader.FORMAT + 1
     with pytest.raises(InputError, match=f"the backup's ledger has format {newer}"):
         put_back(empty, saved._replace(header=saved.header.model_copy(update={"ledger_format": newer})), True)
     assert ledger_keys(empty) == upgraded

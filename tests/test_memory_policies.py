@@ -15,15 +15,15 @@ OUT_OF_MEMORY = [
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 GiB. GPU 0 has a total capacity of",
     "[rank1]: torch.AcceleratorError: CUDA error: out of memory\nCompile with `TORCH_USE_CUDA_DSA` to enable",
     "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
-    "torch.distributed.DistBackendError: NCCL error in: NCCLUtils.cpp\nLast error:\nCuda failure 2 'out of memory'",
-    "tensorflow.python.framework.errors_impl.ResourceExhaustedError: Graph execution error:\n\nDetected at node"
+    "torch.distributed.DistBackendError: NCCL error \nLast error:\nCuda failure 2 'out of memory'",
+    "errors_impl.ResourceExhaustedError: Graph execution error:\n\nDetected at node"
     " conv\nOOM when allocating tensor with shape[128,64,224,224] and type float",
-    "tensorflow.python.framework.errors_impl.ResourceExhaustedError: failed to allocate memory [Op:AddV2]",
-    "tensorflow.python.framework.errors_impl.InternalError: Failed copying input tensor from CPU:0 to GPU:0 in "
+    "errors_impl.ResourceExhaustedError: failed to allocate memory [Op:AddV2]",
+    "errors_impl.InternalError: Failed copying input tensor from CPU:0 to GPU:0 in "
     "order to run _EagerConst: Dst tensor is not initialized.",
-    "jax.errors.JaxRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1099511627776 bytes.",
-    "cupy.cuda.memory.OutOfMemoryError: Out of memory allocating 8,000,000,000 bytes (allocated so far: 0 bytes).",
-    "RuntimeError: [enforce fail at context_gpu.cu:415] error == cudaSuccess. 2 vs 0. Error at: out of memory",
+    "jax.errors.JaxRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8192 bytes.",
+    "cupy.cuda.memory.OutOfMemoryError: Out of memory allocating 8,000 bytes (allocated so far: 0 bytes).",
+    "RuntimeError: [enforce fail at context_gpu.cu:415] error == cudaSuccess. 2 vs 0. out of memory",
 ]
 
 

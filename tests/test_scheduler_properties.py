@@ -104,7 +104,7 @@ def test_no_stream_of_other_trials_starves_a_large_trial_or_a_gang(workers, requ
 
 
 def preempt(model):
-    """Mark the trials that the scheduler preempts, and return them with the trials that they make room for."""
+    """Mark the trials that the scheduler preempts. Return pairs of a waiting trial and a victim."""
     by_id = {trial.id: trial for trial in model.running + model.waiting}
     chosen = choose_preemptions(model.snapshot(), model.candidates())
     pairs = [(by_id[waiting.trial], by_id[each.trial]) for waiting, victims in chosen for each in victims]
@@ -139,7 +139,9 @@ def test_a_trial_preempts_only_lower_priorities_and_none_that_it_could_spare(wor
 
 @thorough
 @given(fleets, jobs, jobs, seeds)
-def test_several_urgent_trials_preempt_at_once_all_that_they_need_and_no_more(workers, jobs, urgent_jobs, rng):
+def test_several_urgent_trials_preempt_at_once_all_that_they_need_and_no_more(
+    workers, jobs, urgent_jobs, rng
+):
     model = filled(workers, jobs, rng)
     for number, (request, priority, size) in enumerate(urgent_jobs):
         for _ in range(size):

@@ -1,4 +1,4 @@
-"""What a large fleet costs Redis, beside the last release. The workers are simulated, and the rest is real."""
+"""What a large fleet costs Redis, beside the last release. Only the workers are simulated."""
 
 import json
 import sys

@@ -5,7 +5,6 @@ layout nor on the version of Redis.
 """
 
 import json
-import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -20,8 +19,6 @@ from nasq.ledger import loader
 from nasq.ledger.backup_file import Backup, Header
 from nasq.ledger.connection import LedgerConnection
 from nasq.ledger.migrations import ensure_format
-
-LEDGER_FORMAT = int(re.findall(r"Schema\.FORMAT = (\d+)", loader.script())[0])
 
 _STAGING = "nasq-restore:"
 """How the temporary names of a restore's keys begin."""
@@ -97,9 +94,9 @@ def _script(name: str) -> str:
 
 
 def _refuse_newer(what: str, found: int) -> None:
-    if found > LEDGER_FORMAT:
+    if found > loader.FORMAT:
         raise InputError(
-            f"{what} has format {found}, and this nasq reads up to format {LEDGER_FORMAT}; upgrade nasq"
+            f"{what} has format {found}, and this nasq reads up to format {loader.FORMAT}; upgrade nasq"
         )
 
 

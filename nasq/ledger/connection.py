@@ -71,6 +71,7 @@ class LedgerConnection:
             )
         self._growing = self._redis.register_script(loader.script())
         self._not_growing = self._redis.register_script(loader.script("flags=allow-oom"))
+        self._extend = self._redis.register_script(loader.extend_script())
 
     def check_server(self) -> None:
         """Raise unless this is a Redis that can hold the ledger, and has loaded its data."""
@@ -106,6 +107,11 @@ class LedgerConnection:
         if "refused" in result:
             raise InputError(f"job {getattr(request, 'job', None)} {result['refused']}")
         return Reply(result, outbox, data)
+
+    def extend_lease(self, *arguments: str | int | bytes) -> bool:
+        """Run `lua/extend.lua` with its arguments after the format. Return whether it extended the lease."""
+        with self._translated():
+            return bool(self._extend(args=[loader.FORMAT, *arguments]))
 
     @contextmanager
     def plain(self) -> Iterator[Any]:

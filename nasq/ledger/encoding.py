@@ -134,7 +134,7 @@ def progress(new: Progress) -> requests.Progress:
         rungs=rungs or None,
         prune=new.prune,
         stalled=new.stalled,
-        wrote_ago_ms=_ago(new.wrote_at),
+        wrote_ago_ms=ago(new.wrote_at),
         longest_silence=new.longest_silence,
     )
 
@@ -156,13 +156,13 @@ def result(outcome: Outcome, charged: int, max_attempts: int) -> requests.Result
         resources=resources(escalation.resources) if escalation else None,
         needs_largest_gpu=bool(escalation and escalation.needs_largest_gpu),
         score=outcome.score,
-        ago_ms=_ago(outcome.at),
+        ago_ms=ago(outcome.at),
         blame=requests.Blame(worker=blame.worker, at_fault=blame.at_fault, defer=blame.defer)
         if blame
         else None,
     )
 
 
-def _ago(moment: float | None) -> int | None:
+def ago(moment: float | None) -> int | None:
     """Return the milliseconds since a value of `time.monotonic`, which mean the same on every machine."""
     return None if moment is None else milliseconds(time.monotonic() - moment)

@@ -37,7 +37,11 @@ def _join(sources: dict[str, str]) -> list[tuple[str, str]]:
     return [*lines, ("return require('main')", "loader.py")]
 
 
-_LINES = _join(_read_files())
+_SOURCES = _read_files()
+_LINES = _join(_SOURCES)
+
+FORMAT = int(re.findall(r"Schema\.FORMAT = (\d+)", _SOURCES["schema.lua"])[0])
+"""The format of the ledger that this release writes."""
 
 
 def script(flags: str = "") -> str:
@@ -46,6 +50,11 @@ def script(flags: str = "") -> str:
     Because of that line, a Redis that is out of memory refuses a call before it starts, not halfway through.
     """
     return "\n".join([f"#!lua {flags}".strip(), *(line for line, _ in _LINES)])
+
+
+def extend_script() -> str:
+    """Return the script that only extends a lease."""
+    return (files("nasq.ledger") / "lua" / "extend.lua").read_text("utf-8")
 
 
 def locate(error: str) -> str:

@@ -111,6 +111,16 @@ class WorkerOps:
         result = self._run(request, progress.log_tail).result
         return result["status"], "lacks_log" not in result
 
+    def extend(self, lease: Lease, progress: Progress, seconds: float) -> bool:
+        """Extend a lease in Redis's memory alone, which is cheap. False means that `renew` must be called.
+
+        Of `progress`, only the time of the last output and what follows `log_base` are stored.
+        """
+        wrote_ago = encoding.ago(progress.wrote_at)
+        output = ("" if wrote_ago is None else wrote_ago, progress.log_base or "", progress.log_tail)
+        holder = (lease.job, lease.trial, lease.token)
+        return self._connection.extend_lease(*holder, encoding.milliseconds(seconds), *output)
+
     def rung_peers(self, lease: Lease, reached: RungScore) -> RungPeers:
         """Compare this trial with those that reached the same rung (early-stopping step) earlier."""
         request = query_requests.RungPeers(

@@ -3,12 +3,13 @@
 from types import SimpleNamespace
 
 from nasq.ledger.ledger import Ledger
-from nasq.ledger.members import Gpu, Member
-from nasq.ledger.messages import Lease, NoRoom, Outcome, Progress
 from nasq.placement.line import gpus_in_turn
-from nasq.queue.app import lists_of
 from nasq.queue.dispatch import Dispatcher
 from nasq.worker.holding import Holding, tail_kept
+
+from nasq.ledger.members import Gpu, Member
+from nasq.ledger.messages import Lease, NoRoom, Outcome, Progress
+from nasq.queue.app import lists_of
 
 __all__ = ["Calls", "Gpu", "Member", "Progress", "lists_of"]
 
@@ -39,12 +40,17 @@ class Calls:
         held = Holding(SimpleNamespace(member=worker, ledger=ledger), answer)
         held.capture = output
 
-        def renew():
-            held._renew()
+        held.start()
+
+        def watch():
+            held.pass_on_news()
             assert held.verdict == "keep"
 
         def finish():
+            held.stop()
             outcome = Outcome(state="succeeded", score=-output.end(answer.params))
-            self._send(ledger.worker.finish(answer, None, held.unsent(tail_kept(outcome)), outcome, worker.store)[1])
+            self._send(
+                ledger.worker.finish(answer, None, held.unsent(tail_kept(outcome)), outcome, worker.store)[1]
+            )
 
-        return renew, finish
+        return watch, finish

@@ -24,7 +24,7 @@ class Calls:
         self._ledger.scheduler.park(job, trial)
 
     def claim(self, worker, job, trial, token, output):
-        """Return the functions that renew and finish the attempt, or None if it may not start."""
+        """Return the functions that look for new output and end the attempt, or None if it may not start."""
         lease = self._scheduler.claim(job, trial, 0, None, worker, token)
         if not isinstance(lease, Lease):
             return None
@@ -33,14 +33,17 @@ class Calls:
         options = {"lease_seconds": worker.lease_seconds, "is_stopping": bool, "trouble": Trouble()}
         renewer = LeaseRenewer(self._ledger.worker, lease, output, silence=silence, **options)
 
-        def renew():
+        renewer.__enter__()
+
+        def watch():
             silence.note()
-            renewer._renew()
+            renewer.renew_if_trial_reported()
             assert renewer.status == "keep"
 
         def finish():
+            renewer.__exit__()
             outcome = Outcome(cause="succeeded", score=-output.end(lease.params))
             progress = renewer.unsent_progress(final_tail_bytes(outcome))
             self._scheduler.apply(self._ledger.worker.finish(lease, None, progress, outcome, worker.store)[1])
 
-        return renew, finish
+        return watch, finish

@@ -35,6 +35,9 @@ class Output:
     def extent(self):
         return len(self.log), 0
 
+    def news(self):
+        return bool(self.log), 0
+
     def end(self, params):
         self.metrics["score"] = -((params["x"] - 0.3) ** 2) + 0.001 * sum(params.get("widths", [])) / 96
         return self.metrics["score"]
@@ -69,15 +72,19 @@ class Worker:
         arguments = json.loads(base64.b64decode(json.loads(found[1])["body"]))[1]
         return arguments["job"], arguments["trial"]
 
+    def claim(self, output):
+        return calls.claim(self.member, *self.read(), secrets.token_hex(8), output)
+
     def start(self, output):
-        """Read messages until a trial starts. Return the functions that renew and finish it."""
-        while not (attempt := calls.claim(self.member, *self.read(), secrets.token_hex(8), output)):
+        """Read messages until a trial starts. Return the functions that watch and finish it."""
+        while not (attempt := self.claim(output)):
             pass
         return attempt
 
 
 def in_background(function, *arguments):
-    threading.Thread(target=function, args=arguments, daemon=True).start()
+    (thread := threading.Thread(target=function, args=arguments, daemon=True)).start()
+    return thread
 
 
 def redis_cpu():
@@ -85,35 +92,51 @@ def redis_cpu():
     return used["used_cpu_sys"] + used["used_cpu_user"]
 
 
-def renewal(printed, trials=200, seconds=20):
-    """Each trial has `printed` bytes of log at first, and prints a line each second."""
-    worker, outputs = Worker("w", trials), [Output() for _ in range(trials)]
-    renewals = [worker.start(output)[0] for output in outputs]
-    for output, renew in zip(outputs, renewals, strict=True):
-        output.log = LINE * (printed // len(LINE) + random.randrange(60))
-        renew()
-    before, began = redis_cpu(), time.monotonic()
-    for tick in range(trials * seconds):
-        time.sleep(max(began + tick / trials - time.monotonic(), 0))
-        outputs[tick % trials].log += LINE
-        renewals[tick % trials]()
-    return {"Redis's CPU ms a second": 1000 * (redis_cpu() - before) / (trials * seconds)}
+def redis_load(seconds):
+    """Return the share of a core that Redis uses in the next seconds."""
+    before = redis_cpu()
+    time.sleep(seconds)
+    return (redis_cpu() - before) / seconds
+
+
+def renewal(printed, trials=200):
+    """Each trial has about `printed` bytes of log at first, and prints a line each second.
+
+    The cost of one is the difference between Redis's CPU with all of them and with only the last.
+    """
+    worker, ending = Worker("w", trials), threading.Event()
+
+    def run_trial(output, is_last):
+        watch, finish = worker.start(output)
+        time.sleep(random.random() * 2)
+        output.log = LINE * (printed // len(LINE))
+        while is_last or not ending.is_set():
+            output.log += LINE
+            watch()
+            time.sleep(1)
+        finish()
+
+    threads = [in_background(run_trial, Output(), number == trials - 1) for number in range(trials)]
+    time.sleep(5)
+    with_all = redis_load(32)
+    assert all(thread.is_alive() for thread in threads)
+    ending.set()
+    for thread in threads[:-1]:
+        thread.join()
+    return {"Redis's CPU ms a second": 1000 * (with_all - redis_load(9)) / (trials - 1)}
 
 
 def start(waiting, gpus=8, seconds=10):
-    """Trials wait for GPUs. Each that ends lets one start, and makes its job send another, which must wait."""
+    """Trials wait for GPUs. Each that ends lets one start, and has its job send another, which must wait."""
     worker = Worker("w", 2 * gpus, gpus)
     running = deque(worker.start(Output()) for _ in range(gpus))
-    for count in range(waiting):
+    for _ in range(waiting):
         calls.park(*worker.read())
-        if count % 100 == 0:
-            [renew() for renew, _ in running]
     before, own, began, starts = redis_cpu(), time.process_time(), time.monotonic(), 0
     while time.monotonic() < began + seconds:
-        [renew() for renew, _ in running if time.monotonic() > began + 5 and starts < 2 * gpus]
-        running.popleft()[1]()
-        attempts = [calls.claim(worker.member, *worker.read(), secrets.token_hex(8), Output()) for _ in range(2)]
-        [attempt] = filter(None, attempts)
+        _, finish = running.popleft()
+        finish()
+        [attempt] = filter(None, [worker.claim(Output()), worker.claim(Output())])
         running.append(attempt)
         starts += 1
     return {
@@ -129,13 +152,13 @@ def fleet(slots, each=16, warm_up=90, seconds=120):
     def run_slot(worker):
         while True:
             try:
-                renew, finish = worker.start(output := Output())
+                watch, finish = worker.start(output := Output())
                 began, length = time.monotonic(), random.randint(50, 70)
                 spans.append((began, began + length))
                 while (left := began + length - time.monotonic()) > 1:
                     time.sleep(1)
                     output.log += LINE
-                    renew()
+                    watch()
                 time.sleep(max(left, 0))
                 finish()
             except (AssertionError, UnreachableError, redis.RedisError):
@@ -146,15 +169,17 @@ def fleet(slots, each=16, warm_up=90, seconds=120):
         for _ in range(each):
             in_background(run_slot, worker)
     time.sleep(first - time.monotonic())
-    before = redis_cpu()
-    time.sleep(seconds)
+    load = redis_load(seconds)
     busy = sum(max(min(end, first + seconds) - max(began, first), 0) for began, end in list(spans))
     return {
         "slots busy, %": 100 * busy / (slots * seconds),
-        "Redis's share of a core, %": 100 * (redis_cpu() - before) / seconds,
+        "Redis's share of a core, %": 100 * load,
         "attempts lost": len(lost),
     }
 
 
-print(json.dumps({"renewal": renewal, "start": start, "fleet": fleet}[sys.argv[2]](int(sys.argv[3]))), flush=True)
+print(
+    json.dumps({"renewal": renewal, "start": start, "fleet": fleet}[sys.argv[2]](int(sys.argv[3]))),
+    flush=True,
+)
 os._exit(0)

@@ -380,7 +380,7 @@ class Attempt:
             return Interruption(infeasible)
         if self._pruner and self._pruner.reaches_new_rung(metrics.step):
             self._renewer.renew_now()
-        self._renewer.renew_if_trial_wrote()
+        self._renewer.renew_if_trial_reported()
         if self._flower:
             self._flower.poll()
         if (launch.follows or not launch.command) and self._renewer.status == "done":

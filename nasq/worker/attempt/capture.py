@@ -145,6 +145,10 @@ class Capture:
         """Return the bytes of log and the lines of metrics read so far, to detect new data."""
         return self.log.length, self._reports
 
+    def news(self) -> tuple[bool, int]:
+        """Return a value that changes with the first output, and with each value of a metric."""
+        return self.log.length > 0, self.metrics.count
+
     def is_flooded(self) -> bool:
         """Return whether the log and the metrics file together have outgrown their limit."""
         allowed = FLOOD_BYTES + FLOOD_BYTES_PER_SECOND * (time.monotonic() - self._started)

@@ -77,7 +77,9 @@ class LeaseRenewer:
         self._last_outage = -math.inf
         self._sent_log_end: int | None = None
         self._log_base: int | None = None
-        self._seen_extent = (0, 0)
+        self._saved: object = None
+        self._saved_at = -math.inf
+        self._seen_news = (False, 0)
         self._seen_at = 0.0
 
     def __enter__(self) -> Self:
@@ -101,11 +103,11 @@ class LeaseRenewer:
         """Wake the thread for a renewal, without waiting for the reply."""
         self._timer.tick_now()
 
-    def renew_if_trial_wrote(self) -> None:
-        """Renew early if the trial has written output or metrics, but at most once a second."""
+    def renew_if_trial_reported(self) -> None:
+        """Renew early after the trial's first output and after new metrics, but at most once a second."""
         capture = self._capture
-        if capture and capture.extent() != self._seen_extent and time.monotonic() - self._seen_at >= 1:
-            self._seen_extent, self._seen_at = capture.extent(), time.monotonic()
+        if capture and capture.news() != self._seen_news and time.monotonic() - self._seen_at >= 1:
+            self._seen_news, self._seen_at = capture.news(), time.monotonic()
             self.renew_now()
 
     def interruption(self, status: LeaseStatus | None = None) -> Interruption | None:
@@ -163,6 +165,8 @@ class LeaseRenewer:
             if self._pruner and progress.rungs:
                 self._pruner.judge(progress.rungs, partial(self._ledger.rung_peers, self._lease))
                 progress = progress.model_copy(update={"prune": self._pruner.reason})
+            if self._can_wait(progress) and self._ledger.extend(self._lease, progress, self._lease_seconds):
+                return
             self._status, has_log = self._ledger.renew_and_confirm(self._lease, progress, self._lease_seconds)
         except UnreachableError:  # the trial goes on; the worker's heartbeat logs the outage
             self._last_outage = time.monotonic()
@@ -170,6 +174,7 @@ class LeaseRenewer:
         finally:
             if self._on_renewal:
                 self._on_renewal()
+        self._saved, self._saved_at = (progress.metrics, progress.gpu_peak), time.monotonic()
         for point in progress.steps:
             del self._unsent_steps[point]
         if self._unsent_steps:
@@ -180,6 +185,14 @@ class LeaseRenewer:
             self._sent_log_end = self._log_base = None
         elif progress.log_end and not progress.log_base:
             self._log_base = log_end
+
+    def _can_wait(self, progress: Progress) -> bool:
+        """Whether a renewal need not reach Redis's disk. New lines of the log can wait for half a lease."""
+        has_whole_tail = progress.log_end and not progress.log_base
+        if self._lease.gang or progress.steps or progress.trouble is not None or has_whole_tail:
+            return False
+        is_recent = time.monotonic() - self._saved_at < self._lease_seconds / 2
+        return is_recent and self._saved == (progress.metrics, progress.gpu_peak)
 
     def _without_stored_log(self, progress: Progress) -> Progress:
         """Return `progress` without the part of the log's tail that the ledger has already."""

@@ -60,6 +60,8 @@ class Metrics:
         """Warnings about reports that could not be parsed or recorded."""
         self.points: dict[tuple[int, str], float] = {}
         """Every value on the attempt's curves, by step and name."""
+        self.count = 0
+        """How many values the attempt has reported."""
         self.objective = objective
         self._translate_report = translate_report
         self._needed = {objective, *limited}
@@ -132,6 +134,7 @@ class Metrics:
             self._warn(f"only {MAX_NAMES} metrics are kept, with names of up to {MAX_NAME_LENGTH} characters")
             return
         self.latest[name] = value
+        self.count += 1
         if not on_curve:
             self.final[name] = value
         elif self._points >= MAX_POINTS:

@@ -12,6 +12,7 @@ local Usage = require('lib.usage')
 local call, num, set = Store.call, Store.num, Store.set
 
 local LATEST = 50
+local OPEN_TRIAL_FIELDS = {'stage', 'state', 'attempts', 'seconds', 'attempt_at', 'round', 'parent'}
 
 local Budget = {}
 
@@ -49,7 +50,7 @@ function Budget.facts(job)
     facts.trials_left = Proposals.remaining(job)
   end
   for i, id in ipairs(Store.members(job.key .. ':open')) do
-    local trial = Store.trial(job, id)
+    local trial = Store.part(job.key .. ':trial:' .. id, tonumber(id), OPEN_TRIAL_FIELDS)
     facts.open_trials[i] = {
       id = trial.id, stage = trial.stage, running = trial.state == 'running', started = trial.attempts ~= nil,
       seconds = Usage.seconds(trial), round = trial.round, parent = trial.parent,

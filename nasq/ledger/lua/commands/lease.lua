@@ -1,5 +1,5 @@
--- The renewal of a lease. Every running trial sends it every second or two, so it reads as little as it can, and
--- main.lua loads no job or trial for it.
+-- The renewal of a lease. A trial that reports metrics sends it every second, so it reads as little as it can, and
+-- main.lua loads no job or trial for it. See also extend.lua.
 
 local Leases = require('lib.leases')
 local Progress = require('lib.progress')

@@ -7,12 +7,16 @@ local call, num = Store.call, Store.num
 
 local Usage = {}
 
+local function seconds_since(started_at) return started_at and math.max(Store.now - started_at, 0) / 1000 or 0 end
+
+local replicas = {} -- by resource request, so that each is decoded once
+
 -- Return the seconds, slot seconds and GPU seconds of a trial's current attempt so far.
 local function of_attempt(started_at, running_with, running_gpus)
   if not started_at then return 0, 0, 0 end
-  local request, seconds = cjson.decode(running_with), math.max(Store.now - started_at, 0) / 1000
-  local slot_seconds = seconds * (request.replicas or 1)
-  return seconds, slot_seconds, seconds * num(running_gpus)
+  replicas[running_with] = replicas[running_with] or cjson.decode(running_with).replicas or 1
+  local seconds = seconds_since(started_at)
+  return seconds, seconds * replicas[running_with], seconds * num(running_gpus)
 end
 
 -- Add the attempt that is ending to the sums.
@@ -23,7 +27,7 @@ function Usage.add_attempt(job, trial)
 end
 
 -- Return how long a trial has run, with the attempt that is under way.
-function Usage.seconds(trial) return num(trial.seconds) + of_attempt(trial.attempt_at, trial.running_with) end
+function Usage.seconds(trial) return num(trial.seconds) + seconds_since(trial.attempt_at) end
 
 -- Return a job's {slot_hours, gpu_hours}, with the attempts that are under way, and the {gpus} that those hold.
 -- It takes longer with their number.
