@@ -38,7 +38,7 @@ def test_of_trials_that_need_2_to_100_gb_and_ask_for_6_exactly_those_over_80_are
 def test_a_neighbours_victim_runs_again_alone_and_default_slots_leave_room_for_every_share(fleet, tmp_path):
     fleet.worker("box", "--gpus=0", "--gpu-memory=24GB", slots=None)
     cpu = fleet.client.submit(job_spec(12, 12, args=fleet.held()))
-    running(cpu, 1)
+    until(lambda: [trial.gate for trial in cpu.trials()].count("parked") == 11)
     greedy = fleet.client.submit(holding(tmp_path, {"0": 24}, [20], args=fleet.held(), gpu_memory="4GB"))
     running(greedy, 1)
     small = fleet.client.submit(holding(tmp_path, {"0": 24}, [0.5] * 6, args=fleet.held(), gpu_memory="4GB"))
@@ -104,3 +104,24 @@ def test_peaks_are_recorded_and_show_says_how_to_pack_more(fleet, driver, bare):
     said = " ".join(fleet.nasq("show", job.id).out().split())
     assert "With `gpu_memory: 3GB` in search.job, and no `gpus`, 5 would fit on a GPU of 15 GB" in said
     assert "peak_gpu_memory" in job.to_dataframe()
+
+
+def test_a_gang_with_too_few_gpus_gets_the_largest_shares_that_fit_and_is_then_infeasible(fleet, tmp_path):
+    fleet.worker("box", "--gpus=0", "--gpu-memory=24GB", slots=2)
+    job = fleet.run(holding(tmp_path, {"0": 24}, [30], gpu_memory="6GB", replicas=2))
+    attempts = fleet.ledger.read.attempts(job.id, 1)
+    assert [(each.resources.gpus, each.cause) for each in attempts] == [
+        (0, "out_of_memory"),
+        (0.5, "infeasible"),
+    ]
+
+
+def test_a_trial_that_needs_the_largest_gpu_waits_while_that_is_drained(fleet, tmp_path):
+    for device, (name, size) in enumerate({"small": "24GB", "large": "80GB"}.items()):
+        fleet.worker(name, f"--gpus={device}", f"--gpu-memory={size}")
+    fleet.client.drain("large")
+    job = fleet.client.submit(holding(tmp_path, {"0": 24, "1": 80}, [30], gpus=1))
+    until(lambda: causes(fleet, job, 1) == ["out_of_memory"])
+    assert job.trial(1).reason.startswith("waits for worker large, where it is draining")
+    fleet.client.drain("large", undo=True)
+    assert job.wait(60).best.worker == "large"

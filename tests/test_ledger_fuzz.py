@@ -9,13 +9,14 @@ import pytest
 
 from nasq.ledger.messages import Gathering, Lease, Outbox, Outcome, Progress
 from nasq.policies.pruning import Pruner
+from nasq.worker.attempt.outcome import PREEMPTED
 from tests.harness import job_spec, unended
 from tests.invariants import assert_consistent
 from tests.rules import assert_follows_the_rules
 from tests.stepper import BROKEN, STOPPED, coordinate, finish, member
 
 BUDGET = 8
-WORKERS = [member("a", 3, gpus=2), member("b", 2, gpus=1)]
+WORKERS = [member("a", 3, gpus=2).model_copy(update={"labels": ["a"]}), member("b", 2, gpus=1)]
 ACTIONS = {
     "claim": 30,
     "finish": 10,
@@ -24,13 +25,18 @@ ACTIONS = {
     "expire": 0.7,
     "leave": 0.3,
     "update": 0.6,
+    "change_limits": 1.5,
+    "pause": 1,
+    "drain": 0.7,
+    "preempt": 4,
 }
 
 
 def random_spec(rng, feature):
     """A job with the default `keep_files`, and with pruning, `skip_superseded` or gangs."""
-    search = {"gpus": rng.choice([0, 0.5, 1]), "max_attempts": 2}
+    search = {"gpus": rng.choice([0, 0.5, 1]), "max_attempts": 2, "labels": rng.choice([[], [], ["a"]])}
     train = {"gpus": rng.choice([0, 1]), "replicas": 2 if feature == "gangs" else 1}
+    train["exclusive"] = rng.random() < 0.3
     rounds = (rng.randint(1, 4), rng.randint(1, 2), train)
     spec = job_spec(BUDGET, rng.randint(1, 4), job=search, failures=99, train=rounds).model_dump()
     del spec["search"]["keep_files"]
@@ -59,15 +65,18 @@ class Simulation:
         rng = self.rng
         trial, rank = rng.choice(unended(job)[:6] or [1]), rng.random() < 0.3
         arguments = (job.id, trial, int(rank), None, rng.choice(WORKERS), secrets.token_hex(4))
-        if self.gathering and rng.random() < 0.3:
+        if not (is_new := not self.gathering or rng.random() >= 0.3):
             arguments = self.gathering.pop(0)
         answer = self.fleet.connection.scheduler.claim(*arguments)
+        assert not (is_new and isinstance(answer, Lease) and job.state == "paused")
         self.gathering += [arguments] if isinstance(answer, Gathering) else []
         self.leases += [answer] if isinstance(answer, Lease) else []
 
     def finish(self, job):
         if lease := self._lease_of(job):
             result = self.rng.choices([float(self.rng.randrange(6)), BROKEN, STOPPED], [12, 1, 1])[0]
+            if self.ledger.worker.renew(lease, Progress(), 99) == "preempted":
+                result = self.rng.choice([result, PREEMPTED])
             finish(self.fleet, lease, Outcome(cause="pruned") if lease.token in self.pruned else result)
             if self.rng.random() < 0.9:
                 self.leases.remove(lease)
@@ -98,13 +107,30 @@ class Simulation:
         self.ledger.scheduler.leave(self.rng.choice(WORKERS))
 
     def update(self, job):
-        if job.state == "running":
+        if job.state in ("running", "paused"):
             spec = job.spec.model_dump()
             spec["search"]["max_parallel_trial_count"] = self.rng.randint(1, 4)
             spec["search"]["job"]["gpus"] = self.rng.choice([0, 0.5, 1])
             job.cancel()
             assert_consistent(self.fleet, job, WORKERS)
             job.resume(update=self.rng.choice([spec, None]))
+
+    def change_limits(self, job):
+        if job.state in ("running", "paused"):
+            job.update(priority=self.rng.randrange(3), parallel=self.rng.randint(1, 4))
+
+    def pause(self, job):
+        if job.state == "paused":
+            job.resume()
+        elif job.state == "running" and self.rng.random() < 0.3:
+            job.pause()
+
+    def drain(self, job):
+        outbox = self.ledger.scheduler.drain(self.rng.choice(WORKERS).name, self.rng.random() < 0.2)[1]
+        self.fleet.connection.send(outbox)
+
+    def preempt(self, job):
+        self.fleet.connection.scheduler.preempt("")
 
     def _lease_of(self, job):
         return self.rng.choice([lease for lease in self.leases if lease.job == job.id] or [None])

@@ -65,12 +65,12 @@ def test_only_an_error_that_ended_the_trial_and_is_about_the_gpu_counts(output, 
 
 def test_a_trial_gets_a_gpu_to_itself_and_then_the_largest_and_is_then_infeasible():
     share = ResourceRequest(gpu_memory="6GB")
-    whole = escalate(share, had=80, largest=76, was_on_largest=False).resources
+    whole = escalate(share, most_gpus=1, had=80, largest=76, was_on_largest=False).resources
     assert (whole.gpus, whole.gpu_memory) == (1, 6 * GB)
-    assert escalate(whole, had=24, largest=76, was_on_largest=False) == (whole, True, False)
-    assert escalate(whole, had=24, largest=76, was_on_largest=True).charged
-    assert escalate(whole, had=79, largest=76, was_on_largest=False) is None
-    assert escalate(whole, had=0, largest=0, was_on_largest=False) is None
+    assert escalate(whole, most_gpus=1, had=24, largest=76, was_on_largest=False) == (whole, True, False)
+    assert escalate(whole, most_gpus=1, had=24, largest=76, was_on_largest=True).charged
+    assert escalate(whole, most_gpus=1, had=79, largest=76, was_on_largest=False) is None
+    assert escalate(whole, most_gpus=1, had=0, largest=0, was_on_largest=False) is None
 
 
 @pytest.mark.parametrize(

@@ -111,6 +111,9 @@ def test_other_spellings_give_the_same_job(tmp_path, encoding):
         ),
         ("gpus: 0", "function: 'model:train'", "10: search.job: give either function or command, not both"),
         ("gpus: 0", "accelerator: t4", "13: search.job.accelerator: is set, but gpus is 0"),
+        ("gpus: 0", "gpu_memory: 6", "13: search.job.gpu_memory: 6 has no unit; write it like 6GB"),
+        ("gpus: 0", "gpu_memory: 1,5 GB", "13: search.job.gpu_memory: '1,5 GB' is not an amount of memory"),
+        ("gpus: 0", "labels: imagenet, ssd", "13: search.job.labels: 'imagenet, ssd' is not a label"),
         (
             "gpus: 0",
             "env: {NASQ_RANK: 1}",
@@ -343,3 +346,14 @@ def test_no_refusal_quotes_a_notify_url(tmp_path, text):
     result = CliRunner().invoke(check, ["job.yaml"])
     assert isinstance(result.exception, InputError)
     assert "SECRET" not in f"{result.exception} {result.output}"
+
+
+def test_placement_fields_are_read_as_people_type_them(tmp_path):
+    fields = "gpu_memory: 1.5 GiB\n    accelerator: [4090, H100]\n    labels: [2024, SSD]\n    exclusive: yes"
+    (file := tmp_path / "job.yaml").write_text(JOB.replace("gpus: 0", fields))
+    spec = NasJobSpec.checked(file)
+    job = spec.search.job
+    assert (job.gpu_memory, job.accelerator, job.labels) == (3 << 29, ["4090", "h100"], ["2024", "ssd"])
+    assert job.exclusive is True
+    file.write_text(spec.model_dump_json())
+    assert NasJobSpec.checked(file).search.job == job

@@ -1,5 +1,6 @@
 """Change the limits of a running job, and continue one that is paused or has ended."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,10 @@ def update_job(connection: Connection, job: str, **limits: Any) -> None:
         spec = with_limits(ledger.read.spec(job), **limits)
         if hours is not None and summary.usage.gpu_hours >= (spec.max_gpu_hours or 0):
             raise InputError(f"max_gpu_hours: the job has already used {summary.usage.gpu_hours:.4g}")
-        has_new_budget = hours is not None or limits["deadline"] is not None
-        if outbox := ledger.client.update(job, spec, summary.revision, has_new_budget):
+        raised = ["max_gpu_hours"] if (spec.max_gpu_hours or 0) > (summary.max_gpu_hours or 0) else []
+        if isinstance(spec.deadline, datetime) and summary.deadline and spec.deadline > summary.deadline:
+            raised += ["deadline"] if limits["deadline"] is not None else []
+        if outbox := ledger.client.update(job, spec, summary.revision, raised):
             connection.send(outbox)
             return
 

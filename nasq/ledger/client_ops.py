@@ -70,13 +70,13 @@ class ClientOps:
     def unpause(self, job: str) -> Outbox:
         return self._run(requests.Unpause(job=job)).outbox
 
-    def update(self, job: str, spec: NasJobSpec, revision: int, has_new_budget: bool) -> Outbox | None:
+    def update(self, job: str, spec: NasJobSpec, revision: int, raised_budgets: list[str]) -> Outbox | None:
         """Give a running job a spec with other limits. Returns None if `revision` is out of date."""
         request = requests.Update(
             job=job,
             configuration=encoding.configuration(spec),
             revision=revision,
-            has_new_budget=has_new_budget,
+            raised_budgets=raised_budgets,
         )
         reply = self._run(request)
         return None if "stale" in reply.result else reply.outbox

@@ -268,7 +268,7 @@ class Update(OfJob):
     command, slow = "control.update", True
     configuration: Configuration
     revision: Count
-    has_new_budget: bool
+    raised_budgets: list[str]
 
 
 class CancelTrial(OfTrial):

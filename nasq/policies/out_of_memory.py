@@ -51,15 +51,20 @@ def out_of_memory_error(output: str, *, is_crowded: bool) -> str | None:
     return error[error.rfind("\n", 0, found.end()) + 1 :].partition("\n")[0].strip()
 
 
-def escalate(request: ResourceRequest, *, had: int, largest: int, was_on_largest: bool) -> Escalation | None:
+def escalate(
+    request: ResourceRequest, *, most_gpus: float, had: int, largest: int, was_on_largest: bool
+) -> Escalation | None:
     """Decide what a trial gets after it has run out of memory. None means that it is infeasible.
 
-    `had` is the least memory that other programs left it on any of its GPUs, and `largest` the least that
-    counts as one of the fleet's largest GPUs for it. Either is 0 if it is not known. `was_on_largest` says
-    that it had been sent to such a GPU already, which another program must then have taken from it.
+    `most_gpus` is the largest part of a GPU that each replica can get, which is 1 unless a gang has more
+    replicas than there are GPUs. `had` is the least memory that other programs left it on any of its GPUs,
+    and `largest` the least that counts as one of the fleet's largest GPUs for it. Either is 0 if it is not
+    known. `was_on_largest` says that it had been sent to such a GPU already, which another program must then
+    have taken from it.
     """
     if request.shares_gpu:  # it may only have been a neighbour's victim
-        return Escalation(request.model_copy(update={"gpus": 1}))
+        larger = request.model_copy(update={"gpus": most_gpus})
+        return Escalation(larger) if most_gpus > request.gpus else None
     if had < largest:
         return Escalation(request, needs_largest_gpu=True, charged=was_on_largest)
     return None

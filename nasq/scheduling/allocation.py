@@ -87,6 +87,14 @@ def gpus_booked(request: ResourceRequest, workers: list[Member]) -> float:
     return mean * request.replicas
 
 
+def largest_share(request: ResourceRequest, workers: list[Member]) -> float:
+    """Return the largest part of a GPU that the workers could give to every replica at once."""
+    for sharers in range(1, request.replicas):
+        if most_replicas(request.model_copy(update={"gpus": 1 / sharers}), workers) >= request.replicas:
+            return 1 / sharers
+    return 1 / request.replicas
+
+
 def on_largest_gpus(
     request: ResourceRequest, workers: list[Member], foreign: Mapping[str, int]
 ) -> ResourceRequest:

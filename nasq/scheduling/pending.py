@@ -36,7 +36,7 @@ class Need(NamedTuple):
 def need_of(turn: Turn, request: ResourceRequest, workers: list[Member], fleet: FleetSnapshot) -> Need:
     """Work out a trial's need, given the workers that take trials now."""
     if turn.needs_largest_gpu:
-        request = on_largest_gpus(request, workers, fleet.foreign)
+        request = on_largest_gpus(request, fleet.workers(turn.fleet), fleet.foreign)
     return Need(request, eligible(request, workers, turn))
 
 

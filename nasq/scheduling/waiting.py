@@ -54,7 +54,7 @@ class WaitingReasons:
         if key not in self._known:
             fleet, request = self._fleet, trial.resources or self._stages[trial.stage].job.resources
             if trial.needs_largest_gpu:
-                request = on_largest_gpus(request, self._workers, fleet.foreign)
+                request = on_largest_gpus(request, fleet.workers(self._job.fleet), fleet.foreign)
             never = trial.resources and shortfall(request, fleet.workers(self._job.fleet), fleet.foreign)
             causes = [f"waits for {_room(trial, request)}", *self._obstacles(trial, request)]
             self._known[key] = never or "; ".join(filter(None, causes))

@@ -21,8 +21,8 @@ def parse_memory(given: object) -> int:
     text = str(given).strip()
     if found := re.fullmatch(r"(\d{1,15}(?:\.\d*)?|\.\d+)\s*([mgt])i?b?", text, re.IGNORECASE):
         size = round(float(found[1]) * _UNITS[found[2].lower()])
-    elif type(given) is int and given >= MB:
-        size = given
+    elif isinstance(given, int) and given >= MB:
+        size = int(given)
     elif re.fullmatch(r"[\d.]+", text):
         raise ValueError(f"{text:.40} has no unit; write it like 6GB or 512MB")
     else:

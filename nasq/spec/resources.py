@@ -14,9 +14,14 @@ from nasq.spec.tools import ToolType, accelerator_name
 _MOST_NAMES = 32
 
 
+def _is_name(given: object) -> bool:
+    """Whether a value can be a name. YAML reads one such as 4090 as a number."""
+    return isinstance(given, str | int) and not isinstance(given, bool)
+
+
 def label_name(given: object) -> str:
     """Return a worker's label in lower case. Raises InputError if it is not a valid label."""
-    name = str(given).strip().lower() if type(given) in (str, int) else ""
+    name = str(given).strip().lower() if _is_name(given) else ""
     if not re.fullmatch(r"\w[\w.=/:+-]{0,63}", name):
         raise InputError(f"{given!r:.80} is not a label; use one word, such as imagenet or rack-2")
     return name
@@ -49,12 +54,12 @@ class ResourceRequest(Spec):
     @field_validator("accelerator", mode="plain", json_schema_input_type=str | list[str] | None)
     @classmethod
     def _models(cls, given: Any) -> str | list[str] | None:
-        if given is None or isinstance(given, str):
-            return None if given is None else accelerator_name(given)
+        if given is None or _is_name(given):
+            return None if given is None else accelerator_name(str(given))
         if not isinstance(given, list | tuple) or not 0 < len(given) <= _MOST_NAMES:
             raise ValueError(f"expected a GPU model such as h100, or a list of 1 to {_MOST_NAMES} models")
         for index, name in enumerate(given):
-            if type(name) not in (str, int):
+            if not _is_name(name):
                 refuse(f"{name!r:.80} is not a GPU model, such as h100", index)
         return list(dict.fromkeys(accelerator_name(str(name)) for name in given))
 

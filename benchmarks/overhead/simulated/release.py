@@ -6,6 +6,7 @@ from nasq.ledger.ledger import Ledger
 from nasq.placement.line import gpus_in_turn
 from nasq.queue.dispatch import Dispatcher
 from nasq.worker.holding import Holding, tail_kept
+from timer import SteppedTimer
 
 from nasq.ledger.members import Gpu, Member
 from nasq.ledger.messages import Lease, NoRoom, Outcome, Progress
@@ -40,14 +41,15 @@ class Calls:
         held = Holding(SimpleNamespace(member=worker, ledger=ledger), answer)
         held.capture = output
 
-        held.start()
+        timer = SteppedTimer(held._seconds, held._renew)
+        held.hurry = timer.tick_now
 
         def watch():
             held.pass_on_news()
+            timer.step()
             assert held.verdict == "keep"
 
         def finish():
-            held.stop()
             outcome = Outcome(state="succeeded", score=-output.end(answer.params))
             self._send(
                 ledger.worker.finish(answer, None, held.unsent(tail_kept(outcome)), outcome, worker.store)[1]

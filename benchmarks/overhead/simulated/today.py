@@ -1,5 +1,7 @@
 """A simulated slot's calls to the ledger, through this release's own scheduler and lease renewer."""
 
+from timer import SteppedTimer
+
 from nasq.ledger import Ledger
 from nasq.ledger.members import Gpu, Member
 from nasq.ledger.messages import Lease, Outcome, Progress
@@ -33,15 +35,15 @@ class Calls:
         options = {"lease_seconds": worker.lease_seconds, "is_stopping": bool, "trouble": Trouble()}
         renewer = LeaseRenewer(self._ledger.worker, lease, output, silence=silence, **options)
 
-        renewer.__enter__()
+        renewer._timer = timer = SteppedTimer(renewer._timer._seconds, renewer._renew)
 
         def watch():
             silence.note()
             renewer.renew_if_trial_reported()
+            timer.step()
             assert renewer.status == "keep"
 
         def finish():
-            renewer.__exit__()
             outcome = Outcome(cause="succeeded", score=-output.end(lease.params))
             progress = renewer.unsent_progress(final_tail_bytes(outcome))
             self._scheduler.apply(self._ledger.worker.finish(lease, None, progress, outcome, worker.store)[1])

@@ -5,6 +5,7 @@ RELEASE is `today` or `release`, the module that makes the calls.
 """
 
 import base64
+import heapq
 import json
 import os
 import random
@@ -54,7 +55,6 @@ class Worker:
         self.member = release.Member(**about, slots=slots, gpus=cards)
         by_queue = map(release.lists_of, [self.member.own_queue, *self.member.queues])
         self._lists = [key for by_priority in zip(*by_queue, strict=True) for key in by_priority]
-        self._reading = threading.Lock()
         calls.heartbeat(self.member)
         in_background(self._send_heartbeats)
 
@@ -64,22 +64,43 @@ class Worker:
             with suppress(UnreachableError):
                 calls.heartbeat(self.member)
 
-    def read(self):
-        """Wait for a message, and return its job and trial."""
-        with self._reading:
-            while not (found := broker.brpop(self._lists, 1)):
-                pass
+    def read(self, seconds=60):
+        """Wait for a message, and return its job and trial, or None."""
+        deadline = time.monotonic() + seconds
+        while not (found := broker.brpop(self._lists, min(seconds, 1))):
+            if time.monotonic() >= deadline:
+                return None
         arguments = json.loads(base64.b64decode(json.loads(found[1])["body"]))[1]
         return arguments["job"], arguments["trial"]
 
-    def claim(self, output):
-        return calls.claim(self.member, *self.read(), secrets.token_hex(8), output)
+    def claim(self, output, seconds=60):
+        """Read a message. If its trial starts, return the functions that watch and finish it."""
+        message = self.read(seconds)
+        return message and calls.claim(self.member, *message, secrets.token_hex(8), output)
 
-    def start(self, output):
-        """Read messages until a trial starts. Return the functions that watch and finish it."""
-        while not (attempt := self.claim(output)):
-            pass
-        return attempt
+    def run(self, length, spans, printed=0):
+        """Fill the slots with trials of `length()` seconds, which print a line each second.
+
+        Each has about `printed` bytes of log at first. Its start and its end are added to `spans`.
+        """
+        due = []
+        while True:
+            now = time.monotonic()
+            wait = due[0][0] - now if due else 1
+            if wait <= 0:
+                _, end, output, watch, finish = heapq.heappop(due)
+                if now >= end:
+                    finish()
+                    continue
+                output.log += LINE
+                watch()
+                heapq.heappush(due, (min(time.monotonic() + 1, end), end, output, watch, finish))
+            elif len(due) == self.member.slots:
+                time.sleep(wait)
+            elif attempt := self.claim(output := Output(), max(wait, 0.01)):
+                output.log, now = LINE * (printed // len(LINE)), time.monotonic()
+                spans.append((now, end := now + length()))
+                heapq.heappush(due, (now + random.uniform(0, 2), end, output, *attempt))
 
 
 def in_background(function, *arguments):
@@ -100,36 +121,22 @@ def redis_load(seconds):
 
 
 def renewal(printed, trials=200):
-    """Each trial has about `printed` bytes of log at first, and prints a line each second.
-
-    The cost of one is the difference between Redis's CPU with all of them and with only the last.
-    """
-    worker, ending = Worker("w", trials), threading.Event()
-
-    def run_trial(output, is_last):
-        watch, finish = worker.start(output)
-        time.sleep(random.random() * 2)
-        output.log = LINE * (printed // len(LINE))
-        while is_last or not ending.is_set():
-            output.log += LINE
-            watch()
-            time.sleep(1)
-        finish()
-
-    threads = [in_background(run_trial, Output(), number == trials - 1) for number in range(trials)]
-    time.sleep(5)
+    """The cost of a trial is the difference between Redis's CPU with all of them and with only one."""
+    lengths, spans = iter([600] + [45] * trials), []
+    worker = in_background(Worker("w", trials).run, lambda: next(lengths), spans, printed)
+    time.sleep(8)
+    assert len(spans) == trials
     with_all = redis_load(32)
-    assert all(thread.is_alive() for thread in threads)
-    ending.set()
-    for thread in threads[:-1]:
-        thread.join()
-    return {"Redis's CPU ms a second": 1000 * (with_all - redis_load(9)) / (trials - 1)}
+    time.sleep(spans[-1][1] + 2 - time.monotonic())
+    with_one = redis_load(9)
+    assert worker.is_alive()
+    return {"Redis's CPU ms a second": 1000 * (with_all - with_one) / (trials - 1)}
 
 
 def start(waiting, gpus=8, seconds=10):
     """Trials wait for GPUs. Each that ends lets one start, and has its job send another, which must wait."""
     worker = Worker("w", 2 * gpus, gpus)
-    running = deque(worker.start(Output()) for _ in range(gpus))
+    running = deque(worker.claim(Output()) for _ in range(gpus))
     for _ in range(waiting):
         calls.park(*worker.read())
     before, own, began, starts = redis_cpu(), time.process_time(), time.monotonic(), 0
@@ -145,37 +152,23 @@ def start(waiting, gpus=8, seconds=10):
     }
 
 
-def fleet(slots, each=16, warm_up=90, seconds=120):
-    """Trials take 50 to 70 seconds, and print a line each second. A slot is busy from claim to last line."""
-    spans, lost = [], []
+def fleet(slots, each=40, warm_up=60, seconds=120):
+    """Trials take 50 to 70 seconds. A slot is busy from a trial's claim to the end of that time.
 
-    def run_slot(worker):
-        while True:
-            try:
-                watch, finish = worker.start(output := Output())
-                began, length = time.monotonic(), random.randint(50, 70)
-                spans.append((began, began + length))
-                while (left := began + length - time.monotonic()) > 1:
-                    time.sleep(1)
-                    output.log += LINE
-                    watch()
-                time.sleep(max(left, 0))
-                finish()
-            except (AssertionError, UnreachableError, redis.RedisError):
-                lost.append(worker)
+    Each slot's first trial is cut short at random, as if the job had been running for a long time.
+    """
+    spans, first = [], time.monotonic() + warm_up
 
-    first = time.monotonic() + warm_up
-    for worker in [Worker(f"w{number}", each) for number in range(slots // each)]:
-        for _ in range(each):
-            in_background(run_slot, worker)
+    def length():
+        return random.uniform(50, 70) * (random.random() if len(spans) < slots else 1)
+
+    workers = [Worker(f"w{number}", each) for number in range(slots // each)]
+    threads = [in_background(worker.run, length, spans) for worker in workers]
     time.sleep(first - time.monotonic())
     load = redis_load(seconds)
+    assert all(thread.is_alive() for thread in threads)
     busy = sum(max(min(end, first + seconds) - max(began, first), 0) for began, end in list(spans))
-    return {
-        "slots busy, %": 100 * busy / (slots * seconds),
-        "Redis's share of a core, %": 100 * load,
-        "attempts lost": len(lost),
-    }
+    return {"slots busy, %": 100 * busy / (slots * seconds), "Redis's share of a core, %": 100 * load}
 
 
 print(

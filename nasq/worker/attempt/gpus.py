@@ -7,7 +7,7 @@ from nasq.ledger.members import Gpu, Member
 from nasq.ledger.messages import Lease, Outcome
 from nasq.ledger.scheduler_ops import GpuUse
 from nasq.policies.out_of_memory import escalate, out_of_memory_error
-from nasq.scheduling.allocation import on_largest_gpus
+from nasq.scheduling.allocation import largest_share, on_largest_gpus
 from nasq.scheduling.bookings import share_of
 from nasq.spec.memory import describe_memory
 from nasq.worker.attempt import outcome as outcomes
@@ -61,14 +61,18 @@ class AttemptGpus:
         is_crowded = request.shares_gpu or any(id in fleet.foreign for id in lease.gpus)
         if not (error := out_of_memory_error(output, is_crowded=is_crowded)):
             return failure
-        workers = fleet.available_workers(context.member.fleet)
+        workers = fleet.workers(context.member.fleet)
         if not lease.needs_largest_gpu:  # after an outage of Redis, healthy workers count as gone for a while
-            workers += [
-                each for each in fleet.gone if each.fleet == context.member.fleet and not each.trouble
-            ]
+            workers += [each for each in fleet.gone if each.fleet == context.member.fleet]
         had = min((gpu.capacity_beside(fleet.foreign.get(gpu.id, 0)) for gpu in self._booked()), default=0)
         largest = on_largest_gpus(request, workers, fleet.foreign).gpu_memory or 0
-        escalation = escalate(request, had=had, largest=largest, was_on_largest=lease.needs_largest_gpu)
+        escalation = escalate(
+            request,
+            most_gpus=largest_share(request, workers),
+            had=had,
+            largest=largest,
+            was_on_largest=lease.needs_largest_gpu,
+        )
         if not escalation and not out_of_memory_error(output, is_crowded=False):
             return failure  # the sampler must not learn from a guess
         return outcomes.out_of_memory(error, escalation, had=None if request.shares_gpu else had)

@@ -3,6 +3,7 @@
 local Configuration = require('lib.configuration')
 local Deliveries = require('lib.deliveries')
 local Jobs = require('lib.jobs')
+local Proposals = require('lib.proposals')
 local Schema = require('schema')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
@@ -53,8 +54,17 @@ local function fit_to_limit(job, stage)
   end
 end
 
+-- Let a search that has stopped for a budget go on. If it has nothing left to try, it stays stopped, since only
+-- then does the budget policy promote the leaders that fit now.
+local function restart_search(job)
+  local budget = job.stopped_for
+  set(job, {stopped_for = false})
+  if Proposals.are_spent(job) and not Store.exists(job.key .. ':resumable') then return set(job, {stopped_for = budget}) end
+  Jobs.requeue_cancelled(job)
+end
+
 -- Give a running job other limits. No attempt is interrupted.
--- Input:  job, configuration; revision, that of the spec from which it was made; has_new_budget
+-- Input:  job, configuration; revision, that of the spec from which it was made; raised_budgets, by name
 -- Output: {stale} if the spec has changed meanwhile
 -- Refused: if the job has ended, or has more trials than the new count
 function Control.update(job, args)
@@ -64,10 +74,7 @@ function Control.update(job, args)
   if refused then return {refused = refused} end
   Configuration.store(job, args.configuration)
   if job.deadline_at then set(job, {deadline = job.deadline_at}) end
-  if args.has_new_budget and job.stopped_for then
-    set(job, {stopped_for = false})
-    Jobs.requeue_cancelled(job)
-  end
+  if Store.contains(args.raised_budgets, job.stopped_for) then restart_search(job) end
   fit_to_limit(job, Stages.sampled(job))
   Deliveries.apply_priorities()
   Jobs.settle(job)

@@ -23,10 +23,10 @@ local function highest_pending_priority(fleet)
   return highest
 end
 
-local function add_running(running, job)
+local function add_running(running, job, is_outranked)
   for _, id in ipairs(Store.members(job.key .. ':leases')) do
     local trial = Store.trial(job, id)
-    if trial.attempt_at and not trial.preempted then
+    if trial.attempt_at and not trial.preempted and (is_outranked or is_stopping(trial)) then
       table.insert(running, {
         job = job.id, trial = trial.id, attempt = trial.attempts, job_priority = job.priority,
         is_search = Stages.is_sampled(job, trial), started_at = trial.attempt_at, is_stopping = is_stopping(trial),
@@ -36,14 +36,19 @@ local function add_running(running, job)
   end
 end
 
--- Read the running trials that a pending trial outranks. It takes longer with their number.
+-- Read the running trials that a pending trial outranks, and any others that are stopping and so make room anyway.
+-- It takes longer with their number.
 -- Input: fleet, roster    Output: nothing if there are none; or {running, fleet}, see snapshot.py
 function Preemption.candidates(_, args)
-  local highest, running = highest_pending_priority(args.fleet), {}
+  local highest, jobs, outranked, running = highest_pending_priority(args.fleet), {}, {}, {}
   for _, id in ipairs(highest > -math.huge and call('SMEMBERS', 'nasq:active') or {}) do
     local fleet, priority = unpack(call('HMGET', 'nasq:job:' .. id, 'fleet', 'priority'))
-    if fleet == args.fleet and num(priority) < highest then add_running(running, Store.job(id)) end
+    if fleet == args.fleet then
+      table.insert(jobs, id)
+      outranked[id] = num(priority) < highest and Store.exists('nasq:job:' .. id .. ':leases') or nil
+    end
   end
+  for _, id in ipairs(next(outranked) and jobs or {}) do add_running(running, Store.job(id), outranked[id]) end
   return #running > 0 and {running = running, fleet = Fleet.snapshot(args.roster, MOST_PENDING)} or nil
 end
 
