@@ -46,6 +46,7 @@ def test_flower_shows_workers_trials_and_chords_behind_its_password(ready):
         "-6": ("FAILURE", "failed (it, trial 6, round 1)"),
     }
     assert "x=0 is broken" in api(url, AUTH, f"task/info/{job.id}-1")["exception"]
+    until(lambda: api(url, AUTH, f"task/info/{job.id}-3")["routing_key"] == "nasq.custom.cpu")  # as sent
     assert job.rounds()[0].closed_by == "chord"
     pages = ["", "tasks", "workers", "broker", f"task/{job.id}-1", "api/tasks"]
     assert {fetch(f"{url}/{page}", auth)[0] for page in pages for auth in (None, "me:wrong")} == {401}

@@ -27,10 +27,9 @@ from nasq.queue.app import (
 )
 from nasq.queue.events import announce, caption
 from nasq.queue.pool import SlotStarts
+from nasq.queue.sent_events import EVENT_SECONDS
 
 log = logging.getLogger(__name__)
-
-_EVENT_SECONDS = 0.2
 
 
 class Service(Protocol):
@@ -68,8 +67,8 @@ class _Consumer(Consumer):  # type: ignore[misc]
     def on_send_event_buffered(self) -> None:
         """Send events in batches. A round trip to Redis for each would delay the next trial."""
         if self.hub and (now := time.monotonic()) >= self._flush_at:
-            self._flush_at = now + _EVENT_SECONDS
-            self.hub.call_later(_EVENT_SECONDS, super().on_send_event_buffered)
+            self._flush_at = now + EVENT_SECONDS
+            self.hub.call_later(EVENT_SECONDS, super().on_send_event_buffered)
 
     def stop(self) -> None:
         with suppress(Exception):  # Redis may be away

@@ -20,6 +20,7 @@ from nasq.ledger.url import RedisUrl
 from nasq.queue import app as names
 from nasq.queue.app import MessagePriority, lists_of, make_app, queue_of
 from nasq.queue.permissions import check_permissions
+from nasq.queue.sent_events import SentEvents
 from nasq.spec.resources import carrier_of
 from nasq.spec.stages import Priority
 
@@ -63,17 +64,18 @@ class Dispatcher:
         """Raise unless this Redis user may do all that a worker or coordinator does."""
         check_permissions(self.app, self._address.shown)
 
-    def publish(self, outbox: Outbox) -> None:
+    def publish(self, outbox: Outbox, events: SentEvents | None = None) -> None:
         """Send the Celery messages in `outbox`, which lists what a change to the job records requires.
 
         These are trial tasks, a chord of train trials, and a task that asks the coordinator to advance the
-        job. Chords that are no longer needed are deleted first.
+        job. Chords that are no longer needed are deleted first. `events` collects the events for Flower,
+        which are otherwise sent at once.
         """
         with self._translated():
             for dropped in outbox.dropped_chords:
                 self.app.backend.forget_chord(dropped)
             for delivery in outbox.deliveries:
-                self._deliver(delivery)
+                self._deliver(delivery, events)
             if outbox.chord:
                 self._fire(outbox.chord)
             if job := outbox.advance:
@@ -132,8 +134,8 @@ class Dispatcher:
         # The first id names the header's group. A group passed in would be given a new one.
         chord(header, body, app=self.app, task_id=fired.id).apply_async(task_id=body.id)
 
-    def _deliver(self, delivery: Delivery) -> None:
-        options = {}
+    def _deliver(self, delivery: Delivery, events: SentEvents | None) -> None:
+        options: dict[str, Any] = {"event_dispatcher": events} if events else {}
         if header := delivery.header:  # a header that is sent again counts only with all of these
             body = self._close_round_task(delivery, header.round, header.chord)
             options = {"group_id": header.chord, "group_index": header.index, "chord": body}

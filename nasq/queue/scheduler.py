@@ -10,6 +10,7 @@ from nasq.ledger.members import GpuShare, Member
 from nasq.ledger.messages import Gathering, Lease, Outbox, Review, TrialStatus
 from nasq.ledger.snapshot import Unscheduled
 from nasq.queue.dispatcher import Dispatcher
+from nasq.queue.sent_events import SentEvents
 from nasq.scheduling.fair_share import rival_ahead
 from nasq.scheduling.pending import gpus_for_claim, place_pending
 from nasq.scheduling.preemption import choose_preemptions
@@ -34,15 +35,15 @@ class Scheduler:
         self._ledger = ledger
         self.dispatcher = Dispatcher(ledger.address)
 
-    def apply(self, outbox: Outbox) -> None:
+    def apply(self, outbox: Outbox, events: SentEvents | None = None) -> None:
         """Do the follow-up work, listed in `outbox`, that a change to the job records in Redis requires.
 
         This may be to assign workers to waiting trials, to publish Celery messages, and to choose the
         architectures for a round of training. The change itself is already saved, so if Redis is unreachable,
-        the coordinator's reconciler does the work later.
+        the coordinator's reconciler does the work later. See `Dispatcher.publish` for `events`.
         """
         try:
-            self._place_and_publish(outbox)
+            self._place_and_publish(outbox, events)
             with suppress(NoSuchJob):
                 while outbox.undecided:
                     outbox = self._ledger.coordinator.decide_round(outbox.undecided)
@@ -50,11 +51,11 @@ class Scheduler:
         except UnreachableError as error:
             log.warning("%s; the coordinator will send the messages later", error)
 
-    def _place_and_publish(self, outbox: Outbox) -> None:
+    def _place_and_publish(self, outbox: Outbox, events: SentEvents | None = None) -> None:
         self.dispatcher.withdraw(outbox.withdrawn)
         if outbox.place:  # first, or the trials released with them would take the room that they wait for
             self._place()
-        self.dispatcher.publish(outbox)
+        self.dispatcher.publish(outbox, events)
 
     def _place(self) -> None:
         """Send every parked trial that fits now to its workers."""

@@ -13,6 +13,7 @@ from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.messages import Gathering, Lease, Outcome, Progress, TrialStatus
 from nasq.queue.events import announce
 from nasq.queue.scheduler import Scheduler
+from nasq.queue.sent_events import SentEvents
 from nasq.spec.job import NasJobSpec
 from nasq.worker.artifact_gc import ArtifactCollector
 from nasq.worker.attempt.attempt import Attempt
@@ -34,7 +35,8 @@ class Slot:
         self._ledger = context.ledger
         self._member = context.member
         self._scheduler = scheduler
-        self._sender = BackgroundExecutor()
+        self._events = SentEvents(scheduler.dispatcher.app)
+        self._sender = BackgroundExecutor(when_idle=self._events.flush_if_due)
         self._collector = ArtifactCollector(context.artifacts, context.member.store, context.ledger.worker)
         self._spec: Callable[[str, int], NasJobSpec] = lru_cache(maxsize=64)(
             lambda job, revision: context.ledger.read.spec(job)
@@ -57,6 +59,7 @@ class Slot:
 
     def close(self) -> None:
         """Wait for the background threads to finish sending messages and deleting artifacts."""
+        self._sender.submit(self._events.flush)
         self._sender.join()
         self._collector.close()
 
@@ -80,7 +83,7 @@ class Slot:
         finish = (lease, chord, progress, outcome, self._member.store)
         status, outbox, discards = self._retry(self._ledger.worker.finish, *finish)
         if outbox.is_routine:
-            self._sender.submit(partial(self._scheduler.apply, outbox))
+            self._sender.submit(partial(self._scheduler.apply, outbox, self._events))
         else:
             self._scheduler.apply(outbox)
         log.info("%s: %s", name, "ended" if lease.rank else status.state)

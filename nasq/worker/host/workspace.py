@@ -25,7 +25,7 @@ class Workspace:
         all_workers = home / "work"
         all_workers.mkdir(parents=True, exist_ok=True)
         self.folder = all_workers / worker
-        self._copies: dict[Path, tuple[Path, dict[Path, int]]] = {}  # per pool process; oldest first
+        self._copies: dict[Path, tuple[Path, dict[str, int]]] = {}  # per pool process; oldest first
         self._alive = FileLock(self.folder / "alive.lock")
         with FileLock(all_workers / "sweep.lock"):
             for other in filter(Path.is_dir, all_workers.iterdir()):
@@ -95,15 +95,15 @@ class Workspace:
         return self.folder / f"slot-{os.getpid()}"
 
 
-def _contents(folder: Path) -> dict[Path, int]:
+def _contents(folder: Path) -> dict[str, int]:
     """Return every path under a folder, with each folder's mode and the time of each file's last change.
 
     Bytecode is left out, so that it can stay and start trials sooner.
     """
-    contents: dict[Path, int] = {}
+    contents: dict[str, int] = {}
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name != "__pycache__"]
         with suppress(PermissionError):  # the paths that are then missing count as a change
-            contents |= {Path(parent, name): Path(parent, name).lstat().st_mode for name in ["", *folders]}
-            contents |= {Path(parent, name): Path(parent, name).lstat().st_ctime_ns for name in files}
+            contents |= {(path := f"{parent}/{name}"): os.lstat(path).st_mode for name in ["", *folders]}
+            contents |= {(path := f"{parent}/{name}"): os.lstat(path).st_ctime_ns for name in files}
     return contents
