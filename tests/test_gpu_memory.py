@@ -122,6 +122,8 @@ def test_a_trial_that_needs_the_largest_gpu_waits_while_that_is_drained(fleet, t
     fleet.client.drain("large")
     job = fleet.client.submit(holding(tmp_path, {"0": 24, "1": 80}, [30], gpus=1))
     until(lambda: causes(fleet, job, 1) == ["out_of_memory"])
-    assert job.trial(1).reason.startswith("waits for worker large, where it is draining")
+    assert job.trial(1).reason.startswith("waits for worker large, which is drained")
     fleet.client.drain("large", undo=True)
     assert job.wait(60).best.worker == "large"
+    assert "nasq: attempt 1 ended: out of memory on a GPU of 24 GB" in job.logs(1)
+    assert "ran again with more: 1" in fleet.nasq("show", job.id).out()

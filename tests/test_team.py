@@ -35,6 +35,7 @@ def test_an_urgent_job_preempts_just_enough_and_the_others_go_on_from_their_chec
     assert states(long)[:3] == ["running", "queued", "queued"]
     assert f"preempted for job {urgent.id}, which has priority 5" in long.trial(3).reason
 
+    assert "on box" in fleet.nasq("show", long.id).out()
     urgent.cancel()
     for trial in (2, 3):
         running(long, trial, "starts", 2)
@@ -164,7 +165,7 @@ def test_a_drained_worker_finishes_its_trial_and_takes_no_more_until_that_is_und
     assert "slots still in use: 1" in fleet.nasq("drain", "box").out()
     fleet.open("search", 0)
     until(lambda: [trial.gate for trial in job.trials()] == [None, "parked"])
-    assert job.trial(2).reason == "waits for worker box, where it is draining"
+    assert job.trial(2).reason.startswith("waits for worker box, which is drained")
     assert "did you mean 'box'" in fleet.nasq("drain", "bx", status=2).err()
     fleet.nasq("drain", "box", "--undo")
     job.wait(60)

@@ -116,10 +116,13 @@ def update(id: str, local: bool, **limits: Any) -> None:
     from nasq.cli.tables import print_deadline
 
     if all(value is None for value in limits.values()):
-        raise click.UsageError("give at least one limit to change")
+        raise click.UsageError(
+            "give at least one of " + ", ".join(f"--{name.replace('_', '-')}" for name in limits)
+        )
     with options.open_job(id, local) as job:
         job.update(**limits)
-        click.echo(f"Job {job.id}: updated")
+        changed = {name.replace("_", " "): value for name, value in limits.items() if value is not None}
+        click.echo(f"Job {job.id}: " + ", ".join(f"{name} {value}" for name, value in changed.items()))
         if limits["deadline"] is not None:
             print_deadline(job)
 

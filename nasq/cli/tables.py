@@ -83,6 +83,8 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
         _print_trials(f"Trials that are {other}", job.trials(state=other, limit=most), metric, count)
     if summary.counts["search"]["failed"] or summary.counts["train"]["failed"]:
         _print(text(""), text(f"For a trial's output: nasq logs {job.id} TRIAL"))
+    if count := summary.out_of_memory_trials:
+        _print(text(""), text(f"Trials that ran out of GPU memory, and ran again with more: {count}"))
     for advice in display.packing_advice(summary, spec):
         _print(text(""), text(advice))
     if note := note_on_best(job):
@@ -124,7 +126,9 @@ def print_jobs(jobs: list[JobSummary]) -> None:
     for job in jobs:
         submitted = job.created_at.astimezone().strftime("%Y-%m-%d %H:%M")
         about = (job.id, text(job.name), text(job.owner), str(job.priority))
-        table.add_row(*about, display.state(job.state), submitted, display.tally(job))
+        held_up = [text(job.reason[:200], "yellow")] if job.active and job.reason else []
+        progress = Text("\n").join([text(display.tally(job)), *held_up])
+        table.add_row(*about, display.state(job.state), submitted, progress)
     _print(table if jobs else text("No jobs."))
 
 
@@ -162,6 +166,7 @@ def _print_trials(title: str, trials: list[TrialRecord], metric: str, count: int
     for trial in trials:
         about = [
             text(display.architecture(trial.params)),
+            *([text(display.place(trial), "dim")] if trial.state == "running" else []),
             *([text(trial.reason, "yellow")] if trial.reason else []),
         ]
         time = describe_duration(trial.seconds) if trial.attempts else ""

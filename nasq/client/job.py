@@ -94,7 +94,7 @@ class Job:
         reasons = [
             summary.reason,
             summary.trouble,
-            *stuck,
+            *(["it is paused; `nasq resume` continues it"] if summary.state == "paused" else stuck),
             None if fleet.has_coordinator(summary.fleet) else NO_COORDINATOR,
         ]
         return summary.model_copy(update={"reason": "; ".join(filter(None, reasons)) or None})

@@ -19,5 +19,5 @@ def find_job(read: Queries, text: object, *, unique: bool = False) -> str:
         raise NoSuchJob(text)
     if len(found) > 1:
         ids = ", ".join(found[:_IDS_LISTED]) + (" and more" if len(found) > _IDS_LISTED else "")
-        raise InputError(f"{text!r} could mean any of {len(found)} jobs: {ids}; give a whole id")
+        raise InputError(f"{text!r} could mean any of {len(found)} jobs: {ids}; give more of the id")
     return found[0]

@@ -132,13 +132,20 @@ def packing_advice(job: JobSummary, spec: NasJobSpec) -> list[str]:
     ]
 
 
+def place(trial: TrialRecord) -> str:
+    """Say where a trial runs, as in `on box-1 (nvidia-l4), attempt 2`."""
+    model = f" ({trial.accelerator})" if trial.accelerator else ""
+    attempt = f", attempt {trial.attempts}" if trial.attempts > 1 else ""
+    return f"on {', '.join(dict.fromkeys(trial.workers))}{model}{attempt}"
+
+
 def gpu(record: GpuRecord) -> str:
-    """Describe a GPU, as in `0 nvidia-l4, 22.5 GB (25% used, and 3 GB by other programs)`."""
+    """Describe a GPU, as in `0 nvidia-l4, 22.5 GB (25% booked, and 3 GB by other programs)`."""
     memory = f", {describe_memory(record.memory)}" if record.memory else ""
     foreign = (
         f", and {describe_memory(record.foreign_memory)} by other programs" if record.foreign_memory else ""
     )
-    return f"{record.device[:12]} {record.accelerator or 'gpu'}{memory} ({record.used:.0%} used{foreign})"
+    return f"{record.device[:12]} {record.accelerator or 'gpu'}{memory} ({record.used:.0%} booked{foreign})"
 
 
 def labels(worker: WorkerRecord) -> str:

@@ -124,12 +124,16 @@ def _describe_shortage(
     has = f"these GPUs: {models}" if models else "no GPU"
     causes = [capabilities.driver_trouble, *(gpu.trouble for gpu in capabilities.gpus)]
     has = "; ".join(filter(None, [has, *causes]))
+    if job.gpu_memory and any(not gpu.capacity for gpu in capabilities.gpus):
+        has += "; declare their memory with --gpu-memory"
+    if job.accelerator and any(not gpu.accelerator for gpu in capabilities.gpus):
+        has += "; declare their model with --accelerator"
     return f"{'gpus' if job.gpus else 'gpu_memory'}: needs {job.describe()}{each}, but this machine has {has}"
 
 
 def _describe_gpu(gpu: Gpu, job: ResourceRequest) -> str:
-    memory = describe_memory(gpu.capacity) if gpu.capacity else "memory that --gpu-memory must declare"
-    return (gpu.accelerator or "unknown model") + (f" with {memory}" if job.gpu_memory else "")
+    memory = f" with {describe_memory(gpu.capacity)}" if job.gpu_memory and gpu.capacity else ""
+    return (gpu.accelerator or "unknown model") + memory
 
 
 class EmbeddedFleet(EmbeddedConnection):

@@ -173,6 +173,8 @@ class Lease(Message):
     shares: Json[Items[int]]
     """Its share of each of those GPUs."""
     needs_largest_gpu: bool = False
+    requeued_for: str | None = None
+    """Why the last attempt ended, if it was preempted or lacked GPU memory."""
     charged: int = 0
     """How many earlier attempts count against `max_attempts`."""
     max_attempts: int

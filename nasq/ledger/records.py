@@ -245,6 +245,7 @@ class JobSummary(Record):
     revision: int = _internal()
     in_s3: bool = _internal(False)
     trouble: str | None = _internal(None)
+    out_of_memory_trials: int = _internal(0)
     peaks: dict[StageName, StagePeak] = _internal({})
 
     @classmethod

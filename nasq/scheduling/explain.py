@@ -73,6 +73,8 @@ def shortfall(request: ResourceRequest, workers: list[Member], foreign: Mapping[
             cause = foreign_use(request, willing, foreign) or "processes outside nasq hold too much of it"
             return f"waits for GPU memory, since {cause}"
         paused = next(worker for worker in able if worker.trouble)
+        if paused.draining:
+            return f"waits for worker {paused.name}, which is drained; `nasq drain --undo` brings it back"
         return f"waits for worker {paused.name}, where {paused.trouble}"
     needs = f"needs {request.replicas} slots at once, each" if request.replicas > 1 else "needs a worker"
     needs += f" with {request.describe()}"

@@ -139,7 +139,7 @@ class Worker:
             "%s is ready; slots: %d; queues: %s",
             self.member.name,
             self.member.slots,
-            ", ".join(self.member.queues),
+            ", ".join(self.member.queues) or "none that are shared, since it is reserved",
         )
 
     def on_shutdown(self) -> None:

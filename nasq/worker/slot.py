@@ -86,7 +86,8 @@ class Slot:
             self._sender.submit(partial(self._scheduler.apply, outbox, self._events))
         else:
             self._scheduler.apply(outbox)
-        log.info("%s: %s", name, "ended" if lease.rank else status.state)
+        cause = f" again ({outcome.cause})" if status.state == "queued" else ""
+        log.info("%s: %s", name, "ended" if lease.rank else status.state + cause)
         if discards:
             self._collector.delete_later(discards)
         return status

@@ -89,6 +89,7 @@
 -- completions_at_start       how many completions it had when it was last resumed
 -- deferred                   how many failed trials are held back until the next completion; see lib/trials.lua
 -- stall_noticed_at           when it last added a notice of a stall
+-- out_of_memory_trials       how many trials have run again for lack of GPU memory
 -- has_excused                flag: a failure has been found to be a worker's fault
 -- slot_seconds, gpu_seconds  the usage of the attempts that have ended
 -- STAGE_longest_silence      the most seconds for which a trial that succeeded printed and reported nothing

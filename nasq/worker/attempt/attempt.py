@@ -89,6 +89,8 @@ class Attempt:
         self._protocol = PROTOCOLS[job.protocol]()
         self._resources = ExitStack()  # what the other ranks may still need when this rank has ended
         self._notes: list[str] = []  # for the top of the log
+        if lease.requeued_for:
+            self._notes.append(f"attempt {lease.attempt - 1} ended: {lease.requeued_for}")
         self._trouble = Trouble()
         self._gpus = AttemptGpus(context, lease)
         self._peak = PeakMemory(has_whole_gpus=not lease.resources.shares_gpu)

@@ -34,7 +34,7 @@ function Attempts.start(job, trial, worker_name)
   end
   Trials.move(job, trial, 'running', {
     worker = worker_name, workers = trial.gang or false, accelerator = bookings[1].gpu_model or false,
-    gate = false, sent_to = false, sent_at = false, requeued_for = false,
+    gate = false, sent_to = false, sent_at = false,
     attempt_at = Store.now, started_at = trial.started_at or Store.now,
     running_with = Stages.resources(job, trial).request, running_gpus = gpus > 0 and gpus,
   })
@@ -45,7 +45,7 @@ function Attempts.lease(job, trial, booking)
   local stage = Stages.of(job, trial)
   return {
     job = job.id, trial = trial.id, token = booking.token, gpus = booking.gpus, attempt = trial.attempts,
-    shares = booking.shares, needs_largest_gpu = trial.needs_largest_gpu,
+    shares = booking.shares, needs_largest_gpu = trial.needs_largest_gpu, requeued_for = trial.requeued_for,
     stage = stage.name, params = trial.params, metrics = trial.metrics or '{}', resources = trial.running_with,
     charged = trial.charged, max_attempts = stage.max_attempts, revision = job.revision, code = job.code,
     started_at = trial.attempt_at, trial_age_ms = Store.now - trial.started_at, files = Artifacts.for_attempt(job, trial),
@@ -72,7 +72,7 @@ local function close(job, trial, result)
       cause = result.cause, state = result.state, reason = result.reason,
     }))
     Usage.add_attempt(job, trial)
-    set(trial, {attempt_at = false, running_with = false, running_gpus = false, cancelled_for = false})
+    set(trial, {attempt_at = false, running_with = false, running_gpus = false, cancelled_for = false, requeued_for = false})
   end
   Leases.release(job, trial)
 end
@@ -84,6 +84,7 @@ end
 
 local function run_again(job, trial, result)
   if result.resources then
+    if not trial.resources then Store.add(job, 'out_of_memory_trials', 1) end
     set(trial, {resources = cjson.encode(result.resources), needs_largest_gpu = result.needs_largest_gpu and 1})
   end
   Trials.move(job, trial, 'queued', {
