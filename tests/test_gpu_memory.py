@@ -52,7 +52,7 @@ def test_a_neighbours_victim_runs_again_alone_and_default_slots_leave_room_for_e
     until(lambda: small.summary().completions == 5)
 
     victim = fleet.client.submit(holding(tmp_path, {"0": 24}, [5], gpu_memory="6GB"))
-    until(lambda: causes(fleet, victim, 1) == ["out_of_memory"])
+    until(lambda: causes(fleet, victim, 1) == ["out_of_memory"] and victim.trial(1).gate == "parked")
     assert victim.trial(1).reason.startswith("waits for a free GPU; its last attempt ended: out of memory")
     fleet.open("search", 0)
     assert victim.wait(60).state == "succeeded"
