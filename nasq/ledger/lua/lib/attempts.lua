@@ -72,7 +72,9 @@ local function close(job, trial, result)
       cause = result.cause, state = result.state, reason = result.reason,
     }))
     Usage.add_attempt(job, trial)
-    set(trial, {attempt_at = false, running_with = false, running_gpus = false, cancelled_for = false, requeued_for = false})
+    set(trial, {
+      attempt_at = false, running_with = false, running_gpus = false, cancelled_for = false, requeued_for = false,
+    })
   end
   Leases.release(job, trial)
 end
