@@ -74,7 +74,7 @@ def bar_for_good(evidence):
     first["reason"] = "no data"
     times = {"start": first["at"], "end": first["at"]}
     evidence["faults"].append({"kind": "lose_data", "worker": "w4", "missing": "no data", **times})
-    attempts[f"{job}:2"][-1]["at"] += 21 * evidence["lease"]
+    attempts[f"{job}:2"][-1]["at"] = first["at"] + 21 * evidence["lease"]
 
 
 def stalled(evidence):
