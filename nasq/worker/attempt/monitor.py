@@ -138,7 +138,8 @@ def _follow(
                 capture.add_output(data)
             else:
                 outputs.clear()
-        elif ready:  # a tree is gone, and all of its output is read
+        # A tree is gone. Look again, since its last output may have come in the middle of `select`.
+        elif ready and not select.select(outputs, [], [], 0)[0]:
             return stopped
         if time.monotonic() >= next_tick:
             for process in processes:
