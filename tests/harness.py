@@ -179,14 +179,19 @@ class Machine:
         (self.folder / name).write_text(spec.model_dump_json())
         return name
 
-    def processes(self):
-        """All that descend from what was started here. Redis wipes its environment, so its folder tells."""
+    def processes(self, *, name="", argument=""):
+        """All that descend from what was started here, or those with this text in their name or command.
+
+        Any of them may end at any time, so choose among them here, where that is handled.
+        """
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 ours = process.environ().get("TEST_MARK") == self.mark
+                # Redis wipes its environment, so its folder tells.
                 ours = ours or ("redis" in process.name() and Path(process.cwd()).is_relative_to(self.folder))
-                if ours and is_alive(process.pid) and process.pid != os.getpid():
+                is_wanted = ours and name in process.name() and argument in " ".join(process.cmdline())
+                if is_wanted and is_alive(process.pid) and process.pid != os.getpid():
                     found.append(process)
         return found
 
@@ -207,7 +212,8 @@ class Machine:
         finally:
             for process in self.processes():
                 print("left behind:", process)
-                process.kill()
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
 
 
 class Fleet(Machine):
@@ -258,7 +264,7 @@ class Fleet(Machine):
         assert not self.ledger.read.fleet().loads
         assert not self.redis.keys("nasq:job:*:allocation*") + self.redis.keys("nasq:job:*:exchange:*")
         assert not self.trial_processes()
-        assert not [each for each in self.processes() if "rendezvous" in " ".join(each.cmdline())]
+        assert not self.processes(argument="rendezvous")
 
     def wait_until_ready(self, process):
         until(lambda: "is ready" in process.err() or process.poll() is not None)

@@ -84,7 +84,7 @@ def test_an_interrupted_run_leaves_no_process_and_resume_finishes_it(machine, ho
 def test_two_runs_at_once_do_not_disturb_each_other(machine):
     first, first_id = start_run(machine, job_spec(1, args=machine.held(0)), "first.json")
     second, _ = start_run(machine, job_spec(4, 4, args=machine.held(1), train=(2, 1)), "second.json")
-    assert len([process for process in machine.processes() if "redis" in process.name()]) == 1
+    assert len(machine.processes(name="redis")) == 1
     assert "another embedded fleet" in machine.nasq("resume", first_id, status=2).err()
     machine.nasq("cancel", first_id)
     assert first.wait(60) == 1  # the one that started Redis
@@ -131,7 +131,7 @@ def test_the_embedded_fleet_starts_again_what_is_killed(machine, victim):
     if victim == "worker":
         slot_of(machine.trial_processes()[0]).parent().kill()
     else:
-        server = next(each for each in machine.processes() if "redis" in each.name())
+        server = machine.processes(name="redis")[0]
         server.kill() if victim == "redis" else server.terminate()
     machine.open("search", 0)
     assert process.wait(90) == 0

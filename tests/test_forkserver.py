@@ -45,7 +45,7 @@ def seen(job, folder):
 
 
 def fork_servers(fleet):
-    return [each for each in fleet.processes() if each.name() == "nasq-template"]
+    return fleet.processes(name="nasq-template")
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +121,7 @@ def test_an_unsafe_fork_server_falls_back_to_cold_starts_and_says_why(slot, tmp_
     for trial in job.trials():
         assert trial.attempts == 1
         assert job.logs(trial.id).startswith(f"nasq: cold start, since {cause}")
-    assert not [each for each in slot.processes() if each.name() == "sleep"]
+    assert not slot.processes(name="sleep")
 
 
 def test_an_open_gpu_is_a_hazard():
@@ -268,7 +268,7 @@ def test_a_hanging_import_blocks_neither_a_cancel_nor_the_job_and_idle_fork_serv
     running(job, 1)
     assert len(fork_servers(hasty)) == 1
     hasty.open("search", 0)
-    until(lambda: not [each for each in hasty.processes() if "nasq.guard.forkserver" in each.cmdline()])
+    until(lambda: not hasty.processes(argument="nasq.guard.forkserver"))
 
 
 def test_a_fork_server_that_died_while_idle_costs_no_attempt(slot, tmp_path):

@@ -80,6 +80,7 @@ def test_a_redis_that_could_lose_jobs_is_warned_of(fleet):
         )
     assert len(submit.out().split()) == 1
     fleet.redis.config_set("maxmemory-policy", "noeviction", "appendonly", "yes")
+    fleet.redis.setrange("ballast", 50_000_000, ".")  # beside it, the clients' buffers change little
     fleet.redis.config_set("maxmemory", int(fleet.redis.info("memory")["used_memory"] * 1.1))
     assert ["80% of its maxmemory" in warning for warning in fleet.ledger.read.warnings()] == [True]
 

@@ -156,6 +156,19 @@ def test_a_running_trial_keeps_the_files_that_it_saved_after_the_copy(either, tm
     assert texts(job.download(tmp_path / "out")) == {"model": "saved\n"}
 
 
+def test_a_model_is_kept_if_redis_goes_back_between_its_upload_and_the_result(either, tmp_path):
+    rank_0 = "echo saved > $NASQ_OUTPUT_DIR/model; echo score=1"
+    script = f'if [ $NASQ_RANK = 0 ]; then {rank_0}; else until [ -e "$0" ]; do sleep 0.05; done; fi'
+    patterns = {"score": r"score=(\d)"}
+    block = command("sh", "-c", script, str(tmp_path / "go"), metric_patterns=patterns, replicas=2)
+    job = either.client.submit(job_spec(1, job=block))
+    until(lambda: either.redis.hexists(f"nasq:job:{job.id}:trial:1", "score"))  # rank 0 waits for rank 1
+    either.redis.hdel(f"nasq:job:{job.id}:trial:1", "saved", "score")
+    (tmp_path / "go").touch()
+    job.wait(60)
+    assert texts(job.download(tmp_path / "out")) == {"model": "saved\n"}
+
+
 def test_curves_outlast_a_restart_and_clean_up_and_go_with_their_job(either, tmp_path):
     store = either.connection.artifacts
     job = either.client.submit(job_spec(1, job=does("restarted", gates=str(tmp_path))))

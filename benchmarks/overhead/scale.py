@@ -61,7 +61,7 @@ def long_job(trials: int = 50_000) -> Figures:
             return submitted
 
         def worker_megabytes() -> float:
-            templates = [each for each in fleet.processes() if each.name() == "nasq-template"]
+            templates = fleet.processes(name="nasq-template")
             kept = [each for each in templates if each.parent() not in templates]  # not a fork, just made
             return sum(each.memory_info().rss for each in [worker, *worker.children(), *kept]) / 1e6
 

@@ -277,6 +277,9 @@ class Progress(Message):
     """When the rank last printed or reported, by `time.monotonic`. None if that has not changed."""
     longest_silence: float | None = None
     """The most seconds for which it did neither."""
+    manifest: str | None = None
+    """The key of the rank's last S3 manifest. It is repeated with the result, so that Redis cannot get the
+    result alone if it has come back from an older copy since the manifest was saved."""
 
 
 class Silence(Message):

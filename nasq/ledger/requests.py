@@ -324,6 +324,7 @@ class Finish(WithResult):
     command = "worker.finish"
     chord: str | None
     progress: Progress
+    manifest: Manifest | None
     is_outranked: bool
     store: str
 

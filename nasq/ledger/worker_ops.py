@@ -169,11 +169,9 @@ class WorkerOps:
 
         Returns False if the lease is lost.
         """
-        manifest = requests.Manifest(
-            attempt=lease.attempt, rank=lease.rank, serial=manifest_serial(key), key=key
-        )
+        request = requests.Save(**_holder(lease), manifest=_manifest(lease, key))
         try:
-            return bool(self._run(requests.Save(**_holder(lease), manifest=manifest)).result["saved"])
+            return bool(self._run(request).result["saved"])
         except NoSuchJob:
             return False
 
@@ -198,6 +196,7 @@ class WorkerOps:
             **_holder(lease),
             chord=chord,
             progress=encoding.progress(progress),
+            manifest=_manifest(lease, progress.manifest) if progress.manifest else None,
             result=_result(lease, outcome),
             is_outranked=_is_outranked(outcome, lease.retention),
             store=store,
@@ -246,6 +245,10 @@ class _Holder(TypedDict):
 
 def _holder(lease: Lease) -> _Holder:
     return {"job": lease.job, "trial": lease.trial, "rank": lease.rank, "token": lease.token}
+
+
+def _manifest(lease: Lease, key: str) -> requests.Manifest:
+    return requests.Manifest(attempt=lease.attempt, rank=lease.rank, serial=manifest_serial(key), key=key)
 
 
 def _result(lease: Lease, outcome: Outcome) -> requests.Result:

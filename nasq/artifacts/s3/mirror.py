@@ -52,7 +52,7 @@ class Mirror:
         """The keys of all objects that this mirror has written or inherited, and has not yet deleted."""
         self._current: set[str] = set()
         """The keys of the objects that the last commit needs."""
-        self._manifest: str | None = None
+        self.manifest: str | None = None
         """The key of the manifest that was last committed."""
         self._commit_uncertain = False
         """Whether the ledger's manifest may differ from `_committed`, as it does after a failed commit."""
@@ -118,9 +118,9 @@ class Mirror:
         self._save(nodes, {path: self._root / path for path in nodes})
 
     def commit_again(self) -> None:
-        """Repeat the last commit, which Redis has lost if it came back from an older copy since then."""
-        if self._manifest and not self._commit_uncertain:
-            self._commit(self._manifest)
+        """Repeat the last commit before older objects are deleted, in case Redis has gone back since."""
+        if self.manifest and not self._commit_uncertain:
+            self._commit(self.manifest)
 
     def save_log(self, min_bytes: int) -> None:
         """Upload the new part of the log, if that is larger than `min_bytes` bytes."""
@@ -142,7 +142,7 @@ class Mirror:
             return
         attempt = self._attempt
         deletable = {key for key in self._objects if key.startswith(f"{attempt.job}/{attempt.trial}/")}
-        if earlier_attempts and self._manifest:
+        if earlier_attempts and self.manifest:
             keys = self._store.file_objects(attempt.job, attempt.trial)
             deletable |= {key for key in keys if is_from_before(key, attempt, self._stamp)}
         self._store.remove(sorted(deletable - self._current))
@@ -175,7 +175,7 @@ class Mirror:
         self._store.write(key := self._new_key("manifest.json"), manifest.encode())
         self._commit_uncertain = True
         self._commit(key)
-        self._manifest, self._commit_uncertain = key, False
+        self.manifest, self._commit_uncertain = key, False
         self._committed, self._current = nodes, manifest.objects() | {key}
 
     def _new_key(self, name: str) -> str:

@@ -67,6 +67,8 @@ class LocalSync:
     folder belongs to another attempt, which is given `patience` seconds to end.
     """
 
+    manifest: str | None = None
+
     def __init__(
         self, store: FolderStore, lease: Lease, *, confirm_lease: Callable[[], None], patience: float
     ) -> None:
@@ -134,6 +136,11 @@ class S3Sync:
         self._next_save_at = 0.0
         self._open_files: deque[set[Path]] = deque(maxlen=2)  # the last sample may follow the trial's exit
         self._restored = False
+
+    @property
+    def manifest(self) -> str | None:
+        """The key of the last manifest that was saved."""
+        return self._mirror.manifest
 
     def restore(self) -> list[str]:
         """Download the files that the attempt starts with, and start to sync. Return notes for its log."""

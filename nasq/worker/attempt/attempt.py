@@ -148,7 +148,8 @@ class Attempt:
                 if self._lease.rank == 0 and self._renewer.status != "lost":
                     pack_curves(self._context, self._lease, self._metrics.points)
             outcome = conclude(self._context, self._lease, outcome)
-        return outcome, self._renewer.unsent_progress(final_tail_bytes(outcome))
+        progress = self._renewer.unsent_progress(final_tail_bytes(outcome))
+        return outcome, progress.model_copy(update={"manifest": self._sync.manifest})
 
     def prepare(self) -> Path:
         """Check the GPUs, unpack the job's code and restore the artifacts. Return the code's folder."""

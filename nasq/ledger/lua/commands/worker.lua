@@ -135,13 +135,14 @@ function Worker.report(job, args)
 end
 
 -- End an attempt, or one rank's part in it.
--- Input:  holder, chord, progress, result, is_outranked, store; bytes: the log's tail
+-- Input:  holder, chord, progress, manifest, result, is_outranked, store; bytes: the log's tail
 -- Output: {status, discards}, and {retention} if the caller must now apply that policy
 function Worker.finish(job, args, log_tail)
   local trial = Store.trial(job, args.trial)
   local booking = Leases.held(trial, args)
   if booking then
     Progress.note(trial, args, log_tail)
+    if args.manifest then Artifacts.note_manifest(trial, args.manifest) end
     local field, silence = trial.stage .. '_longest_silence', args.result.score and args.progress.longest_silence
     if silence and silence > (tonumber(job[field]) or -1) then Store.set(job, {[field] = silence}) end
     if trial.gang then
