@@ -59,7 +59,8 @@ class Seaweed(Machine):
             with suppress(BaseError):
                 return self.bucket.put("probe", b"." * 2000)
 
-        until(takes_files)
+        for _ in range(2):  # it may take one write, and then none until its volumes are made 20 s later
+            until(takes_files)
 
     def settings(self, prefix):
         key, secret = KEYS.values()

@@ -127,7 +127,7 @@ class Bucket:
 
     @cached_property
     def _short_timeout_client(self) -> S3Store:
-        return self._client(timedelta(seconds=15))
+        return self._client(timedelta(seconds=30))  # a new SeaweedFS holds a write for up to 20 s
 
     @cached_property
     def _long_timeout_client(self) -> S3Store:
