@@ -13,6 +13,7 @@ _MODULES = {
     "Client": "nasq.client.client",
     "InputError": "nasq.errors",
     "Job": "nasq.client.job",
+    "MeasureTrialSpec": "nasq.spec.job",
     "NasJobSpec": "nasq.spec.job",
     "NasqError": "nasq.errors",
     "SearchTrialSpec": "nasq.spec.job",
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from nasq.errors import UnreachableError as UnreachableError
     from nasq.runtime.trial import Trial as Trial
     from nasq.runtime.trial import current_trial as current_trial
+    from nasq.spec.job import MeasureTrialSpec as MeasureTrialSpec
     from nasq.spec.job import NasJobSpec as NasJobSpec
     from nasq.spec.job import SearchTrialSpec as SearchTrialSpec
     from nasq.spec.job import TrainTrialSpec as TrainTrialSpec

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-import statistics
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nasq.runtime.timing import median_milliseconds
 from nasq.runtime.trial import Trial, as_numbers
 
 if os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true"):
@@ -20,10 +19,6 @@ else:
     import keras
 
 __all__ = ["TrialCallback", "report_cost"]
-
-_WARM_UP_CALLS = 3
-_TIMED_CALLS = 25
-_TIMED_SECONDS = 2
 
 _folders_trained_in_this_process: set[Path] = set()
 
@@ -151,8 +146,8 @@ def _epochs_in(folder: Path) -> int:
 def report_cost(trial: Trial, model: Any, inputs: Any = None) -> dict[str, float]:
     """Measure a model's size and latency on this worker, and report them as the trial's metrics.
 
-    The job's constraints are checked against both values immediately. A search trial that violates one is
-    ended at once, so call this before training.
+    The job's constraints are checked against both values immediately. A measure or search trial that
+    violates one is ended at once, so call this before training.
 
     Args:
         trial: The trial to report to.
@@ -168,14 +163,9 @@ def report_cost(trial: Trial, model: Any, inputs: Any = None) -> dict[str, float
     """
     if inputs is None:
         inputs = _zero_inputs(model)
-    for _ in range(_WARM_UP_CALLS):
-        model.predict_on_batch(inputs)
-    times: list[float] = []
-    while len(times) < _TIMED_CALLS and (len(times) < 3 or sum(times) < _TIMED_SECONDS):
-        started = time.perf_counter()
-        model.predict_on_batch(inputs)
-        times.append(time.perf_counter() - started)
-    cost = {"parameters": model.count_params(), "latency_ms": 1000 * statistics.median(times)}
+    # `predict_on_batch` returns NumPy arrays, so it waits for the device.
+    latency = median_milliseconds(lambda: model.predict_on_batch(inputs))
+    cost = {"parameters": model.count_params(), "latency_ms": latency}
     trial._write({**cost, "step": None})
     return cost
 

@@ -38,12 +38,17 @@ def claim(fleet, job, trial, gpus=(), token=None, lease=60, share=1):
 
 
 def finish(fleet, lease, result):
-    """End an attempt with an outcome, or as a success with a value. Returns the files to be deleted."""
+    """End an attempt with an outcome, or as a success. Returns the files to be deleted.
+
+    A success is a value, or a dict of metrics: `score`, and then objectives that are minimized.
+    """
     if isinstance(result, Outcome):
         outcome, progress = result, Progress()
     else:
-        outcome = Outcome(cause="succeeded", score=None if lease.rank else -result)
-        progress = Progress(metrics={"score": result}, value=result)
+        own = result if isinstance(result, dict) else {"score": result}
+        value, *others = own.values() if "score" in own else [None]
+        outcome = Outcome(cause="succeeded", score=None if lease.rank else -(value or 0), other_scores=others)
+        progress = Progress(metrics=lease.metrics | own, value=value)
     return fleet.ledger.worker.finish(lease, None, progress, outcome, WORKER.store)[2]
 
 

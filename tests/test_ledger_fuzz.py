@@ -9,10 +9,10 @@ import pytest
 
 from nasq.ledger.messages import Gathering, Lease, Outbox, Outcome, Progress
 from nasq.policies.pruning import Pruner
-from nasq.worker.attempt.outcome import PREEMPTED
+from nasq.worker.attempt.outcome import PREEMPTED, infeasible
 from tests.harness import job_spec, unended
 from tests.invariants import assert_consistent
-from tests.rules import assert_follows_the_rules
+from tests.rules import assert_follows_the_rules, dominates, scores_of
 from tests.stepper import BROKEN, STOPPED, coordinate, finish, member
 
 BUDGET = 8
@@ -32,14 +32,23 @@ ACTIONS = {
 }
 
 
-def random_spec(rng, feature):
-    """A job with the default `keep_files`, and with pruning, `skip_superseded` or gangs."""
+def random_spec(rng, feature, objectives):
+    """A job with the default `keep_files`, and with pruning, `skip_superseded` or gangs.
+
+    With several objectives, the job may have a measure stage, and may keep all files.
+    """
     search = {"gpus": rng.choice([0, 0.5, 1]), "max_attempts": 2, "labels": rng.choice([[], [], ["a"]])}
     train = {"gpus": rng.choice([0, 1]), "replicas": 2 if feature == "gangs" else 1}
     train["exclusive"] = rng.random() < 0.3
     rounds = (rng.randint(1, 4), rng.randint(1, 2), train)
     spec = job_spec(BUDGET, rng.randint(1, 4), job=search, failures=99, train=rounds).model_dump()
     del spec["search"]["keep_files"]
+    if objectives > 1:
+        spec["objectives"] = [{"name": f"cost {n}", "goal": "minimize"} for n in range(1, objectives)]
+        spec["search"]["keep_files"] = rng.choice([None, None, "all"])
+        spec["train"]["max_parallel_trial_count"] = rng.randint(2, 4)
+        measure = {"max_parallel_trial_count": rng.randint(1, 2), "job": {"command": ["true"]}}
+        spec["measure"] = None if feature == "skip_superseded" else measure
     if feature == "pruning":
         spec["search"]["early_stopping"] = {"first_step": 1, "factor": 2}
     spec["train"]["skip_superseded"] = feature == "skip_superseded"
@@ -49,10 +58,10 @@ def random_spec(rng, feature):
 class Simulation:
     """Each name in ACTIONS is a method. A lease stays in `leases` after it is lost, to be used late."""
 
-    def __init__(self, fleet, rng):
-        self.fleet, self.ledger, self.rng = fleet, fleet.ledger, rng
+    def __init__(self, fleet, rng, objectives):
+        self.fleet, self.ledger, self.rng, self.objectives = fleet, fleet.ledger, rng, objectives
         features = ("pruning", "skip_superseded", "gangs")
-        self.jobs = [fleet.client.submit(random_spec(rng, feature)) for feature in features]
+        self.jobs = [fleet.client.submit(random_spec(rng, feature, objectives)) for feature in features]
         self.gathering, self.leases, self.steps, self.pruned = [], [], Counter(), set()
 
     def step(self):
@@ -74,7 +83,7 @@ class Simulation:
 
     def finish(self, job):
         if lease := self._lease_of(job):
-            result = self.rng.choices([float(self.rng.randrange(6)), BROKEN, STOPPED], [12, 1, 1])[0]
+            result = self.rng.choices([self._success(lease), BROKEN, STOPPED], [12, 1, 1])[0]
             if self.ledger.worker.renew(lease, Progress(), 99) == "preempted":
                 result = self.rng.choice([result, PREEMPTED])
             finish(self.fleet, lease, Outcome(cause="pruned") if lease.token in self.pruned else result)
@@ -87,7 +96,9 @@ class Simulation:
             self.steps[lease.token] += 1
             points = {(self.steps[lease.token], "score"): self.rng.random()}
             pruner = Pruner(job.spec, rule)
-            pruner.judge(rungs := pruner.report(points, {}), partial(self.ledger.worker.rung_peers, lease))
+            pruner.judge(
+                rungs := pruner.report(points, self._costs()), partial(self.ledger.worker.rung_peers, lease)
+            )
             progress = Progress(steps=points, rungs=rungs, prune=pruner.reason)
             if self.ledger.worker.renew(lease, progress, 99) == "stopped":
                 self.pruned.add(lease.token)
@@ -132,13 +143,35 @@ class Simulation:
     def preempt(self, job):
         self.fleet.connection.scheduler.preempt("")
 
+    def _costs(self):
+        return {f"cost {n}": float(self.rng.randrange(4)) for n in range(1, self.objectives)}
+
+    def _success(self, lease):
+        if lease.stage == "measure":
+            return self.rng.choice([{"measured": 1.0}, infeasible("too slow")])
+        return {"score": float(self.rng.randrange(6)), **self._costs()}
+
     def _lease_of(self, job):
         return self.rng.choice([lease for lease in self.leases if lease.job == job.id] or [None])
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_any_order_of_events_keeps_every_job_to_the_rules_and_overbooks_nothing(fleet, seed):
-    simulation = Simulation(fleet, Random(seed))
+def expected_to_keep_files(search, spec):
+    succeeded = {trial.id: scores_of(trial, spec) for trial in search if trial.state == "succeeded"}
+    if (keep := spec.leaders_kept()) is None:
+        return {trial.id for trial in search}
+    if spec.objectives:
+        return {
+            id for id, own in succeeded.items() if sum(dominates(o, own) for o in succeeded.values()) < keep
+        }
+    in_order = [
+        trial.id for trial in sorted(search, key=lambda trial: trial.completion) if trial.id in succeeded
+    ]
+    return set(sorted(in_order, key=succeeded.get)[:keep])
+
+
+@pytest.mark.parametrize(("seed", "objectives"), [(0, 1), (1, 1), (2, 1), (3, 2), (4, 2), (5, 3), (6, 3)])
+def test_any_order_of_events_keeps_every_job_to_the_rules_and_overbooks_nothing(fleet, seed, objectives):
+    simulation = Simulation(fleet, Random(seed), objectives)
     submitted = list(simulation.jobs)
     for _ in range(20_000):
         job = simulation.step()
@@ -150,14 +183,13 @@ def test_any_order_of_events_keeps_every_job_to_the_rules_and_overbooks_nothing(
     for job in submitted:
         assert_follows_the_rules(job, BUDGET)
         search = job.trials("search")
-        succeeded = [trial for trial in search if trial.state == "succeeded"]
-        leaders = sorted(succeeded, key=lambda trial: (-trial.value, trial.completion))[
-            : job.spec.leaders_kept()
-        ]
         promoted = {trial.search_trial for trial in job.trials("train")}
-        assert {trial.id for trial in search if not trial.discarded} == {
-            each.id for each in leaders
-        } | promoted
+        kept = {trial.id for trial in search if not trial.discarded}
+        assert kept == expected_to_keep_files(search, job.spec) | promoted
+        if job.spec.measure:
+            passed = [trial.params["x"] for trial in job.trials("measure", "succeeded")]
+            assert sorted(passed) == sorted(trial.params["x"] for trial in search)
+            assert all("measured" in trial.metrics for trial in search + job.trials("train"))
         for trial in job.trials():
             attempts = fleet.ledger.read.attempts(job.id, trial.id)
             assert [each.number for each in attempts] == list(range(1, trial.attempts + 1))

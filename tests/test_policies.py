@@ -23,13 +23,18 @@ scores = st.lists(st.none() | st.integers(-3, 3).map(float), min_size=1, max_siz
 
 def completions(scores):
     """Trial ids fall as completions rise, so that a tie broken by id would show."""
-    return [Completion(100 - number, number, score) for number, score in enumerate(scores, 1)]
+    return [
+        Completion(100 - number, number, () if score is None else (score,))
+        for number, score in enumerate(scores, 1)
+    ]
 
 
 @given(scores, st.integers(1, 5), st.integers(1, 4))
 def test_each_round_ranks_only_the_completions_up_to_its_own(scores, every, size):
     done = completions(scores)
-    for after, top, _ in expected_rounds([(each.trial, each.score) for each in done], every, size, True):
+    for after, top, _ in expected_rounds(
+        [(each.trial, score) for each, score in zip(done, scores, strict=True)], every, size, True
+    ):
         assert top_of(reversed(done), size, after) == top
 
 
@@ -42,7 +47,7 @@ def test_evicting_after_each_completion_keeps_exactly_the_best(scores, keep):
     kept = []
     for latest in completions(scores):
         gone = evicted([*kept, latest], keep)
-        assert is_outranked(latest.score, kept, keep) == (latest.trial in gone)
+        assert is_outranked(latest.scores, kept, keep) == (latest.trial in gone)
         kept = [each for each in [*kept, latest] if each.trial not in gone]
     assert {each.trial for each in kept} == set(top_of(completions(scores), keep))
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nasq.samplers.base import History
+from nasq.samplers.base import MEASURED, History
 from nasq.samplers.registry import sampler_for
 from nasq.spec.job import Algorithm
 from nasq.spec.values import fingerprint
@@ -236,3 +236,53 @@ def test_bayes_leaves_a_peak_that_it_has_exhausted():
         history.start(trial, params := sampler.propose(history, 1)[0])
         history.end(trial, *run(params))
     assert max(result.metrics["score"] for result in history.results) == 16
+
+
+COST = [{"name": "size", "goal": "minimize"}]
+
+
+@every_algorithm
+@pytest.mark.parametrize("more", [[], [{"name": "b"}, {"name": "c"}]], ids=["two", "four"])
+def test_several_objectives_take_any_results_and_survive_a_restart(algorithm, more):
+    def run(params):
+        state, metrics = anything(params)
+        return state, metrics | {"b": len(str(params)), "c": -metrics.get("size", 0)}
+
+    spec = job_spec(algorithm=algorithm, space=FINITE, objectives=COST + more, constraints=LIMIT)
+    proposals = search(spec, 45, run, batch=3)
+    assert_valid_and_distinct(spec, proposals)
+    assert search(spec, 45, run, batch=3, restart=True) == proposals
+
+
+@every_learner
+def test_a_learner_finds_more_of_the_front_than_random_search_in_any_units(algorithm):
+    def found(algorithm, unit=1):
+        def run(params):
+            count = list(params.values()).count  # `a` trades size for score, `b` is neutral, the others harm
+            return "succeeded", {
+                "score": unit * (count("a") - count("c")),
+                "size": (1 + count("a") + count("d")) / unit,
+            }
+
+        proposals = search(job_spec(algorithm=algorithm, space=CELL, objectives=COST), 150, run, batch=4)
+        return sum(set(params.values()) <= {"a", "b"} for params in proposals)
+
+    assert found(algorithm) > 5 + found("random")
+    assert found(algorithm, unit=2.0**20) > 5 + found("random")
+
+
+@every_learner
+def test_results_of_a_measure_stage_give_the_same_proposals_after_a_restart(algorithm):
+    spec = job_spec(
+        algorithm=algorithm, space=CELL, constraints=LIMIT, measure={"job": {"command": ["true"]}}
+    )
+    history, sampler = History(), sampler_for(spec)
+    for trial in range(40):
+        [params] = sampler.propose(history, 1)
+        assert trial % 8 or sampler_for(spec).propose(history, 1) == [params]
+        size = 25 * list(params.values()).count("a")
+        history.start(trial, params)
+        history.end(trial, "infeasible" if size > 50 else MEASURED, {"size": size})
+        if size <= 50:
+            assert history.pending == {trial: params}
+            history.end(trial, "succeeded", {"size": size, "score": size + Random(trial).random()})

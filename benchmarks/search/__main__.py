@@ -11,32 +11,46 @@ from pathlib import Path
 import click
 import numpy as np
 
-from benchmarks.search import report, runs
-from benchmarks.search.problems import HARD
+from benchmarks.search import fronts, measure, report, runs
+from benchmarks.search.problems import HARD, Problem, replayed
 from benchmarks.search.runs import Run
 from benchmarks.search.tables import NB201, TABLES, table
 
-SAMPLERS = ("bayes", "evolution", "reinforce", "random", "TPE", "TPE without repeats")
-PARTS = ("tables", "two-stage", "hard", "cost")
+SAMPLERS = ("bayes", "evolution", "reinforce", "random", "TPE", "TPE without repeats", "GPSampler")
+PARTS = ("tables", "two-stage", "hard", "cost", "fronts", "measure")
 
 
 @click.command()
 @click.option("--seeds", type=click.IntRange(2), default=30, show_default=True)
+@click.option(
+    "--gp-seeds", type=click.IntRange(2), default=4, show_default=True, help="For GPSampler, which is slow."
+)
 @click.option("--part", "parts", type=click.Choice(PARTS), multiple=True, default=PARTS)
+@click.option(
+    "--sampler", "chosen", type=click.Choice([*SAMPLERS, "NSGA-II"]), multiple=True, help="By default, all."
+)
 @click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="A PNG of the tables' regrets.")
-def main(seeds: int, parts: tuple[str, ...], plot: Path | None) -> None:
+def main(
+    seeds: int, gp_seeds: int, parts: tuple[str, ...], chosen: tuple[str, ...], plot: Path | None
+) -> None:
     for name in TABLES:
         table(name)  # once, before the processes fork
 
-    def each(measure: Callable[[Run], object], problems: Iterable[str]) -> dict[str, report.ByProblem]:
+    def each(
+        figures: Callable[[Run], object], problems: Iterable[str], samplers: Iterable[str] = SAMPLERS
+    ) -> dict[str, report.ByProblem]:
+        found = {}
         with Pool() as pool:
-            return {
-                sampler: {
-                    name: np.array(pool.map(measure, [Run(sampler, name, seed) for seed in range(seeds)], 1))
-                    for name in problems
+            for sampler in (
+                each for each in samplers if not chosen or each.removesuffix(measure.STAGE) in chosen
+            ):
+                count = gp_seeds if sampler == "GPSampler" else seeds
+                todo = {
+                    n: pool.map_async(figures, [Run(sampler, n, seed) for seed in range(count)], 1)
+                    for n in problems
                 }
-                for sampler in SAMPLERS
-            }
+                found[sampler] = {name: np.array(result.get()) for name, result in todo.items()}
+        return found
 
     if "tables" in parts:
         report.print_tables(curves := each(runs.on_table, TABLES))
@@ -47,18 +61,46 @@ def main(seeds: int, parts: tuple[str, ...], plot: Path | None) -> None:
     if "hard" in parts:
         report.print_regrets("Regret", each(runs.on_hard, HARD), with_mean=False)
     if "cost" in parts:
+        samplers = ("bayes", "evolution", "reinforce", "TPE")
         report.print_costs(
             {
-                (name, trials): {
-                    sampler: np.median(
-                        [runs.cost(Run(sampler, name, seed), trials) for seed in range(repeats)]
-                    )
-                    for sampler in ("bayes", "evolution", "reinforce", "TPE")
-                }
+                (name, trials): {sampler: _cost(sampler, name, trials, repeats) for sampler in samplers}
                 for name in ("nb201_cifar10", "mixed", "limited")
                 for trials, repeats in ((200, 5), (5000, 1))
-            }
+            },
+            rival="TPE",
         )
+    if "fronts" in parts:
+        for problems in (fronts.PAIRS, fronts.TRIPLES):
+            list(map(fronts.reference, problems))
+            report.print_fronts(each(fronts.missing_hypervolume, problems, [*SAMPLERS, "NSGA-II"]))
+        report.print_costs(
+            {
+                (name, 100): {sampler: _cost(sampler, name, 100, 3) for sampler in ("bayes", "GPSampler")}
+                for name in (fronts.PAIRS[0], fronts.TRIPLES[0])
+            },
+            rival="GPSampler",
+        )
+    if "measure" in parts:
+        list(map(measure.problem, measure.PROBLEMS))
+        report.print_limits(
+            each(
+                measure.under_the_limit,
+                measure.PROBLEMS,
+                [f"bayes{measure.STAGE}", "bayes", "TPE without repeats"],
+            )
+        )
+
+
+def _cost(sampler: str, name: str, trials: int, repeats: int) -> float:
+    def problem(seed: int) -> Problem:
+        return (
+            HARD[name](seed) if name in HARD else replayed(name) if name in TABLES else fronts.problem(name)
+        )
+
+    return float(
+        np.median([runs.cost(Run(sampler, name, seed), problem(seed), trials) for seed in range(repeats)])
+    )
 
 
 main()

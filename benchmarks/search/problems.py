@@ -17,7 +17,10 @@ class Measured:
     """What the sampler is told. Higher is better."""
     regret: float
     """How far it truly is from the best that the problem allows."""
-    params: float = 0
+    size: float = 0
+    """What the problem's limit applies to."""
+    costs: tuple[float, ...] = ()
+    """Further objectives. They are positive, and lower is better."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,8 @@ class Problem:
     space: dict[str, Any]
     run: Callable[[Params], Measured | None]
     """None for a trial that fails."""
-    max_params: float | None = None
+    max_size: float | None = None
+    costs: int = 0
 
 
 def replayed(name: str, column: str = "val") -> Problem:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from benchmarks.search.problems import Measured, Problem
 from nasq import NasJobSpec
 from nasq.policies.lookahead import lookahead
-from nasq.samplers.base import History
+from nasq.samplers.base import MEASURED, History
 from nasq.samplers.registry import sampler_for
 from nasq.spec.objective import violation
 from nasq.spec.values import Params
@@ -27,19 +27,21 @@ class Searcher(Protocol):
         """Take in a trial that it did not propose."""
 
 
-def job_for(problem: Problem, algorithm: str, seed: int) -> NasJobSpec:
+def job_for(problem: Problem, algorithm: str, seed: int, **more: Any) -> NasJobSpec:
     return NasJobSpec.model_validate(
         {
             "metric": {"name": "score"},
+            "objectives": [{"name": f"cost {n}", "goal": "minimize"} for n in range(problem.costs)],
             "algorithm": algorithm,
             "seed": seed,
             "space": problem.space,
-            "constraints": [{"metric": "params", "max": problem.max_params}] if problem.max_params else [],
+            "constraints": [{"metric": "size", "max": problem.max_size}] if problem.max_size else [],
             "search": {
                 "max_trial_count": 1,
                 "max_parallel_trial_count": IN_FLIGHT,
                 "job": {"command": ["true"]},
             },
+            **more,
         }
     )
 
@@ -47,11 +49,11 @@ def job_for(problem: Problem, algorithm: str, seed: int) -> NasJobSpec:
 class Nasq:
     """As in a fleet, a result's slot goes to the first of a batch that was ready before that result came."""
 
-    def __init__(self, problem: Problem, algorithm: str, seed: int) -> None:
-        self._spec = job_for(problem, algorithm, seed)
-        self._sampler = sampler_for(self._spec)
+    def __init__(self, problem: Problem, algorithm: str, seed: int, **more: Any) -> None:
+        self.spec = job_for(problem, algorithm, seed, **more)
+        self._sampler = sampler_for(self.spec)
         self._history = History()
-        self._batch = lookahead(self._spec) if self._spec.learns else 1
+        self._batch = lookahead(self.spec) if self.spec.learns else 1
         self._trials = count()
         self._unheard: list[tuple[int, str, dict[str, float]]] = []
 
@@ -63,9 +65,16 @@ class Nasq:
         return params, trial
 
     def tell(self, ticket: Any, measured: Measured | None) -> None:
-        metrics = {"score": measured.score, "params": measured.params} if measured else {}
-        state = "infeasible" if violation(self._spec.constraints, metrics) else "succeeded"
+        metrics = {"score": measured.score, "size": measured.size} if measured else {}
+        metrics |= {f"cost {n}": cost for n, cost in enumerate(measured.costs if measured else ())}
+        state = "infeasible" if violation(self.spec.constraints, metrics) else "succeeded"
         self._unheard.append((ticket, state if measured else "failed", metrics))
+
+    def tell_size(self, ticket: Any, size: float) -> bool:
+        """Give the result of a measure trial. Return whether the architecture gets a search trial."""
+        fits = not violation(self.spec.constraints, {"size": size})
+        self._unheard.append((ticket, MEASURED if fits else "infeasible", {"size": size}))
+        return fits
 
     def recall(self, params: Params, measured: Measured | None) -> None:
         self._history.start(trial := next(self._trials), params)
@@ -91,6 +100,6 @@ def replay(problem: Problem, searcher: Searcher, trials: int, seed: int) -> list
         now, _, params, ticket = heapq.heappop(running)
         measured = problem.run(params)
         searcher.tell(ticket, measured)
-        too_large = measured and problem.max_params and measured.params > problem.max_params
+        too_large = measured and problem.max_size and measured.size > problem.max_size
         completions.append(Completion(params, None if too_large else measured))
     return completions

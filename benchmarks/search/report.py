@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from benchmarks.search import fronts
 from benchmarks.search.runs import BUDGETS, trials_to_the_top
 from benchmarks.search.tables import table
 
@@ -52,12 +53,38 @@ def print_regrets(title: str, results: dict[str, ByProblem], *, with_mean: bool)
     _print([title, *regrets, *(["mean"] if with_mean else [])], rows)
 
 
-def print_costs(costs: dict[tuple[str, int], dict[str, float]]) -> None:
+def print_costs(costs: dict[tuple[str, int], dict[str, float]], rival: str) -> None:
     rows = [
-        [f"{problem}, {trials:,} trials", *(f"{ms:.1f} ({ms / each['TPE']:.2f})" for ms in each.values())]
+        [f"{problem}, {trials:,} trials", *(f"{ms:.1f} ({ms / each[rival]:.2f})" for ms in each.values())]
         for (problem, trials), each in costs.items()
     ]
-    _print(["CPU ms for a suggestion (ratio to TPE)", *next(iter(costs.values()))], rows)
+    _print([f"CPU ms for a suggestion (ratio to {rival})", *next(iter(costs.values()))], rows)
+
+
+def print_fronts(results: dict[str, ByProblem]) -> None:
+    rows = [
+        [sampler, *(_shown(column, 3) for column in np.mean([*missing.values()], axis=0).T)]
+        for sampler, missing in results.items()
+    ]
+    _print(["Missing hypervolume", *(f"{n} trials" for n in fronts.BUDGETS)], rows)
+
+
+def print_limits(results: dict[str, ByProblem]) -> None:
+    rows = []
+    for sampler, figures in results.items():
+        regret, early, late, tried = np.mean([*figures.values()], axis=0).T
+        each = ", ".join(f"{by_seed[:, 0].mean():.2f}" for by_seed in figures.values())
+        rows.append(
+            [
+                sampler,
+                _shown(regret),
+                each,
+                f"{tried.mean():.0f}",
+                f"{early.mean():.0%}",
+                f"{late.mean():.0%}",
+            ]
+        )
+    _print(["", "Regret", "On each", "Architectures tried", "Too slow, first quarter", "Last quarter"], rows)
 
 
 def plot(results: dict[str, ByProblem], path: Path) -> None:

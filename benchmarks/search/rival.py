@@ -1,5 +1,8 @@
-"""Optuna's TPE, given the same space in its own define-by-run form."""
+"""Optuna's samplers, given the same space in its own define-by-run form, and the logarithms of any costs."""
 
+import math
+import warnings
+from functools import partial
 from random import Random
 from typing import Any
 
@@ -12,20 +15,30 @@ from nasq.spec.space import Branch, Node, Repeat, Space
 from nasq.spec.values import Params, fingerprint
 
 _TRIES = 10
+RIVALS = {
+    "TPE": (optuna.samplers.TPESampler, True),
+    "TPE without repeats": (optuna.samplers.TPESampler, False),
+    "NSGA-II": (partial(optuna.samplers.NSGAIISampler, population_size=20), False),
+    "GPSampler": (optuna.samplers.GPSampler, False),
+}
+"""Each one's class, and whether it may repeat an architecture."""
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
+warnings.filterwarnings("ignore", module="optuna")
 
 
-class Tpe:
-    """With its defaults. Without `repeats`, a repeat is dropped at no cost and TPE is asked again.
+class Rival:
+    """With its defaults. If it may not repeat, a repeat is dropped at no cost and it is asked again.
 
     If it insists, one decision after another of its choice is drawn anew until the architecture is new.
     """
 
-    def __init__(self, problem: Problem, seed: int, *, repeats: bool) -> None:
-        self._problem, self._repeats = problem, repeats
+    def __init__(self, problem: Problem, name: str, seed: int) -> None:
+        sampler, self._repeats = RIVALS[name]
+        self._problem = problem
         self._space = job_for(problem, "random", seed).space
-        self._study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
+        directions = ["maximize", *["minimize"] * problem.costs]
+        self._study = optuna.create_study(directions=directions, sampler=sampler(seed=seed))
         self._seen: set[str] = set()
         self._distributions: dict[str, Any] = {}
         self._rng = Random(seed)
@@ -38,15 +51,15 @@ class Tpe:
             if self._repeats or fingerprint(params) not in self._seen:
                 self._seen.add(fingerprint(params))
                 return params, trial
-            self._study.tell(trial, state=optuna.trial.TrialState.FAIL)  # which TPE's model ignores
+            self._study.tell(trial, state=optuna.trial.TrialState.FAIL)  # which the models ignore
             if (tries := tries + 1) >= _TRIES:
                 self._study.enqueue_trial(self._nudged(trial))
 
     def tell(self, ticket: Any, measured: Measured | None) -> None:
-        """A failure counts as the worst score, since TPE learns nothing from a failed trial."""
-        if measured and self._problem.max_params:
-            ticket.set_constraint("params", measured.params - self._problem.max_params)
-        self._study.tell(ticket, measured.score if measured else float("-inf"))
+        """A failure counts as the worst score, since Optuna learns nothing from a failed trial."""
+        if measured and self._problem.max_size:
+            ticket.set_constraint("size", measured.size - self._problem.max_size)
+        self._study.tell(ticket, self._values(measured))
 
     def recall(self, params: Params, measured: Measured | None) -> None:
         """For spaces without groups, repeats or branches."""
@@ -57,15 +70,20 @@ class Tpe:
             probe = optuna.create_study().ask()
             _suggested(probe, self._space, "")
             self._distributions = probe.distributions
-        limit = self._problem.max_params
+        limit = self._problem.max_size
         self._study.add_trial(
             optuna.trial.create_trial(
                 params=given,
                 distributions=self._distributions,
-                value=measured.score if measured else float("-inf"),
-                constraints={"params": measured.params - limit} if measured and limit else None,
+                values=self._values(measured),
+                constraints={"size": measured.size - limit} if measured and limit else None,
             )
         )
+
+    def _values(self, measured: Measured | None) -> list[float]:
+        if not measured:
+            return [-math.inf, *[math.inf] * self._problem.costs]
+        return [measured.score, *map(math.log, measured.costs)]
 
     def _nudged(self, trial: optuna.Trial) -> dict[str, Any]:
         name, values = self._rng.choice(sorted(trial.distributions.items()))

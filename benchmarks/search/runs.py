@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.search.problems import HARD, Problem, replayed
 from benchmarks.search.replay import IN_FLIGHT, Completion, Nasq, Searcher, replay
-from benchmarks.search.rival import Tpe
+from benchmarks.search.rival import RIVALS, Rival
 from benchmarks.search.tables import table
 
 BUDGETS = (50, 100, 200)
@@ -26,15 +26,15 @@ class Run:
     seed: int
 
     def completions(self, problem: Problem, trials: int) -> list[Completion]:
-        return replay(problem, self.searcher(problem), trials, self._own_seed)
+        return replay(problem, self.searcher(problem), trials, self.own_seed)
 
     def searcher(self, problem: Problem) -> Searcher:
-        if self.sampler.startswith("TPE"):
-            return Tpe(problem, self._own_seed, repeats=self.sampler == "TPE")
-        return Nasq(problem, self.sampler, self._own_seed)
+        if self.sampler in RIVALS:
+            return Rival(problem, self.sampler, self.own_seed)
+        return Nasq(problem, self.sampler, self.own_seed)
 
     @property
-    def _own_seed(self) -> int:
+    def own_seed(self) -> int:
         """Or tables with one space would all start from the same draws."""
         return self.seed * 10_000 + sum(self.problem.encode())
 
@@ -60,13 +60,12 @@ def on_hard(run: Run) -> float:
     return _best_first(run.completions(HARD[run.problem](run.seed), HARD_BUDGET))[0].measured.regret
 
 
-def cost(run: Run, trials: int) -> float:
+def cost(run: Run, problem: Problem, trials: int) -> float:
     """CPU milliseconds for a suggestion and its result, as a mean over a span after so many random trials.
 
-    For nasq the span is a fifth of those, so that it has its share of refits. TPE's cost is steady.
+    For nasq the span is a fifth of those, so that it has its share of refits. Optuna's cost is steady.
     """
-    problem = HARD[run.problem](run.seed) if run.problem in HARD else _replayed(run.problem)
-    searcher, span = run.searcher(problem), 40 if run.sampler == "TPE" else trials // 5
+    searcher, span = run.searcher(problem), {"TPE": 40, "GPSampler": 8}.get(run.sampler, trials // 5)
     for each in Run("random", run.problem, run.seed).completions(problem, trials):
         searcher.recall(each.params, problem.run(each.params))
     running = [searcher.ask() for _ in range(IN_FLIGHT)]

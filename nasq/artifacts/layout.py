@@ -78,6 +78,11 @@ class AttemptId:
         """The path of the file with the trial's metrics by step. It stays until the job is deleted."""
         return f"{self.folder}/{CURVES}"
 
+    @property
+    def exported_model(self) -> str:
+        """The path of a model that this attempt has exported, until a measure trial has timed it."""
+        return f"{self.folder}/saved_model.zip"
+
     def object_key(self, stamp: Stamp, serial: int, name: str) -> str:
         """Return the key of an object that this rank uploads to S3. Serial numbers rise with each upload."""
         return f"{self.folder}/rank-{self.rank}/{stamp}/{serial}-{name}"

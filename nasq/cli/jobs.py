@@ -1,6 +1,7 @@
 """Commands that follow and manage jobs."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -60,22 +61,49 @@ def logs(id: str, trial: int, follow: bool, attempt: int | None, rank: int, loca
             click.echo(piece, nl=False)
 
 
+def _limits(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, float]:
+    """Parse the values of an option that takes METRIC=NUMBER."""
+    limits = {}
+    for text in given:
+        name, _, number = (part.strip() for part in text.rpartition("="))
+        if name in limits:
+            raise click.BadParameter(f"{name!r} is given twice")
+        try:
+            limits[name] = float(number if name else "")
+        except ValueError:
+            raise click.BadParameter(f"expected METRIC=NUMBER, as in latency_ms=2.5, not {text!r}") from None
+    return limits
+
+
+_limit = partial(click.option, metavar="METRIC=X", multiple=True, callback=_limits)
+
+
 @click.command()
 @options.job_id
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.option("--trial", type=int, metavar="N", help="By default, the best.")
+@_limit("--max", "upper", help="Take the best trial with at most this value. May be repeated.")
+@_limit("--min", "lower", help="Take the best trial with at least this value. May be repeated.")
 @options.local
-def download(id: str, folder: Path, trial: int | None, local: bool) -> None:
+def download(
+    id: str, folder: Path, trial: int | None, upper: dict[str, float], lower: dict[str, float], local: bool
+) -> None:
     """Copy a trial's output folder into DIR."""
     from nasq.cli.tables import note_on_best
 
+    if trial is not None and (upper or lower):
+        raise click.UsageError("give --trial or limits, not both")
     with options.open_job(id, local) as job:
-        record = job.best() if trial is None else job.trial(trial)
+        record = job.best(max=upper, min=lower) if trial is None else job.trial(trial)
         job.download(folder, record.id if record else None)
         note = note_on_best(job) if trial is None else None
+        shown = dict.fromkeys([job.spec.metric.name, *upper, *lower] if upper or lower else [])
     if record:
+        values = ", ".join(f"{name} {record.metrics[name]:.5g}" for name in shown)
         empty = "" if any(folder.expanduser().iterdir()) else ", but it saved nothing in trial.output_dir"
-        click.echo(f"Downloaded {record.stage} trial {record.id} to {folder}{empty}")
+        click.echo(
+            f"Downloaded {record.stage} trial {record.id}{values and f' ({values})'} to {folder}{empty}"
+        )
     if note:
         click.echo(note, err=True)
 

@@ -28,6 +28,7 @@ def check(file: Path) -> None:
     from decimal import Decimal
 
     from nasq.client.connection import pack_code
+    from nasq.display.text import goals
     from nasq.notices.urls import check_urls
     from nasq.settings import load_settings
     from nasq.spec.job import NasJobSpec
@@ -43,7 +44,7 @@ def check(file: Path) -> None:
     count = spec.space.count()
     size = "endless" if count is None else f"{count:,}" if count < 10**18 else f"{Decimal(count):.3e}"
     click.echo(f"{file} is valid")
-    click.echo(f"Goal: {spec.metric.goal} {spec.metric.name}")
+    click.echo(f"Goal: {goals(spec)}")
     click.echo(f"Architectures in the space: {size}")
     for line in _describe_budgets(spec):
         click.echo(line)
@@ -57,6 +58,8 @@ def _describe_budgets(spec: "NasJobSpec") -> Iterator[str]:
     """Yield the lines that say how many trials a job runs, and within what time and GPU hours."""
     from nasq.spec.deadline import describe_deadline, describe_duration
 
+    if spec.measure and spec.measures_first and (spec.search.max_trial_count or spec.measure.max_trial_count):
+        yield f"Measure trials: at most {min(spec.measure_limit, spec.space.count() or spec.measure_limit):,}"
     if spec.search.max_trial_count is None:
         yield "Search trials: as many as the budget allows"
     else:

@@ -4,7 +4,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import click
 from rich import box
@@ -18,6 +18,9 @@ from nasq.display.export import as_csv
 from nasq.display.text import number, text
 from nasq.ledger.records import JobSummary, Record, RoundRecord, TrialRecord, WorkerRecord
 from nasq.spec.deadline import describe_deadline, describe_duration
+from nasq.spec.job import StageName
+
+_RANKED_STAGES: tuple[StageName, ...] = ("search", "train")
 
 
 def _json_fields(record: Record) -> dict[str, Any]:
@@ -26,9 +29,13 @@ def _json_fields(record: Record) -> dict[str, Any]:
 
 
 def _trial_fields(trial: TrialRecord) -> dict[str, Any]:
-    """Return a trial's fields for JSON, without those that apply only to the other stage."""
-    other_stages = ("search_trial", "round") if trial.stage == "search" else ("completion",)
-    return {name: value for name, value in _json_fields(trial).items() if name not in other_stages}
+    """Return a trial's fields for JSON, without those that apply only to another stage."""
+    owners = {"completion": "search", "search_trial": "train", "round": "train"}
+    return {
+        name: value
+        for name, value in _json_fields(trial).items()
+        if owners.get(name, trial.stage) == trial.stage
+    }
 
 
 def print_json(job: Job, state: Any = None) -> None:
@@ -36,8 +43,11 @@ def print_json(job: Job, state: Any = None) -> None:
     document = {
         **_json_fields(summary),
         "best": summary.best and _trial_fields(summary.best),
-        "search_trials": [_trial_fields(trial) for trial in trials if trial.stage == "search"],
-        "train_trials": [_trial_fields(trial) for trial in trials if trial.stage == "train"],
+        "front": {stage: [trial.id for trial in job.front(stage)] for stage in _RANKED_STAGES},
+        **{
+            f"{stage}_trials": [_trial_fields(trial) for trial in trials if trial.stage == stage]
+            for stage in get_args(StageName)
+        },
         "rounds": list(map(_json_fields, job.rounds())),
         "agreement": _json_fields(job.agreement()),
     }
@@ -45,7 +55,7 @@ def print_json(job: Job, state: Any = None) -> None:
 
 
 def print_csv(job: Job, state: Any = None) -> None:
-    click.echo(as_csv(job.trials(state=state)), nl=False)
+    click.echo(as_csv(job.trials(state=state), job._on_front()), nl=False)
 
 
 def print_records(records: Sequence[Record]) -> None:
@@ -56,32 +66,39 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
     """Print tables of a job's best trials, its training rounds and the trials that need attention.
 
     Those are the running, queued, failed, infeasible and cancelled trials. Each table has at most `most`
-    rows.
+    rows, and a Pareto front twice as many.
 
     With `state`, print all the trials in that state instead.
     """
     summary, spec, read = job.summary(), job.spec, job._connection.ledger.read
-    metric = spec.metric.name
+    metrics = [each.name for each in spec.all_objectives]
     trials = job.trials(state=state) if state else []
     _print(Text.assemble(text(f"{summary.name} ({summary.id}) ", "bold"), display.state(summary.state)))
-    _print(text(f"{spec.metric.goal} {metric}: {display.tally(summary)}"))
+    _print(text(f"{display.goals(spec)}: {display.tally(summary)}"))
     _print(text("; ".join(filter(None, [display.ownership(summary), display.timing(summary)]))))
     if summary.reason:
         _print(text(summary.reason))
     for fault in summary.worker_faults:
         _print(text(display.worker_fault(fault), "yellow"))
     if state:
-        _print_trials(f"Trials that are {state}", trials, metric, len(trials))
+        _print_trials(f"Trials that are {state}", trials, metrics, len(trials))
         return
-    for stage, counts in summary.counts.items():
-        _print_trials(f"Best {stage} trials", read.leaders(job.id, stage, most), metric, counts["succeeded"])
+    for stage in _RANKED_STAGES:
+        if spec.objectives:
+            front = job.front(stage)
+            _print_trials(
+                f"Pareto front of the {stage} trials", _spread(front, 2 * most), metrics, len(front)
+            )
+        else:
+            count = summary.counts[stage]["succeeded"]
+            _print_trials(f"Best {stage} trials", read.leaders(job.id, stage, most), metrics, count)
     _print_rounds(read.rounds(job.id, after=-most))
     if (agreement := job.agreement()).pairs:
         _print(text(""), *map(text, display.agreement(agreement).splitlines()))
     for other in ("running", "queued", "failed", "infeasible", "cancelled"):
         count = sum(counts[other] for counts in summary.counts.values())
-        _print_trials(f"Trials that are {other}", job.trials(state=other, limit=most), metric, count)
-    if summary.counts["search"]["failed"] or summary.counts["train"]["failed"]:
+        _print_trials(f"Trials that are {other}", job.trials(state=other, limit=most), metrics, count)
+    if any(counts["failed"] for counts in summary.counts.values()):
         _print(text(""), text(f"For a trial's output: nasq logs {job.id} TRIAL"))
     if count := summary.out_of_memory_trials:
         _print(text(""), text(f"Trials that ran out of GPU memory, and ran again with more: {count}"))
@@ -89,6 +106,13 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
         _print(text(""), text(advice))
     if note := note_on_best(job):
         _print(text(""), text(note))
+
+
+def _spread(trials: list[TrialRecord], most: int) -> list[TrialRecord]:
+    """Return at most so many evenly spaced trials, with the first and the last."""
+    return (
+        trials if len(trials) <= most else [trials[i * (len(trials) - 1) // (most - 1)] for i in range(most)]
+    )
 
 
 def note_on_best(job: Job) -> str | None:
@@ -158,11 +182,11 @@ def print_workers(workers: list[WorkerRecord], depths: Counter[str]) -> None:
         _print(text(""), queues)
 
 
-def _print_trials(title: str, trials: list[TrialRecord], metric: str, count: int) -> None:
+def _print_trials(title: str, trials: list[TrialRecord], metrics: list[str], count: int) -> None:
     """Print a table of `trials`, if there are any. If they are only some of `count` trials, say so."""
     if not trials:
         return
-    table = _table("trial", "stage", metric, "time", "architecture")
+    table = _table("trial", "stage", *metrics, "time", "architecture")
     for trial in trials:
         about = [
             text(display.architecture(trial.params)),
@@ -170,7 +194,8 @@ def _print_trials(title: str, trials: list[TrialRecord], metric: str, count: int
             *([text(trial.reason, "yellow")] if trial.reason else []),
         ]
         time = describe_duration(trial.seconds) if trial.attempts else ""
-        table.add_row(str(trial.id), display.stage(trial), number(trial.value), time, Text("\n").join(about))
+        values = (number(trial.value), *(number(trial.metrics.get(name)) for name in metrics[1:]))
+        table.add_row(str(trial.id), display.stage(trial), *values, time, Text("\n").join(about))
     _print(
         text(""), text(title + (f" ({len(trials)} of {count})" if count > len(trials) else ""), "bold"), table
     )

@@ -3,12 +3,14 @@
 import time
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from nasq.analysis.correlation import spearman
 from nasq.client.changes import resume_job, update_job
+from nasq.client.choice import Limits, as_constraints, best_within, read_front
 from nasq.client.connection import POLL_SECONDS, Connection
 from nasq.client.curves import read_steps
 from nasq.client.delete import delete_job
@@ -99,13 +101,44 @@ class Job:
         ]
         return summary.model_copy(update={"reason": "; ".join(filter(None, reasons)) or None})
 
-    def best(self) -> TrialRecord | None:
-        """Read the job's best trial so far.
+    def best(self, *, max: Limits = None, min: Limits = None) -> TrialRecord | None:
+        """Read the job's best trial so far, by its metric.
+
+        Args:
+            max: Upper limits that the trial must meet, by metric, as in `{"latency_ms": 5}`.
+            min: Lower limits, likewise. A value at a limit meets it.
 
         Returns:
-            The best succeeded train trial, or else the best succeeded search trial, or else None.
+            The best succeeded train trial, or the best succeeded search trial if none was trained, or
+            else None.
+
+        Raises:
+            InputError: A limit is not a number, or is for a metric that those trials have not reported.
+            NasqError: None of those trials meets the limits. The message names the nearest.
         """
-        return self._connection.ledger.read.summary(self.id).best
+        read = self._connection.ledger.read
+        if limits := as_constraints(min, max):
+            return best_within(self.id, self.spec, read.trials(self.id, "succeeded"), limits)
+        return read.summary(self.id).best
+
+    def front(self, stage: StageName | None = None) -> list[TrialRecord]:
+        """List the Pareto front: the succeeded trials that no other dominates.
+
+        One trial dominates another if it is at least as good in every objective, and better in one.
+
+        Args:
+            stage: `search` or `train`. The default is `train`, or `search` if no train trial has succeeded.
+
+        Returns:
+            The trials, the best by the job's metric first. With one objective, only the best trial.
+
+        Raises:
+            InputError: `stage` is neither of those.
+        """
+        if stage not in (None, "search", "train"):
+            raise InputError(f"stage: expected search or train, not {stage!r:.80}")
+        read = partial(read_front, self._connection.ledger.read, self.id, self.spec)
+        return read(stage) if stage else read("train") or read("search")
 
     def trials(
         self,
@@ -118,7 +151,7 @@ class Job:
         """List the job's trials.
 
         Args:
-            stage: Only trials of this stage, `search` or `train`. The default is both.
+            stage: Only trials of this stage, `measure`, `search` or `train`. The default is all.
             state: Only trials in this state, such as `failed`. The default is any state.
             after: Only trials with a higher id. For the next page, pass the last id of the previous one.
             limit: The maximum number of trials to return. The default is no limit.
@@ -145,7 +178,7 @@ class Job:
         """Read one trial.
 
         Args:
-            id: The trial's id, which is unique across both stages of the job.
+            id: The trial's id, which is unique across all stages of the job.
 
         Returns:
             A snapshot of the trial. If it is queued, `reason` says what it waits for.
@@ -169,7 +202,7 @@ class Job:
         Raises:
             NasqError: pandas is not installed.
         """
-        return as_dataframe(self.trials())
+        return as_dataframe(self.trials(), self._on_front())
 
     def rounds(self) -> list[RoundRecord]:
         """List the job's rounds.
@@ -277,22 +310,29 @@ class Job:
         """
         return read_log(self._connection, self.id, self.trial(trial), attempt, rank, follow=True)
 
-    def download(self, folder: str | Path, trial: int | None = None) -> Path:
+    def download(
+        self, folder: str | Path, trial: int | None = None, *, max: Limits = None, min: Limits = None
+    ) -> Path:
         """Copy a trial's output folder to this machine.
 
         Args:
             folder: The destination, which is created if needed. Files of the same name are overwritten.
             trial: The trial's id. The default is the best trial.
+            max: Upper limits for the best trial, as in `best`.
+            min: Lower limits, likewise.
 
         Returns:
             The destination, with `~` expanded.
 
         Raises:
-            InputError: The job has no such trial, or `folder` cannot be written.
-            NasqError: There is no best trial yet, the trial has not run, or its files were not kept or
-                are not in this client's artifact store.
+            InputError: The job has no such trial, a limit is invalid or comes with `trial`, or `folder`
+                cannot be written.
+            NasqError: There is no best trial yet or none within the limits, the trial has not run, or its
+                files were not kept or are not in this client's artifact store.
         """
-        record = self.best() if trial is None else self.trial(trial)
+        if trial is not None and (max or min):
+            raise InputError("give a trial or limits, not both")
+        record = self.best(max=max, min=min) if trial is None else self.trial(trial)
         if record is None:
             raise NasqError(f"job {self.id} has no succeeded trial to download")
         download(self._connection, self.id, record, target := Path(folder).expanduser())
@@ -301,7 +341,8 @@ class Job:
     def enqueue(self, params: Params) -> TrialRecord:
         """Add a search trial for the given architecture, to run before those that the sampler chooses.
 
-        The trial counts towards the budget, `search.max_trial_count`.
+        The trial counts towards the budget, `search.max_trial_count`. In a job that measures architectures
+        first, this adds the measure trial.
 
         Args:
             params: An architecture from the job's space.
@@ -417,15 +458,14 @@ class Job:
             max_trial_count: The new total of search trials. A job that has spent its budget needs a
                 larger one.
             update: A spec, a dict or the path of a job file, which replaces the name, the code, the
-                limits, `notify` and the `search` and `train` blocks. By default the submitted code runs
-                again.
+                limits, `notify` and the stages' blocks. By default the submitted code runs again.
             retry_failed: Whether to run each failed trial again as a new trial, on top of the budget.
 
         Raises:
             InputError: An argument is invalid, or is given while the job still runs; `update` changes the
-                space, metric, algorithm, seed, warm start or constraints; the job is active in another
-                fleet; its deadline has passed or its GPU hours are spent; or it needs more than the
-                embedded fleet has.
+                space, metric, objectives, algorithm, seed, warm start or constraints; the job is active in
+                another fleet; its deadline has passed or its GPU hours are spent; or it needs more than
+                the embedded fleet has.
         """
         resume_job(self._connection, self.id, max_trial_count, update, retry_failed)
 
@@ -440,6 +480,10 @@ class Job:
             NasqError: A file cannot be removed. The job is then kept, so the call can be repeated.
         """
         delete_job(self._connection, self.id)
+
+    def _on_front(self) -> set[int] | None:
+        """Return the ids of the trials on either stage's front, or None if the job has only one objective."""
+        return {t.id for t in self.front("search") + self.front("train")} if self.spec.objectives else None
 
     def _spec_at_revision(self, summary: JobSummary) -> NasJobSpec:
         """Return the job's spec from a cache. Read it again from Redis if `summary.revision` has changed."""

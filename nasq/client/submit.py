@@ -40,7 +40,13 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Result]:
         except NoSuchJob as error:
             raise InputError(f"warm_start: {error}") from None
         ended = sorted((trial for trial in trials if trial.completion), key=lambda t: t.completion or 0)
-        kept = transfer_results((Result(t.params, t.state, t.metrics) for t in ended), old, spec)
+        rejected = [
+            t for t in trials if old.measures_first and (t.stage, t.state) == ("measure", "infeasible")
+        ]
+        of_measuring, kept = (
+            transfer_results((Result(t.params, t.state, t.metrics) for t in each), old, spec)
+            for each in (rejected, ended)
+        )
         if not kept:
             raise InputError(
                 f"warm_start: none of the {len(ended)} ended search trials of job {job} "
@@ -55,7 +61,7 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Result]:
                 len(ended),
                 spec.metric.name,
             )
-        earlier += kept
+        earlier += of_measuring + kept
     return earlier
 
 

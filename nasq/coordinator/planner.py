@@ -13,6 +13,7 @@ from nasq.ledger.members import WHOLE_GPU, Member
 from nasq.ledger.messages import BudgetFacts
 from nasq.ledger.snapshot import FleetSnapshot
 from nasq.policies import budget
+from nasq.policies.promotion import top_of
 from nasq.queue.scheduler import Scheduler
 from nasq.scheduling.allocation import capacity, gpus_booked
 from nasq.scheduling.eligibility import unbarred
@@ -85,6 +86,7 @@ def _facts(stored: BudgetFacts, spec: NasJobSpec, fleet: FleetSnapshot, fleet_id
         )
         for name, stage in stages.items()
     }
+    leaders = {each.id: each for each in stored.leaders}
     return budget.Facts(
         seconds_elapsed=max(stored.seconds_elapsed, 0),
         seconds_left=stored.seconds_left,
@@ -93,12 +95,16 @@ def _facts(stored: BudgetFacts, spec: NasJobSpec, fleet: FleetSnapshot, fleet_id
         sampling_stopped=stored.sampling_stopped,
         trials_left=stored.trials_left,
         completions=stored.completions,
+        measure=by_name.get("measure"),
         search=by_name["search"],
         train=by_name.get("train"),
         frequency=spec.train.frequency if spec.train else None,
         share_of_others=_share_of_others(stored, spec, fleet, workers),
         open_trials=stored.open_trials,
-        top=stored.top,
+        top=[
+            leaders[id]
+            for id in top_of(stored.candidates, spec.train.max_parallel_trial_count if spec.train else 0)
+        ],
         search_seconds=stored.search_seconds,
         trainings=stored.trainings,
     )

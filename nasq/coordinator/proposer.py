@@ -6,7 +6,7 @@ from functools import lru_cache
 from nasq.ledger import Ledger
 from nasq.ledger.messages import HistoryCursor, HistoryPage, Outbox
 from nasq.policies.lookahead import batch_size
-from nasq.samplers.base import History
+from nasq.samplers.base import MEASURED, History
 from nasq.samplers.random import RandomSampler
 from nasq.samplers.registry import sampler_for
 
@@ -70,7 +70,8 @@ class _JobSampler:
             for started in page.started:
                 self._history.start(started.trial, started.params)
             for ended in page.ended:
-                self._history.end(ended.trial, ended.state, ended.metrics)
+                is_measured = ended.is_measurement and ended.state == "succeeded"
+                self._history.end(ended.trial, MEASURED if is_measured else ended.state, ended.metrics)
             self._cursor = page.cursor
             if not page.more:
                 break

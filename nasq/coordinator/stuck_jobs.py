@@ -46,5 +46,5 @@ class StuckJobs:
                 return {(id, f"{stage} {ended}"): f"the {stage} stage {blocked[stage]}"}
         if any(counts["running"] for counts in job.counts.values()):
             return {}
-        ended = job.completions + job.counts["train"]["succeeded"]
+        ended = sum(sum(each.values()) - each["queued"] - each["cancelled"] for each in job.counts.values())
         return {(id, f"all {ended}"): "none of its trials has a slot"}

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -34,25 +34,29 @@ _FIELDS = (
 )
 
 
-def _columns_and_rows(trials: Sequence[TrialRecord]) -> tuple[list[str], list[dict[str, Any]]]:
+def _columns_and_rows(
+    trials: Sequence[TrialRecord], front: Collection[int] | None
+) -> tuple[list[str], list[dict[str, Any]]]:
     """Return the column names, and one row for each trial.
 
     The columns are the trial's own fields, then `metrics.NAME` for each metric, then `params.PATH` for each
-    parameter of the architecture.
+    parameter of the architecture. With the ids of the trials on a Pareto `front`, `on_front` comes between.
     """
     rows = [
         {name: getattr(trial, name) for name in _FIELDS}
+        | ({} if front is None else {"on_front": trial.id in front})
         | {f"metrics.{name}": value for name, value in trial.metrics.items()}
         | {f"params.{path}": value for path, value in flatten(trial.params).items() if not _is_nested(value)}
         for trial in trials
     ]
-    others = dict.fromkeys(name for row in rows for name in row if name not in _FIELDS)
-    return [*_FIELDS, *sorted(others, key=lambda name: name.partition(".")[0])], rows
+    own = [*_FIELDS, *([] if front is None else ["on_front"])]
+    others = dict.fromkeys(name for row in rows for name in row if name not in own)
+    return [*own, *sorted(others, key=lambda name: name.partition(".")[0])], rows
 
 
-def as_csv(trials: Sequence[TrialRecord]) -> bytes:
+def as_csv(trials: Sequence[TrialRecord], front: Collection[int] | None = None) -> bytes:
     """Encode trials as CSV in UTF-8, with a byte-order mark unless the text is all ASCII."""
-    columns, rows = _columns_and_rows(trials)
+    columns, rows = _columns_and_rows(trials, front)
     text = io.StringIO()
     # Text is always quoted, so that spreadsheets that split on semicolons keep it in one cell.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
@@ -61,12 +65,12 @@ def as_csv(trials: Sequence[TrialRecord]) -> bytes:
     return whole.encode("ascii" if whole.isascii() else "utf-8-sig", "replace")  # Excel needs the BOM
 
 
-def as_dataframe(trials: Sequence[TrialRecord]) -> "pandas.DataFrame":
+def as_dataframe(trials: Sequence[TrialRecord], front: Collection[int] | None = None) -> "pandas.DataFrame":
     try:
         import pandas
     except ImportError:
         raise NasqError("to_dataframe needs pandas; install it with: pip install pandas") from None
-    columns, rows = _columns_and_rows(trials)
+    columns, rows = _columns_and_rows(trials, front)
     integers = dict.fromkeys(("completion", "round", "search_trial", "peak_gpu_memory"), "Int64")
     times = dict.fromkeys(("started_at", "ended_at"), "datetime64[us, UTC]")
     return pandas.DataFrame(rows, columns=columns).astype({"value": float, **integers, **times})

@@ -37,8 +37,8 @@ def state(name: str) -> Text:
 
 
 def stage(trial: TrialRecord) -> str:
-    """Return `search` for a search trial, or `train of 12` for a train trial made from search trial 12."""
-    return f"train of {trial.search_trial}" if trial.stage == "train" else "search"
+    """Return the name of a trial's stage, or `train of 12` for a train trial made from search trial 12."""
+    return f"train of {trial.search_trial}" if trial.stage == "train" else trial.stage
 
 
 def number(value: float | None) -> str:
@@ -61,12 +61,21 @@ def architecture(value: Any, outermost: bool = True) -> str:
     return kind if kind and not inside else f"{kind}({inside})"
 
 
+def goals(spec: NasJobSpec) -> str:
+    """Say what a job optimizes, as in `maximize accuracy, minimize latency_ms`."""
+    return ", ".join(f"{each.goal} {each.name}" for each in spec.all_objectives)
+
+
 def counts(job: JobSummary) -> str:
     """Count a job's trials, as in `search 12/40 (1 failed), train 2/4`."""
     search, train = job.counts["search"], job.counts["train"]
     others = ", ".join(f"{search[s]} {s}" for s in ("stopped", "infeasible", "failed") if search[s])
     budget = "" if job.budget is None else f"/{job.budget}"
     parts = [f"search {job.completions}{budget}" + (f" ({others})" if others else "")]
+    if measure := job.counts.get("measure"):
+        others = ", ".join(f"{measure[s]} {s}" for s in ("infeasible", "failed") if measure[s])
+        done = measure["succeeded"] + measure["infeasible"] + measure["failed"]
+        parts.insert(0, f"measure {done}" + (f" ({others})" if others else ""))
     if total := sum(train.values()) - train["cancelled"]:
         done = total - train["queued"] - train["running"]
         parts.append(f"train {done}/{total}" + (f" ({train['failed']} failed)" if train["failed"] else ""))

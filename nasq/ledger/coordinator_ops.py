@@ -46,7 +46,7 @@ class CoordinatorOps:
         `cursor` says how much of the job's history the sampler knew. `exhausted` says that it has nothing
         more to propose.
         """
-        batch = encoding.batch(proposals, cursor.completions, exhausted)
+        batch = encoding.batch(proposals, cursor.results, exhausted)
         return self._run(requests.Propose(job=job, batch=batch, cursor=cursor)).outbox
 
     def round_work(self, job: str) -> RoundWork:
@@ -62,12 +62,14 @@ class CoordinatorOps:
         undecided = UndecidedRound.model_validate(found)
         round = undecided.round
         top = top_of(undecided.candidates, round.size, round.after)
-        return self._run(requests.DecideRound(job=job, round=round.number, top=top)).outbox
+        reply = self._run(requests.DecideRound(job=job, round=round.number, top=top))
+        evict(self._connection, job, reply.result)
+        return reply.outbox
 
     def supersede(self, job: str, review: Review) -> Outbox:
         """Cancel the waiting train trials whose architectures are no longer among the best `review.size`."""
         read = Queries(self._connection)
-        top = [trial.id for trial in read.leaders(job, "search", review.size)]
+        top = top_of(read.candidates(job, review.size), review.size)
         waiting = read.trials(job, "queued")
         parents = {trial.id: trial.search_trial for trial in waiting if trial.search_trial and trial.round}
         reasons = superseded(parents, top, review.size)

@@ -9,7 +9,7 @@ from nasq.ledger import requests
 from nasq.ledger.members import GpuShare, Member
 from nasq.ledger.messages import Outcome, Progress
 from nasq.policies import retry
-from nasq.policies.lookahead import lookahead
+from nasq.policies.lookahead import lookahead, measured_ahead
 from nasq.spec.job import NasJobSpec
 from nasq.spec.resources import ResourceRequest, carrier_of
 from nasq.spec.stages import stages_of
@@ -51,6 +51,7 @@ def configuration(spec: NasJobSpec) -> requests.Configuration:
     `lua/schema.lua` lists those fields.
     """
     search, train = spec.search, spec.train
+    top_size = train.max_parallel_trial_count if train else 1
     stages = [
         {
             "name": stage.name,
@@ -79,7 +80,11 @@ def configuration(spec: NasJobSpec) -> requests.Configuration:
         "learns": spec.learns and 1,
         "failure_limit": search.failure_limit,
         "fail_fast": not search.max_failed_trial_count and 1,
-        "keep": spec.leaders_kept() or False,
+        "objectives": bool(spec.objectives) and 1,
+        "keep": spec.leaders_kept() or (bool(spec.objectives) and top_size),
+        "keeps_all": bool(spec.objectives) and search.keep_files == "all" and 1,
+        "measure_limit": spec.measures_first and spec.measure_limit,
+        "measured_ahead": spec.measures_first and measured_ahead(spec),
         "inherit": bool(train and train.inherit_checkpoints) and 1,
         "frequency": train.frequency if train else False,
         "skip_superseded": bool(train and train.skip_superseded) and 1,
@@ -119,7 +124,10 @@ def accelerator(gpus: list[GpuShare]) -> str | None:
 
 def progress(new: Progress) -> requests.Progress:
     rungs = new.rungs and requests.Rungs(
-        rungs=[requests.RungValue(rung=each.rung, score=each.score) for each in new.rungs.rungs],
+        rungs=[
+            requests.RungValue(rung=each.rung, score=each.score, other_scores=_words(each.other_scores))
+            for each in new.rungs.rungs
+        ],
         step=new.rungs.step,
         unconfirmed=new.rungs.unconfirmed,
     )
@@ -156,11 +164,16 @@ def result(outcome: Outcome, charged: int, max_attempts: int) -> requests.Result
         resources=resources(escalation.resources) if escalation else None,
         needs_largest_gpu=bool(escalation and escalation.needs_largest_gpu),
         score=outcome.score,
+        other_scores=_words(outcome.other_scores),
         ago_ms=ago(outcome.at),
         blame=requests.Blame(worker=blame.worker, at_fault=blame.at_fault, defer=blame.defer)
         if blame
         else None,
     )
+
+
+def _words(scores: tuple[float, ...]) -> str | None:
+    return " ".join(map(repr, scores)) or None
 
 
 def ago(moment: float | None) -> int | None:

@@ -182,6 +182,8 @@ class Lease(Message):
     code: str
     files: Files
     retention: Retention | None = None
+    input: str | None = None
+    """For a measure trial, the key in the artifact store of the model that another trial has exported."""
     rank: int = 0
     gang: Json[list[str]] | None = None
     """The workers' names by rank, for a trial of several replicas."""
@@ -308,7 +310,9 @@ class Outcome(Message):
     cause: Cause
     reason: str | None = None
     score: float | None = None
-    """The value of a success, negated where higher is better."""
+    """The value of a success, negated where higher is better. A measure trial's is 0."""
+    other_scores: tuple[float, ...] = ()
+    """The same for each of the job's further objectives."""
     at: float | None = None
     """When the attempt or rank ended, by `time.monotonic`. It tells which rank failed first."""
     would_harm_another_worker: bool = False
@@ -334,6 +338,8 @@ class StartedTrial(Message):
 
 class EndedTrial(Message):
     trial: int
+    """The id of its architecture's first trial, which is the measure trial if there was one."""
+    is_measurement: bool
     state: str
     metrics: Json[dict[str, float]]
 
@@ -343,13 +349,14 @@ class HistoryCursor(Message):
 
     trials: int = 0
     """The id of the last trial."""
-    completions: int = 0
+    results: int = 0
+    """How many measure and search trials have ended."""
     stamp: str = ":"
-    """The times of that trial and of the last completion, by which the ledger recognizes its own history."""
+    """The times of that trial and of the last result, by which the ledger recognizes its own history."""
 
 
 class HistoryPage(Message):
-    """A page of the search trials that have started or ended since a job's sampler was last told."""
+    """A page of the measure and search trials that have started or ended since a cursor."""
 
     wanted: bool
     """Whether the job needs more architectures from its sampler. If not, the page is empty."""
@@ -418,7 +425,10 @@ class BudgetFacts(Message):
     trials_left: int | None = None
     completions: int
     open_trials: Items[OpenTrial]
-    top: Items[Leader]
+    candidates: Items[Completion]
+    """The search trials from which the top is chosen."""
+    leaders: Items[Leader]
+    """More about the same trials."""
     search_seconds: Items[float]
     trainings: Items[tuple[float, float]]
 

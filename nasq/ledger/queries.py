@@ -4,6 +4,8 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
+from pydantic import TypeAdapter
+
 from nasq.analysis.curves import Points, unpack
 from nasq.ledger import query_requests as ask
 from nasq.ledger.connection import LedgerConnection, NoSuchJob
@@ -11,10 +13,12 @@ from nasq.ledger.messages import ActiveJob, FailureEvidence, TrialStatus
 from nasq.ledger.records import AttemptRecord, JobSummary, RoundRecord, TrialRecord, TrialState, attempts_of
 from nasq.ledger.redis_checks import risks
 from nasq.ledger.snapshot import FleetSnapshot
+from nasq.policies.promotion import Completion
 from nasq.spec.job import NasJobSpec, StageName
 
 _PAGE = 500
 _POINTS_IN_A_PAGE = 2000
+_COMPLETIONS = TypeAdapter(list[Completion])
 
 
 class Queries:
@@ -66,9 +70,18 @@ class Queries:
             yield from map(TrialRecord._from_hash, found)
 
     def leaders(self, job: str, stage: StageName, most: int) -> list[TrialRecord]:
-        """Return a stage's best succeeded trials, the best first."""
+        """Return a stage's best succeeded trials by the job's metric alone, the best first."""
         found = self._run(ask.Leaders(job=job, stage=stage, most=most)).result["trials"]
         return list(map(TrialRecord._from_hash, found))
+
+    def candidates(self, job: str, most: int) -> list[Completion]:
+        """Return some search trials, among which are the Pareto front and the best `most`.
+
+        With several objectives, `most` may not exceed the size of the job's rounds.
+        """
+        return _COMPLETIONS.validate_python(
+            self._run(ask.Candidates(job=job, most=most)).result["candidates"] or []
+        )
 
     def trial_status(self, job: str, trial: int, chord: str | None) -> TrialStatus:
         """Return a trial's status, for the Celery task that handles the trial's message.

@@ -59,6 +59,11 @@ class Leaders(OfJob):
     most: Id
 
 
+class Candidates(OfJob):
+    command = "queries.candidates"
+    most: Id
+
+
 class TrialStatus(OfTrial):
     command = "queries.trial_status"
     chord: str | None

@@ -52,13 +52,13 @@ class AttemptRecord(Record):
 
 
 class TrialRecord(Record):
-    """A search trial or a train trial.
+    """A trial of any stage.
 
     Attributes:
-        id: Unique in its job, across both stages.
+        id: Unique in its job, across all stages.
         reason: Why it did not succeed, what it waits for, or what holds it up.
         params: The architecture.
-        metrics: The last value that it reported for each metric.
+        metrics: The last value that it reported for each metric, or else that its measure trial did.
         value: The last value of the job's metric, if that is finite.
         completion: For a search trial that has ended and was not cancelled, its finishing order, from 1.
         attempts: How many times it has started.
@@ -217,7 +217,7 @@ class JobSummary(Record):
         active: Whether anything is left to do. Train trials can still run after the job has ended.
         completions: How many search trials have ended, other than by a cancel.
         budget: How many search trials it may have, or None if it has no `max_trial_count`.
-        counts: How many trials of each stage are in each state.
+        counts: How many trials of each stage are in each state. It has `measure` only if the job does.
         deadline: When it must have ended, if it has a deadline.
         eta: When it is expected to end. None if it has ended, or if too little is known yet.
         worker_faults: The workers that were at fault for failures since the job was started or resumed.
@@ -250,9 +250,10 @@ class JobSummary(Record):
 
     @classmethod
     def _from_hash(cls, fields: dict[str, Any]) -> Self:
+        stages = dict.fromkeys([*(each["name"] for each in json.loads(fields["stages"])), "train"])
         counts = {
             stage: {state: fields.get(f"{stage}:{state}", 0) for state in get_args(TrialState)}
-            for stage in get_args(StageName)
+            for stage in stages
         }
         best = fields.get("best") and TrialRecord._from_hash(fields["best"])
         faults = [

@@ -62,7 +62,7 @@ class Architecture(Arguments):
 class Batch(Arguments):
     """Architectures that the sampler proposes for future trials.
 
-    `informed` is how many finished search trials the sampler knew of. `exhausted` says that it has nothing
+    `informed` is how many results the sampler knew of. `exhausted` says that it has nothing
     more to propose.
     """
 
@@ -133,6 +133,7 @@ class Placement(Arguments):
 class RungValue(Arguments):
     rung: Digits
     score: Exact
+    other_scores: str | None
 
 
 class Rungs(Arguments):
@@ -173,6 +174,7 @@ class Result(Arguments):
     resources: Resources | None
     needs_largest_gpu: bool
     score: Finite | None
+    other_scores: str | None
     ago_ms: int | None
     blame: Blame | None
 
@@ -308,6 +310,11 @@ class Save(OfHolder):
 class PackCurves(OfHolder):
     command = "worker.pack_curves"
     file: str | None
+
+
+class RequestMeasurement(OfHolder):
+    command = "worker.request_measurement"
+    input: str | None
 
 
 class Exchange(OfHolder):

@@ -22,6 +22,7 @@ from nasq.ledger.messages import (
     Silence,
     TrialStatus,
 )
+from nasq.ledger.records import TrialRecord
 from nasq.ledger.snapshot import Unscheduled
 from nasq.policies.pruning import RungPeers, RungScore
 from nasq.policies.retention import evicted, is_outranked
@@ -145,6 +146,15 @@ class WorkerOps:
         """Replace the trial's curves with a compressed copy. If it is downsampled, `file` has them whole."""
         self._run(requests.PackCurves(**_holder(lease), file=file), packed)
 
+    def request_measurement(self, lease: Lease, model: str | None) -> tuple[TrialRecord | None, Outbox]:
+        """Return the measure trial for the model with this artifact key, and create it if needed.
+
+        If the architecture has been measured already, return that trial. Without `model`, create none.
+        """
+        reply = self._run(requests.RequestMeasurement(**_holder(lease), input=model))
+        found = reply.result.get("measurement")
+        return TrialRecord._from_hash(found) if found else None, reply.outbox
+
     def exchange(self, lease: Lease, number: int, text: str) -> tuple[LeaseStatus, list[str] | None]:
         """Share a string with the other ranks of a distributed trial, as in a non-blocking all-gather.
 
@@ -222,7 +232,7 @@ def evict(
 ) -> Discards:
     """Mark for deletion the files of the search trials that the retention policy no longer keeps.
 
-    `result` comes from a command that ended a trial, and nothing happens unless it has a `retention` entry.
+    `result` is a command's, and nothing happens unless it has a `retention` entry.
     Returns the trials whose files the caller must delete from `store`.
 
     A Redis outage is ignored, so that the caller can still publish the messages of that command. The next
@@ -256,7 +266,8 @@ def _result(lease: Lease, outcome: Outcome) -> requests.Result:
 
 
 def _is_outranked(outcome: Outcome, retention: Retention | None) -> bool:
-    return retention is not None and is_outranked(outcome.score, retention.contenders, retention.keep)
+    scores = () if outcome.score is None else (outcome.score, *outcome.other_scores)
+    return retention is not None and is_outranked(scores, retention.contenders, retention.keep)
 
 
 def _discards(result: dict[str, Any]) -> Discards:

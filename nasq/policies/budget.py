@@ -80,7 +80,8 @@ def _whole(facts: Facts) -> Cost:
 
 
 def _gpus_in_use(facts: Facts) -> float:
-    gpus = {"search": facts.search.gpus, "train": facts.train.gpus if facts.train else 0}
+    stages = {"measure": facts.measure, "search": facts.search, "train": facts.train}
+    gpus = {name: stage.gpus if stage else 0 for name, stage in stages.items()}
     return sum(gpus[trial.stage] for trial in facts.open_trials if trial.running)
 
 

@@ -65,6 +65,7 @@ class Facts:
     It is 0, with or without a count, once the space has no untried architecture.
     """
     completions: int = 0
+    measure: StageFacts | None = None
     search: StageFacts
     train: StageFacts | None = None
     frequency: int | None = None

@@ -15,6 +15,15 @@ def lookahead(spec: NasJobSpec) -> int:
     return min(parallel // 2 if spec.learns else max(2 * parallel, 64), _MOST_PROPOSALS)
 
 
+def measured_ahead(spec: NasJobSpec) -> int:
+    """Return how many architectures the measure stage prepares beyond those that can be trained at once.
+
+    They keep training slots from waiting. They are few, since they were chosen without the newest results.
+    """
+    measuring = spec.measure.max_parallel_trial_count if spec.measure else 0
+    return max(-(-spec.search.max_parallel_trial_count // 2), measuring)
+
+
 def batch_size(lookahead: int, room: int, remaining: int) -> int:
     """Return how many architectures to sample now.
 

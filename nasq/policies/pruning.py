@@ -5,6 +5,7 @@ Trials are compared at certain training steps, called rungs, and the worse ones 
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from nasq.spec.job import EarlyStopping, NasJobSpec
@@ -22,6 +23,8 @@ class RungScore(NamedTuple):
     rung: int
     step: int
     score: float
+    other_scores: tuple[float, ...] = ()
+    """The latest score of each further objective by then. NaN if the trial has not reported it."""
 
 
 class RungReport(NamedTuple):
@@ -47,6 +50,8 @@ class RungPeers(NamedTuple):
     """The highest step that any trial of the job has reported."""
     already_there: bool = False
     """Whether an earlier attempt of the trial itself has reached this rung."""
+    scores: Sequence[Sequence[float]] = ()
+    """With several objectives, all the scores of the newest of them that are not unconfirmed."""
 
 
 def rung_of(step: int, rule: EarlyStopping) -> int | None:
@@ -67,10 +72,31 @@ def rung_scores(curve: Mapping[int, float], rule: EarlyStopping, metric: MetricS
     found: dict[int, RungScore] = {}
     for step, value in sorted(curve.items()):
         if rung := rung_of(step, rule):
-            found.setdefault(
-                rung, RungScore(rung, step, metric.score(value) if math.isfinite(value) else math.inf)
-            )
+            found.setdefault(rung, RungScore(rung, step, _score(metric, value)))
     return list(found.values())
+
+
+def _score(objective: MetricSpec, value: float | None) -> float:
+    return math.nan if value is None else objective.score(value) if math.isfinite(value) else math.inf
+
+
+def _standing(reached: RungScore, peers: RungPeers) -> tuple[int, int]:
+    """Return how many trials rank better than the one that has `reached` a rung, and how many there are.
+
+    Several objectives are compared by non-dominated rank, on those that this trial has reported. A peer that
+    had not reported one of them counts as the worst in it.
+    """
+    known = [index for index, score in enumerate(reached.other_scores, 1) if not math.isnan(score)]
+    if not known:
+        better = peers.better - sum(score < reached.score for score in peers.unconfirmed)
+        return better, 1 + peers.total - len(peers.unconfirmed)
+    from nasq._util.pareto import fronts  # NumPy is slow to import
+
+    points = [
+        [math.inf if math.isnan(scores[index]) else scores[index] for index in (0, *known)]
+        for scores in [(reached.score, *reached.other_scores), *peers.scores]
+    ]
+    return sum(map(len, takewhile(lambda front: 0 not in front, fronts(points)))), len(points)
 
 
 def reason_to_prune(reached: RungScore, step: int, peers: RungPeers, factor: int) -> str | None:
@@ -83,8 +109,7 @@ def reason_to_prune(reached: RungScore, step: int, peers: RungPeers, factor: int
         peers.already_there or step >= peers.furthest_step
     ):  # it may be at its end, where stopping saves nothing
         return None
-    count = 1 + peers.total - len(peers.unconfirmed)
-    better = peers.better - sum(score < reached.score for score in peers.unconfirmed)
+    better, count = _standing(reached, peers)
     places = math.ceil(count / factor)
     if count < factor or better < places:
         return None
@@ -115,12 +140,17 @@ class Pruner:
         """Return the scores at rungs (early-stopping steps) among new values, or None if there are none.
 
         `points` holds the new values by step and metric name. `latest` holds each metric's last value, which
-        is checked against the job's constraints.
+        is checked against the job's constraints, and stands for an objective that a rung's step lacks.
         """
         metric, limits = self._spec.metric, self._spec.constraints
         curve = {step: value for (step, name), value in points.items() if name == metric.name}
         if not (rungs := rung_scores(curve, self._rule, metric)):
             return None
+        for index, each in enumerate(rungs):
+            others = (
+                _score(o, points.get((each.step, o.name), latest.get(o.name))) for o in self._spec.objectives
+            )
+            rungs[index] = each._replace(other_scores=tuple(others))
         unconfirmed = any(limit.violation(latest.get(limit.metric, math.nan)) for limit in limits)
         return RungReport(rungs, max(curve), unconfirmed)
 

@@ -9,7 +9,7 @@ from celery.backends.redis import RedisBackend, ResultConsumer
 from nasq.ledger.members import Member
 from nasq.ledger.url import RedisUrl
 
-TRIAL_TASKS = {"search": "nasq.search_trial", "train": "nasq.train_trial"}
+TRIAL_TASKS = {"measure": "nasq.measure_trial", "search": "nasq.search_trial", "train": "nasq.train_trial"}
 RANK_TASK = "nasq.rank"
 ADVANCE_TASK = "nasq.advance"
 CLOSE_ROUND_TASK = "nasq.close_round"

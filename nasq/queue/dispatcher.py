@@ -53,6 +53,17 @@ def _priority(delivery: Delivery) -> int:
     return int(min(usual, MessagePriority.YIELDED) if delivery.turn else usual)
 
 
+def _trial_task(delivery: Delivery) -> tuple[str, dict[str, Any]]:
+    """Return the name of the Celery task that a trial's message calls, and the message's options."""
+    rank = delivery.rank
+    return names.RANK_TASK if rank else names.TRIAL_TASKS[delivery.stage], {
+        "kwargs": {"job": delivery.job, "trial": delivery.trial, **({"rank": rank} if rank else {})},
+        "task_id": task_id(delivery.job, delivery.trial) + (f"-rank-{rank}" if rank else ""),
+        "queue": queue_of(delivery.fleet, carrier_of(delivery.queue or names.COORDINATOR_QUEUE)),
+        "priority": _priority(delivery),
+    }
+
+
 class Dispatcher:
     """Sends, lists and removes Celery messages. Its methods raise UnreachableError while Redis is down."""
 
@@ -129,7 +140,7 @@ class Dispatcher:
             return dict(zip(keys, pipeline.execute(), strict=True))
 
     def _fire(self, fired: Chord) -> None:
-        header = [self._trial_task(each) for each in fired.header]
+        header = [self.app.signature(name, **options) for name, options in map(_trial_task, fired.header)]
         body = self._close_round_task(fired, fired.round, fired.id)
         # The first id names the header's group. A group passed in would be given a new one.
         chord(header, body, app=self.app, task_id=fired.id).apply_async(task_id=body.id)
@@ -139,16 +150,10 @@ class Dispatcher:
         if header := delivery.header:  # a header that is sent again counts only with all of these
             body = self._close_round_task(delivery, header.round, header.chord)
             options = {"group_id": header.chord, "group_index": header.index, "chord": body}
-        self._trial_task(delivery).apply_async(**options)
-
-    def _trial_task(self, delivery: Delivery) -> Any:
-        rank = delivery.rank
-        return self.app.signature(
-            names.RANK_TASK if rank else names.TRIAL_TASKS[delivery.stage],
-            kwargs={"job": delivery.job, "trial": delivery.trial, **({"rank": rank} if rank else {})},
-            task_id=task_id(delivery.job, delivery.trial) + (f"-rank-{rank}" if rank else ""),
-            queue=queue_of(delivery.fleet, carrier_of(delivery.queue or names.COORDINATOR_QUEUE)),
-            priority=_priority(delivery),
+        name, own = _trial_task(delivery)
+        # Much quicker than through a signature, and Celery's own `repr` of the arguments is slow too.
+        self.app.send_task(
+            name, argsrepr="()", kwargsrepr=repr(own["kwargs"]), ignore_result=True, **own, **options
         )
 
     def _close_round_task(self, job: JobRef, round: int, chord: str) -> Any:

@@ -27,14 +27,14 @@ class Trial:
     Args:
         params: The architecture.
         args: The fixed arguments. The default is none.
-        stage: `search` or `train`.
+        stage: `measure`, `search` or `train`.
         output_dir: The output folder. The default is a new temporary folder.
         checkpoint_dir: The checkpoint folder. The default is a new temporary folder.
 
     Attributes:
         params: The architecture: a value for each parameter of the job's search space.
         args: The `args` of the stage's `job` block, which are the same for all of its trials.
-        stage: `search` or `train`.
+        stage: `measure`, `search` or `train`.
         rank: This process's rank in a distributed trial, from 0.
         world_size: The number of ranks, which is 1 unless the trial is distributed.
         peers: A free `host:port` for each replica of a distributed trial, in the order of ranks.

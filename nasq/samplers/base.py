@@ -5,9 +5,12 @@ from typing import Any, NamedTuple, Protocol
 
 from nasq.spec.values import Params, fingerprint
 
+MEASURED = "measured"
+"""The state of the result of a measure trial that has succeeded. Its architecture is yet to be trained."""
+
 
 class Result(NamedTuple):
-    """The outcome of a search trial that has ended. Cancelled trials have no result."""
+    """The outcome of a measure or search trial that has ended. Cancelled trials have no result."""
 
     params: Params
     state: str
@@ -20,7 +23,7 @@ class Result(NamedTuple):
 
 
 class History:
-    """A job's search trials, as a sampler sees them.
+    """A job's measure and search trials, as a sampler sees them.
 
     `results` and `seen` only grow, so a sampler may cache what it computes from them.
     """
@@ -29,7 +32,7 @@ class History:
         self.results = [Result(*fields) for fields in earlier]
         """The results taken over from earlier jobs (a warm start), then this job's own as they ended."""
         self.pending: dict[int, Params] = {}
-        """The params of the trials that have not ended, by trial id, oldest first."""
+        """The architectures that are under way, by the id of their first trial, oldest first."""
         self.seen = {fingerprint(result.params) for result in self.results if result.exact}
         """The hashes of the params that must not be proposed again: of pending trials and exact results."""
 
@@ -39,8 +42,10 @@ class History:
         self.pending[trial] = params
 
     def end(self, trial: int, state: str, metrics: Mapping[str, float]) -> None:
-        """Move a pending trial to `results`."""
-        self.results.append(Result(self.pending.pop(trial), state, metrics))
+        """Add the result of a pending architecture. It stays pending if it has only been `MEASURED`."""
+        self.results.append(Result(self.pending[trial], state, metrics))
+        if state != MEASURED:
+            del self.pending[trial]
 
 
 class Sampler(Protocol):

@@ -23,7 +23,7 @@ class EvolutionSampler(ModelBasedSampler):
     """Proposes architectures by mutating good recent results, which it picks by tournament selection."""
 
     def candidates(self, history: History, count: int, rng: np.random.Generator) -> Iterator[Array]:
-        population = slice(-_POPULATION_SIZE, None)
+        population = self.observations.final()[-_POPULATION_SIZE:]
         rows, fitness = self.observations.rows[population], self.observations.fitness(population)
         if len(rows) < _MIN_RESULTS or not np.isfinite(fitness).any():
             return

@@ -40,8 +40,9 @@ class ReinforceSampler(ModelBasedSampler):
         self._results_learnt = 0
 
     def candidates(self, history: History, count: int, rng: np.random.Generator) -> Iterator[Array]:
-        while self._results_learnt < len(self.observations):
-            self._learn(self._results_learnt)
+        final = self.observations.final()
+        while self._results_learnt < len(final):
+            self._learn(final[max(self._results_learnt - _BASELINE_WINDOW, 0) : self._results_learnt + 1])
             self._results_learnt += 1
         for temperature in _TEMPERATURES:
             shape = (count + 4, len(self._sizes))
@@ -59,11 +60,11 @@ class ReinforceSampler(ModelBasedSampler):
         probabilities: Array = weights / np.repeat(np.add.reduceat(weights, self._starts), self._sizes)
         return probabilities
 
-    def _learn(self, index: int) -> None:
-        """Update the policy by one gradient step, using the trial result number `index`."""
-        fitness = self.observations.fitness(slice(max(index - _BASELINE_WINDOW, 0), index + 1))
+    def _learn(self, window: Array) -> None:
+        """Update the policy by one gradient step, for the last of the results with the indexes `window`."""
+        fitness = self.observations.fitness(window)
         advantage = ((fitness < fitness[-1]).sum() - (fitness > fitness[-1]).sum()) / (2 * len(fitness))
-        row = self.observations.rows[index]
+        row = self.observations.rows[window[-1]]
         active = ~np.isnan(row)
         actions = np.where(self._binned, np.minimum(self.genome.to_quantiles(row) * _BINS, _BINS - 1), row)
         gradient = -self._probabilities() * np.repeat(active, self._sizes)

@@ -18,10 +18,12 @@ def transfer_results(results: Iterable[Result], old: NasJobSpec, new: NasJobSpec
 
     Results that say nothing about the new job are dropped, and the rest are checked against the new
     constraints. A result gets `exact=False`, so that its architecture may be tried again, if its params had
-    to change to fit the new space, or if it was infeasible only under the old constraints.
+    to change to fit the new space, if it was infeasible only under the old constraints, or if it has no value
+    of one of the new objectives.
     """
     rng, kept = Random(new.seed), []
-    names = {new.metric.name, *(constraint.metric for constraint in new.constraints)}
+    objectives = [each.name for each in new.all_objectives]
+    names = {*objectives, *(constraint.metric for constraint in new.constraints)}
     for result in results:
         if (state := _new_state(result, old, new)) is None:
             continue
@@ -31,14 +33,9 @@ def transfer_results(results: Iterable[Result], old: NasJobSpec, new: NasJobSpec
             continue
         metrics = {name: value for name, value in result.metrics.items() if name in names}
         no_longer_infeasible = result.state == "infeasible" and state != "infeasible"
-        kept.append(
-            Result(
-                params,
-                state,
-                metrics,
-                not no_longer_infeasible and fingerprint(params) == fingerprint(result.params),
-            )
-        )
+        is_whole = state == "infeasible" or all(math.isfinite(metrics.get(n, math.nan)) for n in objectives)
+        exact = is_whole and not no_longer_infeasible and fingerprint(params) == fingerprint(result.params)
+        kept.append(Result(params, state, metrics, exact))
     return kept
 
 

@@ -1,4 +1,4 @@
-"""A job's specification: its search space, its metric, and its search and train stages."""
+"""A job's specification: its search space, its objectives, and its stages."""
 
 import math
 import re
@@ -22,14 +22,16 @@ from nasq.spec.deadline import Deadline, describe_deadline
 from nasq.spec.errors import explain
 from nasq.spec.fields import Count, Duration, Integer, Real, Spec, Text, one_of, refuse
 from nasq.spec.loader import read_document
-from nasq.spec.objective import Constraint, MetricSpec
+from nasq.spec.objective import Constraint, MetricSpec, is_cost
 from nasq.spec.space import Space
 from nasq.spec.trial import TrialJobSpec
 
-StageName = Literal["search", "train"]
+StageName = Literal["measure", "search", "train"]
 Algorithm = Literal["bayes", "evolution", "reinforce", "random", "grid"]
 
 _MAX_NOTIFY_URLS = 20
+_NO_LIMIT = 10**9
+_MEASUREMENTS_PER_SEARCH_TRIAL = 20
 
 
 def _job_id(id: Any) -> str:
@@ -51,6 +53,29 @@ class EarlyStopping(Spec):
 
     first_step: Count = 1
     factor: Annotated[Integer, Field(ge=2, le=100)] = 3
+
+
+class MeasureTrialSpec(Spec):
+    """The measure stage: trials that measure an architecture before it is trained, as for its latency.
+
+    Their metrics become those of the architecture's search and train trials. An architecture that rejects
+    itself or breaks a constraint here gets no search trial.
+
+    Attributes:
+        max_parallel_trial_count: How many measure trials may run at once.
+        max_trial_count: After this many, the search ends. By default, 20 times `search.max_trial_count`.
+        job: What each trial runs.
+        input: What is measured. With `saved_model`, a measure trial runs only once a Vertex AI trainer has
+            exported a model, and the trainer waits for the result.
+
+    Raises:
+        pydantic.ValidationError: If a field is unknown or has a bad value.
+    """
+
+    max_parallel_trial_count: Count = 1
+    max_trial_count: Count | None = None
+    job: TrialJobSpec
+    input: Annotated[Literal["params", "saved_model"], one_of("params", "saved_model")] = "params"
 
 
 class SearchTrialSpec(Spec):
@@ -99,7 +124,7 @@ class SearchTrialSpec(Spec):
     @property
     def trial_limit(self) -> int:
         """`max_trial_count`, or a number that no job reaches if there is none."""
-        return self.max_trial_count or 10**9
+        return self.max_trial_count or _NO_LIMIT
 
     @property
     def failure_limit(self) -> int:
@@ -136,10 +161,12 @@ class NasJobSpec(Spec):
 
     Attributes:
         metric: The metric that ranks trials, and whether to maximize or minimize it.
+        objectives: Up to three more metrics to optimize. Trials are then ranked by Pareto dominance.
         algorithm: The sampler that proposes architectures.
         seed: The sampler's seed.
         space: The search space.
         constraints: Limits on other metrics. A search trial that breaks one is infeasible.
+        measure: The measure stage, if the job has one.
         search: The search stage.
         train: The train stage, if the job has one.
 
@@ -155,6 +182,7 @@ class NasJobSpec(Spec):
     code: Path = Path()
     """The folder that is sent to the workers."""
     metric: MetricSpec
+    objectives: Annotated[list[MetricSpec], Field(max_length=3)] = []
     algorithm: Annotated[Algorithm, one_of(*get_args(Algorithm))] = "bayes"
     seed: Integer = 0
     timeout: Duration | None = None
@@ -172,6 +200,7 @@ class NasJobSpec(Spec):
     constraints: Annotated[list[Constraint], Field(max_length=20)] = []
     warm_start: Annotated[list[JobId], Field(max_length=100)] = []
     """The earlier jobs whose search trials the sampler starts from."""
+    measure: MeasureTrialSpec | None = None
     search: SearchTrialSpec
     train: TrainTrialSpec | None = None
 
@@ -207,6 +236,31 @@ class NasJobSpec(Spec):
                     "give it, or give the job a deadline",
                     *place,
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _check_objectives(self) -> Self:
+        names = [each.name for each in self.all_objectives]
+        for index, name in enumerate(names[1:]):
+            if (first := names.index(name)) <= index:
+                known = "an objective" if first else "the job's metric, which is its first objective"
+                refuse(f"{name!r} is already {known}", "objectives", index, "name")
+            if "goal" not in self.objectives[index].model_fields_set and is_cost(name):
+                refuse(
+                    f"is missing, and {name!r} may be better when lower; give minimize or maximize",
+                    "objectives",
+                    index,
+                    "goal",
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _can_measure(self) -> Self:
+        if self.measure and self.measure.input == "saved_model":
+            if self.search.job.protocol != "vertex":
+                refuse("saved_model needs `protocol: vertex` in search.job", "measure", "input")
+            if self.measure.max_trial_count:
+                refuse("has no effect with `input: saved_model`; remove it", "measure", "max_trial_count")
         return self
 
     @model_validator(mode="after")
@@ -257,10 +311,24 @@ class NasJobSpec(Spec):
 
     def stages(self) -> dict[StageName, TrialJobSpec]:
         """Return the trial specification (the code to run and its resources) of each stage, by stage name."""
-        stages: dict[StageName, TrialJobSpec] = {"search": self.search.job}
-        if self.train:
-            stages["train"] = self.train.job
-        return stages
+        stages: dict[StageName, Any] = {"measure": self.measure, "search": self.search, "train": self.train}
+        return {name: stage.job for name, stage in stages.items() if stage}
+
+    @property
+    def all_objectives(self) -> list[MetricSpec]:
+        """The metric, and then the `objectives`."""
+        return [self.metric, *self.objectives]
+
+    @property
+    def measures_first(self) -> bool:
+        """Whether each architecture is measured before it gets a search trial."""
+        return self.measure is not None and self.measure.input == "params"
+
+    @property
+    def measure_limit(self) -> int:
+        """The number of measure trials after which the job measures no more architectures."""
+        given = self.measure and self.measure.max_trial_count
+        return given or _MEASUREMENTS_PER_SEARCH_TRIAL * self.search.trial_limit
 
     @property
     def learns(self) -> bool:

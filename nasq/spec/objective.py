@@ -16,6 +16,11 @@ _USUALLY_MINIMIZED = re.compile(
 )
 
 
+def is_cost(name: str) -> bool:
+    """Return whether a metric's name suggests a cost. The job's own `metric` may be one without a `goal`."""
+    return bool(re.search(r"param|size|flop|mac|mem|energy|power|time|cost|byte|second|_ms|_mb", name, re.I))
+
+
 def _not_step(name: str) -> str:
     if name == "step":
         raise ValueError("the name step is reserved for a report's step number; give the metric another name")
@@ -26,7 +31,7 @@ MetricName = Annotated[str, Field(min_length=1), AfterValidator(_not_step)]
 
 
 class MetricSpec(Spec):
-    """The metric that the search optimizes, and whether to maximize or to minimize it."""
+    """A metric that the search optimizes, and whether to maximize or to minimize it."""
 
     name: MetricName
     goal: Annotated[Literal["maximize", "minimize"], one_of("maximize", "minimize")] = "maximize"
@@ -51,7 +56,7 @@ def ranks(values: Sequence[float]) -> list[float]:
 
 
 class Constraint(Spec):
-    """A limit on the last value that a search trial reports for a metric. Both bounds are inclusive."""
+    """A limit on a metric's last value in a measure or search trial. Both bounds are inclusive."""
 
     metric: MetricName
     min: Real | None = None

@@ -1,4 +1,4 @@
-"""A job's stages (search and train) in one common form, for scheduling, running and recording trials."""
+"""A job's stages (measure, search and train) in one form, for scheduling, running and recording trials."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -18,18 +18,25 @@ class Priority(IntEnum):
 
 @dataclass(frozen=True)
 class Stage:
-    """The settings of one stage of a job: either its cheap search trials, or its full training trials."""
+    """The settings of one stage of a job."""
 
     name: StageName
-    source: Literal["sampler", "promotion"]
+    source: Literal["sampler", "promotion", "proposal", "request"]
     """Where the stage's architectures come from: the sampler, or the best search trials (`promotion`).
 
-    Constraints, early stopping and the deletion of weak trials' files apply only to the sampler's trials.
+    A stage that measures gets the sampler's proposals before the sampled stage does (`proposal`), or the
+    models that running trials ask to have measured (`request`). Early stopping and ranking for rounds apply
+    only to the `sampler` stage, and constraints to all but `promotion`.
     """
     job: TrialJobSpec
     parallel: int
     """How many of its trials may run at once."""
     priority: Priority
+
+    @property
+    def measures(self) -> bool:
+        """Whether its trials only add metrics to other trials, and so need no value of the objectives."""
+        return self.source in ("proposal", "request")
 
     @property
     def urgent_priority(self) -> Priority:
@@ -39,8 +46,14 @@ class Stage:
 
 def stages_of(spec: NasJobSpec) -> dict[StageName, Stage]:
     """Return a job's stages by name, in the order that an architecture passes through them."""
-    search, train = spec.search, spec.train
-    stages = [Stage("search", "sampler", search.job, search.max_parallel_trial_count, Priority.NORMAL)]
+    measure, search, train = spec.measure, spec.search, spec.train
+    stages = []
+    if measure:
+        source: Literal["proposal", "request"] = "proposal" if measure.input == "params" else "request"
+        stages.append(
+            Stage("measure", source, measure.job, measure.max_parallel_trial_count, Priority.URGENT)
+        )
+    stages.append(Stage("search", "sampler", search.job, search.max_parallel_trial_count, Priority.NORMAL))
     if train:
         stages.append(Stage("train", "promotion", train.job, train.max_parallel_trial_count, Priority.HIGH))
     return {stage.name: stage for stage in stages}

@@ -18,7 +18,7 @@ def _is_dotted(name: str) -> bool:
 
 
 class TrialJobSpec(ResourceRequest):
-    """The code that each search or train trial runs, and the resources that it needs.
+    """The code that each trial of a stage runs, and the resources that it needs.
 
     Give either `function` or `command`.
 

@@ -14,13 +14,17 @@ def apply_update(current: NasJobSpec, new: NasJobSpec) -> NasJobSpec:
     A change that would alter the meaning of the job's existing trials raises an InputError.
     """
     before, after = current.model_dump(mode="json"), new.model_dump(mode="json")
-    for field in ("space", "metric", "constraints", "algorithm", "seed", "warm_start"):
+    for field in ("space", "metric", "objectives", "constraints", "algorithm", "seed", "warm_start"):
         if fingerprint(before[field]) != fingerprint(after[field]):
             raise InputError(
                 f"update: {field} differs from the job's, and cannot be changed; submit a new job"
             )
     if current.train and not new.train:
         raise InputError("update: train is missing, and a job cannot lose its train stage")
+    if (current.measure and current.measure.input) != (new.measure and new.measure.input):
+        raise InputError(
+            "update: a job cannot gain or lose a measure stage, or change its input; submit a new job"
+        )
     # The current space keeps the order of the decisions.
     return new.model_copy(update={"space": current.space, "owner": new.owner or current.owner})
 

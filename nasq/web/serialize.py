@@ -62,7 +62,7 @@ def _attempts(
 
 def _leaderboard_group(trial: TrialRecord) -> int:
     """Return 0 for a succeeded train trial, 1 for a succeeded search trial, and 2 for any other trial."""
-    if trial.state != "succeeded":
+    if trial.state != "succeeded" or trial.stage == "measure":
         return 2
     return 0 if trial.stage == "train" else 1
 

@@ -8,6 +8,7 @@ from nasq._util.retry import retry_while_unreachable
 from nasq.artifacts.base import ArtifactStore
 from nasq.ledger import Ledger
 from nasq.ledger.members import Member
+from nasq.ledger.messages import Outbox
 from nasq.spec.tools import ToolType
 from nasq.worker.attempt.forkserver_pool import ForkServerPool
 from nasq.worker.gpus.foreign import ForeignMemory
@@ -20,13 +21,11 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerContext:
-    """The settings and services that are shared by all the trials that one worker runs.
-
-    Only `Slot` and `Attempt` receive the whole context. They pass each helper object only the fields that it
-    uses.
-    """
+    """The settings and services that are shared by all the trials that one worker runs."""
 
     ledger: Ledger
+    apply: Callable[[Outbox], None]
+    """Does the work that a ledger command leaves to its caller."""
     member: Member
     tools: dict[ToolType, Tool]
     address: str | None

@@ -87,6 +87,7 @@ class Worker:
         self._disks = Disks([*stored, self._workspace.folder], pause_seconds=10 * settings.lease_seconds)
         context = WorkerContext(
             ledger=ledger,
+            apply=self._scheduler.apply,
             member=self.member,
             tools=capabilities.tools,
             address=address,

@@ -33,3 +33,12 @@ def test_caffe_trains_from_a_solver_file(fleet):
     job = fleet.run(job_spec(1, job=command("solver.prototxt", tool="caffe", metric_patterns=patterns)))
     losses = [metrics["score"] for metrics in job.steps(1).values()]
     assert losses[-1] < losses[0] / 100
+
+
+def test_a_pytorch_model_is_timed_without_being_changed(fleet):
+    fleet.worker("only", f"--python=pytorch={tool_python('pytorch')}", tools="pytorch")
+    block, limit = {"tool": "pytorch", "function": "with_torch:timed"}, [{"metric": "parameters", "max": 7}]
+    small, large = fleet.run(job_spec(2, job=block, constraints=limit)).trials()
+    assert (small.value, small.metrics["training"], small.metrics["parameters"]) == (0, 2, 7)
+    assert 0 < small.metrics["latency_ms"] < 100
+    assert large.reason == "parameters is 14, above the limit of 7"

@@ -115,3 +115,23 @@ def climbs(trial):
             raise MemoryError
         elif trial.rank == 0:
             trial.report(step, **(value if isinstance(value, dict) else {"score": value}))
+
+
+def measure(trial):
+    """The latency is x. It rejects an x in `rejected`, and fails for one in `broken`."""
+    x, args = trial.params["x"], trial.args
+    if args.get("held") == "all" or x in args.get("held", ()):
+        trial.report(waiting=1)
+        wait_for(Path(args["gates"], f"measure-{x}"))
+    if x in args.get("rejected", ()):
+        trial.reject("two decisions clash")
+    if x in args.get("broken", ()):
+        raise RuntimeError("the device has no such operation")
+    (trial.output_dir / "exported").write_text(str(x))
+    return {"latency_ms": x, "memory": 7}
+
+
+def table(trial):
+    """Returns `results[x]`, and saves a model."""
+    (trial.output_dir / "model").write_text(f"{trial.stage} {trial.params['x']}")
+    return {name: float(value) for name, value in trial.args["results"][trial.params["x"]].items()}

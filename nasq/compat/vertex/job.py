@@ -1,7 +1,7 @@
 """Convert a Vertex AI `NasJob` to the fields of a nasq job file. This module does no I/O."""
 
 import re
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any
 
 from nasq.compat.pyglove import space_of
@@ -12,6 +12,9 @@ from nasq.spec.tools import accelerator_name
 
 _ALGORITHMS = {0: "MULTI_TRIAL_ALGORITHM_UNSPECIFIED", 1: "REINFORCEMENT_LEARNING", 2: "GRID_SEARCH"}
 _GOALS = {0: "GOAL_TYPE_UNSPECIFIED", 1: "MAXIMIZE", 2: "MINIMIZE"}
+_LATENCY_FLAGS = ("target_device_latency_ms", "target_latency_millisec")
+"""With one of these above 0, Google's prebuilt trainer or that of its tutorial waits for a measurement."""
+_DEVICE_LABEL = "target-device"
 _ACCELERATORS = {
     0: "ACCELERATOR_TYPE_UNSPECIFIED",
     1: "NVIDIA_TESLA_K80",
@@ -66,11 +69,14 @@ def nas_job(
 
     search, train = algorithm["searchTrialSpec"].required(), algorithm["trainTrialSpec"]
     blocks = [search["searchTrialJobSpec"].required()]
+    stage = _stage(blocks[0], command)
+    if measure := _measure_stage(blocks[0], stage["command"]):
+        job["measure"] = measure
     job["search"] = {
         "max_trial_count": search["maxTrialCount"].integer(1),
         "max_parallel_trial_count": search["maxParallelTrialCount"].integer(1),
         **({"max_failed_trial_count": most} if (most := search["maxFailedTrialCount"].integer()) else {}),
-        "job": _stage(blocks[0], command),
+        "job": stage,
     }
     if command and job["search"]["job"]["command"][: len(command)] != command:
         blocks[0].note("has a command of its own, which is used in place of the one given")
@@ -140,6 +146,33 @@ def _stage(block: Field, entry_point: list[str] | None) -> dict[str, Any]:
         job["max_attempts"] = 1
     block["baseOutputDirectory"].drop(ARTIFACT_STORE_NOTE)
     return job
+
+
+def _measure_stage(block: Field, command: list[str]) -> dict[str, Any] | None:
+    """Return a measure stage in place of Vertex AI's latency calculator, if the trainer's flags ask for one.
+
+    The calculator is a job of its own there, so a `NasJob` says nothing else about it.
+    """
+    words = [part for word in command for part in (word.split("=", 1) if word.startswith("-") else [word])]
+    flags = {
+        name.lstrip("-").replace("-", "_"): value
+        for name, value in pairwise([*words, "--"])
+        if name.startswith("-") and not re.fullmatch(r"0*\.?0*|false|none", value, re.IGNORECASE)
+    }
+    if not any(name in flags for name in _LATENCY_FLAGS):
+        if name := next((name for name in flags if "latency" in name), None):
+            block.note(
+                f"its trainer has --{name}; if it waits for model_latency.json, add a measure stage with "
+                "`input: saved_model`, or it will wait in vain"
+            )
+        return None
+    block.note(
+        "its trainer waits for a latency calculator, and the measure stage takes that place. On the target "
+        f"device, install TensorFlow and run `nasq worker --label {_DEVICE_LABEL} --reserved`. To time on "
+        "its GPU, add `gpus: 1` to measure.job. If you had a calculator of your own, replace the function"
+    )
+    job = {"tool": "tensorflow", "function": "nasq.saved_model:measure", "labels": [_DEVICE_LABEL]}
+    return {"input": "saved_model", "max_parallel_trial_count": 1, "job": job}
 
 
 def _replica(pool: Field, entry_point: list[str] | None) -> dict[str, Any]:

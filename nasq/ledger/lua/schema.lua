@@ -49,11 +49,13 @@
 --   :retryable                   zset    failed trials that have not been retried, by id
 --   :ranking:STAGE               zset    succeeded trials as "TIE_BREAK:TRIAL", by score
 --   :ready                       list    "FINGERPRINT PARAMS": proposals that are not yet trials
---   :seen                        hash    fingerprint -> its newest sampled trial
+--   :seen                        hash    fingerprint -> its newest measure or sampled trial
 --   :completed                   list    sampled trials, in the order of their completions
---   :contenders                  hash    trial -> "COMPLETION SCORE", for those whose files retention has not evicted
+--   :results                     list    if proposals are measured first: those and the measure trials, as they ended
+--   :contenders                  hash    trial -> "COMPLETION SCORE...", see lib/contenders.lua
 --   :earlier                     string  the results of a warm start, as JSON
 --   :rung:STEP                   zset    sampled trials that have come so far, by their scores there
+--   :rung:STEP:scores            zset    with several objectives, the same as "TRIAL SCORE...", by id
 --   :unconfirmed                 set     those that have not ended, and do not yet meet every constraint
 --   :undecided                   list    "AFTER N" for each round whose top is not yet chosen
 --   :round:R                     hash    a round whose top is chosen
@@ -64,6 +66,8 @@
 -- paused                     flag: its state is "running", but no trial may start
 -- name, owner, priority, metric, timeout, max_trial_count, lookahead, learns, failure_limit, fail_fast, keep,
 --   inherit, frequency, skip_superseded, max_gpu_hours         copied from the spec by encoding.py
+-- objectives, keeps_all      flags: it has several objectives; it then has contenders although it keeps all files
+-- measure_limit, measured_ahead                if proposals are measured first; see policies/lookahead.py
 -- uncounted                  flag: the spec has no max_trial_count
 -- deadline_at, deadline_in   the spec's deadline, as a time or as a duration
 -- stages                     JSON; see lib/stages.lua
@@ -74,11 +78,13 @@
 -- spared                     the ids of the trials that may finish although the job has failed
 -- trials, search_trials      how many trials it has, and how many of the sampled stage
 -- completions, failures      how many sampled trials have been counted, and how many failed since the job started
--- retries                    how many failed sampled trials were run again, on top of the budget
+-- measure_trials, measuring  how many proposals got a measure trial, and how many of those may yet get a sampled one
+-- measurements, measure_failures               as `completions` and `failures`, for those measure trials
+-- retries                    how many failed measure or sampled trials were run again, on top of the budget
 -- STAGE:STATE                how many trials of a stage are in a state
 -- STAGE_last_start           when the stage's latest attempt started
 -- last_unsuccessful_STAGE    a trial to quote if the job fails
--- informed, batches          how many completions the sampler knew of, and how many batches it has proposed
+-- informed, batches          how many results the sampler knew of, and how many batches it has proposed
 -- exhausted                  flag: the sampler has nothing left to propose
 -- rounds, last_round_after   how many rounds are decided, and the completion that opened the latest round
 -- reviewed                   up to which completion superseded trials have been looked for
@@ -86,7 +92,7 @@
 -- asked_at                   when the coordinator was sent a message that it has not yet read
 -- longest_lease              the longest that any of its leases has been renewed for; see lib/expiries.lua
 -- in_s3, troubled            flags: an attempt has used S3; a running trial has reported trouble
--- completions_at_start       how many completions it had when it was last resumed
+-- completions_at_start, measurements_at_start  how many it had when it was last resumed
 -- deferred                   how many failed trials are held back until the next completion; see lib/trials.lua
 -- stall_noticed_at           when it last added a notice of a stall
 -- out_of_memory_trials       how many trials have run again for lack of GPU memory
@@ -105,6 +111,9 @@
 -- peak_gpu_memory, gpu_capacity                the most bytes that a rank has held on one GPU, and that GPU's capacity
 -- queue                      the queue that its resources name
 -- parent, child              the trial that it was promoted from, and the one that it was promoted to
+-- measurement, follows       its measure trial; flag: that trial's success created it
+-- asker, input               in a measure trial that a running trial asked for: that trial, and its model's key
+-- other_scores               a sampled trial's scores for the objectives after the first
 -- promoted, by_hand          flags: it has ever had a child; a user asked for it
 -- lane, or round             what limits when it starts: a stage's name or "manual"; or else its round
 -- chord, index               its place in the header of its round's chord

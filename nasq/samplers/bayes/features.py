@@ -85,8 +85,9 @@ class Features:
 
         weights = np.array([_WEIGHTS[column.type] for _, column in [*names, *sums]])
         """The weight of each column's squared difference, before it is normalized below."""
-        sample = self.transform(genome.random(128, np.random.default_rng(0)))
-        self.weights: Array = weights / (2 * sample.var(axis=0) @ weights or 1)
+        self.typical = self.transform(genome.random(128, np.random.default_rng(0)))
+        """The features of some random architectures."""
+        self.weights: Array = weights / (2 * self.typical.var(axis=0) @ weights or 1)
         """The weight of each column's squared difference. Two random architectures are about 1 apart."""
         self.weight_groups = [
             (0.7, np.zeros(len(weights), int)),

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.special import erfcx
 
 from nasq.samplers.base import History
 from nasq.samplers.bayes.features import Features
-from nasq.samplers.bayes.gp import Kernel, Posterior, Prediction
-from nasq.samplers.bayes.surrogates import ConstraintModel, FailureModel, ObjectiveModel
+from nasq.samplers.bayes.gp import Kernel, Posterior
+from nasq.samplers.bayes.improvement import HypervolumeImprovement, Improvement, ImprovementOnBest
+from nasq.samplers.bayes.surrogates import ConstraintModel, FailureModel, ObjectiveModel, TradeoffModel
 from nasq.samplers.encoding.genome import Array
 from nasq.samplers.model_based import ModelBasedSampler
 from nasq.spec.job import NasJobSpec
@@ -18,7 +18,7 @@ _MIN_RESULTS = 4
 _MAX_ASSUMED = 128
 """The model accounts for at most this many trials that are pending or have no value: the latest ones."""
 _TOP_RESULTS, _MUTATED_CANDIDATES, _RANDOM_CANDIDATES = 10, 160, 40
-"""The first candidates are mutations of this many of the best results, and random architectures."""
+"""The first candidates are random, or mutations of this many of the best results or of the Pareto front."""
 _LOCAL_ROUNDS, _LOCAL_PARENTS, _LOCAL_CANDIDATES = 2, 6, 70
 """Each round of local search adds mutations of the candidates with the highest acquisition values."""
 _LOW_PROBABILITY, _LOW_PROBABILITY_PENALTY = 0.25, 30
@@ -26,6 +26,12 @@ _LOW_PROBABILITY, _LOW_PROBABILITY_PENALTY = 0.25, 30
 
 Without the penalty, a search that has found the best feasible architecture would spend the rest of its trials
 on architectures that violate a constraint.
+"""
+_FIRST_MEASURING_COST, _REJECTIONS_TO_LEARN = 0.003, 20
+"""What a measure trial is taken to cost at first, as a share of a search trial.
+
+So at first a promising architecture is measured even if it probably breaks a limit, which finds the best ones
+next to the limit. The cost rises by a factor of e with each `_REJECTIONS_TO_LEARN` rejections.
 """
 _EXPLORATION, _STALLED_EXPLORATION, _PATIENCE = 1.5, 3, 30
 """Multipliers of the posterior standard deviation: the normal one, and the one for a stalled search.
@@ -44,6 +50,11 @@ class BayesSampler(ModelBasedSampler):
         super().__init__(spec)
         self._features = features = Features(self.genome)
         self._objective_model = ObjectiveModel(self.observations, features)
+        qualities = [index for index, each in enumerate(spec.all_objectives) if each.goal == "maximize"]
+        self._tradeoff_models = [
+            TradeoffModel(self.observations, features, index, is_quality=index in (qualities or [0]))
+            for index in range(len(spec.all_objectives) if spec.objectives else 0)
+        ]
         self._bounded_models = [
             FailureModel(self.observations, features),
             *(
@@ -61,44 +72,77 @@ class BayesSampler(ModelBasedSampler):
             yield from self._spread_out(np.vstack([observations.rows, pending]), count, rng)
             return
         # These count as observed at their predicted means, so that exploration does not return to them.
-        assumed = np.vstack([observations.rows[np.isnan(observations.values)], pending])[-_MAX_ASSUMED:]
-        posterior, chosen, targets = self._objective_model.posterior(assumed)
-        feasibilities = [feasibility for each in self._bounded_models if (feasibility := each.feasibility())]
-        best = targets[observations.feasible[chosen]].max(initial=targets.min(initial=0))
-
-        def log_probability(points: Array) -> Array:
-            log_p: Array = sum(
-                (each.log_probability(points) for each in feasibilities), np.zeros(len(points))
-            )
-            log_p += _LOW_PROBABILITY_PENALTY * (log_p - np.log(_LOW_PROBABILITY)).clip(max=0)
-            return log_p
-
+        has_no_value = np.isnan(observations.values[:, 0]) & ~observations.is_measurement
+        avoided = observations.broken if self.spec.measures_first else has_no_value
+        assumed = np.vstack([observations.rows[avoided], pending])[-_MAX_ASSUMED:]
+        posteriors, improvement = self._fit_objectives(assumed, pending[-_MAX_ASSUMED:])
+        log_weight = self._feasibility_weight(rejections=(has_no_value & ~observations.broken).sum())
         exploration = self._draw_exploration(rng)
 
         def acquisition(rows: Array) -> Array:
             points = features.transform(rows)
-            improvements = _log_expected_improvement(posterior.at(points), best, exploration)
-            return improvements + log_probability(points)
+            improvements = improvement.log_expected([each.at(points) for each in posteriors], exploration)
+            return improvements + log_weight(points)
 
         rows = self._optimize_acquisition(acquisition, taken, count, rng)
         yield from rows[:1]
         # Each further row is chosen as if the previous ones had been observed, so the batch is diverse.
         points = features.transform(rows := rows[: 100 + 2 * count])
-        prediction, log_probabilities = posterior.at(points), log_probability(points)
+        predictions, log_weights = [each.at(points) for each in posteriors], log_weight(points)
         index = 0
         for _ in range(len(rows) - 1):
-            prediction.assume(index)
-            log_probabilities[index] = -np.inf
-            improvements = _log_expected_improvement(prediction, best, self._draw_exploration(rng))
-            index = int((improvements + log_probabilities).argmax())
+            for prediction in predictions:
+                prediction.assume(index)
+            improvement.assume(np.array([[each.means[index] for each in predictions]]))
+            log_weights[index] = -np.inf
+            improvements = improvement.log_expected(predictions, self._draw_exploration(rng))
+            index = int((improvements + log_weights).argmax())
             yield rows[index]
+
+    def _fit_objectives(self, assumed: Array, pending: Array) -> tuple[list[Posterior], Improvement]:
+        """Return each objective's posterior, and the improvement over the results and `pending`."""
+        features, feasible = self._features, self.observations.feasible
+        if not self._tradeoff_models:
+            fit = self._objective_model.fit(assumed)
+            return [fit.posterior], ImprovementOnBest(fit, feasible)
+        fits = [model.fit(assumed) for model in self._tradeoff_models]
+        improvement = HypervolumeImprovement(self._tradeoff_models, fits, feasible, features.typical)
+        points = features.transform(pending)
+        improvement.assume(np.column_stack([fit.posterior.at(points).means for fit in fits]))
+        return [fit.posterior for fit in fits], improvement
+
+    def _feasibility_weight(self, rejections: int) -> Callable[[Array], Array]:
+        """Return a function that gives each point's log weight, by its probability of being feasible.
+
+        Breaking a limit that the measure stage checks costs no search trial. For such a limit, the weight is
+        the share of the point's expected cost that is spent on training it.
+        """
+        models = [(each, self.spec.measures_first and each.is_measured()) for each in self._bounded_models]
+        limits = [(found, is_measured) for each, is_measured in models if (found := each.feasibility())]
+        log_cost = min(np.log(_FIRST_MEASURING_COST) + rejections / _REJECTIONS_TO_LEARN, 0)
+
+        def log_weight(points: Array) -> Array:
+            in_training, in_measuring = np.zeros((2, len(points)))
+            for limit, is_measured in limits:
+                (in_measuring if is_measured else in_training)[:] += limit.log_probability(points)
+            in_training += _LOW_PROBABILITY_PENALTY * (in_training - np.log(_LOW_PROBABILITY)).clip(max=0)
+            if self.spec.measures_first:
+                in_training += in_measuring - np.logaddexp(in_measuring, log_cost)
+            weights: Array = in_training
+            return weights
+
+        return log_weight
 
     def _draw_exploration(self, rng: np.random.Generator) -> float:
         """Randomly choose how much the next proposal explores, as a factor on the model's standard deviation.
 
         The larger factor becomes more likely the longer the search has gone without a new best result.
+        With several objectives, the gaps in the front cause enough exploration.
         """
-        stalled = len(self.observations) - 1 - self.observations.fitness(slice(None)).argmax()
+        if self._tradeoff_models:
+            return 1
+        final = self.observations.final()
+        stalled = len(final) - 1 - self.observations.fitness(final).argmax() if len(final) else 0
         return _STALLED_EXPLORATION if rng.random() < min(stalled / _PATIENCE, 0.5) else _EXPLORATION
 
     def _optimize_acquisition(
@@ -110,8 +154,9 @@ class BayesSampler(ModelBasedSampler):
         """
         genome, observations = self.genome, self.observations
         rows, scores = observations.rows[:0], np.empty(0)
-        ranking = np.argsort(-observations.fitness(slice(None)), kind="stable")
-        top_rows = observations.rows[ranking[:_TOP_RESULTS]]
+        fitness = observations.fitness(slice(None))
+        on_front = (fitness == 0).sum() if self._tradeoff_models else 0
+        top_rows = observations.rows[np.argsort(-fitness, kind="stable")[: max(_TOP_RESULTS, on_front)]]
 
         def mutations(parents: Array, size: int) -> Array:
             changes = rng.geometric(0.6, size).clip(max=4)
@@ -147,14 +192,3 @@ class BayesSampler(ModelBasedSampler):
         for _ in range(2 * count):
             yield rows[index := int(prediction.variances.argmax())]
             prediction.assume(index)
-
-
-def _log_expected_improvement(prediction: Prediction, best: float, exploration: float) -> Array:
-    """Return the log expected improvement over `best` at each predicted point, including observation noise.
-
-    The result stays finite even for predictions far below `best`.
-    """
-    stds = np.sqrt((exploration * prediction.stds) ** 2 + prediction.kernel.noise)
-    z = ((prediction.means - best) / stds).clip(-1e3, 30)
-    gain: Array = np.log(stds * (np.sqrt(2 / np.pi) + z * erfcx(-z / np.sqrt(2)))) - z**2 / 2
-    return gain

@@ -1,6 +1,7 @@
-"""The surrogate models of Bayesian optimization, which predict the metric, failures and constraints."""
+"""The surrogate models of Bayesian optimization, which predict objectives, failures and constraints."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_ndtr, ndtri
@@ -8,7 +9,7 @@ from scipy.special import log_ndtr, ndtri
 from nasq.samplers.bayes.features import Features
 from nasq.samplers.bayes.gp import Kernel, Posterior, fit_kernel
 from nasq.samplers.encoding.genome import Array
-from nasq.samplers.model_based import Observations
+from nasq.samplers.observations import Observations
 from nasq.spec.objective import Constraint, ranks
 
 _BEST, _LATEST, _OTHERS = 80, 48, 32
@@ -18,6 +19,14 @@ This bounds the cost of a proposal.
 """
 _FIRST_FIT = 10
 """The kernel is first fitted at this many results, and again whenever their number has grown by a fifth."""
+
+
+class Fit(NamedTuple):
+    """A model's posterior, the indexes of the results that it uses, and their standardized targets."""
+
+    posterior: Posterior
+    chosen: Array
+    targets: Array
 
 
 class Surrogate(ABC):
@@ -39,15 +48,15 @@ class Surrogate(ABC):
         """Transform observed values to the scale on which they are modelled."""
         return observed
 
-    def posterior(self, assumed: Array) -> tuple[Posterior, Array, Array]:
-        """Return the posterior, the indexes of the results that it uses, and their standardized targets.
+    def fit(self, assumed: Array) -> Fit:
+        """Condition the model on the results.
 
         `assumed` holds encoded architectures that have no value, such as those of running trials. They are
         treated as if they had been observed at their predicted means.
         """
         chosen, targets = self._training_data(len(self._observations))
         points = self._features.transform(np.vstack([self._observations.rows[chosen], assumed]))
-        return Posterior(self._kernel(), points, targets), chosen, targets
+        return Fit(Posterior(self._kernel(), points, targets), chosen, targets)
 
     def _kernel(self) -> Kernel:
         """Return the kernel for the current number of results, fitting it again if that is due."""
@@ -70,7 +79,7 @@ class Surrogate(ABC):
         Return their indexes and their standardized target values.
         """
         observed = self.observed()[:count]
-        chosen = np.flatnonzero(~np.isnan(observed))
+        chosen = np.flatnonzero(~np.isnan(observed) & self._observations.current(count))
         if len(chosen) > _BEST + _LATEST + _OTHERS:
             best = np.argsort(-self._observations.fitness(slice(count))[chosen], kind="stable")[:_BEST]
             rest = np.delete(chosen, best)
@@ -86,15 +95,23 @@ def _standardize(values: Array, reference: Array) -> Array:
     return standardized
 
 
+def _quality_prior(features: Features) -> Kernel:
+    return Kernel(1.5 * features.weights, local=1, linear=0.5, noise=0.03)
+
+
+def _cost_prior(features: Features) -> Kernel:
+    """Return a prior that is mostly linear, since sizes and times are nearly sums over a network's parts."""
+    return Kernel(features.weights, local=0.3, linear=2, noise=0.01)
+
+
 class ObjectiveModel(Surrogate):
-    """The model of the metric that the search optimizes."""
+    """The model of the metric of a search that has no other objective."""
 
     def __init__(self, observations: Observations, features: Features) -> None:
-        prior = Kernel(1.5 * features.weights, local=1, linear=0.5, noise=0.03)
-        super().__init__(observations, features, prior)
+        super().__init__(observations, features, _quality_prior(features))
 
     def observed(self) -> Array:
-        return self._observations.values
+        return self._observations.values[:, 0]
 
     def transform(self, observed: Array) -> Array:
         """Replace the metric's values with the standard normal quantiles of their ranks.
@@ -105,10 +122,45 @@ class ObjectiveModel(Surrogate):
         return scores
 
 
+class TradeoffModel(Surrogate):
+    """The model of one of several objectives: either a quality, such as accuracy, or a cost.
+
+    Ranks would not do here, since they hide how much of one objective is given up for how much of another.
+    """
+
+    def __init__(self, observations: Observations, features: Features, index: int, is_quality: bool) -> None:
+        super().__init__(observations, features, (_quality_prior if is_quality else _cost_prior)(features))
+        self._index, self.is_quality = index, is_quality
+
+    def observed(self) -> Array:
+        return self._observations.values[:, self._index].clip(-1e100, 1e100)
+
+    def transform(self, observed: Array) -> Array:
+        """Return the utilities. Those of a quality are compressed below their median, where networks die."""
+        utility = utilities(observed)
+        if not self.is_quality or not len(utility):
+            return utility
+        best = utility.max()
+        compressed: Array = np.arcsinh((utility - best) / (best - np.median(utility) or np.ptp(utility) or 1))
+        return compressed
+
+
+def utilities(values: Array) -> Array:
+    """Put an objective's values, signed so that higher is better, on the scale of the hypervolume.
+
+    Positive costs count by their ratios, so that halving a latency is worth the same at any latency.
+    """
+    return -np.log(-values) if (values < 0).all() else values
+
+
 class BoundedModel(Surrogate):
     """A model of a quantity that must stay between two bounds for a trial to be feasible (acceptable)."""
 
     bounds: Array
+
+    def is_measured(self) -> bool:
+        """Return whether a measure stage, if the job has one, finds the violations before any training."""
+        return False
 
     def feasibility(self) -> "Feasibility | None":
         """Return a predictor of whether an architecture keeps the modelled quantity within its bounds.
@@ -117,7 +169,7 @@ class BoundedModel(Surrogate):
         """
         if np.isnan(observed := self.observed()).all() or np.nanmin(observed) == np.nanmax(observed):
             return None
-        posterior, chosen, _ = self.posterior(self._observations.rows[:0])
+        posterior, chosen, _ = self.fit(self._observations.rows[:0])
         low, high = _standardize(self.transform(self.bounds), self.transform(observed[chosen]))
         return Feasibility(posterior, low, high)
 
@@ -150,15 +202,12 @@ class FailureModel(BoundedModel):
 
 
 class ConstraintModel(BoundedModel):
-    """The model of one constraint's metric.
-
-    Its prior is mostly linear, because sizes and times are nearly sums over an architecture's parts.
-    """
+    """The model of one constraint's metric."""
 
     def __init__(
         self, observations: Observations, features: Features, index: int, constraint: Constraint
     ) -> None:
-        super().__init__(observations, features, Kernel(features.weights, local=0.3, linear=2, noise=0.01))
+        super().__init__(observations, features, _cost_prior(features))
         self._index = index
         low, high = constraint.min, constraint.max
         self.bounds = np.array([-np.inf if low is None else low, np.inf if high is None else high])
@@ -166,6 +215,9 @@ class ConstraintModel(BoundedModel):
 
     def observed(self) -> Array:
         return self._observations.constraint_values[:, self._index].clip(-1e250, 1e250)
+
+    def is_measured(self) -> bool:
+        return not np.isnan(self.observed()[self._observations.is_measurement]).any()
 
     def transform(self, observed: Array) -> Array:
         """Rescale the metric's values: linearly up to the constraint's limit, logarithmically beyond."""

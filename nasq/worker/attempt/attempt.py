@@ -3,7 +3,7 @@
 import errno
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -31,7 +31,9 @@ from nasq.worker.attempt.conclusion import conclude, outcome_of_error
 from nasq.worker.attempt.curves import pack_curves
 from nasq.worker.attempt.env_vars import environment, move_to_files, trial_variables
 from nasq.worker.attempt.exec_limits import exceeded_limit
+from nasq.worker.attempt.expected import expected_of
 from nasq.worker.attempt.gpus import AttemptGpus
+from nasq.worker.attempt.latency_relay import LatencyRelay, fetch_model
 from nasq.worker.attempt.lease import LeaseRenewer, final_tail_bytes
 from nasq.worker.attempt.metrics import Metrics
 from nasq.worker.attempt.monitor import TICK_SECONDS, Interruption, ProcessTrees, Program
@@ -97,15 +99,14 @@ class Attempt:
         self._inherited = context.inherited(replicas_at_once(lease.resources, context.member))
         self._trial_started = time.time() - lease.trial_age_ms / 1000
 
-        is_ranked = stage.source == "sampler" and lease.rank == 0
-        self._constraints = spec.constraints if is_ranked else []
+        self._expected = expected = expected_of(spec, stage) if lease.rank == 0 else None
         pruning = spec.search.early_stopping
-        self._pruner = Pruner(spec, pruning) if is_ranked and pruning else None
+        self._pruner = Pruner(spec, pruning) if expected and stage.source == "sampler" and pruning else None
         self._metrics = Metrics(
             lease.metrics,
             job.metric_patterns,
             spec.metric.name,
-            [constraint.metric for constraint in self._constraints],
+            expected.names if expected else (),
             self._protocol.translate_report,
         )
         store = context.artifacts
@@ -130,6 +131,12 @@ class Attempt:
             on_renewal=self._flower.poll if self._flower else None,
         )
         self._sync = self._make_sync(root)
+        may_ask = spec.measure and not spec.measures_first and job.protocol == "vertex" and not stage.measures
+        self._relay = (
+            LatencyRelay(context, lease, self._paths.output, self._capture, self._trouble)
+            if may_ask and lease.rank == 0
+            else None
+        )
 
     def run(self) -> tuple[Outcome, Progress]:
         """Run the whole attempt. Return its outcome, and the metrics and log not yet in the ledger.
@@ -197,14 +204,18 @@ class Attempt:
         variables = peers.variables | trial_variables(
             lease, request, context.member.gpus, self._paths, self._metrics_file
         )
+        scratch = context.workspace.scratch_folder()
+        if lease.input:
+            variables["NASQ_SAVED_MODEL_DIR"] = str(scratch / "saved_model")
         variables, files = move_to_files(variables, context.workspace.slot_folder())
         for path, text in files.items():
             path.unlink(missing_ok=True)  # the last trial may have made it read-only
             path.write_text(text)
-        scratch = context.workspace.scratch_folder()
         launch = self._protocol.launch(
             launcher, request, LaunchContext(self._spec.space, self._inherited | variables, code, scratch)
         )
+        if lease.input:
+            fetch_model(context, lease.input, scratch / "saved_model")
         programs = [
             Program(
                 each.command,
@@ -236,8 +247,7 @@ class Attempt:
         program, ended = self._wait(launched.running, launched)
         if launched.after_prepare and ended.status == 0 and not ended.abandoned:
             program, ended = self._wait(self._start(launched.after_prepare, launched.code), launched)
-        is_rank_0 = self._lease.rank == 0
-        if ended.status == 0 and not program.role and is_rank_0:
+        if ended.status == 0 and not program.role and self._expected and self._expected.is_scored:
             self._capture.add_report(self._protocol.final_report(self._metrics.value is not None))
         if self._context.is_stopping():  # a supervisor may have signalled the trial too, and cut it short
             return outcomes.WORKER_STOPPING
@@ -248,8 +258,7 @@ class Attempt:
             self._metrics,
             output,
             explanation=launcher.explain(launched.request, output) if ended.status else None,
-            metric=self._spec.metric if is_rank_0 else None,
-            constraints=self._constraints,
+            expected=self._expected,
             program=program.command[0],
             role=program.role,
             worker=self._context.member.name,
@@ -287,7 +296,8 @@ class Attempt:
             # The log must be complete before it is stored.
             with closing(self._capture), self._peak.watching(self._gpus.real()):
                 try:
-                    outcome = self.monitor(self.launch(code, peers))
+                    with self._relay or nullcontext():
+                        outcome = self.monitor(self.launch(code, peers))
                 except Interruption as interruption:
                     outcome = interruption.outcome
                 self._settle_links(outcome)
@@ -379,8 +389,12 @@ class Attempt:
             return Interruption(outcomes.stalled(self._job.stall_timeout or 0))
         if self._lease.gang and metrics.rejection is not None:  # its exit may wait for the other ranks
             return Interruption(outcomes.rejected(metrics))
-        if infeasible := outcomes.check_constraints(self._constraints, metrics.final):
-            return Interruption(infeasible)
+        if self._expected and (
+            broken := outcomes.check_constraints(self._expected.constraints, metrics.final)
+        ):
+            return Interruption(broken)
+        if self._relay and self._relay.outcome:
+            return Interruption(self._relay.outcome)
         if self._pruner and self._pruner.reaches_new_rung(metrics.step):
             self._renewer.renew_now()
         self._renewer.renew_if_trial_reported()

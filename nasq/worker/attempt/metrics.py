@@ -37,7 +37,7 @@ class Metrics:
 
     `earlier` has the last values of earlier attempts, and `patterns` the regular expressions that find
     metrics in the output. The number of metrics and the length of their names are capped, except for the
-    `objective` and for the metrics in `limited`, which have constraints. `translate_report` converts a line
+    `objective` and for the metrics in `needed`, which the job names. `translate_report` converts a line
     of a metrics file in another format to nasq's format.
     """
 
@@ -46,7 +46,7 @@ class Metrics:
         earlier: Mapping[str, float],
         patterns: Mapping[str, str],
         objective: str,
-        limited: Iterable[str] = (),
+        needed: Iterable[str] = (),
         translate_report: Callable[[str], str] = str,
     ) -> None:
         self.latest = dict(earlier)
@@ -64,7 +64,7 @@ class Metrics:
         """How many values the attempt has reported."""
         self.objective = objective
         self._translate_report = translate_report
-        self._needed = {objective, *limited}
+        self._needed = {objective, *needed}
         self._patterns = {name: re.compile(pattern) for name, pattern in patterns.items()}
         self._step_pattern = self._patterns.pop("step", None)
         self._printed_step: int | None = None

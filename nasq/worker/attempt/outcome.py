@@ -4,14 +4,15 @@ import math
 import re
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nasq.guard.process import Exit
 from nasq.ledger.messages import Outcome
 from nasq.policies.retry import Escalation
 from nasq.spec.memory import describe_memory
-from nasq.spec.objective import Constraint, MetricSpec, violation
+from nasq.spec.objective import Constraint, violation
+from nasq.worker.attempt.expected import Expected
 from nasq.worker.attempt.metrics import Metrics
 
 PRUNED = Outcome(cause="pruned")
@@ -33,8 +34,8 @@ _LOST_PEER = re.compile(
 _LOST_PEER_SECONDS = 10
 
 
-def succeeded(score: float | None = None) -> Outcome:
-    return Outcome(cause="succeeded", score=score)
+def succeeded(score: float | None = None, *other_scores: float) -> Outcome:
+    return Outcome(cause="succeeded", score=score, other_scores=other_scores)
 
 
 def infeasible(reason: str) -> Outcome:
@@ -116,7 +117,7 @@ def rendezvous_ended(*, is_mpi: bool) -> Outcome:
     return worker_error("the ranks' rendezvous was killed")
 
 
-def check_constraints(constraints: list[Constraint], values: Mapping[str, float]) -> Outcome | None:
+def check_constraints(constraints: Sequence[Constraint], values: Mapping[str, float]) -> Outcome | None:
     """Return an infeasible outcome if a value breaks a constraint, and otherwise None."""
     reason = violation(constraints, values)
     return infeasible(reason) if reason else None
@@ -128,8 +129,7 @@ def judge(
     output: str,
     *,
     explanation: str | None,
-    metric: MetricSpec | None,
-    constraints: list[Constraint],
+    expected: Expected | None,
     program: str,
     role: str | None,
     worker: str,
@@ -137,8 +137,8 @@ def judge(
     """Decide the outcome of an attempt whose processes ended by themselves, and were not stopped by nasq.
 
     `ended`, `program` and `role` describe the program that ended first. `output` is the end of the log, and
-    `explanation` is the cause of failure that the tool's launcher recognized in it, if any. `metric` is None
-    for a rank whose metrics do not count.
+    `explanation` is the cause of failure that the tool's launcher recognized in it, if any. `expected` is
+    None for a rank whose metrics do not count.
     """
     if ended.abandoned:
         return worker_unfit(f"worker {worker} lost hold of the trial's processes")
@@ -146,27 +146,29 @@ def judge(
         return trial_error(f"cannot start {program!r}: {ended.not_started}")
     if metrics.rejection is not None:
         return rejected(metrics)
-    if broken := check_constraints(constraints, metrics.final):
+    if expected and (broken := check_constraints(expected.constraints, metrics.final)):
         return broken
     if ended.status or role:
         how = (f"{role}: " if role else "") + _describe_exit(ended.status or 0) + _log_excerpt(output)
         return trial_error(explanation or metrics.error or how, ended.at)
-    return _judge_metrics(metrics, metric, constraints) if metric else succeeded()
+    return _judge_metrics(metrics, expected) if expected else succeeded()
 
 
-def _judge_metrics(metrics: Metrics, metric: MetricSpec, constraints: list[Constraint]) -> Outcome:
+def _judge_metrics(metrics: Metrics, expected: Expected) -> Outcome:
     """Decide the outcome of a trial that exited with status 0, from its last values."""
-    if broken := check_constraints(constraints, metrics.latest):
+    if broken := check_constraints(expected.constraints, metrics.latest):
         return broken
-    for name in [metric.name, *(constraint.metric for constraint in constraints)]:
-        if name not in metrics.latest:
+    for name in expected.names:
+        if name in expected.required and name not in metrics.latest:
             seen = ", ".join(map(repr, list(metrics.latest)[:20])) or "none"
             unread = f"; {metrics.complaints[0]}" if metrics.complaints else ""
-            whose = "" if name == metric.name else ", which a constraint limits"
-            return trial_error(f"ended without a value for {name!r}{whose}; metrics seen: {seen}{unread}")
-        if not math.isfinite(value := metrics.latest[name]):
+            missing = ", ".join(filter(None, [repr(name), expected.required[name]]))
+            return trial_error(f"ended without a value for {missing}; metrics seen: {seen}{unread}")
+        if not math.isfinite(value := metrics.latest.get(name, 0)):
             return infeasible(f"the last value of {name!r} is {value}")
-    return succeeded(metric.score(metrics.latest[metric.name]))
+    if not expected.is_scored:
+        return succeeded(0)
+    return succeeded(*(each.score(metrics.latest[each.name]) for each in expected.objectives))
 
 
 def of_rank(outcome: Outcome, rank: int, worker: str) -> Outcome:

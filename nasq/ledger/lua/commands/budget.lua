@@ -1,6 +1,7 @@
 -- The commands with which a coordinator keeps a job within its deadline and its GPU hours.
 -- policies/budget.py makes the plan.
 
+local Contenders = require('lib.contenders')
 local Histories = require('lib.histories')
 local Jobs = require('lib.jobs')
 local Proposals = require('lib.proposals')
@@ -19,11 +20,13 @@ local Budget = {}
 local function seconds_of(job, id) return num(call('HGET', job.key .. ':trial:' .. id, 'seconds')) end
 
 local function add_trainings(facts, job, stage)
-  for i, id in ipairs(Trials.best(job, Stages.sampled(job).name, stage.parallel)) do
-    local leader = Store.trial(job, id)
-    local state = leader.child and Store.trial(job, leader.child).state
+  facts.candidates = Contenders.for_top(job, stage.parallel)
+  for i, candidate in ipairs(facts.candidates) do
+    local id = candidate.trial
+    local leader = Store.part(job.key .. ':trial:' .. id, id, {'child', 'seconds'})
+    local state = leader.child and call('HGET', job.key .. ':trial:' .. leader.child, 'state')
     -- In a running job, only a user's cancel leaves a trial as its parent's child. That training is not wanted.
-    facts.top[i] = {id = id, seconds = num(leader.seconds), train_state = state == 'cancelled' and 'failed' or state}
+    facts.leaders[i] = {id = id, seconds = num(leader.seconds), train_state = state == 'cancelled' and 'failed' or state}
   end
   local ids = Trials.best(job, stage.name, 0)
   table.sort(ids)
@@ -41,13 +44,14 @@ function Budget.facts(job)
     is_running = job.state == 'running', is_paused = job.paused ~= nil, has_spared = job.spared ~= nil,
     seconds_left = job.deadline and (job.deadline - Store.now) / 1000, gpu_hours = usage.gpu_hours, gpus_held = usage.gpus,
     sampling_stopped = job.stopped_for ~= nil, completions = num(job.completions),
-    open_trials = {}, top = {}, search_seconds = {}, trainings = {}, blamed = {},
+    open_trials = {}, candidates = {}, leaders = {}, search_seconds = {}, trainings = {}, blamed = {},
   }
   for _, stage in ipairs(Stages.all(job)) do facts.blamed[stage.name] = Histories.blamed(job, stage.name) end
+  local measuring = job.stopped_for and 0 or num(job.measuring)
   if job.exhausted then
-    facts.trials_left = math.min(Proposals.count(job), Proposals.remaining(job))
+    facts.trials_left = math.min(Proposals.count(job), Proposals.remaining(job)) + measuring
   elseif not job.uncounted then
-    facts.trials_left = Proposals.remaining(job)
+    facts.trials_left = Proposals.remaining(job) + measuring
   end
   for i, id in ipairs(Store.members(job.key .. ':open')) do
     local trial = Store.part(job.key .. ':trial:' .. id, tonumber(id), OPEN_TRIAL_FIELDS)
@@ -77,7 +81,8 @@ local function carry_out(job, plan)
   if plan.stop_sampling and not job.stopped_for then
     set(job, {stopped_for = plan.stop_sampling})
     Jobs.cancel_trials(job, "the search stopped for the job's " .. plan.stop_sampling, function(trial)
-      return Stages.is_sampled(job, trial) and not trial.attempts
+      local source = Stages.of(job, trial).source
+      return source == 'proposal' or (source == 'sampler' and not trial.attempts)
     end)
   end
   for _, unwanted in ipairs(plan.cancel) do

@@ -1,8 +1,8 @@
 -- The commands of a client: creating, changing and deleting jobs.
 
-local Artifacts = require('lib.artifacts')
 local Attempts = require('lib.attempts')
 local Configuration = require('lib.configuration')
+local Contenders = require('lib.contenders')
 local Deliveries = require('lib.deliveries')
 local Jobs = require('lib.jobs')
 local Leases = require('lib.leases')
@@ -23,6 +23,7 @@ local function start(job, fleet)
     state = 'running', fleet = fleet, reason = false, ended_at = false, failures = false, spared = false, asked_at = false,
     started_at = Store.now, times_out_at = job.timeout and Store.now + job.timeout * 1000 or false, stopped_for = false,
     completions_at_start = job.completions or false, deferred = false,
+    measurements_at_start = job.measurements or false, measure_failures = false,
     deadline = job.deadline_in and Store.now + job.deadline_in or job.deadline_at or false,
   })
   call('SADD', 'nasq:active', job.id)
@@ -43,7 +44,7 @@ function Client.create(existing, args, bundle)
   call('ZADD', 'nasq:jobs', Store.now, job.id)
   Configuration.store(job, args.configuration, args.code, bundle)
   start(job, args.fleet)
-  for _, first in ipairs(args.first) do Trials.create_sampled(job, first.fingerprint, first.params, true) end
+  for _, first in ipairs(args.first) do Trials.create_first(job, first.fingerprint, first.params, true) end
   if args.earlier then call('SET', job.key .. ':earlier', args.earlier) end
   Proposals.replace(job, args.batch)
   Jobs.settle(job)
@@ -57,12 +58,13 @@ function Client.enqueue(job, args)
   local known = tonumber(call('HGET', job.key .. ':seen', fingerprint))
   if known then return {trial = known} end
   if job.stopped_for then return {refused = 'has stopped its search for its ' .. job.stopped_for} end
+  if Proposals.measure_limit_reached(job) then return {refused = 'has reached its measure.max_trial_count'} end
   if Proposals.remaining(job) <= 0 then
     return {refused = 'has no budget left: all ' .. Proposals.budget(job) .. ' ' .. stage .. ' trials are taken'}
   end
   if job.state ~= 'running' then return {refused = 'has ended; resume it first'} end
-  if Proposals.room(job) == 0 then Trials.hold_back_newest(job, stage) end
-  local trial = Trials.create_sampled(job, fingerprint, args.architecture.params, true)
+  if Proposals.room(job) == 0 then Trials.hold_back_newest(job, Stages.first(job).name) end
+  local trial = Trials.create_first(job, fingerprint, args.architecture.params, true)
   Jobs.settle(job)
   return {trial = trial.id}
 end
@@ -107,7 +109,13 @@ local function retry_failed(job)
       Trials.create_child(job, Store.trial(job, failed.parent))
     else
       add(job, 'retries', 1)
-      Trials.create_sampled(job, failed.fingerprint, failed.params, true)
+      if Stages.is_sampled(job, failed) then
+        Trials.create_sampled(job, {
+          fingerprint = failed.fingerprint, params = failed.params, by_hand = 1, measurement = failed.measurement,
+        })
+      else
+        Trials.create_first(job, failed.fingerprint, failed.params, true)
+      end
     end
   end
   call('DEL', job.key .. ':retryable')
@@ -142,7 +150,7 @@ function Client.resume(job, args, bundle)
   if refused or job.state == 'running' then return {refused = refused} end
   local kept = num(job.keep)
   if args.configuration then Configuration.store(job, args.configuration, args.code, bundle) end
-  if num(job.keep) ~= kept then Artifacts.reset_contenders(job) end
+  if num(job.keep) ~= kept then Contenders.reset(job) end
   if args.code then -- steps and metrics may mean something else now
     add(job, 'updates', 1)
     Rungs.clear(job)
@@ -196,7 +204,7 @@ function Client.delete(job, args)
   for number = 1, num(job.rounds) do call('UNLINK', job.key .. ':round:' .. number) end
   for _, stage in ipairs(Stages.all(job)) do call('UNLINK', job.key .. ':ranking:' .. stage.name) end
   Rungs.clear(job)
-  local parts = 'spec resumable retryable ready seen completed contenders earlier undecided histories '
+  local parts = 'spec resumable retryable ready seen completed results contenders earlier undecided histories '
     .. 'in:succeeded in:stopped in:infeasible in:failed in:cancelled'
   for _, part in ipairs(Store.words(parts)) do call('UNLINK', job.key .. ':' .. part) end
   call('UNLINK', job.key)

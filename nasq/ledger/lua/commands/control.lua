@@ -15,7 +15,7 @@ local Control = {}
 
 local function has_ended(job) return {refused = 'has ended as ' .. job.state .. '; `nasq resume` continues it'} end
 
--- Let a job's running trials finish, and start no others.
+-- Let a job's running trials finish, and start no others but the measure trials that those wait for.
 -- Input: job    Refused: if it has ended
 function Control.pause(job)
   if job.state ~= 'running' then return has_ended(job) end
@@ -23,8 +23,10 @@ function Control.pause(job)
   for _, stage in ipairs(Stages.all(job)) do
     for _, id in ipairs(Store.members(Deliveries.due_key(job, stage.name))) do
       local trial = Store.trial(job, id)
-      Deliveries.withdraw(job, trial)
-      Deliveries.hold_for_pause(job, trial)
+      if not trial.asker then
+        Deliveries.withdraw(job, trial)
+        Deliveries.hold_for_pause(job, trial)
+      end
     end
   end
 end
@@ -84,13 +86,10 @@ end
 -- Input: job, trial, reason    Refused: if the trial has ended otherwise
 function Control.cancel_trial(job, args)
   local trial = Store.trial(job, args.trial)
-  if trial.state == 'cancelled' then
-    Store.call('ZREM', job.key .. ':resumable', trial.id)
-  elseif Trials.has_ended(trial) then
+  if Trials.has_ended(trial) and trial.state ~= 'cancelled' then
     return {refused = 'cannot cancel trial ' .. trial.id .. ', which has already ended as ' .. trial.state}
-  else
-    Jobs.abandon_trial(job, trial, args.reason)
   end
+  Jobs.abandon_trial(job, trial, args.reason)
   Jobs.settle(job)
 end
 

@@ -1,8 +1,8 @@
 -- The commands of the coordinator and its reconciler. Several coordinators may run at once; the first writer wins.
 -- Whoever completes a trial also decides the round that it opens, and a worker that claims a trial may supersede it.
 
-local Artifacts = require('lib.artifacts')
 local Attempts = require('lib.attempts')
+local Contenders = require('lib.contenders')
 local Deliveries = require('lib.deliveries')
 local Gangs = require('lib.gangs')
 local Jobs = require('lib.jobs')
@@ -14,24 +14,23 @@ local Rounds = require('lib.rounds')
 local Schema = require('schema')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
-local Trials = require('lib.trials')
 
 local call, num, set = Store.call, Store.num, Store.set
 
 local Coordinator = {}
 
--- Return a cursor for the job's history up to so many trials and completions; see HistoryCursor in messages.py.
-local function history_cursor(job, trials, completions)
-  local completed = completions > 0 and call('LINDEX', job.key .. ':completed', completions - 1) or 0
+-- Return a cursor for the job's history up to so many trials and results; see HistoryCursor in messages.py.
+local function history_cursor(job, trials, results)
+  local completed = results > 0 and call('LINDEX', select(2, Proposals.results(job)), results - 1) or 0
   local created_at = call('HGET', job.key .. ':trial:' .. trials, 'created_at') or ''
   local ended_at = call('HGET', job.key .. ':trial:' .. completed, 'ended_at') or ''
-  return {trials = trials, completions = completions, stamp = created_at .. ':' .. ended_at}
+  return {trials = trials, results = results, stamp = created_at .. ':' .. ended_at}
 end
 
 -- Whether the ledger still has the history that a cursor has read. It may have come back from an older copy.
 local function has_history(job, cursor)
-  if cursor.trials > num(job.trials) or cursor.completions > num(job.completions) then return false end
-  return cursor.stamp == history_cursor(job, cursor.trials, cursor.completions).stamp
+  if cursor.trials > num(job.trials) or cursor.results > Proposals.results(job) then return false end
+  return cursor.stamp == history_cursor(job, cursor.trials, cursor.results).stamp
 end
 
 -- Read what has happened since a cursor.
@@ -44,19 +43,21 @@ function Coordinator.history(job, args)
   if not page.wanted or page.rolled_back then return page end
   local last = math.min(known.trials + args.most, num(job.trials))
   page.lookahead, page.room, page.remaining = job.lookahead, Proposals.room(job), Proposals.remaining(job)
-  local sampled = Stages.sampled(job).name
   for id = known.trials + 1, last do
-    local stage, params = unpack(call('HMGET', job.key .. ':trial:' .. id, 'stage', 'params'))
-    if stage == sampled then table.insert(page.started, {trial = id, params = params}) end
+    local trial = Store.part(job.key .. ':trial:' .. id, id, {'fingerprint', 'follows', 'params'})
+    if trial.fingerprint and not trial.follows then table.insert(page.started, {trial = id, params = trial.params}) end
   end
-  local completed = last == num(job.trials)
-    and call('LRANGE', job.key .. ':completed', known.completions, known.completions + args.most - 1)
-  for i, id in ipairs(completed or {}) do
-    local state, metrics = unpack(call('HMGET', job.key .. ':trial:' .. id, 'state', 'metrics'))
-    page.ended[i] = {trial = id, state = state, metrics = metrics or '{}'}
+  local results, key = Proposals.results(job)
+  local ended = last == num(job.trials) and call('LRANGE', key, known.results, known.results + args.most - 1)
+  for i, id in ipairs(ended or {}) do
+    local trial = Store.part(job.key .. ':trial:' .. id, id, {'stage', 'state', 'metrics', 'follows', 'measurement'})
+    page.ended[i] = {
+      trial = trial.follows and trial.measurement or id, state = trial.state, metrics = trial.metrics or '{}',
+      is_measurement = not Stages.is_sampled(job, trial),
+    }
   end
-  page.cursor = history_cursor(job, last, known.completions + #page.ended)
-  page.more = last < num(job.trials) or page.cursor.completions < num(job.completions)
+  page.cursor = history_cursor(job, last, known.results + #page.ended)
+  page.more = last < num(job.trials) or page.cursor.results < results
   return page
 end
 
@@ -87,11 +88,13 @@ function Coordinator.undecided_round(job)
   local round = Rounds.undecided(job)[1]
   if not round then return end
   local count = round.size + job.completions - round.after
-  return {round = round, candidates = Trials.ranked(job, Stages.sampled(job).name, count)}
+  return {round = round, candidates = Contenders.for_top(job, count)}
 end
 
 -- Store the top of the oldest undecided round, and create its trials. If the job has ended, they are cancelled.
--- Input: job, round, top    Refused: if a trial of `top` has not succeeded
+-- Input:  job, round, top
+-- Output: {retention} if the caller must now apply that policy, since the round had kept more files than its top's
+-- Refused: if a trial of `top` has not succeeded
 function Coordinator.decide_round(job, args)
   if args.round ~= num(job.rounds) + 1 or not Rounds.any_undecided(job) then return Jobs.settle(job) end
   for _, id in ipairs(args.top) do
@@ -103,6 +106,7 @@ function Coordinator.decide_round(job, args)
   local round = Rounds.decide(job, args.top)
   if job.state ~= 'running' and round.state == 'waiting' then Jobs.cancel_round(job, round) end
   Jobs.settle(job)
+  return {retention = job.objectives and Contenders.retention(job)}
 end
 
 -- Cancel trials of rounds whose parents have left the top, unless they have started or a user has asked for them.
@@ -110,6 +114,8 @@ end
 -- Input: job; revision, after and rounds, as in the review; trials, each {trial, reason}
 function Coordinator.supersede(job, args)
   if job.state ~= 'running' or num(job.revision) ~= args.revision then return end
+  -- With several objectives a trial can come back into the top, as it may have in a round that was decided since.
+  if job.objectives and num(job.rounds) ~= args.rounds then return Jobs.settle(job) end
   for _, superseded in ipairs(args.trials) do
     local trial = Store.trial(job, superseded.trial)
     local parent = Rounds.may_supersede(trial) and Store.trial(job, trial.parent)
@@ -197,7 +203,7 @@ function Coordinator.expire(job, args)
     Attempts.finish(job, trial, args.result, {})
   end
   if trial.state == 'failed' and not Deliveries.live_chord(job, trial) then Deliveries.report_end(job, trial) end
-  return {retention = Artifacts.is_contender(job, trial) and Artifacts.retention(job) or nil}
+  return {retention = Contenders.has(job, trial) and Contenders.retention(job) or nil}
 end
 
 -- Send a trial again whose message was lost.

@@ -29,8 +29,8 @@ local function add_running(running, job, is_outranked)
     if trial.attempt_at and not trial.preempted and (is_outranked or is_stopping(trial)) then
       table.insert(running, {
         job = job.id, trial = trial.id, attempt = trial.attempts, job_priority = job.priority,
-        is_search = Stages.is_sampled(job, trial), started_at = trial.attempt_at, is_stopping = is_stopping(trial),
-        bookings = Fleet.bookings_of(job, trial),
+        is_search = Stages.of(job, trial).source ~= 'promotion', started_at = trial.attempt_at,
+        is_stopping = is_stopping(trial), bookings = Fleet.bookings_of(job, trial),
       })
     end
   end

@@ -1,7 +1,7 @@
 -- The commands that only read. Unless its header says otherwise, none takes longer as a job grows.
 
-local Artifacts = require('lib.artifacts')
 local Attempts = require('lib.attempts')
+local Contenders = require('lib.contenders')
 local Deliveries = require('lib.deliveries')
 local Fleet = require('lib.fleet')
 local Histories = require('lib.histories')
@@ -91,6 +91,10 @@ function Queries.trials_by_id(job, args) return listed(job, args.ids) end
 -- Input: job, stage, most    Output: {trials}, the best first
 function Queries.leaders(job, args) return listed(job, Trials.best(job, args.stage, args.most)) end
 
+-- Input: job, most    Output: {candidates}, search trials among which are the best `most` and the Pareto front
+-- With several objectives, it takes longer with the size of that front.
+function Queries.candidates(job, args) return {candidates = Contenders.for_top(job, args.most)} end
+
 -- Input: job, trial, chord    Output: {status}
 function Queries.trial_status(job, args)
   return {status = Attempts.trial_status(job, Store.trial(job, args.trial), args.chord)}
@@ -170,7 +174,8 @@ function Queries.rung_peers(job, args) return Rungs.peers(job, Store.trial(job, 
 
 -- Input: job, trial    Output: {retention}, unless the trial keeps its files whatever its score
 function Queries.retention(job, args)
-  return {retention = Stages.is_sampled(job, Store.trial(job, args.trial)) and Artifacts.retention(job) or nil}
+  if job.keeps_all or not Stages.is_sampled(job, Store.trial(job, args.trial)) then return end
+  return {retention = Contenders.retention(job)}
 end
 
 -- Output: {depths}, each {fleet, queue, count}: how many trials of a job's stage wait for a slot

@@ -4,11 +4,13 @@
 local Artifacts = require('lib.artifacts')
 local Attempts = require('lib.attempts')
 local Bookings = require('lib.bookings')
+local Contenders = require('lib.contenders')
 local Deliveries = require('lib.deliveries')
 local FairShare = require('lib.fair_share')
 local Fleet = require('lib.fleet')
 local Gangs = require('lib.gangs')
 local Histories = require('lib.histories')
+local Jobs = require('lib.jobs')
 local Leases = require('lib.leases')
 local Pending = require('lib.pending')
 local Progress = require('lib.progress')
@@ -112,6 +114,20 @@ function Worker.pack_curves(job, args, packed)
   Store.set(trial, {packed = trial.attempts, curve_files = args.file and (trial.curve_files or '') .. ' ' .. args.file})
 end
 
+-- Have the model measured that a running trial has stored under the key `input`, unless its architecture has been.
+-- The call is repeated until the measure trial has ended. Without `input`, it only looks for an earlier success.
+-- Input: holder, input    Output: {measurement}, the measure trial, if there is one
+function Worker.request_measurement(job, args)
+  local trial = Store.trial(job, args.trial)
+  if not Leases.held(trial, args) or trial.state ~= 'running' then return end
+  local known = trial.measurement and Store.trial(job, trial.measurement)
+  if known and (known.state == 'succeeded' or known.input == args.input) then return {measurement = known} end
+  if not args.input then return end
+  local created = Trials.create_requested(job, trial, args.input)
+  Jobs.settle(job)
+  return {measurement = created}
+end
+
 -- Leave a text for the other ranks of a gang, and read theirs. Exchanges are numbered from 1.
 -- Input:  holder, number, text
 -- Output: {status}, and {texts} by rank once every rank has left one
@@ -153,7 +169,7 @@ function Worker.finish(job, args, log_tail)
   end
   return {
     status = Attempts.trial_status(job, trial, args.chord), discards = Artifacts.take_discards(args.store),
-    retention = not trial.discarded and Artifacts.is_contender(job, trial) and Artifacts.retention(job) or nil,
+    retention = not trial.discarded and Contenders.has(job, trial) and Contenders.retention(job) or nil,
   }
 end
 
@@ -162,7 +178,7 @@ end
 -- Output: {discards}
 function Worker.evict(job, args)
   for _, id in ipairs(args.trials) do
-    if call('HDEL', job.key .. ':contenders', id) == 1 then Artifacts.discard(job, Store.trial(job, id)) end
+    if Contenders.remove(job, id) then Artifacts.discard(job, Store.trial(job, id)) end
   end
   return {discards = args.store and Artifacts.take_discards(args.store) or {}}
 end

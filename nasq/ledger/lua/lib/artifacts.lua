@@ -1,16 +1,12 @@
--- Which of a trial's files count, and which must be deleted. policies/retention.py chooses which are kept.
+-- Which of a trial's files count, and which must be deleted. lib/contenders.lua has those that are kept.
 
 local Expiries = require('lib.expiries')
-local Rounds = require('lib.rounds')
-local Stages = require('lib.stages')
 local Store = require('lib.store')
-local Trials = require('lib.trials')
 
-local call, num, set, words = Store.call, Store.num, Store.set, Store.words
+local call, set, words = Store.call, Store.set, Store.words
 
 local DISCARDS_AT_ONCE = 4
 local DISCARD_AGAIN_AFTER = 60000
-local MOST_CONTENDERS_IN_A_LEASE = 32
 
 local Artifacts = {}
 
@@ -54,44 +50,10 @@ function Artifacts.for_attempt(job, trial)
   return files
 end
 
--- Enter a completed trial for retention. `score` is nil unless it has succeeded.
-function Artifacts.add_contender(job, trial, score)
-  call('HSET', job.key .. ':contenders', trial.id, trial.completion .. ' ' .. (score or ''))
-end
-
--- Start again from the best trials, when a job's `keep` has changed. Other trials keep whatever files they have.
-function Artifacts.reset_contenders(job)
-  call('DEL', job.key .. ':contenders')
-  for _, ranked in ipairs(job.keep and Trials.ranked(job, Stages.sampled(job).name, job.keep) or {}) do
-    Artifacts.add_contender(job, Store.trial(job, ranked.trial), ranked.score)
-  end
-end
-
-function Artifacts.is_contender(job, trial) return call('HEXISTS', job.key .. ':contenders', trial.id) == 1 end
-
-local function contenders(job)
-  local list = {}
-  for id, entry in pairs(Store.hash(job.key .. ':contenders')) do
-    local completion, score = unpack(words(entry))
-    table.insert(list, {trial = id, number = completion, score = score})
-  end
-  return list
-end
-
--- Return all that the retention policy needs, or nil if the job keeps every trial's files.
-function Artifacts.retention(job)
-  return job.keep and {keep = job.keep, contenders = contenders(job), undecided = Rounds.undecided(job)}
-end
-
--- Return enough for a worker to see that its own trial is outranked, which spares most trials a second call.
-function Artifacts.retention_for_lease(job)
-  if not job.keep or num(job.keep) > MOST_CONTENDERS_IN_A_LEASE then return nil end
-  return {keep = job.keep, contenders = contenders(job)}
-end
-
--- Have the workers delete a trial's files. Those of a trial that was ever promoted stay.
+-- Have the workers delete a trial's files, and its measure trial's. Those of a trial that was ever promoted stay.
 function Artifacts.discard(job, trial)
-  if trial.discarded or trial.promoted then return end
+  if trial.discarded or trial.promoted or not job.keep or job.keeps_all then return end
+  if trial.follows then Artifacts.discard(job, Store.trial(job, trial.measurement)) end
   for _, store in ipairs(words(trial.stores)) do
     call('ZADD', 'nasq:discards:' .. store, Store.now, job.id .. ':' .. trial.id)
   end

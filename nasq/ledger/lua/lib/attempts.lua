@@ -1,11 +1,12 @@
 -- An attempt: one run of a trial, from the start of its lease to the release.
 --
 -- A `result` is what policies/retry.py made of how the attempt ended: {cause, state, reason, charged, score,
--- resources, needs_largest_gpu, blame}. The state "queued" runs the trial again, and `charged` counts the attempt
--- against max_attempts.
+-- other_scores, resources, needs_largest_gpu, blame}. The state "queued" runs the trial again, and `charged` counts the
+-- attempt against max_attempts.
 
 local Artifacts = require('lib.artifacts')
 local Bookings = require('lib.bookings')
+local Contenders = require('lib.contenders')
 local Deliveries = require('lib.deliveries')
 local Histories = require('lib.histories')
 local Jobs = require('lib.jobs')
@@ -30,7 +31,7 @@ function Attempts.start(job, trial, worker_name)
   Store.add(trial, 'attempts', 1)
   set(job, {[trial.stage .. '_last_start'] = Store.now})
   if num(trial.updates) ~= num(job.updates) then -- new code must not succeed with the old code's score
-    set(trial, {updates = job.updates, metrics = false, value = false})
+    set(trial, {updates = job.updates, metrics = Trials.measured_metrics(job, trial) or false, value = false})
   end
   Trials.move(job, trial, 'running', {
     worker = worker_name, workers = trial.gang or false, accelerator = bookings[1].gpu_model or false,
@@ -49,7 +50,7 @@ function Attempts.lease(job, trial, booking)
     stage = stage.name, params = trial.params, metrics = trial.metrics or '{}', resources = trial.running_with,
     charged = trial.charged, max_attempts = stage.max_attempts, revision = job.revision, code = job.code,
     started_at = trial.attempt_at, trial_age_ms = Store.now - trial.started_at, files = Artifacts.for_attempt(job, trial),
-    retention = stage.source == 'sampler' and Artifacts.retention_for_lease(job) or nil,
+    retention = stage.source == 'sampler' and Contenders.retention_for_lease(job) or nil, input = trial.input,
   }
 end
 
@@ -75,6 +76,10 @@ local function close(job, trial, result)
     set(trial, {
       attempt_at = false, running_with = false, running_gpus = false, cancelled_for = false, requeued_for = false,
     })
+  end
+  local asked_for = trial.measurement and not trial.follows and Store.trial(job, trial.measurement)
+  if asked_for and num(asked_for.asker) == trial.id then
+    Jobs.abandon_trial(job, asked_for, 'trial ' .. trial.id .. ' no longer waits for it')
   end
   Leases.release(job, trial)
 end

@@ -29,9 +29,11 @@ end
 
 -- Return why a job cannot have a new configuration, or nil if it can.
 function Configuration.why_not(job, configuration)
-  local taken, limit = Store.num(job.search_trials) - Store.num(job.retries), configuration.fields.max_trial_count
+  local measuring, limit = Store.num(job.measuring), configuration.fields.max_trial_count
+  local taken = Store.num(job.search_trials) + measuring - Store.num(job.retries)
   if limit >= taken then return nil end
-  return string.format('already has %d search trials, so max_trial_count cannot be %d', taken, limit)
+  local counted = measuring > 0 and ', counting those that are being measured' or ''
+  return string.format('already has %d search trials%s, so max_trial_count cannot be %d', taken, counted, limit)
 end
 
 return Configuration

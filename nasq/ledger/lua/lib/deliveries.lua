@@ -60,7 +60,7 @@ end
 function Deliveries.prepare(job, trial, queue)
   local message = describe(job, trial)
   message.priority = Stages.priority(job, trial)
-  if job.paused then
+  if job.paused and not trial.asker then
     Deliveries.hold_for_pause(job, trial)
     return message
   end

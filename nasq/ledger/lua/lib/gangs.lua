@@ -35,7 +35,7 @@ end
 
 -- Note one rank's result. Of those that stop the gang, the highest precedence stands, and of equals the earliest.
 function Gangs.note_result(trial, result)
-  if result.score then set(trial, {score = result.score}) end
+  if result.score then set(trial, {score = result.score, other_scores = result.other_scores}) end
   if result.precedence == 0 then return end
   result.at = Store.now - num(result.ago_ms)
   local old = trial.ending and cjson.decode(trial.ending)
@@ -49,7 +49,8 @@ function Gangs.leave(job, trial, allocation, result, chord)
   Gangs.note_result(trial, result)
   Leases.vacate(job, trial, allocation)
   if Store.exists(trial.key .. ':allocations') then return end
-  local success = trial.score and {cause = 'succeeded', state = 'succeeded', score = trial.score}
+  local success = trial.score
+    and {cause = 'succeeded', state = 'succeeded', score = trial.score, other_scores = trial.other_scores}
   local whole = trial.ending and cjson.decode(trial.ending) or success or {cause = 'cancelled', state = 'queued'}
   Attempts.finish(job, trial, whole, {chord = chord})
 end

@@ -1,6 +1,7 @@
 -- What follows from a change to a job: counting a completion, starting more trials, and ending the job.
 
 local Artifacts = require('lib.artifacts')
+local Contenders = require('lib.contenders')
 local Deliveries = require('lib.deliveries')
 local Notices = require('lib.notices')
 local Outbox = require('lib.outbox')
@@ -52,9 +53,14 @@ function Jobs.drop_trial(job, trial, reason)
 end
 
 -- Cancel one trial for good. Its architecture is not proposed or promoted again, unless a user asks for that.
+-- A trial that is cancelled already is only kept from being resumed.
 function Jobs.abandon_trial(job, trial, reason)
-  cancel(job, trial, reason)
-  call('ZREM', job.key .. ':resumable', trial.id)
+  local is_open = not Trials.has_ended(trial)
+  if is_open then cancel(job, trial, reason) end
+  if call('ZREM', job.key .. ':resumable', trial.id) == 1 and Stages.of(job, trial).source == 'proposal' then
+    add(job, 'measuring', -1)
+  end
+  if not is_open then return end
   if Stages.is_sampled(job, trial) then Rungs.complete(job, trial) end
   Deliveries.answer_header(job, trial)
 end
@@ -110,23 +116,26 @@ local function with_example(job, reason, stage)
   return id and reason .. '; trial ' .. id .. ': ' .. Store.trial(job, id).reason or reason
 end
 
--- Return why the job has too many failed trials, or nil.
-local function failure_limit_reason(job, stage)
-  local failures = num(job.failures)
-  local completions = num(job.completions) - num(job.completions_at_start)
-  local needs_majority = job.uncounted and job.fail_fast -- the limit is the default, and nothing says how long the job is
-  if failures >= num(job.failure_limit) and not (needs_majority and failures * 2 <= completions) then
+-- Return why a stage has too many failed trials, or nil. `failures` counts them since the job was started or resumed.
+local function failure_limit_reason(job, stage, failures)
+  local is_sampled = stage.source == 'sampler'
+  local counter = is_sampled and 'completions' or 'measurements'
+  local ended = num(job[counter])
+  local since_start = ended - num(job[counter .. '_at_start'])
+  -- The default limit is a share of the budget, which says nothing if the number of trials is open.
+  local needs_majority = job.fail_fast and (job.uncounted or not is_sampled)
+  if failures >= num(job.failure_limit) and not (needs_majority and failures * 2 <= since_start) then
     return failures .. ' ' .. stage.name .. (failures == 1 and ' trial' or ' trials') .. ' failed, which is the limit'
   end
-  if job.fail_fast and Trials.count(job, stage, 'failed') == num(job.completions) and failures >= 5 then
+  if job.fail_fast and Trials.count(job, stage, 'failed') == ended and failures >= 5 then
     return 'the first 5 ' .. stage.name .. ' trials all failed'
   end
 end
 
 -- Promoted trials that already run may finish, until the job's timeout.
 local function count_failure(job, stage)
-  add(job, 'failures', 1)
-  local reason = failure_limit_reason(job, stage)
+  local failures = add(job, stage.source == 'sampler' and 'failures' or 'measure_failures', 1)
+  local reason = failure_limit_reason(job, stage, failures)
   if not reason then return end
   Jobs.finish(job, 'failed', with_example(job, reason, stage))
   local spared = {}
@@ -137,54 +146,85 @@ local function count_failure(job, stage)
   set(job, {spared = #spared > 0 and table.concat(spared, ' ')})
 end
 
--- End a trial with `result`, `{state, reason, score}`, and count it. With `is_outranked`, the worker has already
--- seen that the trial's files will not be kept.
-function Jobs.complete_trial(job, trial, result, is_outranked)
-  local stage, state = Stages.of(job, trial), result.state
-  local is_sampled, score = stage.source == 'sampler', state == 'succeeded' and result.score or nil
-  Trials.finish(job, trial, state, result.reason)
-  if is_sampled then set(trial, {completion = add(job, 'completions', 1)}) end
-  if score then
-    call('ZADD', job.key .. ':ranking:' .. stage.name, score, Trials.ranking_member(trial.id, trial.completion))
-  elseif state == 'failed' or Trials.count(job, stage, 'failed') == 0 then
-    set(job, {['last_unsuccessful_' .. stage.name] = trial.id})
-  end
-  if state == 'failed' then call('ZADD', job.key .. ':retryable', trial.id, trial.id) end
-  if not is_sampled then return end
+-- Pass a measured architecture on to the sampled stage, or give its place in the budget back.
+local function complete_measurement(job, trial)
+  add(job, 'measuring', -1)
+  add(job, 'measurements', 1)
+  call('RPUSH', job.key .. ':results', trial.id)
+  if trial.state ~= 'succeeded' then return Artifacts.discard(job, trial) end
+  Trials.create_sampled(job, {
+    fingerprint = trial.fingerprint, params = trial.params, by_hand = trial.by_hand, measurement = trial.id, follows = 1,
+  })
+end
+
+local function complete_sampled(job, trial, score, is_outranked)
   call('RPUSH', job.key .. ':completed', trial.id)
+  if job.measure_limit then call('RPUSH', job.key .. ':results', trial.id) end
   Rungs.complete(job, trial)
   Trials.end_deferral(job)
   if job.keep and is_outranked then
     Artifacts.discard(job, trial)
   elseif job.keep then
-    Artifacts.add_contender(job, trial, score)
+    Contenders.add(job, trial, score)
   end
   if job.frequency and job.completions % job.frequency == 0 then Rounds.open(job) end
+end
+
+-- End a trial with `result`, `{state, reason, score, other_scores}`, and count it. With `is_outranked`, the worker has
+-- already seen that the trial's files will not be kept.
+function Jobs.complete_trial(job, trial, result, is_outranked)
+  local stage, state = Stages.of(job, trial), result.state
+  Trials.finish(job, trial, state, result.reason)
+  if stage.source == 'request' then return end -- the trial that asked for it answers for it
+  local score = state == 'succeeded' and stage.source ~= 'proposal' and result.score or nil
+  if stage.source == 'sampler' then
+    set(trial, {completion = add(job, 'completions', 1), other_scores = score and result.other_scores})
+  end
+  if score then
+    call('ZADD', job.key .. ':ranking:' .. stage.name, score, Trials.ranking_member(trial.id, trial.completion))
+  elseif state == 'failed' or (state ~= 'succeeded' and Trials.count(job, stage, 'failed') == 0) then
+    set(job, {['last_unsuccessful_' .. stage.name] = trial.id})
+  end
+  if state == 'failed' then call('ZADD', job.key .. ':retryable', trial.id, trial.id) end
+  if stage.source == 'promotion' then return end
+  if stage.source == 'sampler' then
+    complete_sampled(job, trial, score, is_outranked)
+  else
+    complete_measurement(job, trial)
+  end
   if state == 'failed' then count_failure(job, stage) end
 end
 
 -- An undecided round's trials get the next ids, so that ids do not depend on how soon it is decided.
 local function start_sampled_trials(job, stage)
   Trials.release(job, stage.name)
-  if job.paused or Rounds.any_undecided(job) then return end
-  for _ = 1, math.min(Trials.room(job, stage.name), Proposals.remaining(job)) do
-    local fingerprint, params = Proposals.take(job)
-    if not fingerprint then break end
-    Trials.create_sampled(job, fingerprint, params)
+  if not job.paused and not Rounds.any_undecided(job) then
+    for _ = 1, math.min(Proposals.room(job), Proposals.remaining(job)) do
+      local fingerprint, params = Proposals.take(job)
+      if not fingerprint then break end
+      Trials.create_first(job, fingerprint, params)
+    end
+    if job.deferred and Proposals.are_spent(job) then Trials.end_deferral(job) end
+    Trials.release(job, stage.name)
   end
-  if job.deferred and Proposals.are_spent(job) then Trials.end_deferral(job) end
-  Trials.release(job, stage.name)
+  if job.measure_limit then Trials.release(job, Stages.measuring(job).name) end
 end
 
 local function sampling_is_over(job, stage)
-  if Trials.count(job, stage, 'queued') + Trials.count(job, stage, 'running') > 0 then return false end
-  return Proposals.are_spent(job)
+  return Trials.count_open(job, stage) == 0 and Trials.count_open(job, Stages.first(job)) == 0 and Proposals.are_spent(job)
+end
+
+-- Return why a search that is over has not used its whole budget, unless that is because the space has run out.
+local function why_cut_short(job)
+  if num(job.completions) >= Proposals.budget(job) then return nil end
+  if job.stopped_for then return "the search stopped for the job's " .. job.stopped_for end
+  return Proposals.measure_limit_reached(job) and 'the search reached measure.max_trial_count, ' .. job.measure_limit
 end
 
 -- End a job as succeeded if each of its stages has a succeeded trial. `why` says why it ends early, if it does.
 function Jobs.conclude(job, why)
   for _, stage in ipairs(Stages.all(job)) do
-    if Trials.count(job, stage, 'succeeded') == 0 then
+    if stage.source ~= 'request' and Trials.count(job, stage, 'succeeded') == 0 then
       local lack = 'no ' .. stage.name .. ' trial succeeded'
       return Jobs.finish(job, 'failed', with_example(job, why and why .. ', and ' .. lack or lack, stage))
     end
@@ -202,15 +242,13 @@ end
 -- Start whatever can start, and end the job if nothing is left. Every command that changes a job ends with this.
 function Jobs.settle(job)
   Trials.release(job, Schema.MANUAL)
+  if Stages.on_request(job) then Trials.release(job, Stages.on_request(job).name) end
   if job.state == 'running' then
     local stage = Stages.sampled(job)
     start_sampled_trials(job, stage)
     if sampling_is_over(job, stage) then
       if job.frequency and num(job.completions) > num(job.last_round_after) then Rounds.open(job) end
-      if Jobs.is_idle(job) and not Rounds.any_undecided(job) then
-        local was_cut_short = job.stopped_for and num(job.completions) < Proposals.budget(job)
-        Jobs.conclude(job, was_cut_short and "the search stopped for the job's " .. job.stopped_for)
-      end
+      if Jobs.is_idle(job) and not Rounds.any_undecided(job) then Jobs.conclude(job, why_cut_short(job)) end
     end
   end
   if Rounds.any_undecided(job) then

@@ -11,25 +11,44 @@ local Proposals = {}
 -- Return how many sampled trials the job may have in all.
 function Proposals.budget(job) return num(job.max_trial_count) + num(job.retries) end
 
--- Return how many more sampled trials the job may create.
-function Proposals.remaining(job) return job.stopped_for and 0 or Proposals.budget(job) - num(job.search_trials) end
+local function measure_trials_left(job) return num(job.measure_limit) + num(job.retries) - num(job.measure_trials) end
+
+-- Whether the job has measured as many architectures as it may.
+function Proposals.measure_limit_reached(job) return job.measure_limit ~= nil and measure_trials_left(job) <= 0 end
+
+-- Return how many more proposals may become trials. It rises again when a measure trial rejects its architecture.
+function Proposals.remaining(job)
+  if job.stopped_for then return 0 end
+  local remaining = Proposals.budget(job) - num(job.search_trials) - num(job.measuring)
+  return job.measure_limit and math.min(remaining, measure_trials_left(job)) or remaining
+end
+
+-- Return how many results the job has for its sampler, and the key of the list of their trials.
+function Proposals.results(job)
+  return num(job.completions) + num(job.measurements), job.key .. (job.measure_limit and ':results' or ':completed')
+end
 
 function Proposals.count(job) return call('LLEN', job.key .. ':ready') end
 
--- Whether the job will create no more sampled trials.
+-- Whether no more proposals can become trials, unless a measure trial rejects its architecture.
 function Proposals.are_spent(job) return Proposals.remaining(job) <= 0 or (job.exhausted and Proposals.count(job) == 0) end
 
--- Return how many sampled trials could start now.
-function Proposals.room(job) return math.max(Trials.room(job, Stages.sampled(job).name), 0) end
+-- Return how many proposals could become trials now. Only a few are measured ahead of the sampled trials that run.
+function Proposals.room(job)
+  local sampled, measuring = Stages.sampled(job), Stages.measuring(job)
+  if not measuring then return math.max(Trials.room(job, sampled.name), 0) end
+  local wanted = sampled.parallel + num(job.measured_ahead) - Trials.count_open(job, sampled) + num(job.deferred)
+  return math.max(math.min(wanted, measuring.parallel) - Trials.count_open(job, measuring), 0)
+end
 
 -- Whether the sampler must propose again: the batch runs low, or results have come that it did not know.
 function Proposals.are_wanted(job)
   local remaining, lookahead = Proposals.remaining(job), num(job.lookahead)
   if job.state ~= 'running' or job.exhausted or remaining <= 0 then return false end
   if lookahead == 0 and Proposals.room(job) == 0 then return false end
-  local ready, unknown = Proposals.count(job), num(job.completions) - num(job.informed)
+  local ready, results = Proposals.count(job), Proposals.results(job)
   if ready <= lookahead / 2 and ready < remaining then return true end
-  return job.learns ~= nil and unknown >= math.max(num(job.completions) / 100, 1)
+  return job.learns ~= nil and results - num(job.informed) >= math.max(results / 100, 1)
 end
 
 local function is_taken(job, fingerprint) return call('HEXISTS', job.key .. ':seen', fingerprint) == 1 end

@@ -4,6 +4,8 @@ local Store = require('lib.store')
 
 local call, num, set, words = Store.call, Store.num, Store.set, Store.words
 
+local MOST_COMPARED = 256
+
 local Rungs = {}
 
 local function key_of(job, rung) return job.key .. ':rung:' .. rung end
@@ -14,10 +16,23 @@ function Rungs.record(job, trial, report)
     if not Store.contains(words(job.rungs), reached.rung) then
       set(job, {rungs = (job.rungs or '') .. ' ' .. reached.rung})
     end
-    call('ZADD', key_of(job, reached.rung), 'NX', reached.score, trial.id)
+    local key = key_of(job, reached.rung)
+    if call('ZADD', key, 'NX', reached.score, trial.id) == 1 and job.objectives then
+      call('ZADD', key .. ':scores', trial.id, trial.id .. ' ' .. reached.score .. ' ' .. reached.other_scores)
+    end
   end
   call(report.unconfirmed and 'SADD' or 'SREM', job.key .. ':unconfirmed', trial.id)
   if num(report.step) > num(job.furthest_step) then set(job, {furthest_step = report.step}) end
+end
+
+-- Return every objective's score for the newest trials at a rung, without those that may yet break a constraint.
+local function newest_scores(job, key)
+  local newest = {}
+  for _, entry in ipairs(call('ZRANGE', key .. ':scores', 0, MOST_COMPARED - 1, 'REV')) do
+    local scores = words(entry)
+    if call('SISMEMBER', job.key .. ':unconfirmed', table.remove(scores, 1)) == 0 then table.insert(newest, scores) end
+  end
+  return newest[1] and newest
 end
 
 -- Describe the other trials at a rung, for a trial that arrives there with `score`.
@@ -29,6 +44,7 @@ function Rungs.peers(job, trial, rung, score)
   return {
     already_there = call('ZSCORE', key, trial.id) and true, total = call('ZCARD', key),
     better = call('ZCOUNT', key, '-inf', '(' .. score), unconfirmed = unconfirmed, furthest_step = job.furthest_step,
+    scores = job.objectives and newest_scores(job, key),
   }
 end
 
@@ -38,11 +54,14 @@ function Rungs.complete(job, trial)
   if not job.rungs then return end
   call('SREM', job.key .. ':unconfirmed', trial.id)
   if trial.state == 'succeeded' or trial.state == 'stopped' then return end
-  for _, rung in ipairs(words(job.rungs)) do call('ZREM', key_of(job, rung), trial.id) end
+  for _, rung in ipairs(words(job.rungs)) do
+    call('ZREM', key_of(job, rung), trial.id)
+    call('ZREMRANGEBYSCORE', key_of(job, rung) .. ':scores', trial.id, trial.id)
+  end
 end
 
 function Rungs.clear(job)
-  for _, rung in ipairs(words(job.rungs)) do call('UNLINK', key_of(job, rung)) end
+  for _, rung in ipairs(words(job.rungs)) do call('UNLINK', key_of(job, rung), key_of(job, rung) .. ':scores') end
   call('UNLINK', job.key .. ':unconfirmed')
   set(job, {rungs = false, furthest_step = false})
 end

@@ -1,7 +1,8 @@
 -- A job's stages, which encoding.py stores as a JSON list, and the resources that a trial asks for.
 --
 -- A stage is {name, source, priority, urgent_priority, parallel, max_attempts, resources}. Its `source` of
--- architectures is "sampler" or "promotion". Resources are {queue, carrier, replicas, gpus, needs_scheduler, request}:
+-- architectures is "sampler", "promotion", "proposal" or "request"; see spec/stages.py.
+-- Resources are {queue, carrier, replicas, gpus, needs_scheduler, request}:
 -- `carrier` is the Celery queue behind `queue`, `gpus` is how many each replica runs on, `needs_scheduler` says that no
 -- worker may take the trial from that queue, and `request` is JSON for the scheduler.
 
@@ -26,6 +27,15 @@ function Stages.of(job, trial) return find(job, 'name', trial.stage) end
 
 -- Return the stage whose trials the sampler proposes. Their ends are the job's completions.
 function Stages.sampled(job) return find(job, 'source', 'sampler') end
+
+-- Return the stage that measures each proposal before it gets a sampled trial, or nil if the job has none.
+function Stages.measuring(job) return find(job, 'source', 'proposal') end
+
+-- Return the stage that measures models when running trials ask for it, or nil if the job has none.
+function Stages.on_request(job) return find(job, 'source', 'request') end
+
+-- Return the stage in which a proposal gets its first trial.
+function Stages.first(job) return Stages.measuring(job) or Stages.sampled(job) end
 
 -- Return the stage to which rounds promote, or nil if the job has none.
 function Stages.promoted(job) return find(job, 'source', 'promotion') end

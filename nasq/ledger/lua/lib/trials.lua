@@ -27,6 +27,8 @@ end
 
 function Trials.count(job, stage, state) return Store.num(job[stage.name .. ':' .. state]) end
 
+function Trials.count_open(job, stage) return Trials.count(job, stage, 'queued') + Trials.count(job, stage, 'running') end
+
 -- Hold a queued trial back until its lane has room. Those that a user asked for are released first.
 function Trials.hold(job, trial)
   Deliveries.stop_waiting(job, trial)
@@ -78,13 +80,39 @@ local function create(job, fields)
   return trial
 end
 
-function Trials.create_sampled(job, fingerprint, params, by_hand)
-  local stage = Stages.sampled(job).name
-  local trial = create(job, {
-    stage = stage, lane = stage, params = params, fingerprint = fingerprint, by_hand = by_hand and 1,
-  })
+-- Return the metrics that a trial has from its measure trial, or nil.
+function Trials.measured_metrics(job, trial)
+  local measurement = trial.measurement and Store.trial(job, trial.measurement)
+  return measurement and measurement.state == 'succeeded' and measurement.metrics or nil
+end
+
+-- Create a trial of the sampled stage. `fields` has fingerprint and params, and may have by_hand, measurement and follows.
+function Trials.create_sampled(job, fields)
+  fields.stage = Stages.sampled(job).name
+  fields.lane, fields.metrics = fields.stage, Trials.measured_metrics(job, fields)
+  local trial = create(job, fields)
   add(job, 'search_trials', 1)
+  call('HSET', job.key .. ':seen', fields.fingerprint, trial.id)
+  return trial
+end
+
+-- Create an architecture's first trial. If that is a measure trial, a sampled trial of the budget is kept for it.
+function Trials.create_first(job, fingerprint, params, by_hand)
+  local fields, stage = {fingerprint = fingerprint, params = params, by_hand = by_hand and 1}, Stages.measuring(job)
+  if not stage then return Trials.create_sampled(job, fields) end
+  fields.stage, fields.lane = stage.name, stage.name
+  local trial = create(job, fields)
+  add(job, 'measure_trials', 1)
+  add(job, 'measuring', 1)
   call('HSET', job.key .. ':seen', fingerprint, trial.id)
+  return trial
+end
+
+-- Create a trial that measures the model which `asker` has stored under the key `input`.
+function Trials.create_requested(job, asker, input)
+  local stage = Stages.on_request(job).name
+  local trial = create(job, {stage = stage, lane = stage, params = asker.params, input = input, asker = asker.id})
+  set(asker, {measurement = trial.id})
   return trial
 end
 
@@ -98,6 +126,7 @@ function Trials.create_child(job, parent, round)
   local trial = create(job, {
     stage = Stages.promoted(job).name, params = parent.params, parent = parent.id,
     round = round, lane = not round and Schema.MANUAL,
+    measurement = parent.measurement, metrics = Trials.measured_metrics(job, parent),
   })
   set(parent, {child = trial.id, promoted = 1})
   return trial
@@ -137,13 +166,13 @@ end
 -- Return a trial's member in its stage's ranking. Equal scores sort by completion, or else by id.
 function Trials.ranking_member(id, completion) return string.format('%012d:%d', completion or id, id) end
 
--- Return a stage's best `count` succeeded trials, or with 0 all, each as {trial, number, score}. `number` is a
--- sampled trial's completion.
+-- Return a stage's best `count` succeeded trials, or with 0 all, each as {trial, number, scores}. `number` is
+-- a sampled trial's completion. Only the first objective counts, and is in `scores`.
 function Trials.ranked(job, stage_name, count)
   local flat, ranked = call('ZRANGE', job.key .. ':ranking:' .. stage_name, 0, count - 1, 'WITHSCORES'), {}
   for i = 1, #flat, 2 do
     local number, id = string.match(flat[i], '^(%d+):(%d+)$')
-    table.insert(ranked, {trial = tonumber(id), number = tonumber(number), score = flat[i + 1]})
+    table.insert(ranked, {trial = tonumber(id), number = tonumber(number), scores = {flat[i + 1]}})
   end
   return ranked
 end

@@ -1,0 +1,90 @@
+"""Choose among a job's succeeded trials: its Pareto front, and the best trial within limits."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from nasq.errors import InputError, NasqError, did_you_mean
+from nasq.ledger.queries import Queries
+from nasq.ledger.records import TrialRecord
+from nasq.policies.promotion import Completion, front_of
+from nasq.spec.job import NasJobSpec, StageName
+from nasq.spec.objective import Constraint, violation
+
+Limits = Mapping[str, float] | None
+
+
+def read_front(read: Queries, job: str, spec: NasJobSpec, stage: StageName) -> list[TrialRecord]:
+    """Return the succeeded trials of the search or the train stage that no other of it dominates."""
+    if stage == "search":
+        return list(read.trials_by_id(job, front_of(read.candidates(job, 1))))
+    trials = {
+        each.id: each for each in read.leaders(job, stage, read.summary(job).counts[stage]["succeeded"] or 1)
+    }
+    scores = {id: [o.score(t.metrics[o.name]) for o in spec.all_objectives] for id, t in trials.items()}
+    return [trials[id] for id in front_of(Completion(id, id, scores[id]) for id in trials)]
+
+
+def as_constraints(lower: Limits, upper: Limits) -> list[Constraint]:
+    """Check a user's `min` and `max`, each a mapping from metric to limit."""
+    constraints = []
+    for side, limits in (("min", lower), ("max", upper)):
+        if not isinstance(limits, Mapping | None):
+            raise InputError(f"{side}: expected a dict such as {{'latency_ms': 5}}, not {limits!r:.80}")
+        for name, limit in (limits or {}).items():
+            try:
+                number = math.nan if isinstance(limit, bool) else float(limit)
+            except (TypeError, ValueError):
+                number = math.nan
+            if math.isnan(number):
+                raise InputError(f"{side}: the limit of {name!r} must be a number, not {limit!r:.80}")
+            low, high = (number, None) if side == "min" else (None, number)
+            constraints.append(Constraint.model_construct(metric=name, min=low, max=high))
+    return constraints
+
+
+def best_within(
+    job: str, spec: NasJobSpec, succeeded: Iterable[TrialRecord], limits: list[Constraint]
+) -> TrialRecord | None:
+    """Return the best train trial that meets the limits, or the best such search trial if none was trained.
+
+    Returns None if neither stage has a succeeded trial. If there are some but none meets the limits, raises a
+    NasqError that names the nearest.
+    """
+    ranked = sorted(
+        (trial for trial in succeeded if trial.stage != "measure"),
+        key=lambda t: (
+            [each.score(t.metrics[each.name]) for each in spec.all_objectives],
+            t.completion or t.id,
+        ),
+    )
+    trained = [trial for trial in ranked if trial.stage == "train"]
+    if not (models := trained or ranked):
+        return None
+    reported = dict.fromkeys(name for trial in models for name in trial.metrics)
+    for name in (limit.metric for limit in limits if limit.metric not in reported):
+        raise InputError(f"no {models[0].stage} trial has reported {name!r}; {did_you_mean(name, reported)}")
+    nearest = min(models, key=lambda trial: _excess(trial, limits))
+    if not _excess(nearest, limits):
+        return nearest
+    why = violation(limits, nearest.metrics) or "it has not reported every limited metric"
+    message = (
+        f"no {nearest.stage} trial of job {job} meets the limits; the nearest is trial {nearest.id}: {why}"
+    )
+    promoted = {trial.search_trial for trial in trained}
+    if untrained := next((t for t in ranked if t.id not in promoted and not _excess(t, limits)), None):
+        message += f". Search trial {untrained.id} meets them; to train it: nasq promote {job} {untrained.id}"
+    raise NasqError(message)
+
+
+def _excess(trial: TrialRecord, limits: list[Constraint]) -> float:
+    """Return how far a trial is outside the limits, as the sum of its relative distances from them."""
+    total = 0.0
+    for limit in limits:
+        value, bound = (
+            trial.metrics.get(limit.metric, math.nan),
+            limit.min if limit.max is None else limit.max,
+        )
+        if limit.violation(value):
+            distance = abs(value - (bound or 0)) / (abs(bound or 0) or 1)
+            total += distance if math.isfinite(distance) else math.inf
+    return total

@@ -1,0 +1,61 @@
+-- The completed search trials that may be among a job's best, now or after later completions. They keep their files.
+-- With several objectives, every top is also chosen from them. policies/retention.py says when one drops out.
+
+local Rounds = require('lib.rounds')
+local Stages = require('lib.stages')
+local Store = require('lib.store')
+local Trials = require('lib.trials')
+
+local call = Store.call
+
+local MOST_IN_A_LEASE = 32
+
+local Contenders = {}
+
+-- Enter a completed trial. `score` is nil unless it has succeeded.
+function Contenders.add(job, trial, score)
+  local scores = score and score .. ' ' .. (trial.other_scores or '') or ''
+  call('HSET', job.key .. ':contenders', trial.id, trial.completion .. ' ' .. scores)
+end
+
+-- Start again from the ranking, when a job's `keep` has changed. Other trials keep whatever files they have.
+function Contenders.reset(job)
+  call('DEL', job.key .. ':contenders')
+  local count = job.objectives and 0 or job.keep
+  for _, ranked in ipairs(count and Trials.ranked(job, Stages.sampled(job).name, count) or {}) do
+    Contenders.add(job, Store.trial(job, ranked.trial), ranked.scores[1])
+  end
+end
+
+function Contenders.has(job, trial) return call('HEXISTS', job.key .. ':contenders', trial.id) == 1 end
+
+-- Return whether the trial was one.
+function Contenders.remove(job, id) return call('HDEL', job.key .. ':contenders', id) == 1 end
+
+local function list(job)
+  local contenders = {}
+  for id, entry in pairs(Store.hash(job.key .. ':contenders')) do
+    local scores = Store.words(entry)
+    local completion = table.remove(scores, 1)
+    table.insert(contenders, {trial = tonumber(id), number = completion, scores = scores[1] and scores})
+  end
+  return contenders
+end
+
+-- Return enough completions to hold the best `count`, in any order; see Completion in policies/promotion.py.
+function Contenders.for_top(job, count)
+  return job.objectives and list(job) or Trials.ranked(job, Stages.sampled(job).name, count)
+end
+
+-- Return all that the retention policy needs, or nil if the job has no contenders.
+function Contenders.retention(job)
+  return job.keep and {keep = job.keep, contenders = list(job), undecided = Rounds.undecided(job)}
+end
+
+-- Return enough for a worker to see that its own trial is outranked, which spares most trials a second call.
+function Contenders.retention_for_lease(job)
+  local count = job.objectives and call('HLEN', job.key .. ':contenders') or tonumber(job.keep)
+  return count and count <= MOST_IN_A_LEASE and {keep = job.keep, contenders = list(job)} or nil
+end
+
+return Contenders

@@ -1,0 +1,99 @@
+"""A job's results as the arrays that samplers learn from."""
+
+import math
+
+import numpy as np
+
+from nasq._util.pareto import fronts
+from nasq.samplers.base import MEASURED, History, Result
+from nasq.samplers.encoding.genome import Array, Genome
+from nasq.spec.job import NasJobSpec
+from nasq.spec.objective import violation
+
+_MOST_RANKED = 100
+"""Non-dominated ranks are told apart until this many results have one. The rest share the next rank."""
+
+
+class Observations:
+    """The results of a job's measure and search trials as NumPy arrays, with one row for each result."""
+
+    def __init__(self, spec: NasJobSpec, genome: Genome) -> None:
+        self._spec, self._genome = spec, genome
+        self.rows = genome.encode([])
+        self.hashes = genome.hashes(self.rows)
+        self.values: Array = np.empty((0, len(spec.all_objectives)))
+        """A column for each objective, signed so that higher is better. NaN where no value is reliable."""
+        self.feasible: Array = np.empty(0, bool)
+        """Whether each trial has a value of every objective, and is known to meet every constraint."""
+        self.broken: Array = np.empty(0, bool)
+        """Whether each trial failed, diverged or rejected itself without violating a constraint."""
+        self.constraint_values: Array = np.empty((0, len(spec.constraints)))
+        """The value of each constraint's metric, in one column for each constraint. NaN where it is missing.
+        """
+        self.is_measurement: Array = np.empty(0, bool)
+        """Whether each result is from a measure trial that succeeded, so that a search trial follows."""
+        self._replaced_by: Array = np.empty(0)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def update(self, history: History) -> None:
+        """Append the results that the history has gained since the last call."""
+        if not (new := history.results[(known := len(self)) :]):
+            return
+        rows = self._genome.encode(result.params for result in new)
+        values, feasible, broken, constraint_values = zip(*map(self._summarize, new), strict=True)
+        self.rows = np.vstack([self.rows, rows])
+        self.hashes = np.append(self.hashes, self._genome.hashes(rows))
+        self.values = np.vstack([self.values, values])
+        self.feasible = np.append(self.feasible, feasible)
+        self.broken = np.append(self.broken, broken)
+        self.constraint_values = np.vstack([self.constraint_values, constraint_values])
+        self.is_measurement = np.append(self.is_measurement, [result.state == MEASURED for result in new])
+        self._replaced_by = np.append(self._replaced_by, np.full(len(new), np.inf))
+        for index in range(known, len(self)) if self.is_measurement.any() else ():
+            same = np.flatnonzero(self.is_measurement[:index] & (self.hashes[:index] == self.hashes[index]))
+            self._replaced_by[same] = self._replaced_by[same].clip(max=index)
+
+    def current(self, count: int) -> Array:
+        """Return whether each of the first `count` results is the latest of its architecture among them."""
+        return self._replaced_by[:count] >= count
+
+    def final(self) -> Array:
+        """Return the indexes of the results that ended an architecture's search."""
+        return np.flatnonzero(~self.is_measurement)
+
+    def fitness(self, part: slice | Array) -> Array:
+        """Return how good some of the results are, so that higher is better.
+
+        That is the value of the one objective, or else the non-dominated rank among those results, negated.
+        A result that lacks a value, or is not known to meet every constraint, gets minus infinity.
+        """
+        feasible, values = self.feasible[part], self.values[part]
+        if values.shape[1] == 1:
+            return np.where(feasible, values[:, 0], -np.inf)
+        ranks, ranked = np.full(feasible.sum(), _MOST_RANKED), 0
+        for rank, front in enumerate(fronts(-values[feasible])):
+            ranks[front] = rank
+            if (ranked := ranked + len(front)) >= _MOST_RANKED:
+                break
+        fitness = np.full(len(values), -np.inf)
+        fitness[feasible] = -ranks
+        return fitness
+
+    def _summarize(self, result: Result) -> tuple[list[float], bool, bool, list[float]]:
+        """Return what one trial's result adds to the arrays.
+
+        That is: its values of the objectives, whether it is feasible, whether it is broken (it failed,
+        diverged or rejected itself), and the values of the constraints' metrics.
+        """
+        spec = self._spec
+        finite = {name: value for name, value in result.metrics.items() if math.isfinite(value)}
+        constraint_values = [finite.get(each.metric, math.nan) for each in spec.constraints]
+        violated = violation(spec.constraints, finite)
+        values = [-each.score(finite.get(each.name, math.nan)) for each in spec.all_objectives]
+        broken = not (result.state in ("succeeded", "stopped", MEASURED) or violated)
+        if broken or result.state == "failed":
+            values[0] = math.nan  # the others, such as a size, hold whatever became of the training
+        is_complete = result.state != MEASURED and not any(map(math.isnan, values + constraint_values))
+        return values, is_complete and not violated, broken, constraint_values
