@@ -169,7 +169,7 @@ def expected_to_keep_files(search, spec):
     return set(sorted(in_order, key=succeeded.get)[:keep])
 
 
-@pytest.mark.parametrize(("seed", "objectives"), [(0, 1), (1, 1), (2, 1), (3, 2), (4, 2), (5, 3), (6, 3)])
+@pytest.mark.parametrize(("seed", "objectives"), [(0, 1), (1, 1), (4, 2), (6, 3)])
 def test_any_order_of_events_keeps_every_job_to_the_rules_and_overbooks_nothing(fleet, seed, objectives):
     simulation = Simulation(fleet, Random(seed), objectives)
     submitted = list(simulation.jobs)

@@ -23,7 +23,7 @@ PARTS = ("tables", "two-stage", "hard", "cost", "fronts", "measure")
 @click.command()
 @click.option("--seeds", type=click.IntRange(2), default=30, show_default=True)
 @click.option(
-    "--gp-seeds", type=click.IntRange(2), default=4, show_default=True, help="For GPSampler, which is slow."
+    "--gp-seeds", type=click.IntRange(2), default=3, show_default=True, help="For GPSampler, which is slow."
 )
 @click.option("--part", "parts", type=click.Choice(PARTS), multiple=True, default=PARTS)
 @click.option(

@@ -55,8 +55,10 @@ def reference(name: str) -> tuple[np.ndarray, float]:
 
 
 def missing_hypervolume(run: Run) -> list[float]:
-    """After each of the budgets."""
+    """After each of the budgets. With three objectives, GPSampler is too slow for the larger one."""
     point, whole = reference(run.problem)
-    completions = run.completions(problem(run.problem), BUDGETS[-1])
-    found = (_scores([each.measured for each in completions[:n] if each.measured]) for n in BUDGETS)
-    return [1 - moocore.hypervolume(scores, point) / whole for scores in found]
+    budgets = BUDGETS[:1] if run.sampler == "GPSampler" and run.problem in TRIPLES else BUDGETS
+    completions = run.completions(problem(run.problem), budgets[-1])
+    found = (_scores([each.measured for each in completions[:n] if each.measured]) for n in budgets)
+    missing = [1 - moocore.hypervolume(scores, point) / whole for scores in found]
+    return missing + [np.nan] * (len(BUDGETS) - len(budgets))

@@ -18,6 +18,8 @@ def _mean(by_seed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _shown(by_seed: np.ndarray, digits: int = 2) -> str:
+    if np.isnan(by_seed).any():
+        return "not run"
     return " ± ".join(f"{number:.{digits}f}" for number in _mean(by_seed))
 
 
@@ -41,7 +43,8 @@ def print_tables(results: dict[str, ByProblem]) -> None:
     for sampler, curves in results.items():
         needed = trials_to_the_top(curves)
         regrets = [_shown(column, 3) for column in _relative(curves, list(BUDGETS)).T]
-        rows.append([sampler, *regrets, f"{needed:g}" if np.isfinite(needed) else f"over {BUDGETS[-1]}"])
+        trials = (~np.isnan(next(iter(curves.values()))[0])).sum()
+        rows.append([sampler, *regrets, f"{needed:g}" if np.isfinite(needed) else f"over {trials}"])
     _print(["Relative regret", *(f"{n} trials" for n in BUDGETS), "Median trials to the top 0.1%"], rows)
 
 

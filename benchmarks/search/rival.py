@@ -36,6 +36,7 @@ class Rival:
     def __init__(self, problem: Problem, name: str, seed: int) -> None:
         sampler, self._repeats = RIVALS[name]
         self._problem = problem
+        self._tries = 1 if name == "GPSampler" else _TRIES  # it is slow, and would give the same answer
         self._space = job_for(problem, "random", seed).space
         directions = ["maximize", *["minimize"] * problem.costs]
         self._study = optuna.create_study(directions=directions, sampler=sampler(seed=seed))
@@ -52,7 +53,7 @@ class Rival:
                 self._seen.add(fingerprint(params))
                 return params, trial
             self._study.tell(trial, state=optuna.trial.TrialState.FAIL)  # which the models ignore
-            if (tries := tries + 1) >= _TRIES:
+            if (tries := tries + 1) >= self._tries:
                 self._study.enqueue_trial(self._nudged(trial))
 
     def tell(self, ticket: Any, measured: Measured | None) -> None:

@@ -40,11 +40,12 @@ class Run:
 
 
 def on_table(run: Run) -> list[float]:
-    """The regret after each trial."""
-    completions = run.completions(_replayed(run.problem), BUDGETS[-1])
-    return list(
-        np.minimum.accumulate([each.measured.regret if each.measured else np.inf for each in completions])
+    """The regret after each trial. GPSampler, which is slow, stops at 100 and has NaN from there."""
+    completions = run.completions(_replayed(run.problem), 100 if run.sampler == "GPSampler" else BUDGETS[-1])
+    regrets = np.minimum.accumulate(
+        [each.measured.regret if each.measured else np.inf for each in completions]
     )
+    return [*regrets, *[np.nan] * (BUDGETS[-1] - len(regrets))]
 
 
 def two_stage(run: Run) -> float:
@@ -57,6 +58,8 @@ def two_stage(run: Run) -> float:
 
 def on_hard(run: Run) -> float:
     """The true regret of the feasible trial that scored best."""
+    if (run.sampler, run.problem) == ("GPSampler", "conditional"):  # it draws conditional decisions at random
+        return np.nan
     return _best_first(run.completions(HARD[run.problem](run.seed), HARD_BUDGET))[0].measured.regret
 
 
@@ -85,7 +88,9 @@ def trials_to_the_top(curves: dict[str, np.ndarray]) -> float:
     for name, by_seed in curves.items():
         values = table(name).column("val")
         allowed = values[0] - values[round(len(values) / 1000) - 1]
-        needed += [np.argmax(curve <= allowed) + 1 if curve[-1] <= allowed else np.inf for curve in by_seed]
+        needed += [
+            np.argmax(curve <= allowed) + 1 if np.nanmin(curve) <= allowed else np.inf for curve in by_seed
+        ]
     return median(needed)
 
 
