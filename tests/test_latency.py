@@ -117,3 +117,9 @@ def test_slow_first_calls_and_outliers_are_not_in_the_latency(monkeypatch):
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
     assert median_milliseconds(lambda: now.append(now.pop() + next(durations))) == pytest.approx(3)
     assert len(list(durations)) == 20
+
+
+def test_one_machine_refuses_trainers_that_could_leave_no_slot_to_measure(machine, tmp_path):
+    (tmp_path / "job.yaml").write_text(imported(tmp_path, "--target_device_latency_ms=5").text)
+    said = machine.nasq("run", "job.yaml", "--slots=2", "--label=target-device", status=2).err()
+    assert "could fill every slot, and then none would be measured; give this machine 3 slots" in said

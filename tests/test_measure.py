@@ -52,9 +52,18 @@ def test_only_what_passes_uses_the_budget_and_its_metrics_are_inherited(ready):
     job.resume(update=spec, retry_failed=True)
     job.wait(60)
     again = [(t.stage, t.state, t.metrics.get("latency_ms")) for t in job.trials() if t.params["x"] == 5]
-    assert again[1:] == [("measure", "succeeded", 5), ("search", "failed", 5), ("search", "succeeded", 5)]
+    measured_again = ("measure", "succeeded", 5)
+    assert again[1:] == [measured_again, ("search", "failed", 5), measured_again, ("search", "succeeded", 5)]
     job.delete()
     assert not ready.redis.keys(f"nasq:job:{job.id}*")
+
+
+def test_a_bare_number_is_refused_and_retries_do_not_enlarge_the_search(ready):
+    job = ready.run(measured(2, block={"function": "scripted:run"}))
+    assert job.state == "failed"
+    assert "a measure function must return a dict, such as {'latency_ms': 4.0}" in job.reason
+    job.resume(update=measured(2, measure={"rejected": [0, 2, 3, 4]}), retry_failed=True)
+    assert (job.wait(60).state, job.summary().budget, xs(job.trials("search"))) == ("succeeded", 2, [1, 5])
 
 
 def test_a_few_architectures_are_measured_ahead_while_others_train(ready):

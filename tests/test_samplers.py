@@ -242,7 +242,9 @@ COST = [{"name": "size", "goal": "minimize"}]
 
 
 @every_algorithm
-@pytest.mark.parametrize("more", [[], [{"name": "b"}, {"name": "c"}]], ids=["two", "four"])
+@pytest.mark.parametrize(
+    "more", [[], [{"name": name, "goal": "maximize"} for name in "bc"]], ids=["two", "four"]
+)
 def test_several_objectives_take_any_results_and_survive_a_restart(algorithm, more):
     def run(params):
         state, metrics = anything(params)

@@ -34,11 +34,11 @@ def run_to_end(
     terminal or of an output pipe does not stop the job, and does not change the command's exit status.
     """
     _outlive_the_terminal()
-    stages = [stage for stage in (spec.search, spec.train) if stage]
-    capabilities = find_capabilities(**hardware, needed={stage.job.tool for stage in stages})
+    jobs = spec.stages().values()
+    capabilities = find_capabilities(**hardware, needed={each.tool for each in jobs})
     chosen = Slots(slots) if slots else default_run_slots(spec, capabilities.gpus, cores())
     check_fit(spec, capabilities, chosen)
-    if not any(stage.job.gpu_count for stage in stages):  # hide the GPUs, which take seconds to test
+    if not any(each.gpu_count for each in jobs):  # hide the GPUs, which take seconds to test
         capabilities = replace(capabilities, named_gpus=[], driver=Driver())
     settings = load_settings()
     for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background commands start with SIGINT ignored

@@ -60,6 +60,8 @@ def _describe_budgets(spec: "NasJobSpec") -> Iterator[str]:
 
     if spec.measure and spec.measures_first and (spec.search.max_trial_count or spec.measure.max_trial_count):
         yield f"Measure trials: at most {min(spec.measure_limit, spec.space.count() or spec.measure_limit):,}"
+    elif spec.measure and not spec.measures_first:
+        yield "Measure trials: one for each model that a trainer exports"
     if spec.search.max_trial_count is None:
         yield "Search trials: as many as the budget allows"
     else:
@@ -120,6 +122,8 @@ def _likely_mistakes(spec: "NasJobSpec") -> Iterator[str]:
         left = left.timestamp() - time.time()
     if left and spec.timeout and spec.timeout < left:
         yield "timeout: comes before the deadline, so it may fail the job before its last trainings end"
+    if spec.measures_first and spec.measure_limit < (spec.search.max_trial_count or 0):
+        yield "measure.max_trial_count: is below search.max_trial_count, so the search will end early"
     for stage, job in spec.stages().items():
         if job.tool not in launchers():
             hint = did_you_mean(job.tool, launchers())

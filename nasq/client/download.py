@@ -57,6 +57,11 @@ def _check_has_files(connection: Connection, job: str, trial: TrialRecord) -> No
     """
     if not trial.attempts:
         raise NasqError(f"trial {trial.id} of job {job} has not run, so it has no files")
+    if trial.discarded and trial.stage == "measure":
+        raise NasqError(
+            f"the files of measure trial {trial.id} were not kept, since its architecture is not among the "
+            "best; to keep the files of every trial, set search.keep_files to `all`"
+        )
     if trial.discarded:
         raise NasqError(
             f"the files of trial {trial.id} were not kept, since it is not among the best search trials; "

@@ -14,6 +14,7 @@ from nasq.embedded.connection import EmbeddedConnection
 from nasq.embedded.services import ServiceProcess
 from nasq.errors import InputError, NasqError, did_you_mean
 from nasq.ledger.members import Gpu, Member
+from nasq.scheduling.allocation import capacity
 from nasq.scheduling.explain import Shortage, find_shortage
 from nasq.scheduling.slots import Slots, default_local_slots
 from nasq.settings import Settings, load_settings
@@ -94,6 +95,17 @@ def check_fit(spec: NasJobSpec, capabilities: Capabilities, slots: Slots) -> Non
     for stage, job in spec.stages().items():
         if shortage := find_shortage(job, [worker]):
             raise InputError(f"{stage}.job.{_describe_shortage(shortage, job, capabilities, worker)}")
+    if spec.measure and not spec.measures_first:
+        search = spec.search.job
+        waiting = min(spec.search.max_parallel_trial_count, capacity(search, [worker])) * search.replicas
+        if waiting + spec.measure.job.replicas > (
+            slots.total if search.gpu_count else slots.cpu or slots.total
+        ):
+            needed = spec.search.max_parallel_trial_count * search.replicas + spec.measure.job.replicas
+            raise InputError(
+                "measure: trainers that wait for their latency could fill every slot, and then none would be "
+                f"measured; give this machine {needed} slots, or lower search.max_parallel_trial_count"
+            )
 
 
 def _describe_shortage(

@@ -17,6 +17,7 @@ def call(target: str, metric: str) -> int:
     """Call the function `target`, given as `MODULE:NAME`, with the current trial. Return the exit status.
 
     The function may return final metrics: a mapping, or one number, which is the value of `metric`.
+    A measure trial's number would be mistaken for that metric, so it is refused.
     """
     trial = current_trial()
     module, _, name = target.partition(":")
@@ -24,6 +25,10 @@ def call(target: str, metric: str) -> int:
     try:
         function: Any = reduce(getattr, name.split("."), import_module(module))
         result = function(trial)
+        if trial.stage == "measure" and not isinstance(result, (Mapping, type(None))):
+            raise TypeError(
+                f"a measure function must return a dict, such as {{'latency_ms': {result!r:.40}}}"
+            )
         if result is not None:
             metrics = dict(result) if isinstance(result, Mapping) else {metric: result}
             trial._write({**as_numbers(metrics), "step": None})

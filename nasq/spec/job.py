@@ -22,7 +22,7 @@ from nasq.spec.deadline import Deadline, describe_deadline
 from nasq.spec.errors import explain
 from nasq.spec.fields import Count, Duration, Integer, Real, Spec, Text, one_of, refuse
 from nasq.spec.loader import read_document
-from nasq.spec.objective import Constraint, MetricSpec, is_cost
+from nasq.spec.objective import Constraint, MetricSpec
 from nasq.spec.space import Space
 from nasq.spec.trial import TrialJobSpec
 
@@ -245,13 +245,8 @@ class NasJobSpec(Spec):
             if (first := names.index(name)) <= index:
                 known = "an objective" if first else "the job's metric, which is its first objective"
                 refuse(f"{name!r} is already {known}", "objectives", index, "name")
-            if "goal" not in self.objectives[index].model_fields_set and is_cost(name):
-                refuse(
-                    f"is missing, and {name!r} may be better when lower; give minimize or maximize",
-                    "objectives",
-                    index,
-                    "goal",
-                )
+            if "goal" not in self.objectives[index].model_fields_set:
+                refuse("is missing; give minimize or maximize", "objectives", index, "goal")
         return self
 
     @model_validator(mode="after")

@@ -16,11 +16,6 @@ _USUALLY_MINIMIZED = re.compile(
 )
 
 
-def is_cost(name: str) -> bool:
-    """Return whether a metric's name suggests a cost. The job's own `metric` may be one without a `goal`."""
-    return bool(re.search(r"param|size|flop|mac|mem|energy|power|time|cost|byte|second|_ms|_mb", name, re.I))
-
-
 def _not_step(name: str) -> str:
     if name == "step":
         raise ValueError("the name step is reserved for a report's step number; give the metric another name")

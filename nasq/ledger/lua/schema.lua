@@ -78,9 +78,9 @@
 -- spared                     the ids of the trials that may finish although the job has failed
 -- trials, search_trials      how many trials it has, and how many of the sampled stage
 -- completions, failures      how many sampled trials have been counted, and how many failed since the job started
--- measure_trials, measuring  how many proposals got a measure trial, and how many of those may yet get a sampled one
+-- measure_trials, measuring  how many proposals got a measure trial; how many measure trials may yet give a sampled one
 -- measurements, measure_failures               as `completions` and `failures`, for those measure trials
--- retries                    how many failed measure or sampled trials were run again, on top of the budget
+-- retries                    how many sampled trials the job may have on top of its budget, to run failed ones again
 -- STAGE:STATE                how many trials of a stage are in a state
 -- STAGE_last_start           when the stage's latest attempt started
 -- last_unsuccessful_STAGE    a trial to quote if the job fails
@@ -112,6 +112,7 @@
 -- queue                      the queue that its resources name
 -- parent, child              the trial that it was promoted from, and the one that it was promoted to
 -- measurement, follows       its measure trial; flag: that trial's success created it
+-- on_top                     flag: a measure trial that has added to `retries`
 -- asker, input               in a measure trial that a running trial asked for: that trial, and its model's key
 -- other_scores               a sampled trial's scores for the objectives after the first
 -- promoted, by_hand          flags: it has ever had a child; a user asked for it

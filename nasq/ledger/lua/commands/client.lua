@@ -77,9 +77,11 @@ function Client.promote(job, args)
   if not Stages.promoted(job) then return {refused = 'has no train stage'} end
   if not parent then return {refused = 'has no trial ' .. args.parent} end
   if not Stages.is_sampled(job, parent) or parent.state ~= 'succeeded' then
+    local newest = parent.fingerprint and tonumber(call('HGET', job.key .. ':seen', parent.fingerprint)) or parent.id
     return {refused = string.format(
-      'can promote only a succeeded %s trial, and trial %d is a %s %s trial',
-      Stages.sampled(job).name, parent.id, parent.state, parent.stage
+      'can promote only a succeeded %s trial, and trial %d is a %s %s trial%s',
+      Stages.sampled(job).name, parent.id, parent.state, parent.stage,
+      newest ~= parent.id and '; the newest trial of its architecture is ' .. newest or ''
     )}
   end
   local trial = parent.child and Store.trial(job, parent.child)
@@ -102,19 +104,19 @@ function Client.cancel(job, args)
   Jobs.settle(job)
 end
 
+-- A retried architecture is measured again, since its measurement may be what was wrong.
 local function retry_failed(job)
   for _, id in ipairs(members(job.key .. ':retryable')) do
     local failed = Store.trial(job, id)
     if failed.parent then
       Trials.create_child(job, Store.trial(job, failed.parent))
     else
-      add(job, 'retries', 1)
-      if Stages.is_sampled(job, failed) then
-        Trials.create_sampled(job, {
-          fingerprint = failed.fingerprint, params = failed.params, by_hand = 1, measurement = failed.measurement,
-        })
-      else
-        Trials.create_first(job, failed.fingerprint, failed.params, true)
+      local on_top = Stages.is_sampled(job, failed) or Proposals.unspent(job) <= 0
+      if on_top then add(job, 'retries', 1) end
+      local trial = Trials.create_first(job, failed.fingerprint, failed.params, true)
+      if Stages.measuring(job) then
+        add(job, 'measure_trials', -1)
+        set(trial, {on_top = on_top and 1})
       end
     end
   end

@@ -121,7 +121,8 @@ function Worker.request_measurement(job, args)
   local trial = Store.trial(job, args.trial)
   if not Leases.held(trial, args) or trial.state ~= 'running' then return end
   local known = trial.measurement and Store.trial(job, trial.measurement)
-  if known and (known.state == 'succeeded' or known.input == args.input) then return {measurement = known} end
+  local is_valid = known and known.state == 'succeeded' and Store.num(known.updates) == Store.num(job.updates)
+  if is_valid or (known and known.input == args.input) then return {measurement = known} end
   if not args.input then return end
   local created = Trials.create_requested(job, trial, args.input)
   Jobs.settle(job)

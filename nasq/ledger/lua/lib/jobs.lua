@@ -58,7 +58,7 @@ function Jobs.abandon_trial(job, trial, reason)
   local is_open = not Trials.has_ended(trial)
   if is_open then cancel(job, trial, reason) end
   if call('ZREM', job.key .. ':resumable', trial.id) == 1 and Stages.of(job, trial).source == 'proposal' then
-    add(job, 'measuring', -1)
+    Proposals.give_back(job, trial)
   end
   if not is_open then return end
   if Stages.is_sampled(job, trial) then Rungs.complete(job, trial) end
@@ -148,10 +148,13 @@ end
 
 -- Pass a measured architecture on to the sampled stage, or give its place in the budget back.
 local function complete_measurement(job, trial)
-  add(job, 'measuring', -1)
   add(job, 'measurements', 1)
   call('RPUSH', job.key .. ':results', trial.id)
-  if trial.state ~= 'succeeded' then return Artifacts.discard(job, trial) end
+  if trial.state ~= 'succeeded' then
+    Proposals.give_back(job, trial)
+    return Artifacts.discard(job, trial)
+  end
+  add(job, 'measuring', -1)
   Trials.create_sampled(job, {
     fingerprint = trial.fingerprint, params = trial.params, by_hand = trial.by_hand, measurement = trial.id, follows = 1,
   })

@@ -11,7 +11,16 @@ local Proposals = {}
 -- Return how many sampled trials the job may have in all.
 function Proposals.budget(job) return num(job.max_trial_count) + num(job.retries) end
 
-local function measure_trials_left(job) return num(job.measure_limit) + num(job.retries) - num(job.measure_trials) end
+-- Return how much of the budget is neither spent nor set aside for a measure trial.
+function Proposals.unspent(job) return Proposals.budget(job) - num(job.search_trials) - num(job.measuring) end
+
+-- Give back the place in the budget of a measure trial whose architecture gets no sampled trial.
+function Proposals.give_back(job, trial)
+  Store.add(job, 'measuring', -1)
+  if trial.on_top then Store.add(job, 'retries', -1) end
+end
+
+local function measure_trials_left(job) return num(job.measure_limit) - num(job.measure_trials) end
 
 -- Whether the job has measured as many architectures as it may.
 function Proposals.measure_limit_reached(job) return job.measure_limit ~= nil and measure_trials_left(job) <= 0 end
@@ -19,8 +28,7 @@ function Proposals.measure_limit_reached(job) return job.measure_limit ~= nil an
 -- Return how many more proposals may become trials. It rises again when a measure trial rejects its architecture.
 function Proposals.remaining(job)
   if job.stopped_for then return 0 end
-  local remaining = Proposals.budget(job) - num(job.search_trials) - num(job.measuring)
-  return job.measure_limit and math.min(remaining, measure_trials_left(job)) or remaining
+  return math.min(Proposals.unspent(job), job.measure_limit and measure_trials_left(job) or math.huge)
 end
 
 -- Return how many results the job has for its sampler, and the key of the list of their trials.
