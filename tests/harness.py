@@ -112,6 +112,10 @@ def unended(job):
     return sorted(trial.id for state in ("queued", "running") for trial in read.trials(job.id, state))
 
 
+def causes(fleet, job, trial):
+    return [attempt.cause for attempt in fleet.ledger.read.attempts(job.id, trial)]
+
+
 def resumable(fleet, **more):
     return {"function": "scripted:resumable", "args": fleet.held(**more)}
 

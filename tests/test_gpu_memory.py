@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.driver import T4
-from tests.harness import job_spec, running, until
+from tests.harness import causes, job_spec, running, until
 
 GB = 2**30
 
@@ -14,10 +14,6 @@ def holding(folder, cards, needs, parallel=None, args=None, **block):
     args = {"folder": str(folder), "cards": cards, "needs": needs, **(args or {})}
     block = {"function": "memory:hold", **block}
     return job_spec(len(needs), parallel or len(needs), size=len(needs), job=block, args=args)
-
-
-def causes(fleet, job, trial):
-    return [attempt.cause for attempt in fleet.ledger.read.attempts(job.id, trial)]
 
 
 def test_of_trials_that_need_2_to_100_gb_and_ask_for_6_exactly_those_over_80_are_infeasible(fleet, tmp_path):

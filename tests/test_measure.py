@@ -125,15 +125,18 @@ def test_the_sampler_learns_a_tight_limit_and_passes_it_on_to_a_warm_start(ready
 
 
 def test_a_deadline_ends_a_job_whose_device_never_answers(ready):
-    spec = measured(None, measure=ready.held(2), objectives=LATENCY, train=(1, 2), deadline=12)
-    job = ready.run(spec)
-    assert (job.state, xs(job.front())) == ("succeeded", [0, 1])
+    spec = measured(None, measure=ready.held(2), objectives=LATENCY, train=(1, 2), deadline=3600)
+    job = ready.client.submit(spec)
+    running(job, until(lambda: [t.id for t in job.trials("measure") if t.params["x"] == 2])[0])
+    until(lambda: len(job.trials("train", "succeeded")) == 2)
+    job.update(deadline=3)
+    assert (job.wait(60).state, xs(job.front())) == ("succeeded", [0, 1])
     assert job.trials("measure")[-1].state == "cancelled"
 
 
 @pytest.mark.system
 def test_a_reserved_device_measures_through_s3_and_its_death_loses_nothing(tmp_path, s3):
-    with closing(Stored(tmp_path, s3)) as fleet:
+    with closing(Stored(tmp_path, s3, lease=6)) as fleet:
         fleet.coordinator()
         fleet.worker("trainer", slots=2)
         device = fleet.worker("device", "--label=jetson", "--reserved")

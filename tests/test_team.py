@@ -7,11 +7,7 @@ import time
 import pytest
 
 from nasq import InputError
-from tests.harness import job_spec, resumable, running, until
-
-
-def causes(fleet, job, trial):
-    return [attempt.cause for attempt in fleet.ledger.read.attempts(job.id, trial)]
+from tests.harness import causes, job_spec, resumable, running, until
 
 
 def states(job):
