@@ -105,7 +105,11 @@ def test_a_rung_takes_the_first_step_at_or_past_it():
     found = rung_scores(
         curve, EarlyStopping(first_step=150, factor=2), MetricSpec(name="loss", goal="minimize")
     )
-    assert found == [(150, 200, 2), (300, 300, 3), (600, 1000, 10)]
+    assert [(each.rung, each.step, each.score) for each in found] == [
+        (150, 200, 2),
+        (300, 300, 3),
+        (600, 1000, 10),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -182,16 +182,16 @@ def test_a_superseded_trial_does_not_start_before_the_coordinator_has_looked(fle
 def test_a_slow_review_spares_a_trial_that_was_promoted_after_it_began(fleet, monkeypatch):
     job, second = skipping_superseded(fleet)
     promote(fleet, job)
-    review, leaders = Review(size=1, after=1, rounds=1, revision=job.summary().revision), Queries.leaders
+    review, read = Review(size=1, after=1, rounds=1, revision=job.summary().revision), Queries.candidates
 
     def overtaken(*arguments):
-        top = leaders(*arguments)
+        top = read(*arguments)
         finish(fleet, second, 2)
         fleet.ledger.coordinator.decide_round(job.id)
         return top
 
     with monkeypatch.context() as patch:
-        patch.setattr(Queries, "leaders", overtaken)
+        patch.setattr(Queries, "candidates", overtaken)
         fleet.ledger.coordinator.supersede(job.id, review)
     promote(fleet, job)
     assert [(each.search_trial, each.state) for each in job.trials("train")] == [
