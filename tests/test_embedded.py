@@ -14,7 +14,7 @@ import redis
 import nasq
 from nasq.embedded.append_only import find_damage
 from nasq.embedded.redis_server import EmbeddedRedis
-from tests.harness import job_spec, running, slot_of, until
+from tests.harness import job_spec, running, slot_of, until, wait_until_gone
 
 pytestmark = pytest.mark.system
 
@@ -133,6 +133,7 @@ def test_the_embedded_fleet_starts_again_what_is_killed(machine, victim):
     else:
         server = machine.processes(name="redis")[0]
         server.kill() if victim == "redis" else server.terminate()
+        wait_until_gone([server])  # or the job could end first
     machine.open("search", 0)
     assert process.wait(90) == 0
 

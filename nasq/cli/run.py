@@ -160,8 +160,10 @@ def promote(id: str, trial: int, local: bool, **hardware: Any) -> None:
 def _print_and_exit(job: "Job", as_json: bool) -> None:
     from nasq.cli.tables import print_job, print_json
 
-    print_json(job) if as_json else print_job(job)
-    sys.exit(0 if job.state == "succeeded" else 1)
+    # The result of a long job must not be lost to a restart of Redis just as the job ends.
+    state = job._connection.poll(lambda: job.state)
+    job._connection.poll(lambda: print_json(job) if as_json else print_job(job))
+    sys.exit(0 if state == "succeeded" else 1)
 
 
 COMMANDS = (demo, run, submit, resume, promote)
