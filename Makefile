@@ -19,7 +19,7 @@ test: install
 test-system: test-tools
 	$(PYTEST) -m system
 
-test-tools: $(VENV)/.horovod .tools/openmpi/.installed .tools/programs/.installed install
+test-tools: $(VENV)/.horovod .tools/openmpi/.installed .tools/programs/.installed .tools/pytorch/.trainers install
 
 test-frameworks: install $(FRAMEWORKS:%=.tools/%/.installed)
 	$(BIN)/python -m pytest --capture=no --verbose tests/frameworks
@@ -63,6 +63,10 @@ system-packages: luacheck
 .tools/programs/.installed: scripts/get-programs.sh
 	rm -rf $(@D)
 	sh $< $(@D)
+	touch $@
+
+.tools/pytorch/.trainers: .tools/pytorch/.installed
+	$(@D)/bin/python -m pip install --quiet lightning==2.6.6 transformers==5.27.1 accelerate==1.16.0
 	touch $@
 
 .tools/tensorflow-gpu/.installed: $(addprefix workers/tools/,tensorflow.sh common.sh cuda-constraints.txt)

@@ -9,12 +9,12 @@ search:
   job:
     tool: pytorch
     function: "with_pytorch:train"
-    args: {steps: 30}
+    args: {epochs: 1}
 train:
   frequency: 2
   max_parallel_trial_count: 1
   job:
     tool: pytorch
     function: "with_pytorch:train"
-    args: {steps: 300}
+    args: {epochs: 10}
     replicas: 2

@@ -1,4 +1,4 @@
-"""PyTorch's DistributedDataParallel, set up from the environment as under torchrun."""
+"""A plain PyTorch loop that resumes. Several ranks use DistributedDataParallel, as under torchrun."""
 
 import os
 
@@ -6,8 +6,11 @@ import rings
 import torch
 from torch import distributed, nn
 
+from nasq.torch import epochs
+
 
 def train(trial):
+    torch.manual_seed(trial.seed)
     gpu = torch.cuda.is_available()
     device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if gpu else "cpu")
     distributed.init_process_group("nccl" if gpu else "gloo")
@@ -15,14 +18,16 @@ def train(trial):
     model = nn.Sequential(nn.Linear(2, width), nn.ReLU(), nn.Linear(width, 2)).to(device)
     parallel = nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.Adam(parallel.parameters(), trial.params["lr"])
-    for x, y in rings.batches(trial.args["steps"]):
-        optimizer.zero_grad()
-        scores = parallel(torch.tensor(x, device=device))
-        nn.functional.cross_entropy(scores, torch.tensor(y, device=device).long()).backward()
-        optimizer.step()
-    model.cpu().requires_grad_(False)
-    rings.print_summary(distributed.get_world_size(), model.parameters())
+    for epoch in epochs(trial, trial.args["epochs"], model=model, optimizer=optimizer):
+        for x, y in rings.batches(30):
+            optimizer.zero_grad()
+            scores = parallel(torch.tensor(x, device=device))
+            nn.functional.cross_entropy(scores, torch.tensor(y, device=device).long()).backward()
+            optimizer.step()
+        with torch.no_grad():
+            scores = model(torch.tensor(rings.held_out()[0], device=device))
+        trial.report(epoch, accuracy=rings.accuracy(scores.cpu()))
+    rings.print_summary(distributed.get_world_size(), model.cpu().state_dict().values())
     if trial.rank == 0:
         torch.save(model.state_dict(), trial.output_dir / "model.pt")
     distributed.destroy_process_group()
-    return rings.accuracy(model(torch.tensor(rings.held_out()[0])))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nasq.runtime.timing import median_milliseconds
-from nasq.runtime.trial import Trial, as_numbers
+from nasq.runtime.trial import Trial
 
 if os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true"):
     import tf_keras as keras
@@ -106,7 +106,7 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
             raise ValueError(self._repeated_epochs_message())
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        numbers = as_numbers({k: v for k, v in (logs or {}).items() if np.ndim(v) == 0 and k != "step"})
+        numbers = {k: float(v) for k, v in (logs or {}).items() if np.ndim(v) == 0 and k != "step"}
         self._trial.report(epoch + 1, **numbers)
         if not self._folder:
             return

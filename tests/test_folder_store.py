@@ -20,6 +20,7 @@ from nasq.artifacts.layout import (
     is_from_before,
 )
 from nasq.artifacts.links import AttemptLinks, CopyRule
+from nasq.artifacts.reuse import files_folder
 from nasq.worker.artifact_gc import ArtifactCollector
 from nasq.worker.attempt.exec_limits import exceeded_limit
 from tests.harness import until
@@ -38,8 +39,9 @@ def started(store, attempt, architecture, *, stray=False, parent=None):
     """Prepare an attempt's folder as a worker does, and return it."""
     folder = store.root / attempt.folder
     claim(folder, Stamp(1, architecture), patience=0, confirm=lambda: None).release()
-    store.prepare(attempt, architecture, stray=stray, parent=parent)
-    return folder
+    if in_use := store.prepare(attempt, architecture, stray=stray, parent=parent):
+        in_use.release()
+    return files_folder(folder)
 
 
 def unmarked(store, attempt):

@@ -47,7 +47,8 @@ def test_a_nas_job_keeps_both_stages_and_reports_the_rest():
         2,
         "nvidia-tesla-t4",
     )
-    assert paths(job) == {"labels", "imageUri", "machineType", "3"}
+    assert paths(job) == {"labels", "imageUri", "machineType", "3", "searchTrialJobSpec"}
+    assert any("waits for model_latency.json" in note for note in job.notes)
     Path("job.yaml").write_bytes(job.text.encode())
     assert nasq.NasJobSpec.from_file("job.yaml").model_dump(exclude="code") == spec.model_dump(exclude="code")
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from nasq import InputError, NasJobSpec
+from nasq.spec.objective import MetricSpec
 from nasq.worker.attempt.metrics import LineBuffer, Metrics
 from tests.harness import job_spec
 from tests.spaces import spaces
@@ -112,7 +113,11 @@ def test_metric_lines_may_come_in_pieces_again_and_as_strings(reports, piece):
         json.dumps({"step": step, "größe": str(value) if quoted else value}, ensure_ascii=False)
         for step, value, quoted in reports
     ]
-    data, buffer, metrics = "\r\n".join(lines).encode("utf-8-sig"), LineBuffer(), Metrics({}, {}, "größe")
+    data, buffer, metrics = (
+        "\r\n".join(lines).encode("utf-8-sig"),
+        LineBuffer(),
+        Metrics({}, {}, [MetricSpec(name="größe")]),
+    )
     for line in [
         line for at in range(0, len(data), piece) for line in buffer.feed(data[at : at + piece])
     ] + buffer.flush():

@@ -5,12 +5,13 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nasq.spec.objective import MetricSpec
 from nasq.worker.attempt.capture import MetricsFile
 from nasq.worker.attempt.metrics import MAX_NAMES, LineBuffer, Metrics
 
 
 def reading(*lines, earlier=None):
-    metrics = Metrics(earlier or {}, {}, "score")
+    metrics = Metrics(earlier or {}, {}, [MetricSpec(name="score")])
     for line in lines:
         metrics.read_report(line)
     return metrics
@@ -24,12 +25,11 @@ def test_lines_are_the_same_wherever_the_stream_is_cut(cuts):
     assert lines + buffer.flush() == ["größe 1", "bar", "bar 2", "no newline"]
 
 
-def test_numbers_may_be_text_and_what_is_no_number_is_named():
+def test_numbers_may_be_text_and_what_is_no_number_is_kept():
     metrics = reading('\ufeff{"step": "3", "score": "1e-1", "phase": "val", "done": true}', '{"score": 0.')
     assert metrics.take_points() == {(3, "score"): 0.1}
+    assert metrics.attributes == {"phase": "val", "done": True}
     assert metrics.complaints == [
-        "phase is 'val', which is not a number",
-        "done is True, which is not a number",
         "a line of the metrics file is not a JSON object: '{\"score\": 0.'",
     ]
 
@@ -46,7 +46,7 @@ def test_too_many_names_never_crowd_out_the_jobs_metric():
 
 
 def test_a_decimal_comma_in_the_output_is_not_misread():
-    metrics = Metrics({}, {"score": r"acc=(\S+)"}, "score")
+    metrics = Metrics({}, {"score": r"acc=(\S+)"}, [MetricSpec(name="score")])
     metrics.read_output("acc=0,91")
     assert (metrics.value, metrics.complaints) == (None, ["score is '0,91', which is not a number"])
 

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from nasq.compat.vertex.trial import Vertex
+from nasq.spec.objective import MetricSpec
 from nasq.worker.attempt.capture import Capture
 from nasq.worker.attempt.metrics import Metrics
 from tests.foreign import batch_job, nas_job, pool, saved
@@ -75,7 +76,10 @@ def test_a_report_that_is_caught_half_rewritten_loses_and_repeats_nothing(tmp_pa
             json.dumps({"global_step": str(n), "acc": f"0.{n}", "timestamp": n}) + "\n" for n in steps
         )
 
-    metrics, file = Metrics({}, {}, "acc", translate_report=Vertex().translate_report), tmp_path / "metrics"
+    metrics, file = (
+        Metrics({}, {}, [MetricSpec(name="acc")], translate_report=Vertex().translate_report),
+        tmp_path / "metrics",
+    )
     with closing(Capture(metrics, tmp_path / "log", file)) as capture:
         seen = []
         for text in (lines(1, 2), "", lines(1, 2, 3)[:70], lines(1, 2, 3), lines(2, 3, 4)):

@@ -7,9 +7,10 @@ import sys
 
 import click
 
-from benchmarks.overhead import contention, large_fleet, race, scale
+from benchmarks.overhead import contention, large_fleet, race, scale, script
 
 OTHERS = {
+    "script": script.with_and_without_preload,
     "slots": scale.many_slots,
     "long": scale.long_job,
     "neighbour": contention.neighbour,

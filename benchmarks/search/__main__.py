@@ -12,12 +12,13 @@ import click
 import numpy as np
 
 from benchmarks.search import fronts, measure, report, runs
+from benchmarks.search.objective import THROUGH_OBJECTIVE
 from benchmarks.search.problems import HARD, Problem, replayed
 from benchmarks.search.runs import Run
 from benchmarks.search.tables import NB201, TABLES, table
 
 SAMPLERS = ("bayes", "evolution", "reinforce", "random", "TPE", "TPE without repeats", "GPSampler")
-PARTS = ("tables", "two-stage", "hard", "cost", "fronts", "measure")
+PARTS = ("tables", "two-stage", "hard", "cost", "fronts", "measure", "objective")
 
 
 @click.command()
@@ -60,6 +61,12 @@ def main(
         report.print_regrets("Test regret", each(runs.two_stage, NB201), with_mean=True)
     if "hard" in parts:
         report.print_regrets("Regret", each(runs.on_hard, HARD), with_mean=False)
+    if "objective" in parts:
+        samplers = (THROUGH_OBJECTIVE, "bayes", "TPE", "TPE without repeats")
+        report.print_regrets("Regret at 50", each(runs.at_first_budget, NB201, samplers), with_mean=True)
+        report.print_regrets(
+            "Regret", each(runs.on_hard, ("conditional", "mixed"), samplers), with_mean=False
+        )
     if "cost" in parts:
         samplers = ("bayes", "evolution", "reinforce", "TPE")
         report.print_costs(

@@ -48,7 +48,7 @@ class Rival:
         tries = 0
         while True:
             trial = self._study.ask()
-            params = _suggested(trial, self._space, "")
+            params = suggested(trial, self._space, "")
             if self._repeats or fingerprint(params) not in self._seen:
                 self._seen.add(fingerprint(params))
                 return params, trial
@@ -69,7 +69,7 @@ class Rival:
             given[f".{name}"] = node.values.index(params[name]) if _is_ordered(node) else params[name]
         if not self._distributions:
             probe = optuna.create_study().ask()
-            _suggested(probe, self._space, "")
+            suggested(probe, self._space, "")
             self._distributions = probe.distributions
         limit = self._problem.max_size
         self._study.add_trial(
@@ -97,16 +97,17 @@ def _is_ordered(node: Node) -> bool:
     return isinstance(node, Choice) and all(isinstance(value, int) for value in node.values)
 
 
-def _suggested(trial: optuna.Trial, node: Node, path: str) -> Any:
+def suggested(trial: optuna.Trial, node: Node, path: str) -> Any:
+    """Ask for an architecture of a space, as an Optuna objective would."""
     match node:
         case Space():
-            return {name: _suggested(trial, part, f"{path}.{name}") for name, part in node.root.items()}
+            return {name: suggested(trial, part, f"{path}.{name}") for name, part in node.root.items()}
         case Repeat():
             length = trial.suggest_int(path, node.min, node.max)
-            return [_suggested(trial, node.of, f"{path}.{index}") for index in range(length)]
+            return [suggested(trial, node.of, f"{path}.{index}") for index in range(length)]
         case Branch():
             kind = trial.suggest_categorical(path, list(node.options))
-            return {"kind": kind, **_suggested(trial, node.options[kind], f"{path}.{kind}")}
+            return {"kind": kind, **suggested(trial, node.options[kind], f"{path}.{kind}")}
         case Choice() if _is_ordered(node):  # so that it knows their order
             return node.values[trial.suggest_int(path, 0, len(node.values) - 1)]
         case Choice():

@@ -7,6 +7,7 @@ from statistics import median
 
 import numpy as np
 
+from benchmarks.search.objective import THROUGH_OBJECTIVE, NasqThroughObjective
 from benchmarks.search.problems import HARD, Problem, replayed
 from benchmarks.search.replay import IN_FLIGHT, Completion, Nasq, Searcher, replay
 from benchmarks.search.rival import RIVALS, Rival
@@ -31,6 +32,8 @@ class Run:
     def searcher(self, problem: Problem) -> Searcher:
         if self.sampler in RIVALS:
             return Rival(problem, self.sampler, self.own_seed)
+        if self.sampler == THROUGH_OBJECTIVE:
+            return NasqThroughObjective(problem, self.own_seed)
         return Nasq(problem, self.sampler, self.own_seed)
 
     @property
@@ -46,6 +49,12 @@ def on_table(run: Run) -> list[float]:
         [each.measured.regret if each.measured else np.inf for each in completions]
     )
     return [*regrets, *[np.nan] * (BUDGETS[-1] - len(regrets))]
+
+
+def at_first_budget(run: Run) -> float:
+    """The regret after the smallest of the budgets."""
+    completions = run.completions(_replayed(run.problem), BUDGETS[0])
+    return min(each.measured.regret for each in completions if each.measured)
 
 
 def two_stage(run: Run) -> float:

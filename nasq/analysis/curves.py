@@ -6,12 +6,12 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 
-Point = tuple[int, float]
-Points = dict[tuple[int, str], float]
-"""A trial's values, by step and by the metric's name."""
+Point = tuple[float, float]
+Points = dict[tuple[float, str], float]
+"""A trial's values, by step and by the metric's name. A whole step is an int."""
 
 
-def by_metric(points: Mapping[tuple[int, str], float]) -> dict[str, list[Point]]:
+def by_metric(points: Points) -> dict[str, list[Point]]:
     """Return each metric's curve, in the order of its steps."""
     curves = defaultdict(list)
     for (step, name), value in sorted(points.items()):
@@ -19,9 +19,9 @@ def by_metric(points: Mapping[tuple[int, str], float]) -> dict[str, list[Point]]
     return curves
 
 
-def by_step(points: Points) -> dict[int, dict[str, float]]:
+def by_step(points: Points) -> dict[float, dict[str, float]]:
     """Return the metrics of each step, in the order of the steps."""
-    steps = defaultdict[int, dict[str, float]](dict)
+    steps = defaultdict[float, dict[str, float]](dict)
     for (step, name), value in points.items():
         steps[step][name] = value
     return dict(sorted(steps.items()))

@@ -42,10 +42,11 @@ class Importance(NamedTuple):
     """The decision's value, or range of values, with the best results."""
 
 
-def importances(space: Space, results: Sequence[tuple[Params, float]]) -> list[Importance]:
+def importances(space: Space | None, results: Sequence[tuple[Params, float]]) -> list[Importance]:
     """Return the searched parameters that significantly affect the score, the most important first.
 
-    Each result is an architecture and its score, for which lower is better.
+    Each result is an architecture and its score, for which lower is better. `space` is None for the flat
+    parameters of an Optuna objective.
     """
     if len(results) < _MIN_RESULTS or len({score for _, score in results}) < 2:
         return []
@@ -115,7 +116,7 @@ def _columns(levels: dict[int, str], labels: list[str], rows: int) -> Array:
     return columns
 
 
-def _levels_of(space: Space, architectures: list[Params]) -> dict[str, dict[int, str]]:
+def _levels_of(space: Space | None, architectures: list[Params]) -> dict[str, dict[int, str]]:
     """Group each searched parameter's values into a few labelled levels, such as ranges of numbers.
 
     Return `{parameter name: {architecture's index: label}}`. An architecture appears only under the
@@ -123,7 +124,7 @@ def _levels_of(space: Space, architectures: list[Params]) -> dict[str, dict[int,
     """
     values: dict[str, dict[int, Any]] = defaultdict(dict)
     for row, params in enumerate(architectures):
-        for path, value in _active_decisions(space, params, ""):
+        for path, value in params.items() if space is None else _active_decisions(space, params, ""):
             values[path.removeprefix(".")][row] = value
     levelled = {name: _to_levels(each) for name, each in values.items()}
     return {name: levels for name, levels in levelled.items() if len(set(levels.values())) > 1}

@@ -100,6 +100,10 @@ class ArtifactStore(ABC):
         """Yield each file that `download` would copy."""
 
     @abstractmethod
+    def copy_checkpoints(self, source: OutputSource, target: Path) -> None:
+        """Copy a trial's checkpoint folder into the folder `target`, or raise MissingError."""
+
+    @abstractmethod
     def delete(self, job: str) -> None:
         """Delete all files of a job."""
 

@@ -8,7 +8,7 @@ import stat
 import subprocess
 import tempfile
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +21,8 @@ MAX_FILES = 20_000
 _NEVER_SENT = re.compile(
     r"\.(git|hg|svn|env|env\..*|ipynb_checkpoints)|__pycache__|nasq-[0-9a-f]{10}\.html", re.DOTALL
 )
+_MAX_LEFT_OUT = 200
+_IGNORED = "git ignores it; put it on the workers, and give its path there in `env` or `args`"
 _SIZE_ADVICE = "list what trials do not need in .gitignore, or set code to a smaller folder"
 
 
@@ -30,6 +32,16 @@ class Bundle:
 
     digest: str
     data: bytes = field(repr=False)
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """The paths that trials may miss, each with why it was left out. A folder's ends with a slash."""
+    git_commit: str | None = None
+    git_dirty: bool = False
+    """Whether the files differ from that commit's."""
+
+    def read(self, names: Iterable[str]) -> Iterator[bytes]:
+        """Yield the content of some of the files."""
+        with zipfile.ZipFile(io.BytesIO(self.data)) as archive:
+            yield from map(archive.read, names)
 
     def names(self) -> list[str]:
         """Return the names of the files in the archive, the largest first."""
@@ -37,17 +49,22 @@ class Bundle:
             return [entry.filename for entry in sorted(archive.infolist(), key=lambda each: -each.file_size)]
 
 
-def pack(folder: Path, without: Collection[Path] = ()) -> Bundle:
+def pack(folder: Path, without: Collection[Path] = (), downloads: Collection[Path] = ()) -> Bundle:
     """Archive a folder, or raise an InputError if it is too large or cannot be read.
 
-    The archive omits the paths in `without`, files that git ignores, virtual environments and `.env` files.
+    The archive omits the paths in `without` and `downloads`, files that git ignores, virtual environments and
+    `.env` files.
     """
     folder = folder.expanduser().resolve()
     if not folder.is_dir():
         raise InputError(f"code: {folder} is not a folder")
     buffer = io.BytesIO()
+    skipped = (
+        _ignored(folder) | dict.fromkeys(downloads, "`nasq download` wrote it") | dict.fromkeys(without, "")
+    )
+    left_out: dict[Path, str] = {}
     try:
-        files = _within_limits(folder, _walk(folder, {*without, *_ignored(folder)}, ()))
+        files = _within_limits(folder, _walk(folder, skipped, (), left_out))
         with zipfile.ZipFile(buffer, "w") as archive:
             for file in files:
                 entry = zipfile.ZipInfo(file.relative_to(folder).as_posix())
@@ -57,15 +74,21 @@ def pack(folder: Path, without: Collection[Path] = ()) -> Bundle:
         raise InputError(f"code: cannot read {error.filename}: {error.strerror}") from None
     except UnicodeError as error:
         raise InputError(f"code: a file's name is not UTF-8: {getattr(error, 'object', error)!r}") from None
-    return Bundle(hashlib.sha256(buffer.getbuffer()).hexdigest(), buffer.getvalue())
+    nearest = sorted(left_out, key=lambda path: (len(path.parts), not path.is_dir()))[:_MAX_LEFT_OUT]
+    return Bundle(
+        hashlib.sha256(buffer.getbuffer()).hexdigest(),
+        buffer.getvalue(),
+        {path.relative_to(folder).as_posix() + "/" * path.is_dir(): left_out[path] for path in nearest},
+        *_git_state(folder, set(files)),
+    )
 
 
 def unpack(data: bytes, folder: Path) -> None:
-    """Extract a zip archive of a job's code into a new folder.
+    """Extract a zip archive of a job's code into a folder, which is created if needed.
 
     `ZipFile.extract` writes only inside the folder, and creates no links.
     """
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         for entry in archive.infolist():
             Path(archive.extract(entry, folder)).chmod(0o755 if entry.external_attr >> 16 & 0o100 else 0o644)
@@ -88,8 +111,10 @@ def _within_limits(folder: Path, found: Iterator[Path]) -> list[Path]:
     return list(sizes)
 
 
-def _walk(folder: Path, skipped: set[Path], ancestors: tuple[Path, ...]) -> Iterator[Path]:
-    """Yield the files to pack, in sorted order.
+def _walk(
+    folder: Path, skipped: dict[Path, str], ancestors: tuple[Path, ...], left_out: dict[Path, str]
+) -> Iterator[Path]:
+    """Yield the files to pack, in sorted order. Note in `left_out` those of `skipped` that have a cause.
 
     Symbolic links are followed, since their targets may not exist on a worker. `ancestors` stops link cycles.
     """
@@ -97,18 +122,36 @@ def _walk(folder: Path, skipped: set[Path], ancestors: tuple[Path, ...]) -> Iter
     if real in ancestors:
         return
     if ancestors and (folder / ".git").exists():
-        skipped = skipped | _ignored(folder)
+        skipped = _ignored(folder) | skipped
     for path in sorted(folder.iterdir()):
-        if _NEVER_SENT.fullmatch(path.name) or path in skipped:
+        if path.name == ".env" and path.is_file():
+            left_out[path] = "it may hold secrets; set its variables on the workers, or in `env`"
+        if _NEVER_SENT.fullmatch(path.name) or _is_virtual_environment(path):
             continue
-        if path.is_file():
+        if path in skipped:
+            left_out |= {path: skipped[path]} if skipped[path] else {}
+        elif path.is_file():
             yield path
-        elif path.is_dir() and not ((path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()):
-            yield from _walk(path, skipped, (*ancestors, real))
+        elif path.is_dir():
+            yield from _walk(path, skipped, (*ancestors, real), left_out)
 
 
-def _ignored(folder: Path) -> set[Path]:
-    """Return the paths in a folder that git ignores. The set is empty if git is not installed."""
+def _is_virtual_environment(path: Path) -> bool:
+    return any(os.path.exists(path / name) for name in ("pyvenv.cfg", "conda-meta"))  # noqa: PTH110  # no error
+
+
+def _git_state(folder: Path, sent: set[Path]) -> tuple[str | None, bool]:
+    """Return a folder's commit, if it has one, and whether the files to send differ from it."""
+    commit = _git(folder, "rev-parse", "--verify", "-q", "HEAD")
+    if not commit or _git(folder, "check-ignore", "-q", ".") is not None:
+        return None, False
+    untracked = (_git(folder, "ls-files", "-z", "--others", "--exclude-standard") or "").split("\0")
+    has_changes = _git(folder, "diff", "--quiet", "HEAD", "--", ".") is None
+    return commit.strip(), has_changes or any(folder / name in sent for name in untracked)
+
+
+def _ignored(folder: Path) -> dict[Path, str]:
+    """Return the paths in a folder that git ignores, each with that cause. Without git, there are none."""
     listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
     names = _git(folder, *listing) if _git(folder, "check-ignore", "-q", ".") is None else None
     if names is None:
@@ -116,7 +159,7 @@ def _ignored(folder: Path) -> set[Path]:
         with tempfile.TemporaryDirectory() as empty:
             _git(folder, "init", "-q", "--bare", empty)
             names = _git(folder, f"--git-dir={empty}", "--work-tree=.", *listing)
-    return {folder / name for name in (names or "").split("\0") if name}
+    return {folder / name: _IGNORED for name in (names or "").split("\0") if name}
 
 
 def _git(folder: Path, *arguments: str) -> str | None:

@@ -26,6 +26,11 @@ def stamp_of(folder: Path) -> Stamp | None:
     return None
 
 
+def trial_lock(folder: Path) -> FileLock:
+    """Return the lock under which the ranks and attempts of a trial decide about its folders."""
+    return FileLock(folder.with_name("claim.lock"))
+
+
 def claim(folder: Path, stamp: Stamp, *, patience: float, confirm: Callable[[], None]) -> FileLock:
     """Make `folder` belong to the attempt with `stamp`, and return the lock that shows that it is in use.
 
@@ -64,7 +69,7 @@ def _create(folder: Path, stamp: Stamp) -> FileLock | None:
 
 def _evict(folder: Path, stamp: Stamp, *, is_overdue: bool) -> bool:
     """Delete another attempt's folder, unless it is in use and not overdue. Return whether it is gone."""
-    turn = FileLock(folder.with_name("claim.lock"))  # or one rank could delete the folder that another made
+    turn = trial_lock(folder)  # or one rank could delete the folder that another made
     if not turn.acquire(wait=False):
         return False
     try:

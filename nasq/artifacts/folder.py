@@ -17,6 +17,7 @@ from nasq.artifacts.claim import stamp_of
 from nasq.artifacts.destination import make_folders
 from nasq.artifacts.layout import CHECKPOINTS, FOLDERS, OUTPUT, AttemptId, LogPart, is_foreign
 from nasq.artifacts.links import AttemptLinks, copy_file, is_in_workspace
+from nasq.artifacts.reuse import files_folder, is_superseded, reuse_files
 from nasq.artifacts.walk import Item
 from nasq.errors import InputError, NasqError
 
@@ -55,22 +56,37 @@ class FolderStore(ArtifactStore):
 
     def prepare(
         self, attempt: AttemptId, architecture: str, *, stray: bool, parent: tuple[AttemptId, str] | None
-    ) -> None:
-        """Create the output and checkpoint folders in the folder that an attempt (one run) has claimed.
+    ) -> FileLock | None:
+        """Give an attempt (one run), which has claimed its folder, an output and a checkpoint folder.
 
-        If the trial has run before, the folders start with the files of the previous attempt. Otherwise they
-        start with a copy of the checkpoints of `parent`, another trial's last attempt and its architecture,
-        if that is given. Folders that belong to another architecture are never used.
+        If the trial has run before, they have the files of the previous attempt. Otherwise they start with a
+        copy of the checkpoints of `parent`, another trial's last attempt and its architecture, if that is
+        given. Folders that belong to another architecture are never used.
 
-        The previous attempt's folders are renamed, so that its processes can no longer reach them by path.
-        `stray` means that those processes may still be running and have files open, so the folders are copied
-        instead.
+        The previous attempt's folders stay where they are if it has ended, and the result is then a lock to
+        hold while they are in use. Otherwise they are renamed, so that its processes can no longer reach them
+        by path. `stray` means that those processes may have files open, so the folders are copied instead.
         """
-        root = self.root / attempt.folder
+        root, previous = self.root / attempt.folder, replace(attempt, number=attempt.number - 1)
+
+        def find_earlier() -> Path | None:
+            homes = {
+                folder and folder.parent
+                for folder in (self._newest(previous, architecture, n) for n in FOLDERS)
+            }
+            return homes.pop() if len(homes) == 1 else None
+
+        if attempt.number > 1:
+            if is_superseded(root):
+                raise NasqError(f"a later attempt has the files of {root.parent}")
+            if in_use := reuse_files(root, find_earlier, stray=stray):
+                grant_access(home := files_folder(root))
+                AttemptLinks(home).repair()
+                return in_use
         inherited = parent and self._newest(*parent, CHECKPOINTS)
         for name in FOLDERS:
             folder = root / name
-            if earlier := self._newest(replace(attempt, number=attempt.number - 1), architecture, name):
+            if earlier := self._newest(previous, architecture, name):
                 grant_access(earlier.parent)
                 if not stray:
                     with suppress(FileNotFoundError):  # another rank has just moved it
@@ -85,6 +101,7 @@ class FolderStore(ArtifactStore):
                 folder.mkdir(exist_ok=True)
         if attempt.number > 1:
             AttemptLinks(root).repair()
+        return None
 
     def logs(self, job: str, trial: int, architecture: str | None = None) -> list[LogPart]:
         parts = []
@@ -125,7 +142,7 @@ class FolderStore(ArtifactStore):
                         raise
                     if not isinstance(error, FileNotFoundError):
                         raise _read_error(error) from None
-                    if not (self.root / source.attempt.folder / OUTPUT).is_dir():
+                    if not (files_folder(self.root / source.attempt.folder) / OUTPUT).is_dir():
                         raise MissingError(f"{item.real} is not there") from None
         return {path: item.real for path, item in items.items() if item.kind == "unfollowed"}
 
@@ -135,6 +152,11 @@ class FolderStore(ArtifactStore):
                 with suppress(FileNotFoundError):
                     file = Path(item.real)
                     yield Output(path, file.stat().st_size, partial(_read_chunks, file))
+
+    def copy_checkpoints(self, source: OutputSource, target: Path) -> None:
+        if not (found := self._newest(source.attempt, source.architecture, CHECKPOINTS)):
+            raise MissingError(f"{self.root / source.attempt.folder / CHECKPOINTS} is not there")
+        _copy_atomically(found, target / CHECKPOINTS, AttemptLinks(found.parent).detach_checkpoints)
 
     def delete(self, job: str) -> None:
         remove_tree(self.root / job)
@@ -161,15 +183,15 @@ class FolderStore(ArtifactStore):
         the attempt started, since another trial may have written it. The first release recorded no start, so
         its links are all followed. A link into a worker's scratch folder never is.
         """
-        root = self.root / source.attempt.folder
-        links = AttemptLinks(root)
+        own = self.root / source.attempt.folder
 
         def follows(path: Path) -> bool:
             is_unchanged = not stamp or path.stat().st_ctime * 1000 < stamp.started_at
             return links.is_own(path) or (is_unchanged and not is_in_workspace(path))
 
         try:
-            if is_foreign(stamp := stamp_of(root), source.architecture):
+            stamp, links = stamp_of(own), AttemptLinks(root := files_folder(own))
+            if is_foreign(stamp, source.architecture) or is_foreign(stamp_of(root), source.architecture):
                 raise MissingError(f"{root} holds the files of another architecture")
             if not (output := links.target(root / OUTPUT)).is_dir():
                 raise MissingError(f"{root / OUTPUT} is not there")

@@ -117,6 +117,10 @@ class AttemptFiles:
     def under(cls, root: Path, attempt: AttemptId) -> "AttemptFiles":
         return cls(root / attempt.folder / OUTPUT, root / attempt.folder / CHECKPOINTS, root / attempt.log)
 
+    def moved_to(self, folder: Path) -> "AttemptFiles":
+        """Return the same log, with the output and checkpoint folders in `folder`."""
+        return AttemptFiles(folder / OUTPUT, folder / CHECKPOINTS, self.log)
+
 
 @dataclass(frozen=True, order=True)
 class LogPart:

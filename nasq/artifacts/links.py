@@ -1,6 +1,6 @@
 """Handle the symbolic links in the output and checkpoint folders of an attempt (one run of a trial).
 
-Those two folders are renamed when the trial restarts, and the trial's working folder goes to the next trial.
+Those two folders may be renamed when the trial restarts, and its working folder goes to the next trial.
 So links between the two folders are made relative, and links that lead out of them are replaced by copies.
 """
 

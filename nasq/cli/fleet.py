@@ -30,6 +30,7 @@ def _log_to_stderr() -> None:
 @options.hardware
 @click.option("--reserved", is_flag=True, help="Take only trials that name one of this worker's labels.")
 @click.option("--cpu-slots", type=click.IntRange(1), hidden=True, help="How many of --slots may have no GPU.")
+@click.option("--builds-for-any-tool", is_flag=True, hidden=True, help="Even for one that is not in --tools.")
 @click.option(
     "--check", is_flag=True, help="Test Redis, the artifact store, the GPUs and each tool, and exit."
 )
@@ -50,7 +51,7 @@ def worker(
     from nasq.worker.service import Worker
 
     _log_to_stderr()
-    if hardware["tools"] == []:
+    if hardware["tools"] == [] and not hardware["builds_for_any_tool"]:
         raise InputError("tools: name at least one")
     settings = load_settings()
     if check:

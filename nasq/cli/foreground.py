@@ -35,7 +35,7 @@ def run_to_end(
     """
     _outlive_the_terminal()
     jobs = spec.stages().values()
-    capabilities = find_capabilities(**hardware, needed={each.tool for each in jobs})
+    capabilities = find_capabilities(**hardware, needed={each.tool for each in jobs if not each.requirements})
     chosen = Slots(slots) if slots else default_run_slots(spec, capabilities.gpus, cores())
     check_fit(spec, capabilities, chosen)
     if not any(each.gpu_count for each in jobs):  # hide the GPUs, which take seconds to test

@@ -84,9 +84,16 @@ _limit = partial(click.option, metavar="METRIC=X", multiple=True, callback=_limi
 @click.option("--trial", type=int, metavar="N", help="By default, the best.")
 @_limit("--max", "upper", help="Take the best trial with at most this value. May be repeated.")
 @_limit("--min", "lower", help="Take the best trial with at least this value. May be repeated.")
+@click.option("--code", is_flag=True, help="Fetch the code that the trial ran, instead.")
 @options.local
 def download(
-    id: str, folder: Path, trial: int | None, upper: dict[str, float], lower: dict[str, float], local: bool
+    id: str,
+    folder: Path,
+    trial: int | None,
+    upper: dict[str, float],
+    lower: dict[str, float],
+    code: bool,
+    local: bool,
 ) -> None:
     """Copy a trial's output folder into DIR."""
     from nasq.cli.tables import note_on_best
@@ -95,7 +102,12 @@ def download(
         raise click.UsageError("give --trial or limits, not both")
     with options.open_job(id, local) as job:
         record = job.best(max=upper, min=lower) if trial is None else job.trial(trial)
-        job.download(folder, record.id if record else None)
+        job.download(folder, record.id if record else None, code=code)
+        if code:
+            click.echo(
+                f"Downloaded the code of {f'trial {record.id}' if record else f'job {job.id}'} to {folder}"
+            )
+            return
         note = note_on_best(job) if trial is None else None
         shown = dict.fromkeys([job.spec.metric.name, *upper, *lower] if upper or lower else [])
     if record:

@@ -32,6 +32,9 @@ job_file = click.argument("file", metavar="JOB.yaml", type=click.Path(path_type=
 job_id = click.argument("id")
 local = click.option("--local", is_flag=True, help="Use the embedded store even if NASQ_REDIS_URL is set.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
+python = click.option(
+    "--python", multiple=True, callback=_paths_by_tool, metavar="TOOL=PATH", help="A tool's interpreter."
+)
 slots = click.option(
     "--slots", type=click.IntRange(1, 4096), metavar="N", help="How many trials run at once."
 )
@@ -40,13 +43,7 @@ slots = click.option(
 def hardware(command: _F) -> _F:
     """Add the options that describe a worker, such as --slots and --gpus."""
     for option in (
-        click.option(
-            "--python",
-            multiple=True,
-            callback=_paths_by_tool,
-            metavar="TOOL=PATH",
-            help="A tool's interpreter.",
-        ),
+        python,
         click.option(
             "--label", "labels", multiple=True, metavar="NAME", help="A label that jobs can ask for."
         ),
@@ -104,12 +101,13 @@ def open_job(id: str, local: bool, *, unique: bool = False) -> Iterator["Job"]:
     with open_client(local) as client:
         try:
             job = client.job(find_job(client._connection.ledger.read, id, unique=unique))
-        except NoSuchJob:
-            if local:
+        except NoSuchJob as error:
+            if local or error.similar:
                 raise
             if uses_embedded_store(local):
-                raise InputError(
-                    f"there is no job {id!r} in the embedded store, and NASQ_REDIS_URL is not set"
-                ) from None
-            raise InputError(f"the fleet has no job {id!r}; for one from `nasq run`, add --local") from None
+                where = f"there is no job {id!r} in the embedded store, and NASQ_REDIS_URL is not set"
+                raise InputError(where) from None
+            has_run_locally = (client._connection.settings.home / "fleets").is_dir()
+            hint = "; for one from `nasq run`, add --local" if has_run_locally else ""
+            raise InputError(f"the fleet has no job {id!r}; `nasq list` shows the jobs{hint}") from None
         yield job

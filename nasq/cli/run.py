@@ -1,4 +1,4 @@
-"""Commands that start work: demo, run, submit, resume and promote."""
+"""Commands that start work: demo, run, submit, resume, promote and rerun."""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nasq.cli import options
-from nasq.cli.specs import warn_of_likely_mistakes
 from nasq.errors import NasqError
 
 if TYPE_CHECKING:
@@ -70,7 +69,6 @@ def submit(file: Path) -> None:
     from nasq.spec.job import NasJobSpec
 
     spec = NasJobSpec.from_file(file)
-    warn_of_likely_mistakes(spec)
     with Client() as client:
         job = client.submit(spec)
         click.echo(job.id)
@@ -157,6 +155,40 @@ def promote(id: str, trial: int, local: bool, **hardware: Any) -> None:
                 raise NasqError(f"train trial {result.id}: {result.state}: {result.reason}")
 
 
+@click.command()
+@options.job_id
+@click.argument("trial", type=int)
+@click.option("--pdb", is_flag=True, help="Open the debugger where the trial raises an exception.")
+@click.option("--gpus", callback=options.comma_separated, metavar="0,1", help="The GPUs to choose from.")
+@options.python
+@options.local
+def rerun(
+    id: str, trial: int, pdb: bool, gpus: list[str] | None, python: dict[str, str], local: bool
+) -> None:
+    """Run a trial again here, in the foreground, from the code that it ran. Nothing is recorded."""
+    from nasq.display.text import number, text
+    from nasq.embedded.rerun import rerun_trial
+    from nasq.worker.host.capabilities import find_capabilities
+
+    capabilities = find_capabilities(python=python, gpus=gpus, needed=())
+    with options.open_job(id, local) as job:
+        record = job.trial(trial)
+        status, metrics = rerun_trial(job, record, capabilities, debug=pdb)
+    for name, value in metrics.latest.items():
+        recorded = record.metrics.get(name)
+        note = (
+            "as recorded"
+            if value == recorded
+            else f"recorded: {number(None) if recorded is None else recorded}"
+        )
+        click.echo(text(f"{name}: {value} ({note})").plain)
+    for note in filter(
+        None, [*metrics.complaints, metrics.pruned, metrics.rejection and f"rejected: {metrics.rejection}"]
+    ):
+        click.echo(text(f"nasq: {note}").plain, err=True)
+    sys.exit(1 if status else 0)
+
+
 def _print_and_exit(job: "Job", as_json: bool) -> None:
     from nasq.cli.tables import print_job, print_json
 
@@ -166,4 +198,4 @@ def _print_and_exit(job: "Job", as_json: bool) -> None:
     sys.exit(0 if state == "succeeded" else 1)
 
 
-COMMANDS = (demo, run, submit, resume, promote)
+COMMANDS = (demo, run, submit, resume, promote, rerun)

@@ -1,19 +1,19 @@
 """Commands that work on job files without running them: check, import and schema."""
 
 import json
-import re
-import time
+import shlex
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import datetime
-from importlib.util import find_spec
 from pathlib import Path
+from random import Random
 from typing import TYPE_CHECKING
 
 import click
 
 from nasq.cli import options
-from nasq.errors import InputError, did_you_mean
+from nasq.errors import InputError
 
 if TYPE_CHECKING:
     from nasq.spec.job import NasJobSpec
@@ -27,7 +27,8 @@ def check(file: Path) -> None:
     """Validate a job file without running it."""
     from decimal import Decimal
 
-    from nasq.client.connection import pack_code
+    from nasq.client.code import pack_code
+    from nasq.client.mistakes import warn_of_likely_mistakes
     from nasq.display.text import goals
     from nasq.notices.urls import check_urls
     from nasq.settings import load_settings
@@ -41,17 +42,38 @@ def check(file: Path) -> None:
         raise InputError(f"{file}: {error}") from None
     code = pack_code(spec, load_settings())
     warn_of_likely_mistakes(spec)
-    count = spec.space.count()
+    count = spec.space_size
     size = "endless" if count is None else f"{count:,}" if count < 10**18 else f"{Decimal(count):.3e}"
+    size = "learned from the objective" if spec.learns_space and count is None else size
     click.echo(f"{file} is valid")
     click.echo(f"Goal: {goals(spec)}")
     click.echo(f"Architectures in the space: {size}")
-    for line in _describe_budgets(spec):
+    for line in (*_describe_budgets(spec), *_example_commands(spec)):
         click.echo(line)
     click.echo(f"Code: {spec.code}, {len(code.data) / 1000:,.1f} kB packed")
-    names = code.names()
+    click.echo(f"Files sent to workers, largest first: {_listed(code.names())}")
+    if code.left_out:
+        click.echo(f"Not sent: {_listed(list(code.left_out))}")
+
+
+def _listed(names: list[str]) -> str:
     more = f" and {len(names) - _FILES_NAMED:,} more" if len(names) > _FILES_NAMED else ""
-    click.echo(f"Files sent to workers, largest first: {', '.join(names[:_FILES_NAMED]) or 'none'}{more}")
+    return (", ".join(names[:_FILES_NAMED]) or "none") + more
+
+
+def _example_commands(spec: "NasJobSpec") -> Iterator[str]:
+    """Yield each stage's command, as it would run for one architecture."""
+    from nasq.launchers.flags import UnsendableError
+    from nasq.launchers.placeholders import OWN_NAMES, filled_command
+    from nasq.spec.values import trial_seed
+
+    params = spec.space.sample(Random(spec.seed))
+    for stage, job in spec.stages().items():
+        if job.command and job.protocol == "nasq" and not spec.learns_space:
+            values = ("OUTPUT_DIR", "CHECKPOINT_DIR", str(trial_seed(spec.seed, params)), "1", stage)
+            with suppress(UnsendableError):  # it has been warned of
+                words = filled_command(job, params, spec.space, dict(zip(OWN_NAMES, values, strict=True)))
+                yield f"Example {stage} command: {shlex.join(words)}"
 
 
 def _describe_budgets(spec: "NasJobSpec") -> Iterator[str]:
@@ -59,8 +81,8 @@ def _describe_budgets(spec: "NasJobSpec") -> Iterator[str]:
     from nasq.spec.deadline import describe_deadline, describe_duration
 
     if spec.measure and spec.measures_first and (spec.search.max_trial_count or spec.measure.max_trial_count):
-        yield f"Measure trials: at most {min(spec.measure_limit, spec.space.count() or spec.measure_limit):,}"
-    elif spec.measure and not spec.measures_first:
+        yield f"Measure trials: at most {min(spec.measure_limit, spec.space_size or spec.measure_limit):,}"
+    elif spec.measures_on_request:
         yield "Measure trials: one for each model that a trainer exports"
     if spec.search.max_trial_count is None:
         yield "Search trials: as many as the budget allows"
@@ -80,24 +102,50 @@ def _describe_budgets(spec: "NasJobSpec") -> Iterator[str]:
 
 
 @click.command("import")
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("source", metavar="FILE|STORAGE_URL")
+@click.option("--study", metavar="NAME", help="The Optuna study to import.")
 @click.option(
     "--command", metavar="TEXT", help='Replaces the image\'s entry point, such as "python train.py".'
 )
 @click.option("--warm-start", metavar="ID", help="The earlier nasq job that this one learns from.")
 @options.local
-def import_file(file: Path, command: str | None, warm_start: str | None, local: bool) -> None:
+def import_file(
+    source: str, study: str | None, command: str | None, warm_start: str | None, local: bool
+) -> None:
     """Print a Vertex AI NAS job, a PyGlove space or a Batch AI job as a nasq job file.
 
     Whatever could not be carried over is listed on stderr.
+
+    With --study, store an Optuna study as a job that has ended, and print its id, for `warm_start`.
     """
     from nasq.compat.importing import import_job
 
+    if study is not None or "://" in source:
+        if command or warm_start:
+            raise click.UsageError("--command and --warm-start are not for an Optuna study")
+        _import_study(source, study, local)
+        return
     with options.open_job(warm_start, local) if warm_start else nullcontext() as earlier:
-        imported = import_job(file, command=command, warm_start=earlier)
+        imported = import_job(source, command=command, warm_start=earlier)
     click.echo(imported.text.encode(), nl=False)
     for note in imported.notes:
         click.echo(f"Note: {note}", err=True)
+
+
+def _import_study(storage: str, name: str | None, local: bool) -> None:
+    from nasq.client.submit import new_job_id, set_owner
+    from nasq.compat.optuna_study import read_study
+
+    study = read_study(storage, name)
+    set_owner(study.spec)
+    with options.open_client(local) as client:
+        client._connection.ledger.client.import_trials(job := new_job_id(), study.spec, study.trials)
+    click.echo(job)
+    states = Counter(trial.state for trial in study.trials)
+    left_out = f"; {study.unfinished} unfinished left out" if study.unfinished else ""
+    click.echo(
+        f"Trials: {', '.join(f'{count} {state}' for state, count in states.items())}{left_out}", err=True
+    )
 
 
 @click.command()
@@ -106,49 +154,6 @@ def schema() -> None:
     from nasq.spec.schema import job_schema
 
     click.echo(json.dumps(job_schema(), indent=2))
-
-
-def warn_of_likely_mistakes(spec: "NasJobSpec") -> None:
-    """Warn of likely mistakes in a valid job. They are not errors: workers may have what this host lacks."""
-    for mistake in _likely_mistakes(spec):
-        click.echo(f"Warning: {mistake}", err=True)
-
-
-def _likely_mistakes(spec: "NasJobSpec") -> Iterator[str]:
-    from nasq.launchers.registry import launchers
-
-    left = spec.deadline
-    if isinstance(left, datetime):
-        left = left.timestamp() - time.time()
-    if left and spec.timeout and spec.timeout < left:
-        yield "timeout: comes before the deadline, so it may fail the job before its last trainings end"
-    if spec.measures_first and spec.measure_limit < (spec.search.max_trial_count or 0):
-        yield "measure.max_trial_count: is below search.max_trial_count, so the search will end early"
-    for stage, job in spec.stages().items():
-        if job.tool not in launchers():
-            hint = did_you_mean(job.tool, launchers())
-            yield f"{stage}.job.tool: no launcher for {job.tool} is installed here; {hint}"
-        if job.function and (cause := _why_not_found(spec, job.function)):
-            yield f"{stage}.job.function: {cause}"
-
-
-def _why_not_found(spec: "NasJobSpec", function: str) -> str | None:
-    """Explain why `function`, given as `MODULE:NAME`, seems to be missing, or return None.
-
-    The code is read and not imported, because its libraries may be installed only on the workers.
-    """
-    module, _, name = function.partition(":")
-    top, name = module.partition(".")[0], name.partition(".")[0]
-    file = spec.code / f"{module.replace('.', '/')}.py"
-    if file.is_file():
-        text = file.read_text(errors="replace")
-        if not re.search(rf"\b{name}\b|import \*|def __getattr__", text):
-            return (
-                f"{file.name} has no {name!r}; {did_you_mean(name, re.findall(r'(?m)^def +([^ (]+)', text))}"
-            )
-    elif not (spec.code / top).is_dir() and not find_spec(top):
-        return f"the code folder has no {top}.py, so the workers must have {top} installed"
-    return None
 
 
 COMMANDS = (check, import_file, schema)

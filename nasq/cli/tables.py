@@ -75,7 +75,13 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
     trials = job.trials(state=state) if state else []
     _print(Text.assemble(text(f"{summary.name} ({summary.id}) ", "bold"), display.state(summary.state)))
     _print(text(f"{display.goals(spec)}: {display.tally(summary)}"))
-    _print(text("; ".join(filter(None, [display.ownership(summary), display.timing(summary)]))))
+    _print(
+        text(
+            "; ".join(
+                filter(None, [display.ownership(summary), display.timing(summary), display.commit(summary)])
+            )
+        )
+    )
     if summary.reason:
         _print(text(summary.reason))
     for fault in summary.worker_faults:

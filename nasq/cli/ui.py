@@ -1,5 +1,6 @@
 """Commands that show a search in a browser: dashboard, report and flower."""
 
+import shlex
 import signal
 from collections.abc import Callable
 from contextlib import suppress
@@ -63,12 +64,27 @@ def dashboard(address: str, port: int, local: bool) -> None:
     metavar="FILE.html",
     help="By default, nasq-ID.html.",
 )
+@click.option(
+    "--tensorboard",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Write the trials' curves and parameters for TensorBoard, instead.",
+)
 @options.local
-def report(id: str, output: Path | None, local: bool) -> None:
+def report(id: str, output: Path | None, tensorboard: Path | None, local: bool) -> None:
     """Save a job's page as one file that works offline."""
+    from nasq.display.tensorboard import write_runs
+
     with options.open_job(id, local) as job:
-        write_report(job, path := output or Path(f"nasq-{id}.html"))
-    click.echo(f"Report: {path}")
+        if tensorboard:
+            scale = write_runs(tensorboard.expanduser() / job.id, job.trials(), job.steps)
+            note = f", with each step times {scale}, since some are not whole" if scale > 1 else ""
+            click.echo(f"Written{note}. To look at it: tensorboard --logdir {shlex.quote(str(tensorboard))}")
+        if output or not tensorboard:
+            write_report(
+                job, path := output or Path(f"nasq-{job.id}.html" if "/" in id else f"nasq-{id}.html")
+            )
+            click.echo(f"Report: {path}")
 
 
 def write_report(job: "Job", path: Path) -> None:

@@ -1,14 +1,20 @@
 """Change the limits of a running job, and continue one that is paused or has ended."""
 
+import logging
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from nasq.client.connection import Connection, pack_code
+from nasq.client.code import pack_code
+from nasq.client.connection import Connection
 from nasq.client.limits import check_can_start
+from nasq.client.mistakes import warn_of_likely_mistakes
 from nasq.errors import InputError
+from nasq.ledger.records import JobSummary
 from nasq.spec.job import NasJobSpec
 from nasq.spec.update import apply_update, with_limits
+
+log = logging.getLogger(__name__)
 
 
 def update_job(connection: Connection, job: str, **limits: Any) -> None:
@@ -54,5 +60,22 @@ def resume_job(
         check_can_start(spec, summary)
     connection.admit(spec)
     code = None if update is None else pack_code(spec, connection.settings)
+    if update is not None:
+        warn_of_likely_mistakes(spec)
     changed = None if spec is current else spec
     connection.send(ledger.client.resume(job, connection.fleet, changed, code, retry_failed))
+    if (
+        not summary.active
+        and not (after := ledger.read.summary(job)).active
+        and after.counts == summary.counts
+    ):
+        log.warning("Warning: job %s has nothing left to run: %s", job, _why_spent(after))
+
+
+def _why_spent(job: JobSummary) -> str:
+    if job.budget is not None and job.completions >= job.budget:
+        cause = f"it has had its {job.budget} search trials. To add more, raise max_trial_count"
+    else:
+        cause = f"{job.reason}. To search on, submit a new job with this one in its warm_start"
+    has_failures = any(counts["failed"] for counts in job.counts.values())
+    return cause + ("; to run its failed trials again, use retry-failed" if has_failures else "")

@@ -8,7 +8,7 @@ from nasq.ledger.queries import Queries
 from nasq.ledger.records import TrialRecord
 from nasq.policies.promotion import Completion, front_of
 from nasq.spec.job import NasJobSpec, StageName
-from nasq.spec.objective import Constraint, violation
+from nasq.spec.objective import Constraint, scores_of, violation
 
 Limits = Mapping[str, float] | None
 
@@ -20,7 +20,7 @@ def read_front(read: Queries, job: str, spec: NasJobSpec, stage: StageName) -> l
     trials = {
         each.id: each for each in read.leaders(job, stage, read.summary(job).counts[stage]["succeeded"] or 1)
     }
-    scores = {id: [o.score(t.metrics[o.name]) for o in spec.all_objectives] for id, t in trials.items()}
+    scores = {id: scores_of(spec.all_objectives, t.metrics) for id, t in trials.items()}
     return [trials[id] for id in front_of(Completion(id, id, scores[id]) for id in trials)]
 
 
@@ -52,10 +52,7 @@ def best_within(
     """
     ranked = sorted(
         (trial for trial in succeeded if trial.stage != "measure"),
-        key=lambda t: (
-            [each.score(t.metrics[each.name]) for each in spec.all_objectives],
-            t.completion or t.id,
-        ),
+        key=lambda t: (scores_of(spec.all_objectives, t.metrics), t.completion or t.id),
     )
     trained = [trial for trial in ranked if trial.stage == "train"]
     if not (models := trained or ranked):

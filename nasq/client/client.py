@@ -1,19 +1,19 @@
 """`Client`, the entry point of the Python API."""
 
-import getpass
 import logging
-import secrets
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from nasq.client.connection import Connection, pack_code
+from nasq.client.code import pack_code
+from nasq.client.connection import Connection
 from nasq.client.job import Job
 from nasq.client.limits import check_can_start
 from nasq.client.lookup import find_job
-from nasq.client.submit import checked_first, earlier_results, first_proposals
+from nasq.client.mistakes import warn_of_likely_mistakes
+from nasq.client.submit import checked_first, earlier_results, first_proposals, new_job_id, set_owner
 from nasq.errors import InputError, did_you_mean
 from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.members import WHOLE_GPU, Member
@@ -69,9 +69,9 @@ class Client:
                 deadline has passed, or the job needs more than the embedded fleet has.
         """
         connection = self._connection
+        read_from = spec._origin.job if isinstance(spec, NasJobSpec) else None
         spec = NasJobSpec.checked(spec)
-        with suppress(KeyError, OSError):  # a container's user may have no name
-            spec.owner = spec.owner or getpass.getuser()
+        set_owner(spec)
         check_can_start(spec)
         given = checked_first(spec, first)
         earlier = earlier_results(spec, connection.ledger.read)
@@ -80,7 +80,16 @@ class Client:
         for warning in connection.ledger.read.warnings():
             log.warning("Warning: %s", warning)
         code = pack_code(spec, connection.settings)
-        job = secrets.token_hex(5)
+        warn_of_likely_mistakes(spec)
+        with suppress(NoSuchJob):
+            if read_from and connection.ledger.read.code_version(read_from).digest != code.digest:
+                log.warning(
+                    "Warning: this sends the code that is in %s now, which is not what job %s ran. For that, "
+                    "set spec.code = job.download(FOLDER, code=True)",
+                    spec.code,
+                    read_from,
+                )
+        job = new_job_id()
         outbox = connection.ledger.client.create(
             job, connection.fleet, spec, code, given, proposals, exhausted, earlier
         )
@@ -177,6 +186,9 @@ def _worker_record(
     worker: Member, fleet: FleetSnapshot, depths: Counter[str], bars: list[str]
 ) -> WorkerRecord:
     queues = list(filter(worker.serves, dict.fromkeys([*worker.queues, *depths])))
+    unbuilt = {
+        f"cannot install a job's requirements: {each.cause}" for each in worker.build_failures.values()
+    }
     return WorkerRecord(
         name=worker.name,
         host=worker.host,
@@ -200,7 +212,7 @@ def _worker_record(
         queues=queues,
         queue_depths={queue: depths[queue] for queue in queues},
         artifacts=worker.artifacts,
-        trouble=worker.trouble or "; ".join(sorted(bars)) or None,
+        trouble=worker.trouble or "; ".join(sorted([*bars, *unbuilt])) or None,
         takes_trials=not worker.trouble,
         gpu_trouble=worker.gpu_trouble,
     )

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, TypeVar
 from nasq._util.retry import retry_while_unreachable
 from nasq.artifacts import open_store
 from nasq.artifacts.base import ArtifactStore
-from nasq.artifacts.bundle import Bundle, pack
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger import Ledger
 from nasq.ledger.messages import SHARED_FLEET, Outbox
@@ -29,11 +28,6 @@ POLL_SECONDS = 0.1
 _OUTAGE_SECONDS = 300
 
 _T = TypeVar("_T")
-
-
-def pack_code(spec: NasJobSpec, settings: Settings) -> Bundle:
-    """Pack a job's code folder, leaving out NASQ_HOME and the artifact folder if they are inside it."""
-    return pack(spec.code, without=[settings.home, settings.artifact_folder])
 
 
 class Connection:

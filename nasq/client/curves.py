@@ -9,7 +9,7 @@ from nasq.errors import NasqError
 log = logging.getLogger(__name__)
 
 
-def read_steps(connection: Connection, job: str, trial: int) -> dict[int, dict[str, float]]:
+def read_steps(connection: Connection, job: str, trial: int) -> dict[float, dict[str, float]]:
     """Return a trial's metrics by step. If its files cannot be read, warn and return what Redis has."""
     in_redis, files = connection.ledger.read.curves(job, trial)
     whole: Points = {}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nasq.artifacts.base import MissingError, Output, OutputSource
 from nasq.artifacts.layout import AttemptId, architecture_digest
+from nasq.client.code import note_downloads
 from nasq.client.connection import Connection
 from nasq.errors import InputError, NasqError
 from nasq.ledger.records import TrialRecord
@@ -17,6 +18,21 @@ _TRIES = 5
 
 def download(connection: Connection, job: str, trial: TrialRecord, target: Path) -> None:
     """Copy a trial's output folder into `target`, retrying if the trial replaces its files meanwhile."""
+    existing = set(target.iterdir()) if target.is_dir() else set()
+    _copy_outputs(connection, job, trial, target)
+    note_downloads(connection.settings.home, set(target.iterdir()) - existing if existing else [target])
+
+
+def copy_checkpoints(connection: Connection, job: str, trial: TrialRecord, target: Path) -> None:
+    """Copy a trial's checkpoint folder into the folder `target`."""
+    _check_has_files(connection, job, trial)
+    try:
+        connection.artifacts.copy_checkpoints(_source(job, trial), target)
+    except MissingError as error:
+        raise _files_not_found(trial, str(error)) from None
+
+
+def _copy_outputs(connection: Connection, job: str, trial: TrialRecord, target: Path) -> None:
     for tries_left in reversed(range(_TRIES)):
         _check_has_files(connection, job, trial)
         try:
@@ -46,7 +62,7 @@ def outputs(connection: Connection, job: str, trial: TrialRecord) -> Iterator[Ou
 
 def _source(job: str, trial: TrialRecord) -> OutputSource:
     attempt = AttemptId(job, trial.id, trial.attempts)
-    return OutputSource(attempt, architecture_digest(trial.stage, trial.params), trial.saved)
+    return OutputSource(attempt, architecture_digest(trial.stage, trial.proposal), trial.saved)
 
 
 def _check_has_files(connection: Connection, job: str, trial: TrialRecord) -> None:

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any, get_args
 from nasq.analysis.correlation import spearman
 from nasq.client.changes import resume_job, update_job
 from nasq.client.choice import Limits, as_constraints, best_within, read_front
+from nasq.client.code import download_code
 from nasq.client.connection import POLL_SECONDS, Connection
 from nasq.client.curves import read_steps
 from nasq.client.delete import delete_job
 from nasq.client.download import download
 from nasq.client.logs import read_log
+from nasq.client.submit import checked_architecture
 from nasq.display.export import as_dataframe, as_html
 from nasq.display.progress import ROWS, progress_display
 from nasq.errors import InputError, NasqError, did_you_mean
@@ -228,7 +230,7 @@ class Job:
         pairs = self._connection.ledger.read.both_values(self.id)
         return Agreement(spearman=spearman(pairs), pairs=len(pairs))
 
-    def steps(self, trial: int) -> dict[int, dict[str, float]]:
+    def steps(self, trial: int) -> dict[float, dict[str, float]]:
         """Read a trial's metrics at each step that it has reported.
 
         Args:
@@ -311,15 +313,23 @@ class Job:
         return read_log(self._connection, self.id, self.trial(trial), attempt, rank, follow=True)
 
     def download(
-        self, folder: str | Path, trial: int | None = None, *, max: Limits = None, min: Limits = None
+        self,
+        folder: str | Path,
+        trial: int | None = None,
+        *,
+        max: Limits = None,
+        min: Limits = None,
+        code: bool = False,
     ) -> Path:
-        """Copy a trial's output folder to this machine.
+        """Copy a trial's output folder, or the code that it ran, to this machine.
 
         Args:
             folder: The destination, which is created if needed. Files of the same name are overwritten.
             trial: The trial's id. The default is the best trial.
             max: Upper limits for the best trial, as in `best`.
             min: Lower limits, likewise.
+            code: Whether to fetch the trial's code instead, or the job's if it has no best trial. A file that
+                differs is then not overwritten.
 
         Returns:
             The destination, with `~` expanded.
@@ -333,9 +343,13 @@ class Job:
         if trial is not None and (max or min):
             raise InputError("give a trial or limits, not both")
         record = self.best(max=max, min=min) if trial is None else self.trial(trial)
-        if record is None:
+        target = Path(folder).expanduser()
+        if code:
+            download_code(self._connection.ledger.read, self.id, record, target)
+        elif record is None:
             raise NasqError(f"job {self.id} has no succeeded trial to download")
-        download(self._connection, self.id, record, target := Path(folder).expanduser())
+        else:
+            download(self._connection, self.id, record, target)
         return target
 
     def enqueue(self, params: Params) -> TrialRecord:
@@ -345,7 +359,7 @@ class Job:
         first, this adds the measure trial.
 
         Args:
-            params: An architecture from the job's space.
+            params: An architecture from the job's space, or any of an Optuna objective's parameters.
 
         Returns:
             The new trial, or the existing one if the job already has this architecture.
@@ -354,7 +368,7 @@ class Job:
             InputError: `params` is outside the space, every trial of the budget has been created, or
                 the job has ended.
         """
-        params = self.spec.space.architecture(params, "params")
+        params = checked_architecture(self.spec, params, "params")
         trial, outbox = self._connection.ledger.client.enqueue(self.id, params)
         self._connection.send(outbox)
         return self.trial(trial)

@@ -85,7 +85,7 @@ class _LogReader:
     ) -> None:
         self._connection = connection
         self._attempt = attempt
-        self._architecture = architecture_digest(trial.stage, trial.params)
+        self._architecture = architecture_digest(trial.stage, trial.proposal)
         self._offset = offset
         self._gap_since: float | None = None
 

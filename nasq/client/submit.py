@@ -4,27 +4,55 @@ That is the architectures that the user wants to try first, the results of earli
 and the first architectures that the sampler proposes.
 """
 
+import getpass
 import logging
+import secrets
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
 
 from nasq.errors import InputError
 from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.queries import Queries
 from nasq.policies.lookahead import batch_size, lookahead
+from nasq.runtime.suggestions import BY_USER
 from nasq.samplers.base import History, Result
 from nasq.samplers.registry import sampler_for
 from nasq.samplers.warm_start import transfer_results
+from nasq.spec.distributions import reject_value, short_json
 from nasq.spec.job import NasJobSpec
-from nasq.spec.values import Params, fingerprint
+from nasq.spec.values import Params, fingerprint, plain
 
 log = logging.getLogger(__name__)
+
+
+def new_job_id() -> str:
+    return secrets.token_hex(5)
+
+
+def set_owner(spec: NasJobSpec) -> None:
+    """Make the user of this process the job's owner, unless it names one."""
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        spec.owner = spec.owner or getpass.getuser()
+
+
+def checked_architecture(spec: NasJobSpec, params: Any, *path: str | int) -> Params:
+    """Validate an architecture that a user has written. For an Optuna objective, any part of one will do."""
+    if not spec.learns_space:
+        return spec.space.architecture(params, *path)
+    try:
+        if not isinstance(params := plain(params), dict):
+            raise ValueError(f"expected a mapping, not {short_json(params)}")
+    except ValueError as error:
+        reject_value(path, str(error))
+    return params | {BY_USER: True}
 
 
 def checked_first(spec: NasJobSpec, first: Iterable[Params]) -> list[Params]:
     """Validate the architectures that the user wants to try first, and drop duplicates."""
     if isinstance(first, dict):
         raise InputError("first: expected a list of architectures; put this one in a list")
-    checked = (spec.space.architecture(params, "first", index) for index, params in enumerate(first))
+    checked = (checked_architecture(spec, params, "first", index) for index, params in enumerate(first))
     given = {fingerprint(params): params for params in checked}
     if len(given) > spec.search.trial_limit:
         raise InputError(f"first: has {len(given)} architectures, more than search.max_trial_count")
@@ -44,13 +72,16 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Result]:
             t for t in trials if old.measures_first and (t.stage, t.state) == ("measure", "infeasible")
         ]
         of_measuring, kept = (
-            transfer_results((Result(t.params, t.state, t.metrics) for t in each), old, spec)
+            transfer_results(
+                (Result(t.params, t.state, t.metrics, True, t.suggested) for t in each), old, spec
+            )
             for each in (rejected, ended)
         )
         if not kept:
             raise InputError(
                 f"warm_start: none of the {len(ended)} ended search trials of job {job} "
                 f"can be used; they failed, lie outside this space or have no value for {spec.metric.name!r}"
+                + (f". Its goal is to {old.metric.goal}" if old.metric.goal != spec.metric.goal else "")
             )
         if len(kept) < len(ended):
             log.warning(
@@ -82,4 +113,4 @@ def first_proposals(
     proposals = sampler_for(spec).propose(history, count)
     if not first and not proposals:
         raise InputError("warm_start: every architecture of this space has been tried; widen the space")
-    return proposals, len(proposals) < count
+    return proposals, len(proposals) < count and not (spec.learns_space and spec.learns)

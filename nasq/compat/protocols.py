@@ -1,10 +1,16 @@
 """The trial protocols, by their names in the `protocol` field of a job file.
 
-A protocol is the convention by which a program receives its parameters and reports its metrics.
+A protocol is the convention by which a program receives its parameters and reports its metrics. That of
+Optuna changes nothing about the command: `nasq/runtime/optuna_trial.py` adapts the function.
 """
 
 from nasq.compat.batchai.trial import BatchAi
 from nasq.compat.vertex.trial import Vertex
 from nasq.launchers.protocol import Protocol
 
-PROTOCOLS: dict[str, type[Protocol]] = {"nasq": Protocol, "vertex": Vertex, "batchai": BatchAi}
+PROTOCOLS: dict[str, type[Protocol]] = {
+    "nasq": Protocol,
+    "optuna": Protocol,
+    "vertex": Vertex,
+    "batchai": BatchAi,
+}

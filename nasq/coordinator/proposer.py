@@ -7,7 +7,6 @@ from nasq.ledger import Ledger
 from nasq.ledger.messages import HistoryCursor, HistoryPage, Outbox
 from nasq.policies.lookahead import batch_size
 from nasq.samplers.base import MEASURED, History
-from nasq.samplers.random import RandomSampler
 from nasq.samplers.registry import sampler_for
 
 log = logging.getLogger(__name__)
@@ -53,8 +52,14 @@ class _JobSampler:
             proposals = self._sampler.propose(self._history, count)
         except Exception:  # a job that nobody watches is better off with random trials than with none
             log.exception("The sampler of job %s failed, so this batch is drawn at random", self._job)
-            proposals = RandomSampler(self._spec).propose(self._history, count)
-        return self._ledger.propose(self._job, proposals, self._cursor, len(proposals) < count)
+            at_random = sampler_for(self._spec.model_copy(update={"algorithm": "random"}))
+            proposals = at_random.propose(self._history, count)
+        is_short = len(proposals) < count
+        # Any trial of an Optuna objective may reveal more of the space.
+        waits = (
+            is_short and self._spec.learns_space and self._spec.learns and bool(proposals or page.open_trials)
+        )
+        return self._ledger.propose(self._job, proposals, self._cursor, is_short and not waits, waits)
 
     def _read_history(self) -> HistoryPage:
         """Read the job's newly started and ended trials from Redis into the sampler's history.
@@ -71,7 +76,9 @@ class _JobSampler:
                 self._history.start(started.trial, started.params)
             for ended in page.ended:
                 is_measured = ended.is_measurement and ended.state == "succeeded"
-                self._history.end(ended.trial, MEASURED if is_measured else ended.state, ended.metrics)
+                self._history.end(
+                    ended.trial, MEASURED if is_measured else ended.state, ended.metrics, ended.suggested
+                )
             self._cursor = page.cursor
             if not page.more:
                 break

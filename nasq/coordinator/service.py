@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nasq._util.timer import RepeatingTimer
+from nasq.coordinator.failed_builds import fail_unbuildable_jobs
 from nasq.coordinator.job_threads import JobThreads
 from nasq.coordinator.notifier import Notifier
 from nasq.coordinator.planner import Planner
@@ -56,6 +57,9 @@ class Coordinator:
             RepeatingTimer(min(lease / 8, 1), Planner(self._ledger, self._scheduler, fleet).plan_all),
             RepeatingTimer(min(lease / 8, 1), self._notifier.send_due),
             RepeatingTimer(min(lease / 8, 0.5), lambda: self._scheduler.preempt(fleet)),
+            RepeatingTimer(
+                min(lease / 8, 1), lambda: fail_unbuildable_jobs(self._ledger, self._scheduler, fleet)
+            ),
             RepeatingTimer(lease / 2, StuckJobs(self._ledger, fleet, lease).check),
         ]
         self._warned: list[str] = []

@@ -39,19 +39,22 @@ def _columns_and_rows(
 ) -> tuple[list[str], list[dict[str, Any]]]:
     """Return the column names, and one row for each trial.
 
-    The columns are the trial's own fields, then `metrics.NAME` for each metric, then `params.PATH` for each
-    parameter of the architecture. With the ids of the trials on a Pareto `front`, `on_front` comes between.
+    The columns are the trial's own fields, then `metrics.NAME`, then `params.PATH` for each parameter of the
+    architecture, then `attributes.NAME`. With the ids of the trials on a Pareto `front`, `on_front`
+    comes after its own fields.
     """
     rows = [
         {name: getattr(trial, name) for name in _FIELDS}
         | ({} if front is None else {"on_front": trial.id in front})
         | {f"metrics.{name}": value for name, value in trial.metrics.items()}
+        | {f"attributes.{name}": value for name, value in trial.attributes.items()}
         | {f"params.{path}": value for path, value in flatten(trial.params).items() if not _is_nested(value)}
         for trial in trials
     ]
     own = [*_FIELDS, *([] if front is None else ["on_front"])]
     others = dict.fromkeys(name for row in rows for name in row if name not in own)
-    return [*own, *sorted(others, key=lambda name: name.partition(".")[0])], rows
+    groups = ("metrics", "params", "attributes")
+    return [*own, *sorted(others, key=lambda name: groups.index(name.partition(".")[0]))], rows
 
 
 def as_csv(trials: Sequence[TrialRecord], front: Collection[int] | None = None) -> bytes:

@@ -123,6 +123,10 @@ def progress(job: JobSummary) -> float:
     return min(max(shares), 1)
 
 
+def commit(job: JobSummary) -> str | None:
+    return job.git_commit and f"commit {job.git_commit[:10]}" + (", with changes" if job.git_dirty else "")
+
+
 def ownership(job: JobSummary) -> str:
     """Say whose job it is, and its priority unless that is the default, as in `owner alice, priority 5`."""
     parts = {"owner": job.owner, "priority": job.priority}

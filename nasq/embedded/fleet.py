@@ -93,11 +93,13 @@ def check_fit(spec: NasJobSpec, capabilities: Capabilities, slots: Slots) -> Non
     """
     worker = capabilities.member("", "", "", slots, 0)
     for stage, job in spec.stages().items():
-        if shortage := find_shortage(job, [worker]):
+        job = job.model_copy(update={"requirements_digest": job.requirements and "unknown"})
+        if shortage := find_shortage(job, [worker.as_if_built(job)]):
             raise InputError(f"{stage}.job.{_describe_shortage(shortage, job, capabilities, worker)}")
-    if spec.measure and not spec.measures_first:
-        search = spec.search.job
-        waiting = min(spec.search.max_parallel_trial_count, capacity(search, [worker])) * search.replicas
+    if spec.measure and spec.measures_on_request:
+        search = spec.search.job.model_copy(update={"requirements_digest": None})
+        with_tool = worker.model_copy(update={"tools": [search.tool]})
+        waiting = min(spec.search.max_parallel_trial_count, capacity(search, [with_tool])) * search.replicas
         if waiting + spec.measure.job.replicas > (
             slots.total if search.gpu_count else slots.cpu or slots.total
         ):
@@ -119,7 +121,8 @@ def _describe_shortage(
         if unserved := capabilities.unserved.get(job.tool):
             return (
                 f"tool: this machine cannot run {job.tool}: {unserved.cause}; "
-                f"install it, or name another interpreter with --python {job.tool}=PATH"
+                "install it, list it in `requirements`, "
+                f"or name another interpreter with --python {job.tool}=PATH"
             )
         known = [*capabilities.tools, *capabilities.unserved]
         return f"tool: no launcher for {job.tool} is installed; {did_you_mean(job.tool, known)}"
@@ -176,7 +179,7 @@ class EmbeddedFleet(EmbeddedConnection):
         # Only the running worker knows whether each framework works on the GPUs.
         for worker in self.ledger.read.fleet().workers(self.fleet):
             for stage, job in spec.stages().items():
-                if job.gpu_count and job.tool in worker.gpu_trouble:
+                if job.gpu_count and not job.requirements and job.tool in worker.gpu_trouble:
                     raise InputError(f"{stage}.job.gpus: {worker.gpu_trouble[job.tool]}")
 
     def close(self) -> None:

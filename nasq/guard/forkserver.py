@@ -1,7 +1,7 @@
 """The fork server: a process that imports libraries once, and forks itself to start each trial quickly.
 
-It runs only trials that call a Python function. It is also their guard: it kills a trial's processes if its
-owner, the worker process that started it, dies.
+It runs trials that are a Python function, script or module. It is also their guard: it kills a trial's
+processes if its owner, the worker process that started it, dies.
 
 Run it as `python -m nasq.guard.forkserver IDLE_SECONDS MODULE...`, with a socket to the owner as standard
 input. Before it takes any request, it sends one line of JSON on that socket: null if it is ready, or the

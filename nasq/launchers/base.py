@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Literal
 
+from nasq.spec.space import Space
 from nasq.spec.trial import TrialJobSpec
 from nasq.spec.values import Params
 
@@ -61,6 +62,8 @@ class Request:
         replicas: All replicas of the trial, in order of rank.
         interface: The name of the network interface that has this replica's address, if known.
         transport: The communication library that the worker found for the tool, if any.
+        space: The job's search space. None if it is learned from an Optuna objective.
+        placeholders: The values of the placeholders such as `{nasq.seed}`, by name.
     """
 
     job: TrialJobSpec
@@ -71,6 +74,8 @@ class Request:
     replicas: list[Replica]
     interface: str | None = None
     transport: Transport | None = None
+    space: Space | None = None
+    placeholders: dict[str, str] = field(default_factory=dict)
 
     @property
     def world_size(self) -> int:
@@ -126,7 +131,7 @@ class Launcher(ABC):
         transports: The libraries through which the ranks can communicate, `gloo` or `mpi`. A worker uses the
             first that it has. Empty if the ranks need only each other's addresses.
         preload: The modules to import in advance in the fork server, the process from which trials that call
-            a Python function are forked.
+            a Python function are forked, as are Python commands with a `preload` of their own.
         per_attempt: The names of the launcher's environment variables that differ from trial to trial, and
             that no library reads while it is imported. A change in any other variable needs a new fork
             server.

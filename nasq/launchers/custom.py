@@ -1,10 +1,8 @@
 """The launcher for any function or program (the `custom` tool), and the choice of modules to preload."""
 
-import json
-import re
-
 from nasq.launchers.base import Launch, Launcher, Request
-from nasq.spec.values import Params, flatten
+from nasq.launchers.placeholders import filled_command
+from nasq.runtime.script import python_arguments
 
 
 class Custom(Launcher):
@@ -26,12 +24,12 @@ class Custom(Launcher):
             request: The rank to be launched.
 
         Returns:
-            The program and its arguments, with placeholders such as `{lr}` replaced by the trial's params. A
-            `.py` file, or the program `python`, runs under the tool's interpreter.
+            The program and its arguments, with placeholders such as `{lr}` replaced by the trial's params,
+            and its `flags`. A `.py` file, or the program `python`, runs under the tool's interpreter.
         """
         if request.job.command is None:
             return _function_command(request)
-        program, *arguments = _fill_placeholders(request.job.command, request.params)
+        program, *arguments = filled_command(request.job, request.params, request.space, request.placeholders)
         if program.endswith(".py"):
             return [request.python, program, *arguments]
         return [request.python if program == "python" else program, *arguments]
@@ -43,30 +41,16 @@ def modules_to_preload(launcher: Launcher, request: Request, launch: Launch) -> 
     Return None if the trial cannot be forked from such a process (a fork server), and must start a new
     interpreter.
     """
-    wanted = request.job.preload
-    if (
-        wanted is False
-        or request.job.prepare
-        or request.world_size > 1
-        or launch.servers
-        or launch.command != _function_command(request)
-    ):
+    job, command = request.job, launch.command or [""]
+    if job.preload is False or job.prepare or request.world_size > 1 or launch.servers:
+        return None
+    is_script = bool(job.preload) and command[0] == request.python and python_arguments(command)
+    if not (is_script if job.command else command == _function_command(request)):
         return None
     # The job's modules come first, since they may set variables that the tool's libraries read on import.
-    return list(dict.fromkeys([*wanted, *launcher.preload]))
+    return list(dict.fromkeys([*job.preload, *launcher.preload]))
 
 
 def _function_command(request: Request) -> list[str]:
     """Return the command that calls the job's function."""
-    return [request.python, "-m", "nasq.runtime", str(request.job.function), request.metric]
-
-
-def _fill_placeholders(command: list[str], params: Params) -> list[str]:
-    """Replace each `{dotted.path}` in a command with that param's value. Keep any other braces."""
-    values = flatten(params)
-
-    def fill(placeholder: re.Match[str]) -> str:
-        value = values.get(placeholder[1], placeholder[0])
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-    return [re.sub(r"\{([^{}]+)\}", fill, part) for part in command]
+    return [request.python, "-m", "nasq.runtime", str(request.job.function)]

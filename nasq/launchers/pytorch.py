@@ -10,6 +10,7 @@ class PyTorch(Custom):
     """Launches a rank with the environment variables that `torch.distributed` reads."""
 
     modules = ("torch",)
+    preload = ("torch",)
     per_attempt = ("MASTER_PORT",)
 
     def launch(self, request: Request) -> Launch:
@@ -22,7 +23,10 @@ class PyTorch(Custom):
             "LOCAL_RANK": request.local_rank,
             "LOCAL_WORLD_SIZE": request.local_size,
             "GROUP_RANK": request.node,
+            "NASQ_TORCH_RANKS": 1,  # see nasq/runtime/startup/nasq_lightning.py
         }
+        if request.world_size > 1:  # by which libraries know that their ranks have been started for them
+            env["TORCHELASTIC_RUN_ID"] = "nasq"
         interface = request.interface
         defaults = {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface} if interface else {}
         return Launch(self.command(request), {name: str(value) for name, value in env.items()}, defaults)

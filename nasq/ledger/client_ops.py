@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from nasq.artifacts.bundle import Bundle
 from nasq.ledger import encoding, requests
 from nasq.ledger.connection import LedgerConnection
+from nasq.ledger.imported import ImportedTrial, import_requests
 from nasq.ledger.messages import Outbox
 from nasq.spec.job import NasJobSpec
 from nasq.spec.values import Params
@@ -36,12 +37,17 @@ class ClientOps:
             job=job,
             fleet=fleet,
             configuration=encoding.configuration(spec),
-            code=code.digest,
+            code=encoding.code(code),
             first=list(map(encoding.architecture, first)),
             batch=encoding.batch(proposals, 0, exhausted),
             earlier=encoding.compact(earlier) if earlier else None,
         )
         return self._run(request, code.data).outbox
+
+    def import_trials(self, job: str, spec: NasJobSpec, trials: Sequence[ImportedTrial]) -> None:
+        """Store a new job that has ended, with trials that have run outside nasq."""
+        for request in import_requests(job, spec, trials):
+            self._run(request)
 
     def enqueue(self, job: str, params: Params) -> tuple[int, Outbox]:
         """Add an architecture to try before those that the sampler proposes, and return its trial's id."""
@@ -90,7 +96,7 @@ class ClientOps:
             fleet=fleet,
             retry_failed=retry_failed,
             configuration=encoding.configuration(spec) if spec else None,
-            code=code.digest if code else None,
+            code=encoding.code(code) if code else None,
         )
         return self._run(request, code.data if code else b"").outbox
 

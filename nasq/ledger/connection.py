@@ -24,8 +24,10 @@ _TEMPORARY_ERRORS = ("BUSY", "MISCONF", "LOADING", "MASTERDOWN")
 class NoSuchJob(InputError):
     """The job, or the trial of it that a command names, is not in the ledger."""
 
-    def __init__(self, job: object) -> None:
-        super().__init__(f"there is no job {job!r}; `nasq list` shows the jobs")
+    def __init__(self, job: object, similar: str | None = None) -> None:
+        self.similar = similar
+        hint = f"did you mean {similar!r}?" if similar else "`nasq list` shows the jobs"
+        super().__init__(f"there is no job {job!r}; {hint}")
 
 
 class OlderFormat(NasqError):

@@ -40,13 +40,15 @@ class CoordinatorOps:
         """Read the results that the job was given for its warm start."""
         return list(json.loads(self._run(requests.Earlier(job=job)).data or "[]"))
 
-    def propose(self, job: str, proposals: list[Params], cursor: HistoryCursor, exhausted: bool) -> Outbox:
+    def propose(
+        self, job: str, proposals: list[Params], cursor: HistoryCursor, exhausted: bool, waits: bool = False
+    ) -> Outbox:
         """Replace the job's list of sampled architectures that have not yet become trials.
 
         `cursor` says how much of the job's history the sampler knew. `exhausted` says that it has nothing
-        more to propose.
+        more to propose, and `waits` that it has nothing more until the next result.
         """
-        batch = encoding.batch(proposals, cursor.results, exhausted)
+        batch = encoding.batch(proposals, cursor.results, exhausted, waits)
         return self._run(requests.Propose(job=job, batch=batch, cursor=cursor)).outbox
 
     def round_work(self, job: str) -> RoundWork:
@@ -113,6 +115,11 @@ class CoordinatorOps:
         `sent_at` is when the lost message was sent, in milliseconds on Redis's clock.
         """
         return self._run(requests.Resend(job=job, trial=trial, sent_at=sent_at)).outbox
+
+    def fail_for_environment(self, job: str, stage: str, started_at: int, reason: str) -> Outbox:
+        """Fail a job because no worker can build a stage's environment, unless waiting may help."""
+        request = requests.FailForEnvironment(job=job, stage=stage, started_at=started_at, reason=reason)
+        return self._run(request).outbox
 
     def time_out(self, job: str) -> Outbox:
         """Stop a job that has reached its timeout."""

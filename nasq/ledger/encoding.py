@@ -1,9 +1,11 @@
 """Turn specs, architectures, workers and outcomes into the parts of the ledger's requests."""
 
 import json
+import os
 import time
 from datetime import datetime
 
+from nasq.artifacts.bundle import Bundle
 from nasq.artifacts.layout import is_s3_store
 from nasq.ledger import requests
 from nasq.ledger.members import GpuShare, Member
@@ -28,9 +30,9 @@ def architecture(params: Params) -> requests.Architecture:
     return requests.Architecture(fingerprint=fingerprint(params), params=compact(params))
 
 
-def batch(proposals: list[Params], informed: int, exhausted: bool) -> requests.Batch:
+def batch(proposals: list[Params], informed: int, exhausted: bool, waits: bool = False) -> requests.Batch:
     return requests.Batch(
-        proposals=list(map(architecture, proposals)), informed=informed, exhausted=exhausted
+        proposals=list(map(architecture, proposals)), informed=informed, exhausted=exhausted, waits=waits
     )
 
 
@@ -40,7 +42,7 @@ def resources(request: ResourceRequest) -> requests.Resources:
         carrier=carrier_of(request.queue),
         replicas=request.replicas,
         gpus=request.gpu_count,
-        needs_scheduler=bool(request.labels or request.exclusive),
+        needs_scheduler=bool(request.labels or request.exclusive or request.requirements_digest),
         request=request.model_dump_json(exclude_defaults=True),
     )
 
@@ -85,6 +87,7 @@ def configuration(spec: NasJobSpec) -> requests.Configuration:
         "keeps_all": bool(spec.objectives) and search.keep_files == "all" and 1,
         "measure_limit": spec.measures_first and spec.measure_limit,
         "measured_ahead": spec.measures_first and measured_ahead(spec),
+        "has_requirements": any(job.requirements_digest for job in spec.stages().values()) and 1,
         "inherit": bool(train and train.inherit_checkpoints) and 1,
         "frequency": train.frequency if train else False,
         "skip_superseded": bool(train and train.skip_superseded) and 1,
@@ -95,6 +98,17 @@ def configuration(spec: NasJobSpec) -> requests.Configuration:
             "notify": compact([url.get_secret_value() for url in spec.notify]),
             "fields": fields,
         }
+    )
+
+
+def code(bundle: Bundle) -> requests.Code:
+    return requests.Code(
+        digest=bundle.digest,
+        left_out=compact(
+            {os.fsencode(path).decode(errors="replace"): why for path, why in bundle.left_out.items()}
+        ),
+        git_commit=bundle.git_commit,
+        git_dirty=bundle.git_dirty,
     )
 
 
@@ -134,6 +148,8 @@ def progress(new: Progress) -> requests.Progress:
     return requests.Progress(
         metrics=None if new.metrics is None else json.dumps(new.metrics),
         value=new.value,
+        attributes=compact(new.attributes) if new.attributes else None,
+        suggested=compact(new.suggested) if new.suggested else None,
         steps={f"{step} {name}": value for (step, name), value in new.steps.items()},
         log_end=new.log_end,
         log_base=new.log_base,

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from nasq.ledger.messages import Message
-from nasq.spec.resources import queue_name
+from nasq.spec.resources import ResourceRequest, queue_name
 from nasq.spec.tools import accelerator_matches
 
 NO_COORDINATOR = "no coordinator is running; start one with `nasq coordinator`"
@@ -54,6 +54,14 @@ class Gpu(Message):
         return f"{self.device}: {self.accelerator or 'model unknown'}{size}{cap}{trust}"
 
 
+class BuildFailure(Message):
+    """Why a worker could not build the environment for a job's `requirements`."""
+
+    cause: str
+    jobs_until: int
+    """The `started_at` of the newest job that wanted it. For a later job, the worker tries again."""
+
+
 class Member(Message):
     """A worker or a coordinator, as its heartbeat describes it. A coordinator has no slots."""
 
@@ -66,6 +74,12 @@ class Member(Message):
     cpu_slots: int | None = None
     """How many of its slots trials without GPUs may hold, if not all."""
     tools: list[str] = []
+    builds_for: list[str] = []
+    """The tools for which it builds the environments of jobs with `requirements`."""
+    environments: list[str] = []
+    """Those that are ready, as `ResourceRequest.environment` names them. `transports`, `alone` and
+    `gpu_trouble` have these names as keys too."""
+    build_failures: dict[str, BuildFailure] = {}
     labels: list[str] = []
     reserved: bool = False
     """Whether it takes only trials that name one of its labels."""
@@ -116,8 +130,18 @@ class Member(Message):
         gpus = self.working_gpus(tool, [] if hardware == "gpu" else [hardware])
         return tool in self.tools and (hardware == "cpu" or bool(gpus))
 
-    def working_gpus(self, tool: str, accelerators: Sequence[str] = ()) -> list[Gpu]:
-        gpus = [] if tool in self.gpu_trouble else self.gpus
+    def has(self, environment: str) -> bool:
+        """Whether it has a tool, or an environment that it has built."""
+        return environment in self.tools or environment in self.environments
+
+    def as_if_built(self, request: ResourceRequest) -> "Member":
+        """Return this worker as it will be once it has built a trial's environment, if it builds that."""
+        if not request.requirements_digest or request.tool not in self.builds_for:
+            return self
+        return self.model_copy(update={"environments": [*self.environments, request.environment]})
+
+    def working_gpus(self, environment: str, accelerators: Sequence[str] = ()) -> list[Gpu]:
+        gpus = [] if environment in self.gpu_trouble else self.gpus
         return [gpu for gpu in gpus if not gpu.trouble and gpu.is_model(accelerators)]
 
     @property

@@ -45,6 +45,21 @@ class ActiveJob(JobRef):
 
     has_budget: bool
     """Whether it has a `deadline` or `max_gpu_hours`."""
+    has_requirements: bool
+    revision: int
+    started_at: int
+    """When it was submitted or last resumed, in milliseconds."""
+
+
+class CodeVersion(Message):
+    """The code and the spec that a job has had between two `resume --update`s."""
+
+    digest: str | None = None
+    """None for a job that was imported."""
+    spec: Json[dict[str, Any]]
+    left_out: Json[dict[str, str]] = {}
+    is_wanted_one: bool = True
+    """False if the version that was asked for was not kept, and this is the latest."""
 
 
 # The outbox
@@ -167,6 +182,9 @@ class Lease(Message):
     params: Json[dict[str, Any]]
     metrics: Json[dict[str, float]]
     """The last values from earlier attempts."""
+    attributes: Json[dict[str, Any]] = {}
+    suggested: Json[dict[str, Any]] = {}
+    """What an Optuna objective has asked for, in this architecture's earlier attempts and trials."""
     resources: Json[ResourceRequest]
     gpus: Json[Items[str]]
     """The ids of the GPUs that are booked for it."""
@@ -262,10 +280,12 @@ class Progress(Message):
 
     metrics: dict[str, float] | None = None
     value: float | None = None
-    steps: dict[tuple[int, str], float] = {}
+    attributes: dict[str, Any] = {}
+    suggested: dict[str, Any] = {}
+    steps: dict[tuple[int | float, str], float] = {}
     rungs: RungReport | None = None
     prune: str | None = None
-    """Why the trial must stop early, if the pruning policy has found that it must."""
+    """Why the trial must stop early, if the pruning policy or the trial itself has found that it must."""
     log_tail: bytes = b""
     log_end: int | None = None
     log_base: int | None = None
@@ -342,6 +362,7 @@ class EndedTrial(Message):
     is_measurement: bool
     state: str
     metrics: Json[dict[str, float]]
+    suggested: Json[dict[str, Any]] = {}
 
 
 class HistoryCursor(Message):
@@ -365,6 +386,8 @@ class HistoryPage(Message):
     """How many search trials could start now."""
     remaining: int = 0
     """How many more search trials the budget allows."""
+    open_trials: int = 0
+    """How many trials that give the sampler a result are queued or running."""
     rolled_back: bool = False
     """Whether the ledger has come back from an older copy, and lacks what the sampler has read so far."""
     cursor: HistoryCursor

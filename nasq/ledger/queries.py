@@ -9,12 +9,12 @@ from pydantic import TypeAdapter
 from nasq.analysis.curves import Points, unpack
 from nasq.ledger import query_requests as ask
 from nasq.ledger.connection import LedgerConnection, NoSuchJob
-from nasq.ledger.messages import ActiveJob, FailureEvidence, TrialStatus
+from nasq.ledger.messages import ActiveJob, CodeVersion, FailureEvidence, TrialStatus
 from nasq.ledger.records import AttemptRecord, JobSummary, RoundRecord, TrialRecord, TrialState, attempts_of
 from nasq.ledger.redis_checks import risks
 from nasq.ledger.snapshot import FleetSnapshot
 from nasq.policies.promotion import Completion
-from nasq.spec.job import NasJobSpec, StageName
+from nasq.spec.job import NasJobSpec, Origin, StageName
 
 _PAGE = 500
 _POINTS_IN_A_PAGE = 2000
@@ -48,7 +48,9 @@ class Queries:
         return JobSummary._from_hash(self._run(ask.Summary(job=job)).result)
 
     def spec(self, job: str) -> NasJobSpec:
-        return NasJobSpec.model_validate(json.loads(self._run(ask.Spec(job=job)).result["spec"]))
+        spec = NasJobSpec.model_validate(json.loads(self._run(ask.Spec(job=job)).result["spec"]))
+        spec._origin = Origin(job)
+        return spec
 
     def trial(self, job: str, trial: int) -> TrialRecord | None:
         return next(self.trials(job, after=trial - 1, page=1), None)
@@ -126,7 +128,7 @@ class Queries:
             cursor, flat = reply.result["cursor"], list(reply.result["steps"])
             for field, value in zip(flat[::2], flat[1::2], strict=True):
                 step, _, name = field.partition(" ")
-                points[int(step), name] = float(value)
+                points[json.loads(step), name] = float(value)
             if cursor == "0":
                 return unpack(reply.data) | points, reply.result["files"].split()
 
@@ -142,6 +144,10 @@ class Queries:
     def code(self, digest: str) -> bytes:
         """Return the archive of a job's code that has this digest."""
         return self._run(ask.Code(digest=digest)).data
+
+    def code_version(self, job: str, updates: int | None = None) -> CodeVersion:
+        """Return what a job ran after its code had been replaced `updates` times, or by default runs now."""
+        return CodeVersion.model_validate(self._run(ask.CodeVersion(job=job, updates=updates)).result)
 
     def fleet(self, *, with_pending: bool = False) -> FleetSnapshot:
         """Return the workers and coordinators, and the slots and GPUs that trials hold.

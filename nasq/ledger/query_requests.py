@@ -41,6 +41,11 @@ class Spec(OfJob):
     command = "queries.spec"
 
 
+class CodeVersion(OfJob):
+    command = "queries.code_version"
+    updates: Count | None
+
+
 class Trials(OfJob):
     command = "queries.trials"
     state: TrialState | None

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from nasq.artifacts.layout import is_s3_store
 from nasq.policies.packing import StagePeak
 from nasq.policies.retry import Cause
+from nasq.runtime.suggestions import values_of, without_markers
 from nasq.spec.job import StageName
 from nasq.spec.resources import ResourceRequest
 
@@ -57,9 +58,11 @@ class TrialRecord(Record):
     Attributes:
         id: Unique in its job, across all stages.
         reason: Why it did not succeed, what it waits for, or what holds it up.
-        params: The architecture.
-        metrics: The last value that it reported for each metric, or else that its measure trial did.
-        value: The last value of the job's metric, if that is finite.
+        params: The architecture. For an Optuna objective, the parameters that it has asked for.
+        metrics: The last value that it reported for each metric, or else that its measure trial did. For an
+            objective with `use: best`, its best value.
+        attributes: What it reported that is no number, and an Optuna objective's user attributes.
+        value: That of the job's metric, if it is finite.
         completion: For a search trial that has ended and was not cancelled, its finishing order, from 1.
         attempts: How many times it has started.
         worker: The worker of rank 0 in the latest attempt.
@@ -79,6 +82,7 @@ class TrialRecord(Record):
     reason: str | None = None
     params: dict[str, Any]
     metrics: dict[str, float]
+    attributes: dict[str, Any] = {}
     value: float | None = None
     completion: int | None = None
     attempts: int = 0
@@ -93,6 +97,12 @@ class TrialRecord(Record):
     last_output_at: datetime | None = None
     search_trial: int | None = None
     round: int | None = None
+    proposal: dict[str, Any] = _internal({})
+    """The params with which the trial was created. Its seed and the stamps of its files follow from them."""
+    suggested: dict[str, Any] = _internal({})
+    """What an Optuna objective has asked for. See `nasq/runtime/suggestions.py`."""
+    updates: int = _internal(0)
+    """How often the job's code had been replaced when the trial last started."""
     gate: Literal["held", "round", "sent", "parked", "gathering", "paused"] | None = _internal(None)
     """The step that a queued trial has reached on its way to a worker. `lua/schema.lua` lists the steps."""
     resources: ResourceRequest | None = _internal(None)
@@ -115,8 +125,12 @@ class TrialRecord(Record):
 
     @classmethod
     def _from_hash(cls, fields: dict[str, Any]) -> Self:
+        proposal, suggested = json.loads(fields["params"]), json.loads(fields.get("suggested", "{}"))
         decoded = {
-            "params": json.loads(fields["params"]),
+            "params": values_of(suggested) or without_markers(proposal),
+            "proposal": proposal,
+            "suggested": suggested,
+            "attributes": json.loads(fields.get("attributes", "{}")),
             "metrics": json.loads(fields.get("metrics", "{}")),
             "workers": _workers(fields),
             "search_trial": fields.get("parent"),
@@ -221,6 +235,8 @@ class JobSummary(Record):
         deadline: When it must have ended, if it has a deadline.
         eta: When it is expected to end. None if it has ended, or if too little is known yet.
         worker_faults: The workers that were at fault for failures since the job was started or resumed.
+        git_commit: The commit at which its code folder was checked out, if that is in a git repository.
+        git_dirty: Whether the files that were sent differed from that commit's.
     """
 
     id: str
@@ -241,6 +257,8 @@ class JobSummary(Record):
     usage: Usage
     max_gpu_hours: float | None = None
     worker_faults: list[WorkerFault] = []
+    git_commit: str | None = None
+    git_dirty: bool = False
     fleet: str = _internal()
     revision: int = _internal()
     in_s3: bool = _internal(False)

@@ -63,12 +63,13 @@ class Batch(Arguments):
     """Architectures that the sampler proposes for future trials.
 
     `informed` is how many results the sampler knew of. `exhausted` says that it has nothing
-    more to propose.
+    more to propose, and `waits` that it has nothing more until the next result.
     """
 
     proposals: list[Architecture]
     informed: Count
     exhausted: bool
+    waits: bool
 
 
 class Configuration(Arguments):
@@ -81,6 +82,15 @@ class Configuration(Arguments):
     spec: str
     notify: str
     fields: dict[str, bool | int | float | str]
+
+
+class Code(Arguments):
+    """What is known of a job's code. `left_out` is JSON."""
+
+    digest: str
+    left_out: str
+    git_commit: str | None
+    git_dirty: bool
 
 
 class Resources(Arguments):
@@ -138,13 +148,15 @@ class RungValue(Arguments):
 
 class Rungs(Arguments):
     rungs: list[RungValue]
-    step: Digits
+    step: Exact
     unconfirmed: bool
 
 
 class Progress(Arguments):
     metrics: str | None
     value: Finite | None
+    attributes: str | None
+    suggested: str | None
     steps: dict[str, Exact]
     log_end: Count | None
     log_base: Count | None
@@ -218,7 +230,7 @@ class Create(OfJob):
     command, slow = "client.create", True
     fleet: str
     configuration: Configuration
-    code: str
+    code: Code
     first: list[Architecture]
     batch: Batch
     earlier: str | None
@@ -246,7 +258,7 @@ class Resume(OfJob):
     fleet: str
     retry_failed: bool
     configuration: Configuration | None
-    code: str | None
+    code: Code | None
 
 
 class Delete(OfJob):
@@ -505,6 +517,13 @@ class Resend(OfTrial):
 
 class TimeOut(OfJob):
     command, slow = "coordinator.time_out", True
+
+
+class FailForEnvironment(OfJob):
+    command, slow = "coordinator.fail_for_environment", True
+    stage: str
+    started_at: Count
+    reason: str
 
 
 # lua/commands/budget.lua

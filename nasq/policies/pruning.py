@@ -21,7 +21,7 @@ class RungScore(NamedTuple):
     """
 
     rung: int
-    step: int
+    step: float
     score: float
     other_scores: tuple[float, ...] = ()
     """The latest score of each further objective by then. NaN if the trial has not reported it."""
@@ -32,7 +32,7 @@ class RungReport(NamedTuple):
 
     rungs: list[RungScore]
     """The score at each rung that the new values reach, the lowest rung first."""
-    step: int
+    step: float
     """The highest step among the new values."""
     unconfirmed: bool
     """Whether the trial may yet turn out to break a constraint."""
@@ -46,7 +46,7 @@ class RungPeers(NamedTuple):
     """How many of them have a better score."""
     unconfirmed: Sequence[float] = ()
     """The scores of those among them that may yet break a constraint."""
-    furthest_step: int = 0
+    furthest_step: float = 0
     """The highest step that any trial of the job has reported."""
     already_there: bool = False
     """Whether an earlier attempt of the trial itself has reached this rung."""
@@ -54,7 +54,7 @@ class RungPeers(NamedTuple):
     """With several objectives, all the scores of the newest of them that are not unconfirmed."""
 
 
-def rung_of(step: int, rule: EarlyStopping) -> int | None:
+def rung_of(step: float, rule: EarlyStopping) -> int | None:
     """Return the highest rung (a step at which early stopping compares trials) up to `step`, or None."""
     if not rule.first_step <= step < _LAST_STEP:
         return None
@@ -64,7 +64,7 @@ def rung_of(step: int, rule: EarlyStopping) -> int | None:
     return rung
 
 
-def rung_scores(curve: Mapping[int, float], rule: EarlyStopping, metric: MetricSpec) -> list[RungScore]:
+def rung_scores(curve: Mapping[float, float], rule: EarlyStopping, metric: MetricSpec) -> list[RungScore]:
     """Return a trial's score at each rung (early-stopping step) that the steps of `curve` reach.
 
     `curve` maps steps to values of the job's metric, and may be only a part of the learning curve.
@@ -99,7 +99,7 @@ def _standing(reached: RungScore, peers: RungPeers) -> tuple[int, int]:
     return sum(map(len, takewhile(lambda front: 0 not in front, fronts(points)))), len(points)
 
 
-def reason_to_prune(reached: RungScore, step: int, peers: RungPeers, factor: int) -> str | None:
+def reason_to_prune(reached: RungScore, step: float, peers: RungPeers, factor: int) -> str | None:
     """Return why a trial must stop early, or None if it may go on.
 
     `reached` is its score at a rung (a step at which trials are compared), and `step` is where it is now.
@@ -129,13 +129,18 @@ class Pruner:
         self._rung: int | None = None
         self._judged: set[int] = set()
 
-    def reaches_new_rung(self, step: int | None) -> bool:
+    def reaches_new_rung(self, step: float | None) -> bool:
         """Whether `step` has reached a different rung (early-stopping step) than at the previous call."""
         before, self._rung = self._rung, rung_of(step or 0, self._rule)
         return self._rung != before
 
+    def next_rung(self, step: float | None) -> int:
+        """Return the first step after `step` at which trials are compared."""
+        rung = rung_of(step or 0, self._rule)
+        return rung * self._rule.factor if rung else self._rule.first_step
+
     def report(
-        self, points: Mapping[tuple[int, str], float], latest: Mapping[str, float]
+        self, points: Mapping[tuple[float, str], float], latest: Mapping[str, float]
     ) -> RungReport | None:
         """Return the scores at rungs (early-stopping steps) among new values, or None if there are none.
 

@@ -1,4 +1,4 @@
-"""Run a trial's Python function in a forked process, so that it behaves as in a new interpreter.
+"""Run a trial's Python function or script in a forked process, so that it behaves as in a new interpreter.
 
 The parent is the fork server, which has imported the job's libraries in advance.
 """
@@ -14,12 +14,15 @@ import sys
 import traceback
 import weakref
 from contextlib import suppress
+from importlib.util import find_spec
 from itertools import islice
 from typing import Any, NoReturn
 
 from nasq.runtime.function import call
 from nasq.runtime.late_settings import LateSettings, file_of, libraries_among
+from nasq.runtime.script import new_main_module, python_arguments, run_script
 
+_COLD_START = find_spec("nasq.runtime.__main__")
 _flush_c_streams = ctypes.CDLL(None).fflush
 
 
@@ -57,8 +60,8 @@ class ForkedChild:
     def run(self, command: list[str], cwd: str, variables: dict[str, str]) -> NoReturn:
         """Run the trial in the forked child, and exit.
 
-        `command` is the command that would run the trial in a new interpreter. Its last two arguments name
-        the user's training function and the metric. `variables` are added to the environment.
+        `command` is the command that would run the trial in a new interpreter. `variables` are added to the
+        environment.
         """
         status = 1
         try:
@@ -70,7 +73,7 @@ class ForkedChild:
                     self._preloaded, self._dependencies, command, cwd, {**self._original_env, **variables}
                 ).install()
             try:
-                status = call(*command[-2:])
+                status = _run_command(command)
             except SystemExit:  # `call` re-raises only an exit with status 0
                 status = 0
             except BaseException:
@@ -106,10 +109,21 @@ class ForkedChild:
         atexit._run_exitfuncs()
         imported = islice(reversed(sys.modules.values()), max(len(sys.modules) - self._module_count, 0))
         # Clearing the globals of the job's own modules closes the files that they hold.
-        for module in [each for each in imported if file_of(each).startswith(cwd + os.sep)]:
+        own = [
+            each for each in (sys.modules["__main__"], *imported) if file_of(each).startswith(cwd + os.sep)
+        ]
+        for module in own:
             vars(module).update({name: None for name in reversed(vars(module)) if _is_data(module, name)})
         _flush(_streams() + self._streams)
         _flush_c_streams(None)
+
+
+def _run_command(command: list[str]) -> int:
+    arguments = python_arguments(command) or []
+    if arguments[:2] != ["-m", "nasq.runtime"]:
+        return run_script(arguments)
+    new_main_module().__spec__ = _COLD_START  # which Lightning runs to start ranks of its own
+    return call(arguments[2])
 
 
 def _is_data(module: object, name: str) -> bool:

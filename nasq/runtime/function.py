@@ -10,40 +10,78 @@ from functools import reduce
 from importlib import import_module
 from typing import Any
 
-from nasq.runtime.trial import ERROR, Rejected, as_numbers, current_trial
+from nasq.runtime.trial import ERROR, Rejected, Trial, current_trial
+from nasq.runtime.values import as_number
 
 
-def call(target: str, metric: str) -> int:
-    """Call the function `target`, given as `MODULE:NAME`, with the current trial. Return the exit status.
-
-    The function may return final metrics: a mapping, or one number, which is the value of `metric`.
-    A measure trial's number would be mistaken for that metric, so it is refused.
-    """
+def call(target: str) -> int:
+    """Call the function `target`, given as `MODULE:NAME`, with the current trial. Return the exit status."""
     trial = current_trial()
     module, _, name = target.partition(":")
     sys.argv = [target]  # for code that parses arguments as it is imported
+    os.environ["NASQ_FUNCTION"] = target
     try:
         function: Any = reduce(getattr, name.split("."), import_module(module))
-        result = function(trial)
-        if trial.stage == "measure" and not isinstance(result, (Mapping, type(None))):
-            raise TypeError(
-                f"a measure function must return a dict, such as {{'latency_ms': {result!r:.40}}}"
-            )
-        if result is not None:
-            metrics = dict(result) if isinstance(result, Mapping) else {metric: result}
-            trial._write({**as_numbers(metrics), "step": None})
+        if "NASQ_OPTUNA" in os.environ:
+            from nasq.runtime.optuna_trial import call_objective
+
+            call_objective(function, trial)
+        else:
+            _report_result(trial, function(trial))
     except Exception as error:
         traceback.print_exc()
         trial._write({ERROR: _error_summary(error)})
+        debug_if_wanted()
         return _fail(1)
     except SystemExit as end:
         if not end.code and not isinstance(end, Rejected):
             raise
-        if isinstance(end.code, int):
-            return _fail(end.code)
-        print(end.code, file=sys.stderr)
-        return _fail(1)
+        return _fail(exit_status(end))
     return 0
+
+
+def exit_status(end: SystemExit) -> int:
+    """Return the status with which Python would exit, and print the message that it would print."""
+    if end.code is None or isinstance(end.code, int):
+        return end.code or 0
+    print(end.code, file=sys.stderr)
+    return 1
+
+
+def debug_if_wanted() -> None:
+    """Under `nasq rerun --pdb`, open the debugger on the exception that is being handled."""
+    if "NASQ_PDB" in os.environ:
+        import pdb
+
+        pdb.post_mortem()
+
+
+def _report_result(trial: Trial, result: Any) -> None:
+    """Record what a function has returned: metrics by name, or the value of the job's metric."""
+    if isinstance(result, (list, tuple)) and len(result) == 1 and not hasattr(result, "_asdict"):
+        [result] = result  # as from Lightning's `validate`
+    if (metrics := _by_name(result)) is not None:
+        trial._report_final(metrics)
+    elif result is not None and trial.stage == "measure":  # a number would pass for the job's metric
+        raise TypeError(f"a measure function must return a dict, such as {{'latency_ms': {result!r:.40}}}")
+    elif result is not None and (_could_be_score(result) or not trial._has_reported_metric):
+        trial._report_final({next(iter(trial._objectives)): result})
+
+
+def _by_name(result: Any) -> Mapping[str, Any] | None:
+    """Return the fields of a dict, a named tuple, a data class or a pandas series, or None for all else."""
+    if isinstance(result, Mapping):
+        return result
+    if hasattr(result, "__dataclass_fields__"):
+        return {name: getattr(result, name) for name in result.__dataclass_fields__}
+    if hasattr(result, "_asdict"):
+        return dict(result._asdict())
+    return dict(result) if type(result).__name__ == "Series" and len(result) > 1 else None
+
+
+def _could_be_score(result: Any) -> bool:
+    """Whether a result may be meant as the trial's value, unlike a model or Keras's `History`."""
+    return as_number(result) is not None or isinstance(result, (str, list, tuple)) or hasattr(result, "shape")
 
 
 def _fail(status: int) -> int:

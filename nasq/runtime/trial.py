@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import json
-import operator
 import os
+from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NoReturn
 
+from nasq.runtime.values import as_json, as_number, as_step, printed_number
+
 REJECT = "nasq.reject"
+PRUNE = "nasq.prune"
 ERROR = "nasq.error"
-"""Keys in the metrics file whose value is text: why the trial rejected its architecture, or why it failed."""
+"""Keys in the metrics file whose value says why the trial rejected its architecture, stopped or failed."""
+ATTRIBUTES = "nasq.attributes"
+"""The key in the metrics file for values that are kept with the trial, and are no metrics."""
 
 
 class Rejected(SystemExit):
@@ -30,11 +35,14 @@ class Trial:
         stage: `measure`, `search` or `train`.
         output_dir: The output folder. The default is a new temporary folder.
         checkpoint_dir: The checkpoint folder. The default is a new temporary folder.
+        seed: The trial's seed.
 
     Attributes:
         params: The architecture: a value for each parameter of the job's search space.
         args: The `args` of the stage's `job` block, which are the same for all of its trials.
         stage: `measure`, `search` or `train`.
+        seed: A seed for random generators, below 2**31. The job's seed and the architecture fix it, so it is
+            the same for every rank, attempt and stage.
         rank: This process's rank in a distributed trial, from 0.
         world_size: The number of ranks, which is 1 unless the trial is distributed.
         peers: A free `host:port` for each replica of a distributed trial, in the order of ranks.
@@ -47,16 +55,23 @@ class Trial:
         stage: str = "search",
         output_dir: str | Path | None = None,
         checkpoint_dir: str | Path | None = None,
+        seed: int = 0,
     ) -> None:
         self.params = params
         self.args = args or {}
         self.stage = stage
+        self.seed = seed
         self.rank = 0
         self.world_size = 1
         self.peers: list[str] = []
         self._output_dir = output_dir
         self._checkpoint_dir = checkpoint_dir
         self._metrics_file: str | None = None
+        self._objectives: dict[str, str] = {}  # the goal of each, with the job's metric first
+        self._limited: list[str] = []  # the metrics that constraints name
+        self._is_extra_rank = False
+        self._has_reported_metric = False
+        self._reports: list[dict[str, Any]] | None = None  # if set, `report` adds its lines, for a checkpoint
 
     @cached_property
     def output_dir(self) -> Path:
@@ -68,22 +83,30 @@ class Trial:
         """The folder for checkpoints. Its files are restored when the trial restarts."""
         return _folder(self._checkpoint_dir)
 
-    def report(self, /, step: int | None = None, **metrics: Any) -> None:
-        """Record metrics for one step, such as an epoch.
+    def report(self, first: Any = None, /, step: float | None = None, **metrics: Any) -> None:
+        """Record metrics for one step, such as an epoch: `report(3, loss=0.5)` or `report({"loss": 0.5})`.
 
         Args:
-            step: The step's number. Reports without one are numbered from 0.
-            **metrics: The values by name. Each can be anything that `float` accepts.
+            first: The step, or a dict of metrics.
+            step: The step's number, which may have a fraction. Reports without one are numbered from 0.
+            **metrics: The values by name. One that is not a single number is kept in the trial's
+                `attributes`.
 
         Raises:
-            TypeError: `step` is not an integer, or a metric is not a single number.
+            TypeError: The step is no number, a metric has no name, or one that the job names is no number.
         """
-        line: dict[str, Any] = as_numbers(metrics)
-        if step is not None:
-            try:
-                line["step"] = operator.index(step)
-            except TypeError:
-                raise TypeError(f"step must be a whole number, not {step!r}") from None
+        if isinstance(first, Mapping):
+            metrics = {**first, **metrics}
+            first = metrics.pop("step", None)
+        if first is not None and (step is not None or not (metrics or hasattr(first, "__index__"))):
+            raise TypeError("report takes a step and metrics by name, as in report(3, accuracy=0.9)")
+        given, line = step if first is None else first, self._line(metrics)
+        if given is not None:
+            line["step"] = as_step(given)
+            if line["step"] is None:
+                raise TypeError(f"step must be a finite number, not {given!r:.80}")
+        if self._reports is not None:
+            self._reports.append(line)
         self._write(line)
 
     def reject(self, reason: str) -> NoReturn:
@@ -100,8 +123,31 @@ class Trial:
         self._write({REJECT: str(reason)})
         raise Rejected(0)
 
+    def _report_final(self, metrics: Mapping[str, Any]) -> None:
+        """Record metrics that belong to no step."""
+        self._write({**self._line(metrics), "step": None})
+
+    def _line(self, values: Mapping[Any, Any]) -> dict[str, Any]:
+        """Return a line for the metrics file, in which what is no number is set apart as attributes."""
+        line: dict[str, Any] = {}
+        for name, value in values.items():
+            number = as_number(value)
+            is_needed = name in self._objectives or name in self._limited
+            if number is None and is_needed and isinstance(value, str):
+                number = printed_number(value, name)
+            if number is not None:
+                line[str(name)] = number
+            elif is_needed:
+                raise TypeError(f"metric {name!r} must be one number, not {value!r:.80}")
+            else:
+                line.setdefault(ATTRIBUTES, {})[str(name)] = as_json(value)
+        self._has_reported_metric |= next(iter(self._objectives), None) in line
+        return line
+
     def _write(self, line: dict[str, Any]) -> None:
         """Append a line of JSON to the metrics file that the worker reads, or print it when debugging."""
+        if self._is_extra_rank and line.keys().isdisjoint((ERROR, PRUNE, REJECT)):
+            return
         if self._metrics_file is None:
             print(json.dumps(line))
             return
@@ -110,17 +156,6 @@ class Trial:
 
     def __repr__(self) -> str:
         return f"Trial(params={self.params!r}, args={self.args!r}, stage={self.stage!r})"
-
-
-def as_numbers(metrics: dict[str, Any]) -> dict[str, float]:
-    """Convert each metric's value to a float. Raise TypeError for one that is not a single number."""
-    numbers = {}
-    for name, value in metrics.items():
-        try:
-            numbers[str(name)] = float(value)
-        except (TypeError, ValueError):
-            raise TypeError(f"metric {name!r} must be one number, not {value!r:.80}") from None
-    return numbers
 
 
 def _folder(path: str | Path | None) -> Path:
@@ -158,9 +193,17 @@ def current_trial() -> Trial:
         stage=env.get("NASQ_STAGE", "search"),
         output_dir=env.get("NASQ_OUTPUT_DIR"),
         checkpoint_dir=env.get("NASQ_CHECKPOINT_DIR"),
+        seed=int(env.get("NASQ_SEED", 0)),
     )
     trial.rank = int(env.get("NASQ_RANK", 0))
     trial.world_size = int(env.get("NASQ_WORLD_SIZE", 1))
     trial.peers = list(filter(None, env.get("NASQ_PEERS", "").split(",")))
     trial._metrics_file = env.get("NASQ_METRICS_FILE")
+    goals = _read_json("NASQ_GOALS")
+    trial._objectives, trial._limited = goals.get("objectives", {}), goals.get("limited", [])
+    local_rank, processes = env.get("LOCAL_RANK", ""), env.get("WORLD_SIZE", "")
+    if trial.world_size == 1 and local_rank.isdecimal() and processes.isdecimal():
+        # Lightning or torchrun has started ranks inside one replica. They share its metrics file.
+        trial.rank, trial.world_size = int(local_rank), int(processes)
+        trial._is_extra_rank = trial.rank > 0
     return trial

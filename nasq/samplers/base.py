@@ -20,6 +20,8 @@ class Result(NamedTuple):
 
     The sampler may then still propose the same params.
     """
+    suggested: Mapping[str, Any] = {}
+    """What an Optuna objective has asked for. See `nasq/runtime/suggestions.py`."""
 
 
 class History:
@@ -31,6 +33,7 @@ class History:
     def __init__(self, earlier: Iterable[Iterable[Any]] = ()) -> None:
         self.results = [Result(*fields) for fields in earlier]
         """The results taken over from earlier jobs (a warm start), then this job's own as they ended."""
+        self.earlier_count = len(self.results)
         self.pending: dict[int, Params] = {}
         """The architectures that are under way, by the id of their first trial, oldest first."""
         self.seen = {fingerprint(result.params) for result in self.results if result.exact}
@@ -41,9 +44,11 @@ class History:
         self.seen.add(fingerprint(params))
         self.pending[trial] = params
 
-    def end(self, trial: int, state: str, metrics: Mapping[str, float]) -> None:
+    def end(
+        self, trial: int, state: str, metrics: Mapping[str, float], suggested: Mapping[str, Any] | None = None
+    ) -> None:
         """Add the result of a pending architecture. It stays pending if it has only been `MEASURED`."""
-        self.results.append(Result(self.pending[trial], state, metrics))
+        self.results.append(Result(self.pending[trial], state, metrics, True, suggested or {}))
         if state != MEASURED:
             del self.pending[trial]
 
@@ -54,7 +59,7 @@ class Sampler(Protocol):
     def propose(self, history: History, count: int) -> list[Params]:
         """Return `count` different architectures that are not in `history.seen`, the most promising first.
 
-        Fewer are returned only if the space is exhausted. The proposals depend only on the job's spec and its
-        history. They must not depend on earlier calls, whose proposals may have been dropped. Every call gets
-        the same `History` object.
+        Fewer are returned only if the space is exhausted, as far as it is known. The proposals depend only on
+        the job's spec and its history. They must not depend on earlier calls, whose proposals may have been
+        dropped. Every call gets the same `History` object.
         """

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import reduce
 from random import Random
 from typing import Any
 
 from nasq.errors import InputError
 from nasq.samplers.base import Result
+from nasq.spec.distributions import Choice, Float, Int
 from nasq.spec.job import NasJobSpec
 from nasq.spec.objective import violation
-from nasq.spec.space import Branch, Node, Repeat, Space
-from nasq.spec.values import fingerprint
+from nasq.spec.space import Branch, Node, Repeat, Space, flat_decisions
+from nasq.spec.values import Params, fingerprint, flatten
 
 
 def transfer_results(results: Iterable[Result], old: NasJobSpec, new: NasJobSpec) -> list[Result]:
@@ -25,18 +28,50 @@ def transfer_results(results: Iterable[Result], old: NasJobSpec, new: NasJobSpec
     objectives = [each.name for each in new.all_objectives]
     names = {*objectives, *(constraint.metric for constraint in new.constraints)}
     for result in results:
+        result = _renamed(result, old, new)
         if (state := _new_state(result, old, new)) is None:
             continue
+        suggested = result.suggested or _as_suggestions(result.params, old.space) if new.learns_space else {}
+        given = _nested(result.params) if old.learns_space and not new.learns_space else result.params
         try:
-            params = new.space.check(_adapt(result.params, new.space, rng), ())
+            params = given if new.learns_space else new.space.check(_adapt(given, new.space, rng), ())
         except InputError:  # the new space does not allow one of the values
             continue
         metrics = {name: value for name, value in result.metrics.items() if name in names}
         no_longer_infeasible = result.state == "infeasible" and state != "infeasible"
         is_whole = state == "infeasible" or all(math.isfinite(metrics.get(n, math.nan)) for n in objectives)
-        exact = is_whole and not no_longer_infeasible and fingerprint(params) == fingerprint(result.params)
-        kept.append(Result(params, state, metrics, exact))
+        exact = is_whole and not no_longer_infeasible and fingerprint(params) == fingerprint(given)
+        kept.append(Result(params, state, metrics, exact, suggested))
     return kept
+
+
+def _renamed(result: Result, old: NasJobSpec, new: NasJobSpec) -> Result:
+    """Give an Optuna objective's values the new job's names. In Optuna they have only positions."""
+    old_names = {each.name for each in old.all_objectives}
+    pairs = zip(old.all_objectives, new.all_objectives, strict=False) if old.learns_space else ()
+    names = {was.name: now.name for was, now in pairs if was.goal == now.goal and now.name not in old_names}
+    renamed = {names[name]: value for name, value in result.metrics.items() if name in names}
+    return result._replace(metrics={**renamed, **result.metrics})
+
+
+def _as_suggestions(params: Params, space: Space) -> dict[str, Any]:
+    """Describe an architecture's plain decisions as if an Optuna objective had asked for them."""
+    values = flatten(params)
+    return {
+        name: {"value": values[name], "distribution": node.model_dump()}
+        for name, node in flat_decisions(space).items()
+        if isinstance(node, Choice | Int | Float) and name in values
+    }
+
+
+def _nested(params: Params) -> Params:
+    """Turn an Optuna objective's dotted names into nested mappings."""
+    nested: Params = {}
+    for name, value in params.items():
+        *groups, last = name.split(".")
+        with suppress(AttributeError, TypeError):  # another name is the start of this one
+            reduce(lambda group, key: group.setdefault(key, {}), groups, nested)[last] = value
+    return nested
 
 
 def _new_state(result: Result, old: NasJobSpec, new: NasJobSpec) -> str | None:

@@ -20,10 +20,15 @@ _USUAL_FOREIGN_USE = 0.25
 def can_serve(worker: Member, request: ResourceRequest) -> bool:
     """Whether an idle worker could run one replica."""
     return (
-        request.tool in worker.tools
+        worker.has(request.environment)
         and has_labels(worker, request)
         and len(suitable_gpus(request, worker)) >= request.gpu_count
     )
+
+
+def builders(request: ResourceRequest, workers: list[Member]) -> list[Member]:
+    """Return the workers that could run one replica, once they had built the trial's environment."""
+    return [worker for worker in workers if can_serve(worker.as_if_built(request), request)]
 
 
 def has_labels(worker: Member, request: ResourceRequest) -> bool:
@@ -35,7 +40,7 @@ def suitable_gpus(request: ResourceRequest, worker: Member) -> list[Gpu]:
     """Return the GPUs of a worker that a replica could use if they were idle."""
     if not (count := request.gpu_count):
         return []
-    gpus, memory = worker.working_gpus(request.tool, request.accelerators), request.gpu_memory
+    gpus, memory = worker.working_gpus(request.environment, request.accelerators), request.gpu_memory
     # CUDA shows a process only one MIG instance.
     gpus = [gpu for gpu in gpus if count == 1 or not gpu.id.startswith("MIG-")]
     return [gpu for gpu in gpus if gpu.capacity >= memory] if memory else gpus
@@ -45,8 +50,8 @@ def compatible_groups(request: ResourceRequest, workers: list[Member]) -> list[l
     """Group the workers whose replicas of this trial could train together."""
     groups = defaultdict(list)
     for worker in workers:
-        if can_serve(worker, request) and (request.replicas == 1 or request.tool not in worker.alone):
-            transport = worker.transports.get(request.tool) if request.replicas > 1 else None
+        if can_serve(worker, request) and (request.replicas == 1 or request.environment not in worker.alone):
+            transport = worker.transports.get(request.environment) if request.replicas > 1 else None
             groups[transport, transport == ONE_MACHINE_ONLY and worker.machine].append(worker)
     return list(groups.values())
 

@@ -7,7 +7,14 @@ from typing import Literal
 from nasq.ledger.members import Member
 from nasq.ledger.records import JobSummary
 from nasq.ledger.snapshot import FleetSnapshot
-from nasq.scheduling.allocation import ONE_MACHINE_ONLY, can_serve, has_labels, most_replicas, suitable_gpus
+from nasq.scheduling.allocation import (
+    ONE_MACHINE_ONLY,
+    builders,
+    can_serve,
+    has_labels,
+    most_replicas,
+    suitable_gpus,
+)
 from nasq.scheduling.bookings import Bookings, share_of
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.memory import describe_memory
@@ -29,12 +36,14 @@ def find_shortage(request: ResourceRequest, workers: list[Member]) -> Shortage |
     most = most_replicas(request, workers)
     if most >= request.replicas:
         return None
-    with_tool = [worker for worker in workers if request.tool in worker.tools]
+    with_tool = [worker for worker in workers if worker.has(request.environment)]
     slots = sum(Bookings().free_slots(request, worker) for worker in with_tool if has_labels(worker, request))
     if slots < request.replicas:
         return Shortage("slots" if slots else "labels" if with_tool else "tool", most)
     without_gpus = ResourceRequest(tool=request.tool, replicas=request.replicas, labels=request.labels)
-    unlimited = [worker.model_copy(update={"cpu_slots": None}) for worker in workers]
+    unlimited = [
+        worker.model_copy(update={"cpu_slots": None, "tools": [request.tool]}) for worker in with_tool
+    ]
     fits_without_gpus = most_replicas(without_gpus, unlimited) >= request.replicas
     return Shortage("gpus" if fits_without_gpus else "transport", most)
 
@@ -64,6 +73,11 @@ def shortfall(request: ResourceRequest, workers: list[Member], foreign: Mapping[
 
     `foreign` has the bytes of each GPU's memory that programs outside nasq hold.
     """
+    if request.requirements_digest and find_shortage(request, workers):
+        unready = [worker for worker in builders(request, workers) if not worker.has(request.environment)]
+        workers = [worker.as_if_built(request) for worker in workers]
+        if not find_shortage(request, workers):
+            return _waits_for_environment(request.environment, unready)
     able = [worker for worker in workers if can_serve(worker, request)]
     shortage = find_shortage(request, workers)
     if shortage is None:
@@ -83,14 +97,22 @@ def shortfall(request: ResourceRequest, workers: list[Member], foreign: Mapping[
     if not able:
         lack = _near_miss(request, workers) or "no live worker has that"
         return f"{needs}, and {lack if workers else 'no worker is running'}"
+    environment = request.environment
     causes = [f"{needs}, and the workers can hold only {shortage.most_replicas}"]
-    causes += [f"on {w.name}, {w.alone[request.tool]}" for w in able if request.tool in w.alone][:1]
-    transports = {worker.transports.get(request.tool) for worker in able if request.tool not in worker.alone}
+    causes += [f"on {w.name}, {w.alone[environment]}" for w in able if environment in w.alone][:1]
+    transports = {worker.transports.get(environment) for worker in able if environment not in worker.alone}
     if len(transports) > 1:
         causes.append(f"ranks cannot mix {' and '.join(sorted(map(str, transports)))}")
     if ONE_MACHINE_ONLY in transports and len({worker.machine for worker in able}) > 1:
         causes.append("Open MPI cannot span machines or containers here, so install MPICH for that")
     return "; ".join(causes)
+
+
+def _waits_for_environment(environment: str, unready: list[Member]) -> str:
+    worker = min(unready, key=lambda each: environment in each.build_failures)
+    if failure := worker.build_failures.get(environment):
+        return f"waits for its requirements, which worker {worker.name} cannot install: {failure.cause}"
+    return f"waits for worker {worker.name} to install its requirements"
 
 
 def _gpu_trouble(request: ResourceRequest, workers: list[Member]) -> str | None:
@@ -99,8 +121,8 @@ def _gpu_trouble(request: ResourceRequest, workers: list[Member]) -> str | None:
         broken = [gpu.trouble for gpu in worker.gpus if gpu.trouble]
         if (
             request.gpu_count
-            and request.tool in worker.tools
-            and (causes := [*filter(None, [worker.gpu_trouble.get(request.tool)]), *broken])
+            and worker.has(request.environment)
+            and (causes := [*filter(None, [worker.gpu_trouble.get(request.environment)]), *broken])
         ):
             repaired = [gpu.model_copy(update={"trouble": None}) for gpu in worker.gpus]
             unknown = not worker.gpus or any(not gpu.accelerator for gpu in repaired)

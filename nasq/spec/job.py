@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -11,6 +12,7 @@ from pydantic import (
     AliasChoices,
     BeforeValidator,
     Field,
+    PrivateAttr,
     SecretStr,
     ValidationError,
     field_validator,
@@ -19,11 +21,12 @@ from pydantic import (
 
 from nasq.errors import InputError
 from nasq.spec.deadline import Deadline, describe_deadline
+from nasq.spec.distributions import Choice, Float, Int
 from nasq.spec.errors import explain
 from nasq.spec.fields import Count, Duration, Integer, Real, Spec, Text, one_of, refuse
 from nasq.spec.loader import read_document
 from nasq.spec.objective import Constraint, MetricSpec
-from nasq.spec.space import Space
+from nasq.spec.space import Space, flat_decisions
 from nasq.spec.trial import TrialJobSpec
 
 StageName = Literal["measure", "search", "train"]
@@ -42,6 +45,13 @@ def _job_id(id: Any) -> str:
 
 
 JobId = Annotated[str, BeforeValidator(_job_id)]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The job from which a spec was read, if any. It makes no difference to whether two specs are equal."""
+
+    job: str | None = field(default=None, compare=False)
 
 
 class EarlyStopping(Spec):
@@ -164,7 +174,7 @@ class NasJobSpec(Spec):
         objectives: Up to three more metrics to optimize. Trials are then ranked by Pareto dominance.
         algorithm: The sampler that proposes architectures.
         seed: The sampler's seed.
-        space: The search space.
+        space: The search space. It may be left out if the search has `protocol: optuna`.
         constraints: Limits on other metrics. A search trial that breaks one is infeasible.
         measure: The measure stage, if the job has one.
         search: The search stage.
@@ -196,13 +206,14 @@ class NasJobSpec(Spec):
     """The GPU hours within which the job should end with its best architectures trained."""
     notify: Annotated[list[SecretStr], Field(max_length=_MAX_NOTIFY_URLS)] = []
     """The Apprise URLs that get the job's notices. They are secrets, so JSON and `repr` show asterisks."""
-    space: Space
+    space: Space = Space({})
     constraints: Annotated[list[Constraint], Field(max_length=20)] = []
     warm_start: Annotated[list[JobId], Field(max_length=100)] = []
     """The earlier jobs whose search trials the sampler starts from."""
     measure: MeasureTrialSpec | None = None
     search: SearchTrialSpec
     train: TrainTrialSpec | None = None
+    _origin: Origin = PrivateAttr(default_factory=Origin)
 
     @field_validator("warm_start", mode="before")
     @classmethod
@@ -260,13 +271,31 @@ class NasJobSpec(Spec):
 
     @model_validator(mode="after")
     def _searchable(self) -> Self:
-        if not self.space.root:
-            refuse("needs at least one decision", "space")
+        if self.learns_space:
+            self._check_optuna()
+        elif others := [name for name, job in self.stages().items() if job.protocol == "optuna"]:
+            refuse("optuna needs `protocol: optuna` in search.job too", others[0], "job", "protocol")
+        elif not self.space.root:
+            refuse(
+                "needs at least one decision" if "space" in self.model_fields_set else "is missing", "space"
+            )
         if self.algorithm == "grid" and self.space.count() is None:
             refuse(
                 "grid needs a finite space; give every float a step, or use another algorithm", "algorithm"
             )
         return self
+
+    def _check_optuna(self) -> None:
+        for name, node in flat_decisions(self.space).items():
+            if not isinstance(node, Choice | Int | Float):
+                advice = "leave it out, and nasq learns it from the objective"
+                refuse(
+                    f"an Optuna objective cannot ask for a {node.type}; {advice}", "space", *name.split(".")
+                )
+        if not self.space.root and self.algorithm == "grid":
+            refuse("grid needs a space; write one, or use another algorithm", "algorithm")
+        if not self.space.root and self.measures_first and self.stages()["measure"].protocol != "optuna":
+            refuse("must be optuna too, since the job has no space", "measure", "job", "protocol")
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
@@ -320,6 +349,21 @@ class NasJobSpec(Spec):
         return self.measure is not None and self.measure.input == "params"
 
     @property
+    def measures_on_request(self) -> bool:
+        """Whether a measure trial runs when a trial asks for it, to time the model that it has exported."""
+        return self.measure is not None and not self.measures_first
+
+    @property
+    def learns_space(self) -> bool:
+        """Whether the space is learned from what the search trials, an Optuna objective, ask for."""
+        return self.search.job.protocol == "optuna"
+
+    @property
+    def space_size(self) -> int | None:
+        """The number of architectures, or None if they are endless or not known in advance."""
+        return None if self.learns_space and self.algorithm != "grid" else self.space.count()
+
+    @property
     def measure_limit(self) -> int:
         """The number of measure trials after which the job measures no more architectures."""
         given = self.measure and self.measure.max_trial_count
@@ -328,7 +372,7 @@ class NasJobSpec(Spec):
     @property
     def learns(self) -> bool:
         """Whether the job's sampler learns from results."""
-        return self.algorithm not in ("random", "grid")
+        return self.algorithm != "grid" and (self.algorithm != "random" or self.learns_space)
 
     def leaders_kept(self) -> int | None:
         """Return how many of the best search trials keep their output files, or None if all trials do."""
@@ -355,7 +399,7 @@ class NasJobSpec(Spec):
 
     def most_search_trials(self) -> int:
         """Return the maximum number of search trials: their limit, or the space's size if smaller."""
-        return min(self.search.trial_limit, self.space.count() or self.search.trial_limit)
+        return min(self.search.trial_limit, self.space_size or self.search.trial_limit)
 
     def most_train_trials(self) -> int:
         """Return the maximum number of train trials that the job can start automatically.

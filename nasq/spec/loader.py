@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,6 +26,8 @@ MAX_VALUES = 100_000
 MAX_CHARACTERS = 10_000_000
 """The maximum number of characters in a file's text values, counted with YAML aliases expanded."""
 MAX_DEPTH = 64
+SQLITE_HEADER = b"SQLite format 3\0"
+OPTUNA_JOURNAL_START = b'{"op_code"'
 
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
@@ -112,13 +115,22 @@ def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_FILE_BYTES + 1)
+        if raw.startswith(SQLITE_HEADER):
+            advice = f"for an Optuna study: nasq import {shlex.quote(str(path))} --study NAME"
+            raise InputError(f"{path}: is a SQLite database, not a job file; {advice}")
+        if raw.startswith(OPTUNA_JOURNAL_START):
+            raise InputError(
+                f"{path}: is Optuna's journal, not a job file; use `nasq import` with --study NAME"
+            )
         if len(raw) > MAX_FILE_BYTES:
             raise InputError(f"{path}: larger than {MAX_FILE_BYTES:,} bytes, the limit for a job file")
         return raw.decode(json.detect_encoding(raw))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeError:
-        raise InputError(f"{path}: not UTF-8 or UTF-16 text; save it as UTF-8") from None
+        raise InputError(
+            f"{path}: not UTF-8 or UTF-16 text; if it is a YAML or JSON file, save it as UTF-8"
+        ) from None
 
 
 def _exceeded_limit(values: int, characters: int, depth: int) -> str | None:

@@ -26,10 +26,14 @@ MetricName = Annotated[str, Field(min_length=1), AfterValidator(_not_step)]
 
 
 class MetricSpec(Spec):
-    """A metric that the search optimizes, and whether to maximize or to minimize it."""
+    """A metric that the search optimizes, and whether to maximize or to minimize it.
+
+    `use` says which of a trial's reports counts: the `last`, or the `best`.
+    """
 
     name: MetricName
     goal: Annotated[Literal["maximize", "minimize"], one_of("maximize", "minimize")] = "maximize"
+    use: Annotated[Literal["last", "best"], one_of("last", "best")] = "last"
 
     @model_validator(mode="after")
     def _require_goal_if_usually_minimized(self) -> Self:
@@ -42,6 +46,11 @@ class MetricSpec(Spec):
     def score(self, value: float) -> float:
         """Convert a value of the metric to a score, for which lower is always better."""
         return -value if self.goal == "maximize" else value
+
+
+def scores_of(objectives: Iterable[MetricSpec], metrics: Mapping[str, float]) -> list[float]:
+    """Return a trial's score for each objective, for which lower is always better."""
+    return [each.score(metrics[each.name]) for each in objectives]
 
 
 def ranks(values: Sequence[float]) -> list[float]:

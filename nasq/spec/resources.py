@@ -5,6 +5,7 @@ import re
 from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from nasq.errors import InputError
 from nasq.spec.fields import Integer, Real, Spec, refuse
@@ -43,6 +44,10 @@ class ResourceRequest(Spec):
     """The labels that a worker must have, all of them."""
     exclusive: bool = False
     """Whether no other trial may run on the same machine meanwhile."""
+    requirements_digest: SkipJsonSchema[Annotated[str, Field(pattern="^[0-9a-f]{16}$")] | None] = Field(
+        None, repr=False
+    )
+    """Set when a job is submitted, from the content of the stage's `requirements`."""
 
     @field_validator("gpus")
     @classmethod
@@ -81,6 +86,16 @@ class ResourceRequest(Spec):
     def accelerators(self) -> list[str]:
         """The GPU models of which any will do. It is empty if every model will."""
         return [self.accelerator] if isinstance(self.accelerator, str) else self.accelerator or []
+
+    @property
+    def environment(self) -> str:
+        """The name of the Python environment that a worker must have: the tool's own, or one that it builds.
+
+        One for GPU trials has another name, since the worker must also have tested it on its GPUs.
+        """
+        if not self.requirements_digest:
+            return self.tool
+        return f"{self.tool}+{self.requirements_digest}" + ("+gpu" if self.gpu_count else "")
 
     @property
     def queue(self) -> str:

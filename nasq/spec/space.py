@@ -187,6 +187,18 @@ class Branch(Spec):
         return {"kind": kind, **self.options[kind].check(rest, path)}
 
 
+def flat_decisions(
+    space: Space, prefix: str = ""
+) -> "dict[str, Choice | Int | Float | Subset | Repeat | Branch]":
+    """Return a space's decisions by their dotted paths through nested spaces."""
+    found: dict[str, Choice | Int | Float | Subset | Repeat | Branch] = {}
+    for name, node in space.root.items():
+        found |= (
+            flat_decisions(node, f"{prefix}{name}.") if isinstance(node, Space) else {prefix + name: node}
+        )
+    return found
+
+
 def _combination_at(nodes: list[Node], index: int) -> list[Any]:
     """Return element number `index` of the Cartesian product of the nodes' values.
 

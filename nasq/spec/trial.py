@@ -1,20 +1,27 @@
 """How one trial runs: its tool, its code and the hardware that it needs."""
 
 import re
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
+from nasq.runtime.script import python_arguments
 from nasq.spec.fields import Count, Duration, Integer, Text, one_of, refuse
 from nasq.spec.resources import ResourceRequest
 from nasq.spec.tools import ToolType
 from nasq.spec.values import Json
 
-Protocol = Literal["nasq", "vertex", "batchai"]
+Protocol = Literal["nasq", "optuna", "vertex", "batchai"]
+Flags = Literal["argparse", "hydra"]
 
 
 def _is_dotted(name: str) -> bool:
     return all(part.isidentifier() for part in name.split("."))
+
+
+def _is_forkable(command: list[str]) -> bool:
+    return command[0].endswith(".py") or (command[0] == "python" and python_arguments(command) is not None)
 
 
 class TrialJobSpec(ResourceRequest):
@@ -45,14 +52,18 @@ class TrialJobSpec(ResourceRequest):
     In Python, you may give the function itself.
     """
     command: Annotated[list[Text], Field(min_length=1)] | None = None
+    flags: Flags | None = None
+    """The form in which each active parameter is appended to `command`."""
+    requirements: Text | None = None
+    """A requirements file or `pyproject.toml` in the job's code, from which workers build an environment."""
     protocol: Annotated[Protocol, one_of(*get_args(Protocol))] = "nasq"
-    """The convention by which `command` receives its parameters and reports its metrics."""
+    """The convention by which the code receives its parameters and reports its metrics."""
     prepare: Annotated[list[Text], Field(min_length=1)] | None = None
     """A command that each replica runs before the trial's own code."""
     args: dict[str, Json] = {}
     env: dict[str, Text] = {}
     preload: list[str] | Literal[False] = []
-    """Modules to import once, in a process from which the trials of a `function` are then forked.
+    """Modules to import once, in a process from which the trials of Python code are then forked.
 
     With False, each trial starts in a new Python process.
     """
@@ -106,6 +117,25 @@ class TrialJobSpec(ResourceRequest):
                 refuse(f"{name!r} is not a module's name, such as sklearn.datasets", index)
         return list(preload)
 
+    @field_validator("flags", mode="before")
+    @classmethod
+    def _known_flags(cls, given: Any) -> Any:
+        return None if given is None else one_of(*get_args(Flags)).func(given)  # type: ignore[call-arg]
+
+    @field_validator("requirements", mode="before")
+    @classmethod
+    def _one_file(cls, given: Any) -> Any:
+        if isinstance(given, list | tuple):
+            raise ValueError("give a file, such as requirements.txt, and list the packages in that")
+        return given
+
+    @field_validator("requirements")
+    @classmethod
+    def _inside_the_code(cls, given: str | None) -> str | None:
+        if given is not None and ((path := PurePosixPath(given)).is_absolute() or ".." in path.parts):
+            raise ValueError("give a path inside the job's code folder, which is all that workers get")
+        return given and str(PurePosixPath(given))
+
     @field_validator("env")
     @classmethod
     def _settable(cls, env: dict[str, str]) -> dict[str, str]:
@@ -140,10 +170,16 @@ class TrialJobSpec(ResourceRequest):
     def _function_or_command(self) -> Self:
         if (self.function is None) == (self.command is None):
             raise ValueError("give either function or command" + (", not both" if self.function else ""))
-        if self.function and self.protocol != "nasq":
+        if self.function and self.protocol not in ("nasq", "optuna"):
             refuse(f"{self.protocol} is for a command, not a function", "protocol")
-        if self.command and self.preload:
-            refuse("only a function can be forked; a command starts cold", "preload")
+        if self.command and self.protocol == "optuna":
+            refuse(
+                'optuna is for a function; name the objective, as in function: "train:objective"', "protocol"
+            )
+        if self.flags and (self.function or self.protocol != "nasq"):
+            refuse("is for a command with nasq's own protocol", "flags")
+        if self.command and self.preload and not _is_forkable(self.command):
+            refuse("only a function, `python SCRIPT.py` or `python -m MODULE` can be forked", "preload")
         return self
 
     @property

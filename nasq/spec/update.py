@@ -19,6 +19,8 @@ def apply_update(current: NasJobSpec, new: NasJobSpec) -> NasJobSpec:
             raise InputError(
                 f"update: {field} differs from the job's, and cannot be changed; submit a new job"
             )
+    if current.learns_space != new.learns_space:
+        raise InputError("update: search.job.protocol cannot change to or from optuna; submit a new job")
     if current.train and not new.train:
         raise InputError("update: train is missing, and a job cannot lose its train stage")
     if (current.measure and current.measure.input) != (new.measure and new.measure.input):

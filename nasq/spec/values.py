@@ -44,6 +44,11 @@ def fingerprint(value: Any) -> str:
     return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
 
 
+def trial_seed(job_seed: int, params: Params) -> int:
+    """Return the seed of an architecture's trials. Every library accepts a seed below 2**31."""
+    return int(fingerprint([job_seed, params]), 16) % 2**31
+
+
 def _whole_numbers(value: Any) -> Any:
     """Replace each float that has no fraction with an int, at any depth."""
     if isinstance(value, dict):

@@ -36,7 +36,8 @@ class JobFeed:
         self._read = connection.ledger.read
         self.job = Job(connection, job)
         spec = self.job.spec
-        self.metric, self._space = spec.metric, spec.space  # `resume --update` cannot change these
+        # `resume --update` cannot change these.
+        self.metric, self._space = spec.metric, None if spec.learns_space else spec.space
         self._lock = threading.Lock()
         self._epoch = secrets.token_hex(4)
         self._version = 0

@@ -9,8 +9,10 @@ from nasq.artifacts.base import ArtifactStore
 from nasq.ledger import Ledger
 from nasq.ledger.members import Member
 from nasq.ledger.messages import Outbox
+from nasq.spec.resources import ResourceRequest
 from nasq.spec.tools import ToolType
 from nasq.worker.attempt.forkserver_pool import ForkServerPool
+from nasq.worker.environments.job_environments import JobEnvironments
 from nasq.worker.gpus.foreign import ForeignMemory
 from nasq.worker.host.disk import Disks
 from nasq.worker.host.probe import Tool
@@ -28,6 +30,7 @@ class WorkerContext:
     """Does the work that a ledger command leaves to its caller."""
     member: Member
     tools: dict[ToolType, Tool]
+    environments: JobEnvironments
     address: str | None
     """The address that `--address` gave, at which other ranks reach this worker."""
     grace_seconds: float
@@ -42,6 +45,15 @@ class WorkerContext:
     """Returns whether the worker is shutting down."""
     gpu_warnings: dict[str, str]
     """For each tool (such as TensorFlow), a warning to put in the log of each of its GPU trials."""
+
+    def tool_for(self, request: ResourceRequest) -> Tool:
+        """Return the interpreter for a trial: its tool's, or that of the environment built for its job."""
+        return self.environments.tool(request) if request.requirements_digest else self.tools[request.tool]
+
+    def gpu_warning(self, request: ResourceRequest) -> str | None:
+        if request.requirements_digest:
+            return self.tool_for(request).gpu_warning
+        return self.gpu_warnings.get(request.tool)
 
     @property
     def retry_seconds(self) -> float:

@@ -13,7 +13,7 @@ from typing import Any
 from nasq._util.timer import RepeatingTimer
 from nasq.artifacts import open_store
 from nasq.artifacts.layout import is_s3_store
-from nasq.errors import InputError, NasqError
+from nasq.errors import InputError, NasqError, UnreachableError
 from nasq.ledger import Ledger
 from nasq.ledger.members import Member, gpu_troubles, store_mismatch_warnings
 from nasq.ledger.messages import TrialStatus
@@ -26,6 +26,8 @@ from nasq.worker.artifact_gc import ArtifactCollector
 from nasq.worker.attempt.env_vars import inheritance
 from nasq.worker.attempt.forkserver_pool import ForkServerPool
 from nasq.worker.context import WorkerContext
+from nasq.worker.environments.cache import EnvironmentCache
+from nasq.worker.environments.job_environments import JobEnvironments
 from nasq.worker.gpus.discovery import ask_driver
 from nasq.worker.gpus.foreign import ForeignMemory
 from nasq.worker.gpus.health import GpuHealth
@@ -85,11 +87,25 @@ class Worker:
             raise InputError(f"cannot write to {error.filename}: {error.strerror}; check NASQ_HOME") from None
         stored = [] if settings.uses_s3 else [settings.artifact_folder]
         self._disks = Disks([*stored, self._workspace.folder], pause_seconds=10 * settings.lease_seconds)
+        inherited = cache(partial(inheritance, dict(os.environ), settings.withheld_variables, cores()))
+        on_this_machine = EnvironmentCache(settings.home, inherited(1))
+        self._environments = JobEnvironments(
+            ledger.read,
+            on_this_machine,
+            capabilities.base_pythons,
+            self._workspace.folder / "environments",
+            self._heartbeat.tick_now,
+        )
+        self._environment_timers = [
+            RepeatingTimer(min(settings.lease_seconds / 16, 2), self._refresh_environments),
+            RepeatingTimer(2 * settings.lease_seconds, on_this_machine.evict),
+        ]
         context = WorkerContext(
             ledger=ledger,
             apply=self._scheduler.apply,
             member=self.member,
             tools=capabilities.tools,
+            environments=self._environments,
             address=address,
             grace_seconds=settings.grace_seconds,
             artifacts=artifacts,
@@ -97,7 +113,7 @@ class Worker:
             disks=self._disks,
             fork_servers=ForkServerPool(settings.lease_seconds, settings.grace_seconds),
             foreign_memory=self._foreign_memory,
-            inherited=cache(partial(inheritance, dict(os.environ), settings.withheld_variables, cores())),
+            inherited=inherited,
             is_stopping=self._is_stopping,
             gpu_warnings=self._gpus.status.tool_warnings,
         )
@@ -110,8 +126,8 @@ class Worker:
         try:
             return consume_trials(self._scheduler.dispatcher.app, self)
         finally:
-            self._gpu_timer.stop(wait=False)
-            self._cleanup_timer.stop(wait=False)
+            for timer in (self._gpu_timer, self._cleanup_timer, *self._environment_timers):
+                timer.stop(wait=False)
             self._heartbeat.stop()
             self._workspace.remove()
 
@@ -119,7 +135,8 @@ class Worker:
         if real := [gpu for gpu in self._gpus.status.gpus if gpu.real]:
             with suppress(NasqError):  # the timer measures again
                 self._foreign_memory.measure(real, lambda: ask_driver().devices)
-        self._heartbeat.start()
+        for timer in (self._heartbeat, *self._environment_timers):
+            timer.start()
         # Slots that are forked later could not use S3 if this process had. They delete as their trials end.
         if not is_s3_store(self.member.store):
             self._cleanup_timer.start()
@@ -175,11 +192,16 @@ class Worker:
         if trouble != self._trouble:
             log.warning("%s", f"Taking no trials, since {trouble}" if trouble else "Taking trials again")
         self._trouble = trouble
+        member = self.member.model_copy(update={"trouble": trouble} | self._gpu_fields())
         return (
             None
             if self._stopping[0]
-            else self.member.model_copy(update={"trouble": trouble} | self._gpu_fields())
+            else self._environments.described_in(member, self._gpus.status.driver_trouble)
         )
+
+    def _refresh_environments(self) -> None:
+        with suppress(UnreachableError):  # the heartbeat logs it
+            self._environments.refresh(self.member.model_copy(update=self._gpu_fields()))
 
     def _gpu_fields(self) -> dict[str, Any]:
         status = self._gpus.status

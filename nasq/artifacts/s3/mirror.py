@@ -59,6 +59,10 @@ class Mirror:
         self.log_sent = 0
         """The byte offset up to which the log has been uploaded."""
 
+    def keep_files_in(self, folder: Path) -> None:
+        """Choose another place for the output and checkpoint folders. Call this before `restore`."""
+        self._root, self.files = folder, self.files.moved_to(folder)
+
     def restore(self, saved: list[str], *, checkpoints_only: bool = False) -> None:
         """Download the files that were saved earlier into the local output and checkpoint folders.
 

@@ -14,7 +14,7 @@ from nasq.artifacts.base import STORE_ID_FILE, ArtifactStore, MissingError, Outp
 from nasq.artifacts.destination import make_folders
 from nasq.artifacts.layout import CURVES, OUTPUT, S3_STORE_PREFIX, LogPart, current_parts
 from nasq.artifacts.s3.bucket import SMALL_BYTES, Bucket
-from nasq.artifacts.s3.manifest import Entries, Manifest, flattened, merged
+from nasq.artifacts.s3.manifest import Entries, Manifest, checkpoints_of, flattened, merged
 from nasq.errors import NasqError
 from nasq.settings import S3Access
 
@@ -99,6 +99,9 @@ class S3Store(ArtifactStore):
         for path, entry in sorted(flattened(self.entries(source.saved), OUTPUT).items()):
             if entry.kind == "file":
                 yield Output(path, entry.size, partial(self.bucket.pieces, entry.target, entry.size))
+
+    def copy_checkpoints(self, source: OutputSource, target: Path) -> None:
+        self.fetch(checkpoints_of(self.entries(source.saved)), target)
 
     def delete(self, job: str) -> None:
         self.remove(list(self.bucket.sizes(job)))

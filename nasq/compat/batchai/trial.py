@@ -48,9 +48,8 @@ class BatchAi(Protocol):
             if command[:2] != SHELL:
                 command = [_expanded(str(word), {**context.env, **env}) for word in command]
             job = request.job.model_copy(update={"command": command, "parameter_servers": 0})
-            base = launcher.launch(
-                replace(request, job=job, params={} if command[:2] == SHELL else request.params)
-            )
+            filled = replace(request, params={}, placeholders={}) if command[:2] == SHELL else request
+            base = launcher.launch(replace(filled, job=job))
             return replace(base, env=base.env | env)
 
         if request.job.tool != ToolType.TENSORFLOW:

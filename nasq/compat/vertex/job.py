@@ -165,6 +165,11 @@ def _measure_stage(block: Field, command: list[str]) -> dict[str, Any] | None:
                 f"its trainer has --{name}; if it waits for model_latency.json, add a measure stage with "
                 "`input: saved_model`, or it will wait in vain"
             )
+        else:
+            block.note(
+                "if its trainer exports saved_model/ and waits for model_latency.json, add a measure stage "
+                "with `input: saved_model`, or each trial will wait in vain"
+            )
         return None
     block.note(
         "its trainer waits for a latency calculator, and the measure stage takes that place. On the target "
@@ -186,7 +191,8 @@ def _replica(pool: Field, entry_point: list[str] | None) -> dict[str, Any]:
         program = [word.text() for word in task["command"]] or entry_point or []
         if not program:
             task.refuse(
-                'nasq starts no image; add --command with its entry point, as in --command "python train.py"'
+                'nasq starts no image; add --command with its entry point, as in --command "python train.py",'
+                ' or for a trainer that imports its own package --command "python -m PACKAGE.NAME"'
             )
         task["imageUri"].drop(NO_IMAGES_NOTE)
     for word in task["args"]:

@@ -43,7 +43,7 @@ class Vertex(Protocol):
             "AIP_TENSORBOARD_LOG_DIR": f"{folder}/logs/",
         }
         job = request.job.model_copy(update={"parameter_servers": 0})
-        base = launcher.launch(replace(request, job=job, params={}))
+        base = launcher.launch(replace(request, job=job, params={}, placeholders={}))
         params = json.dumps(nas_params(context.space, request.params))
         command = [*(base.command or ()), f"--nas_params_str={params}", f"--job-dir={folder}"]
         env = base.env | _expanded(request.job.env, service) | service

@@ -25,7 +25,8 @@ local function run(command, args, bytes)
   local module = require('commands.' .. module_name)
   if module.loads_no_records then return module[name](nil, args, bytes) end
   local job = args.job and Store.job(args.job)
-  if args.job and not job and command ~= 'client.create' then return {missing = true} end
+  local may_create = command == 'client.create' or command == 'importing.add_trials'
+  if args.job and not job and not may_create then return {missing = true} end
   if args.trial and not Store.trial(job, args.trial) then return {missing = true} end
   return module[name](job, args, bytes)
 end

@@ -26,6 +26,8 @@
 -- nasq-restored                  string  changes whenever `nasq restore` replaces the ledger
 -- nasq:job:JOB                   hash    a job
 --   :spec                        string  the job as JSON; no script reads inside users' JSON
+--   :versions                    hash    N and "N:spec" -> the code's digest and the spec while `updates` was N;
+--                                        left_out -> the files that were not sent with the current code, as JSON
 --   :notify                      string  its notice URLs as JSON, which the spec leaves out
 --   :notices                     hash    name -> a notice; see lib/notices.lua
 --   :histories                   hash    "STAGE WORKER" -> how that stage has gone there; see lib/histories.lua
@@ -68,10 +70,13 @@
 --   inherit, frequency, skip_superseded, max_gpu_hours         copied from the spec by encoding.py
 -- objectives, keeps_all      flags: it has several objectives; it then has contenders although it keeps all files
 -- measure_limit, measured_ahead                if proposals are measured first; see policies/lookahead.py
+-- has_requirements           flag: workers build an environment for some stage
 -- uncounted                  flag: the spec has no max_trial_count
 -- deadline_at, deadline_in   the spec's deadline, as a time or as a duration
 -- stages                     JSON; see lib/stages.lua
 -- code, revision, updates    the bundle's digest, a number that rises with each new spec, and how often code was replaced
+--                            a job that was imported has no code
+-- git_commit, git_dirty      the commit of its code folder; flag: the files differed from that
 -- times_out_at, deadline     when `timeout` ends the job, and when its deadline does
 -- eta                        when it is expected to end
 -- stopped_for                the budget, "deadline" or "max_gpu_hours", for which it makes no more sampled trials
@@ -86,6 +91,7 @@
 -- last_unsuccessful_STAGE    a trial to quote if the job fails
 -- informed, batches          how many results the sampler knew of, and how many batches it has proposed
 -- exhausted                  flag: the sampler has nothing left to propose
+-- sampler_waits              flag: it has nothing more to propose until the next result
 -- rounds, last_round_after   how many rounds are decided, and the completion that opened the latest round
 -- reviewed                   up to which completion superseded trials have been looked for
 -- rungs, furthest_step       the steps that have a `:rung` key, and the highest step of any trial
@@ -104,6 +110,8 @@
 -- A TRIAL'S FIELDS
 -- stage, params, fingerprint, state, reason, created_at, started_at, ended_at, completion
 -- metrics, value             the last values that it reported, as JSON, and that of the job's metric
+-- attributes                 what it reported that is no number, as JSON
+-- suggested                  what an Optuna objective asked for, as JSON; `params` is then only the sampler's proposal
 -- updates                    the job's `updates` when those metrics were reported
 -- resources                  JSON, if a retry has replaced the stage's
 -- needs_largest_gpu          flag: it has run out of memory with a GPU to itself

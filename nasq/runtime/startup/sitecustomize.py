@@ -1,7 +1,8 @@
-"""Make an uncaught exception end a rank of a distributed trial at once. This must run on Python 3.6.
+"""Prepare the interpreter of a distributed or a `pytorch` trial. This must run on Python 3.6.
 
-Python imports this module at start-up, because the worker puts its folder on PYTHONPATH. In a normal exit,
-MPI and similar libraries wait for the other ranks, which are themselves waiting for the failed rank.
+Python imports this module at start-up, because the worker puts its folder on PYTHONPATH. It makes an uncaught
+exception end a rank at once. In a normal exit, MPI and similar libraries wait for the other ranks, which are
+themselves waiting for the failed rank.
 """
 
 import contextlib
@@ -34,4 +35,8 @@ def _print_and_exit(*error: Any) -> None:
 
 if __name__ == "sitecustomize":
     _import_shadowed_sitecustomize()
-    _original_excepthook, sys.excepthook = sys.excepthook, _print_and_exit
+    _original_excepthook = sys.excepthook
+    if os.environ.get("NASQ_WORLD_SIZE", "1") != "1":
+        sys.excepthook = _print_and_exit
+    if "NASQ_TORCH_RANKS" in os.environ:
+        sys.meta_path.insert(0, __import__("nasq_lightning").Finder())

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from nasq.samplers.learned.space import LearnedSpace
 from nasq.spec.distributions import Choice, Float, Int, Subset
 from nasq.spec.space import Branch, Node, Repeat, Space
 from nasq.spec.values import fingerprint
@@ -18,12 +19,14 @@ from nasq.spec.values import fingerprint
 class Condition:
     """The rule for when a gene (an encoded parameter) is active, meaning that the architecture uses it.
 
-    The gene at index `parent` must itself be active, and have a value from `low` to `high`.
+    The gene at index `parent` must itself be active, and have a value from `low` to `high` that
+    is not one of `excluded`.
     """
 
     parent: int
     low: int
     high: int
+    excluded: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,11 @@ class Codec:
 class Layout:
     """The list of genes (encoded parameters) of a search space, with the functions to encode and decode."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space | LearnedSpace) -> None:
         self.genes: list[Gene] = []
         self.subsets: list[tuple[slice, int]] = []
         """For each unordered subset: the slice of its member genes, and how many of them must be 1."""
-        self.codec = self._node(space, None)
+        self.codec = self._learned(space) if isinstance(space, LearnedSpace) else self._node(space, None)
 
     def _add(self, gene: Gene) -> int:
         self.genes.append(gene)
@@ -99,6 +102,28 @@ class Layout:
                 part.write(value[name], genes)
 
         return Codec(write, lambda genes: {name: part.read(genes) for name, part in parts.items()})
+
+    def _learned(self, space: LearnedSpace) -> Codec:
+        """Encode flat parameters, any of which may be missing. Each is one gene."""
+        parts: dict[str, tuple[int, Codec]] = {}
+        for name, node in space.decisions.items():
+            condition = None
+            if rule := space.rules.get(name):
+                (index, codec), parent = parts[rule.parent], space.decisions[rule.parent]
+                size = parent.count() or 1
+                values = (codec.read([position] * (index + 1)) for position in range(size))
+                excluded = (i for i, value in enumerate(values) if fingerprint(value) in rule.absent_for)
+                condition = Condition(index, 0, size - 1, tuple(excluded))
+            parts[name] = (len(self.genes), self._node(node, condition))
+
+        def write(value: Any, genes: dict[int, float]) -> None:
+            for name, item in value.items():
+                parts[name][1].write(item, genes)
+
+        def read(genes: Sequence[float]) -> Any:
+            return {name: part.read(genes) for name, (i, part) in parts.items() if not math.isnan(genes[i])}
+
+        return Codec(write, read)
 
     def _repeat(self, node: Repeat, condition: Condition | None) -> Codec:
         extra = node.max - node.min

@@ -121,6 +121,8 @@ class Genome:
         for index, condition in self._conditions:
             parent = rows[:, condition.parent]
             rows[~((parent >= condition.low) & (parent <= condition.high)), index] = np.nan
+            if condition.excluded:
+                rows[np.isin(parent, condition.excluded), index] = np.nan
         return rows
 
     def _mutated_values(self, values: Array, genes: Array, rng: np.random.Generator) -> Array:

@@ -4,19 +4,19 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nasq._util.files import try_remove_tree
-from nasq._util.locks import FileLock
 from nasq._util.retry import retry_while_unreachable
 from nasq._util.timer import RepeatingTimer
 from nasq.artifacts.base import MissingError
 from nasq.artifacts.claim import claim
 from nasq.artifacts.folder import FolderStore
-from nasq.artifacts.layout import AttemptId, Stamp, architecture_digest
+from nasq.artifacts.layout import AttemptFiles, AttemptId, Stamp, architecture_digest
 from nasq.artifacts.links import AttemptLinks, CopyRule
+from nasq.artifacts.reuse import files_folder
 from nasq.artifacts.s3.snapshot import open_for_writing
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.messages import Lease, Outcome
@@ -25,6 +25,7 @@ from nasq.worker.attempt.lease import LIVE_TAIL_BYTES, LeaseRenewer, final_tail_
 from nasq.worker.attempt.monitor import Interruption
 from nasq.worker.attempt.outcome import LEASE_LOST
 from nasq.worker.attempt.progress import Trouble
+from nasq.worker.host.workspace import Workspace
 
 if TYPE_CHECKING:
     from nasq.artifacts.s3.store import S3Store
@@ -76,13 +77,15 @@ class LocalSync:
         self._lease = lease
         self._confirm_lease = confirm_lease
         self._patience = patience
-        self._in_use: FileLock | None = None
+        self._in_use = ExitStack()
+        self.files = AttemptFiles.under(store.root, attempt_id(lease))
 
     def restore(self) -> list[str]:
         """Fill the attempt's folders with the files that it starts with. Return notes for its log."""
         lease, attempt, stamp = self._lease, attempt_id(self._lease), _stamp(self._lease)
-        self._in_use = claim(
-            self._store.root / attempt.folder, stamp, patience=self._patience, confirm=self._confirm_lease
+        folder = self._store.root / attempt.folder
+        self._in_use.callback(
+            claim(folder, stamp, patience=self._patience, confirm=self._confirm_lease).release
         )
         parent = None
         if source := lease.files.source:
@@ -90,7 +93,9 @@ class LocalSync:
                 AttemptId(lease.job, source.trial, source.attempts),
                 architecture_digest("search", lease.params),
             )
-        self._store.prepare(attempt, stamp.architecture, stray=lease.files.stray, parent=parent)
+        if reused := self._store.prepare(attempt, stamp.architecture, stray=lease.files.stray, parent=parent):
+            self._in_use.callback(reused.release)
+            self.files = self.files.moved_to(files_folder(folder))
         return []
 
     def while_stopping(self) -> None:
@@ -100,13 +105,15 @@ class LocalSync:
         pass
 
     def close(self) -> None:
-        """Release the lock which shows that the attempt may write to its folder."""
-        if self._in_use:
-            self._in_use.release()
+        """Release the locks which show that the attempt may write to its folders."""
+        self._in_use.close()
 
 
 class S3Sync:
-    """Artifact sync for S3. The trial writes to `scratch` on this worker, and a thread uploads changes."""
+    """Artifact sync for S3. The trial writes to this worker's disk, and a thread uploads changes.
+
+    `scratch` is a new folder for the log, and for the trial's files if `workspace` has no folder for them.
+    """
 
     def __init__(
         self,
@@ -114,6 +121,7 @@ class S3Sync:
         lease: Lease,
         scratch: Path,
         *,
+        workspace: Workspace,
         ledger: WorkerOps,
         renewer: LeaseRenewer,
         trouble: Trouble,
@@ -124,6 +132,8 @@ class S3Sync:
 
         self._lease = lease
         self._scratch = scratch
+        self._workspace = workspace
+        self._folders = ExitStack()
         self._ledger = ledger
         self._renewer = renewer
         self._trouble = trouble
@@ -138,6 +148,10 @@ class S3Sync:
         self._restored = False
 
     @property
+    def files(self) -> AttemptFiles:
+        return self._mirror.files
+
+    @property
     def manifest(self) -> str | None:
         """The key of the last manifest that was saved."""
         return self._mirror.manifest
@@ -145,6 +159,10 @@ class S3Sync:
     def restore(self) -> list[str]:
         """Download the files that the attempt starts with, and start to sync. Return notes for its log."""
         files, notes = self._lease.files, []
+        if folder := self._folders.enter_context(
+            self._workspace.trial_folder(attempt_id(self._lease), files.stray)
+        ):
+            self._mirror.keep_files_in(folder)
         manifests = files.saved or (files.source.saved if files.source else [])
         saved = [manifest.key for manifest in manifests]
         try:
@@ -187,6 +205,7 @@ class S3Sync:
         """Stop the uploads, and delete the local files."""
         self._timer.stop()
         try_remove_tree(self._scratch)
+        self._folders.close()
 
     def _are_wanted(self, outcome: Outcome) -> bool:
         """Return whether to upload the attempt's final files. Skip them if nasq would delete them at once."""

@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING, cast
 
 from nasq._util.background import BackgroundExecutor
 from nasq.artifacts.folder import FolderStore
-from nasq.artifacts.layout import AttemptFiles
 from nasq.artifacts.links import CopyRule
 from nasq.compat.protocols import PROTOCOLS
 from nasq.guard.process import Exit, GuardedProcess
 from nasq.launchers.base import Launch, Request
 from nasq.launchers.custom import modules_to_preload
-from nasq.launchers.protocol import LaunchContext
+from nasq.launchers.flags import UnsendableError
 from nasq.launchers.registry import launchers
 from nasq.ledger.messages import Lease, Outcome, Progress, TrialStatus
 from nasq.policies.pruning import Pruner
@@ -29,15 +28,16 @@ from nasq.worker.attempt.artifact_sync import LocalSync, S3Sync, attempt_id, set
 from nasq.worker.attempt.capture import Capture
 from nasq.worker.attempt.conclusion import conclude, outcome_of_error
 from nasq.worker.attempt.curves import pack_curves
-from nasq.worker.attempt.env_vars import environment, move_to_files, trial_variables
-from nasq.worker.attempt.exec_limits import exceeded_limit
 from nasq.worker.attempt.expected import expected_of
 from nasq.worker.attempt.gpus import AttemptGpus
 from nasq.worker.attempt.latency_relay import LatencyRelay, fetch_model
 from nasq.worker.attempt.lease import LeaseRenewer, final_tail_bytes
+from nasq.worker.attempt.left_out import with_left_out_files
 from nasq.worker.attempt.metrics import Metrics
 from nasq.worker.attempt.monitor import TICK_SECONDS, Interruption, ProcessTrees, Program
+from nasq.worker.attempt.programs import Planned, RankFolders, RankTask, plan_programs
 from nasq.worker.attempt.progress import FlowerReporter, Trouble
+from nasq.worker.attempt.prune_answers import PruneAnswers
 from nasq.worker.attempt.silence import SilenceTracker
 from nasq.worker.context import WorkerContext
 from nasq.worker.gang.setup import POLL_SECONDS, Peers, join_gang, single_replica
@@ -105,15 +105,16 @@ class Attempt:
         self._metrics = Metrics(
             lease.metrics,
             job.metric_patterns,
-            spec.metric.name,
+            spec.all_objectives,
             expected.names if expected else (),
             self._protocol.translate_report,
         )
+        self._metrics.attributes, self._metrics.suggested = lease.attributes, lease.suggested
+        self._prune_answers: PruneAnswers | None = None
         store = context.artifacts
         root = store.root if isinstance(store, FolderStore) else context.workspace.attempt_folder()
-        self._paths = AttemptFiles.under(root, attempt_id(lease))
         self._metrics_file = context.workspace.metrics_file()
-        self._capture = Capture(self._metrics, self._paths.log, self._metrics_file)
+        self._capture = Capture(self._metrics, root / attempt_id(lease).log, self._metrics_file)
         self._silence = SilenceTracker(
             lease, self._capture.extent, job.stall_timeout, context.member.lease_seconds
         )
@@ -131,12 +132,10 @@ class Attempt:
             on_renewal=self._flower.poll if self._flower else None,
         )
         self._sync = self._make_sync(root)
-        may_ask = spec.measure and not spec.measures_first and job.protocol == "vertex" and not stage.measures
-        self._relay = (
-            LatencyRelay(context, lease, self._paths.output, self._capture, self._trouble)
-            if may_ask and lease.rank == 0
-            else None
+        self._may_ask_for_latency = (
+            spec.measures_on_request and job.protocol == "vertex" and not stage.measures
         )
+        self._relay: LatencyRelay | None = None
 
     def run(self) -> tuple[Outcome, Progress]:
         """Run the whole attempt. Return its outcome, and the metrics and log not yet in the ledger.
@@ -164,8 +163,16 @@ class Attempt:
         self._gpus.check(self._renewer.check, self._trouble)
         code = context.workspace.code(lease.code, lambda: context.retry(context.ledger.read.code, lease.code))
         self._notes += self._sync.restore()
+        if self._may_ask_for_latency and lease.rank == 0:
+            self._relay = LatencyRelay(context, lease, self._sync.files.output, self._capture, self._trouble)
         self._metrics_file.parent.mkdir(exist_ok=True)
         self._metrics_file.write_bytes(b"")
+        if (
+            lease.attempt > 1
+            and lease.metrics
+            and any(each.use == "best" for each in self._spec.all_objectives)
+        ):
+            self._metrics.recall(context.retry(context.ledger.read.curves, lease.job, lease.trial)[0])
         return code
 
     def rendezvous(self) -> Peers:
@@ -181,7 +188,7 @@ class Attempt:
             address=context.address or address_towards(context.ledger.address.host),
             ports=ports,
             has_gpus=bool(self._lease.gpus),
-            transport=context.tools[tool].transport,
+            transport=context.tool_for(self._job).transport,
             all_gather=self._all_gather,
             check=self._renewer.check,
             resources=self._resources,
@@ -189,46 +196,13 @@ class Attempt:
 
     def launch(self, code: Path, peers: Peers) -> Launched:
         """Open the log and start the trial's programs, or first the job's `prepare` command if it has one."""
-        context, lease, job = self._context, self._lease, self._job
-        tool, launcher = context.tools[job.tool], launchers()[job.tool]
-        request = Request(
-            job,
-            lease.params,
-            self._spec.metric.name,
-            tool.python,
-            lease.rank,
-            peers.replicas,
-            peers.interface,
-            tool.transport,
-        )
-        variables = peers.variables | trial_variables(
-            lease, request, context.member.gpus, self._paths, self._metrics_file
-        )
-        scratch = context.workspace.scratch_folder()
-        if lease.input:
-            variables["NASQ_SAVED_MODEL_DIR"] = str(scratch / "saved_model")
-        variables, files = move_to_files(variables, context.workspace.slot_folder())
-        for path, text in files.items():
-            path.unlink(missing_ok=True)  # the last trial may have made it read-only
-            path.write_text(text)
-        launch = self._protocol.launch(
-            launcher, request, LaunchContext(self._spec.space, self._inherited | variables, code, scratch)
-        )
-        if lease.input:
-            fetch_model(context, lease.input, scratch / "saved_model")
-        programs = [
-            Program(
-                each.command,
-                environment(self._inherited, each, request, variables, context.workspace.runtime),
-                server and f"server {server}",
-            )
-            for server, each in [(None, launch), *launch.servers.items()]
-            if each.command
-        ]
+        context, job, launcher = self._context, self._job, launchers()[self._job.tool]
+        try:
+            request, launch, programs, variables = self._plan(code, peers)
+        except UnsendableError as error:
+            self._open_log()
+            raise Interruption(outcomes.trial_error(str(error))) from None
         self._open_log()
-        for each in programs:
-            if too_long := exceeded_limit(each.command, each.env):
-                raise Interruption(outcomes.trial_error(too_long))
         if (modules := modules_to_preload(launcher, request, launch)) is not None:
             per_attempt = {*variables, *launcher.per_attempt} - {"NASQ_JOB_ID", "CUDA_DEVICE_ORDER"}
             programs[0] = context.fork_servers.attach(
@@ -264,6 +238,7 @@ class Attempt:
             worker=self._context.member.name,
         )
         if outcome.cause == "trial_error" and ended.status:
+            outcome = with_left_out_files(self._context, self._lease, outcome, output)
             return self._gpus.judge_failure(outcome, self._capture.log.tail(64_000).decode(errors="replace"))
         return outcome
 
@@ -279,7 +254,7 @@ class Attempt:
             return self._requeue_for_full_disk()
         outcome = result if isinstance(result, Outcome) else outcome_of_error(result, worker, "run it")
         if outcome.state == "failed" and (disk := self._context.disks.full()):
-            if not fills(self._paths.log.parent, disk):
+            if not fills(self._sync.files.output.parent, disk):
                 return self._requeue_for_full_disk()
             outcome = outcomes.filled_disk(outcome, worker, disk)
         try:
@@ -305,13 +280,55 @@ class Attempt:
         except Exception as error:
             return error
 
+    def _plan(self, code: Path, peers: Peers) -> Planned:
+        """Work out the trial's programs, and write the files that they are told of."""
+        context, lease, workspace = self._context, self._lease, self._context.workspace
+        devices = {
+            gpu.id: gpu.device for gpu in context.member.gpus
+        }  # one that was found later goes by its id
+        task = RankTask(
+            spec=self._spec,
+            job=self._job,
+            job_id=lease.job,
+            trial=lease.trial,
+            attempt=lease.attempt,
+            stage=lease.stage,
+            proposal=lease.params,
+            suggested=lease.suggested,
+            rank=lease.rank,
+            devices=[devices.get(id, id) for id in lease.gpus],
+        )
+        if self._pruner and self._job.protocol == "optuna":
+            path = workspace.slot_folder() / "should_prune.json"
+            self._prune_answers = PruneAnswers(
+                path, self._pruner, self._metrics, self._renewer, context.grace_seconds
+            )
+        folders = RankFolders(
+            code=code,
+            files=self._sync.files,
+            metrics_file=self._metrics_file,
+            slot=workspace.slot_folder(),
+            scratch=workspace.scratch_folder(),
+            runtime=workspace.runtime,
+            answer_file=self._prune_answers.path if self._prune_answers else None,
+        )
+        model = folders.scratch / "saved_model"
+        extra = {"NASQ_SAVED_MODEL_DIR": str(model)} if lease.input else {}
+        tool = context.tool_for(self._job)
+        planned = plan_programs(task, folders, tool, peers, self._protocol, self._inherited, extra)
+        if lease.input:
+            fetch_model(context, lease.input, model)
+        return planned
+
     def _settle_links(self, outcome: Outcome) -> None:
         """Copy what the trial's links point to into its folders, before the next trial can change it."""
         if self._renewer.status != "lost":  # or the folders may be another attempt's by now
             limits_output = isinstance(self._sync, LocalSync) or outcome.state != "succeeded"
             rule = CopyRule(self._context.workspace.slot_folder(), self._trial_started, limits_output)
             shares_folders = self._lease.rank > 0 and isinstance(self._sync, LocalSync)
-            for note in settle_links(self._paths.log.parent, rule, outcome, only_workspace=shares_folders):
+            for note in settle_links(
+                self._sync.files.output.parent, rule, outcome, only_workspace=shares_folders
+            ):
                 self._capture.add_note(f"nasq: {note}\n".encode(errors="replace"))
 
     def _confirm_lease(self) -> None:
@@ -332,6 +349,7 @@ class Attempt:
             cast("S3Store", context.artifacts),
             self._lease,
             root,
+            workspace=context.workspace,
             ledger=context.ledger.worker,
             renewer=self._renewer,
             trouble=self._trouble,
@@ -354,7 +372,7 @@ class Attempt:
             time.sleep(POLL_SECONDS)
 
     def _open_log(self) -> None:
-        if self._lease.gpus and (warning := self._context.gpu_warnings.get(self._job.tool)):
+        if self._lease.gpus and (warning := self._context.gpu_warning(self._job)):
             self._notes.append(warning)
         self._capture.open()
         self._capture.add_note("".join(f"nasq: {note}\n" for note in self._notes).encode(errors="replace"))
@@ -398,6 +416,8 @@ class Attempt:
         if self._pruner and self._pruner.reaches_new_rung(metrics.step):
             self._renewer.renew_now()
         self._renewer.renew_if_trial_reported()
+        if self._prune_answers:
+            self._prune_answers.answer()
         if self._flower:
             self._flower.poll()
         if (launch.follows or not launch.command) and self._renewer.status == "done":
@@ -405,6 +425,12 @@ class Attempt:
         if launched.rendezvous and launched.rendezvous.has_ended():
             transport = launched.request.transport
             return Interruption(outcomes.rendezvous_ended(is_mpi=bool(transport and transport.mpiexec)))
+        if (
+            self._renewer.status == "stopped"
+            and self._prune_answers
+            and self._prune_answers.trial_will_stop_itself
+        ):
+            return None
         return self._renewer.interruption()
 
     def _flower_status(self) -> TrialStatus | None:
@@ -421,5 +447,5 @@ class Attempt:
         )
 
     def _requeue_for_full_disk(self) -> Outcome:
-        to_be_freed = size_of(self._paths.log.parent) if isinstance(self._sync, S3Sync) else 0
+        to_be_freed = size_of(self._sync.files.output.parent) if isinstance(self._sync, S3Sync) else 0
         return outcomes.disk_full(self._context.member.name, self._context.disks.record_full(to_be_freed))

@@ -64,7 +64,7 @@ def _fleet_after_heartbeats(context: WorkerContext, lease: Lease, avoided: set[s
 
 def _own_fault(context: WorkerContext, lease: Lease, outcome: Outcome) -> str | None:
     """Return what keeps this worker from running any trial of the tool, or None if nothing is found."""
-    python = context.tools[lease.resources.tool].python
+    python = context.tool_for(lease.resources).python
     if not os.access(python, os.X_OK):
         return f"the interpreter {python} is gone or cannot be run"
     if outcome.cause == "worker_error":

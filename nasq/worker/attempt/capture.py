@@ -185,6 +185,9 @@ class Capture:
             return Progress(
                 metrics=dict(self.metrics.latest),
                 value=value if value is not None and math.isfinite(value) else None,
+                attributes=self.metrics.attributes,
+                suggested=self.metrics.suggested,
+                prune=self.metrics.pruned,
                 steps=self.metrics.take_points(),
                 log_tail=self.log.tail(tail_bytes),
                 log_end=self.log.length or None,

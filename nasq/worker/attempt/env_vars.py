@@ -1,14 +1,10 @@
 """Build a trial's environment variables. Does no I/O."""
 
-import json
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from nasq.artifacts.layout import AttemptFiles
 from nasq.launchers.base import Launch, Request
-from nasq.ledger.members import Gpu
-from nasq.ledger.messages import Lease
 
 _FLEET_PREFIXES = ("NASQ_", "CELERY_", "FLOWER_", "_MP_FORK_")
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
@@ -56,32 +52,10 @@ def environment(
     if programs not in path or programs not in _SYSTEM_FOLDERS:
         env["PATH"] = os.pathsep.join(dict.fromkeys([programs, *path]))
     env |= {**request.job.env, **variables, **launch.env}
-    startup = runtime / "nasq" / "runtime" / "startup" if request.world_size > 1 else None
+    needs_startup = request.world_size > 1 or "NASQ_TORCH_RANKS" in launch.env
+    startup = runtime / "nasq" / "runtime" / "startup" if needs_startup else None
     env["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, [runtime, startup, env.get("PYTHONPATH")])))
     return env
-
-
-def trial_variables(
-    lease: Lease, request: Request, gpus: list[Gpu], files: AttemptFiles, metrics_file: Path
-) -> dict[str, str]:
-    """Return the variables that tell a trial its parameters, rank, GPUs and folders."""
-    devices = {gpu.id: gpu.device for gpu in gpus}  # a GPU that was found later goes by its id, a UUID
-    return {
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # so that an index means what it does in nvidia-smi
-        "CUDA_VISIBLE_DEVICES": ",".join(devices.get(gpu_id, gpu_id) for gpu_id in lease.gpus),
-        "NASQ_PARAMS": json.dumps(lease.params),
-        "NASQ_ARGS": json.dumps(request.job.args),
-        "NASQ_STAGE": lease.stage,
-        "NASQ_JOB_ID": lease.job,
-        "NASQ_TRIAL_ID": str(lease.trial),
-        "NASQ_ATTEMPT": str(lease.attempt),
-        "NASQ_RANK": str(request.rank),
-        "NASQ_WORLD_SIZE": str(request.world_size),
-        "NASQ_PEERS": ",".join(replica.at() for replica in request.replicas),
-        "NASQ_OUTPUT_DIR": str(files.output),
-        "NASQ_CHECKPOINT_DIR": str(files.checkpoints),
-        "NASQ_METRICS_FILE": str(metrics_file),
-    }
 
 
 def move_to_files(variables: Mapping[str, str], folder: Path) -> tuple[dict[str, str], dict[Path, str]]:

@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from nasq.guard.forkserver_client import ForkServer, Unforkable
@@ -15,6 +16,8 @@ _MAX_SERVERS = 4
 _MAX_CAUSES = 64
 _PRELOAD_TIMEOUT_LEASES = 4
 _IDLE_LEASES = 2
+_TORCH_COMPILER = "torch._dynamo"
+"""PyTorch imports this when the first optimizer is made, and it takes as long as PyTorch itself."""
 
 
 class ForkServerPool:
@@ -91,9 +94,9 @@ class ForkServerPool:
             raise Unforkable("only Linux shows whether a fork is safe")
         while len(self._servers) >= _MAX_SERVERS:
             self._servers.pop(next(iter(self._servers))).stop()
-        return ForkServer(
+        start = partial(
+            ForkServer,
             python,
-            modules,
             cwd=code,
             env=env,
             grace=self._grace,
@@ -101,3 +104,9 @@ class ForkServerPool:
             idle_timeout=_IDLE_LEASES * self._lease_seconds,
             on_output=on_output,
         )
+        try:
+            return start([*modules, _TORCH_COMPILER] if "torch" in modules else modules)
+        except Unforkable as cause:
+            if _TORCH_COMPILER not in str(cause):
+                raise
+            return start(modules)

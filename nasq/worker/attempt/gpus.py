@@ -100,7 +100,7 @@ class AttemptGpus:
         while fault := trouble_with(ids, driver := ask_driver(ids)):
             trouble.text = f"waits for its GPUs, since {fault}"
             member = self._latest_member()
-            if not set(ids) <= {gpu.id for gpu in member.working_gpus(self._lease.resources.tool)}:
+            if not set(ids) <= {gpu.id for gpu in member.working_gpus(self._lease.resources.environment)}:
                 raise Interruption(outcomes.worker_broken(f"on worker {member.name}, {fault}"))
             check_lease()
             time.sleep(min(self._context.member.lease_seconds / 8, 2))

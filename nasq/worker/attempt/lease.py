@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Self
 
 from nasq._util.timer import RepeatingTimer
+from nasq.analysis.curves import Points
 from nasq.errors import UnreachableError
 from nasq.ledger.messages import GpuPeak, Lease, LeaseStatus, Outcome, Progress
 from nasq.ledger.worker_ops import WorkerOps
@@ -32,6 +33,11 @@ _MOST_STEPS_IN_A_CALL = 2000
 def final_tail_bytes(outcome: Outcome) -> int:
     """Return how many bytes from the end of the log to keep in Redis, once an attempt has ended."""
     return 1_000 if outcome.cause in ("succeeded", "pruned") else 16_000
+
+
+def _state_in(progress: Progress) -> object:
+    """Return the parts of an attempt's progress that replace what the ledger has."""
+    return progress.metrics, progress.attributes, progress.suggested, progress.gpu_peak, progress.prune
 
 
 class LeaseRenewer:
@@ -71,7 +77,7 @@ class LeaseRenewer:
         max_interval = 0.25 if lease.gang else 2  # a renewal also tells a rank that another has failed
         self._timer = RepeatingTimer(min(lease_seconds / 8, max_interval), self._renew, at_once=False)
         self._status: LeaseStatus = "keep"
-        self._unsent_steps: dict[tuple[int, str], float] = {}
+        self._unsent_steps: Points = {}
         self._sent_trouble = ""
         self._sent_wrote_at: float | None = None
         self._last_outage = -math.inf
@@ -81,6 +87,8 @@ class LeaseRenewer:
         self._saved_at = -math.inf
         self._seen_news = (False, 0)
         self._seen_at = 0.0
+        self.values_judged = 0
+        """How many of the attempt's reported values the pruner has had the chance to judge."""
 
     def __enter__(self) -> Self:
         self._timer.start()
@@ -150,6 +158,7 @@ class LeaseRenewer:
         return progress.model_copy(update=update)
 
     def _renew(self) -> None:
+        values = self._capture.metrics.count if self._capture else 0
         progress = self.unsent_progress(LIVE_TAIL_BYTES)
         log_end = progress.log_end
         progress = self._without_stored_log(progress)
@@ -164,7 +173,7 @@ class LeaseRenewer:
                 self._ledger.report(self._lease, WORKER_STOPPING)
             if self._pruner and progress.rungs:
                 self._pruner.judge(progress.rungs, partial(self._ledger.rung_peers, self._lease))
-                progress = progress.model_copy(update={"prune": self._pruner.reason})
+                progress = progress.model_copy(update={"prune": self._pruner.reason or progress.prune})
             if self._can_wait(progress) and self._ledger.extend(self._lease, progress, self._lease_seconds):
                 return
             self._status, has_log = self._ledger.renew_and_confirm(self._lease, progress, self._lease_seconds)
@@ -172,9 +181,10 @@ class LeaseRenewer:
             self._last_outage = time.monotonic()
             return
         finally:
+            self.values_judged = values
             if self._on_renewal:
                 self._on_renewal()
-        self._saved, self._saved_at = (progress.metrics, progress.gpu_peak), time.monotonic()
+        self._saved, self._saved_at = _state_in(progress), time.monotonic()
         for point in progress.steps:
             del self._unsent_steps[point]
         if self._unsent_steps:
@@ -192,7 +202,7 @@ class LeaseRenewer:
         if self._lease.gang or progress.steps or progress.trouble is not None or has_whole_tail:
             return False
         is_recent = time.monotonic() - self._saved_at < self._lease_seconds / 2
-        return is_recent and self._saved == (progress.metrics, progress.gpu_peak)
+        return is_recent and self._saved == _state_in(progress)
 
     def _without_stored_log(self, progress: Progress) -> Progress:
         """Return `progress` without the part of the log's tail that the ledger has already."""

@@ -11,7 +11,7 @@ from nasq.guard.process import Exit
 from nasq.ledger.messages import Outcome
 from nasq.policies.retry import Escalation
 from nasq.spec.memory import describe_memory
-from nasq.spec.objective import Constraint, violation
+from nasq.spec.objective import Constraint, scores_of, violation
 from nasq.worker.attempt.expected import Expected
 from nasq.worker.attempt.metrics import Metrics
 
@@ -32,6 +32,7 @@ _LOST_PEER = re.compile(
 )
 """What Python, Gloo, gRPC, TensorFlow, Horovod and NCCL say when the other end of a connection is gone."""
 _LOST_PEER_SECONDS = 10
+_LIGHTNING_KILLS_ITSELF = "Forcefully terminating all other processes"
 
 
 def succeeded(score: float | None = None, *other_scores: float) -> Outcome:
@@ -146,10 +147,12 @@ def judge(
         return trial_error(f"cannot start {program!r}: {ended.not_started}")
     if metrics.rejection is not None:
         return rejected(metrics)
+    if metrics.pruned is not None:
+        return PRUNED
     if expected and (broken := check_constraints(expected.constraints, metrics.final)):
         return broken
     if ended.status or role:
-        how = (f"{role}: " if role else "") + _describe_exit(ended.status or 0) + _log_excerpt(output)
+        how = (f"{role}: " if role else "") + _describe_exit(ended.status or 0, output) + _log_excerpt(output)
         return trial_error(explanation or metrics.error or how, ended.at)
     return _judge_metrics(metrics, expected) if expected else succeeded()
 
@@ -161,14 +164,15 @@ def _judge_metrics(metrics: Metrics, expected: Expected) -> Outcome:
     for name in expected.names:
         if name in expected.required and name not in metrics.latest:
             seen = ", ".join(map(repr, list(metrics.latest)[:20])) or "none"
-            unread = f"; {metrics.complaints[0]}" if metrics.complaints else ""
+            complaint = metrics.unreadable.get(name) or next(iter(metrics.complaints), None)
+            unread = f"; {complaint}" if complaint else ""
             missing = ", ".join(filter(None, [repr(name), expected.required[name]]))
             return trial_error(f"ended without a value for {missing}; metrics seen: {seen}{unread}")
         if not math.isfinite(value := metrics.latest.get(name, 0)):
             return infeasible(f"the last value of {name!r} is {value}")
     if not expected.is_scored:
         return succeeded(0)
-    return succeeded(*(each.score(metrics.latest[each.name]) for each in expected.objectives))
+    return succeeded(*scores_of(expected.objectives, metrics.latest))
 
 
 def of_rank(outcome: Outcome, rank: int, worker: str) -> Outcome:
@@ -191,9 +195,11 @@ def _short(reason: str) -> str:
     return reason[:_REASON_LENGTH].encode(errors="replace").decode()
 
 
-def _describe_exit(status: int) -> str:
+def _describe_exit(status: int, output: str) -> str:
     if status >= 0:
         return f"exited with status {status}"
+    if status == -signal.SIGKILL and _LIGHTNING_KILLS_ITSELF in output:
+        return "a rank that Lightning started has failed"
     name = {int(known): known.name for known in signal.Signals}.get(-status, f"signal {-status}")
     return f"killed by {name}" + (", as happens when memory runs out" if name == "SIGKILL" else "")
 

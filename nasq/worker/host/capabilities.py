@@ -6,7 +6,7 @@ import socket
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -42,6 +42,8 @@ class Capabilities:
     """The bytes that `--gpu-memory` lists: for all the GPUs, or for each."""
     labels: Sequence[str] = ()
     reserved: bool = False
+    base_pythons: Mapping[ToolType, str] = field(default_factory=dict)
+    """For each tool for which it builds jobs' environments, the interpreter that they are made from."""
 
     @cached_property
     def gpus(self) -> list[Gpu]:
@@ -88,6 +90,7 @@ class Capabilities:
             labels=list(self.labels),
             reserved=self.reserved,
             tools=list(self.tools),
+            builds_for=list(self.base_pythons),
             gpus=self.gpus,
             lease_seconds=lease_seconds,
             machine=this_machine(),
@@ -101,7 +104,8 @@ class Capabilities:
         sizes = ",".join(f"{size / MB:f}MB" for size in self.gpu_memory)
         return [
             f"--tools={','.join(self.tools)}",
-            *(f"--python={name}={tool.python}" for name, tool in self.tools.items()),
+            "--builds-for-any-tool",
+            *(f"--python={name}={python}" for name, python in self.base_pythons.items()),
             f"--gpus={','.join(gpu.device for gpu in self.gpus)}",
             *([f"--accelerator={self.accelerator}"] if self.accelerator and self.gpus else []),
             *([f"--gpu-memory={sizes}"] if sizes and self.gpus else []),
@@ -120,12 +124,14 @@ def find_capabilities(
     gpu_memory: Sequence[object] | None = None,
     labels: Sequence[str] = (),
     reserved: bool = False,
+    builds_for_any_tool: bool = False,
 ) -> Capabilities:
     """Find this machine's GPUs, and the tools (frameworks such as TensorFlow) that it can run.
 
     Most arguments are the options of `nasq worker`. If `tools` is given, those tools are accepted without a
     check of their modules. Otherwise, every tool that passes a check at `probe_level` is accepted. If
-    `needed` is given, the tools that are not in it are skipped, to save time.
+    `needed` is given, the tools that are not in it are skipped, to save time. Jobs' environments are built
+    for any tool, or only for `tools` if that is given without `builds_for_any_tool`.
     """
     given = {_tool(name, "python"): _interpreter(path) for name, path in (python or {}).items()}
     wanted = None if tools is None else {_tool(name, "tools") for name in tools}
@@ -155,7 +161,9 @@ def find_capabilities(
         found = dict(zip(launchers(), pool.map(examine_tool, launchers()), strict=True))
     served = {name: tool for name, tool in found.items() if isinstance(tool, Tool)}
     unserved = {name: cause for name, cause in found.items() if isinstance(cause, Unserved)}
-    return replace(hardware, tools=served, unserved=unserved)
+    builds_for = [name for name in launchers() if wanted is None or builds_for_any_tool or name in wanted]
+    base_pythons = {name: given.get(name, sys.executable) for name in builds_for}
+    return replace(hardware, tools=served, unserved=unserved, base_pythons=base_pythons)
 
 
 def _hides_all_gpus() -> bool:

@@ -29,6 +29,8 @@ class Tool:
     transport: Transport | None = None
     alone: str | None = None
     """Why the tool can run only with one replica, if so."""
+    gpu_warning: str | None = None
+    """For a job's own environment, which of its frameworks cannot use the GPUs."""
 
     def describe(self) -> str:
         if self.transport:

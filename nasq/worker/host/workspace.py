@@ -2,8 +2,9 @@
 
 import os
 import secrets
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -11,6 +12,8 @@ import psutil
 from nasq._util.files import try_remove_tree
 from nasq._util.locks import FileLock
 from nasq.artifacts.bundle import unpack
+from nasq.artifacts.layout import AttemptId
+from nasq.artifacts.reuse import has_process
 
 _MAX_CODE_COPIES = 8
 
@@ -27,16 +30,13 @@ class Workspace:
         self.folder = all_workers / worker
         self._copies: dict[Path, tuple[Path, dict[str, int]]] = {}  # per pool process; oldest first
         self._alive = FileLock(self.folder / "alive.lock")
-        with FileLock(all_workers / "sweep.lock"):
+        with self._sweep_lock():
             for other in filter(Path.is_dir, all_workers.iterdir()):
                 if FileLock(other / "alive.lock").is_free():  # left by a worker that was killed
                     try_remove_tree(other)
             self.folder.mkdir(mode=0o700)
             self._alive.acquire()
-        # On a trial's PYTHONPATH this gives any interpreter `import nasq`, and no other library.
-        self.runtime = self.folder / "runtime"
-        self.runtime.mkdir()
-        (self.runtime / "nasq").symlink_to(Path(__file__).parents[2], target_is_directory=True)
+        self.runtime = link_runtime(self.folder)
 
     def code(self, digest: str, fetch: Callable[[], bytes]) -> Path:
         """Return the folder with this pool process's unpacked copy of a job's code.
@@ -70,6 +70,29 @@ class Workspace:
         """Return a new path for an attempt's files, which no earlier attempt can be writing to."""
         return self.slot_folder() / f"attempt-{secrets.token_hex(4)}"
 
+    @contextmanager
+    def trial_folder(self, attempt: AttemptId, stray: bool) -> Iterator[Path | None]:
+        """Yield a path for a rank's files that is the same in each attempt, and then delete them.
+
+        Yield None if an earlier attempt on this machine may still write there. `stray` means that its
+        processes may have outlived their worker.
+        """
+        home = self.folder.with_name(f"trial-{attempt.job}-{attempt.trial}-{attempt.rank}")
+        folder, alive = home / replace(attempt, number=1).folder, FileLock(home / "alive.lock")
+        with self._sweep_lock():
+            home.mkdir(mode=0o700, exist_ok=True)
+            is_own = not (stray and has_process(folder)) and alive.acquire(wait=False)
+        try:
+            if is_own:
+                try_remove_tree(home / attempt.job)
+            yield folder if is_own and not folder.exists() else None
+        finally:
+            if is_own:
+                try_remove_tree(home / attempt.job)
+                with self._sweep_lock():
+                    try_remove_tree(home)
+                    alive.release()
+
     def scratch_folder(self) -> Path:
         """Return a path for an attempt's temporary files, without creating the folder.
 
@@ -80,7 +103,7 @@ class Workspace:
         return folder if not folder.exists() else self.attempt_folder()
 
     def remove(self) -> None:
-        with FileLock(self.folder.parent / "sweep.lock"):
+        with self._sweep_lock():
             try_remove_tree(self.folder)
             self._alive.release()
 
@@ -89,10 +112,27 @@ class Workspace:
         for slot in self.folder.glob("slot-*"):
             if not psutil.pid_exists(int(slot.name.removeprefix("slot-"))):
                 try_remove_tree(slot)
+        if (lock := self._sweep_lock()).acquire(wait=False):
+            try:
+                for trial in self.folder.parent.glob("trial-*"):
+                    if FileLock(trial / "alive.lock").is_free():
+                        try_remove_tree(trial)
+            finally:
+                lock.release()
+
+    def _sweep_lock(self) -> FileLock:
+        return FileLock(self.folder.parent / "sweep.lock")
 
     def slot_folder(self) -> Path:
         """Return the folder of this pool process, which holds its copies of code and its temporary files."""
         return self.folder / f"slot-{os.getpid()}"
+
+
+def link_runtime(parent: Path) -> Path:
+    """Make a folder for a trial's PYTHONPATH, which gives it `import nasq` and no other library."""
+    (runtime := parent / "runtime").mkdir()
+    (runtime / "nasq").symlink_to(Path(__file__).parents[2], target_is_directory=True)
+    return runtime
 
 
 def _contents(folder: Path) -> dict[str, int]:

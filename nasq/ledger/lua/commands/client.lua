@@ -135,6 +135,7 @@ local function reconfigure_queued(job)
 end
 
 local function why_not_resume(job, args)
+  if not job.code then return 'was imported from Optuna, and cannot be resumed; name it in the warm_start of a new job' end
   if job.fleet ~= args.fleet and Jobs.is_active(job) then
     return 'is at work in another embedded fleet; wait for it to end, or cancel it'
   end
@@ -154,7 +155,6 @@ function Client.resume(job, args, bundle)
   if args.configuration then Configuration.store(job, args.configuration, args.code, bundle) end
   if num(job.keep) ~= kept then Contenders.reset(job) end
   if args.code then -- steps and metrics may mean something else now
-    add(job, 'updates', 1)
     Rungs.clear(job)
     for _, stage in ipairs(Stages.all(job)) do
       for _, name in ipairs({'longest_silence', 'peaks', 'peak_gpu_memory', 'gpu_capacity'}) do

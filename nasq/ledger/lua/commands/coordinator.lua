@@ -43,6 +43,7 @@ function Coordinator.history(job, args)
   if not page.wanted or page.rolled_back then return page end
   local last = math.min(known.trials + args.most, num(job.trials))
   page.lookahead, page.room, page.remaining = job.lookahead, Proposals.room(job), Proposals.remaining(job)
+  page.open_trials = Proposals.open_trials(job) - num(job.deferred)
   for id = known.trials + 1, last do
     local trial = Store.part(job.key .. ':trial:' .. id, id, {'fingerprint', 'follows', 'params'})
     if trial.fingerprint and not trial.follows then table.insert(page.started, {trial = id, params = trial.params}) end
@@ -50,10 +51,11 @@ function Coordinator.history(job, args)
   local results, key = Proposals.results(job)
   local ended = last == num(job.trials) and call('LRANGE', key, known.results, known.results + args.most - 1)
   for i, id in ipairs(ended or {}) do
-    local trial = Store.part(job.key .. ':trial:' .. id, id, {'stage', 'state', 'metrics', 'follows', 'measurement'})
+    local fields = {'stage', 'state', 'metrics', 'suggested', 'follows', 'measurement'}
+    local trial = Store.part(job.key .. ':trial:' .. id, id, fields)
     page.ended[i] = {
       trial = trial.follows and trial.measurement or id, state = trial.state, metrics = trial.metrics or '{}',
-      is_measurement = not Stages.is_sampled(job, trial),
+      is_measurement = not Stages.is_sampled(job, trial), suggested = trial.suggested,
     }
   end
   page.cursor = history_cursor(job, last, known.results + #page.ended)
@@ -224,6 +226,19 @@ function Coordinator.time_out(job)
   else
     Jobs.cancel_spared(job, reason)
   end
+  Jobs.settle(job)
+end
+
+-- Fail a job because no worker can build a stage's environment, unless a worker once could, or the job is making
+-- progress. It then waits, since the cause may pass.
+-- Input: job, stage, reason; started_at, that of the job when the builds were tried
+function Coordinator.fail_for_environment(job, args)
+  if job.state ~= 'running' or num(job.started_at) ~= args.started_at then return end
+  local has_results = num(job.completions) > num(job.completions_at_start)
+  local stage_has_run = num(job[args.stage .. '_last_start']) >= args.started_at
+  if stage_has_run or (has_results and Store.exists(job.key .. ':in:running')) then return end
+  Jobs.finish(job, 'failed', args.reason)
+  Jobs.cancel_trials(job, 'the job failed')
   Jobs.settle(job)
 end
 

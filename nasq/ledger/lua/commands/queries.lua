@@ -1,6 +1,7 @@
 -- The commands that only read. Unless its header says otherwise, none takes longer as a job grows.
 
 local Attempts = require('lib.attempts')
+local Configuration = require('lib.configuration')
 local Contenders = require('lib.contenders')
 local Deliveries = require('lib.deliveries')
 local Fleet = require('lib.fleet')
@@ -37,12 +38,15 @@ function Queries.find(_, args)
   return {named = named, prefixed = prefixed}
 end
 
--- Output: {jobs}, each {job, fleet, has_budget}, of those with anything left to do
+-- Output: {jobs}, those with anything left to do; see ActiveJob in messages.py
 function Queries.active()
-  local jobs = {}
+  local jobs, fields = {}, {'fleet', 'deadline', 'max_gpu_hours', 'has_requirements', 'revision', 'started_at'}
   for i, id in ipairs(call('SMEMBERS', 'nasq:active')) do
-    local fleet, deadline, gpu_hours = unpack(call('HMGET', 'nasq:job:' .. id, 'fleet', 'deadline', 'max_gpu_hours'))
-    jobs[i] = {job = id, fleet = fleet, has_budget = (deadline or gpu_hours) ~= false}
+    local job = Store.part('nasq:job:' .. id, id, fields)
+    jobs[i] = {
+      job = id, fleet = job.fleet, has_budget = (job.deadline or job.max_gpu_hours) ~= nil,
+      has_requirements = job.has_requirements ~= nil, revision = job.revision or 0, started_at = job.started_at or 0,
+    }
   end
   return {jobs = jobs}
 end
@@ -64,6 +68,9 @@ end
 
 -- Input: job    Output: {spec}, as JSON
 function Queries.spec(job) return {spec = call('GET', job.key .. ':spec')} end
+
+-- Input: job; optionally updates    Output: see CodeVersion in messages.py
+function Queries.code_version(job, args) return Configuration.version(job, args.updates or num(job.updates)) end
 
 local function listed(job, ids)
   local trials = {}

@@ -31,7 +31,9 @@ function Attempts.start(job, trial, worker_name)
   Store.add(trial, 'attempts', 1)
   set(job, {[trial.stage .. '_last_start'] = Store.now})
   if num(trial.updates) ~= num(job.updates) then -- new code must not succeed with the old code's score
-    set(trial, {updates = job.updates, metrics = Trials.measured_metrics(job, trial) or false, value = false})
+    set(trial, {
+      updates = job.updates, metrics = Trials.measured_metrics(job, trial) or false, value = false, attributes = false,
+    })
   end
   Trials.move(job, trial, 'running', {
     worker = worker_name, workers = trial.gang or false, accelerator = bookings[1].gpu_model or false,
@@ -51,6 +53,7 @@ function Attempts.lease(job, trial, booking)
     charged = trial.charged, max_attempts = stage.max_attempts, revision = job.revision, code = job.code,
     started_at = trial.attempt_at, trial_age_ms = Store.now - trial.started_at, files = Artifacts.for_attempt(job, trial),
     retention = stage.source == 'sampler' and Contenders.retention_for_lease(job) or nil, input = trial.input,
+    attributes = trial.attributes, suggested = trial.suggested,
   }
 end
 

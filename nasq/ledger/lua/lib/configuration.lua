@@ -6,25 +6,48 @@ local call, set = Store.call, Store.set
 
 local Configuration = {}
 
-function Configuration.drop_code(job)
-  local key = 'nasq:code:' .. job.code
-  call('SREM', key .. ':jobs', job.id)
-  if not Store.exists(key .. ':jobs') then call('UNLINK', key) end
+local function versions_key(job) return job.key .. ':versions' end
+
+-- Return the code and the spec that a job had when its `updates` was this number.
+function Configuration.version(job, updates)
+  local digest, spec, left_out = unpack(call('HMGET', versions_key(job), updates, updates .. ':spec', 'left_out'))
+  return {
+    digest = digest or job.code, spec = spec or call('GET', job.key .. ':spec'), left_out = left_out or nil,
+    is_wanted_one = digest ~= false or updates == Store.num(job.updates),
+  }
 end
 
--- Store a job's configuration. With a `digest`, it comes from the user's own spec, with code and notice URLs.
-function Configuration.store(job, configuration, digest, bundle)
+function Configuration.drop_code(job)
+  for updates = 0, job.code and Store.num(job.updates) or -1 do
+    local key = 'nasq:code:' .. Configuration.version(job, updates).digest
+    call('SREM', key .. ':jobs', job.id)
+    if not Store.exists(key .. ':jobs') then call('UNLINK', key) end
+  end
+  call('UNLINK', versions_key(job))
+end
+
+-- Give a job new code, `{digest, left_out, git_commit, git_dirty}`. What it replaces is kept for the trials that ran it.
+local function store_code(job, code, bundle)
+  if job.code then
+    local updates = Store.add(job, 'updates', 1) - 1
+    call('HSET', versions_key(job), updates, job.code, updates .. ':spec', call('GET', job.key .. ':spec'))
+  end
+  call('HSET', versions_key(job), 'left_out', code.left_out)
+  call('SET', 'nasq:code:' .. code.digest, bundle, 'NX')
+  call('SADD', 'nasq:code:' .. code.digest .. ':jobs', job.id)
+  set(job, {code = code.digest, git_commit = code.git_commit or false, git_dirty = code.git_dirty and 1})
+end
+
+-- Store a job's configuration. With `code`, it comes from the user's own spec, which has notice URLs.
+function Configuration.store(job, configuration, code, bundle)
+  if code then
+    store_code(job, code, bundle)
+    call('SET', job.key .. ':notify', configuration.notify)
+  end
   call('SET', job.key .. ':spec', configuration.spec)
   set(job, configuration.fields)
   -- A revision is unique, also after Redis comes back from a copy.
   set(job, {revision = math.max(Store.num(job.revision) + 1, Store.now)})
-  if digest then call('SET', job.key .. ':notify', configuration.notify) end
-  if digest and digest ~= job.code then
-    if job.code then Configuration.drop_code(job) end
-    call('SET', 'nasq:code:' .. digest, bundle, 'NX')
-    call('SADD', 'nasq:code:' .. digest .. ':jobs', job.id)
-    set(job, {code = digest})
-  end
 end
 
 -- Return why a job cannot have a new configuration, or nil if it can.

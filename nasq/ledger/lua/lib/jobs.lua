@@ -157,6 +157,7 @@ local function complete_measurement(job, trial)
   add(job, 'measuring', -1)
   Trials.create_sampled(job, {
     fingerprint = trial.fingerprint, params = trial.params, by_hand = trial.by_hand, measurement = trial.id, follows = 1,
+    suggested = trial.suggested,
   })
 end
 
@@ -213,10 +214,6 @@ local function start_sampled_trials(job, stage)
   if job.measure_limit then Trials.release(job, Stages.measuring(job).name) end
 end
 
-local function sampling_is_over(job, stage)
-  return Trials.count_open(job, stage) == 0 and Trials.count_open(job, Stages.first(job)) == 0 and Proposals.are_spent(job)
-end
-
 -- Return why a search that is over has not used its whole budget, unless that is because the space has run out.
 local function why_cut_short(job)
   if num(job.completions) >= Proposals.budget(job) then return nil end
@@ -245,11 +242,12 @@ end
 -- Start whatever can start, and end the job if nothing is left. Every command that changes a job ends with this.
 function Jobs.settle(job)
   Trials.release(job, Schema.MANUAL)
-  if Stages.on_request(job) then Trials.release(job, Stages.on_request(job).name) end
+  local on_request = Stages.on_request(job)
+  if on_request then Trials.release(job, on_request.name) end
   if job.state == 'running' then
     local stage = Stages.sampled(job)
     start_sampled_trials(job, stage)
-    if sampling_is_over(job, stage) then
+    if Proposals.open_trials(job) == 0 and Proposals.are_spent(job) then
       if job.frequency and num(job.completions) > num(job.last_round_after) then Rounds.open(job) end
       if Jobs.is_idle(job) and not Rounds.any_undecided(job) then Jobs.conclude(job, why_cut_short(job)) end
     end

@@ -57,6 +57,7 @@ function Progress.note(trial, args, log_bytes)
     changes.last_output_at = math.max(Store.now - progress.wrote_ago_ms, by_other_ranks)
   end
   if args.rank == 0 and progress.metrics then changes.metrics, changes.value = progress.metrics, progress.value or false end
+  if args.rank == 0 then changes.attributes, changes.suggested = progress.attributes, progress.suggested end
   if progress.gpu_peak and progress.gpu_peak.memory > num(trial.peak_gpu_memory) then
     changes.peak_gpu_memory, changes.gpu_capacity = progress.gpu_peak.memory, progress.gpu_peak.capacity
   end

@@ -49,12 +49,21 @@ function Proposals.room(job)
   return math.max(math.min(wanted, measuring.parallel) - Trials.count_open(job, measuring), 0)
 end
 
+-- Return how many trials that give the sampler a result are queued or running.
+function Proposals.open_trials(job)
+  local measuring = Stages.measuring(job)
+  return Trials.count_open(job, Stages.sampled(job)) + (measuring and Trials.count_open(job, measuring) or 0)
+end
+
 -- Whether the sampler must propose again: the batch runs low, or results have come that it did not know.
 function Proposals.are_wanted(job)
   local remaining, lookahead = Proposals.remaining(job), num(job.lookahead)
   if job.state ~= 'running' or job.exhausted or remaining <= 0 then return false end
   if lookahead == 0 and Proposals.room(job) == 0 then return false end
   local ready, results = Proposals.count(job), Proposals.results(job)
+  if job.sampler_waits and results == num(job.informed) and Proposals.open_trials(job) > num(job.deferred) then
+    return false
+  end
   if ready <= lookahead / 2 and ready < remaining then return true end
   return job.learns ~= nil and results - num(job.informed) >= math.max(results / 100, 1)
 end
@@ -68,7 +77,10 @@ function Proposals.replace(job, batch)
       call('RPUSH', job.key .. ':ready', proposal.fingerprint .. ' ' .. proposal.params)
     end
   end
-  Store.set(job, {informed = batch.informed, exhausted = batch.exhausted and 1, batches = num(job.batches) + 1})
+  Store.set(job, {
+    informed = batch.informed, exhausted = batch.exhausted and 1, sampler_waits = batch.waits and 1,
+    batches = num(job.batches) + 1,
+  })
 end
 
 -- Remove the next proposal, and return its fingerprint and params. One that a user has enqueued meanwhile is skipped.

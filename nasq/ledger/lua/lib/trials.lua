@@ -86,7 +86,8 @@ function Trials.measured_metrics(job, trial)
   return measurement and measurement.state == 'succeeded' and measurement.metrics or nil
 end
 
--- Create a trial of the sampled stage. `fields` has fingerprint and params, and may have by_hand, measurement and follows.
+-- Create a trial of the sampled stage. `fields` has fingerprint and params, and may have by_hand, measurement,
+-- follows and suggested.
 function Trials.create_sampled(job, fields)
   fields.stage = Stages.sampled(job).name
   fields.lane, fields.metrics = fields.stage, Trials.measured_metrics(job, fields)
@@ -124,7 +125,7 @@ function Trials.create_child(job, parent, round)
     call('ZREM', job.key .. ':retryable', parent.child)
   end
   local trial = create(job, {
-    stage = Stages.promoted(job).name, params = parent.params, parent = parent.id,
+    stage = Stages.promoted(job).name, params = parent.params, suggested = parent.suggested, parent = parent.id,
     round = round, lane = not round and Schema.MANUAL,
     measurement = parent.measurement, metrics = Trials.measured_metrics(job, parent),
   })

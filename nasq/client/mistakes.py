@@ -1,0 +1,111 @@
+"""Find likely mistakes in a valid job. They are not errors: workers may have what this machine lacks."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from importlib.util import find_spec
+from random import Random
+
+from nasq.errors import did_you_mean
+from nasq.launchers.flags import UnsendableError
+from nasq.launchers.placeholders import OWN_NAMES, filled_command, likely_placeholders, presence
+from nasq.launchers.registry import launchers
+from nasq.spec.distributions import Float, Int
+from nasq.spec.job import NasJobSpec
+from nasq.spec.space import Branch, Node, Repeat, Space
+from nasq.spec.trial import TrialJobSpec
+from nasq.spec.values import Params, flatten
+
+log = logging.getLogger(__name__)
+
+_SAMPLES = 30
+
+
+def warn_of_likely_mistakes(spec: NasJobSpec) -> None:
+    for mistake in dict.fromkeys(likely_mistakes(spec)):
+        log.warning("Warning: %s", mistake)
+
+
+def likely_mistakes(spec: NasJobSpec) -> Iterator[str]:
+    left = spec.deadline
+    if isinstance(left, datetime):
+        left = left.timestamp() - time.time()
+    if left and spec.timeout and spec.timeout < left:
+        yield "timeout: comes before the deadline, so it may fail the job before its last trainings end"
+    if spec.measures_first and spec.measure_limit < (spec.search.max_trial_count or 0):
+        yield "measure.max_trial_count: is below search.max_trial_count, so the search will end early"
+    yield from _in_space(spec.space, "space")
+    if spec.learns_space and not spec.search.early_stopping:
+        source = _source_of(spec, str(spec.search.job.function)) or ""
+        if re.search(r"should_prune|PruningCallback", source):
+            yield "search.early_stopping: is not set, so the objective's should_prune() is always false"
+    for stage, job in spec.stages().items():
+        if job.tool not in launchers():
+            hint = did_you_mean(job.tool, launchers())
+            yield f"{stage}.job.tool: no launcher for {job.tool} is installed here; {hint}"
+        if job.function and (cause := _why_not_found(spec, job.function)) and not job.requirements:
+            yield f"{stage}.job.function: {cause}"
+        if job.protocol in ("nasq", "optuna") and not spec.learns_space:
+            yield from (f"{stage}.job.{mistake}" for mistake in _in_placeholders(spec.space, job))
+
+
+def _in_space(node: Node, path: str) -> Iterator[str]:
+    """Find the ranges whose step was meant as a factor, as KerasTuner takes it on a log scale."""
+    if isinstance(node, Space | Branch):
+        children = node.root if isinstance(node, Space) else node.options
+        for name, child in children.items():
+            yield from _in_space(child, f"{path}.{name}")
+    elif isinstance(node, Repeat):
+        yield from _in_space(node.of, f"{path}.of")
+    elif isinstance(node, Int | Float) and node.step and node.low < node.high and node.count() == 1:
+        mistake = f"{path}: has only one value, {node.low:g}, since step {node.step:g} is added to it"
+        values = [node.low * node.step**power for power in range(12 if node.step > 1 and node.low > 0 else 0)]
+        listed = [f"{value:.12g}" for value in values if value <= node.high * (1 + 1e-9)]
+        if 1 < len(listed) < len(values):
+            yield f"{mistake}; to multiply by it, list the {len(listed)} values: [{', '.join(listed)}]"
+        else:
+            yield f"{mistake}; make the step smaller, or leave it out"
+
+
+def _in_placeholders(space: Space, job: TrialJobSpec) -> Iterator[str]:
+    for field, words in (("env", job.env.values()), ("prepare", job.prepare or ())):
+        for name in (name for word in words for name in likely_placeholders(word)):
+            if name in OWN_NAMES or presence(space, name) != "never":
+                yield f"{field}: {{{name}}} stays as it is, since only `command` has placeholders"
+    if not job.command:
+        return
+    rng = Random(0)
+    samples: list[Params] = [space.sample(rng) for _ in range(_SAMPLES)]
+    for name in (name for word in job.command for name in likely_placeholders(word)):
+        if (found := "always" if name in OWN_NAMES else presence(space, name)) == "never":
+            known = dict.fromkeys([*(path for params in samples for path in flatten(params)), *OWN_NAMES])
+            hint = did_you_mean(name, known)
+            yield f"command: {{{name}}} names no parameter, so it stays as it is; {hint:.300}"
+        elif found == "sometimes" and not job.flags:
+            yield f"command: {{{name}}} stays as it is in trials that lack it; `flags` would drop it"
+    for params in samples if job.flags else ():
+        try:
+            filled_command(job, params, space, {})
+        except UnsendableError as error:
+            yield f"flags: {error}"
+
+
+def _source_of(spec: NasJobSpec, function: str) -> str | None:
+    """Read the module of `function`. It is not imported, because its libraries may be only on the workers."""
+    file = spec.code.expanduser() / f"{function.partition(':')[0].replace('.', '/')}.py"
+    return file.read_text(errors="replace") if file.is_file() else None
+
+
+def _why_not_found(spec: NasJobSpec, function: str) -> str | None:
+    """Explain why `function`, given as `MODULE:NAME`, seems to be missing, or return None."""
+    module, _, name = function.partition(":")
+    top, name = module.partition(".")[0], name.partition(".")[0]
+    if (text := _source_of(spec, function)) is not None:
+        if not re.search(rf"\b{name}\b|import \*|def __getattr__", text):
+            known = re.findall(r"(?m)^def +([^ (]+)", text)
+            return f"{module.rpartition('.')[2]}.py has no {name!r}; {did_you_mean(name, known)}"
+    elif top == "__main__" or not ((spec.code.expanduser() / top).is_dir() or find_spec(top)):
+        return f"the code folder has no {top}.py, so the workers must have {top} installed"
+    return None

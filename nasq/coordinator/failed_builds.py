@@ -1,0 +1,38 @@
+"""Fail the jobs whose `requirements` no worker can install."""
+
+from contextlib import suppress
+
+from nasq.ledger import Ledger
+from nasq.ledger.connection import NoSuchJob
+from nasq.ledger.members import Member
+from nasq.queue.scheduler import Scheduler
+from nasq.scheduling.allocation import builders
+from nasq.spec.trial import TrialJobSpec
+
+
+def fail_unbuildable_jobs(ledger: Ledger, scheduler: Scheduler, fleet: str) -> None:
+    """Look at each active job of a fleet once."""
+    jobs = [job for job in ledger.read.active() if job.has_requirements and job.fleet == fleet]
+    if not jobs:
+        return
+    snapshot = ledger.read.fleet()
+    # After an outage of Redis, healthy workers count as gone until their next heartbeats.
+    workers = snapshot.workers(fleet) + [each for each in snapshot.gone if each.fleet == fleet]
+    for job in jobs if any(worker.build_failures for worker in workers) else ():
+        with suppress(NoSuchJob):
+            for name, stage in ledger.read.spec(job.job).stages().items():
+                if cause := common_failure(stage, workers, job.started_at):
+                    reason = f"{name}.job.requirements: {cause}"
+                    scheduler.apply(
+                        ledger.coordinator.fail_for_environment(job.job, name, job.started_at, reason)
+                    )
+
+
+def common_failure(stage: TrialJobSpec, workers: list[Member], started_at: int) -> str | None:
+    """Say why a stage's environment cannot be built, if every worker that could run the stage has tried."""
+    tried = builders(stage, workers)
+    failures = [failure for worker in tried if (failure := worker.build_failures.get(stage.environment))]
+    if not tried or sum(failure.jobs_until >= started_at for failure in failures) < len(tried):
+        return None
+    who = f"worker {tried[0].name} cannot" if len(tried) == 1 else f"none of {len(tried)} workers can"
+    return f"{who} install {stage.requirements}: {failures[0].cause}"

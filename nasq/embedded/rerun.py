@@ -1,0 +1,158 @@
+"""Run a recorded trial again in the foreground, without a worker, and without recording anything."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from nasq.artifacts.bundle import unpack
+from nasq.artifacts.layout import AttemptFiles, AttemptId
+from nasq.client.code import code_of
+from nasq.client.download import copy_checkpoints
+from nasq.client.job import Job
+from nasq.compat.protocols import PROTOCOLS
+from nasq.errors import InputError, NasqError
+from nasq.launchers.registry import launchers
+from nasq.ledger.records import TrialRecord
+from nasq.runtime.script import python_arguments
+from nasq.spec.job import NasJobSpec
+from nasq.spec.trial import TrialJobSpec
+from nasq.worker.attempt.env_vars import inheritance
+from nasq.worker.attempt.metrics import Metrics
+from nasq.worker.attempt.monitor import Program
+from nasq.worker.attempt.programs import RankFolders, RankTask, plan_programs
+from nasq.worker.environments.cache import EnvironmentCache
+from nasq.worker.gang.setup import single_replica
+from nasq.worker.host.capabilities import Capabilities, cores
+from nasq.worker.host.probe import Tool, Unserved, examine
+from nasq.worker.host.workspace import link_runtime
+
+log = logging.getLogger(__name__)
+
+
+def rerun_trial(job: Job, trial: TrialRecord, machine: Capabilities, *, debug: bool) -> tuple[int, Metrics]:
+    """Run a trial from its start, as one replica. Return its exit status and what it has reported.
+
+    With `debug`, an exception in its Python code opens the debugger.
+    """
+    connection, settings = job._connection, job._connection.settings
+    version = code_of(connection.ledger.read, job.id, trial)
+    spec, code = NasJobSpec.model_validate(version.spec), connection.ledger.read.code(version.digest or "")
+    task = _task(job.id, trial, spec, machine)
+    inherited = inheritance(os.environ, settings.withheld_variables, cores(), 1)
+    protocol = PROTOCOLS[task.job.protocol]()
+    metrics = Metrics({}, task.job.metric_patterns, spec.all_objectives, (), protocol.translate_report)
+    with ExitStack() as resources:
+        python = machine.base_pythons.get(task.job.tool, sys.executable)
+        if task.job.requirements:
+            log.warning("Using an environment with %s, which is installed if needed", task.job.requirements)
+            cache = EnvironmentCache(settings.home, inherited)
+            python = resources.enter_context(cache.using(task.job, python, lambda: code))
+        tool = _tool(task.job, python)
+        scratch = tempfile.TemporaryDirectory(prefix="nasq-rerun-", ignore_cleanup_errors=True)
+        folders = _folders(Path(resources.enter_context(scratch)), task, code)
+        if spec.train and spec.train.inherit_checkpoints and trial.stage == "train" and trial.search_trial:
+            copy_checkpoints(
+                connection, job.id, job.trial(trial.search_trial), folders.files.checkpoints.parent
+            )
+        folders.files.checkpoints.mkdir(exist_ok=True)
+        peers = single_replica(launchers()[task.job.tool].ports(task.job), resources)
+        variables = {"NASQ_PDB": "1"} if debug else {}
+        main = plan_programs(task, folders, tool, peers, protocol, inherited, variables).programs[0]
+        status = _run(Program(task.job.prepare, main.env), folders.code, metrics) if task.job.prepare else 0
+        status = status or _run(_debuggable(main, task.job, tool) if debug else main, folders.code, metrics)
+        for line in folders.metrics_file.read_text(errors="replace").splitlines():
+            metrics.read_report(line)
+    return status, metrics
+
+
+def _task(job: str, trial: TrialRecord, spec: NasJobSpec, machine: Capabilities) -> RankTask:
+    if trial.stage == "measure" and spec.measures_on_request:
+        raise InputError(
+            f"trial {trial.id} has timed a model that another trial exported, and that was not kept"
+        )
+    block = spec.stages().get(trial.stage) or spec.search.job
+    if block.replicas > 1:
+        log.warning("Warning: the trial had %d replicas, and runs here with one", block.replicas)
+    devices = [gpu.device for gpu in machine.gpus if not gpu.trouble][: block.gpu_count]
+    if len(devices) < block.gpu_count:
+        log.warning("Warning: the trial had %d GPUs, and runs here with %d", block.gpu_count, len(devices))
+    return RankTask(
+        spec=spec,
+        job=block.model_copy(update={"replicas": 1, "parameter_servers": 0}),
+        job_id=job,
+        trial=trial.id,
+        attempt=1,
+        stage=trial.stage,
+        proposal=trial.proposal,
+        suggested=trial.suggested,
+        rank=0,
+        devices=devices,
+    )
+
+
+def _tool(job: TrialJobSpec, python: str) -> Tool:
+    if job.tool not in launchers():
+        raise InputError(f"no launcher for {job.tool} is installed here")
+    if isinstance(tool := examine(launchers()[job.tool], python, "find"), Unserved):
+        advice = f"install it, or name another interpreter with --python {job.tool}=PATH"
+        raise InputError(f"this machine cannot run {job.tool}: {tool.cause}; {advice}")
+    return tool
+
+
+def _folders(root: Path, task: RankTask, code: bytes) -> RankFolders:
+    files = AttemptFiles.under(root, AttemptId(task.job_id, task.trial, 1))
+    files.output.mkdir(parents=True)
+    unpack(code, root / "code")
+    (metrics_file := root / "metrics.jsonl").touch()
+    return RankFolders(
+        code=root / "code",
+        files=files,
+        metrics_file=metrics_file,
+        slot=root,
+        scratch=root / "scratch",
+        runtime=link_runtime(root),
+    )
+
+
+def _debuggable(program: Program, job: TrialJobSpec, tool: Tool) -> Program:
+    """Return a program that opens the debugger on an exception. A function's own program does."""
+    if job.function:
+        return program
+    if program.command[0] != tool.python or not (arguments := python_arguments(program.command)):
+        raise InputError("--pdb needs a function, `python SCRIPT.py` or `python -m MODULE`")
+    return replace(program, command=[tool.python, "-m", "nasq.runtime.script", *arguments])
+
+
+def _run(program: Program, cwd: Path, metrics: Metrics) -> int:
+    """Run a program on this terminal. Its output passes through here only if metrics must be read from it."""
+    pipes = (subprocess.PIPE, subprocess.STDOUT) if metrics.reads_output else (None, None)
+    try:
+        process = subprocess.Popen(
+            program.command, cwd=cwd, env=program.env, stdout=pipes[0], stderr=pipes[1]
+        )
+    except OSError as error:
+        raise NasqError(f"cannot start {program.command[0]}: {error.strerror}") from None
+    handlers = {
+        signal.SIGINT: signal.signal(
+            signal.SIGINT, lambda *_: None
+        ),  # the terminal sends it to the trial too
+        signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: process.terminate()),
+    }
+    with process:
+        unread = b""
+        while process.stdout and (chunk := os.read(process.stdout.fileno(), 1 << 16)):
+            sys.stdout.buffer.write(chunk)
+            sys.stdout.flush()
+            *lines, unread = (unread + chunk).replace(b"\r", b"\n").split(b"\n")
+            for line in lines:
+                metrics.read_output(line.decode(errors="replace"))
+        metrics.read_output(unread.decode(errors="replace"))
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+    return process.returncode

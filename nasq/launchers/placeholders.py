@@ -1,0 +1,80 @@
+"""Fill the placeholders of a job's command, such as `{lr}` and `{nasq.output_dir}`, and append its flags."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from nasq.launchers.flags import as_word, flag_words
+from nasq.spec.distributions import Choice, Subset
+from nasq.spec.space import Branch, Node, Repeat, Space
+from nasq.spec.trial import TrialJobSpec
+from nasq.spec.values import Params, flatten
+
+OWN_NAMES = ("nasq.output_dir", "nasq.checkpoint_dir", "nasq.seed", "nasq.trial", "nasq.stage")
+
+Presence = Literal["always", "sometimes", "never"]
+
+_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+_LIKE_A_NAME = re.compile(r"(?<!\$)\{([^\W\d][\w.-]*)\}")
+"""Braces that may be meant as a placeholder, unlike JSON, `${HOME}` or a regular expression's `{2}`."""
+
+
+def likely_placeholders(word: str) -> list[str]:
+    return _LIKE_A_NAME.findall(word)
+
+
+def filled_command(
+    job: TrialJobSpec, params: Params, space: Space | None, own: Mapping[str, str]
+) -> list[str]:
+    """Return the job's command for one architecture. Braces that name nothing are kept.
+
+    `own` has the values of `OWN_NAMES`. `space` is None if it is learned from an Optuna objective.
+    """
+    words, values = job.command or [], {**own, **flatten(params)}
+
+    def is_inactive(word: str) -> bool:
+        if space is None:
+            return any(name not in values for name in likely_placeholders(word))
+        return any(n not in values and presence(space, n) != "never" for n in _PLACEHOLDER.findall(word))
+
+    appended = []
+    if job.flags:
+        named = {name for word in words for name in _PLACEHOLDER.findall(word)}
+        appended = flag_words(job.flags, space or Space({}), params, named)
+        dropped = {index for index, word in enumerate(words) if index and is_inactive(word)}
+        dropped |= {index - 1 for index in dropped if _is_value_of(words[index - 1], words[index], job)}
+        words = [word for index, word in enumerate(words) if index not in dropped]
+    return [_PLACEHOLDER.sub(lambda name: as_word(values.get(name[1], name[0])), w) for w in words] + appended
+
+
+def _is_value_of(before: str, word: str, job: TrialJobSpec) -> bool:
+    """Whether `before` is an option, and `word` its value."""
+    stands_alone = word.startswith("-") or (job.flags == "hydra" and "=" in word)
+    return bool(re.fullmatch(r"--?[^\W\d][^=]*", before)) and not stands_alone
+
+
+def presence(node: Node, path: str) -> Presence:
+    """Return which of a space's architectures have a value at a dotted path."""
+    if not path:
+        return "always"
+    name, _, rest = path.partition(".")
+    if isinstance(node, Space):
+        return presence(node.root[name], rest) if name in node.root else "never"
+    if isinstance(node, Branch):
+        return "always" if path == "kind" else _of_any([presence(o, path) for o in node.options.values()])
+    if isinstance(node, Choice):
+        return _in_values(node.values, path)
+    index = int(name) if re.fullmatch(r"0|[1-9][0-9]{0,8}", name) else None
+    if isinstance(node, Subset) and index is not None and index < node.size:
+        return _in_values(node.values, rest) if rest else "always"
+    if isinstance(node, Repeat) and index is not None and index < node.max:
+        return _of_any([presence(node.of, rest), *(["never"] if index >= node.min else [])])  # type: ignore[list-item]
+    return "never"
+
+
+def _in_values(values: list[Any], path: str) -> Presence:
+    return _of_any(["always" if path in flatten(value) else "never" for value in values])
+
+
+def _of_any(cases: list[Presence]) -> Presence:
+    return cases[0] if len(set(cases)) == 1 else "sometimes"

@@ -1,0 +1,20 @@
+"""Decide which of a machine's unused environments to delete."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+MOST_UNUSED = 8
+KEPT_SECONDS = 14 * 24 * 3600
+
+_T = TypeVar("_T")
+
+
+def to_evict(unused_for: Mapping[_T, float], *, disk_is_low: bool) -> list[_T]:
+    """Choose among environments, given the seconds since a job last needed each."""
+    newest_first = sorted(unused_for, key=unused_for.__getitem__)
+    kept = (
+        []
+        if disk_is_low
+        else [each for each in newest_first[:MOST_UNUSED] if unused_for[each] < KEPT_SECONDS]
+    )
+    return [each for each in newest_first if each not in kept]

@@ -1,0 +1,193 @@
+"""Run an Optuna objective in a nasq trial. Optuna itself is needed only if the objective imports it."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from datetime import datetime
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from nasq.runtime import suggestions
+from nasq.runtime.suggestions import SHOULD_PRUNE, SUGGESTED
+from nasq.runtime.trial import ATTRIBUTES, PRUNE, Trial
+from nasq.runtime.values import as_json, as_number, as_step
+
+_ANSWER_SECONDS = 10
+"""How long `should_prune` waits for the worker, which may itself be waiting for Redis."""
+
+
+def call_objective(objective: Callable[[Any], Any], trial: Trial) -> None:
+    """Call an Optuna objective, and record what it returns, or that it has raised `TrialPruned`."""
+    optuna_trial = OptunaTrial(trial, **json.loads(os.environ["NASQ_OPTUNA"]))
+    if "optuna" in sys.modules:  # for the `isinstance` checks of Optuna's integrations
+        sys.modules["optuna"].Trial.register(OptunaTrial)
+    try:
+        result = objective(optuna_trial)
+    except Exception as error:
+        if not any(kind.__name__ == "TrialPruned" for kind in type(error).__mro__):
+            raise
+        trial._write({PRUNE: f"stopped early: {str(error) or 'the objective raised TrialPruned'}"[:500]})
+        return
+    if result is not None:
+        trial._report_final(result if isinstance(result, dict) else _by_objective(result, trial))
+    for name, excess in optuna_trial.constraints.items():
+        if excess > 0:
+            trial.reject(f"the constraint {name} is {excess:g}, above 0")
+
+
+def _by_objective(result: Any, trial: Trial) -> dict[str, Any]:
+    """Name the values that an objective has returned: the job's metric, and then its `objectives`."""
+    if trial.stage == "measure":
+        raise TypeError(f"a measure function must return a dict, such as {{'latency_ms': {result!r:.40}}}")
+    is_several = isinstance(result, (list, tuple)) or getattr(result, "ndim", 0) > 0
+    values, names = list(result) if is_several else [result], list(trial._objectives)
+    if len(values) > len(names):
+        raise TypeError(
+            f"the objective returned {len(values)} values, and the job names only {', '.join(names)}; "
+            "list the others under `objectives`"
+        )
+    return dict(zip(names, values))
+
+
+class OptunaTrial:
+    """What an Optuna objective gets in place of an `optuna.Trial`. Optuna documents its methods.
+
+    A parameter has the value that nasq's sampler has proposed. If there is none, or none in the range
+    that is asked for, the value is drawn from the trial's seed.
+
+    Args:
+        trial: The nasq trial, whose `params` are the proposal.
+        number: Its id.
+        fixed: The names whose proposed values come from the user, and so hold outside that range too.
+        answer_file: Where the worker says whether the trial should stop, if it can be stopped early.
+    """
+
+    def __init__(self, trial: Trial, number: int, fixed: Sequence[str], answer_file: str | None) -> None:
+        self.number = self._trial_id = number
+        self.datetime_start = datetime.now()
+        self.system_attrs: dict[str, Any] = {}
+        self.constraints: dict[str, float] = {}
+        self._trial = trial
+        self._fixed = fixed
+        self._answer_file = None if trial._is_extra_rank else answer_file
+        self._params: dict[str, Any] = {}
+        self._arguments: dict[str, tuple[str, dict[str, Any]]] = {}
+        self._user_attrs: dict[str, Any] = {}
+        self._steps: set[float] = set()
+        self._requests = 0
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return dict(self._params)
+
+    @property
+    def user_attrs(self) -> dict[str, Any]:
+        return deepcopy(self._user_attrs)
+
+    @property
+    def distributions(self) -> dict[str, Any]:
+        module = import_module("optuna.distributions")
+        return {name: getattr(module, kind)(**given) for name, (kind, given) in self._arguments.items()}
+
+    @cached_property
+    def study(self) -> Any:
+        """An empty study in memory, from which callbacks can read the directions."""
+        optuna, objectives = import_module("optuna"), self._trial._objectives
+        return optuna.create_study(study_name=os.environ["NASQ_JOB_ID"], directions=[*objectives.values()])
+
+    def suggest_float(
+        self, name: str, low: float, high: float, *, step: float | None = None, log: bool = False
+    ) -> float:
+        return float(self._suggest_number(float, name, low, high, step, log))
+
+    def suggest_int(self, name: str, low: int, high: int, step: int = 1, log: bool = False) -> int:
+        return int(self._suggest_number(int, name, low, high, step, log))
+
+    def suggest_uniform(self, name: str, low: float, high: float) -> float:
+        return self.suggest_float(name, low, high)
+
+    def suggest_loguniform(self, name: str, low: float, high: float) -> float:
+        return self.suggest_float(name, low, high, log=True)
+
+    def suggest_discrete_uniform(self, name: str, low: float, high: float, q: float) -> float:
+        return self.suggest_float(name, low, high, step=q)
+
+    def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
+        if name not in self._params:
+            if not (choices := list(choices)):
+                raise ValueError(f"{name}: there are no choices")
+            distribution = suggestions.choice(choices)
+            value = self._value(name, distribution)
+            index = suggestions.index_of(value, distribution["values"])
+            self._params[name] = value if index is None else choices[index]
+            self._arguments[name] = ("CategoricalDistribution", {"choices": choices})
+        return self._params[name]
+
+    def report(self, value: float, step: int) -> None:
+        if (number := as_step(step)) is None:
+            raise TypeError(f"step must be a finite number, not {step!r:.80}")
+        if number not in self._steps:  # Optuna keeps a step's first value
+            self._steps.add(number)
+            self._trial.report({next(iter(self._trial._objectives)): value}, number)
+
+    def should_prune(self) -> bool:
+        """Return whether the job's `early_stopping` stops this trial. Wait for the worker only at a rung."""
+        if not self._answer_file or not self._steps:
+            return False
+        answer = json.loads(Path(self._answer_file).read_bytes())
+        if not answer["prune"] and max(self._steps) >= answer["next_rung"]:
+            self._requests += 1
+            self._trial._write({SHOULD_PRUNE: True})
+            give_up_at = time.monotonic() + _ANSWER_SECONDS
+            while (
+                not answer["prune"] and answer["requests"] < self._requests and time.monotonic() < give_up_at
+            ):
+                time.sleep(0.01)
+                answer = json.loads(Path(self._answer_file).read_bytes())
+        return bool(answer["prune"])
+
+    def set_user_attr(self, key: str, value: Any) -> None:
+        """Keep a value in the trial's `attributes`. A number is also a metric, which a job can limit."""
+        self._user_attrs[key] = value
+        is_reserved = key in ("step", next(iter(self._trial._objectives)))
+        number = None if is_reserved or isinstance(value, (bool, str)) else as_number(value)
+        if number is not None:
+            self._trial._report_final({key: number})
+        self._trial._write({ATTRIBUTES: {str(key): as_json(value)}})
+
+    def set_system_attr(self, key: str, value: Any) -> None:
+        self.system_attrs[key] = value
+
+    def set_constraint(self, key: str, value: float) -> None:
+        self.constraints.setdefault(key, float(value))
+
+    def _suggest_number(
+        self, kind: type, name: str, low: float, high: float, step: float | None, log: bool
+    ) -> Any:
+        if name not in self._params:
+            if not low <= high or (step is not None and step <= 0):
+                raise ValueError(f"{name}: needs low <= high and step > 0, and has {low}, {high} and {step}")
+            if log and (low <= 0 or step != (1 if kind is int else None)):
+                raise ValueError(f"{name}: with log=True, low must be above 0 and there can be no step")
+            self._params[name] = kind(self._value(name, suggestions.numbers(kind, low, high, step, log)))
+            given = {"low": low, "high": high, "step": step, "log": log}
+            self._arguments[name] = (f"{kind.__name__.title()}Distribution", given)
+        return self._params[name]
+
+    def _value(self, name: str, distribution: dict[str, Any]) -> Any:
+        """Choose a parameter's value, and tell the worker."""
+        proposal = self._trial.params
+        if name in proposal and (name in self._fixed or suggestions.allows(distribution, proposal[name])):
+            value = proposal[name]
+        else:
+            value = suggestions.draw(distribution, name, self._trial.seed)
+        value = {"int": int, "float": float}.get(distribution["type"], as_json)(value)
+        self._trial._write({SUGGESTED: {name: {"value": value, "distribution": distribution}}})
+        return value

@@ -1,0 +1,91 @@
+"""The parameters that an Optuna objective asks for, in the form that trials and the sampler share.
+
+A suggestion is `{"value": ..., "distribution": ...}`, and its distribution is a `choice`, an `int` or a
+`float`, written as in a job file. This module does no I/O.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from random import Random
+from typing import Any
+
+from nasq.runtime.values import as_json
+
+SUGGESTED = "nasq.suggested"
+"""The key in the metrics file for new suggestions, by name."""
+SHOULD_PRUNE = "nasq.should_prune"
+"""The key in the metrics file by which a trial asks whether it should stop early."""
+
+SERIAL = "nasq.serial"
+"""The only key of a proposal that leaves every parameter to the trial. It gives that a seed of its own."""
+BY_USER = "nasq.by_user"
+"""A key in the params that a user has enqueued, which are used even outside the range that is asked for."""
+
+
+def without_markers(proposal: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in proposal.items() if name not in (SERIAL, BY_USER)}
+
+
+def values_of(suggestions: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: each["value"] for name, each in suggestions.items()}
+
+
+def choice(choices: Iterable[Any]) -> dict[str, Any]:
+    """Return the distribution of a categorical parameter. It has a distinct JSON value for each choice."""
+    values: list[Any] = []
+    for index, each in enumerate(choices):
+        if isinstance(each, float) and not math.isfinite(each):
+            each = str(each)
+        label = json.loads(
+            re.sub(r" at 0x[0-9a-f]+", "", json.dumps(as_json(getattr(each, "__name__", each))))
+        )
+        values.append(label if index_of(label, values) is None else f"{label} ({index})")
+    return {"type": "choice", "values": values}
+
+
+def numbers(kind: type, low: float, high: float, step: float | None, log: bool) -> dict[str, Any]:
+    """Return the distribution of an `int` or a `float` parameter."""
+    extras = {"step": step and kind(step), "log": bool(log)}
+    return {"type": kind.__name__, "low": kind(low), "high": kind(high), **extras}
+
+
+def index_of(value: Any, values: list[Any]) -> int | None:
+    """Return the position of a JSON value in a list, where 1 and true differ."""
+    same = (
+        i for i, each in enumerate(values) if each == value and (each is value or not _any_bool(each, value))
+    )
+    return next(same, None)
+
+
+def allows(distribution: Mapping[str, Any], value: Any) -> bool:
+    if distribution["type"] == "choice":
+        return index_of(value, distribution["values"]) is not None
+    low, step = distribution["low"], distribution["step"]
+    if type(value) not in (int, float) or not low <= value <= distribution["high"]:
+        return False
+    return not step or abs((value - low) / step - round((value - low) / step)) < 1e-8
+
+
+def draw(distribution: Mapping[str, Any], name: str, seed: int) -> Any:
+    """Draw a parameter's value. It depends on nothing but the arguments, so every rank draws the same."""
+    rng = Random(f"{seed}:{name}")
+    if distribution["type"] == "choice":
+        return distribution["values"][int(rng.random() * len(distribution["values"]))]
+    low, high, step, share = distribution["low"], distribution["high"], distribution["step"], rng.random()
+    if distribution["log"]:
+        margin = 0.5 if distribution["type"] == "int" else 0
+        value = math.exp((1 - share) * math.log(low - margin) + share * math.log(high + margin))
+        return min(max(round(value) if margin else value, low), high)
+    if not step:
+        return min(max((1 - share) * low + share * high, low), high)
+    first, last, exact_step = (Decimal(repr(each)) for each in (low, high, step))
+    return type(low)(first + int(share * (int((last - first) / exact_step) + 1)) * exact_step)
+
+
+def _any_bool(*values: Any) -> bool:
+    return any(isinstance(each, bool) for each in values)

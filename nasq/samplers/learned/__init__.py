@@ -1,0 +1,1 @@
+"""Searching a space that is learned from what an Optuna objective asks for."""

@@ -1,0 +1,96 @@
+"""Run any sampler on the part of an Optuna objective's space that is known so far."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import count as count_from
+from itertools import islice
+from typing import cast
+
+from nasq.runtime.suggestions import SERIAL, draw, values_of, without_markers
+from nasq.samplers.base import MEASURED, History, Result, Sampler
+from nasq.samplers.learned.space import Decision, LearnedSpace, SpaceLearner
+from nasq.samplers.random import RandomSampler
+from nasq.spec.job import NasJobSpec
+from nasq.spec.space import flat_decisions
+from nasq.spec.values import Params, fingerprint, trial_seed
+
+_TRIES_WITH_THE_MODEL, _TRIES = 5, 50
+"""How often to ask again after proposals that would repeat a trial. The later tries are random."""
+
+
+class LearnedSpaceSampler:
+    """Learns the space from results, and has the sampler that `make_sampler` returns propose in it.
+
+    While nothing is known, its proposals are blank, and trials draw every parameter themselves.
+    """
+
+    def __init__(self, spec: NasJobSpec, make_sampler: Callable[[NasJobSpec], Sampler]) -> None:
+        self._spec, self._make_sampler = spec, make_sampler
+        self._learner = SpaceLearner(cast("dict[str, Decision]", flat_decisions(spec.space)))
+        self._results_read = 0
+        self._tried: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+        """For each list of names that a trial has asked for, the hashes of those trials' params."""
+        self._start_over(self._learner.space())
+
+    def propose(self, history: History, count: int) -> list[Params]:
+        self._read(history)
+        known = self._known
+        known.pending = {trial: self._expected(params) for trial, params in history.pending.items()}
+        known.seen = self._seen | history.seen | set(map(fingerprint, known.pending.values()))
+        proposals: list[Params] = []
+        for attempt in range(_TRIES if self._space.decisions else 0):
+            sampler = self._sampler if attempt < _TRIES_WITH_THE_MODEL else RandomSampler(self._known_spec)
+            batch = sampler.propose(known, wanted := count - len(proposals))
+            known.seen.update(map(fingerprint, batch))
+            proposals += [params for params in batch if not self._would_repeat(params)]
+            if len(proposals) == count or len(batch) < wanted:
+                break
+        if not self._tried and not self._spec.space.root:
+            blanks = ({SERIAL: serial} for serial in count_from(len(history.seen)))
+            unused = (blank for blank in blanks if fingerprint(blank) not in history.seen)
+            proposals += islice(unused, count - len(proposals))
+        return proposals
+
+    def _start_over(self, space: LearnedSpace) -> None:
+        self._space = space
+        self._known_spec = self._spec.model_copy(update={"space": space})
+        has_choice = any(node.count() != 1 for node in space.decisions.values())
+        self._sampler = (self._make_sampler if has_choice else RandomSampler)(self._known_spec)
+        self._known = History()
+        self._seen: set[str] = set()
+
+    def _read(self, history: History) -> None:
+        """Learn from the new results, and pass them on in terms of the learned space."""
+        if not (new := history.results[self._results_read :]):
+            return
+        for index, result in enumerate(new, self._results_read):
+            is_own = index >= history.earlier_count
+            self._learner.add(result.suggested, is_finished=result.state == "succeeded", is_own=is_own)
+            if is_own and result.state not in ("failed", MEASURED):
+                self._tried[tuple(result.suggested)].add(fingerprint(values_of(result.suggested)))
+        self._results_read = len(history.results)
+        if (space := self._learner.space()) != self._space or [*space.decisions] != [*self._space.decisions]:
+            self._start_over(space)
+        for result in history.results[len(self._known.results) :]:
+            asked = values_of(result.suggested)
+            params = self._space.known(asked) if asked else self._expected(result.params)
+            self._known.results.append(Result(params, result.state, result.metrics, result.exact))
+            self._seen.update([fingerprint(params)] if result.exact else [])
+
+    def _expected(self, proposal: Params) -> Params:
+        """Return the params that a trial will probably end with. What it must draw follows from its seed."""
+        given, seed = self._space.known(without_markers(proposal)), trial_seed(self._spec.seed, proposal)
+        drawn = {
+            name: draw(node.model_dump(), name, seed)
+            for name, node in self._space.decisions.items()
+            if name not in given
+        }
+        return self._space.active(self._space.known(drawn) | given)
+
+    def _would_repeat(self, proposal: Params) -> bool:
+        """Whether the objective would get all the same answers as in an earlier trial."""
+        return any(
+            fingerprint({name: proposal[name] for name in names}) in hashes
+            for names, hashes in self._tried.items()
+            if all(name in proposal for name in names)
+        )

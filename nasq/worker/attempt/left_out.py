@@ -1,0 +1,33 @@
+"""Tell the user when a trial fails for lack of a file that was not sent with the job's code."""
+
+import re
+from collections.abc import Iterable
+
+from nasq.ledger.messages import Lease, Outcome
+from nasq.worker.context import WorkerContext
+
+_NOT_FOUND = re.compile(
+    r"no such file|not ?found|does ?n.t exist|no module named|(can|could)( ?no|n.)t (find|open)",
+    re.IGNORECASE,
+)
+
+
+def with_left_out_files(context: WorkerContext, lease: Lease, failure: Outcome, output: str) -> Outcome:
+    """Return `failure`, with a hint if its reason or `output` misses a file that was not sent."""
+    if not (lines := list(filter(_NOT_FOUND.search, [failure.reason or "", *output.splitlines()]))):
+        return failure
+    left_out = context.retry(context.ledger.read.code_version, lease.job).left_out
+    if not (name := first_mentioned(left_out, "\n".join(lines))):
+        return failure
+    hint = f"{name} was not sent with the job's code, since {left_out[name]}"
+    return failure.model_copy(update={"reason": f"{failure.reason}; {hint}"})
+
+
+def first_mentioned(paths: Iterable[str], text: str) -> str | None:
+    """Return the first of some paths in the code folder that `text` names, as a path or as a module."""
+    for path in paths:
+        module = rf"|named '{re.escape(path.rstrip('/').removesuffix('.py').replace('/', '.'))}'"
+        as_path = rf"(^|['\"`=(]|: |\./|/code/|\s(?=\S*[./]\w)){re.escape(path.rstrip('/'))}(?![\w-]|\.\w)"
+        if re.search(as_path + module, text, re.MULTILINE):
+            return path
+    return None

@@ -1,0 +1,158 @@
+"""Work out the commands and environments of one rank of a trial, for a worker or for `nasq rerun`."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nasq.artifacts.layout import AttemptFiles
+from nasq.launchers.base import Launch, Request
+from nasq.launchers.flags import UnsendableError
+from nasq.launchers.placeholders import OWN_NAMES
+from nasq.launchers.protocol import LaunchContext, Protocol
+from nasq.launchers.registry import launchers
+from nasq.runtime.suggestions import BY_USER, values_of, without_markers
+from nasq.spec.job import NasJobSpec, StageName
+from nasq.spec.space import flat_decisions
+from nasq.spec.trial import TrialJobSpec
+from nasq.spec.values import Params, flatten, trial_seed
+from nasq.worker.attempt.env_vars import environment, move_to_files
+from nasq.worker.attempt.exec_limits import exceeded_limit
+from nasq.worker.attempt.monitor import Program
+from nasq.worker.gang.setup import Peers
+from nasq.worker.host.probe import Tool
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankTask:
+    """What one rank of one attempt must run."""
+
+    spec: NasJobSpec
+    job: TrialJobSpec
+    """The stage's block, with this trial's resources."""
+    job_id: str
+    trial: int
+    attempt: int
+    stage: StageName
+    proposal: Params
+    suggested: Mapping[str, Any]
+    """What an Optuna objective has asked for in the architecture's earlier trials and attempts."""
+    rank: int
+    devices: list[str]
+    """Its GPUs, as CUDA names them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankFolders:
+    """The local paths that one rank of an attempt uses."""
+
+    code: Path
+    files: AttemptFiles
+    metrics_file: Path
+    slot: Path
+    """A folder for small files, which the next attempt overwrites."""
+    scratch: Path
+    """A folder for temporary files, which does not exist yet."""
+    runtime: Path
+    """A folder that holds only the package `nasq`."""
+    answer_file: Path | None = None
+    """Where an Optuna objective reads whether it should stop early."""
+
+
+class Planned(NamedTuple):
+    request: Request
+    launch: Launch
+    programs: list[Program]
+    variables: dict[str, str]
+    """The environment variables that differ from attempt to attempt."""
+
+
+def plan_programs(
+    task: RankTask,
+    folders: RankFolders,
+    tool: Tool,
+    peers: Peers,
+    protocol: Protocol,
+    inherited: Mapping[str, str],
+    extra_variables: Mapping[str, str],
+) -> Planned:
+    """Return a rank's programs, and write the files that they name.
+
+    Raises:
+        UnsendableError: The trial's parameters do not fit in its command.
+    """
+    spec, files = task.spec, folders.files
+    seed = trial_seed(spec.seed, task.proposal)
+    own_values = map(str, (files.output, files.checkpoints, seed, task.trial, task.stage))
+    request = Request(
+        task.job,
+        _params(task),
+        spec.metric.name,
+        tool.python,
+        task.rank,
+        peers.replicas,
+        peers.interface,
+        tool.transport,
+        None if spec.learns_space else spec.space,
+        dict(zip(OWN_NAMES, own_values, strict=True)),
+    )
+    variables = {**peers.variables, **_trial_variables(task, request, folders), **extra_variables}
+    variables, texts = move_to_files(variables, folders.slot)
+    for path, text in texts.items():
+        path.unlink(missing_ok=True)  # the last trial may have made it read-only
+        path.write_text(text)
+    context = LaunchContext(spec.space, {**inherited, **variables}, folders.code, folders.scratch)
+    launch = protocol.launch(launchers()[task.job.tool], request, context)
+    programs = [
+        Program(
+            each.command,
+            environment(inherited, each, request, variables, folders.runtime),
+            server and f"server {server}",
+        )
+        for server, each in [(None, launch), *launch.servers.items()]
+        if each.command
+    ]
+    for each in programs:
+        if too_long := exceeded_limit(each.command, each.env):
+            raise UnsendableError(too_long)
+    return Planned(request, launch, programs, variables)
+
+
+def _params(task: RankTask) -> Params:
+    """Return the trial's `params`. For an Optuna objective, they are the answers that it may ask for."""
+    if not task.spec.learns_space:
+        return task.proposal
+    proposal, asked = without_markers(task.proposal), values_of(task.suggested)
+    return flatten(proposal) | asked if task.job.protocol == "optuna" else asked or proposal
+
+
+def _trial_variables(task: RankTask, request: Request, folders: RankFolders) -> dict[str, str]:
+    """Return the variables that tell a trial its parameters, rank, GPUs and folders."""
+    spec = task.spec
+    objectives = {each.name: each.goal for each in spec.all_objectives}
+    variables = {
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # so that an index means what it does in nvidia-smi
+        "CUDA_VISIBLE_DEVICES": ",".join(task.devices),
+        "NASQ_PARAMS": json.dumps(request.params),
+        "NASQ_ARGS": json.dumps(request.job.args),
+        "NASQ_GOALS": json.dumps({"objectives": objectives, "limited": [c.metric for c in spec.constraints]}),
+        "NASQ_SEED": request.placeholders["nasq.seed"],
+        "NASQ_STAGE": task.stage,
+        "NASQ_JOB_ID": task.job_id,
+        "NASQ_TRIAL_ID": str(task.trial),
+        "NASQ_ATTEMPT": str(task.attempt),
+        "NASQ_RANK": str(request.rank),
+        "NASQ_WORLD_SIZE": str(request.world_size),
+        "NASQ_PEERS": ",".join(replica.at() for replica in request.replicas),
+        "NASQ_OUTPUT_DIR": str(folders.files.output),
+        "NASQ_CHECKPOINT_DIR": str(folders.files.checkpoints),
+        "NASQ_METRICS_FILE": str(folders.metrics_file),
+    }
+    if task.job.protocol == "optuna":
+        fixed = [*flat_decisions(spec.space), *(task.proposal if BY_USER in task.proposal else ())]
+        answer_file = folders.answer_file and str(folders.answer_file)
+        variables["NASQ_OPTUNA"] = json.dumps(
+            {"number": task.trial, "fixed": fixed, "answer_file": answer_file}
+        )
+    return variables

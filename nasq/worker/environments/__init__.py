@@ -1,0 +1,1 @@
+"""The Python environments that workers build for jobs with `requirements`."""

@@ -1,0 +1,71 @@
+"""Build a virtual environment with uv."""
+
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from nasq.errors import NasqError
+from nasq.guard.process import GuardedProcess
+
+_MAX_MESSAGE = 1500
+_PROGRESS = re.compile(
+    r"\s*(Using (C?Python|PyPy)|Resolved \d|Downloading |Downloaded |Building |Built |Prepared \d)"
+)
+
+
+class BuildError(NasqError):
+    """An environment could not be built. The message is uv's, or says why its framework does not work."""
+
+
+def build(folder: Path, base_python: str, code: Path, requirements: str, env: Mapping[str, str]) -> None:
+    """Create an environment in `folder`, and install the file `requirements` of the job's `code` in it."""
+    file = code / requirements
+    run_uv(["venv", "--no-project", "--python", base_python, str(folder)], code, env)
+    install = [
+        "pip",
+        "install",
+        "--python",
+        str(folder / "bin" / "python"),
+        "--no-editable",
+        "--compile-bytecode",
+    ]
+    if file.name != "pyproject.toml":
+        return run_uv([*install, f"--requirements={requirements}"], code, env)
+    if file.with_name("uv.lock").exists():
+        locked = folder / "locked-versions.txt"
+        export = [
+            "export",
+            "--frozen",
+            "--no-hashes",
+            "--no-emit-local",
+            "--quiet",
+            f"--output-file={locked}",
+        ]
+        run_uv([*export, "--python", base_python], file.parent, env)
+        install.append(f"--constraints={locked.as_uri()}")  # uv splits a path at its spaces
+    return run_uv([*install, f"--requirements={file.name}"], file.parent, env)
+
+
+def run_uv(arguments: list[str], cwd: Path, env: Mapping[str, str]) -> None:
+    """Run uv so that it ends if this process does. Raise BuildError if it fails."""
+    from uv import find_uv_bin
+
+    with tempfile.TemporaryFile() as output:
+        command = [find_uv_bin(), "--color=never", "--no-progress", *arguments]
+        ended = GuardedProcess(command, cwd=cwd, env=dict(env), output=output.fileno(), grace=1).wait()
+        if ended.status != 0:
+            output.seek(0)
+            said = _message(output.read().decode(errors="replace"))
+            raise BuildError(f"uv: {said or ended.not_started or f'ended with status {ended.status}'}")
+
+
+def _message(output: str) -> str:
+    """Return uv's error as one line. Of a long one, such as a compiler's, keep the start and the end."""
+    lines = [line for line in output.splitlines() if not _PROGRESS.match(line)]
+    text = " ".join(re.sub("[\u00d7\u2500-\u257f\u25b6]", " ", " ".join(lines)).split())
+    return (
+        text
+        if len(text) <= _MAX_MESSAGE
+        else f"{text[: _MAX_MESSAGE // 3]} ... {text[-2 * _MAX_MESSAGE // 3 :]}"
+    )
