@@ -21,7 +21,7 @@ test-system: test-tools
 
 test-tools: $(VENV)/.horovod .tools/openmpi/.installed .tools/programs/.installed .tools/pytorch/.trainers install
 
-test-frameworks: install $(FRAMEWORKS:%=.tools/%/.installed)
+test-frameworks: test-tools $(FRAMEWORKS:%=.tools/%/.installed)
 	$(BIN)/python -m pytest --capture=no --verbose tests/frameworks
 
 test-compose: install

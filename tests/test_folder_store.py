@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import nasq
+from nasq._util.locks import FileLock
 from nasq.artifacts.base import MissingError, OutputSource
 from nasq.artifacts.claim import claim, stamp_of
 from nasq.artifacts.folder import FolderStore
@@ -204,3 +205,29 @@ def test_a_command_is_refused_for_its_length_with_the_cause():
     assert exceeded_limit(["echo"], {"A": "é" * 5_000_000}).startswith("the variable A has 10,000,003 bytes")
     many = ["a" * 100_000] * (os.sysconf("SC_ARG_MAX") // 100_000 + 1)
     assert exceeded_limit(many, {}).startswith("the command and its variables have")
+
+
+@pytest.mark.parametrize("earlier", ["has ended", "has a worker", "has a process"])
+def test_a_restart_keeps_its_folders_path_unless_the_earlier_attempt_could_write_there(
+    store, machine, earlier
+):
+    first = started(store, FIRST, OURS)
+    (first / "output/model").write_text("ours")
+    in_use = FileLock(first / str(stamp_of(first)))
+    if earlier == "has a worker":
+        in_use.acquire(shared=True)
+    elif earlier == "has a process":
+        machine.start("600", program=["sleep"], env={"NASQ_CHECKPOINT_DIR": str(first / "checkpoints")})
+    assert (started(store, SECOND, OURS, stray=True) == first) == (earlier == "has ended")
+    in_use.release()
+    assert downloaded(store, SECOND) == {"model": "ours"}
+
+
+def test_an_attempt_whose_worker_wakes_late_takes_no_files_from_a_later_one(store):
+    first, third = started(store, FIRST, OURS), AttemptId("job", 1, 3)
+    claim(store.root / third.folder, Stamp(3, OURS), patience=0, confirm=lambda: None).release()
+    in_use = store.prepare(third, OURS, stray=True, parent=None)
+    with pytest.raises(nasq.NasqError, match="a later attempt has the files"):
+        started(store, SECOND, OURS)
+    in_use.release()
+    assert (first / "checkpoints").is_dir()

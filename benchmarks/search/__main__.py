@@ -28,7 +28,11 @@ PARTS = ("tables", "two-stage", "hard", "cost", "fronts", "measure", "objective"
 )
 @click.option("--part", "parts", type=click.Choice(PARTS), multiple=True, default=PARTS)
 @click.option(
-    "--sampler", "chosen", type=click.Choice([*SAMPLERS, "NSGA-II"]), multiple=True, help="By default, all."
+    "--sampler",
+    "chosen",
+    type=click.Choice([*SAMPLERS, "NSGA-II", THROUGH_OBJECTIVE]),
+    multiple=True,
+    help="By default, all.",
 )
 @click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="A PNG of the tables' regrets.")
 def main(
@@ -60,13 +64,12 @@ def main(
     if "two-stage" in parts:
         report.print_regrets("Test regret", each(runs.two_stage, NB201), with_mean=True)
     if "hard" in parts:
-        report.print_regrets("Regret", each(runs.on_hard, HARD), with_mean=False)
-    if "objective" in parts:
-        samplers = (THROUGH_OBJECTIVE, "bayes", "TPE", "TPE without repeats")
-        report.print_regrets("Regret at 50", each(runs.at_first_budget, NB201, samplers), with_mean=True)
         report.print_regrets(
-            "Regret", each(runs.on_hard, ("conditional", "mixed"), samplers), with_mean=False
+            "Regret", each(runs.on_hard, HARD, [*SAMPLERS, THROUGH_OBJECTIVE]), with_mean=False
         )
+    if "objective" in parts:
+        samplers = (THROUGH_OBJECTIVE, "bayes", "TPE")
+        report.print_regrets("Regret at 50", each(runs.at_first_budget, NB201, samplers), with_mean=True)
     if "cost" in parts:
         samplers = ("bayes", "evolution", "reinforce", "TPE")
         report.print_costs(

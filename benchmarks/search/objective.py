@@ -7,7 +7,7 @@ from benchmarks.search.replay import IN_FLIGHT, Nasq, job_for
 from benchmarks.search.rival import suggested
 from nasq import Trial
 from nasq.runtime.optuna_trial import OptunaTrial
-from nasq.runtime.suggestions import SUGGESTED, without_markers
+from nasq.runtime.suggestions import SUGGESTED, place_of, without_markers
 from nasq.spec.values import Params, trial_seed
 
 THROUGH_OBJECTIVE = "bayes through an objective"
@@ -28,7 +28,9 @@ class NasqThroughObjective(Nasq):
         trial = Trial(without_markers(proposal), seed=trial_seed(self.spec.seed, proposal))
         self._asked[ticket] = asked = {}
         trial._write = lambda line: asked.update(line[SUGGESTED])
-        return suggested(OptunaTrial(trial, ticket, (), None), self._space, ""), ticket
+        return suggested(
+            OptunaTrial(trial, ticket, (), place_of(proposal, self.spec.seed), None), self._space, ""
+        ), ticket
 
     def tell(self, ticket: Any, measured: Measured | None) -> None:
         super().tell(ticket, measured)

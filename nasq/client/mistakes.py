@@ -59,14 +59,19 @@ def _in_space(node: Node, path: str) -> Iterator[str]:
             yield from _in_space(child, f"{path}.{name}")
     elif isinstance(node, Repeat):
         yield from _in_space(node.of, f"{path}.of")
-    elif isinstance(node, Int | Float) and node.step and node.low < node.high and node.count() == 1:
-        mistake = f"{path}: has only one value, {node.low:g}, since step {node.step:g} is added to it"
-        values = [node.low * node.step**power for power in range(12 if node.step > 1 and node.low > 0 else 0)]
+    elif isinstance(node, Int | Float) and node.step and node.low < node.high:
+        values = [
+            node.low * node.step**power for power in range(12 if 1 < node.step < 1e9 and node.low > 0 else 0)
+        ]
         listed = [f"{value:.12g}" for value in values if value <= node.high * (1 + 1e-9)]
-        if 1 < len(listed) < len(values):
-            yield f"{mistake}; to multiply by it, list the {len(listed)} values: [{', '.join(listed)}]"
-        else:
-            yield f"{mistake}; make the step smaller, or leave it out"
+        advice = f"to multiply by it, list the {len(listed)} values: [{', '.join(listed)}]"
+        could_be_factor = 1 < len(listed) < len(values)
+        if node.count() == 1:
+            advice = advice if could_be_factor else "make the step smaller, or leave it out"
+            cause = f"since step {node.step:g} is added to it"
+            yield f"{path}: has only one value, {node.low:g}, {cause}; {advice}"
+        elif node.log and could_be_factor and float(listed[-1]) == node.high and node.step != node.low:
+            yield f"{path}: step {node.step:g} is added, also with `log`; {advice}"
 
 
 def _in_placeholders(space: Space, job: TrialJobSpec) -> Iterator[str]:

@@ -64,6 +64,7 @@ def _encode(trial: ImportedTrial, spec: NasJobSpec) -> _Trial:
         "attributes": encoding.compact(trial.attributes),
         "value": math.isfinite(value) and repr(value),
         "other_scores": " ".join(map(repr, scores[1:])) or False,
+        "queue": spec.search.job.queue,
         "reason": trial.reason or False,
         "created_at": started,
         "started_at": started,

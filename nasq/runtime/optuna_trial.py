@@ -66,16 +66,25 @@ class OptunaTrial:
         trial: The nasq trial, whose `params` are the proposal.
         number: Its id.
         fixed: The names whose proposed values come from the user, and so hold outside that range too.
+        place: Its place among the job's first trials, for `suggestions.draw`.
         answer_file: Where the worker says whether the trial should stop, if it can be stopped early.
     """
 
-    def __init__(self, trial: Trial, number: int, fixed: Sequence[str], answer_file: str | None) -> None:
+    def __init__(
+        self,
+        trial: Trial,
+        number: int,
+        fixed: Sequence[str],
+        place: Sequence[int] | None,
+        answer_file: str | None,
+    ) -> None:
         self.number = self._trial_id = number
         self.datetime_start = datetime.now()
         self.system_attrs: dict[str, Any] = {}
         self.constraints: dict[str, float] = {}
         self._trial = trial
         self._fixed = fixed
+        self._place = place
         self._answer_file = None if trial._is_extra_rank else answer_file
         self._params: dict[str, Any] = {}
         self._arguments: dict[str, tuple[str, dict[str, Any]]] = {}
@@ -187,7 +196,7 @@ class OptunaTrial:
         if name in proposal and (name in self._fixed or suggestions.allows(distribution, proposal[name])):
             value = proposal[name]
         else:
-            value = suggestions.draw(distribution, name, self._trial.seed)
+            value = suggestions.draw(distribution, name, self._trial.seed, self._place)
         value = {"int": int, "float": float}.get(distribution["type"], as_json)(value)
         self._trial._write({SUGGESTED: {name: {"value": value, "distribution": distribution}}})
         return value

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from random import Random
 from typing import Any
@@ -25,6 +25,8 @@ SERIAL = "nasq.serial"
 """The only key of a proposal that leaves every parameter to the trial. It gives that a seed of its own."""
 BY_USER = "nasq.by_user"
 """A key in the params that a user has enqueued, which are used even outside the range that is asked for."""
+
+_PARTS_OF_A_RANGE = 8
 
 
 def without_markers(proposal: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,12 +73,27 @@ def allows(distribution: Mapping[str, Any], value: Any) -> bool:
     return not step or abs((value - low) / step - round((value - low) / step)) < 1e-8
 
 
-def draw(distribution: Mapping[str, Any], name: str, seed: int) -> Any:
-    """Draw a parameter's value. It depends on nothing but the arguments, so every rank draws the same."""
-    rng = Random(f"{seed}:{name}")
-    if distribution["type"] == "choice":
-        return distribution["values"][int(rng.random() * len(distribution["values"]))]
-    low, high, step, share = distribution["low"], distribution["high"], distribution["step"], rng.random()
+def place_of(proposal: Mapping[str, Any], job_seed: int) -> tuple[int, int] | None:
+    """Return the job's seed and the serial number of a proposal that leaves everything to the trial."""
+    return (job_seed, proposal[SERIAL]) if SERIAL in proposal else None
+
+
+def draw(distribution: Mapping[str, Any], name: str, seed: int, place: Sequence[int] | None = None) -> Any:
+    """Draw a parameter's value. It depends on nothing but the arguments, so every rank draws the same.
+
+    With `place`, from `place_of`, a job's first trials form a Latin hypercube: they take a choice's values,
+    or the parts of a range, in a shuffled order. That teaches the sampler more than independent draws.
+    """
+    share, is_choice = Random(f"{seed}:{name}").random(), distribution["type"] == "choice"
+    if place:
+        parts = len(distribution["values"]) if is_choice else _PARTS_OF_A_RANGE
+        cycle, position = divmod(place[1], parts)
+        rng = Random(f"{place[0]}:{name}:{cycle}")
+        order = sorted(range(parts), key=lambda _: rng.random())  # `shuffle` may differ between Pythons
+        share = min((order[position] + share) / parts, 1 - 1e-12)
+    if is_choice:
+        return distribution["values"][int(share * len(distribution["values"]))]
+    low, high, step = distribution["low"], distribution["high"], distribution["step"]
     if distribution["log"]:
         margin = 0.5 if distribution["type"] == "int" else 0
         value = math.exp((1 - share) * math.log(low - margin) + share * math.log(high + margin))

@@ -6,7 +6,7 @@ from itertools import count as count_from
 from itertools import islice
 from typing import cast
 
-from nasq.runtime.suggestions import SERIAL, draw, values_of, without_markers
+from nasq.runtime.suggestions import SERIAL, draw, place_of, values_of, without_markers
 from nasq.samplers.base import MEASURED, History, Result, Sampler
 from nasq.samplers.learned.space import Decision, LearnedSpace, SpaceLearner
 from nasq.samplers.random import RandomSampler
@@ -81,7 +81,7 @@ class LearnedSpaceSampler:
         """Return the params that a trial will probably end with. What it must draw follows from its seed."""
         given, seed = self._space.known(without_markers(proposal)), trial_seed(self._spec.seed, proposal)
         drawn = {
-            name: draw(node.model_dump(), name, seed)
+            name: draw(node.model_dump(), name, seed, place_of(proposal, self._spec.seed))
             for name, node in self._space.decisions.items()
             if name not in given
         }

@@ -12,7 +12,7 @@ from nasq.launchers.flags import UnsendableError
 from nasq.launchers.placeholders import OWN_NAMES
 from nasq.launchers.protocol import LaunchContext, Protocol
 from nasq.launchers.registry import launchers
-from nasq.runtime.suggestions import BY_USER, values_of, without_markers
+from nasq.runtime.suggestions import BY_USER, place_of, values_of, without_markers
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.space import flat_decisions
 from nasq.spec.trial import TrialJobSpec
@@ -151,8 +151,10 @@ def _trial_variables(task: RankTask, request: Request, folders: RankFolders) -> 
     }
     if task.job.protocol == "optuna":
         fixed = [*flat_decisions(spec.space), *(task.proposal if BY_USER in task.proposal else ())]
-        answer_file = folders.answer_file and str(folders.answer_file)
-        variables["NASQ_OPTUNA"] = json.dumps(
-            {"number": task.trial, "fixed": fixed, "answer_file": answer_file}
+        place, answer_file = (
+            place_of(task.proposal, spec.seed),
+            folders.answer_file and str(folders.answer_file),
         )
+        arguments = {"number": task.trial, "fixed": fixed, "place": place, "answer_file": answer_file}
+        variables["NASQ_OPTUNA"] = json.dumps(arguments)
     return variables

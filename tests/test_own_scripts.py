@@ -1,0 +1,280 @@
+"""Scripts and functions as users have them: their flags, their results, and reproducing a trial."""
+
+import collections
+import dataclasses
+import json
+import math
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from tensorboardX.proto.event_pb2 import Event
+
+import nasq
+from nasq.runtime.function import _report_result
+from nasq.runtime.values import as_step, printed_number
+from nasq.spec.objective import MetricSpec
+from nasq.worker.attempt.left_out import first_mentioned
+from nasq.worker.attempt.metrics import Metrics
+from tests.harness import NASQ, TRIALS, command, job_spec, running
+
+SCORE = {"score": r"score=(\S+)"}
+
+
+def script(*words, **more):
+    return command("python", *words, flags="argparse", metric_patterns=SCORE, **more)
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [
+        *[("71.59%", 71.59), ("0.5,", 0.5), ("tensor(0.5,", 0.5), ("np.float32(0.5)", 0.5), ("[0.5]", 0.5)],
+        *[
+            ("'1e-3'}", 0.001),
+            ("\u22120.5", -0.5),
+            ("45/50", 0.9),
+            ("1,234.5", 1234.5),
+            ("12ms", 12),
+            ("inf", math.inf),
+        ],
+        *[
+            ("n/a", None),
+            ("0,5", None),
+            ("1,234", None),
+            ("2M", None),
+            ("12s", None),
+            ("[0.5,", None),
+            ("None", None),
+        ],
+    ],
+)
+def test_a_printed_number_is_read_unless_it_is_ambiguous(text, number):
+    assert printed_number(text, "latency_ms") == number
+
+
+def test_steps_come_in_many_forms():
+    forms = ["3/10", "[3]", "1,200", 0.5, 2.0, np.int64(4), np.array([1.5]), "end", math.nan]
+    assert repr(list(map(as_step, forms))) == "[3, 3, 1200, 0.5, 2, 4, 1.5, None, None]"
+
+
+@pytest.mark.parametrize(("use", "value"), [("last", None), ("best", 0.9)])
+def test_the_value_before_an_unreadable_one_does_not_count_as_the_last(use, value):
+    metrics = Metrics({}, {"loss": r"loss=(\S+)"}, [MetricSpec(name="loss", goal="minimize", use=use)])
+    for line in ("loss=0.9", "loss=n/a"):
+        metrics.read_output(line)
+    assert (metrics.value, metrics.unreadable) == (value, {"loss": "loss is 'n/a', which is not a number"})
+
+
+def test_a_pattern_that_matches_two_metrics_is_warned_of():
+    metrics = Metrics({}, {"loss": r"loss=(\S+)"}, [MetricSpec(name="loss", goal="minimize")])
+    metrics.read_output("loss=0.9 val_loss=1.1")
+    assert "matches both loss and val_loss" in metrics.complaints[0]
+
+
+def test_the_best_value_spans_attempts_and_a_repeated_step_replaces_it():
+    metrics = Metrics({"score": 9}, {}, [MetricSpec(name="score", use="best")])
+    metrics.recall({(1, "score"): 5, (2, "score"): 9})
+    values = []
+    for step, value in [(3, 1), (2, 2), (4, None), (None, 6)]:
+        metrics.read_report(json.dumps({"step": step, "score": value}))
+        values.append(metrics.value)
+    assert values == [9, 5, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("result", "attributes"),
+    [
+        (
+            {"score": 0.5, "file": "a.pt", "all": np.array([1, 2]), "auc": None},
+            {"file": "a.pt", "all": [1, 2], "auc": None},
+        ),
+        (np.array([0.5]), None),
+        ([{"score": np.float32(0.5)}], None),
+        (collections.namedtuple("Result", "score note")(0.5, "a"), {"note": "a"}),
+        (dataclasses.make_dataclass("Result", ["score"])("0.5%"), None),
+    ],
+)
+def test_a_returned_score_is_kept_whatever_comes_with_it(capsys, result, attributes):
+    trial = nasq.Trial({})
+    trial._objectives = {"score": "maximize"}
+    _report_result(trial, result)
+    line = json.loads(capsys.readouterr().out)
+    assert (line["score"], line.get("nasq.attributes")) == (0.5, attributes)
+
+
+def test_a_report_may_be_a_dict(capsys):
+    for arguments in [({"acc": 0.5},), ({"acc": 0.5}, 2), ({"acc": 0.5, "step": 2.5},)]:
+        nasq.Trial({}).report(*arguments)
+    assert [json.loads(line).get("step") for line in capsys.readouterr().out.splitlines()] == [None, 2, 2.5]
+    with pytest.raises(TypeError, match="metrics by name"):
+        nasq.Trial({}).report(0.5)
+
+
+def test_an_argparse_script_is_searched_and_check_shows_its_command(ready):
+    space = {"augment": [True, False], "clip": [None, 1.0], "widths": [[8, 16]]}
+    spec = job_spec(4, space=space, job=script("own_script.py"))
+    assert sorted(trial.value for trial in ready.run(spec).trials()) == [24, 124, 1024, 1124]
+    assert (
+        "Example search command: python own_script.py --clip 1.0 --widths 8 16\n"
+        in ready.nasq("check", ready.write(spec)).out()
+    )
+
+
+@pytest.mark.parametrize("start", [["own_script.py"], ["-u", "-m", "own_script"]])
+def test_a_forked_script_runs_as_under_python(ready, tmp_path, start):
+    block = script(*start, "--out", "{nasq.output_dir}", preload=["decimal"])
+    job = ready.run(job_spec(3, space={"status": [0, 1, 3]}, job=block | {"max_attempts": 1}, failures=3))
+    good, raises, exits = job.trials()
+    name, has_own_folder, is_preloaded = (job.download(tmp_path / "out") / "model").read_text().split()
+    assert (good.value, name.rpartition("/")[2], has_own_folder, is_preloaded) == (
+        1000,
+        "own_script.py",
+        "True",
+        "True",
+    )
+    assert "KeyError: 'lost'" in raises.reason
+    assert "nasq/runtime" not in job.logs(2)
+    assert exits.reason.startswith("exited with status 3")
+
+
+def test_half_epochs_and_text_are_kept_and_reach_tensorboard(ready, tmp_path):
+    lines = [
+        {"step": 0.5, "score": 1},
+        {"step": 1.5, "score": 8, "file": "best.pt"},
+        {"step": 2.5, "score": 4},
+    ]
+    block = command("sh", "-c", 'printf "%s\\n" "$@" > "$NASQ_METRICS_FILE"', "sh", *map(json.dumps, lines))
+    job = ready.run(job_spec(1, job=block, metric={"name": "score", "use": "best"}))
+    assert (job.best().value, job.best().attributes) == (8, {"file": "best.pt"})
+    assert job.steps(1) == {0.5: {"score": 1}, 1.5: {"score": 8}, 2.5: {"score": 4}}
+    assert "each step times 1000" in ready.nasq("report", job.id, "--tensorboard", tmp_path / "runs").out()
+    [file] = (tmp_path / "runs" / job.id / "search-1").iterdir()
+    data, points = file.read_bytes(), []
+    while data:
+        size = int.from_bytes(data[:8], "little")
+        event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
+        points += [(event.step, each.tag, each.simple_value) for each in event.summary.value]
+    assert points[0][1] == "_hparams_/session_start_info"
+    assert points[1:-1] == [
+        (500, "score", 1),
+        (1500, "score", 8),
+        (2500, "score", 4),
+        (2500, "final/score", 8),
+    ]
+
+
+@pytest.fixture
+def project(tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    shutil.copy(TRIALS / "own_script.py", folder)
+    (folder / ".gitignore").write_text("data/\n")
+    for words in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=a", "-c", "user.email=a@b", "commit", "-m", "first"],
+    ):
+        subprocess.run(["git", *words], cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+def test_a_trial_is_reproduced_from_the_code_that_it_ran(ready, project, tmp_path, caplog):
+    block = script("own_script.py", "--seed", "{nasq.seed}")
+    spec = job_spec(1, space={"clip": [1, 2]}, job=block, code=project)
+    job, file = ready.run(spec), project / "own_script.py"
+    commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=project, text=True).strip()
+    assert (job.summary().git_commit, job.summary().git_dirty) == (commit, False)
+    job.resume()
+    assert "nothing left to run: it has had its 1 search trials" in caplog.text
+    file.write_text((original := file.read_text()).replace("+ noise", "+ 5"))
+    ready.client.submit(job.spec).cancel()
+    assert f"not what job {job.id} ran" in caplog.text
+    job.resume(update=spec.with_budget(2))
+    job.wait(60)
+    first, second = job.trials()
+    assert (0 < first.value < 1, second.value, job.summary().git_dirty) == (True, 5, True)
+
+    file.write_text("raise SystemExit(9)")
+    for trial in (first, second):
+        assert f"score: {trial.value} (as recorded)" in ready.nasq("rerun", job.id, trial.id).out()
+    assert job.trials() == [first, second]
+    ready.nasq("download", job.id, tmp_path / "ran", "--code", "--trial", 1)
+    assert (tmp_path / "ran/own_script.py").read_text() == original
+    with pytest.raises(nasq.InputError, match=r"own_script\.py would be overwritten"):
+        job.download(project, code=True)
+    for each in ready.client.jobs():
+        each.wait(60)
+        each.delete()
+    assert not ready.redis.keys("nasq:code:*") + ready.redis.keys("nasq:job:*")
+
+
+@pytest.mark.parametrize(
+    ("block", "space", "asked", "answer"),
+    [
+        (script("own_script.py"), {"status": [1]}, "given.status + 41", "(Pdb) 42"),
+        ({"args": {"values": [None]}}, {"x": [0]}, "args", "trial = Trial(params={'x': 0}"),
+    ],
+)
+def test_rerun_opens_the_debugger_where_the_trial_has_failed(ready, block, space, asked, answer):
+    job = ready.run(job_spec(1, space=space, job=block))
+    typing = ["sh", "-c", f'echo "{asked}" | "$@"', "sh", *NASQ]
+    process = ready.start("rerun", job.id, 1, "--pdb", program=typing)
+    assert process.wait(60) == 1
+    assert answer in process.out()
+
+
+def test_a_missing_file_that_git_ignores_is_explained_and_a_download_stays_behind(ready, project):
+    (project / "data").mkdir()
+    (project / "data/train.csv").touch()
+    reads = command("python", "-c", "open('data/train.csv')", max_attempts=1)
+    assert (
+        "data/ was not sent with the job's code, since git ignores it"
+        in ready.run(job_spec(1, job=reads, code=project)).trial(1).reason
+    )
+
+    spec = job_spec(
+        1, space={"clip": [1]}, job=script("own_script.py", "--out", "{nasq.output_dir}"), code=project
+    )
+    ready.run(spec).download(project / "winner")
+    assert "Not sent: data/, winner/\n" in ready.nasq("check", ready.write(spec)).out()
+    (project / "distil.py").write_text("teacher = load('winner/model')")
+    assert "Not sent: data/\n" in ready.nasq("check", ready.write(spec)).out()
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("No such file or directory: './data/a.csv'", "data/"),
+        ("cat: data/a.csv: No such file or directory", "data/"),
+        ("Dataset not found at /home/a/work/slot-1/0f/code/data", "data/"),
+        ("No module named 'conf.local'", "conf/local.py"),
+        ("No such file or directory: '/mnt/data/a.csv'", None),
+        ("the data was not found in 'database.db'", None),
+    ],
+)
+def test_only_a_path_in_the_code_folder_counts_as_left_out(text, found):
+    assert first_mentioned(["data/", "conf/local.py"], text) == found
+
+
+def test_a_restarted_trial_has_the_same_folders(ready):
+    job = ready.client.submit(job_spec(1, args=ready.held()))
+    pid = running(job, 1).metrics["pid"]
+    before = json.loads((job.download("first", 1) / "env.json").read_text())
+    job.cancel()
+    job.wait(60)
+    job.resume()
+    ready.open("search", 0)
+    assert job.wait(60).best.metrics["pid"] != pid
+    after = json.loads((job.download("second") / "env.json").read_text())
+    differing = {
+        name
+        for name in ("OUTPUT_DIR", "CHECKPOINT_DIR", "SEED", "ATTEMPT")
+        if before[f"NASQ_{name}"] != after[f"NASQ_{name}"]
+    }
+    assert differing == {"ATTEMPT"}
+
+
+def test_a_misspelt_job_name_gets_the_right_one(ready):
+    ready.run(job_spec(1, name="resnet-search"))
+    assert ready.nasq("show", "resnet-serach", status=2).err().endswith("did you mean 'resnet-search'?\n")
+    assert "--local" not in ready.nasq("show", "other", status=2).err()
