@@ -11,7 +11,7 @@ import click
 from benchmarks.gpu import rates
 
 PRELOAD = ["torch", "torch._dynamo"]
-PARTS = ("open", "loop", "defaults", "preload")
+PARTS = ("open", "loop", "defaults", "cold")
 
 
 def print_cost_of_opening_cuda(python: str) -> None:
@@ -54,7 +54,7 @@ def main(python: str, gpu: str, parts: tuple[str, ...], counts: tuple[int, ...])
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
     if loop := rates.plain_loop(python, gpu) if "loop" in parts else None:
         print_row("Plain loop", loop, loop)
-    for part, preload in (("defaults", []), ("preload", PRELOAD)):
+    for part, preload in (("defaults", []), ("cold", False)):
         for count in counts if part in parts else ():
             print_row(f"{count} at once, {part}", rates.through_nasq(python, gpu, count, preload), loop)
 

@@ -64,7 +64,7 @@ def plain_loop(python: str, gpu: str) -> Result:
     )
 
 
-def through_nasq(python: str, gpu: str, at_once: int, preload: list[str]) -> Result:
+def through_nasq(python: str, gpu: str, at_once: int, preload: list[str] | bool) -> Result:
     """Run a job on a new fleet, `at_once` trials to the GPU. The GPU stays full until the clock stops."""
     needed = at_once + counted(at_once)
     block = {"tool": "pytorch", "function": "convnet:trial", "gpus": 1 / at_once, "preload": preload}

@@ -61,6 +61,7 @@ class Mirror:
 
     def keep_files_in(self, folder: Path) -> None:
         """Choose another place for the output and checkpoint folders. Call this before `restore`."""
+        self.files.log.parent.mkdir(parents=True, exist_ok=True)
         self._root, self.files = folder, self.files.moved_to(folder)
 
     def restore(self, saved: list[str], *, checkpoints_only: bool = False) -> None:

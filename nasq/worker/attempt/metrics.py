@@ -157,8 +157,9 @@ class Metrics:
             self.rejection = str(report.pop(REJECT))
         if PRUNE in report:
             self.pruned = str(report.pop(PRUNE))
-        if ERROR in report:
-            self.error = str(report.pop(ERROR))
+        if ERROR in report:  # of several ranks inside one replica, the first to fail is the cause
+            error = str(report.pop(ERROR))
+            self.error = self.error or error
         if report.pop(SHOULD_PRUNE, None):
             self.prune_requests += 1
         if isinstance(suggested := report.pop(SUGGESTED, None), dict):
