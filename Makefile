@@ -66,7 +66,7 @@ system-packages: luacheck
 	touch $@
 
 .tools/pytorch/.trainers: .tools/pytorch/.installed
-	$(@D)/bin/python -m pip install --quiet lightning==2.6.6 transformers==5.27.1 accelerate==1.16.0
+	$(@D)/bin/python -m pip install --quiet lightning==2.6.6 transformers==5.27.1 accelerate==1.16.0 optuna-integration==5.1.0
 	touch $@
 
 .tools/tensorflow-gpu/.installed: $(addprefix workers/tools/,tensorflow.sh common.sh cuda-constraints.txt)

@@ -51,6 +51,8 @@ else:
     __all__ = list(_MODULES)
 
     def __getattr__(name: str) -> object:
+        if name in ("keras", "lightning", "torch", "transformers"):
+            return import_module(f"nasq.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module 'nasq' has no attribute {name!r}")
         return getattr(import_module(_MODULES[name]), name)

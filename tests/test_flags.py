@@ -159,6 +159,8 @@ def test_a_branch_gives_its_option_and_a_named_or_inactive_parameter_is_not_appe
         (command("a", "{nasq.outputdir}"), "did you mean 'nasq.output_dir'?"),
         (command("a", "{opt.momentum}"), "`flags` would drop it"),
         (command("a", env={"A": "{hidden}"}), "only `command` has placeholders"),
+        (command("python", "own_scrip.py"), "has no own_scrip.py; did you mean 'own_script.py'?"),
+        (command("own_script.py", metric_patterns={"score": "(1)"}), "seems to get none of the parameters"),
         (command("a", flags="hydra"), "flags: größe: Hydra's names"),
         (command("a", "{opt.momentum}", '{"a": 1}', "${HOME}", "x{2}", flags="argparse"), None),
     ],

@@ -60,6 +60,15 @@ def test_should_prune_follows_early_stopping_and_the_objective_ends_itself(ready
     assert job.trial(4).value == under_optuna("pruning", {"height": 0.9}).value
 
 
+def test_an_objective_sees_the_best_so_far_and_enqueued_values_are_checked_as_in_optuna(ready):
+    first = [{"x": 5, "kind": "a"}, {"x": 3, "kind": "a", "X": 1}, {"x": 20, "kind": "a"}, {"kind": "c"}]
+    job = ready.run(objective_job("keeps_the_best", 4, 1), first=first)
+    assert [trial.attributes.get("is_best") for trial in job.trials()] == [True, False, True, None]
+    assert "has not asked for the enqueued X" in job.logs(2)
+    assert "x=20 is outside the range" in job.logs(3)
+    assert "the enqueued 'c' is not in ['a', 'b']" in job.trial(4).reason
+
+
 def test_a_tuple_gives_the_metric_and_then_the_objectives(ready):
     goals = [{"name": name, "goal": "minimize"} for name in ("one", "two")]
     job = ready.run(objective_job("two_objectives", 8, metric=goals[0], objectives=goals[1:]))

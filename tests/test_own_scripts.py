@@ -72,14 +72,14 @@ def test_a_pattern_that_matches_two_metrics_is_warned_of():
     assert "matches both loss and val_loss" in metrics.complaints[0]
 
 
-def test_the_best_value_spans_attempts_and_a_repeated_step_replaces_it():
+def test_the_best_value_spans_attempts_and_only_a_later_attempt_replaces_it():
     metrics = Metrics({"score": 9}, {}, [MetricSpec(name="score", use="best")])
     metrics.recall({(1, "score"): 5, (2, "score"): 9})
     values = []
-    for step, value in [(3, 1), (2, 2), (4, None), (None, 6)]:
+    for step, value in [(3, 1), (2, 2), (4, None), (None, 6), (5, 8), (5, 0)]:
         metrics.read_report(json.dumps({"step": step, "score": value}))
         values.append(metrics.value)
-    assert values == [9, 5, 5, 6]
+    assert values == [9, 5, 5, 6, 8, 8]
 
 
 @pytest.mark.parametrize(
@@ -136,6 +136,28 @@ def test_a_forked_script_runs_as_under_python(ready, tmp_path, start):
     assert "KeyError: 'lost'" in raises.reason
     assert "nasq/runtime" not in job.logs(2)
     assert exits.reason.startswith("exited with status 3")
+
+
+def test_a_hydra_script_is_searched_and_its_errors_keep_their_cause(ready, tmp_path):
+    (tmp_path / "code/conf/model").mkdir(parents=True)
+    files = {
+        "conf/config.yaml": "defaults: [{model: small}, _self_]\ntag: a",
+        "conf/model/small.yaml": "depth: 1",
+    }
+    files["train.py"] = (
+        "import hydra\n"
+        "hydra.main('conf', 'config', None)(lambda c: print(f'score={c.model.depth + len(c.tag)}'))()"
+    )
+    for name, text in files.items():
+        (tmp_path / "code" / name).write_text(text)
+    space = {
+        "model": {"type": "branch", "options": {"small": {"depth": [10]}, "huge": {}}},
+        "tag": ["it's ${x}"],
+    }
+    block = script("train.py", preload=["hydra"], max_attempts=1) | {"flags": "hydra"}
+    small, huge = ready.run(job_spec(2, space=space, job=block, code=tmp_path / "code")).trials()
+    assert small.value == 19
+    assert huge.reason.endswith("Could not find 'model/huge'")
 
 
 def test_half_epochs_and_text_are_kept_and_reach_tensorboard(ready, tmp_path):
@@ -198,7 +220,10 @@ def test_a_trial_is_reproduced_from_the_code_that_it_ran(ready, project, tmp_pat
     for trial in (first, second):
         assert f"score: {trial.value} (as recorded)" in ready.nasq("rerun", job.id, trial.id).out()
     assert job.trials() == [first, second]
-    ready.nasq("download", job.id, tmp_path / "ran", "--code", "--trial", 1)
+    assert (
+        f"(commit {commit[:10]})"
+        in ready.nasq("download", job.id, tmp_path / "ran", "--code", "--trial", 1).out()
+    )
     assert (tmp_path / "ran/own_script.py").read_text() == original
     with pytest.raises(nasq.InputError, match=r"own_script\.py would be overwritten"):
         job.download(project, code=True)

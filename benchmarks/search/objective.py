@@ -29,7 +29,7 @@ class NasqThroughObjective(Nasq):
         self._asked[ticket] = asked = {}
         trial._write = lambda line: asked.update(line[SUGGESTED])
         return suggested(
-            OptunaTrial(trial, ticket, (), place_of(proposal, self.spec.seed), None), self._space, ""
+            OptunaTrial(trial, ticket, place=place_of(proposal, self.spec.seed)), self._space, ""
         ), ticket
 
     def tell(self, ticket: Any, measured: Measured | None) -> None:

@@ -61,7 +61,7 @@ def _words(path: str, content: bytes) -> Iterator[str]:
     """Yield those words of a file that may name other files of the environment."""
     text = content.decode(errors="ignore").replace("\0", "")  # which leaves the ASCII of UTF-16 too
     if posixpath.basename(path) != "pyproject.toml":
-        yield from _WORD.findall(re.sub(r"(?m)(^|\s)#.*", "", text).replace("\ufeff", ""))
+        yield from _WORD.findall(re.sub(r"(^|\s)#[^\r\n]*", "", text.lstrip("\ufeff")))
         return
     yield from ("uv.lock", "uv.toml")
     with suppress(tomllib.TOMLDecodeError, AttributeError):  # uv will say what is wrong

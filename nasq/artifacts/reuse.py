@@ -17,6 +17,7 @@ from nasq.artifacts.claim import stamp_of, trial_lock
 from nasq.artifacts.layout import CHECKPOINTS
 
 _FILES_OF = "files-of"
+_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "fuse.", "ceph", "lustre", "beegfs", "gpfs")
 
 
 def files_folder(attempt_folder: Path) -> Path:
@@ -37,10 +38,7 @@ def reuse_files(
     with trial_lock(attempt_folder):
         if not (record := attempt_folder / _FILES_OF).exists():
             earlier = find_earlier()
-            is_free = earlier and (marker := _marker(earlier)) and marker.is_free()
-            chosen = (
-                earlier if earlier and is_free and not (stray and has_process(earlier)) else attempt_folder
-            )
+            chosen = earlier if earlier and _is_unused(earlier, stray) else attempt_folder
             with replacing(record) as draft:
                 draft.write_text(str(_number(chosen)))
         if (chosen := files_folder(attempt_folder)) == attempt_folder or not (marker := _marker(chosen)):
@@ -64,6 +62,21 @@ def has_process(folder: Path) -> bool:
     return any(
         each.info["environ"].get("NASQ_CHECKPOINT_DIR") == str(folder / CHECKPOINTS) for each in processes
     )
+
+
+def _is_unused(attempt_folder: Path, stray: bool) -> bool:
+    if not (marker := _marker(attempt_folder)) or not marker.is_free():
+        return False
+    return not stray or not (_is_on_the_network(attempt_folder) or has_process(attempt_folder))
+
+
+def _is_on_the_network(folder: Path) -> bool:
+    """Return whether other machines may write to a folder. A free lock does not prove them gone."""
+    mounts = [
+        each for each in psutil.disk_partitions(all=True) if folder.resolve().is_relative_to(each.mountpoint)
+    ]
+    nearest = max(reversed(mounts), key=lambda each: len(each.mountpoint), default=None)
+    return bool(nearest and nearest.fstype.startswith(_NETWORK_FILE_SYSTEMS))
 
 
 def _marker(attempt_folder: Path) -> FileLock | None:

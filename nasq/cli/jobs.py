@@ -97,6 +97,7 @@ def download(
 ) -> None:
     """Copy a trial's output folder into DIR."""
     from nasq.cli.tables import note_on_best
+    from nasq.display.text import commit
 
     if trial is not None and (upper or lower):
         raise click.UsageError("give --trial or limits, not both")
@@ -104,9 +105,9 @@ def download(
         record = job.best(max=upper, min=lower) if trial is None else job.trial(trial)
         job.download(folder, record.id if record else None, code=code)
         if code:
-            click.echo(
-                f"Downloaded the code of {f'trial {record.id}' if record else f'job {job.id}'} to {folder}"
-            )
+            version = job._connection.ledger.read.code_version(job.id, record.updates if record else None)
+            whose, known = f"trial {record.id}" if record else f"job {job.id}", commit(**version.git)
+            click.echo(f"Downloaded the code of {whose}{f' ({known})' if known else ''} to {folder}")
             return
         note = note_on_best(job) if trial is None else None
         shown = dict.fromkeys([job.spec.metric.name, *upper, *lower] if upper or lower else [])

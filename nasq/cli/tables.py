@@ -78,7 +78,14 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
     _print(
         text(
             "; ".join(
-                filter(None, [display.ownership(summary), display.timing(summary), display.commit(summary)])
+                filter(
+                    None,
+                    [
+                        display.ownership(summary),
+                        display.timing(summary),
+                        display.commit(summary.git_commit, summary.git_dirty),
+                    ],
+                )
             )
         )
     )
@@ -104,7 +111,7 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
     for other in ("running", "queued", "failed", "infeasible", "cancelled"):
         count = sum(counts[other] for counts in summary.counts.values())
         _print_trials(f"Trials that are {other}", job.trials(state=other, limit=most), metrics, count)
-    if any(counts["failed"] for counts in summary.counts.values()):
+    if any(trial.attempts for trial in job.trials(state="failed", limit=most)):
         _print(text(""), text(f"For a trial's output: nasq logs {job.id} TRIAL"))
     if count := summary.out_of_memory_trials:
         _print(text(""), text(f"Trials that ran out of GPU memory, and ran again with more: {count}"))

@@ -71,6 +71,8 @@ def _check_has_files(connection: Connection, job: str, trial: TrialRecord) -> No
     That is so if the trial has not run, if its files were discarded, or if they are in S3 and this client
     uses a folder, or the reverse.
     """
+    if not trial.attempts and trial.started_at:
+        raise NasqError(f"job {job} was imported from Optuna, so its trials have no files")
     if not trial.attempts:
         raise NasqError(f"trial {trial.id} of job {job} has not run, so it has no files")
     if trial.discarded and trial.stage == "measure":

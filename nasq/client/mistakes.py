@@ -12,6 +12,7 @@ from nasq.errors import did_you_mean
 from nasq.launchers.flags import UnsendableError
 from nasq.launchers.placeholders import OWN_NAMES, filled_command, likely_placeholders, presence
 from nasq.launchers.registry import launchers
+from nasq.runtime.script import python_arguments
 from nasq.spec.distributions import Float, Int
 from nasq.spec.job import NasJobSpec
 from nasq.spec.space import Branch, Node, Repeat, Space
@@ -39,7 +40,10 @@ def likely_mistakes(spec: NasJobSpec) -> Iterator[str]:
     yield from _in_space(spec.space, "space")
     if spec.learns_space and not spec.search.early_stopping:
         source = _source_of(spec, str(spec.search.job.function)) or ""
-        if re.search(r"should_prune|PruningCallback", source):
+        name = str(spec.search.job.function).partition(":")[2]
+        if re.search(
+            r"should_prune|PruningCallback", re.split(r"\n(?=\w)", source.partition(f"def {name}(")[2])[0]
+        ):
             yield "search.early_stopping: is not set, so the objective's should_prune() is always false"
     for stage, job in spec.stages().items():
         if job.tool not in launchers():
@@ -47,6 +51,8 @@ def likely_mistakes(spec: NasJobSpec) -> Iterator[str]:
             yield f"{stage}.job.tool: no launcher for {job.tool} is installed here; {hint}"
         if job.function and (cause := _why_not_found(spec, job.function)) and not job.requirements:
             yield f"{stage}.job.function: {cause}"
+        if job.command and job.protocol == "nasq":
+            yield from (f"{stage}.job.command: {mistake}" for mistake in _in_command(spec, job, job.command))
         if job.protocol in ("nasq", "optuna") and not spec.learns_space:
             yield from (f"{stage}.job.{mistake}" for mistake in _in_placeholders(spec.space, job))
 
@@ -72,6 +78,22 @@ def _in_space(node: Node, path: str) -> Iterator[str]:
             yield f"{path}: has only one value, {node.low:g}, {cause}; {advice}"
         elif node.log and could_be_factor and float(listed[-1]) == node.high and node.step != node.low:
             yield f"{path}: step {node.step:g} is added, also with `log`; {advice}"
+
+
+def _in_command(spec: NasJobSpec, job: TrialJobSpec, words: list[str]) -> Iterator[str]:
+    """Find a script that is missing, or that seems to get none of the parameters."""
+    name = (python_arguments(words if words[0] == "python" else ["python", *words]) or [""])[0]
+    if not name.endswith(".py") or name.startswith(("/", "~")) or "{" in name or job.prepare:
+        return
+    if not (script := spec.code.expanduser() / name).is_file():
+        known = sorted(path.name for path in script.parent.glob("*.py"))
+        yield f"the code folder has no {name}" + (
+            f"; {did_you_mean(script.name, known):.300}" if known else ""
+        )
+    elif job.metric_patterns and not job.flags and spec.space_size != 1:
+        named = {each for word in words for each in likely_placeholders(word)} - set(OWN_NAMES)
+        if not named and not re.search(r"NASQ_PARAMS|current_trial", script.read_text(errors="replace")):
+            yield f"{name} seems to get none of the parameters; add `flags: argparse`, or placeholders"
 
 
 def _in_placeholders(space: Space, job: TrialJobSpec) -> Iterator[str]:

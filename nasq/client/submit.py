@@ -77,11 +77,14 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Result]:
             )
             for each in (rejected, ended)
         )
+        if not kept and old.learns_space and old.metric.goal != spec.metric.goal:
+            raise InputError(
+                f"warm_start: job {job} has the goal {old.metric.goal}, and this one {spec.metric.goal}"
+            )
         if not kept:
             raise InputError(
                 f"warm_start: none of the {len(ended)} ended search trials of job {job} "
                 f"can be used; they failed, lie outside this space or have no value for {spec.metric.name!r}"
-                + (f". Its goal is to {old.metric.goal}" if old.metric.goal != spec.metric.goal else "")
             )
         if len(kept) < len(ended):
             log.warning(

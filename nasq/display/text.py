@@ -123,8 +123,8 @@ def progress(job: JobSummary) -> float:
     return min(max(shares), 1)
 
 
-def commit(job: JobSummary) -> str | None:
-    return job.git_commit and f"commit {job.git_commit[:10]}" + (", with changes" if job.git_dirty else "")
+def commit(git_commit: str | None = None, git_dirty: bool = False) -> str | None:
+    return git_commit and f"commit {git_commit[:10]}" + (", with changes" if git_dirty else "")
 
 
 def ownership(job: JobSummary) -> str:

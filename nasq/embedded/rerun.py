@@ -25,7 +25,7 @@ from nasq.spec.trial import TrialJobSpec
 from nasq.worker.attempt.env_vars import inheritance
 from nasq.worker.attempt.metrics import Metrics
 from nasq.worker.attempt.monitor import Program
-from nasq.worker.attempt.programs import RankFolders, RankTask, plan_programs
+from nasq.worker.attempt.programs import RankFolders, RankTask, best_for_objective, plan_programs
 from nasq.worker.environments.cache import EnvironmentCache
 from nasq.worker.gang.setup import single_replica
 from nasq.worker.host.capabilities import Capabilities, cores
@@ -43,7 +43,11 @@ def rerun_trial(job: Job, trial: TrialRecord, machine: Capabilities, *, debug: b
     connection, settings = job._connection, job._connection.settings
     version = code_of(connection.ledger.read, job.id, trial)
     spec, code = NasJobSpec.model_validate(version.spec), connection.ledger.read.code(version.digest or "")
-    task = _task(job.id, trial, spec, machine)
+    task = _task(job, trial, spec, machine)
+    if trial.state != "succeeded":
+        log.warning(
+            "Trial %d is recorded as %s", trial.id, ": ".join(filter(None, [trial.state, trial.reason]))
+        )
     inherited = inheritance(os.environ, settings.withheld_variables, cores(), 1)
     protocol = PROTOCOLS[task.job.protocol]()
     metrics = Metrics({}, task.job.metric_patterns, spec.all_objectives, (), protocol.translate_report)
@@ -62,7 +66,7 @@ def rerun_trial(job: Job, trial: TrialRecord, machine: Capabilities, *, debug: b
             )
         folders.files.checkpoints.mkdir(exist_ok=True)
         peers = single_replica(launchers()[task.job.tool].ports(task.job), resources)
-        variables = {"NASQ_PDB": "1"} if debug else {}
+        variables = {"NASQ_PDB": "1", "HYDRA_FULL_ERROR": "1"} if debug else {}  # or Hydra swallows it
         main = plan_programs(task, folders, tool, peers, protocol, inherited, variables).programs[0]
         status = _run(Program(task.job.prepare, main.env), folders.code, metrics) if task.job.prepare else 0
         status = status or _run(_debuggable(main, task.job, tool) if debug else main, folders.code, metrics)
@@ -71,7 +75,7 @@ def rerun_trial(job: Job, trial: TrialRecord, machine: Capabilities, *, debug: b
     return status, metrics
 
 
-def _task(job: str, trial: TrialRecord, spec: NasJobSpec, machine: Capabilities) -> RankTask:
+def _task(job: Job, trial: TrialRecord, spec: NasJobSpec, machine: Capabilities) -> RankTask:
     if trial.stage == "measure" and spec.measures_on_request:
         raise InputError(
             f"trial {trial.id} has timed a model that another trial exported, and that was not kept"
@@ -85,7 +89,7 @@ def _task(job: str, trial: TrialRecord, spec: NasJobSpec, machine: Capabilities)
     return RankTask(
         spec=spec,
         job=block.model_copy(update={"replicas": 1, "parameter_servers": 0}),
-        job_id=job,
+        job_id=job.id,
         trial=trial.id,
         attempt=1,
         stage=trial.stage,
@@ -93,6 +97,7 @@ def _task(job: str, trial: TrialRecord, spec: NasJobSpec, machine: Capabilities)
         suggested=trial.suggested,
         rank=0,
         devices=devices,
+        best=best_for_objective(job._connection.ledger.read, job.id, spec),
     )
 
 

@@ -58,6 +58,8 @@ class CodeVersion(Message):
     """None for a job that was imported."""
     spec: Json[dict[str, Any]]
     left_out: Json[dict[str, str]] = {}
+    git: Json[dict[str, Any]] = {}
+    """Its `git_commit` and `git_dirty`, as far as they are known."""
     is_wanted_one: bool = True
     """False if the version that was asked for was not kept, and this is the latest."""
 

@@ -35,6 +35,8 @@ def call_objective(objective: Callable[[Any], Any], trial: Trial) -> None:
             raise
         trial._write({PRUNE: f"stopped early: {str(error) or 'the objective raised TrialPruned'}"[:500]})
         return
+    if unused := [name for name in optuna_trial._enqueued if name not in optuna_trial.params]:
+        print(f"nasq: the objective has not asked for the enqueued {', '.join(unused)}", file=sys.stderr)
     if result is not None:
         trial._report_final(result if isinstance(result, dict) else _by_objective(result, trial))
     for name, excess in optuna_trial.constraints.items():
@@ -64,9 +66,11 @@ class OptunaTrial:
 
     Args:
         trial: The nasq trial, whose `params` are the proposal.
-        number: Its id.
-        fixed: The names whose proposed values come from the user, and so hold outside that range too.
+        number: Its number, from 0.
+        declared: The names that the job's own space has. Their proposed values hold whatever is asked for.
+        enqueued: The names whose proposed values a user has enqueued. They hold outside a range too.
         place: Its place among the job's first trials, for `suggestions.draw`.
+        best: The `value` and the `params` of the job's best search trial so far, if it has one.
         answer_file: Where the worker says whether the trial should stop, if it can be stopped early.
     """
 
@@ -74,16 +78,19 @@ class OptunaTrial:
         self,
         trial: Trial,
         number: int,
-        fixed: Sequence[str],
-        place: Sequence[int] | None,
-        answer_file: str | None,
+        *,
+        declared: Sequence[str] = (),
+        enqueued: Sequence[str] = (),
+        place: Sequence[int] | None = None,
+        best: dict[str, Any] | None = None,
+        answer_file: str | None = None,
     ) -> None:
         self.number = self._trial_id = number
         self.datetime_start = datetime.now()
         self.system_attrs: dict[str, Any] = {}
         self.constraints: dict[str, float] = {}
         self._trial = trial
-        self._fixed = fixed
+        self._declared, self._enqueued, self._best = declared, enqueued, best
         self._place = place
         self._answer_file = None if trial._is_extra_rank else answer_file
         self._params: dict[str, Any] = {}
@@ -107,9 +114,14 @@ class OptunaTrial:
 
     @cached_property
     def study(self) -> Any:
-        """An empty study in memory, from which callbacks can read the directions."""
+        """A study in memory. It has the job's directions, and with one objective its best trial so far."""
         optuna, objectives = import_module("optuna"), self._trial._objectives
-        return optuna.create_study(study_name=os.environ["NASQ_JOB_ID"], directions=[*objectives.values()])
+        study = optuna.create_study(study_name=os.environ["NASQ_JOB_ID"], directions=[*objectives.values()])
+        if self._best:
+            only = optuna.distributions.CategoricalDistribution
+            distributions = {name: only([value]) for name, value in self._best["params"].items()}
+            study.add_trial(optuna.trial.create_trial(distributions=distributions, **self._best))
+        return study
 
     def suggest_float(
         self, name: str, low: float, high: float, *, step: float | None = None, log: bool = False
@@ -193,8 +205,17 @@ class OptunaTrial:
     def _value(self, name: str, distribution: dict[str, Any]) -> Any:
         """Choose a parameter's value, and tell the worker."""
         proposal = self._trial.params
-        if name in proposal and (name in self._fixed or suggestions.allows(distribution, proposal[name])):
+        if name in proposal and (name in self._declared or suggestions.allows(distribution, proposal[name])):
             value = proposal[name]
+        elif name in self._enqueued:
+            value = proposal[name]
+            if distribution["type"] == "choice" or type(value) not in (int, float):
+                raise ValueError(
+                    f"{name}: the enqueued {value!r} is not in {distribution.get('values', 'its range')}"
+                )
+            print(
+                f"nasq: the enqueued {name}={value} is outside the range that is asked for", file=sys.stderr
+            )
         else:
             value = suggestions.draw(distribution, name, self._trial.seed, self._place)
         value = {"int": int, "float": float}.get(distribution["type"], as_json)(value)

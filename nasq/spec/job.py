@@ -275,10 +275,14 @@ class NasJobSpec(Spec):
             self._check_optuna()
         elif others := [name for name, job in self.stages().items() if job.protocol == "optuna"]:
             refuse("optuna needs `protocol: optuna` in search.job too", others[0], "job", "protocol")
-        elif not self.space.root:
+        elif "space" not in self.model_fields_set:
             refuse(
-                "needs at least one decision" if "space" in self.model_fields_set else "is missing", "space"
+                "is missing"
+                + ("; an Optuna objective needs `protocol: optuna`" if self.search.job.function else ""),
+                "space",
             )
+        elif not self.space.root:
+            refuse("needs at least one decision", "space")
         if self.algorithm == "grid" and self.space.count() is None:
             refuse(
                 "grid needs a finite space; give every float a step, or use another algorithm", "algorithm"

@@ -65,7 +65,7 @@ class Space(RootModel[dict[str, Node]]):
             if not isinstance(name, str):
                 refuse("a name must be text; put it in quotes", str(name))
             if not name or set(name) & set(".{}"):
-                refuse("a name may not be empty, nor hold a dot or a brace", name)
+                refuse("a name may not be empty, nor hold a dot or a brace; for a.b, nest b in a", name)
         return nodes
 
     @model_validator(mode="after")

@@ -102,3 +102,12 @@ def test_lightning_keeps_its_best_score_through_a_restart(tmp_path, s3, in_s3):
 
 def test_the_optuna_example_runs(machine):
     assert "search 20/20" in machine.nasq("run", ROOT / "examples/optuna.yaml").out()
+
+
+def test_optunas_own_pruning_callback_stops_a_trial(torch_fleet):
+    block = {"tool": "pytorch", "protocol": "optuna", "function": "trainers:objective_with_optunas_callback"}
+    spec = job_spec(3, 1, space={}, algorithm="random", job=block | {"preload": ["lightning"]})
+    spec.search.early_stopping = True
+    job = torch_fleet.run(spec, first=[{"height": height} for height in (0.5, 0.6, 0.1)])
+    assert [trial.state for trial in job.trials()] == ["succeeded", "succeeded", "stopped"]
+    assert list(job.steps(3)) == [0, 1]

@@ -50,3 +50,9 @@ def mixed_ends(trial):
     if trial.number % 5 == 4:
         raise ValueError("broken")
     return -abs(x - 70)
+
+
+def keeps_the_best(trial):
+    x = trial.suggest_int("x", 0, 9) + (trial.suggest_categorical("kind", ["a", "b"]) == "b")
+    trial.set_user_attr("is_best", trial.number == 0 or x > trial.study.best_value)
+    return x

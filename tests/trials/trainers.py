@@ -85,3 +85,25 @@ def with_model_checkpoint(trial):
     data = torch.utils.data.DataLoader(torch.ones(4, 4))
     trainer.fit(Net(), data, data)
     return {"best": best.best_model_score, "file": Path(trainer.checkpoint_callback.best_model_path).name}
+
+
+def objective_with_optunas_callback(trial):
+    import lightning
+    from optuna_integration import PyTorchLightningPruningCallback
+
+    height = trial.suggest_float("height", 0, 1)
+
+    class Net(lightning.LightningModule):
+        def training_step(self, batch, _):
+            pass
+
+        def validation_step(self, batch, _):
+            self.log("score", height)
+
+        def configure_optimizers(self):
+            pass
+
+    callback, data = PyTorchLightningPruningCallback(trial, "score"), torch.utils.data.DataLoader([0])
+    lightning.Trainer(max_epochs=5, logger=False, callbacks=[callback]).fit(Net(), data, data)
+    callback.check_pruned()
+    return height

@@ -26,7 +26,7 @@
 -- nasq-restored                  string  changes whenever `nasq restore` replaces the ledger
 -- nasq:job:JOB                   hash    a job
 --   :spec                        string  the job as JSON; no script reads inside users' JSON
---   :versions                    hash    N and "N:spec" -> the code's digest and the spec while `updates` was N;
+--   :versions                    hash    N, "N:git", "N:spec" -> the code's digest, its commit and the spec at `updates` N;
 --                                        left_out -> the files that were not sent with the current code, as JSON
 --   :notify                      string  its notice URLs as JSON, which the spec leaves out
 --   :notices                     hash    name -> a notice; see lib/notices.lua

@@ -35,7 +35,7 @@ from nasq.worker.attempt.lease import LeaseRenewer, final_tail_bytes
 from nasq.worker.attempt.left_out import with_left_out_files
 from nasq.worker.attempt.metrics import Metrics
 from nasq.worker.attempt.monitor import TICK_SECONDS, Interruption, ProcessTrees, Program
-from nasq.worker.attempt.programs import Planned, RankFolders, RankTask, plan_programs
+from nasq.worker.attempt.programs import Planned, RankFolders, RankTask, best_for_objective, plan_programs
 from nasq.worker.attempt.progress import FlowerReporter, Trouble
 from nasq.worker.attempt.prune_answers import PruneAnswers
 from nasq.worker.attempt.silence import SilenceTracker
@@ -297,6 +297,7 @@ class Attempt:
             suggested=lease.suggested,
             rank=lease.rank,
             devices=[devices.get(id, id) for id in lease.gpus],
+            best=context.retry(best_for_objective, context.ledger.read, lease.job, self._spec),
         )
         if self._pruner and self._job.protocol == "optuna":
             path = workspace.slot_folder() / "should_prune.json"

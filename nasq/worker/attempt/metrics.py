@@ -100,11 +100,14 @@ class Metrics:
     def reads_output(self) -> bool:
         return bool(self._patterns)
 
+    def has_pattern(self, name: str) -> bool:
+        return name in self._patterns
+
     def recall(self, earlier: Points) -> None:
         """Take in the curves of earlier attempts, whose best values count until their steps are repeated."""
         for (step, name), value in earlier.items():
             if name in self._best:
-                self._best[name].add(step, value)
+                self._best[name].recall(step, value)
 
     def take_points(self) -> Points:
         """Return the values that came since the last call, by step and name."""

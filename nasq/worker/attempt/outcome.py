@@ -32,6 +32,10 @@ _LOST_PEER = re.compile(
 )
 """What Python, Gloo, gRPC, TensorFlow, Horovod and NCCL say when the other end of a connection is gone."""
 _LOST_PEER_SECONDS = 10
+_HYDRA_DETAILS = re.compile(
+    r"^(\t| +(full_key:|\w+_type=)|Config search path|Available options|.*HYDRA_FULL_ERROR=1).*", re.MULTILINE
+)
+"""The lines that Hydra prints after the cause of an error."""
 _LIGHTNING_KILLS_ITSELF = "Forcefully terminating all other processes"
 
 
@@ -164,7 +168,8 @@ def _judge_metrics(metrics: Metrics, expected: Expected) -> Outcome:
     for name in expected.names:
         if name in expected.required and name not in metrics.latest:
             seen = ", ".join(map(repr, list(metrics.latest)[:20])) or "none"
-            complaint = metrics.unreadable.get(name) or next(iter(metrics.complaints), None)
+            unmatched = metrics.has_pattern(name) and f"no line of its output matches metric_patterns.{name}"
+            complaint = metrics.unreadable.get(name) or unmatched or next(iter(metrics.complaints), None)
             unread = f"; {complaint}" if complaint else ""
             missing = ", ".join(filter(None, [repr(name), expected.required[name]]))
             return trial_error(f"ended without a value for {missing}; metrics seen: {seen}{unread}")
@@ -205,6 +210,7 @@ def _describe_exit(status: int, output: str) -> str:
 
 
 def _log_excerpt(output: str) -> str:
+    output = _HYDRA_DETAILS.sub("", output) if "HYDRA_FULL_ERROR=1" in output else output
     lines = [line.strip() for line in output.splitlines()]
     last = [line[-250:] for line in lines if re.search(r"\w", line)][-3:]
     return f"; its output ends: {' | '.join(last)}" if last else ""

@@ -12,6 +12,8 @@ from nasq.launchers.flags import UnsendableError
 from nasq.launchers.placeholders import OWN_NAMES
 from nasq.launchers.protocol import LaunchContext, Protocol
 from nasq.launchers.registry import launchers
+from nasq.ledger.queries import Queries
+from nasq.ledger.records import TrialRecord
 from nasq.runtime.suggestions import BY_USER, place_of, values_of, without_markers
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.space import flat_decisions
@@ -41,6 +43,8 @@ class RankTask:
     rank: int
     devices: list[str]
     """Its GPUs, as CUDA names them."""
+    best: TrialRecord | None
+    """What `best_for_objective` returns."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +70,15 @@ class Planned(NamedTuple):
     programs: list[Program]
     variables: dict[str, str]
     """The environment variables that differ from attempt to attempt."""
+
+
+def best_for_objective(read: Queries, job_id: str, spec: NasJobSpec) -> TrialRecord | None:
+    """Read the best search trial so far for an Optuna objective, whose `trial.study` shows it."""
+    return (
+        next(iter(read.leaders(job_id, "search", 1)), None)
+        if spec.learns_space and not spec.objectives
+        else None
+    )
 
 
 def plan_programs(
@@ -150,11 +163,13 @@ def _trial_variables(task: RankTask, request: Request, folders: RankFolders) -> 
         "NASQ_METRICS_FILE": str(folders.metrics_file),
     }
     if task.job.protocol == "optuna":
-        fixed = [*flat_decisions(spec.space), *(task.proposal if BY_USER in task.proposal else ())]
-        place, answer_file = (
-            place_of(task.proposal, spec.seed),
-            folders.answer_file and str(folders.answer_file),
-        )
-        arguments = {"number": task.trial, "fixed": fixed, "place": place, "answer_file": answer_file}
+        arguments = {
+            "number": task.trial - 1,
+            "declared": list(flat_decisions(spec.space)),
+            "enqueued": list(without_markers(task.proposal)) if BY_USER in task.proposal else [],
+            "place": place_of(task.proposal, spec.seed),
+            "best": {"value": task.best.value, "params": task.best.params} if task.best else None,
+            "answer_file": folders.answer_file and str(folders.answer_file),
+        }
         variables["NASQ_OPTUNA"] = json.dumps(arguments)
     return variables

@@ -32,19 +32,18 @@ def build(folder: Path, base_python: str, code: Path, requirements: str, env: Ma
     ]
     if file.name != "pyproject.toml":
         return run_uv([*install, f"--requirements={requirements}"], code, env)
-    if file.with_name("uv.lock").exists():
-        locked = folder / "locked-versions.txt"
-        export = [
-            "export",
-            "--frozen",
-            "--no-hashes",
-            "--no-emit-local",
-            "--quiet",
-            f"--output-file={locked}",
-        ]
+    install.append(f"--requirements={file.name}")
+    if not file.with_name("uv.lock").exists():
+        return run_uv(install, file.parent, env)
+    locked = folder / "locked-versions.txt"
+    export = ["export", "--frozen", "--no-hashes", "--no-emit-local", "--quiet", f"--output-file={locked}"]
+    try:
         run_uv([*export, "--python", base_python], file.parent, env)
-        install.append(f"--constraints={locked.as_uri()}")  # uv splits a path at its spaces
-    return run_uv([*install, f"--requirements={file.name}"], file.parent, env)
+        return run_uv(
+            [*install, f"--constraints={locked.as_uri()}"], file.parent, env
+        )  # a path splits at spaces
+    except BuildError as error:
+        raise BuildError(f"{error} (with the versions in uv.lock, which `uv lock` updates)") from None
 
 
 def run_uv(arguments: list[str], cwd: Path, env: Mapping[str, str]) -> None:

@@ -10,10 +10,11 @@ local function versions_key(job) return job.key .. ':versions' end
 
 -- Return the code and the spec that a job had when its `updates` was this number.
 function Configuration.version(job, updates)
-  local digest, spec, left_out = unpack(call('HMGET', versions_key(job), updates, updates .. ':spec', 'left_out'))
+  local fields = {updates, updates .. ':spec', updates .. ':git', 'left_out'}
+  local digest, spec, git, left_out = unpack(call('HMGET', versions_key(job), unpack(fields)))
   return {
     digest = digest or job.code, spec = spec or call('GET', job.key .. ':spec'), left_out = left_out or nil,
-    is_wanted_one = digest ~= false or updates == Store.num(job.updates),
+    git = git or nil, is_wanted_one = digest ~= false or updates == Store.num(job.updates),
   }
 end
 
@@ -32,7 +33,8 @@ local function store_code(job, code, bundle)
     local updates = Store.add(job, 'updates', 1) - 1
     call('HSET', versions_key(job), updates, job.code, updates .. ':spec', call('GET', job.key .. ':spec'))
   end
-  call('HSET', versions_key(job), 'left_out', code.left_out)
+  local git = cjson.encode({git_commit = code.git_commit, git_dirty = code.git_dirty})
+  call('HSET', versions_key(job), 'left_out', code.left_out, Store.num(job.updates) .. ':git', git)
   call('SET', 'nasq:code:' .. code.digest, bundle, 'NX')
   call('SADD', 'nasq:code:' .. code.digest .. ':jobs', job.id)
   set(job, {code = code.digest, git_commit = code.git_commit or false, git_dirty = code.git_dirty and 1})
