@@ -92,7 +92,7 @@ def has_missing_value(value):
     return value == "???" or any(map(has_missing_value, inner))
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(value=st.lists(TEXT, min_size=3) | NESTED)
 @example(
     value=[

@@ -309,7 +309,7 @@ def test_slots_share_the_cores_unless_told_otherwise():
     [
         ({"preload": "numpy"}, "give a list of modules"),
         ({"preload": ["numpy", "data.py"]}, "preload.1: 'data.py' is not a module's name"),
-        (command("true", preload=["numpy"]), "preload: only a function can be forked"),
+        (command("true", preload=["numpy"]), "preload: only a function, .* can be forked"),
     ],
 )
 def test_a_bad_preload_is_refused(job, message):

@@ -45,7 +45,7 @@ def imported(tmp_path, *flags):
     [
         (["--target_device_latency_ms=5"], True, "nasq worker --label target-device --reserved"),
         (["--target_latency_millisec", "3.0"], True, "takes that place"),
-        (["--target_device_latency_ms=0.0"], False, None),
+        (["--target_device_latency_ms=0.0"], False, "if its trainer exports saved_model/ and waits"),
         (
             ["--max-latency", "7"],
             False,
@@ -56,7 +56,7 @@ def imported(tmp_path, *flags):
 def test_an_import_sets_up_the_calculator_or_says_what_is_missing(tmp_path, flags, has_stage, note):
     job = imported(tmp_path, *flags)
     assert (job.spec.measure is not None) == has_stage
-    assert [note in each for each in job.notes if "latency" in each] == [True] * bool(note)
+    assert [note in each for each in job.notes if "latency" in each] == [True]
 
 
 def test_an_imported_trainer_gets_the_latency_of_its_saved_model_from_the_device(boxes, tmp_path):

@@ -160,7 +160,7 @@ def test_earlier_results_are_judged_as_the_new_job_would():
         Result({"x": 5}, "infeasible", {}),
         Result({"x": 8}, "succeeded", {"score": 1, "size": 3}),
     ]
-    assert [(each.params["x"], *each[1:]) for each in transfer_results(results, old, new)] == [
+    assert [(each.params["x"], *each[1:4]) for each in transfer_results(results, old, new)] == [
         (0, "infeasible", {"score": 1, "size": 1}, True),
         (1, "stopped", {"score": 1, "size": 3}, True),
         (3, "stopped", {"size": 6}, False),

@@ -63,10 +63,7 @@ def needing(folder, files, count=1, block=None, **more):
 
 def test_two_versions_run_side_by_side_and_each_is_built_once_on_a_machine(hasty, tmp_path, index):
     hasty.coordinator()
-    workers = [
-        hasty.worker(name, slots=4, tools=None if name == "a" else "custom,chainer", env=index)
-        for name in "ab"
-    ]
+    workers = [hasty.worker(name, slots=4, tools="custom,chainer", env=index) for name in "ab"]
     project = "[project]\nname = 'mine'\nversion = '1'\ndependencies = ['sample==2', 'chainer']"
     specs = [
         needing(

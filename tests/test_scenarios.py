@@ -152,7 +152,10 @@ def test_the_files_of_two_hundred_trials_stay_capped_and_promoted_checkpoints_su
 def test_a_trial_without_a_metric_fails_with_that_reason_and_the_search_goes_on(ready):
     job = ready.run(job_spec(3, 1, job=shell("[ {x} = 0 ] || echo score={x}")))
     assert [trial.state for trial in job.trials()] == ["failed", "succeeded", "succeeded"]
-    assert job.trial(1).reason == "ended without a value for 'score'; metrics seen: none"
+    assert job.trial(1).reason == (
+        "ended without a value for 'score'; metrics seen: none; "
+        "no line of its output matches metric_patterns.score"
+    )
 
 
 def test_a_stopped_worker_tells_its_trial_and_uses_up_no_attempt(fleet):

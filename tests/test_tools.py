@@ -106,5 +106,5 @@ def test_a_worker_serves_the_tools_that_it_can_really_run_and_says_why(fleet, tm
 def test_every_tool_has_a_recipe_and_a_valid_example():
     examples = [nasq.NasJobSpec.from_file(file) for file in ROOT.glob("examples/*.yaml")]
     tools = {"caffe", "caffe2", "chainer", "cntk", "horovod", "mpi", "pytorch", "tensorflow"}
-    assert {spec.train.job.tool for spec in examples} == tools | {"custom"}
+    assert {spec.train.job.tool for spec in examples if spec.train} == tools | {"custom"}
     assert tools <= {recipe.stem for recipe in ROOT.glob("workers/tools/*.sh")}

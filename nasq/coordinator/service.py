@@ -58,7 +58,7 @@ class Coordinator:
             RepeatingTimer(min(lease / 8, 1), self._notifier.send_due),
             RepeatingTimer(min(lease / 8, 0.5), lambda: self._scheduler.preempt(fleet)),
             RepeatingTimer(
-                min(lease / 8, 1), lambda: fail_unbuildable_jobs(self._ledger, self._scheduler, fleet)
+                min(lease / 4, 1), lambda: fail_unbuildable_jobs(self._ledger, self._scheduler, fleet)
             ),
             RepeatingTimer(lease / 2, StuckJobs(self._ledger, fleet, lease).check),
         ]

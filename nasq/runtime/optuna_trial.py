@@ -67,6 +67,7 @@ class OptunaTrial:
     Args:
         trial: The nasq trial, whose `params` are the proposal.
         number: Its number, from 0.
+        seed: The seed from which it draws parameters, if not that of `trial`.
         declared: The names that the job's own space has. Their proposed values hold whatever is asked for.
         enqueued: The names whose proposed values a user has enqueued. They hold outside a range too.
         place: Its place among the job's first trials, for `suggestions.draw`.
@@ -79,6 +80,7 @@ class OptunaTrial:
         trial: Trial,
         number: int,
         *,
+        seed: int | None = None,
         declared: Sequence[str] = (),
         enqueued: Sequence[str] = (),
         place: Sequence[int] | None = None,
@@ -91,7 +93,7 @@ class OptunaTrial:
         self.constraints: dict[str, float] = {}
         self._trial = trial
         self._declared, self._enqueued, self._best = declared, enqueued, best
-        self._place = place
+        self._seed, self._place = trial.seed if seed is None else seed, place
         self._answer_file = None if trial._is_extra_rank else answer_file
         self._params: dict[str, Any] = {}
         self._arguments: dict[str, tuple[str, dict[str, Any]]] = {}
@@ -217,7 +219,7 @@ class OptunaTrial:
                 f"nasq: the enqueued {name}={value} is outside the range that is asked for", file=sys.stderr
             )
         else:
-            value = suggestions.draw(distribution, name, self._trial.seed, self._place)
+            value = suggestions.draw(distribution, name, self._seed, self._place)
         value = {"int": int, "float": float}.get(distribution["type"], as_json)(value)
         self._trial._write({SUGGESTED: {name: {"value": value, "distribution": distribution}}})
         return value

@@ -23,6 +23,8 @@ SHOULD_PRUNE = "nasq.should_prune"
 
 SERIAL = "nasq.serial"
 """The only key of a proposal that leaves every parameter to the trial. It gives that a seed of its own."""
+REPEAT = "nasq.repeat"
+"""A key in the params of a pilot's trial that repeats another's architecture, with a seed of its own."""
 BY_USER = "nasq.by_user"
 """A key in the params that a user has enqueued, which are used even outside the range that is asked for."""
 
@@ -30,7 +32,7 @@ _PARTS_OF_A_RANGE = 8
 
 
 def without_markers(proposal: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in proposal.items() if name not in (SERIAL, BY_USER)}
+    return {name: value for name, value in proposal.items() if name not in (SERIAL, REPEAT, BY_USER)}
 
 
 def values_of(suggestions: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,6 @@ import re
 from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
-from pydantic.json_schema import SkipJsonSchema
 
 from nasq.errors import InputError
 from nasq.spec.fields import Integer, Real, Spec, refuse
@@ -44,9 +43,7 @@ class ResourceRequest(Spec):
     """The labels that a worker must have, all of them."""
     exclusive: bool = False
     """Whether no other trial may run on the same machine meanwhile."""
-    requirements_digest: SkipJsonSchema[Annotated[str, Field(pattern="^[0-9a-f]{16}$")] | None] = Field(
-        None, repr=False
-    )
+    requirements_digest: Annotated[str, Field(pattern="^[0-9a-f]{16}$")] | None = Field(None, repr=False)
     """Set when a job is submitted, from the content of the stage's `requirements`."""
 
     @field_validator("gpus")

@@ -97,7 +97,7 @@ class Worker:
             self._heartbeat.tick_now,
         )
         self._environment_timers = [
-            RepeatingTimer(min(settings.lease_seconds / 16, 2), self._refresh_environments),
+            RepeatingTimer(min(settings.lease_seconds / 8, 2), self._refresh_environments),
             RepeatingTimer(2 * settings.lease_seconds, on_this_machine.evict),
         ]
         context = WorkerContext(

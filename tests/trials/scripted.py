@@ -135,3 +135,10 @@ def table(trial):
     """Returns `results[x]`, and saves a model."""
     (trial.output_dir / "model").write_text(f"{trial.stage} {trial.params['x']}")
     return {name: float(value) for name, value in trial.args["results"][trial.params["x"]].items()}
+
+
+def learns_late(trial):
+    """The order of architectures is wrong at step 1, and right at step 2. The seed adds a little noise."""
+    x = trial.params["x"] + trial.seed / 2**31 / 10
+    trial.report(1, score=-x)
+    trial.report(2, score=x)

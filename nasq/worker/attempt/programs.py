@@ -14,7 +14,7 @@ from nasq.launchers.protocol import LaunchContext, Protocol
 from nasq.launchers.registry import launchers
 from nasq.ledger.queries import Queries
 from nasq.ledger.records import TrialRecord
-from nasq.runtime.suggestions import BY_USER, place_of, values_of, without_markers
+from nasq.runtime.suggestions import BY_USER, REPEAT, place_of, values_of, without_markers
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.space import flat_decisions
 from nasq.spec.trial import TrialJobSpec
@@ -135,7 +135,7 @@ def plan_programs(
 def _params(task: RankTask) -> Params:
     """Return the trial's `params`. For an Optuna objective, they are the answers that it may ask for."""
     if not task.spec.learns_space:
-        return task.proposal
+        return without_markers(task.proposal)
     proposal, asked = without_markers(task.proposal), values_of(task.suggested)
     return flatten(proposal) | asked if task.job.protocol == "optuna" else asked or proposal
 
@@ -165,6 +165,9 @@ def _trial_variables(task: RankTask, request: Request, folders: RankFolders) -> 
     if task.job.protocol == "optuna":
         arguments = {
             "number": task.trial - 1,
+            "seed": trial_seed(
+                spec.seed, {key: each for key, each in task.proposal.items() if key != REPEAT}
+            ),
             "declared": list(flat_decisions(spec.space)),
             "enqueued": list(without_markers(task.proposal)) if BY_USER in task.proposal else [],
             "place": place_of(task.proposal, spec.seed),
