@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from nasq.cli import backup, fleet, jobs, run, specs, ui
+from nasq.cli import backup, fleet, jobs, run, specs, start, ui
 from nasq.errors import InputError, NasqError
 
 
@@ -17,6 +17,7 @@ def nasq() -> None:
 
 
 for _command in (
+    *start.COMMANDS,
     *run.COMMANDS,
     *jobs.COMMANDS,
     *ui.COMMANDS,

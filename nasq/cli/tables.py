@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from nasq.cli.pilot_text import pilot_json, pilot_lines, read_pilot
 from nasq.client.job import Job
 from nasq.display import text as display
 from nasq.display.export import as_csv
@@ -50,6 +51,7 @@ def print_json(job: Job, state: Any = None) -> None:
         },
         "rounds": list(map(_json_fields, job.rounds())),
         "agreement": _json_fields(job.agreement()),
+        "pilot": pilot_json(pilot) if (pilot := read_pilot(job)) else None,
     }
     click.echo(json.dumps(document, indent=2))
 
@@ -106,7 +108,9 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
             count = summary.counts[stage]["succeeded"]
             _print_trials(f"Best {stage} trials", read.leaders(job.id, stage, most), metrics, count)
     _print_rounds(read.rounds(job.id, after=-most))
-    if (agreement := job.agreement()).pairs:
+    if pilot := read_pilot(job):
+        _print(text(""), *map(text, pilot_lines(pilot)))
+    elif (agreement := job.agreement()).pairs:
         _print(text(""), *map(text, display.agreement(agreement).splitlines()))
     for other in ("running", "queued", "failed", "infeasible", "cancelled"):
         count = sum(counts[other] for counts in summary.counts.values())

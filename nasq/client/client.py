@@ -13,6 +13,7 @@ from nasq.client.job import Job
 from nasq.client.limits import check_can_start
 from nasq.client.lookup import find_job
 from nasq.client.mistakes import warn_of_likely_mistakes
+from nasq.client.pilot import pilot_architectures
 from nasq.client.submit import checked_first, earlier_results, first_proposals, new_job_id, set_owner
 from nasq.errors import InputError, did_you_mean
 from nasq.ledger.connection import NoSuchJob
@@ -74,6 +75,7 @@ class Client:
         set_owner(spec)
         check_can_start(spec)
         given = checked_first(spec, first)
+        given = given or (pilot_architectures(spec, spec.pilot) if spec.pilot else [])
         earlier = earlier_results(spec, connection.ledger.read)
         proposals, exhausted = first_proposals(spec, given, earlier)
         connection.admit(spec)

@@ -166,6 +166,18 @@ class TrainTrialSpec(Spec):
     """Whether a train trial starts with a copy of its search trial's checkpoints."""
 
 
+class Pilot(Spec):
+    """A pilot's settings: how many architectures it compares, and the budget of the job that it is for."""
+
+    architectures: Annotated[Integer, Field(ge=1, le=1000)]
+    max_trial_count: Count | None
+    seconds: Real | None
+    """The time that was left until that job's deadline."""
+    max_gpu_hours: Real | None
+    trained: Count
+    """How many architectures a round of that job trains."""
+
+
 class NasJobSpec(Spec):
     """The specification of an architecture search job. Build it in Python, or read it with `from_file`.
 
@@ -213,6 +225,8 @@ class NasJobSpec(Spec):
     measure: MeasureTrialSpec | None = None
     search: SearchTrialSpec
     train: TrainTrialSpec | None = None
+    pilot: Pilot | None = None
+    """Set by `nasq pilot`."""
     _origin: Origin = PrivateAttr(default_factory=Origin)
 
     @field_validator("warm_start", mode="before")

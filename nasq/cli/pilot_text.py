@@ -1,0 +1,90 @@
+"""Show a pilot's result as text and as JSON."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from nasq.analysis.pilot import GOOD_TAU, MIN_ARCHITECTURES, Tau
+from nasq.client.job import Job
+from nasq.client.pilot import PilotResult, pilot_result
+from nasq.spec.deadline import describe_duration
+
+_STEPS_SHOWN = 10
+_ADVICE = {
+    "go_ahead": "Go ahead: the cheap score ranks architectures much as full training does.",
+    "train_longer": (
+        "Train the cheap stage longer, or on more of the data: its score says little about the full one."
+    ),
+    "noise": (
+        "The noise hides the differences: other seeds change the score about as much as other architectures. "
+        "Use more validation data, train longer, or widen the space."
+    ),
+    "uncertain": (
+        f"Not clear yet: tau may be above or below the {GOOD_TAU} that a search needs. "
+        "Train the cheap stage longer, or run a pilot with more --architectures."
+    ),
+    "equal_scores": (
+        "No conclusion: too many architectures have equal scores. "
+        "Use a finer metric, more validation data or a longer training."
+    ),
+    "too_few": (
+        f"No conclusion: fewer than {MIN_ARCHITECTURES} architectures have a result in both stages. "
+        "Mend what has failed, or run a pilot with more --architectures."
+    ),
+}
+
+
+def read_pilot(job: Job) -> PilotResult | None:
+    """Return a job's result as a pilot, or None if it is no pilot or has not ended."""
+    spec = job.spec
+    return (
+        pilot_result(spec, spec.pilot, job.trials(), job.steps)
+        if spec.pilot and not job.summary().active
+        else None
+    )
+
+
+def pilot_json(result: PilotResult) -> dict[str, Any]:
+    return {
+        "verdict": result.verdict,
+        "advice": _ADVICE[result.verdict],
+        "architectures": result.architectures,
+        **_tau_fields(result.tau),
+        "steps": [{"step": step, **_tau_fields(tau)} for step, tau in result.tau_by_step.items()],
+        "noise": {stage: each and each._asdict() for stage, each in result.noise.items()},
+        "cost": {stage: asdict(each) for stage, each in result.cost.items()},
+        "search_trials": result.search_trials,
+    }
+
+
+def pilot_lines(result: PilotResult) -> Iterator[str]:
+    if result.tau:
+        count = result.architectures
+        yield f"Kendall's tau of the cheap and the full scores of {count} architectures: {_tau(result.tau)}"
+    steps = list(result.tau_by_step.items())
+    for step, tau in reversed(steps[:: -(len(steps) // _STEPS_SHOWN + 1)]):
+        yield f"  at step {step}: {_tau(tau)}"
+    for stage, each in result.noise.items():
+        if each is None:
+            yield f"Noise of the {stage} stage: unknown, since too few of its trials have succeeded"
+        elif not each.between_seeds:
+            yield f"Noise of the {stage} stage: none was seen; check that the code uses the trial's seed"
+        else:
+            spread = f"{each.between_architectures:.3g} between architectures"
+            yield f"Noise of the {stage} stage: {each.between_seeds:.3g} between seeds, against {spread}"
+    for stage, cost in result.cost.items():
+        gpu_hours = f", or {cost.gpu_hours:.3g} GPU hours" if cost.gpu_hours else ""
+        yield f"A {stage} trial takes {describe_duration(cost.seconds)}{gpu_hours}"
+    for budget, count in result.search_trials.items():
+        about = "" if budget == "max_trial_count" else "up to about "
+        yield f"The job's {budget} allows {about}{count:,} search trials"
+    yield ""
+    yield _ADVICE[result.verdict]
+
+
+def _tau_fields(tau: Tau | None) -> dict[str, Any]:
+    return {"tau": tau.value if tau else None, "interval": [tau.low, tau.high] if tau else None}
+
+
+def _tau(tau: Tau) -> str:
+    return f"{tau.value:.2f} (90% interval {tau.low:.2f} to {tau.high:.2f})"

@@ -1,0 +1,85 @@
+"""Commands that prepare a search: init and pilot."""
+
+import json
+import shlex
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nasq.cli import options
+from nasq.errors import InputError
+
+
+@click.command()
+@click.argument("template", type=click.Choice(["mobile", "cell"], case_sensitive=False))
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.option(
+    "--framework",
+    type=click.Choice(["keras", "torch"], case_sensitive=False),
+    default="keras",
+    show_default=True,
+)
+def init(template: str, folder: Path, framework: str) -> None:
+    """Write a search for an image classifier into DIR, to run as it is and then edit.
+
+    `mobile` is MnasNet's space, and `cell` is NAS-Bench-201's.
+    """
+    from nasq.templates.write import write_template
+
+    names = write_template(template, framework, folder := folder.expanduser())
+    click.echo(f"Wrote {', '.join(names)} to {folder}. For your own images, set FOLDER in data.py. Next:")
+    click.echo(f"  cd {shlex.quote(str(folder))}\n  nasq run job.yaml")
+    click.echo(f"  nasq download {template} winner\n  python train.py winner")
+
+
+@click.command()
+@options.job_file
+@click.option(
+    "--architectures",
+    type=click.IntRange(6, 1000),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="How many to compare.",
+)
+@options.hardware
+@options.as_json
+@options.local
+def pilot(file: Path, architectures: int, as_json: bool, local: bool, **hardware: Any) -> None:
+    """Test whether a job's cheap score predicts its full one, on a few architectures.
+
+    It runs on the fleet at NASQ_REDIS_URL, or else on this machine, for which the hardware options are.
+    """
+    from nasq.cli.foreground import run_to_end
+    from nasq.cli.pilot_text import pilot_json, pilot_lines, read_pilot
+    from nasq.client.pilot import pilot_of
+    from nasq.display.text import text
+    from nasq.spec.job import NasJobSpec
+
+    original = NasJobSpec.from_file(file)
+    try:
+        spec = pilot_of(original, architectures)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+    with ExitStack() as stack:
+        if options.uses_embedded_store(local):
+            job = stack.enter_context(run_to_end(spec, lambda client: client.submit(spec), **hardware))
+        else:
+            job = stack.enter_context(options.open_client(local)).submit(spec)
+            click.echo(
+                f"Ctrl-C leaves the pilot running; `nasq show {job.id}` then has its result.", err=True
+            )
+        summary, result = job.wait(progress=not options.uses_embedded_store(local)), read_pilot(job)
+    if as_json:
+        about = {"id": job.id, "state": summary.state, "reason": summary.reason}
+        click.echo(json.dumps(about | (pilot_json(result) if result else {}), indent=2))
+    else:
+        click.echo(text(": ".join(filter(None, [f"Pilot {job.id} {summary.state}", summary.reason]))).plain)
+        click.echo("\n".join(pilot_lines(result) if result else ()))
+    sys.exit(0 if summary.state == "succeeded" else 1)
+
+
+COMMANDS = (init, pilot)

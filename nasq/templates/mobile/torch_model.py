@@ -1,0 +1,64 @@
+"""A network in the style of MnasNet (Tan et al., 2019): a stem, blocks of repeated layers, and a head.
+
+A layer is a plain convolution (`conv`), or the inverted bottleneck of MobileNetV2 (`mbconv`; Sandler et al.,
+2018), which alone uses `expansion`. Either may have squeeze-and-excitation.
+Only the first layer of a block has its stride.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from torch import nn
+
+
+def build(params: dict[str, Any], shape: tuple[int, ...] = (32, 32, 3), classes: int = 10) -> Any:
+    channels = params["stem"]["filters"]
+    parts = [convolution(shape[-1], channels, 3, params["stem"]["stride"])]
+    for block in params["blocks"].values():
+        for repeat in range(block["repeats"]):
+            parts.append(Layer(channels, block, 1 if repeat else block["stride"]))
+            channels = block["filters"]
+    head = [convolution(channels, params["head"], 1), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    return nn.Sequential(*parts, *head, nn.Linear(params["head"], classes))
+
+
+class Layer(nn.Module):
+    def __init__(self, inputs: int, block: dict[str, Any], stride: int) -> None:
+        super().__init__()
+        filters, kernel, wide = block["filters"], block["kernel"], inputs * block["expansion"]
+        squeezed = math.ceil(inputs * block["squeeze"])
+        self.has_shortcut = block["op"] == "mbconv" and stride == 1 and inputs == filters
+        if block["op"] == "conv":
+            self.main = nn.Sequential(
+                convolution(inputs, filters, kernel, stride), excitation(filters, squeezed)
+            )
+        else:
+            self.main = nn.Sequential(
+                convolution(inputs, wide, 1) if wide > inputs else nn.Identity(),
+                convolution(wide, wide, kernel, stride, groups=wide),
+                excitation(wide, squeezed),
+                nn.Conv2d(wide, filters, 1, bias=False),
+                nn.BatchNorm2d(filters),
+            )
+
+    def forward(self, x: Any) -> Any:
+        return x + self.main(x) if self.has_shortcut else self.main(x)
+
+
+class Excitation(nn.Sequential):
+    def forward(self, x: Any) -> Any:
+        return x * super().forward(x.mean((2, 3)))[..., None, None]
+
+
+def excitation(channels: int, squeezed: int) -> Any:
+    """Weigh the channels by their means, through a bottleneck of `squeezed` units, or with 0 not at all."""
+    if not squeezed:
+        return nn.Identity()
+    return Excitation(nn.Linear(channels, squeezed), nn.ReLU(), nn.Linear(squeezed, channels), nn.Sigmoid())
+
+
+def convolution(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> Any:
+    layer = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+    return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU6())
