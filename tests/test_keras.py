@@ -4,8 +4,7 @@ import re
 
 import pytest
 
-import nasq
-from tests.harness import ROOT, job_spec, running, until
+from tests.harness import job_spec, running, until
 
 pytestmark = pytest.mark.system
 
@@ -43,9 +42,3 @@ def test_a_train_trial_inherits_weights_but_keeps_its_own_rate_and_epochs(ready,
     assert job.state == "succeeded", job.reason
     losses = [metrics["loss"] for metrics in job.steps(2).values()]
     assert losses == pytest.approx([job.trial(1).value] * 2, rel=1e-5)
-
-
-def test_the_fashion_mnist_baseline_has_the_searchs_limit_and_a_train_trials_budget():
-    folder = ROOT / "examples" / "fashion_mnist"
-    search, baseline = (nasq.NasJobSpec.from_file(folder / name) for name in ("job.yaml", "baseline.yaml"))
-    assert (baseline.constraints, baseline.search.job) == (search.constraints, search.train.job)

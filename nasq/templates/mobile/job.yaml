@@ -8,6 +8,8 @@ objectives:
 space:
   stem: {filters: [16], stride: [1]}
   head: [64, 128]
+  max_pool: [false, true]
+  flatten: [false, true]
   blocks:
     b1:
       stride: [2]

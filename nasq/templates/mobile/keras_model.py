@@ -2,7 +2,8 @@
 
 A layer is a plain convolution (`conv`), or the inverted bottleneck of MobileNetV2 (`mbconv`; Sandler et al.,
 2018), which alone uses `expansion`. Either may have squeeze-and-excitation.
-Only the first layer of a block has its stride.
+Only the first layer of a block has its stride. Two choices suit small images, and are not MnasNet's:
+`max_pool` pools in place of each block's stride, and `flatten` gives the classifier each position's values.
 """
 
 from __future__ import annotations
@@ -18,9 +19,13 @@ def build(params: dict[str, Any], shape: tuple[int, ...] = (32, 32, 3), classes:
     inputs = keras.Input(shape)
     x = convolve(layers.Rescaling(1 / 255)(inputs), params["stem"]["filters"], 3, params["stem"]["stride"])
     for block in params["blocks"].values():
+        stride = block["stride"]
+        if params.get("max_pool") and stride > 1:
+            x, stride = layers.MaxPooling2D(stride)(x), 1
         for repeat in range(block["repeats"]):
-            x = layer(x, block, 1 if repeat else block["stride"])
-    x = layers.GlobalAveragePooling2D()(convolve(x, params["head"], 1))
+            x = layer(x, block, 1 if repeat else stride)
+    x = convolve(x, params["head"], 1)
+    x = layers.Flatten()(x) if params.get("flatten") else layers.GlobalAveragePooling2D()(x)
     return keras.Model(inputs, layers.Dense(classes)(x))
 
 

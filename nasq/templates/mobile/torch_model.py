@@ -2,7 +2,8 @@
 
 A layer is a plain convolution (`conv`), or the inverted bottleneck of MobileNetV2 (`mbconv`; Sandler et al.,
 2018), which alone uses `expansion`. Either may have squeeze-and-excitation.
-Only the first layer of a block has its stride.
+Only the first layer of a block has its stride. Two choices suit small images, and are not MnasNet's:
+`max_pool` pools in place of each block's stride, and `flatten` gives the classifier each position's values.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import torch
 from torch import nn
 
 
@@ -17,11 +19,16 @@ def build(params: dict[str, Any], shape: tuple[int, ...] = (32, 32, 3), classes:
     channels = params["stem"]["filters"]
     parts = [convolution(shape[-1], channels, 3, params["stem"]["stride"])]
     for block in params["blocks"].values():
+        stride = block["stride"]
+        if params.get("max_pool") and stride > 1:
+            parts, stride = [*parts, nn.MaxPool2d(stride)], 1
         for repeat in range(block["repeats"]):
-            parts.append(Layer(channels, block, 1 if repeat else block["stride"]))
+            parts.append(Layer(channels, block, 1 if repeat else stride))
             channels = block["filters"]
-    head = [convolution(channels, params["head"], 1), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
-    return nn.Sequential(*parts, *head, nn.Linear(params["head"], classes))
+    parts.append(convolution(channels, params["head"], 1))
+    parts += [nn.Identity() if params.get("flatten") else nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    features = nn.Sequential(*parts).eval()(torch.zeros(1, shape[-1], *shape[:2])).shape[1]
+    return nn.Sequential(*parts, nn.Linear(features, classes)).train()
 
 
 class Layer(nn.Module):
