@@ -85,7 +85,7 @@ def test_a_feed_sends_only_what_has_changed_and_follows_a_resumed_trial(ready):
 
     def changed():
         nonlocal cursor
-        _, parts, cursor = feed.since(cursor)
+        *_, parts, cursor = feed.since(cursor)
         return {int(name): part for name, part in json.loads(parts).items() if name.isdigit()}
 
     assert changed().keys() == {1, 2}
@@ -107,7 +107,7 @@ def test_a_feed_sends_only_what_has_changed_and_follows_a_resumed_trial(ready):
 
 def test_a_feed_names_the_best_trial_and_orders_the_rest(ready):
     job = ready.run(job_spec(2, 1, train=(2, 1, {"args": {"values": [0, 0.5]}})))
-    parts = json.loads(JobFeed(ready.connection, job.id).since("")[1])
+    parts = json.loads(JobFeed(ready.connection, job.id).since("").parts)
     assert parts["best"] == job.best().id == 3
     assert [(parts[id]["group"], parts[id]["score"]) for id in "321"] == [(0, -0.5), (1, -1), (1, 0)]
 

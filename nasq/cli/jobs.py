@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from nasq._util.text import number
 from nasq.cli import options
 
 
@@ -112,7 +113,7 @@ def download(
         note = note_on_best(job) if trial is None else None
         shown = dict.fromkeys([job.spec.metric.name, *upper, *lower] if upper or lower else [])
     if record:
-        values = ", ".join(f"{name} {record.metrics[name]:.5g}" for name in shown)
+        values = ", ".join(f"{name} {number(record.metrics[name])}" for name in shown)
         empty = "" if any(folder.expanduser().iterdir()) else ", but it saved nothing in trial.output_dir"
         click.echo(
             f"Downloaded {record.stage} trial {record.id}{values and f' ({values})'} to {folder}{empty}"

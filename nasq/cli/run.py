@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from nasq._util.text import number
 from nasq.cli import options
 from nasq.errors import NasqError
 
@@ -166,7 +167,7 @@ def rerun(
     id: str, trial: int, pdb: bool, gpus: list[str] | None, python: dict[str, str], local: bool
 ) -> None:
     """Run a trial again here, in the foreground, from the code that it ran. Nothing is recorded."""
-    from nasq.display.text import number, text
+    from nasq.display.text import text
     from nasq.embedded.rerun import rerun_trial
     from nasq.worker.host.capabilities import find_capabilities
 

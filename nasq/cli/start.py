@@ -54,8 +54,8 @@ def pilot(file: Path, architectures: int, as_json: bool, local: bool, **hardware
     It runs on the fleet at NASQ_REDIS_URL, or else on this machine, for which the hardware options are.
     """
     from nasq.cli.foreground import run_to_end
-    from nasq.cli.pilot_text import pilot_json, pilot_lines, read_pilot
     from nasq.client.pilot import pilot_of
+    from nasq.client.pilot_text import pilot_json, pilot_lines, read_pilot
     from nasq.display.text import text
     from nasq.spec.job import NasJobSpec
 

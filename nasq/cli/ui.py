@@ -111,7 +111,7 @@ def flower(address: str, port: int, local: bool) -> None:
         if auth and "," in auth:
             raise InputError("NASQ_FLOWER_AUTH: expected user:password, without a comma")
         _print_url("Flower", address, port)
-        serve_flower(client._connection.ledger.address, address, port, auth)
+        serve_flower(client._connection.ledger, address, port, auth)
 
 
 COMMANDS = (dashboard, report, flower)

@@ -202,6 +202,7 @@ def _worker_record(
         running=fleet.busy.get(worker.id, 0),
         gpus=[
             GpuRecord(
+                id=gpu.id,
                 device=gpu.device,
                 accelerator=gpu.accelerator,
                 used=fleet.loads.get(gpu.id, 0) / WHOLE_GPU,

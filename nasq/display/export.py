@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
 
+from nasq._util.text import number
 from nasq.display import text as display
 from nasq.errors import NasqError
 from nasq.ledger.records import JobSummary, TrialRecord
@@ -91,8 +92,7 @@ def as_html(job: JobSummary, metric: str, leaders: list[TrialRecord]) -> str:
         return "<tr>" + "".join(f"<{tag} {left}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
 
     rows = (
-        row("td", t.id, display.stage(t), display.number(t.value), display.architecture(t.params))
-        for t in leaders
+        row("td", t.id, display.stage(t), number(t.value), display.architecture(t.params)) for t in leaders
     )
     return (
         f'<p class="tex2jax_ignore mathjax_ignore">{escape(display.headline(job))}</p><table>'

@@ -10,6 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from nasq._util.streams import lossy
+from nasq._util.text import number
 from nasq.display import text as display
 from nasq.ledger.records import JobSummary, TrialRecord
 from nasq.spec.deadline import describe_duration
@@ -53,7 +54,7 @@ def _panel(job: JobSummary, line: str, trials: list[TrialRecord]) -> Group:
         running.add_row(
             label,
             describe_duration(trial.seconds),
-            display.number(trial.value),
+            number(trial.value),
             display.text(display.architecture(trial.params)),
         )
     bar = ProgressBar(1, display.progress(job), width=60)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from rich.text import Text
 
+from nasq._util.text import number, without_escapes
 from nasq.ledger.members import gpu_troubles
 from nasq.ledger.records import Agreement, GpuRecord, JobSummary, TrialRecord, WorkerFault, WorkerRecord
 from nasq.policies.packing import better_packing
@@ -28,7 +29,7 @@ _STYLES = {
 
 def text(value: object, style: str = "") -> Text:
     """Convert a value to one line of text in which markup and escape sequences have no effect."""
-    return Text(_CONTROL.sub(" ", "" if value is None else str(value)), style)
+    return Text(_CONTROL.sub(" ", "" if value is None else without_escapes(str(value))), style)
 
 
 def state(name: str) -> Text:
@@ -39,11 +40,6 @@ def state(name: str) -> Text:
 def stage(trial: TrialRecord) -> str:
     """Return the name of a trial's stage, or `train of 12` for a train trial made from search trial 12."""
     return f"train of {trial.search_trial}" if trial.stage == "train" else trial.stage
-
-
-def number(value: float | None) -> str:
-    """Format a metric's value with 5 significant digits, or None as an empty string."""
-    return "" if value is None else f"{value:.5g}"
 
 
 def architecture(value: Any, outermost: bool = True) -> str:
@@ -101,11 +97,15 @@ def _hours(hours: float) -> str:
     return f"{hours:.0f}" if hours >= 100 else f"{hours:.3g}" if hours >= 0.1 else f"{hours:.3f}"
 
 
+def time_left(end: datetime) -> str:
+    return f"about {describe_duration(max((end - datetime.now(UTC)).total_seconds(), 1))} left"
+
+
 def timing(job: JobSummary) -> str:
     """Say what a job has used and, while it runs, how long it has left and when its deadline is."""
     parts = [f"used {usage(job)}"]
     if job.eta:
-        parts.append(f"about {describe_duration(max((job.eta - datetime.now(UTC)).total_seconds(), 1))} left")
+        parts.append(time_left(job.eta))
     if job.deadline and job.state in ("running", "paused"):
         parts.append(f"deadline {describe_deadline(job.deadline)}")
     return "; ".join(parts)

@@ -12,7 +12,7 @@ from nasq.ledger.connection import LedgerConnection, NoSuchJob
 from nasq.ledger.messages import ActiveJob, CodeVersion, FailureEvidence, TrialStatus
 from nasq.ledger.records import AttemptRecord, JobSummary, RoundRecord, TrialRecord, TrialState, attempts_of
 from nasq.ledger.redis_checks import risks
-from nasq.ledger.snapshot import FleetSnapshot
+from nasq.ledger.snapshot import FleetSnapshot, Holder
 from nasq.policies.promotion import Completion
 from nasq.spec.job import NasJobSpec, Origin, StageName
 
@@ -157,6 +157,10 @@ class Queries:
         known = self._connection.rosters.roster
         reply = self._run(ask.Fleet(roster=known.version, with_pending=with_pending))
         return self._connection.rosters.snapshot(known, reply.result)
+
+    def holders(self) -> list[Holder]:
+        """Return the trials of all jobs that hold slots and GPUs."""
+        return list(map(Holder.model_validate, self._run(ask.Holders()).result["holders"]))
 
     def depths(self, fleet: str | None) -> Counter[str]:
         """Count the trials that wait for a slot, by Celery queue. If `fleet` is None, count in all fleets."""

@@ -127,6 +127,10 @@ class Depths(Query):
     command = "queries.depths"
 
 
+class Holders(Query):
+    command = "queries.holders"
+
+
 class Fleet(Query):
     command = "queries.fleet"
     roster: str

@@ -97,6 +97,8 @@ class TrialRecord(Record):
     last_output_at: datetime | None = None
     search_trial: int | None = None
     round: int | None = None
+    child: int | None = _internal(None)
+    """For a search trial that was promoted, its latest train trial."""
     proposal: dict[str, Any] = _internal({})
     """The params with which the trial was created. Its seed and the stamps of its files follow from them."""
     suggested: dict[str, Any] = _internal({})
@@ -314,6 +316,7 @@ class GpuRecord(Record):
     """The bytes that are in use outside any trial's booking, as by another user's program."""
     trouble: str | None = None
     """Why no trial can use it for now."""
+    id: str = _internal("")
 
 
 class WorkerRecord(Record):

@@ -104,6 +104,16 @@ class RunningTrial(Message):
     bookings: list[Booking]
 
 
+class Holder(Message):
+    """A trial that holds slots, with its job's name and owner."""
+
+    job: str
+    name: str
+    owner: str | None = None
+    trial: int
+    bookings: Items[Booking]
+
+
 class Roster(NamedTuple):
     """The members of all fleets, as of one version of their list. Redis sends it only when it has changed."""
 

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from nasq._util.text import number
 from nasq.display import text as display
 from nasq.ledger.messages import Notice
 from nasq.ledger.records import JobSummary
@@ -46,7 +47,7 @@ def compose(notice: Notice, job: JobSummary, metric: str) -> NoticeText:
             details = f"its {notice.stage} trials fail there, at no cost to the job: {reason}"
     best = "none yet"
     if job.best:
-        best = f"{_plain(metric)} {display.number(job.best.value)}, by {job.best.stage} trial {job.best.id}"
+        best = f"{_plain(metric)} {number(job.best.value)}, by {job.best.stage} trial {job.best.id}"
     title = f"Job {_plain(job.name)} ({job.id}) {what}"
     lines = [
         f"{title}: {details}" if details else title,

@@ -7,6 +7,7 @@ import redis
 from celery import Celery
 from kombu.exceptions import OperationalError
 
+from nasq._util.text import number
 from nasq.ledger.members import Member
 from nasq.ledger.messages import TrialStatus
 from nasq.queue.app import node_name
@@ -15,21 +16,23 @@ from nasq.queue.dispatcher import task_id
 
 def caption(trial: int, status: TrialStatus) -> str:
     """Describe a trial in one line, such as `succeeded, accuracy=0.97 (digits, trial 12, round 2)`."""
-    value = "" if status.value is None else f", {status.metric}={status.value:.5g}"
+    value = "" if status.value is None else f", {status.metric}={number(status.value)}"
     place = [status.name, f"trial {trial}", status.round and f"round {status.round}"]
     reason = f": {status.reason}" if status.reason else ""
     text = f"{status.state}{value} ({', '.join(map(str, filter(None, place)))}){reason}"
     return re.sub(r"\s+", " ", text)[:500]
 
 
-def announce(app: Celery, member: Member, job: str, trial: int, status: TrialStatus) -> None:
-    """Send a trial's state as a Celery event, and ignore an outage.
+def event_fields(trial: int, status: TrialStatus) -> dict[str, str | None]:
+    """Return the fields of a trial's event. Flower shows `failed` as FAILURE, and other states by name."""
+    cause = {"exception": status.reason} if status.state == "failed" else {}
+    return {"type": f"task-{status.state}", "result": caption(trial, status), **cause}
 
-    Flower shows `failed` as FAILURE, and the other states by their own names.
-    """
-    fields = {"exception": status.reason} if status.state == "failed" else {}
+
+def announce(app: Celery, member: Member, job: str, trial: int, status: TrialStatus) -> None:
+    """Send a trial's state as a Celery event, and ignore an outage."""
     with (
         suppress(OperationalError, redis.RedisError, OSError),
         app.events.default_dispatcher(hostname=node_name(member)) as events,
     ):
-        events.send(f"task-{status.state}", uuid=task_id(job, trial), result=caption(trial, status), **fields)
+        events.send(uuid=task_id(job, trial), **event_fields(trial, status))

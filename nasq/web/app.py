@@ -95,7 +95,8 @@ class Dashboard:
         return HTMLResponse(page("trial", update, title=f"Trial {trial}", job=job))
 
     def _log(self, request: Request) -> Response:
-        return PlainTextResponse(self._job(request).logs(*_trial_attempt_and_rank(request)))
+        trial, attempt, rank = _trial_attempt_and_rank(request)
+        return PlainTextResponse(self._job(request).logs(trial, attempt, rank or 0))
 
     def _file(self, request: Request) -> Response:
         job = self._job(request)
@@ -145,8 +146,8 @@ def _attachment(name: str) -> dict[str, str]:
     return {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, errors='replace')}"}
 
 
-def _trial_attempt_and_rank(request: Request) -> tuple[int, int | None, int]:
-    return _number(request, "trial") or 0, _number(request, "attempt"), _number(request, "rank") or 0
+def _trial_attempt_and_rank(request: Request) -> tuple[int, int | None, int | None]:
+    return _number(request, "trial") or 0, _number(request, "attempt"), _number(request, "rank")
 
 
 def _number(request: Request, name: str) -> int | None:
@@ -166,4 +167,6 @@ def _error_response(request: Request, error: Exception) -> Response:
         text = str(error)
     if _wants_update(request) or request.url.path == "/metrics":
         return PlainTextResponse(text.encode(errors="replace"), status)
-    return HTMLResponse(page("problem", PageUpdate({}, final=True), title="Not available", text=text), status)
+    update = PageUpdate({}, final=status != 503)
+    html = page("problem", update, title="Not available", text=text, retries=not update.final)
+    return HTMLResponse(html, status)

@@ -14,7 +14,6 @@ _HEADERS = {
     "img-src data: blob:; connect-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
-    "Cache-Control": "private, no-cache",
 }
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
 
@@ -36,7 +35,10 @@ class AuthMiddleware:
             if message["type"] == "http.response.start":
                 # Pages poll less often when their requests take longer.
                 took = f"work;dur={1000 * (time.monotonic() - began):.1f}"
-                MutableHeaders(scope=message).update(_HEADERS | {"Server-Timing": took})
+                # On Back, a browser shows any page that it has stored without asking whether it is current.
+                caching = "private, no-cache" if scope["path"].startswith("/static/") else "no-store"
+                own = {"Server-Timing": took, "Cache-Control": caching}
+                MutableHeaders(scope=message).update(_HEADERS | own)
             await send(message)
 
         await (self._refusal(Headers(scope=scope)) or self._app)(scope, receive, send_with_headers)

@@ -5,23 +5,36 @@ import secrets
 import threading
 import time
 from functools import partial
-from itertools import chain, takewhile
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 from nasq.analysis.importance import importances
 from nasq.client.connection import Connection
 from nasq.client.job import Job
+from nasq.client.pilot_text import pilot_lines, read_pilot
 from nasq.display import text as display
 from nasq.ledger.records import JobSummary, TrialRecord
 from nasq.spec.job import StageName
 from nasq.spec.values import Params
-from nasq.web.serialize import curves, is_final, trial_row
+from nasq.web.serialize import curves, is_final, known_goals, trial_row
 
 _CURVES: dict[StageName, int] = {"train": 4, "search": 8}
 _RUNNING_CURVES = 8
 _CURVE_METRICS = 12
 _REFIT_PAUSE_FACTOR = 200
 """While a job runs, wait this many times the last computation's CPU time before recomputing importances."""
+
+
+class News(NamedTuple):
+    """What one reading of a job has found."""
+
+    summary: JobSummary
+    running: list[TrialRecord]
+    pilot: list[str]
+    """For a pilot that has ended, the lines of its result. The last is its advice."""
+    parts: str
+    """The data that has changed, as a JSON object."""
+    cursor: str
 
 
 class JobFeed:
@@ -38,6 +51,7 @@ class JobFeed:
         spec = self.job.spec
         # `resume --update` cannot change these.
         self.metric, self._space = spec.metric, None if spec.learns_space else spec.space
+        self.objectives, self._goals = spec.all_objectives, known_goals(spec)
         self._lock = threading.Lock()
         self._epoch = secrets.token_hex(4)
         self._version = 0
@@ -50,20 +64,26 @@ class JobFeed:
         self._rounds = 0
         self._curves: dict[int, tuple[TrialRecord, Any]] = {}
         self._trained = -1
+        self._judged: object = None
+        self._pilot: list[str] = []
 
-    def since(self, cursor: str) -> tuple[JobSummary, str, str]:
-        """Read the job again, and return its summary, the data that changed since `cursor`, and a new cursor.
+    def since(self, cursor: str) -> News:
+        """Read the job again, with the data that has changed since `cursor`.
 
-        The data is a JSON object. `cursor` is a version marker from an earlier call. If it is empty,
-        malformed or from another `JobFeed`, all the data is returned.
+        `cursor` is from an earlier call. If it is empty, malformed or from another `JobFeed`, all the data is
+        returned.
         """
         with self._lock:
             summary = self.job.summary()
             self._version += 1
             self._put("epoch", self._epoch)
             self._put("best", summary.best and summary.best.id)
+            self._put("goals", self._goals)
+            self._put("objectives", [each.name for each in self.objectives])
+            self._read_front_and_pilot(summary)  # before the trials, so that the page has all that they name
             self._read_trials()
-            self._read_curves()
+            running = [trial for trial in self._unfinished.values() if trial.state == "running"]
+            self._read_curves(running)
             self._read_rounds()
             self._read_analysis(summary)
             if summary.active or "now" not in self._parts:  # the timeline draws running trials up to now
@@ -72,7 +92,7 @@ class JobFeed:
             known = int(number) if epoch == self._epoch and number.isdecimal() and len(number) < 18 else 0
             changed = takewhile(lambda part: part[1][0] > known, reversed(self._parts.items()))
             parts = ",".join(f'"{name}":{text}' for name, (_, text) in changed)
-            return summary, f"{{{parts}}}", f"{self._epoch}-{self._version}"
+            return News(summary, running, self._pilot, f"{{{parts}}}", f"{self._epoch}-{self._version}")
 
     def _put(self, name: str, value: object) -> None:
         """Store one named part of the page's data as JSON, with the current version, if it has changed."""
@@ -84,7 +104,8 @@ class JobFeed:
     def _read_trials(self) -> None:
         """Read the new trials and those that can still change."""
         earlier = self._read.trials_by_id(self.job.id, list(self._unfinished))
-        for trial in chain(earlier, self._read.trials(self.job.id, after=self._last_trial)):
+        new = self._read.trials(self.job.id, after=self._last_trial)
+        for trial in self.job._with_pending_reasons([*earlier, *new]):
             self._put(str(trial.id), trial_row(trial, self.metric, partial(self._read.attempts, self.job.id)))
             self._last_trial = max(self._last_trial, trial.id)
             self._unfinished[trial.id] = trial
@@ -97,10 +118,17 @@ class JobFeed:
                 ):
                     self._results.append((trial.params, self.metric.score(trial.value)))
 
-    def _read_curves(self) -> None:
+    def _read_front_and_pilot(self, summary: JobSummary) -> None:
+        """Read what changes only when a trial succeeds, or the job ends or is resumed."""
+        progress = summary.active, [counts["succeeded"] for counts in summary.counts.values()]
+        if progress != self._judged:
+            self._put("front", [trial.id for trial in self.job.front()] if self.objectives[1:] else [])
+            self._pilot = list(filter(None, pilot_lines(pilot))) if (pilot := read_pilot(self.job)) else []
+            self._judged = progress
+
+    def _read_curves(self, running: list[TrialRecord]) -> None:
         """Read the learning curves of the best trials and of some running trials."""
-        running = [trial for trial in self._unfinished.values() if trial.state == "running" and trial.metrics]
-        running.sort(key=lambda trial: trial.stage != "train")
+        running = sorted((each for each in running if each.metrics), key=lambda trial: trial.stage != "train")
         leaders = [t for stage, most in _CURVES.items() for t in self._read.leaders(self.job.id, stage, most)]
         known, self._curves = self._curves, {}
         for trial in running[:_RUNNING_CURVES] + leaders:

@@ -7,6 +7,7 @@ scripts too.
 
 import json
 import os
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -18,8 +19,11 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from nasq._util.text import number, without_escapes
 from nasq.display import text as display
 from nasq.ledger.records import TrialState
+from nasq.spec.deadline import describe_duration
+from nasq.spec.memory import describe_memory
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -78,18 +82,28 @@ _templates = Environment(
 )
 _templates.filters |= {
     "architecture": display.architecture,
+    "duration": describe_duration,
+    "gpu": display.gpu,
+    "in_shell": shlex.quote,
     "in_url": lambda path: quote(os.fsencode(path)),
+    "labels": display.labels,
+    "memory": describe_memory,
     "numbered": enumerate,
-    "number": display.number,
+    "number": number,
+    "ownership": display.ownership,
+    "place": display.place,
+    "plain": without_escapes,
     "progress": display.progress,
     "scalar": _scalar,
     "size": _size,
     "tally": display.tally,
     "time": _time_element,
+    "time_left": display.time_left,
     "troubles": display.troubles,
     "usage": display.usage,
     "worker_fault": display.worker_fault,
 }
+_templates.globals["commit"] = display.commit
 _templates.globals["states"] = get_args(TrialState)
 _templates.globals["inlined"] = lambda name: Markup(
     assets()[name].read_text("utf-8").replace("</script", "<\\/script")

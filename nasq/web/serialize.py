@@ -5,13 +5,25 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
+from nasq._util.text import without_escapes
 from nasq.analysis.curves import Points, by_metric, downsample
 from nasq.display import text as display
 from nasq.ledger.records import AttemptRecord, TrialRecord
+from nasq.spec.job import NasJobSpec
 from nasq.spec.objective import MetricSpec
 
 _CURVE_BUCKETS = 150
 _TEXT_LENGTH = 300
+
+
+def known_goals(spec: NasJobSpec) -> list[tuple[str, str]]:
+    """List the metrics whose goal the job tells: its objectives, then those with a limit on one side."""
+    limited = [
+        (each.metric, "minimize" if each.min is None else "maximize")
+        for each in spec.constraints
+        if None in (each.min, each.max)
+    ]
+    return [*((each.name, each.goal) for each in spec.all_objectives), *limited]
 
 
 def is_final(trial: TrialRecord) -> bool:
@@ -39,7 +51,7 @@ def trial_row(
         "source": trial.search_trial,
         "ended": _milliseconds(trial.ended_at),
         "architecture": _truncate(display.architecture(trial.params)),
-        "reason": trial.reason and _truncate(trial.reason),
+        "reason": trial.reason and _truncate(without_escapes(trial.reason)),
         "spans": [
             [worker, _milliseconds(each.started_at), _milliseconds(each.ended_at), each.state]
             for each in _attempts(trial, read_attempts)

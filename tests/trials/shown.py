@@ -39,3 +39,11 @@ def network(trial):
     if noise.random() < trial.args.get("failing", 0):
         raise MemoryError("cannot allocate 12 GB")
     return {"parameters": size}
+
+
+def many_metrics(trial):
+    """The loss of x=0 diverges."""
+    x = trial.params["x"]
+    for step in range(1, 5):
+        trial.report(step, score=x, loss=1e9 if (x, step) == (0, 4) else 2 / step + x / 10)
+    return {"val_accuracy": x / 10, **dict.fromkeys("abcde", x)}

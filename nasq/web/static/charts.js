@@ -3,34 +3,40 @@
 
 const MOST = { points: 500, spans: 300 };
 
-const succeeded = (job, stage) => job.trials.filter((trial) => trial?.stage === stage && trial.state === "succeeded");
-
 const thinnedNote = (count) =>
   count > MOST.points ? `The pale points are a sample of ${count.toLocaleString("en")} trials. The line is from all of them.` : "";
 
-function points(name, trials, x, y, style) {
-  const about = (trial) => `${trial.stage} trial ${trial.id}: ${asNumber(trial.value)}<br>${asText(trial.architecture, 80)}`;
+// Return a trace of trials. `metrics` are those that its hover text gives.
+function points(name, trials, x, y, style, metrics) {
+  const values = (trial) => metrics.map((metric) => `${asText(metric, 36)}: ${asNumber(metricOf(trial, metric))}`);
+  const about = (trial) => [`${trial.stage} trial ${trial.id}`, ...values(trial), asText(trial.architecture, 80)].join("<br>");
   return {
     name, x: trials.map(x), y: trials.map(y), mode: "markers",
     hovertext: trials.map(about), customdata: trials.map((trial) => trial.id), ...style,
   };
 }
 
+const objectiveAxis = (job, title = job.metric) => metricAxis(title, goalOf(job.metric, job.goals));
+
 const pale = () => ({ marker: { color: colour("point"), size: 6 } });
 const trained = () => ({ marker: { color: colour("train"), size: 9, symbol: "diamond" } });
 const steps = () => ({ mode: "lines+markers", line: { color: colour("search"), shape: "hv" }, marker: { size: 6 } });
+const ring = () => ({ marker: { color: colour("ink"), size: 19, symbol: "circle-open" } });
 
 function progressChart(section, job) {
   const search = succeeded(job, "search").sort((a, b) => a.completion - b.completion);
   if (!search.length) return { note: "No search trial has succeeded." };
   const [time, value] = [(trial) => new Date(trial.ended), (trial) => trial.value];
-  const best = thinned(runningBest(search, (trial) => job.sign * trial.value), MOST.points);
-  const line = points("best search trial", best, time, value, steps());
+  const best = thinned(runningBest(search, (trial) => trial.score), MOST.points);
+  const line = points("best search trial", best, time, value, steps(), job.objectives);
   line.x.push(time(search.at(-1)));
   line.y.push(best.at(-1).value);
   line.marker.size = [...best.map(() => 6), 0];
-  const rounds = thinned(job.rounds.filter((round) => job.completed[round?.after]), section.clientWidth / 35);
-  const labelled = new Set(thinned(rounds, section.clientWidth / 130));
+  const train = succeeded(job, "train");
+  const span = train.reduce((last, trial) => Math.max(last, trial.ended), search.at(-1).ended) - search[0].ended || 1;
+  const pixel = (round) => ((job.completed[round.after].ended - search[0].ended) / span) * 0.85 * (section.clientWidth - 100);
+  const rounds = spacedOut(job.rounds.filter((round) => job.completed[round?.after]), pixel, 12);
+  const labelled = new Set(spacedOut(rounds, pixel, 75).filter((round) => pixel(round) > 45));
   const mark = (round) => ({
     type: "line", x0: time(job.completed[round.after]), x1: time(job.completed[round.after]), yref: "paper", y0: 0, y1: 1,
     layer: "below", line: { color: colour("faint"), width: 1, dash: "dot" },
@@ -38,18 +44,19 @@ function progressChart(section, job) {
   });
   return {
     traces: [
-      points("search trial", sampled(search, MOST.points), time, value, pale()),
+      points("search trial", sampled(search, MOST.points), time, value, pale(), job.objectives),
       line,
-      points("train trial", sampled(succeeded(job, "train"), MOST.points), time, value, trained()),
+      points("train trial", sampled(train, MOST.points), time, value, trained(), job.objectives),
     ],
-    x: { type: "date", showgrid: false }, y: { title: job.metric }, layout: { shapes: rounds.map(mark) },
+    x: { type: "date", showgrid: false }, y: objectiveAxis(job), layout: { shapes: rounds.map(mark) },
     note: thinnedNote(search.length),
   };
 }
 
 function curvesChart(section, job) {
   const names = [...new Set(job.curves.flatMap(({ lines }) => lines.map((line) => line.metric)))];
-  const metric = setOptions($("select", section), names, names.includes(job.metric) ? job.metric : names[0]);
+  const metric = choose($("[name=metric]", section), names, names.includes(job.metric) ? job.metric : names[0]);
+  const scale = restore(Object.assign($("[name=scale]", section), { hidden: !metric }), "linear");
   const named = new Set();
   const traces = job.curves.flatMap(({ id, lines }) => {
     const [trial, line] = [job.trials[id], lines.find((each) => each.metric === metric)];
@@ -64,42 +71,50 @@ function curvesChart(section, job) {
     };
   });
   const note = traces.length ? "" : "No leading or running trial has reported a step.";
-  return { traces, x: { title: "step" }, y: { title: metric }, layout: { showlegend: true }, note };
+  return { traces, x: { title: "step" }, y: metricAxis(metric, goalOf(metric, job.goals), scale), layout: { showlegend: true }, note };
 }
 
 function stagesChart(section, job) {
   const train = sampled(succeeded(job, "train").filter((trial) => job.trials[trial.source]), MOST.points);
   if (!train.length) return { note: "No train trial has succeeded." };
-  return {
-    traces: [points("", train, (trial) => job.trials[trial.source].value, (trial) => trial.value, trained())],
-    x: { title: `search ${job.metric}` }, y: { title: `train ${job.metric}` }, note: job.agreement,
-  };
+  const trace = points("", train, (trial) => job.trials[trial.source].value, (trial) => trial.value, trained(), [job.metric]);
+  trace.hovertext = trace.hovertext.map((text, at) => `${text}<br>in the search: ${asNumber(trace.x[at])}`);
+  return { traces: [trace], x: objectiveAxis(job, `search ${job.metric}`), y: objectiveAxis(job, `train ${job.metric}`), note: job.agreement };
 }
 
 function tradeoffChart(section, job) {
-  const names = [...job.metrics];
-  const others = names.filter((name) => name !== job.metric);
+  const names = [job.metric, ...otherMetrics(job)];
   $("header", section).querySelectorAll("span").forEach((menus) => { menus.hidden = names.length < 2; });
   if (names.length < 2) return { note: "This chart needs two metrics, such as accuracy and parameters." };
+  const limits = readLimits(job).filter(({ value }) => Number.isFinite(value));
+  const [search, train] = [succeeded(job, "search"), succeeded(job, "train")];
   const axis = (which, preferred) => {
-    const name = setOptions($(`[name=${which}]`, section), names, preferred);
-    const goal = $(`[name=${which}-goal]`, section);
-    if (goal.dataset.metric !== name) goal.value = name === job.metric ? job.goal : "minimize";
-    goal.dataset.metric = name;
+    const name = choose($(`[name=${which}]`, section), names, preferred);
     const of = (trial) => metricOf(trial, name);
-    return { name, of, score: (trial) => signOf(goal.value) * of(trial) };
+    const goal = restore($(`[name=${which}-goal]`, section), goalOf(name, job.goals));
+    const isWide = goal === "minimize" && spansMagnitudes(thinned(search, 20000).map(of).filter(Number.isFinite));
+    const scale = restore($(`[name=${which}-scale]`, section), isWide && which === "x" ? "log" : "linear");
+    return { name, of, score: (trial) => signOf(goal) * of(trial), layout: metricAxis(name, goal, scale) };
   };
-  const y = axis("y", names.includes(job.metric) ? job.metric : names[1]);
-  const x = axis("x", others.find((name) => /param|latency|flops|size/i.test(name)) ?? others[0]);
-  const trials = succeeded(job, "search").filter((trial) => x.of(trial) != null && y.of(trial) != null);
-  if (!trials.length) return { note: "No succeeded search trial has both metrics." };
-  return {
-    traces: [
-      points("search trial", sampled(trials, MOST.points), x.of, y.of, pale()),
-      points("Pareto front", thinned(paretoFront(trials, x.score, y.score), MOST.points), x.of, y.of, steps()),
-    ],
-    x: { title: x.name }, y: { title: y.name }, note: thinnedNote(trials.length),
-  };
+  const [y, x] = [axis("y", job.metric), axis("x", limits[0]?.name ?? costMetric(job))];
+  const hasBoth = (trial) => trial && x.of(trial) != null && y.of(trial) != null;
+  const trace = (name, trials, style) => points(name, trials, x.of, y.of, style, [...new Set([y.name, x.name, ...job.objectives])]);
+  const front = (trials) => thinned(paretoFront(trials.filter(hasBoth), x.score, y.score), MOST.points);
+  const traces = [
+    trace("search trial", sampled(search.filter(hasBoth), MOST.points), pale()),
+    trace("search front", front(search), steps()),
+    trace("train trial", sampled(train.filter(hasBoth), MOST.points), trained()),
+    trace("trained front", front(train), { ...steps(), ...trained(), line: { color: colour("train"), shape: "hv" } }),
+    trace("chosen", [chosenTrial(job, limits)].filter(hasBoth), ring()),
+  ].filter((each) => each.x.length);
+  if (!traces.length) return { note: "No succeeded trial has both metrics." };
+  for (const each of traces) { // a search trial's model is among the files of its train trial
+    each.customdata = each.customdata.map((id) => (job.children[id]?.state === "succeeded" ? job.children[id].id : id));
+  }
+  const shapes = limits.filter(({ name }) => name === x.name).map(({ value }) => ({
+    type: "line", x0: value, x1: value, yref: "paper", y0: 0, y1: 1, line: { color: colour("faint"), width: 1, dash: "dash" },
+  }));
+  return { traces, x: x.layout, y: y.layout, layout: { shapes, height: 340 }, note: thinnedNote(search.length) };
 }
 
 function timelineChart(section, job) {

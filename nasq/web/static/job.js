@@ -4,12 +4,14 @@
 {
   const CREDIT_MS = 60000;
   const LONGEST_PAUSE_MS = 30000;
-  const { metric, goal, trials: links } = $("#summary").dataset;
-  const job = { metric: JSON.parse(metric), goal, links, sign: signOf(goal) };
+  const { job: id, trials: links } = $("#summary").dataset;
+  const job = { id, links, get metric() { return this.objectives[0]; } };
 
   const openTrial = links && ((id) => location.assign(links + id));
   const charted = (chart) => (section) => plot(section, chart(section, job), openTrial);
   const sections = Object.entries({
+    winner: (section) => drawChoice(section, job),
+    front: (section) => drawFront(section, job),
     progress: charted(progressChart),
     leaderboard: (section) => drawLeaderboard(section, job),
     curves: charted(curvesChart),
@@ -17,7 +19,7 @@
     tradeoff: charted(tradeoffChart),
     decisions: (section) => drawDecisions(section, job),
     timeline: charted(timelineChart),
-  }).map(([id, draw]) => ({ node: document.getElementById(id), draw, pausedUntil: -Infinity }));
+  }).map(([id, draw]) => ({ node: document.getElementById(id), draw, pausedUntil: -Infinity })).filter(({ node }) => node);
 
   const draw = (section) => {
     const began = performance.now();
@@ -40,6 +42,7 @@
     } else if (/^\d/.test(name)) {
       job.trials[part.id] = part;
       if (part.completion) job.completed[part.completion] = part;
+      if (part.source && !(job.children[part.source]?.id > part.id)) job.children[part.source] = part;
       for (const [each] of part.metrics) job.metrics.add(each);
     } else {
       job[name] = part;
@@ -49,7 +52,8 @@
   document.addEventListener("parts", ({ detail: parts }) => {
     const [isFirst, entries] = [!job.now, Object.entries(parts)];
     if (parts.epoch) { // the server has a new feed, and sends every part again
-      Object.assign(job, { trials: [], completed: [], rounds: [], metrics: new Set() }); // by id, completion and number
+      // By id, by completion, by the id of the search trial that was promoted, and by number.
+      Object.assign(job, { trials: [], completed: [], children: [], rounds: [], metrics: new Set() });
     }
     for (const [name, part] of entries) storePart(name, part);
     for (const section of sections) {
@@ -60,7 +64,8 @@
   });
 
   for (const section of sections) {
-    section.node.addEventListener("change", () => draw(section));
+    const dependent = section.node.id === "winner" ? ["front", "tradeoff"] : [];
+    section.node.addEventListener("input", () => [section, ...sections.filter(({ node }) => dependent.includes(node.id))].forEach(draw));
     new IntersectionObserver((changes) => {
       section.isInView = changes.at(-1).isIntersecting;
       drawDueSections();

@@ -5,15 +5,6 @@
 const PAUSE_FACTOR = 100;
 const POLL_MS = { least: 2000, most: 10000, timeout: 30000 };
 
-const $ = (selector, within = document) => within.querySelector(selector);
-
-// Create an element. Children that are strings become text, never markup.
-function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
 function showLocalTimes(within) {
   for (const time of within.querySelectorAll("time")) {
     time.textContent = new Date(time.dateTime).toLocaleString("sv"); // year first, 24 hours
@@ -22,55 +13,66 @@ function showLocalTimes(within) {
 
 const shownMarkup = new Map();
 
-function showUpdate(update) {
-  for (const [id, markup] of Object.entries(update.markup)) {
+function showMarkup(markup) {
+  for (const [id, html] of Object.entries(markup)) {
     const target = document.getElementById(id);
-    if (shownMarkup.get(id) === markup || isBeingRead(target)) continue;
-    shownMarkup.set(id, markup);
-    target.innerHTML = markup.trim();
-    showLocalTimes(target);
+    const isHeld = shownMarkup.get(id) !== html && isLogBeingRead(target);
+    if (id === "log") $("#log-paused").hidden = !isHeld;
+    if (shownMarkup.get(id) === html || isHeld) continue;
+    shownMarkup.set(id, html);
+    const { content } = Object.assign(element("template"), { innerHTML: html.trim() });
+    showLocalTimes(content);
+    patch(target, content.childNodes);
   }
-  document.dispatchEvent(new CustomEvent("parts", { detail: update.parts }));
 }
 
-// Return whether the user has selected text in the element or scrolled its log, which new markup would undo.
-function isBeingRead(target) {
-  const selection = getSelection();
-  return (!selection.isCollapsed && target.contains(selection.anchorNode)) || $(".log", target)?.scrollTop < -4;
+// A log shows only its end, so new lines would move the text that the reader has scrolled to or selected.
+function isLogBeingRead(target) {
+  const [log, selection] = [$(".log", target), getSelection()];
+  return Boolean(log) && (log.scrollTop < -4 || (!selection.isCollapsed && log.contains(selection.anchorNode)));
 }
 
-async function follow(update) {
+// Wait, but only until the reader comes back to the page.
+const pause = (ms) => new Promise((wake) => {
+  setTimeout(wake, ms);
+  document.onvisibilitychange = wake;
+});
+
+async function follow(update, show) {
   const outage = $("#outage");
   let took = 0;
   while (!update.final) {
-    await new Promise((wake) => setTimeout(wake, Math.min(Math.max(took * PAUSE_FACTOR, POLL_MS.least), POLL_MS.most)));
+    await pause(Math.min(Math.max(took * PAUSE_FACTOR, POLL_MS.least), POLL_MS.most));
     if (document.hidden) continue;
     const query = new URLSearchParams(location.search);
     query.set("news", update.cursor);
     try {
       // Build the URL from the origin, since fetch refuses a URL that contains a user and password.
       const reply = await fetch(`${location.origin}${location.pathname}?${query}`, { signal: AbortSignal.timeout(POLL_MS.timeout) });
+      if ($("#problem") && reply.status !== 503) return location.reload();
       if (!reply.ok) throw new Error(await reply.text());
       update = await reply.json();
       took = Number(reply.headers.get("Server-Timing")?.split("dur=")[1] ?? 0);
       outage.hidden = true;
     } catch (error) {
       const cause = error.name !== "Error" ? "the dashboard does not answer" : error.message;
-      Object.assign(outage, { hidden: false, textContent: `This page is out of date: ${cause}` });
+      Object.assign(outage, { hidden: Boolean($("#problem")), textContent: `This page is out of date: ${cause}` });
       continue;
     }
-    showUpdate(update);
+    show(update);
   }
-  return update;
 }
 
-addEventListener("DOMContentLoaded", async () => {
+addEventListener("DOMContentLoaded", () => {
+  let markup;
+  const show = (update) => {
+    showMarkup((markup = update.markup));
+    document.dispatchEvent(new CustomEvent("parts", { detail: update.parts }));
+  };
   const first = JSON.parse($("#first-update").textContent);
   showLocalTimes(document);
-  showUpdate(first);
+  show(first);
   document.getElementById(location.hash.slice(1))?.scrollIntoView();
-  const { markup } = await follow(first);
-  for (const event of ["selectionchange", "scrollend"]) { // apply the markup that was skipped while the user was reading
-    document.addEventListener(event, () => showUpdate({ markup, parts: {} }), true);
-  }
+  for (const event of ["selectionchange", "scrollend"]) document.addEventListener(event, () => showMarkup(markup), true);
+  follow(first, show);
 });

@@ -7,30 +7,33 @@ const colour = (name) => getComputedStyle(document.documentElement).getPropertyV
 const asText = (text, most = 60) =>
   (text.length > most ? `${text.slice(0, most)}…` : text).replace(/[&<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 
-const asNumber = (value) => (value == null ? "" : String(Number.isInteger(value) ? value : Number(value.toPrecision(5))));
+// Describe an axis that shows a metric. On a linear one, values that are far worse than the rest are left outside.
+const metricAxis = (title, goal, type = "linear") => ({ title, type, sign: signOf(goal) });
 
-// Set a menu's options, keep the user's choice if it is still among them, and return the selected option.
-function setOptions(select, names, preferred = names[0]) {
-  select.hidden = !names.length;
-  if (JSON.stringify([...select.options].map((option) => option.value)) !== JSON.stringify(names)) {
-    const chosen = select.value;
-    select.replaceChildren(...names.map((name) => new Option(name, name)));
-    select.value = select.dataset.chosen && names.includes(chosen) ? chosen : preferred;
+// Return an axis in Plotly's terms, and how many of the traces' values are outside it.
+function fitted({ title = "", sign, ...rest }, traces, field) {
+  const axis = { title: { text: asText(title, 36), standoff: 8 }, gridcolor: colour("rule"), zeroline: false, automargin: true, ...rest };
+  if (rest.type === "log") axis.minorloglabels = "complete";
+  const values = sign && rest.type === "linear" ? traces.flatMap((trace) => trace[field]).filter(Number.isFinite) : [];
+  const kept = withoutOutliers(values, sign);
+  if (kept.length < values.length) {
+    const [low, high] = [kept[0], kept.at(-1)].sort((a, b) => a - b);
+    const margin = (high - low || Math.abs(high)) / 12;
+    axis.range = [low - margin, high + margin];
   }
-  return select.value;
+  return [axis, values.length - kept.length];
 }
-
-document.addEventListener("change", (event) => { event.target.dataset.chosen = "yes"; }, true);
 
 // Draw a figure in a section. A figure has a `note` and, if there is data, `traces`, the axes `x` and `y`, and extra `layout`.
 function plot(section, { traces = [], x = {}, y = {}, layout = {}, note = "" }, onPoint) {
-  const area = $(".plot", section);
-  $(".note", section).textContent = note;
+  const [area, zoomName] = [$(".plot", section), `${section.id}.zoom`];
+  const [[xaxis, outsideX], [yaxis, outsideY]] = [fitted(x, traces, "x"), fitted(y, traces, "y")];
+  const outside = outsideX + outsideY ? "Some values are far worse than the rest, and lie outside the chart. Double-click to see all." : "";
+  patch($(".note", section), [new Text([note, outside].filter(Boolean).join("\n"))]);
   area.hidden = !traces.length;
   if (area.hidden) return;
-  const axis = ({ title = "", ...rest }) => ({
-    title: { text: asText(title, 36), standoff: 8 }, gridcolor: colour("rule"), zeroline: false, automargin: true, ...rest,
-  });
+  const zoom = view.get(zoomName)?.split("~");
+  if (zoom?.length === 4) [xaxis.range, yaxis.range] = [zoom.slice(0, 2), zoom.slice(2)];
   const isNew = !area.data;
   const height = layout.height ?? 290;
   area.style.height = `${height}px`;
@@ -43,12 +46,20 @@ function plot(section, { traces = [], x = {}, y = {}, layout = {}, note = "" }, 
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     hovermode: "closest",
     hoverlabel: { align: "left" },
-    uirevision: JSON.stringify([x.title, y.title]), // keeps the user's zoom across updates
-    xaxis: axis(x),
-    yaxis: axis(y),
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger scrolls the page
+    uirevision: "kept", // the traces that the reader has hidden
+    xaxis: { ...xaxis, uirevision: false },
+    yaxis: { ...yaxis, uirevision: false },
     ...layout,
   }, {
-    responsive: true, displaylogo: false, showSendToCloud: false, modeBarButtons: [["resetScale2d", "toImage"]],
+    responsive: true, displaylogo: false, showSendToCloud: false, showTips: false, doubleClick: "autosize",
+    modeBarButtons: [["autoScale2d", "toImage"]],
   });
-  if (isNew && onPoint) area.on("plotly_click", ({ points }) => points[0].customdata && onPoint(points[0].customdata));
+  if (!isNew) return;
+  area.on("plotly_relayout", (changes) => {
+    const names = Object.keys(changes).join();
+    if (names.includes(".range")) view.set(zoomName, [...area.layout.xaxis.range, ...area.layout.yaxis.range].join("~"));
+    else if (names.includes(".autorange")) view.set(zoomName, "");
+  });
+  if (onPoint) area.on("plotly_click", ({ points }) => points[0].customdata && onPoint(points[0].customdata));
 }

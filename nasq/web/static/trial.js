@@ -3,20 +3,23 @@
 
 {
   const section = $("#curves");
-  let lines = null;
+  let trial = null;
 
   const draw = () => {
-    const metric = setOptions($("select", section), lines.map((line) => line.metric));
-    const traces = lines.filter((line) => line.metric === metric).map(({ x, y }) => ({
-      x, y, name: asText(metric), mode: x.length < 40 ? "lines+markers" : "lines", line: { color: colour("search") }, hoverinfo: "x+y",
+    const metric = choose($("[name=metric]", section), trial.lines.map((line) => line.metric));
+    const scale = Object.assign($("[name=scale]", section), { hidden: !metric });
+    const traces = trial.lines.filter((line) => line.metric === metric).map(({ x, y }) => ({
+      x, y, name: asText(metric), mode: x.length < 40 ? "lines+markers" : "lines", line: { color: colour("search") },
+      hovertext: y.map((value, at) => `step ${asNumber(x[at])}: ${asNumber(value)}`),
     }));
-    plot(section, { traces, x: { title: "step" }, y: { title: metric }, note: traces.length ? "" : "The trial has reported no step." });
+    const y = metricAxis(metric, goalOf(metric, trial.goals), restore(scale, "linear"));
+    plot(section, { traces, x: { title: "step" }, y, note: traces.length ? "" : "The trial has reported no step." });
   };
 
   document.addEventListener("parts", ({ detail: parts }) => {
-    if (!parts.lines || JSON.stringify(parts.lines) === JSON.stringify(lines)) return;
-    lines = parts.lines;
+    if (JSON.stringify(parts) === JSON.stringify(trial)) return;
+    trial = parts;
     draw();
   });
-  section.addEventListener("change", draw);
+  section.addEventListener("input", draw);
 }

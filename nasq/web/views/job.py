@@ -6,16 +6,25 @@ from nasq.client.connection import Connection
 from nasq.web.feed import JobFeed
 from nasq.web.render import PageUpdate, fragments, page
 
+_MOST_RUNNING = 12
+
 
 def job_update(feed: JobFeed, cursor: str = "", *, offline: bool = False) -> PageUpdate:
     """Return an update for a job's page: the job's summary as HTML, and the data that has changed.
 
     `cursor` identifies the last update that the page received. If it is empty, all the data is returned.
     """
-    summary, parts, cursor = feed.since(cursor)
-    return PageUpdate(
-        fragments("job", job=summary, metric=feed.metric, offline=offline), parts, cursor, final=offline
+    news = feed.since(cursor)
+    running = sorted(news.running, key=lambda trial: (not trial.reason, trial.id))  # stalled trials first
+    markup = fragments(
+        "job",
+        job=news.summary,
+        objectives=feed.objectives,
+        running=running[:_MOST_RUNNING],
+        pilot=news.pilot,
+        offline=offline,
     )
+    return PageUpdate(markup, news.parts, news.cursor, final=offline)
 
 
 def job_page(feed: JobFeed, *, offline: bool = False) -> bytes:
@@ -25,7 +34,7 @@ def job_page(feed: JobFeed, *, offline: bool = False) -> bytes:
         update,
         title=feed.job.name,
         job=feed.job.id,
-        metric=feed.metric,
+        objectives=feed.objectives,
         offline=offline,
         now=datetime.now(UTC),
     )

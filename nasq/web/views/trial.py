@@ -4,28 +4,37 @@ import json
 import re
 from itertools import islice
 
+from nasq._util.text import without_escapes
 from nasq.client.connection import Connection
 from nasq.client.download import outputs
 from nasq.client.job import Job
 from nasq.client.logs import end_of_log
 from nasq.errors import NasqError, UnreachableError
 from nasq.web.render import PageUpdate, fragments
-from nasq.web.serialize import curves, is_final
+from nasq.web.serialize import curves, is_final, known_goals
 
 _LOG_BYTES = 64_000
 _MOST_FILES = 200
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_FAILED_RANK = re.compile(r"rank (\d+) on ")
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
 
-def trial_update(connection: Connection, job: Job, id: int, attempt: int | None, rank: int) -> PageUpdate:
+def trial_update(
+    connection: Connection, job: Job, id: int, attempt: int | None, rank: int | None
+) -> PageUpdate:
     """Return the content of a trial's page, including the end of its log.
 
-    `attempt` selects the run of the trial whose log is shown, and `rank` selects the process.
+    `attempt` selects the run of the trial whose log is shown, and `rank` selects the process. They default
+    to the latest attempt, and to the rank that failed in it.
     """
-    trial, metric = job.trial(id), job.spec.metric.name
+    trial, spec, attempts = job.trial(id), job.spec, connection.ledger.read.attempts(job.id, id)
+    if rank is None:
+        reason = next((each.reason for each in attempts if each.number == (attempt or trial.attempts)), None)
+        failed = _FAILED_RANK.match(reason or "") if trial.ranks > 1 else None
+        rank = int(failed[1]) if failed else 0
     log, skipped = end_of_log(connection, job.id, trial, attempt, rank, _LOG_BYTES)
     files, no_files = [], "The trial has saved nothing in its output folder."
-    final = is_final(trial) and (trial.stage == "train" or trial.discarded)  # a leader may lose its files
+    final = is_final(trial) and trial.stage == "train"  # any other may yet be promoted, or lose its files
     try:
         files = list(islice(outputs(connection, job.id, trial), _MOST_FILES + 1))
     except (NasqError, OSError) as error:
@@ -34,8 +43,10 @@ def trial_update(connection: Connection, job: Job, id: int, attempt: int | None,
         "trial",
         job=job,
         trial=trial,
-        metric=metric,
-        attempts=connection.ledger.read.attempts(job.id, id),
+        metric=spec.metric.name,
+        trained=trial.child and job.trial(trial.child),
+        can_promote=bool(spec.train) and (trial.stage, trial.state) == ("search", "succeeded"),
+        attempts=attempts,
         attempt=attempt or trial.attempts,
         rank=rank,
         log=_plain_log(log),
@@ -44,11 +55,11 @@ def trial_update(connection: Connection, job: Job, id: int, attempt: int | None,
         more_files=len(files) > _MOST_FILES,
         no_files=no_files,
     )
-    lines = curves(connection.ledger.read.curves(job.id, id)[0], metric)
-    return PageUpdate(markup, json.dumps({"lines": lines}), final=final)
+    lines = curves(connection.ledger.read.curves(job.id, id)[0], spec.metric.name)
+    return PageUpdate(markup, json.dumps({"lines": lines, "goals": known_goals(spec)}), final=final)
 
 
 def _plain_log(log: str) -> str:
     """Remove colours and control characters from a log, and keep only each progress bar's last state."""
     lines = (line.rstrip("\r").rpartition("\r")[2] for line in log.split("\n"))
-    return _ESCAPES.sub("", "\n".join(lines))
+    return _CONTROL.sub("", without_escapes("\n".join(lines)))

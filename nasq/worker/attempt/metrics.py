@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from nasq._util.text import without_escapes
 from nasq.analysis.curves import Points
 from nasq.runtime.suggestions import SHOULD_PRUNE, SUGGESTED
 from nasq.runtime.trial import ATTRIBUTES, ERROR, PRUNE, REJECT
@@ -20,7 +21,6 @@ MAX_POINTS = 100_000
 MAX_LINE_BYTES = 65_536
 MAX_ATTRIBUTE_BYTES = 16_000
 
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _MAX_COMPLAINTS = 5
 
 
@@ -141,7 +141,7 @@ class Metrics:
 
     def read_output(self, line: str) -> None:
         """Search one line of the trial's output for the metric patterns."""
-        line = _COLOUR.sub("", line).replace("\b", " ")
+        line = without_escapes(line).replace("\b", " ")
         if self._step_pattern and (found := self._step_pattern.search(line)):
             self._printed_step = self._step(found[1])
         for name, pattern in self._patterns.items():

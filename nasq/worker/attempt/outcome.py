@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from nasq._util.text import without_escapes
 from nasq.guard.process import Exit
 from nasq.ledger.messages import Outcome
 from nasq.policies.retry import Escalation
@@ -196,8 +197,8 @@ def of_rank(outcome: Outcome, rank: int, worker: str) -> Outcome:
 
 
 def _short(reason: str) -> str:
-    """Cut a reason to the length that is stored, and replace what UTF-8 cannot encode."""
-    return reason[:_REASON_LENGTH].encode(errors="replace").decode()
+    """Cut a reason to the length that is stored, without colours and what UTF-8 cannot encode."""
+    return without_escapes(reason)[:_REASON_LENGTH].encode(errors="replace").decode()
 
 
 def _describe_exit(status: int, output: str) -> str:
@@ -211,6 +212,6 @@ def _describe_exit(status: int, output: str) -> str:
 
 def _log_excerpt(output: str) -> str:
     output = _HYDRA_DETAILS.sub("", output) if "HYDRA_FULL_ERROR=1" in output else output
-    lines = [line.strip() for line in output.splitlines()]
+    lines = [line.strip() for line in without_escapes(output).splitlines()]
     last = [line[-250:] for line in lines if re.search(r"\w", line)][-3:]
     return f"; its output ends: {' | '.join(last)}" if last else ""

@@ -198,6 +198,19 @@ function Queries.depths()
   return {depths = depths}
 end
 
+-- Output: {holders}, the trials that hold slots; see Holder in snapshot.py. It takes longer with their number.
+function Queries.holders()
+  local holders = {}
+  for _, id in ipairs(call('SMEMBERS', 'nasq:active')) do
+    local job = Store.job(id)
+    for _, trial in ipairs(Store.members(job.key .. ':leases')) do
+      local bookings = Fleet.bookings_of(job, Store.trial(job, trial))
+      table.insert(holders, {job = id, name = job.name, owner = job.owner, trial = trial, bookings = bookings})
+    end
+  end
+  return {holders = holders}
+end
+
 -- Input:  roster, the version that the caller has; with_pending, to also read the head of the pending queue
 -- Output: see FleetSnapshot in snapshot.py. It takes longer with the fleet's size.
 function Queries.fleet(_, args) return Fleet.snapshot(args.roster, args.with_pending and Pending.HEAD) end
