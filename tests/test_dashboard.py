@@ -115,7 +115,7 @@ def test_markup_shows_as_text(ready, page):
     job = ready.run(fields | {"space": {"x": list(range(12)), name: [MARKUP]}})
     places = {
         "/": ["#jobs"],
-        f"/jobs/{job.id}": ["h1", "#winner", "#leaderboard", "#progress .ytitle", "#curves select"],
+        f"/jobs/{job.id}": ["h1", "#winner", "#leaderboard", "#progress .ytitle", "#curves [name=metric]"],
         f"/jobs/{job.id}/trials/1": ["nav", "#architecture", "#metrics", "#log", "#curves .ytitle"],
         f"/jobs/{job.id}/trials/12": ["#summary", "#attempts"],
     }
@@ -178,7 +178,7 @@ PHONE = {"viewport": {"width": 375, "height": 700}, "has_touch": True, "is_mobil
 
 
 def front_spec(**args):
-    """Its round trains the largest, the smallest and one between them."""
+    """Its round trains three of the four architectures on the front, and leaves out the smallest."""
     fields = table_spec(FRONT, "front", (5, 3), **args).model_dump()
     return fields | {"objectives": [{"name": "size", "goal": "minimize"}], "owner": "ann", "priority": 2}
 
@@ -194,7 +194,7 @@ def test_a_limit_leads_to_the_files_of_the_best_trained_model_and_back(ready, br
         expect(page.locator("#front a")).to_have_text([f"train trial {each.id}" for each in job.front()])
         for typed, said in {
             "2,5": '"2,5" is not a number',
-            "999": "No train trial is within the limits. The lowest size is 1,000.",
+            "999": "No train trial is within the limits. The lowest size is 20,000.",
             "25,000": f"nasq download {job.id} winner --trial {best.id}",
         }.items():
             page.get_by_label("Limit 1", exact=True).fill(typed)

@@ -27,25 +27,40 @@ def everywhere(language):
     return [block for page in sorted(PAGES) for block in blocks(page, language)]
 
 
+def write_files(machine, *pages):
+    """Save each block whose first line is a comment with a file's name."""
+    for block in [each for page in pages for kind in ("python", "yaml") for each in blocks(page, kind)]:
+        if name := re.match(r"# (\S+)\n", block):
+            (machine.folder / name[1]).write_text(block)
+
+
+def commands(block):
+    lines = [line.partition(" > ")[0] for line in block.splitlines() if line.startswith("nasq ")]
+    return [shlex.split(line, comments=True)[1:] for line in lines]
+
+
 def test_no_python_is_left_unchecked():
     counts = {page: len(found) for page in PAGES if (found := blocks(page, "python"))}
-    assert counts == {"README.md": 2, "docs/trials.md": 1, "docs/tools.md": 1}
+    pages = ("README.md", "docs/scripts.md", "docs/trials.md", "docs/interface.md", "docs/tools.md")
+    assert counts == dict.fromkeys(pages, 1)
 
 
-def test_the_readmes_search_runs(machine):
-    for block in blocks("README.md", "python"):
-        (machine.folder / re.match(r"# (\S+)", block)[1]).write_text(block)
-    assert "'layers': [" in machine.nasq("search.py", program=[sys.executable]).out()
-    assert (machine.folder / "winner" / "model.pkl").exists()
+@pytest.mark.parametrize(("page", "model"), [("README.md", "model.keras"), ("docs/scripts.md", "model.pkl")])
+def test_a_pages_commands_end_with_a_trained_model(machine, page, model):
+    write_files(machine, page)
+    for block in blocks(page, "sh"):
+        for words in commands(block):
+            machine.nasq(*words)
+    assert (machine.folder / "winner" / model).exists()
     assert json.loads(machine.nasq("list", "--json").out())[0]["best"]["stage"] == "train"
 
 
-def test_the_manuals_keras_trial_runs_in_place(machine):
-    call = "import nasq; train(nasq.Trial({'layers': [8]}, {'epochs': 1}, output_dir='out'))"
-    printed = machine.nasq("-c", blocks("docs/trials.md", "python")[0] + call, program=[sys.executable]).out()
-    assert '"parameters": 610' in printed
-    assert '"val_accuracy"' in printed
-    assert (machine.folder / "out" / "model.keras").exists()
+def test_the_manuals_function_runs_by_itself_and_in_a_search_from_python(machine):
+    write_files(machine, "docs/trials.md", "docs/interface.md")
+    call = "import line, nasq; line.train(nasq.Trial(params={'lr': 0.25}, args={'epochs': 1}))"
+    assert '"loss": 2.25' in machine.nasq("-c", call, program=[sys.executable]).out()
+    assert "{'lr': 0." in machine.nasq("search.py", program=[sys.executable]).out()
+    assert float((machine.folder / "winner" / "weight.txt").read_text()) == pytest.approx(3, abs=0.1)
 
 
 def test_the_manuals_tensorflow_cluster_is_valid(capsys):
@@ -59,7 +74,7 @@ def test_the_manuals_job_is_valid_and_holds_the_manuals_architecture(tmp_path):
     assert NasJobSpec.from_file("job.yaml").space.architecture(architecture) == architecture
 
 
-@pytest.mark.parametrize("block", everywhere("yaml"), ids=lambda block: block.partition(":")[0])
+@pytest.mark.parametrize("block", everywhere("yaml"), ids=lambda block: block.split()[block.startswith("#")])
 def test_each_part_of_a_job_is_valid(block):
     fields, given = job_spec(algorithm="random").model_dump(), YAML(typ="safe").load(block)
     fields["search"] |= {"job": given.pop("job")} if "job" in given else given.pop("search", {})
@@ -73,10 +88,9 @@ def test_the_manuals_entry_point_is_nasqs_own():
 
 
 def test_the_manuals_commands_parse_and_it_names_every_command_and_setting():
-    lines = [line for block in everywhere("sh") for line in block.splitlines() if line.startswith("nasq ")]
+    lines = [words for block in everywhere("sh") for words in commands(block)]
     assert lines
-    for line in lines:
-        _, name, *arguments = shlex.split(line.partition(" > ")[0], comments=True)
+    for name, *arguments in lines:
         cli.commands[name].make_context(name, arguments)
     reference = (ROOT / "docs" / "interface.md").read_text()
     assert [name for name in cli.commands if not re.search(rf"`(nasq )?{name}\b", reference)] == []
@@ -91,4 +105,10 @@ def test_links_resolve(page):
         headings = re.findall(
             r"^#+ (.*)", path.read_text(errors="replace"), re.MULTILINE
         )  # it may be an image
-        assert not anchor or anchor in [heading.lower().replace(" ", "-").rstrip("?") for heading in headings]
+        anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in anchors, target
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in PAGES if f"({page})" not in readme] == ["README.md"]

@@ -1,6 +1,7 @@
 """Watching a fleet, and what its machines and its Redis may have wrong."""
 
 import json
+import signal
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -53,6 +54,31 @@ def test_flower_shows_workers_trials_and_chords_behind_its_password(ready):
     assert PASSWORD not in flower.err() + flower.out()
     flower.terminate()
     flower.wait(30)
+
+
+def test_flower_counts_trials_that_wait_for_a_gpu_and_corrects_what_it_missed(fleet):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    flower = fleet.start("flower", "--port", port, env={"NASQ_FLOWER_AUTH": AUTH})
+    fleet.coordinator()
+    fleet.worker("one", "--gpus=0", slots=2)
+    until(lambda: api(url, AUTH, "workers?status=1"))
+    job = fleet.client.submit(job_spec(3, 3, args=fleet.held(), job={"gpus": 1}))
+
+    def states():
+        return [task["state"] for id, task in api(url, AUTH, "tasks").items() if id.startswith(job.id)]
+
+    until(lambda: "RUNNING" in states())
+    until(lambda: [trial.gate for trial in job.trials(state="queued")] == ["parked"] * 2)
+    queues = api(url, AUTH, "queues/length")["active_queues"]
+    assert {queue["name"]: queue["messages"] for queue in queues}["nasq.custom.gpu"] == 2
+
+    flower.send_signal(signal.SIGSTOP)
+    fleet.redis.client_kill_filter(_type="pubsub")  # as in a restart of Redis, the next events are lost
+    fleet.open("search", 0, 1, 2)
+    job.wait(60)
+    flower.send_signal(signal.SIGCONT)
+    until(lambda: set(states()) <= {"SUCCESS", "ENDED"})
+    assert api(url, AUTH, f"task/info/{job.id}-1")["state"] == "SUCCESS"
 
 
 def test_workers_shows_how_many_trials_wait_also_where_no_worker_serves(ready):

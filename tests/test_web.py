@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 import sys
 
@@ -13,6 +14,12 @@ from nasq.web.feed import JobFeed
 from nasq.web.serialize import curves
 from tests.harness import PASSWORD, command, job_spec, running, until
 from tests.web import fetch, start_dashboard
+
+
+def text_of(url):
+    return " ".join(
+        re.sub(r"<[^>]*>", "", re.sub(r"<(/?(p|h2|div)|t[dr])\b", r" \g<0>", fetch(url)[1])).split()
+    )
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +83,26 @@ def test_everything_is_behind_the_password_and_an_outage_is_named(fleet):
     fleet.start_redis()
     assert fetch(dashboard.url, "me:secret")[0] == 200
     assert "Traceback" not in dashboard.err()
+
+
+def test_the_front_page_says_who_holds_a_gpu_and_which_worker_is_draining(fleet):
+    url = start_dashboard(fleet).url
+    fleet.worker("a box", "--gpus=0", "--gpu-memory=24GB")
+    spec = job_spec(1, args=fleet.held(), job={"gpu_memory": "6GB"}, name="<it>", owner="ann")
+    running(fleet.client.submit(spec), 1)
+    fleet.client.drain("a box")
+    assert "&lt;it&gt;, trial 1 of ann: 6 GB" in (text := text_of(url))
+    assert "a box draining" in text
+    assert "nasq drain &#39;a box&#39; --undo" in text
+    assert "&lt;it&gt;" in text_of(f"{url}/?page=99")
+
+
+def test_a_gangs_page_shows_the_log_of_the_rank_that_failed_without_its_colours(ready, url):
+    script = r'printf "\033[31mI am rank $NASQ_RANK\033[0m\n"; [ $NASQ_RANK = 0 ] && sleep 600'
+    job = ready.run(job_spec(1, job=command("sh", "-c", script, replicas=2)))
+    text = text_of(f"{url}/jobs/{job.id}/trials/1")
+    assert "Log, rank 1 Full log I am rank 1" in text
+    assert "[31m" not in text + job.trial(1).reason
 
 
 def test_a_feed_sends_only_what_has_changed_and_follows_a_resumed_trial(ready):

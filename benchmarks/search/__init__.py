@@ -1,1 +1,1 @@
-"""The samplers beside Optuna's, on replayed training results. `docs/search.md` has the method."""
+"""The samplers beside Optuna's, on replayed training results. See `docs/search-quality.md`."""

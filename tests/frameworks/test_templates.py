@@ -5,11 +5,13 @@ import gzip
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 from random import Random
 
+import numpy as np
 import pytest
 
 import nasq
@@ -113,3 +115,31 @@ def test_the_folder_runs_as_written_and_its_winner_predicts(machine, wheel, temp
     said = machine.nasq("mine/train.py", "winner", program=[python(framework)]).out()
     print(run.out(), said)
     assert float(re.search(r"Test accuracy: (\S+)", said)[1]) > 0.6  # guessing gets a sixth
+
+
+def test_the_fashion_mnist_example_and_its_baseline_train_on_files_of_that_format(machine):
+    for name, count in (("train", 55_100), ("t10k", 100)):
+        labels = np.arange(count, dtype="u1") % 2
+        images = np.repeat(labels * 255, 28 * 28)
+        for kind, data in (
+            ("images-idx3", bytes(16) + images.tobytes()),
+            ("labels-idx1", bytes(8) + labels.tobytes()),
+        ):
+            (machine.folder / f"{name}-{kind}-ubyte.gz").write_bytes(gzip.compress(data, 1))
+    machine.env["FASHION_MNIST"] = str(machine.folder)
+    write_template("mobile", "torch", folder := machine.folder / "fashion")
+    shutil.copytree(ROOT / "examples/fashion_mnist", folder, dirs_exist_ok=True)
+    fields = nasq.NasJobSpec.from_file(folder / "job.yaml").model_dump() | {"train": None}
+    fields["search"]["max_trial_count"] = 2
+    fields["search"]["job"]["args"]["share"] = 0.05
+    machine.nasq("run", machine.write(nasq.NasJobSpec.checked(fields)), f"--python=pytorch={python('torch')}")
+    machine.nasq("download", "fashion", "winner", "--max=parameters=16500")
+    assert (
+        "1.0000 on 100 images" in machine.nasq("fashion/train.py", "winner", program=[python("torch")]).out()
+    )
+
+    (folder / "plain.py").replace(folder / "model.py")
+    points = [{"layout": layout, "size": 10_000} for layout in ("four", "five", "flat")]
+    assert all(
+        10_000 <= count < 11_500 for count in parameters(folder, "torch", points, size=28, trains=True)
+    )
