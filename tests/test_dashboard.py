@@ -314,7 +314,8 @@ def test_badges_have_enough_contrast(page, scheme):
     painted = """(state) => {
         const badge = $("#workers").appendChild(element("span", {class: `state ${state}`}));
         const [style, canvas] = [getComputedStyle(badge), element("canvas").getContext("2d")];
-        return [getComputedStyle($("#workers")).backgroundColor, style.backgroundColor, style.color].map((colour) => {
+        const below = getComputedStyle($("#workers")).backgroundColor;
+        return [below, style.backgroundColor, style.color].map((colour) => {
             canvas.fillStyle = colour;
             canvas.fillRect(0, 0, 1, 1);
             return [...canvas.getImageData(0, 0, 1, 1).data];

@@ -69,6 +69,8 @@ def test_a_pilot_runs_both_stages_to_their_end_and_is_a_warm_start(ready):
     tried = [trial.params["x"] for trial in job.trials("search")]
     assert (len(set(tried)), tried[8:], len(job.trials("train", "succeeded"))) == (8, tried[:1] * 3, 11)
     assert "Go ahead" in ready.nasq("show", job.id).out()
+    ready.nasq("report", job.id, "-o", "pilot.html")
+    assert "Go ahead" in (ready.folder / "pilot.html").read_text()
     after = ready.run(job_spec(2, 1, job=block, algorithm="bayes", warm_start=[job.id]))
     assert after.trial(1).params["x"] not in tried
     assert after.best().params["x"] >= sorted(set(tried))[-3]

@@ -1,5 +1,6 @@
 """The dashboard as a server, its data, and a job in a notebook."""
 
+import html
 import json
 import math
 import re
@@ -16,10 +17,10 @@ from tests.harness import PASSWORD, command, job_spec, running, until
 from tests.web import fetch, start_dashboard
 
 
-def text_of(url):
-    return " ".join(
-        re.sub(r"<[^>]*>", "", re.sub(r"<(/?(p|h2|div)|t[dr])\b", r" \g<0>", fetch(url)[1])).split()
-    )
+def text_of(url, query=""):
+    """The words of a page's live sections."""
+    markup = " ".join(json.loads(fetch(f"{url}?news=&{query}")[1])["markup"].values())
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", markup)).split())
 
 
 @pytest.fixture(scope="module")
@@ -91,10 +92,10 @@ def test_the_front_page_says_who_holds_a_gpu_and_which_worker_is_draining(fleet)
     spec = job_spec(1, args=fleet.held(), job={"gpu_memory": "6GB"}, name="<it>", owner="ann")
     running(fleet.client.submit(spec), 1)
     fleet.client.drain("a box")
-    assert "&lt;it&gt;, trial 1 of ann: 6 GB" in (text := text_of(url))
+    assert "<it>, trial 1 of ann: 6 GB" in (text := text_of(url))
     assert "a box draining" in text
-    assert "nasq drain &#39;a box&#39; --undo" in text
-    assert "&lt;it&gt;" in text_of(f"{url}/?page=99")
+    assert "nasq drain 'a box' --undo" in text
+    assert "<it>" in text_of(url, "page=99")
 
 
 def test_a_gangs_page_shows_the_log_of_the_rank_that_failed_without_its_colours(ready, url):
@@ -169,8 +170,8 @@ def test_a_job_is_a_table_in_a_notebook_and_a_data_frame(ready, monkeypatch):
     job = ready.run(
         job_spec(2, 1, job=block, train=(2, 1, block), name="<b>", space={"x": [1, 2], "y": ["<i>"]})
     )
-    html = job._repr_html_()
-    assert ("&lt;b&gt;" in html, html.count("y=&lt;i&gt;"), html.count("<tr>")) == (True, 3, 4)
+    table = job._repr_html_()
+    assert ("&lt;b&gt;" in table, table.count("y=&lt;i&gt;"), table.count("<tr>")) == (True, 3, 4)
     frame = job.to_dataframe()
     assert frame[["id", "stage", "value", "params.x"]].to_numpy().tolist() == [
         [1, "search", 1, 1],
