@@ -102,7 +102,7 @@ def test_a_gangs_page_shows_the_log_of_the_rank_that_failed_without_its_colours(
     script = r'printf "\033[31mI am rank $NASQ_RANK\033[0m\n"; [ $NASQ_RANK = 0 ] && sleep 600'
     job = ready.run(job_spec(1, job=command("sh", "-c", script, replicas=2)))
     text = text_of(f"{url}/jobs/{job.id}/trials/1")
-    assert "Log, rank 1 Full log I am rank 1" in text
+    assert "Log of attempt 2, rank 1 Full log I am rank 1" in text
     assert "[31m" not in text + job.trial(1).reason
 
 
