@@ -168,7 +168,7 @@ def test_pages_show_lost_attempts_and_outlast_a_restart_of_the_dashboard(hasty, 
         page.goto(f"{dashboard.url}/jobs/{job.id}/trials/1")
         expect(page.locator("#attempts tr").nth(1)).to_contain_text("interrupted worker first was lost")
         expect(page.locator("#log")).to_contain_text("through the gate")
-        page.locator("#attempts").get_by_role("link", name="attempt 1").click()
+        page.locator("#attempts").get_by_title("Log of attempt 1").click()
         expect(page.locator("#log h2")).to_have_text("Log of attempt 1")
         expect(page.locator("#log")).not_to_contain_text("through the gate")
 
