@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks.faults import recovery
 from benchmarks.faults.checker import violations
+from benchmarks.faults.journal import surviving
 from benchmarks.faults.kinds import OF_A_WORKER, OF_THE_FLEET
 from tests.harness import ROOT, installed
 
@@ -62,7 +63,7 @@ def fail_on_broken_worker(evidence):
     name, attempt = broken(evidence)
     evidence["history"]["attempts"][name] = [attempt]
     for job in evidence["jobs"]:
-        for trial in job["search_trials"] + job["train_trials"]:
+        for trial in recovery.trials_of(job):
             if name == f"{job['id']}:{trial['id']}":
                 trial.update(state="failed", reason=attempt["reason"])
 
@@ -81,6 +82,24 @@ def stalled(evidence):
     """The journal's line and the record of an attempt that stalled."""
     forget(evidence, "older_redis")
     return next(recovery.stalls(evidence))[1:3]
+
+
+def preempt(evidence, **changes):
+    """Say that an attempt which saved a step was preempted, and that the next started from nothing."""
+    forget(evidence, "older_redis", "raise_priority")
+    attempts = evidence["history"]["attempts"]
+    line = next(
+        line
+        for line in surviving(evidence["journal"], attempts)
+        if (line["what"], line["rank"], len(attempts[line["trial"]])) == ("saved", 0, 1)
+    )
+    own = attempts[line["trial"]]
+    own.insert(0, own[0] | {"cause": "preempted"} | changes)
+    evidence["journal"].append(line | {"what": "start", "attempt": 2, "step": 0, "run": "next"})
+
+
+def measured(evidence, state):
+    return next(t for job in evidence["jobs"] for t in job["measure_trials"] if t["state"] == state)
 
 
 def take_model_of_another_run(evidence):
@@ -112,6 +131,16 @@ def take_model_of_another_run(evidence):
         (lambda e: start(e).update(saved_by="search-999"), "started from the checkpoint of search-999"),
         (lambda e: only(e, "older_redis")["lost"]["attempts"].clear(), "without a lease"),
         (lambda e: e["history"]["jobs"].extend(only(e, "older_redis")["lost"]["jobs"]), "the jobs in Redis"),
+        (lambda e: only(e, "pause_job").update(paused_at=0), "started while its job was paused"),
+        (lambda e: preempt(e, charged=True), "used up an attempt by being preempted"),
+        (preempt, "and resumed from 0"),
+        (lambda e: measured(e, "succeeded").update(state="infeasible"), "without a measurement that fits"),
+        (lambda e: measured(e, "infeasible").update(state="cancelled"), "is cancelled without cause"),
+        (
+            lambda e: e["jobs"][2]["train_trials"][0]["metrics"].clear(),
+            "lacks its architecture's measurement",
+        ),
+        (lambda e: e.update(parallel=-1), "left without a search trial"),
         (take_model_of_another_run, "lacks its last attempt's model"),
     ],
 )

@@ -14,7 +14,7 @@ import nasq
 from benchmarks.faults.history import append_only_file, history
 from benchmarks.faults.journal import journal
 from benchmarks.faults.kinds import OF_A_WORKER, OF_THE_FLEET, Kind
-from benchmarks.faults.rig import EVERY, TOP_N, WORKERS, Rig
+from benchmarks.faults.rig import EVERY, LARGEST_SIZE, PARALLEL, TOP_N, WORKERS, Rig
 
 _CALM_SECONDS = 120
 """A job that makes no progress for this long after the last fault is stuck."""
@@ -58,7 +58,10 @@ class Campaign:
 
     def _keep_busy(self) -> None:
         while sum(job.state == "running" for job in self._jobs) < 3:
-            self._jobs.append(self._rig.submit(self._budget, replicas=2 if len(self._jobs) % 4 == 1 else 1))
+            turn = len(self._jobs) % 4
+            self._jobs.append(
+                self._rig.submit(self._budget, replicas=2 if turn == 1 else 1, measured=turn == 2)
+            )
 
     def _strike(self, kind: Kind, rng: Random, worker: str) -> None:
         start = time.time()
@@ -98,6 +101,8 @@ class Campaign:
             "budget": self._budget,
             "every": EVERY,
             "top_n": TOP_N,
+            "parallel": PARALLEL,
+            "largest_size": LARGEST_SIZE,
             "jobs": shown,
             "models": models,
             "faults": self._faults,

@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks.faults import recovery
 from benchmarks.faults.journal import is_of, surviving
-from benchmarks.faults.recovery import BROKEN, of_kind
+from benchmarks.faults.recovery import BROKEN, of_kind, trials_of
 from tests.rules import expected_rounds
 
 Json = dict[str, Any]
@@ -21,6 +21,10 @@ _LONGEST_BAR_IN_LEASES = 20
 
 def score(x: int) -> int:
     return x // 4 + x * 37 % 23
+
+
+def size(x: int) -> int:
+    return x % 5
 
 
 def violations(evidence: Json) -> list[str]:
@@ -39,7 +43,8 @@ def violations(evidence: Json) -> list[str]:
     for job in evidence["jobs"]:
         problems = [*_of_counting(job, evidence), *_of_trials(job, evidence, ends)]
         found += [f"job {job['id']}: {problem}" for problem in problems]
-    return [*found, *_of_kills(evidence), *_of_broken_workers(evidence), *_of_stalls(evidence)]
+    checks = (_of_kills, _of_broken_workers, _of_stalls, _of_pauses, _of_preemptions)
+    return found + [problem for check in checks for problem in check(evidence)]
 
 
 def _of_lost_history(evidence: Json, surviving_runs: set[str]) -> Iterator[str]:
@@ -90,17 +95,50 @@ def _of_stalls(evidence: Json) -> Iterator[str]:
             yield f"slow: the stalled trial {name} was stopped after {silence:.1f} s"
 
 
+def _of_pauses(evidence: Json) -> Iterator[str]:
+    for fault in of_kind(evidence, "pause_job"):
+        for name, attempts in evidence["history"]["attempts"].items():
+            starts = (
+                fault["paused_at"] < attempt["at"] < fault["resumed_at"] - 0.001 for attempt in attempts
+            )
+            if name.startswith(fault["job"]) and any(starts):
+                yield f"trial {name} started while its job was paused"
+
+
+def _of_preemptions(evidence: Json) -> Iterator[str]:
+    for name, attempt, saved, found in recovery.preemptions(evidence):
+        if attempt["charged"]:
+            yield f"trial {name} used up an attempt by being preempted"
+        if found is not None and found < saved and not recovery.was_replaced(name, attempt, evidence):
+            yield f"the preempted trial {name} had saved step {saved}, and resumed from {found}"
+
+
+def _of_architectures(job: Json, evidence: Json) -> Iterator[str]:
+    """The grid counts upwards. Measuring runs ahead, so a few that fit may be left without a search trial."""
+    searched = sorted(trial["params"]["x"] for trial in job["search_trials"])
+    proposed = sorted(trial["params"]["x"] for trial in job["measure_trials"]) or searched
+    if proposed != list(range(len(proposed))) or len(set(searched)) != evidence["budget"]:
+        yield "an architecture is lost or repeated"
+    if job["measure_trials"]:
+        fitting = {t["params"]["x"] for t in job["measure_trials"] if t["state"] == "succeeded"}
+        if not fitting.issuperset(searched) or any(size(x) > evidence["largest_size"] for x in fitting):
+            yield "an architecture was searched without a measurement that fits"
+        if len(fitting.difference(searched)) > evidence["parallel"]:
+            yield "measured architectures were left without a search trial"
+        if any(t["metrics"].get("size") != size(t["params"]["x"]) for t in trials_of(job) if t["value"]):
+            yield "a trial lacks its architecture's measurement"
+
+
 def _of_counting(job: Json, evidence: Json) -> Iterator[str]:
     if job["state"] != "succeeded" or job["active"]:
         yield f"stuck or failed: {job['state']}: {job['reason']}"
         return
     history, budget, top_n = evidence["history"], evidence["budget"], evidence["top_n"]
     search = sorted(job["search_trials"], key=lambda trial: trial["completion"] or 0)
-    if sorted(trial["params"]["x"] for trial in search) != list(range(budget)):
-        yield "an architecture is lost or repeated"
+    yield from _of_architectures(job, evidence)
     if [trial["completion"] for trial in search] != list(range(1, budget + 1)):
         yield "the completions are not 1 to the budget"
-    for trial in search + job["train_trials"]:
+    for trial in trials_of(job):
         name = f"{job['id']}:{trial['id']}"
         if (history["ended"].get(name), history["counted"].get(name)) != (1, trial["stage"] == "search"):
             yield f"trial {trial['id']} was not counted once"
@@ -120,12 +158,15 @@ def _of_counting(job: Json, evidence: Json) -> Iterator[str]:
 
 def _of_trials(job: Json, evidence: Json, ends: dict[tuple[str, int, str], str]) -> Iterator[str]:
     sources = {trial["search_trial"] for trial in job["train_trials"]}
-    for trial in job["search_trials"] + job["train_trials"]:
+    for trial in trials_of(job):
         name, x, last = f"{job['id']}:{trial['id']}", trial["params"]["x"], trial["attempts"]
         attempts = evidence["history"]["attempts"].get(name, [])
         for attempt in attempts[:-1]:
             if not _has_cause_to_restart(name, attempt, evidence):
                 yield f"trial {trial['id']} was restarted on a healthy worker, at {attempt}"
+        is_measure = trial["stage"] == "measure"
+        if is_measure and _is_rejected_or_left_over(trial, job, evidence):
+            continue
         if trial["state"] != "succeeded" and not (
             attempts and _has_cause_to_fail(trial, name, attempts[-1], evidence)
         ):
@@ -134,7 +175,8 @@ def _of_trials(job: Json, evidence: Json, ends: dict[tuple[str, int, str], str])
             continue
         architecture = f"{trial['stage']}-{x}"
         run, model = ends.get((name, last, architecture)), evidence["models"].get(name)
-        if trial["value"] != score(x) or not run:
+        expected = size(x) if is_measure else score(x)
+        if (trial["metrics"].get("size") if is_measure else trial["value"]) != expected or not run:
             yield f"trial {trial['id']} has a result that its last attempt did not give"
         is_kept = trial["stage"] == "train" or trial["id"] in sources
         is_gone = model is None and attempts and _was_discarded_in_lost_history(name, attempts[-1], evidence)
@@ -142,7 +184,21 @@ def _of_trials(job: Json, evidence: Json, ends: dict[tuple[str, int, str], str])
             yield f"trial {trial['id']} lacks its last attempt's model"
 
 
+def _is_rejected_or_left_over(trial: Json, job: Json, evidence: Json) -> bool:
+    """A measure trial is cancelled once the search has all of its trials."""
+    if trial["state"] == "cancelled":
+        return bool(trial["params"]["x"] >= evidence["budget"] == len(job["search_trials"]))
+    return bool(trial["state"] == "infeasible" and size(trial["params"]["x"]) > evidence["largest_size"])
+
+
 def _has_cause_to_restart(name: str, attempt: Json, evidence: Json) -> bool:
+    if attempt["cause"] == "preempted":
+        return any(
+            not name.startswith(fault["job"])
+            and attempt["at"] <= fault["end"]
+            and fault["start"] <= attempt["ended_at"]
+            for fault in of_kind(evidence, "raise_priority")
+        )
     return _was_released_in_lost_history(name, attempt, evidence) or any(
         fault["kind"] in _MAY_RESTART_A_TRIAL
         or (fault["kind"] == "kill_trial" and "SIGKILL" in attempt["reason"])

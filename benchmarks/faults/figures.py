@@ -14,10 +14,11 @@ Json = dict[str, Any]
 
 def figures(evidence: Json) -> Json:
     jobs, lease, history = evidence["jobs"], evidence["lease"], evidence["history"]
-    trials = [trial for job in jobs for trial in job["search_trials"] + job["train_trials"]]
+    trials = [trial for job in jobs for trial in recovery.trials_of(job)]
     losses = _losses(evidence)
     evidence = evidence | {"journal": surviving(evidence["journal"], history["attempts"])}
     recoveries, stalls = list(recovery.recoveries(evidence)), list(recovery.stalls(evidence))
+    preemptions = list(recovery.preemptions(evidence))
 
     def in_leases(seconds: Iterable[float]) -> Json:
         delays = [round(delay / lease, 2) for delay in seconds]
@@ -53,6 +54,8 @@ def figures(evidence: Json) -> Json:
         "stalled trials that resumed from their last step": sum(
             step == hang["step"] for _, hang, _, step in stalls
         ),
+        "preempted attempts": len(preemptions),
+        "of those, resumed from a checkpoint": sum(bool(found) for *_, found in preemptions),
         "lost with older copies of Redis": losses,
     }
 
@@ -91,7 +94,7 @@ def _through_restarts(evidence: Json) -> int:
     last = {
         (f"{job['id']}:{t['id']}", t["attempts"], 0)
         for job in evidence["jobs"]
-        for t in job["search_trials"] + job["train_trials"]
+        for t in recovery.trials_of(job)
     }
     kills = [fault["killed_at"] for fault in evidence["faults"] if fault["kind"] == "kill_redis"]
     return sum(

@@ -32,6 +32,12 @@ def commands(path: Path, offset: int) -> Iterator[list[str]]:
                 yield command
 
 
+def ended_attempts(path: Path, offset: int) -> Iterator[dict[str, Any]]:
+    for command in commands(path, offset):
+        if command[0].upper() == "RPUSH" and command[1].endswith(":attempts"):
+            yield json.loads(command[2])
+
+
 def history(path: Path, offset: int = 0) -> dict[str, Any]:
     """Trials are named `JOB:TRIAL`, and rounds `JOB:ROUND`.
 

@@ -17,8 +17,8 @@ from typing import Any
 import psutil
 
 import nasq
-from benchmarks.faults.history import append_only_file, history
-from benchmarks.faults.rig import Rig, run
+from benchmarks.faults.history import append_only_file, ended_attempts, history
+from benchmarks.faults.rig import PARALLEL, Rig, run
 from tests.harness import is_alive
 
 Struck = dict[str, Any] | None
@@ -218,6 +218,37 @@ def drop_messages(rig: Rig, rng: Random, worker: str) -> Struck:
     return _meddle(rig, "redis.call('DEL', key)")
 
 
+def pause_job(rig: Rig, rng: Random, worker: str) -> Struck:
+    with suppress(nasq.InputError, IndexError):  # no job runs any more
+        job = rng.choice(_running_jobs(rig))
+        job.pause()
+        at = time.time()
+        time.sleep(rig.lease * rng.uniform(0.5, 1.5))
+        struck = {"job": job.id, "paused_at": at, "resumed_at": time.time()}
+        job.resume()
+        return struck
+    return None
+
+
+def raise_priority(rig: Rig, rng: Random, worker: str) -> Struck:
+    """One job outranks the others and wants every slot, until one of their trials has been preempted."""
+
+    _a_trial(rig, worker)
+    path = append_only_file(rig.redis_folder)
+    offset = path.stat().st_size
+    with suppress(nasq.InputError, IndexError):  # no job runs any more
+        job, deadline = rng.choice(_running_jobs(rig)), time.monotonic() + 5
+        job.update(priority=10, parallel=2 * PARALLEL)
+        while time.monotonic() < deadline and not any(
+            each["cause"] == "preempted" for each in ended_attempts(path, offset)
+        ):
+            time.sleep(0.3)
+        with suppress(nasq.InputError):
+            job.update(priority=0, parallel=PARALLEL)
+        return {"job": job.id}
+    return None
+
+
 Kind = Callable[[Rig, Random, str], Struck]
 OF_A_WORKER: list[Kind] = [
     kill_worker,
@@ -240,7 +271,13 @@ OF_THE_FLEET: list[Kind] = [
     s3_down,
     repeat_messages,
     drop_messages,
+    pause_job,
+    raise_priority,
 ]
+
+
+def _running_jobs(rig: Rig) -> list[nasq.Job]:
+    return [job for job in rig.fleet.client.jobs() if job.state == "running"]
 
 
 def _take_away(path: Path, rig: Rig, rng: Random, worker: str) -> Struck:

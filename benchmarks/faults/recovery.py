@@ -15,6 +15,10 @@ def of_kind(evidence: Json, *kinds: str) -> list[Json]:
     return [fault for fault in evidence["faults"] if fault["kind"] in kinds]
 
 
+def trials_of(job: Json) -> list[Json]:
+    return [*job["measure_trials"], *job["search_trials"], *job["train_trials"]]
+
+
 def is_alone(fault: Json, start: float, end: float, evidence: Json) -> bool:
     return not any(f is not fault and f["start"] < end and f["end"] > start for f in evidence["faults"])
 
@@ -74,6 +78,20 @@ def stalls(evidence: Json) -> Iterator[tuple[Json, Json, Json, int | None]]:
             )
             attempt = evidence["history"]["attempts"][hang["trial"]][hang["attempt"] - 1]
             yield fault, hang, attempt, next(found, None)
+
+
+def preemptions(evidence: Json) -> Iterator[tuple[str, Json, int, int | None]]:
+    """Each preempted attempt: the trial, its record, the last step that rank 0 saved, and the step that the
+    next attempt found."""
+    lines = defaultdict(list)
+    for line in evidence["journal"]:
+        if line["rank"] == 0:
+            lines[line["trial"]].append((line["attempt"], line["step"]))
+    for name, attempts in evidence["history"]["attempts"].items():
+        for number, attempt in enumerate(attempts, 1):
+            if attempt["cause"] == "preempted":
+                saved = max((step for n, step in lines[name] if n == number), default=0)
+                yield name, attempt, saved, next((step for n, step in lines[name] if n > number), None)
 
 
 def broken_attempts(evidence: Json) -> Iterator[tuple[Json, str, Json]]:

@@ -19,6 +19,7 @@ HUB = "10.78.0.1"
 WORKERS = ("w1", "w2", "w3")
 SLOTS = 3
 EVERY, TOP_N = 20, 3
+PARALLEL, LARGEST_SIZE = 6, 3
 _SHELL = "import os, sys; os.execvp('bash', ['bash', *sys.argv[1:]])"
 """Trials start through their worker's interpreter, so that they depend on it."""
 
@@ -66,20 +67,28 @@ class Rig:
             return self.fleet.start(*options, program=["nsenter", f"--net=/run/netns/{name}", *NASQ], env=env)
         return self.fleet.start("coordinator", env=env)
 
-    def submit(self, budget: int, replicas: int = 1) -> nasq.Job:
-        """Start a grid search of `budget` trials, whose train trials have so many replicas."""
+    def submit(self, budget: int, replicas: int = 1, measured: bool = False) -> nasq.Job:
+        """Start a grid search of `budget` trials, whose train trials have so many replicas.
+
+        If it is `measured`, a measure stage rejects every fifth architecture.
+        """
         block = {
             "command": ["python", "-IS", "-c", _SHELL, "trial.sh", "{x}"],
             "max_attempts": 100,
             "stall_timeout": self.stall_timeout,
         }
+        measure = {
+            "measure": {"max_parallel_trial_count": PARALLEL // 2, "job": block},
+            "constraints": [{"metric": "size", "max": LARGEST_SIZE}],
+        }
         return self.fleet.client.submit(
             {
+                **(measure if measured else {}),
                 "code": Path(__file__).with_name("code"),
                 "metric": {"name": "score"},
                 "algorithm": "grid",
                 "space": {"x": {"type": "int", "low": 0, "high": 10**6}},
-                "search": {"max_trial_count": budget, "max_parallel_trial_count": 6, "job": block},
+                "search": {"max_trial_count": budget, "max_parallel_trial_count": PARALLEL, "job": block},
                 "train": {
                     "frequency": EVERY,
                     "max_parallel_trial_count": TOP_N,

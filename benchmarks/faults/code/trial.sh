@@ -29,5 +29,9 @@ while ((step < steps)); do
   fi
 done
 [[ $NASQ_RANK != 0 ]] || echo "$architecture $run" >"$NASQ_OUTPUT_DIR/model"
-echo "{\"score\": $((x / 4 + x * 37 % 23))}" >>"$NASQ_METRICS_FILE"
+if [[ $NASQ_STAGE == measure ]]; then
+  echo "{\"size\": $((x % 5))}"
+else
+  echo "{\"score\": $((x / 4 + x * 37 % 23))}"
+fi >>"$NASQ_METRICS_FILE"
 note end
