@@ -44,7 +44,7 @@ def test_nothing_is_preempted_for_room_that_a_cancelled_trial_is_leaving(fleet):
     high.cancel(trial=1)
     assert high.trial(2).gate == "parked"
     scheduler.preempt("")
-    assert fleet.ledger.worker.renew(lease, Progress(), 60) == "keep"
+    assert fleet.ledger.worker.renew(lease, Progress(), 60).status == "keep"
     high.update(parallel=2)
     scheduler.preempt("")
-    assert fleet.ledger.worker.renew(lease, Progress(), 60) == "preempted"
+    assert fleet.ledger.worker.renew(lease, Progress(), 60).status == "preempted"

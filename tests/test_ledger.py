@@ -106,12 +106,12 @@ def test_the_timeout_cancels_train_trials_that_were_left_to_finish_when_the_job_
     [train] = job.trials("train")
     lease = claim(fleet, job, train.id)
     finish(fleet, claim(fleet, job, 2), BROKEN)
-    assert (job.state, fleet.ledger.worker.renew(lease, Progress(), 60)) == ("failed", "keep")
+    assert (job.state, fleet.ledger.worker.renew(lease, Progress(), 60).status) == ("failed", "keep")
     assert not fleet.ledger.coordinator.health(job.id).overdue
     fleet.redis.hset(f"nasq:job:{job.id}", "times_out_at", 1)
     assert fleet.ledger.coordinator.health(job.id).overdue
     fleet.ledger.coordinator.time_out(job.id)
-    assert (job.state, fleet.ledger.worker.renew(lease, Progress(), 60)) == ("failed", "cancelled")
+    assert (job.state, fleet.ledger.worker.renew(lease, Progress(), 60).status) == ("failed", "cancelled")
     assert job.reason.startswith("1 search trial failed")
 
 

@@ -84,7 +84,7 @@ class Simulation:
     def finish(self, job):
         if lease := self._lease_of(job):
             result = self.rng.choices([self._success(lease), BROKEN, STOPPED], [12, 1, 1])[0]
-            if self.ledger.worker.renew(lease, Progress(), 99) == "preempted":
+            if self.ledger.worker.renew(lease, Progress(), 99).status == "preempted":
                 result = self.rng.choice([result, PREEMPTED])
             finish(self.fleet, lease, Outcome(cause="pruned") if lease.token in self.pruned else result)
             if self.rng.random() < 0.9:
@@ -100,7 +100,7 @@ class Simulation:
                 rungs := pruner.report(points, self._costs()), partial(self.ledger.worker.rung_peers, lease)
             )
             progress = Progress(steps=points, rungs=rungs, prune=pruner.reason)
-            if self.ledger.worker.renew(lease, progress, 99) == "stopped":
+            if self.ledger.worker.renew(lease, progress, 99).status == "stopped":
                 self.pruned.add(lease.token)
 
     def coordinate(self, job):

@@ -36,6 +36,16 @@ def test_the_readmes_job_succeeds_where_billiard_spawns_by_default(machine):
     assert json.loads(run.out())["best"]["stage"] == "train"
 
 
+def test_a_worker_needs_none_of_the_libraries_that_the_manual_lets_go(fleet):
+    names = re.search(r"`pip uninstall (.*?)`", (ROOT / "docs/add-a-machine.md").read_text())[1]
+    starting_with(fleet, f"sys.modules.update(dict.fromkeys({names.replace('-', '_').split()}))")
+    fleet.coordinator()
+    fleet.nasq("worker", "--check", "--tools=custom")
+    fleet.worker("small")
+    job = fleet.run(job_spec(20, train=(20, 1), algorithm="bayes"))
+    assert (job.state, job.best().stage) == ("succeeded", "train")
+
+
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [

@@ -34,11 +34,12 @@ def demo(slots: int | None, output: Path) -> None:
     spec = demo_spec()
     output.mkdir(parents=True, exist_ok=True)
     with run_to_end(spec, lambda client: client.submit(spec), slots) as job:
-        print_job(job, most=5)
-        write_report(job, report := output / "report.html")
-        if job.state != "succeeded":
-            raise NasqError(f"the demo's job ended as {job.state}; see {report}")
-        model = job.download(output) / "model.keras"
+        retrying, report = job._connection.poll, output / "report.html"
+        retrying(lambda: print_job(job, most=5))
+        retrying(lambda: write_report(job, report))
+        if (state := retrying(lambda: job.state)) != "succeeded":
+            raise NasqError(f"the demo's job ended as {state}; see {report}")
+        model = retrying(lambda: job.download(output)) / "model.keras"
     correct, images = held_out_accuracy(model)
     click.echo(f"\nModel: {model}")
     click.echo(

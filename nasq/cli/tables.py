@@ -3,7 +3,7 @@
 import json
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 import click
@@ -20,7 +20,7 @@ from nasq.display.export import as_csv
 from nasq.display.text import text
 from nasq.ledger.records import JobSummary, Record, RoundRecord, TrialRecord, WorkerRecord
 from nasq.spec.deadline import describe_deadline, describe_duration
-from nasq.spec.job import StageName
+from nasq.spec.job import NasJobSpec, StageName
 
 _RANKED_STAGES: tuple[StageName, ...] = ("search", "train")
 
@@ -73,57 +73,59 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
 
     With `state`, print all the trials in that state instead.
     """
+    _print(*_job_parts(job, state, most))  # all is read first, so a call that fails prints nothing
+
+
+def _job_parts(job: Job, state: Any, most: int) -> Iterator[Text | Table]:
     summary, spec, read = job.summary(), job.spec, job._connection.ledger.read
     metrics = [each.name for each in spec.all_objectives]
-    trials = job.trials(state=state) if state else []
-    _print(Text.assemble(text(f"{summary.name} ({summary.id}) ", "bold"), display.state(summary.state)))
-    _print(text(f"{display.goals(spec)}: {display.tally(summary)}"))
-    _print(
-        text(
-            "; ".join(
-                filter(
-                    None,
-                    [
-                        display.ownership(summary),
-                        display.timing(summary),
-                        display.commit(summary.git_commit, summary.git_dirty),
-                    ],
-                )
-            )
-        )
-    )
-    if summary.reason:
-        _print(text(summary.reason))
-    for fault in summary.worker_faults:
-        _print(text(display.worker_fault(fault), "yellow"))
+    yield from _heading(summary, spec)
     if state:
-        _print_trials(f"Trials that are {state}", trials, metrics, len(trials))
+        trials = job.trials(state=state)
+        yield from _trials_table(f"Trials that are {state}", trials, metrics, len(trials))
         return
     for stage in _RANKED_STAGES:
         if spec.objectives:
-            front = job.front(stage)
-            _print_trials(
-                f"Pareto front of the {stage} trials", _spread(front, 2 * most), metrics, len(front)
-            )
+            front, title = job.front(stage), f"Pareto front of the {stage} trials"
+            yield from _trials_table(title, _spread(front, 2 * most), metrics, len(front))
         else:
             count = summary.counts[stage]["succeeded"]
-            _print_trials(f"Best {stage} trials", read.leaders(job.id, stage, most), metrics, count)
-    _print_rounds(read.rounds(job.id, after=-most))
+            yield from _trials_table(
+                f"Best {stage} trials", read.leaders(job.id, stage, most), metrics, count
+            )
+    yield from _rounds_table(read.rounds(job.id, after=-most))
     if pilot := read_pilot(job):
-        _print(text(""), *map(text, pilot_lines(pilot)))
+        yield from map(text, ["", *pilot_lines(pilot)])
     elif (agreement := job.agreement()).pairs:
-        _print(text(""), *map(text, display.agreement(agreement).splitlines()))
+        yield from map(text, ["", *display.agreement(agreement).splitlines()])
     for other in ("running", "queued", "failed", "infeasible", "cancelled"):
         count = sum(counts[other] for counts in summary.counts.values())
-        _print_trials(f"Trials that are {other}", job.trials(state=other, limit=most), metrics, count)
+        yield from _trials_table(
+            f"Trials that are {other}", job.trials(state=other, limit=most), metrics, count
+        )
+    for note in _closing_notes(job, summary, spec, most):
+        yield from map(text, ["", note])
+
+
+def _heading(summary: JobSummary, spec: NasJobSpec) -> Iterator[Text]:
+    yield Text.assemble(text(f"{summary.name} ({summary.id}) ", "bold"), display.state(summary.state))
+    yield text(f"{display.goals(spec)}: {display.tally(summary)}")
+    commit = display.commit(summary.git_commit, summary.git_dirty)
+    yield text("; ".join(filter(None, [display.ownership(summary), display.timing(summary), commit])))
+    if summary.reason:
+        yield text(summary.reason)
+    for fault in summary.worker_faults:
+        yield text(display.worker_fault(fault), "yellow")
+
+
+def _closing_notes(job: Job, summary: JobSummary, spec: NasJobSpec, most: int) -> Iterator[str]:
     if any(trial.attempts for trial in job.trials(state="failed", limit=most)):
-        _print(text(""), text(f"For a trial's output: nasq logs {job.id} TRIAL"))
+        yield f"For a trial's output: nasq logs {job.id} TRIAL"
     if count := summary.out_of_memory_trials:
-        _print(text(""), text(f"Trials that ran out of GPU memory, and ran again with more: {count}"))
-    for advice in display.packing_advice(summary, spec):
-        _print(text(""), text(advice))
+        yield f"Trials that ran out of GPU memory, and ran again with more: {count}"
+    yield from display.packing_advice(summary, spec)
     if note := note_on_best(job):
-        _print(text(""), text(note))
+        yield note
 
 
 def _spread(trials: list[TrialRecord], most: int) -> list[TrialRecord]:
@@ -200,8 +202,10 @@ def print_workers(workers: list[WorkerRecord], depths: Counter[str]) -> None:
         _print(text(""), queues)
 
 
-def _print_trials(title: str, trials: list[TrialRecord], metrics: list[str], count: int) -> None:
-    """Print a table of `trials`, if there are any. If they are only some of `count` trials, say so."""
+def _trials_table(
+    title: str, trials: list[TrialRecord], metrics: list[str], count: int
+) -> Iterator[Text | Table]:
+    """Yield a titled table of `trials`, if there are any. If they are only some of `count` trials, say so."""
     if not trials:
         return
     table = _table("trial", "stage", *metrics, "time", "architecture")
@@ -214,19 +218,18 @@ def _print_trials(title: str, trials: list[TrialRecord], metrics: list[str], cou
         time = describe_duration(trial.seconds) if trial.attempts else ""
         values = (number(trial.value), *(number(trial.metrics.get(name)) for name in metrics[1:]))
         table.add_row(str(trial.id), display.stage(trial), *values, time, Text("\n").join(about))
-    _print(
-        text(""), text(title + (f" ({len(trials)} of {count})" if count > len(trials) else ""), "bold"), table
-    )
+    shown = f" ({len(trials)} of {count})" if count > len(trials) else ""
+    yield from (text(""), text(title + shown, "bold"), table)
 
 
-def _print_rounds(rounds: list[RoundRecord]) -> None:
+def _rounds_table(rounds: list[RoundRecord]) -> Iterator[Text | Table]:
     table = _table("round", "after", "top", "promoted", "state")
     for each in rounds:
         top, promoted = (" ".join(map(str, ids)) or "-" for ids in (each.top, each.promoted))
         state = each.state + (f" by {each.closed_by}" if each.closed_by == "reconciler" else "")
         table.add_row(str(each.number), str(each.after), top, promoted, state)
     if rounds:
-        _print(text(""), text("Rounds", "bold"), table)
+        yield from (text(""), text("Rounds", "bold"), table)
 
 
 def _table(*headers: str) -> Table:

@@ -1,7 +1,7 @@
 """The commands that a worker sends to the ledger: `lua/commands/worker.lua`."""
 
 from contextlib import suppress
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from pydantic import TypeAdapter
 
@@ -41,6 +41,12 @@ _ANSWERS: dict[str, type[ClaimAnswer]] = {
     "status": TrialStatus,
 }
 _RUNG_PEERS = TypeAdapter(RungPeers)
+
+
+class Renewal(NamedTuple):
+    status: LeaseStatus
+    has_log: bool
+    """False if the ledger lacks the part of the log that the progress goes on from."""
 
 
 class WorkerOps:
@@ -100,17 +106,13 @@ class WorkerOps:
         """Put a trial's Celery message back in a queue, since the worker that read it takes no trials now."""
         return self._run(requests.PassOn(job=job, trial=trial, worker=worker.id)).outbox
 
-    def renew(self, lease: Lease, progress: Progress, seconds: float) -> LeaseStatus:
+    def renew(self, lease: Lease, progress: Progress, seconds: float) -> Renewal:
         """Extend a lease to `seconds` from now, and store the attempt's progress."""
-        return self.renew_and_confirm(lease, progress, seconds)[0]
-
-    def renew_and_confirm(self, lease: Lease, progress: Progress, seconds: float) -> tuple[LeaseStatus, bool]:
-        """Renew a lease as `renew` does. Also return False if the ledger lacks `progress.log_base`."""
         request = requests.Renew(
             **_holder(lease), lease_ms=encoding.milliseconds(seconds), progress=encoding.progress(progress)
         )
         result = self._run(request, progress.log_tail).result
-        return result["status"], "lacks_log" not in result
+        return Renewal(result["status"], "lacks_log" not in result)
 
     def extend(self, lease: Lease, progress: Progress, seconds: float) -> bool:
         """Extend a lease in Redis's memory alone, which is cheap. False means that `renew` must be called.

@@ -336,7 +336,8 @@ class Attempt:
         """Renew the lease at once, and raise `Interruption` if the attempt must stop."""
         context = self._context
         renew = context.ledger.worker.renew
-        self._renewer.check(context.retry(renew, self._lease, Progress(), context.member.lease_seconds))
+        renewal = context.retry(renew, self._lease, Progress(), context.member.lease_seconds)
+        self._renewer.check(renewal.status)
 
     def _make_sync(self, root: Path) -> LocalSync | S3Sync:
         context = self._context

@@ -176,7 +176,7 @@ class LeaseRenewer:
                 progress = progress.model_copy(update={"prune": self._pruner.reason or progress.prune})
             if self._can_wait(progress) and self._ledger.extend(self._lease, progress, self._lease_seconds):
                 return
-            self._status, has_log = self._ledger.renew_and_confirm(self._lease, progress, self._lease_seconds)
+            self._status, has_log = self._ledger.renew(self._lease, progress, self._lease_seconds)
         except UnreachableError:  # the trial goes on; the worker's heartbeat logs the outage
             self._last_outage = time.monotonic()
             return
