@@ -12,6 +12,7 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 import nasq
+from nasq.client.mistakes import likely_mistakes
 from nasq.runtime.function import _report_result
 from nasq.runtime.values import as_step, printed_number
 from nasq.spec.objective import MetricSpec
@@ -51,6 +52,37 @@ def script(*words, **more):
 )
 def test_a_printed_number_is_read_unless_it_is_ambiguous(text, number):
     assert printed_number(text, "latency_ms") == number
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "line", "value"),
+    [
+        ("params", r"params: (\d+)", "Total params: 29,290 (114.41 KB)", 29290),
+        ("params", r"params: (\S+)", "Total params: 1,754", 1754),
+        ("loss", r"loss=([\d.]+)", "loss=1.2e-05", 1.2e-05),
+        ("loss", r"loss=(\d+)", "loss=3.75, 100 items", 3.75),
+        ("loss", r"loss=([\d.]+)", "loss=0.5,100", 0.5),
+        ("loss", r"loss=(\d+)", "loss=5,1000", 5),
+        ("loss", r"^(\d+),", "12,345,0.9", 12),
+        ("loss", r"loss=(\d+)", "loss=1,234", None),
+    ],
+)
+def test_a_pattern_never_takes_a_part_of_a_number(name, pattern, line, value):
+    metrics = Metrics({}, {name: pattern}, [MetricSpec(name=name, goal="minimize")])
+    metrics.read_output(line)
+    assert metrics.value == value
+    assert ("could be a decimal comma" in str(metrics.unreadable)) == (value is None)
+
+
+@pytest.mark.parametrize(
+    ("words", "source", "warns"),
+    [([], "", True), (["--out={nasq.output_dir}/m.pt"], "", False), ([], "env['NASQ_OUTPUT_DIR']", False)],
+)
+def test_a_training_that_would_keep_no_model_is_warned_of(tmp_path, words, source, warns):
+    (tmp_path / "train.py").write_text(source)
+    block = script("train.py", *words)
+    found = list(likely_mistakes(job_spec(job=block, train=(4, 1, block), code=tmp_path)))
+    assert ["a model saved elsewhere is not kept" in each for each in found] == [True] * warns
 
 
 def test_steps_come_in_many_forms():

@@ -114,7 +114,7 @@ def download(
         shown = dict.fromkeys([job.spec.metric.name, *upper, *lower] if upper or lower else [])
     if record:
         values = ", ".join(f"{name} {number(record.metrics[name])}" for name in shown)
-        empty = "" if any(folder.expanduser().iterdir()) else ", but it saved nothing in trial.output_dir"
+        empty = "" if any(folder.expanduser().iterdir()) else ", but it saved nothing in its output folder"
         click.echo(
             f"Downloaded {record.stage} trial {record.id}{values and f' ({values})'} to {folder}{empty}"
         )

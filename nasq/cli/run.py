@@ -197,6 +197,8 @@ def _print_and_exit(job: "Job", as_json: bool) -> None:
     # The result of a long job must not be lost to a restart of Redis just as the job ends.
     state = job._connection.poll(lambda: job.state)
     job._connection.poll(lambda: print_json(job) if as_json else print_job(job))
+    if state == "succeeded" and not as_json:
+        click.echo(f"\nFor the best trial's files: nasq download {job.id} winner")
     sys.exit(0 if state == "succeeded" else 1)
 
 

@@ -78,7 +78,8 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
 
 def _job_parts(job: Job, state: Any, most: int) -> Iterator[Text | Table]:
     summary, spec, read = job.summary(), job.spec, job._connection.ledger.read
-    metrics = [each.name for each in spec.all_objectives]
+    named = [*(each.name for each in spec.all_objectives), *(each.metric for each in spec.constraints)]
+    metrics = list(dict.fromkeys(named))
     yield from _heading(summary, spec)
     if state:
         trials = job.trials(state=state)

@@ -83,7 +83,8 @@ def _check_has_files(connection: Connection, job: str, trial: TrialRecord) -> No
     if trial.discarded:
         raise NasqError(
             f"the files of trial {trial.id} were not kept, since it is not among the best search trials; "
-            "to keep the files of more trials, raise search.keep_files or set it to `all`"
+            "to keep the files of more trials, raise search.keep_files or set it to `all`. With a train "
+            f"stage, this trains it: nasq promote {job} {trial.id}"
         )
     if trial.in_s3 != connection.settings.uses_s3:
         raise _files_not_found(trial, f"they are not in {connection.artifacts.shown}")

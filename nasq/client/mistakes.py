@@ -53,6 +53,8 @@ def likely_mistakes(spec: NasJobSpec) -> Iterator[str]:
             yield f"{stage}.job.function: {cause}"
         if job.command and job.protocol == "nasq":
             yield from (f"{stage}.job.command: {mistake}" for mistake in _in_command(spec, job, job.command))
+        if stage == "train" and _saves_no_model(spec, job):
+            yield "train.job.command: has no {nasq.output_dir}, and a model saved elsewhere is not kept"
         if job.protocol in ("nasq", "optuna") and not spec.learns_space:
             yield from (f"{stage}.job.{mistake}" for mistake in _in_placeholders(spec.space, job))
 
@@ -80,10 +82,26 @@ def _in_space(node: Node, path: str) -> Iterator[str]:
             yield f"{path}: step {node.step:g} is added, also with `log`; {advice}"
 
 
+def _script_name(job: TrialJobSpec) -> str | None:
+    """Return the Python script that a stage's command runs, if it should be in the code folder."""
+    words = job.command or [""]
+    name = (python_arguments(words if words[0] == "python" else ["python", *words]) or [""])[0]
+    is_local = name.endswith(".py") and not (name.startswith(("/", "~")) or "{" in name or job.prepare)
+    return name if is_local else None
+
+
+def _saves_no_model(spec: NasJobSpec, job: TrialJobSpec) -> bool:
+    """Whether a script that was not written for nasq is not told of the trial's output folder."""
+    script = spec.code.expanduser() / (_script_name(job) or "")
+    if job.protocol != "nasq" or not job.metric_patterns or not script.is_file():
+        return False
+    said = " ".join([*(job.command or ()), script.read_text(errors="replace")])
+    return not re.search(r"nasq\.output_dir|NASQ_OUTPUT_DIR|(import|from) nasq", said)
+
+
 def _in_command(spec: NasJobSpec, job: TrialJobSpec, words: list[str]) -> Iterator[str]:
     """Find a script that is missing, or that seems to get none of the parameters."""
-    name = (python_arguments(words if words[0] == "python" else ["python", *words]) or [""])[0]
-    if not name.endswith(".py") or name.startswith(("/", "~")) or "{" in name or job.prepare:
+    if not (name := _script_name(job)):
         return
     if not (script := spec.code.expanduser() / name).is_file():
         known = sorted(path.name for path in script.parent.glob("*.py"))

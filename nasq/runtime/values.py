@@ -14,23 +14,43 @@ _WRAPPER = re.compile(r"""^(?:(?:\w+\.)*(?:[tT]ensor|[aA]rray|u?int\d*|b?float\d
 _PUNCTUATION = ",;:.|*!)]}'\" "
 _KEYWORDS = re.compile(r",\s*(?:grad_fn|device|dtype|shape|requires_grad)=.*")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_NUMBER = re.compile(r"[-+]?([1-9]\d{0,2}(,\d{3})+(?!\d)|\d+)(\.\d+)?([eE][-+]?\d+)?")
+_COUNTS = ("params", "parameters", "flops", "macs", "bytes", "count")
+"""A metric whose name ends in one of these words is a whole number, so its comma is no decimal comma."""
 _MAX_ITEMS = 1000
 _MAX_DEPTH = 8
+
+
+def matched_text(found: re.Match[str]) -> str:
+    """Return a pattern's group, with the rest of its number if the pattern ends in the middle of one.
+
+    So a group of digits and points does not take 29 from `29,290`, or 1.2 from `1.2e-05`.
+    """
+    whole = _NUMBER.match(found.string, max(found.start(1), 0))
+    is_open = found.end(1) == found.end() and "(?=" not in found.re.pattern
+    return whole[0] if whole and is_open and whole.end() > found.end() else found[1]
+
+
+def why_no_number(given: object) -> str:
+    """Say why a value could not be read, as the end of a sentence that quotes it."""
+    if isinstance(given, str) and _THOUSANDS.fullmatch(_bare(given)):
+        return "whose comma could be a decimal comma; if it is not, end the metric's name in `_count`"
+    return "which is not a number"
 
 
 def printed_number(text: str, name: str) -> float | None:
     """Return the one number that a script has printed for the metric `name`, or None if there is none.
 
     Whatever could mean two numbers gives None, as do `0,5`, `1,234` and `2M`. So does a unit, which a script
-    may change from trial to trial, unless the metric's name ends with it.
+    may change from trial to trial, unless the metric's name ends with it. For a count, `1,234` is 1234.
     """
     if text.count("[") > text.count("]") or re.fullmatch(r"\([^)]*,", text):  # the start of a list
         return None
-    text = _bare(text)
+    text, last_word = _bare(text), re.split(r"[\W_]", name.lower())[-1]
     unit = re.search(r"(?<=[\d ])(%|[^\W\d_]+)$", text)
-    if unit and (unit[1] == "%" or re.split(r"[\W_]", name.lower())[-1] == unit[1].lower()):
+    if unit and (unit[1] == "%" or last_word == unit[1].lower()):
         text = text[: unit.start()]
-    if _THOUSANDS.fullmatch(text) and ("." in text or text.count(",") > 1):
+    if _THOUSANDS.fullmatch(text) and ("." in text or text.count(",") > 1 or last_word in _COUNTS):
         text = text.replace(",", "")
     with suppress(ValueError, ZeroDivisionError):
         part, slash, whole = text.partition("/")

@@ -10,7 +10,7 @@ from nasq._util.text import without_escapes
 from nasq.analysis.curves import Points
 from nasq.runtime.suggestions import SHOULD_PRUNE, SUGGESTED
 from nasq.runtime.trial import ATTRIBUTES, ERROR, PRUNE, REJECT
-from nasq.runtime.values import as_json, as_step, printed_number
+from nasq.runtime.values import as_json, as_step, matched_text, printed_number, why_no_number
 from nasq.spec.objective import MetricSpec
 from nasq.worker.attempt.best_value import BestValue
 
@@ -143,14 +143,14 @@ class Metrics:
         """Search one line of the trial's output for the metric patterns."""
         line = without_escapes(line).replace("\b", " ")
         if self._step_pattern and (found := self._step_pattern.search(line)):
-            self._printed_step = self._step(found[1])
+            self._printed_step = self._step(matched_text(found))
         for name, pattern in self._patterns.items():
             for found in pattern.finditer(line):
                 if found[1] is None:
                     continue
                 self._check_same_word(name, found)
-                if (value := printed_number(found[1], name)) is None:
-                    self._note_unreadable(name, found[1])
+                if (value := printed_number(printed := matched_text(found), name)) is None:
+                    self._note_unreadable(name, printed)
                 else:
                     self._record(name, value, self._printed_step, on_curve=True)
 
@@ -202,7 +202,7 @@ class Metrics:
 
     def _note_unreadable(self, name: str, given: object) -> None:
         """Note that a metric's last value is unknown, so that the one before it does not count instead."""
-        self.unreadable[name] = f"{name:.80} is {given!r:.80}, which is not a number"
+        self.unreadable[name] = f"{name:.80} is {given!r:.80}, {why_no_number(given)}"
         self._warn(self.unreadable[name])
         if name not in self._best:
             self.latest.pop(name, None)

@@ -214,4 +214,6 @@ def _log_excerpt(output: str) -> str:
     output = _HYDRA_DETAILS.sub("", output) if "HYDRA_FULL_ERROR=1" in output else output
     lines = [line.strip() for line in without_escapes(output).splitlines()]
     last = [line[-250:] for line in lines if re.search(r"\w", line)][-3:]
+    if last and re.match(r"\S+: error: ", last[-1]):  # argparse, which prints its usage first
+        last = last[-1:]
     return f"; its output ends: {' | '.join(last)}" if last else ""
