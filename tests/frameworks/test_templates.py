@@ -126,7 +126,7 @@ def test_the_fashion_mnist_example_and_its_baseline_train_on_files_of_that_forma
             ("labels-idx1", bytes(8) + labels.tobytes()),
         ):
             (machine.folder / f"{name}-{kind}-ubyte.gz").write_bytes(gzip.compress(data, 1))
-    machine.env["FASHION_MNIST"] = str(machine.folder)
+    machine.env |= {"FASHION_MNIST": str(machine.folder), "PYTHONPATH": str(ROOT)}  # train.py imports nasq
     write_template("mobile", "torch", folder := machine.folder / "fashion")
     shutil.copytree(ROOT / "examples/fashion_mnist", folder, dirs_exist_ok=True)
     fields = nasq.NasJobSpec.from_file(folder / "job.yaml").model_dump() | {"train": None}
