@@ -13,14 +13,14 @@ _MODULES = {
     "Client": "nasq.client.client",
     "InputError": "nasq.errors",
     "Job": "nasq.client.job",
-    "MeasureTrialSpec": "nasq.spec.job",
+    "MeasureTrialSpec": "nasq.spec.stage_settings",
     "NasJobSpec": "nasq.spec.job",
     "NasqError": "nasq.errors",
-    "SearchTrialSpec": "nasq.spec.job",
+    "SearchTrialSpec": "nasq.spec.stage_settings",
     "TensorFlowClusterSpec": "nasq.spec.tensorflow",
     "TensorFlowServer": "nasq.spec.tensorflow",
     "ToolType": "nasq.spec.tools",
-    "TrainTrialSpec": "nasq.spec.job",
+    "TrainTrialSpec": "nasq.spec.stage_settings",
     "Trial": "nasq.runtime.trial",
     "TrialJobSpec": "nasq.spec.trial",
     "UnreachableError": "nasq.errors",
@@ -39,10 +39,10 @@ if TYPE_CHECKING:
     from nasq.errors import UnreachableError as UnreachableError
     from nasq.runtime.trial import Trial as Trial
     from nasq.runtime.trial import current_trial as current_trial
-    from nasq.spec.job import MeasureTrialSpec as MeasureTrialSpec
     from nasq.spec.job import NasJobSpec as NasJobSpec
-    from nasq.spec.job import SearchTrialSpec as SearchTrialSpec
-    from nasq.spec.job import TrainTrialSpec as TrainTrialSpec
+    from nasq.spec.stage_settings import MeasureTrialSpec as MeasureTrialSpec
+    from nasq.spec.stage_settings import SearchTrialSpec as SearchTrialSpec
+    from nasq.spec.stage_settings import TrainTrialSpec as TrainTrialSpec
     from nasq.spec.tensorflow import TensorFlowClusterSpec as TensorFlowClusterSpec
     from nasq.spec.tensorflow import TensorFlowServer as TensorFlowServer
     from nasq.spec.tools import ToolType as ToolType

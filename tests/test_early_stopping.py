@@ -4,8 +4,8 @@ import pytest
 
 import nasq
 from nasq.policies.pruning import rung_scores
-from nasq.spec.job import EarlyStopping
 from nasq.spec.objective import MetricSpec
+from nasq.spec.stage_settings import EarlyStopping
 from tests.harness import job_spec, running, until
 from tests.rules import assert_follows_the_rules
 

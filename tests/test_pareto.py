@@ -12,7 +12,7 @@ from nasq.ledger.records import TrialRecord
 from nasq.policies.promotion import Completion, front_of, top_of
 from nasq.policies.pruning import Pruner, RungPeers, RungScore, reason_to_prune
 from nasq.policies.retention import evicted, is_outranked
-from nasq.spec.job import EarlyStopping
+from nasq.spec.stage_settings import EarlyStopping
 from nasq.spec.update import apply_update
 from tests.harness import job_spec
 from tests.rules import best_first, dominates

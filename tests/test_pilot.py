@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.stats import kendalltau
 
 from nasq.analysis.pilot import Noise, kendall, noise, verdict
-from nasq.spec.job import EarlyStopping
+from nasq.spec.stage_settings import EarlyStopping
 from tests.harness import job_spec
 
 

@@ -13,7 +13,7 @@ from nasq.policies.pruning import Pruner, RungPeers, RungScore, reason_to_prune,
 from nasq.policies.retention import OpenRound, evicted, is_outranked
 from nasq.policies.retry import RULES, Cause, decide
 from nasq.scheduling.fair_share import in_turn, rival_ahead
-from nasq.spec.job import EarlyStopping
+from nasq.spec.stage_settings import EarlyStopping
 from nasq.spec.stages import Priority
 from tests.harness import job_spec
 from tests.rules import expected_rounds

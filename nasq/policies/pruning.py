@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from nasq.spec.job import EarlyStopping, NasJobSpec
+from nasq.spec.job import NasJobSpec
 from nasq.spec.objective import MetricSpec
+from nasq.spec.stage_settings import EarlyStopping
 
 _LAST_STEP = 2**53
 

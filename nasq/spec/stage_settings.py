@@ -1,0 +1,124 @@
+"""The `measure`, `search` and `train` sections of a job's specification."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import AliasChoices, Field, ValidationError, field_validator
+
+from nasq.spec.fields import Count, Integer, Spec, one_of
+from nasq.spec.trial import TrialJobSpec
+
+_NO_LIMIT = 10**9
+
+
+class EarlyStopping(Spec):
+    """The settings for stopping weak search trials early, by asynchronous successive halving (ASHA).
+
+    Trials are compared at step `first_step`, at `factor` times that step, and so on. At each comparison, only
+    the best `1 / factor` of the trials continue.
+    """
+
+    first_step: Count = 1
+    factor: Annotated[Integer, Field(ge=2, le=100)] = 3
+
+
+class MeasureTrialSpec(Spec):
+    """The measure stage: trials that measure an architecture before it is trained, as for its latency.
+
+    Their metrics become those of the architecture's search and train trials. An architecture that rejects
+    itself or breaks a constraint here gets no search trial.
+
+    Attributes:
+        max_parallel_trial_count: How many measure trials may run at once.
+        max_trial_count: After this many, the search ends. By default, 20 times `search.max_trial_count`.
+        job: What each trial runs.
+        input: What is measured. With `saved_model`, a measure trial runs only once a Vertex AI trainer has
+            exported a model, and the trainer waits for the result.
+
+    Raises:
+        pydantic.ValidationError: If a field is unknown or has a bad value.
+    """
+
+    max_parallel_trial_count: Count = 1
+    max_trial_count: Count | None = None
+    job: TrialJobSpec
+    input: Annotated[Literal["params", "saved_model"], one_of("params", "saved_model")] = "params"
+
+
+class SearchTrialSpec(Spec):
+    """The search stage: cheap trials that score architectures.
+
+    Attributes:
+        max_trial_count: How many search trials the job runs. It may be left out if the job has a `deadline`
+            or `max_gpu_hours`.
+        max_parallel_trial_count: How many of them may run at once.
+        job: What each trial runs.
+        early_stopping: The rule by which weak trials are stopped. True means the default rule.
+
+    Raises:
+        pydantic.ValidationError: If a field is unknown or has a bad value.
+    """
+
+    max_trial_count: Count | None = None
+    max_parallel_trial_count: Count
+    max_failed_trial_count: Annotated[Integer, Field(ge=0, le=10**9)] | None = None
+    """The number of failed trials at which the whole job fails.
+
+    If unset or 0, it is half of `max_trial_count` (at least 5), or 100 without a count. The job then also
+    fails if its first 5 trials all fail.
+    """
+    job: TrialJobSpec = Field(validation_alias=AliasChoices("job", "search_trial_job_spec"))
+    keep_files: Count | Literal["all"] | None = None
+    """How many of the best search trials keep their files.
+
+    With a train stage, at least `train.max_parallel_trial_count` do. Without one, the default is 3.
+    """
+    early_stopping: EarlyStopping | None = None
+
+    @field_validator("early_stopping", mode="before")
+    @classmethod
+    def _on_or_off(cls, given: Any) -> Any:
+        return {} if given is True else None if given is False else given
+
+    @field_validator("keep_files", mode="wrap")
+    @classmethod
+    def _count_or_all(cls, keep: Any, as_declared: Callable[[Any], Any]) -> Any:
+        try:
+            return as_declared(keep.lower() if isinstance(keep, str) else keep)
+        except ValidationError:
+            raise ValueError(f"expected a whole number from 1, or all, not {keep!r:.80}") from None
+
+    @property
+    def trial_limit(self) -> int:
+        """`max_trial_count`, or a number that no job reaches if there is none."""
+        return self.max_trial_count or _NO_LIMIT
+
+    @property
+    def failure_limit(self) -> int:
+        """The number of failed search trials at which the job fails."""
+        if self.max_trial_count is None:
+            return self.max_failed_trial_count or 100
+        return self.max_failed_trial_count or max(5, math.ceil(self.max_trial_count / 2))
+
+
+class TrainTrialSpec(Spec):
+    """The train stage: rounds in which the best architectures so far are trained in full.
+
+    Attributes:
+        frequency: A round of training starts each time that this many more search trials have ended.
+        max_parallel_trial_count: How many of the best architectures a round trains.
+        job: What each trial runs.
+        skip_superseded: Whether to cancel a train trial that has not started, once its architecture is no
+            longer among the best `max_parallel_trial_count`.
+
+    Raises:
+        pydantic.ValidationError: If a field is unknown or has a bad value.
+    """
+
+    frequency: Count
+    max_parallel_trial_count: Count
+    job: TrialJobSpec = Field(validation_alias=AliasChoices("job", "train_trial_job_spec"))
+    skip_superseded: bool = False
+    inherit_checkpoints: bool = False
+    """Whether a train trial starts with a copy of its search trial's checkpoints."""
