@@ -91,6 +91,16 @@ def test_random_points_build_and_take_a_training_step(tmp_path, template, file, 
     )
 
 
+def test_a_mobile_network_has_the_same_parameters_in_both_frameworks(tmp_path):
+    frameworks = ("torch", "keras")
+    for framework in frameworks:
+        write_template("mobile", framework, tmp_path / framework)
+    space, rng = nasq.NasJobSpec.from_file("torch/job.yaml").space, Random(0)
+    points = [space.sample(rng) for _ in range(30)]
+    in_torch, in_keras = (parameters(tmp_path / each, each, points) for each in frameworks)
+    assert in_torch == in_keras
+
+
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     """A folder in which only the wheel of nasq is installed, to put before this checkout."""

@@ -7,16 +7,16 @@ objectives:
   - {name: latency_ms, goal: minimize}  # on the worker that trains; for your own device, add a `measure` stage
 space:
   stem: {filters: [16], stride: [1]}
-  head: [64, 128]
+  head: [0, 64, 128]
   max_pool: [false, true]
-  flatten: [false, true]
+  pooling: [average, depthwise, flatten]
   blocks:
     b1:
       stride: [2]
       repeats: [1, 2]
       filters: [12, 16, 20]
       <<: &layer
-        op: [conv, mbconv]
+        op: [conv, mbconv, bsconv]
         expansion: [1, 3, 6]
         kernel: [3, 5]
         squeeze: [0, 0.25]  # squeeze-and-excitation, as a share of the layer's inputs

@@ -1,9 +1,15 @@
 """A network in the style of MnasNet (Tan et al., 2019): a stem, blocks of repeated layers, and a head.
 
 A layer is a plain convolution (`conv`), or the inverted bottleneck of MobileNetV2 (`mbconv`; Sandler et al.,
-2018), which alone uses `expansion`. Either may have squeeze-and-excitation.
-Only the first layer of a block has its stride. Two choices suit small images, and are not MnasNet's:
-`max_pool` pools in place of each block's stride, and `flatten` gives the classifier each position's values.
+2018), which alone uses `expansion`. Any layer may have squeeze-and-excitation. Only the first layer of a
+block has its stride.
+
+These choices suit small images and very small networks, and are not MnasNet's:
+- `op: bsconv` is a 1x1 and then a depthwise convolution (Haase and Amthor, 2020), here with SiLU.
+- `max_pool` pools in place of each block's stride.
+- `head: 0` leaves out the last 1x1 convolution.
+- `pooling: depthwise` learns a weight for each position of each channel (Chen et al., 2018), where `average`
+  weighs them equally. `flatten` gives the classifier every value.
 """
 
 from __future__ import annotations
@@ -24,19 +30,26 @@ def build(params: dict[str, Any], shape: tuple[int, ...] = (32, 32, 3), classes:
             x, stride = layers.MaxPooling2D(stride)(x), 1
         for repeat in range(block["repeats"]):
             x = layer(x, block, 1 if repeat else stride)
-    x = convolve(x, params["head"], 1)
-    x = layers.Flatten()(x) if params.get("flatten") else layers.GlobalAveragePooling2D()(x)
-    return keras.Model(inputs, layers.Dense(classes)(x))
+    x = convolve(x, params["head"], 1) if params["head"] else x
+    pooling = params.get("pooling", "average")
+    if pooling == "average":
+        x = layers.GlobalAveragePooling2D()(x)
+    elif pooling == "depthwise":
+        x = normalize(layers.DepthwiseConv2D(x.shape[1:3], use_bias=False)(x))
+    return keras.Model(inputs, layers.Dense(classes)(layers.Flatten()(x)))
 
 
 def layer(x: Any, block: dict[str, Any], stride: int) -> Any:
     inputs, squeezed = x.shape[-1], math.ceil(x.shape[-1] * block["squeeze"])
     if block["op"] == "conv":
         return excite(convolve(x, block["filters"], block["kernel"], stride), squeezed)
-    y = convolve(x, inputs * block["expansion"], 1) if block["expansion"] > 1 else x
-    y = layers.DepthwiseConv2D(block["kernel"], stride, "same", use_bias=False)(y)
-    y = excite(layers.ReLU(6.0)(normalize(y)), squeezed)
-    y = normalize(layers.Conv2D(block["filters"], 1, use_bias=False)(y))
+    depthwise = layers.DepthwiseConv2D(block["kernel"], stride, "same", use_bias=False)
+    pointwise = layers.Conv2D(block["filters"], 1, use_bias=False)
+    if block["op"] == "bsconv":
+        y = excite(layers.Activation("silu")(normalize(depthwise(pointwise(x)))), squeezed)
+    else:
+        y = convolve(x, inputs * block["expansion"], 1) if block["expansion"] > 1 else x
+        y = normalize(pointwise(excite(layers.ReLU(6.0)(normalize(depthwise(y))), squeezed)))
     return x + y if stride == 1 and inputs == block["filters"] else y
 
 

@@ -1,9 +1,15 @@
 """A network in the style of MnasNet (Tan et al., 2019): a stem, blocks of repeated layers, and a head.
 
 A layer is a plain convolution (`conv`), or the inverted bottleneck of MobileNetV2 (`mbconv`; Sandler et al.,
-2018), which alone uses `expansion`. Either may have squeeze-and-excitation.
-Only the first layer of a block has its stride. Two choices suit small images, and are not MnasNet's:
-`max_pool` pools in place of each block's stride, and `flatten` gives the classifier each position's values.
+2018), which alone uses `expansion`. Any layer may have squeeze-and-excitation. Only the first layer of a
+block has its stride.
+
+These choices suit small images and very small networks, and are not MnasNet's:
+- `op: bsconv` is a 1x1 and then a depthwise convolution (Haase and Amthor, 2020), here with SiLU.
+- `max_pool` pools in place of each block's stride.
+- `head: 0` leaves out the last 1x1 convolution.
+- `pooling: depthwise` learns a weight for each position of each channel (Chen et al., 2018), where `average`
+  weighs them equally. `flatten` gives the classifier every value.
 """
 
 from __future__ import annotations
@@ -25,23 +31,38 @@ def build(params: dict[str, Any], shape: tuple[int, ...] = (32, 32, 3), classes:
         for repeat in range(block["repeats"]):
             parts.append(Layer(channels, block, 1 if repeat else stride))
             channels = block["filters"]
-    parts.append(convolution(channels, params["head"], 1))
-    parts += [nn.Identity() if params.get("flatten") else nn.AdaptiveAvgPool2d(1), nn.Flatten()]
-    features = nn.Sequential(*parts).eval()(torch.zeros(1, shape[-1], *shape[:2])).shape[1]
-    return nn.Sequential(*parts, nn.Linear(features, classes)).train()
+    if params["head"]:
+        parts.append(convolution(channels, params["head"], 1))
+    _, channels, height, width = nn.Sequential(*parts).eval()(torch.zeros(1, shape[-1], *shape[:2])).shape
+    pooling = params.get("pooling", "average")
+    if pooling == "average":
+        parts.append(nn.AdaptiveAvgPool2d(1))
+    elif pooling == "depthwise":
+        weigh = nn.Conv2d(channels, channels, (height, width), groups=channels, bias=False)
+        parts += [weigh, nn.BatchNorm2d(channels)]
+    features = channels * height * width if pooling == "flatten" else channels
+    return nn.Sequential(*parts, nn.Flatten(), nn.Linear(features, classes)).train()
 
 
 class Layer(nn.Module):
     def __init__(self, inputs: int, block: dict[str, Any], stride: int) -> None:
         super().__init__()
-        filters, kernel, wide = block["filters"], block["kernel"], inputs * block["expansion"]
-        squeezed = math.ceil(inputs * block["squeeze"])
-        self.has_shortcut = block["op"] == "mbconv" and stride == 1 and inputs == filters
+        filters, kernel, squeezed = block["filters"], block["kernel"], math.ceil(inputs * block["squeeze"])
+        self.has_shortcut = block["op"] != "conv" and stride == 1 and inputs == filters
         if block["op"] == "conv":
             self.main = nn.Sequential(
                 convolution(inputs, filters, kernel, stride), excitation(filters, squeezed)
             )
+        elif block["op"] == "bsconv":
+            self.main = nn.Sequential(
+                nn.Conv2d(inputs, filters, 1, bias=False),
+                nn.Conv2d(filters, filters, kernel, stride, kernel // 2, groups=filters, bias=False),
+                nn.BatchNorm2d(filters),
+                nn.SiLU(),
+                excitation(filters, squeezed),
+            )
         else:
+            wide = inputs * block["expansion"]
             self.main = nn.Sequential(
                 convolution(inputs, wide, 1) if wide > inputs else nn.Identity(),
                 convolution(wide, wide, kernel, stride, groups=wide),
