@@ -7,6 +7,7 @@ import optuna
 import pytest
 
 import nasq
+from nasq.client.mistakes import likely_mistakes
 from nasq.runtime import suggestions
 from nasq.samplers.learned.space import SpaceLearner
 from tests.harness import TRIALS, job_spec
@@ -58,6 +59,15 @@ def test_should_prune_follows_early_stopping_and_the_objective_ends_itself(ready
     ]
     assert job.trial(3).reason.startswith("stopped early: at step 1 it ranked 3 of 3")
     assert job.trial(4).value == under_optuna("pruning", {"height": 0.9}).value
+
+
+@pytest.mark.parametrize(
+    ("name", "stops_early", "warned"),
+    [("pruning", False, True), ("pruning", True, False), ("layers", False, False)],
+)
+def test_only_an_objective_that_prunes_without_early_stopping_gets_a_warning(name, stops_early, warned):
+    mistakes = likely_mistakes(objective_job(name, 5, search={"early_stopping": stops_early}))
+    assert any("should_prune() is always false" in mistake for mistake in mistakes) == warned
 
 
 def test_an_objective_sees_the_best_so_far_and_enqueued_values_are_checked_as_in_optuna(ready):
