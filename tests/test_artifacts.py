@@ -6,6 +6,7 @@ import os
 import re
 import signal
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -260,6 +261,27 @@ def test_a_result_waits_for_s3_to_come_back_and_says_so(bucketed, s3, tmp_path):
     best = job.wait(60).best
     assert (best.attempts, best.reason, job.reason) == (1, None, None)
     assert (job.download(tmp_path / "out") / "model").stat().st_size == 100_000
+
+
+def test_a_preempted_trial_waits_for_s3_to_come_back(bucketed, s3):
+    bucketed.coordinator()
+    bucketed.worker("only")
+    job = bucketed.client.submit(job_spec(1, job=does("saves_at_its_gate", bucketed)))
+    running(job, 1)
+    s3.server.kill()
+    s3.server.wait()
+    try:
+        bucketed.open("search", 0)
+        until(lambda: "waits to move its files" in (job.reason or ""))
+        urgent = bucketed.client.submit(job_spec(1, priority=1))
+        until(lambda: bucketed.redis.scard("nasq:preempted"))
+        expiry = partial(bucketed.redis.zscore, f"nasq:job:{job.id}:leases", 1)
+        two_seconds_later = expiry() + 2000  # renewals tell the worker of the preemption
+        until(lambda: (expiry() or two_seconds_later) >= two_seconds_later)
+    finally:
+        s3.serve()
+    assert urgent.wait(60).state == "succeeded"
+    assert job.wait(60).best.attempts == 1
 
 
 def test_the_stores_aws_keys_are_kept_from_trials_and_other_stores_are_pointed_out(fleet, s3, tmp_path):

@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_DRAINING_SECONDS = 45
-"""How long a worker that is stopping tries to store a trial's last files."""
+_LAST_SAVE_SECONDS = 45
+"""How long to try to store a trial's last files if it is preempted, or if its worker is stopping."""
 _MAX_REFUSALS = 3
 """How often a transfer is tried while S3 answers with an error that is not known to be temporary."""
 
@@ -237,12 +237,13 @@ class S3Sync:
 
     def _transfer(self, transfer: Callable[[], None]) -> None:
         """Run a download or an upload, and retry while S3 is unreachable, unless the attempt must stop."""
-        draining_ends = time.monotonic() + _DRAINING_SECONDS
+        last_save_ends = time.monotonic() + _LAST_SAVE_SECONDS
 
         def before_retry(error: UnreachableError) -> None:
             self._report_trouble(f"waits to move its files: {error}")
             self._check_transfer()
-            if not self._is_stopping() or time.monotonic() > draining_ends:
+            will_resume = self._is_stopping() or self._renewer.status == "preempted"
+            if not will_resume or time.monotonic() > last_save_ends:
                 self._renewer.check()
 
         retry_while_unreachable(
