@@ -1,6 +1,7 @@
 """Killed and frozen processes, lost and repeated messages."""
 
 import signal
+import sys
 
 import psutil
 import pytest
@@ -136,3 +137,51 @@ def test_a_worker_outlives_redis_dying_while_it_holds_an_unacknowledged_message(
     hasty.start_redis()
     assert job.wait(60).state == "succeeded"
     assert worker.poll() is None
+
+
+HALTING_WORKER = """
+import os, runpy, time
+from billiard.connection import Connection
+
+def send(self, data, send=Connection._send):
+    if len(data) > 16384:  # only so long a result is written apart from its length
+        open("half-written", "w").close()
+        while not os.path.exists("go-on"):
+            time.sleep(0.01)
+        data = bytes(len(data)) if open("go-on").read() == "garbled" else data
+    send(self, data)
+
+Connection._send = send
+runpy.run_module("nasq", run_name="__main__")
+"""
+
+
+def worker_with_a_half_written_result(fleet, slots=1):
+    """A failed trial's result holds a traceback, which makes it long."""
+    fleet.coordinator()
+    program = [sys.executable, "-c", HALTING_WORKER]
+    worker = fleet.wait_until_ready(
+        fleet.start("worker", f"--slots={slots}", "--tools=custom", program=program)
+    )
+    fleet.run(job_spec(1, args={"values": [None]}))
+    until((fleet.folder / "half-written").exists)
+    return worker
+
+
+def test_a_slot_outlives_redis_dying_while_its_result_is_half_read(hasty):
+    worker = worker_with_a_half_written_result(hasty)
+    hasty.server.kill()
+    until(lambda: "Cannot connect" in worker.err())
+    hasty.start_redis()
+    (hasty.folder / "go-on").touch()
+    assert hasty.client.submit(job_spec(2)).wait(60).state == "succeeded"
+
+
+def test_a_worker_whose_event_loop_has_crashed_leaves_the_fleet(hasty):
+    worker = worker_with_a_half_written_result(hasty, slots=2)
+    job = hasty.client.submit(job_spec(1, args=hasty.held(0)))
+    running(job, 1)
+    (hasty.folder / "next").write_text("garbled")
+    (hasty.folder / "next").rename(hasty.folder / "go-on")
+    until(lambda: "Unrecoverable" in worker.err())
+    until(lambda: not hasty.client.workers() and job.trial(1).state == "queued")

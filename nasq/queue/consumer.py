@@ -41,7 +41,7 @@ class Service(Protocol):
         """Called once the queues are being consumed."""
 
     def on_shutdown(self) -> None:
-        """Called in the signal handler of SIGTERM or Ctrl-C."""
+        """Called in the signal handler of SIGTERM or Ctrl-C, or when Celery's event loop has crashed."""
 
     def on_trial(self, job: str, trial: int, chord: str | None) -> TrialStatus:
         """Handle a trial's Celery message. `chord` is the id of the chord that waits for the task, if any."""
@@ -69,6 +69,14 @@ class _Consumer(Consumer):  # type: ignore[misc]
         if self.hub and (now := time.monotonic()) >= self._flush_at:
             self._flush_at = now + EVENT_SECONDS
             self.hub.call_later(EVENT_SECONDS, super().on_send_event_buffered)
+
+    def start(self) -> None:
+        """Treat a crash as a request to stop. Otherwise the worker would be given trials while it ends."""
+        try:
+            super().start()
+        except Exception:
+            signals.worker_shutting_down.send(sender=self.hostname)
+            raise
 
     def stop(self) -> None:
         with suppress(Exception):  # Redis may be away

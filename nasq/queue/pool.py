@@ -5,12 +5,27 @@ from collections.abc import Callable
 from typing import Any
 
 import billiard
-from celery.concurrency.asynpool import AsynPool
+from celery.concurrency.asynpool import AsynPool, ResultHandler
 from celery.concurrency.prefork import TaskPool
 from celery.worker import state
 
 _STARTS_PER_SLOT = 3
 _CAUSE_BYTES = 1000
+
+
+class _ResumingResultHandler(ResultHandler):  # type: ignore[misc]
+    """Goes on reading a pool process's half-read result after a reconnection to Redis.
+
+    Celery keeps the unfinished read only in its event loop, which it resets when the connection breaks. It
+    would then take the rest of the result for the start of the next one, and lose the slot or crash.
+    """
+
+    def _recv_message(self, add_reader: Callable[..., None], fd: int, callback: Callable[..., None]) -> Any:
+        process = self.fileno_to_outq[fd]
+        read = getattr(process, "result_read", None)
+        if not (read and read.gi_suspended):
+            read = process.result_read = super()._recv_message(add_reader, fd, callback)
+        return read
 
 
 class SlotStarts:
@@ -35,6 +50,8 @@ class SlotStarts:
         starts = self
 
         class CountingPool(AsynPool):  # type: ignore[misc]
+            ResultHandler = _ResumingResultHandler
+
             def __init__(self, *arguments: Any, initializer: Callable[..., None], **options: Any) -> None:
                 super().__init__(*arguments, initializer=starts._reporting(initializer), **options)
 
