@@ -86,7 +86,8 @@ def _of_stalls(evidence: Json) -> Iterator[str]:
     timeout = evidence["stall_timeout"]
     for fault, hang, attempt, step in recovery.stalls(evidence):
         name, silence = hang["trial"], (fault["stopped_at"] or fault["end"]) - hang["at"]
-        if attempt["cause"] != "stalled" and not _was_released_in_lost_history(name, attempt, evidence):
+        is_stopped = attempt["cause"] in ("stalled", "preempted")  # a preemption needs a cause of its own
+        if not is_stopped and not _was_released_in_lost_history(name, attempt, evidence):
             yield f"the stalled trial {name} ended as {attempt['cause']}: {attempt['reason']}"
         if step != hang["step"] and not recovery.was_replaced(name, attempt, evidence):
             yield f"the stalled trial {name} had saved step {hang['step']}, and resumed from {step}"
