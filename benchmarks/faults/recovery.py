@@ -29,8 +29,10 @@ def resumptions(evidence: Json) -> Iterator[tuple[str, int, int]]:
     for line in evidence["journal"]:
         if line["rank"] == 0:
             lines[line["trial"]].append((line["what"], line["attempt"], line["at"], line["step"]))
+    first_kills: dict[tuple[str, int], float] = {}  # a worker may be killed soon after one of its slots
     for kill, name, number, attempt in _interrupted(evidence, "kill_worker", "kill_pool_child"):
-        at = kill["killed_at"]
+        if (at := kill["killed_at"]) != first_kills.setdefault((name, number), at):
+            continue
         if any(attempt["at"] - 3 < f["end"] and f["start"] < at for f in of_kind(evidence, *_HINDERS_SAVING)):
             continue
         due = [step for _, n, t, step in lines[name] if n == number and t < at - _SAVED_WITHIN_SECONDS]
