@@ -11,6 +11,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ import nasq
 from nasq.client.pilot import pilot_of
 from nasq.client.pilot_text import pilot_lines, read_pilot
 from nasq.ledger.records import TrialRecord
+from nasq.spec.job import StageName
 from nasq.templates.write import write_template
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "fashion_mnist"
@@ -26,13 +28,12 @@ SIZES = (3000, 10000, 32000)
 LAYOUTS = ("four", "five", "flat")
 RATES = (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
 SEEDS = 3
-FINALISTS = 2
-"""How many of the best search trials within each size limit are trained, besides the job's own round."""
+PILOTED, TRIALS_AT_A_LIMIT, FINALISTS = 8, 14, 3
 
 
 @dataclass(frozen=True)
 class Run:
-    """One full training."""
+    """A succeeded trial, and its job."""
 
     job: nasq.Job
     trial: TrialRecord
@@ -70,12 +71,12 @@ class Comparison:
     def spec(self, side: str) -> nasq.NasJobSpec:
         return nasq.NasJobSpec.from_file(self.folder / side / "job.yaml")
 
-    def start(self, spec: nasq.NasJobSpec) -> nasq.Job:
+    def start(self, spec: nasq.NasJobSpec, first: Sequence[dict[str, Any]] = ()) -> nasq.Job:
         """Submit a job, unless an earlier run has."""
         job = next((job for job in self.client.jobs() if job.name == spec.name), None)
         if job and job.state == "cancelled":
             job.resume()
-        return job or self.client.submit(spec)
+        return job or self.client.submit(spec, first=first)
 
     def train(self, side: str, name: str, params: dict[str, Any], rate: float, repeats: int = 0) -> nasq.Job:
         """Start the train stage's training of one architecture: once, or `repeats` times with other seeds."""
@@ -114,18 +115,41 @@ class Comparison:
         return [(tried[size, best[size]], best[size]) for size in SIZES]
 
     def search(self, limits: list[int]) -> list[Run]:
-        """Run the pilot and the search, and return the best trained architecture within each limit."""
+        """Run the pilot, search the whole front, and return the best trained network within each limit."""
         spec = self.spec("searched")
-        pilot = finish(self.start(pilot_of(spec, 10)))
+        pilot = finish(self.start(pilot_of(spec, PILOTED)))
         print("\n".join(pilot_lines(result) if (result := read_pilot(pilot)) else ()), flush=True)
         spec.warm_start = [pilot.id]
-        job = finish(self.start(spec))
-        ranked = sorted(job.trials("search", "succeeded"), key=lambda trial: -trial.metrics["val_accuracy"])
-        for limit in limits:
-            for trial in [each for each in ranked if each.metrics["parameters"] <= limit][:FINALISTS]:
-                job.promote(trial.id)
-        finish(job)
-        return [Run(job, best) for limit in limits if (best := job.best(max={"parameters": limit}))]
+        front = finish(self.start(spec))
+        jobs = {limit: self.search_near(limit, [pilot, front]) for limit in limits}
+        return [
+            max(
+                (
+                    run
+                    for job in (pilot, front, near)
+                    for run in runs_of(job, "train")
+                    if run.parameters <= limit
+                ),
+                key=lambda run: run.validation,
+            )
+            for limit, near in jobs.items()
+        ]
+
+    def search_near(self, limit: int, earlier: list[nasq.Job]) -> nasq.Job:
+        """Start a search for accuracy alone, just below one limit, from what the earlier jobs have found."""
+        fields = self.spec("searched").model_dump()
+        fields["measure"]["max_trial_count"] = 100 * TRIALS_AT_A_LIMIT
+        fields["search"]["max_trial_count"] = TRIALS_AT_A_LIMIT
+        fields["train"] |= {"frequency": TRIALS_AT_A_LIMIT, "max_parallel_trial_count": FINALISTS}
+        own = {
+            "name": f"fashion-{limit}",
+            "objectives": [],
+            "constraints": [{"metric": "parameters", "min": 0.8 * limit, "max": limit}],
+            "warm_start": [job.id for job in earlier],
+        }
+        near = [run for job in earlier for run in runs_of(job) if 0.8 * limit <= run.parameters <= limit]
+        first = [run.trial.params for run in sorted(near, key=lambda run: -run.validation)[:1]]
+        return self.start(nasq.NasJobSpec.checked(fields | own), first)
 
     def score(self, side: str, chosen: Run, rate: float) -> Score:
         """Train the chosen architecture with more seeds, and only then read the test images."""
@@ -148,8 +172,8 @@ def finish(job: nasq.Job) -> nasq.Job:
     return job
 
 
-def runs_of(job: nasq.Job) -> list[Run]:
-    return [Run(job, trial) for trial in finish(job).trials("search", "succeeded")]
+def runs_of(job: nasq.Job, stage: StageName = "search") -> list[Run]:
+    return [Run(job, trial) for trial in finish(job).trials(stage, "succeeded")]
 
 
 def draw(curves: dict[str, list[Score]], path: Path) -> None:

@@ -7,47 +7,51 @@ objectives:
 constraints:
   - {metric: parameters, min: 1200, max: 16500}
 space:
-  stem: {filters: [6, 8, 12, 16, 24], stride: [1]}
-  head: [4, 6, 8, 12, 16, 24, 32]
+  stem: {filters: {type: int, low: 6, high: 24, log: true}, stride: [1]}
+  head: [0]
   max_pool: [true]
-  flatten: [false, true]
+  pooling: [average, depthwise]
   blocks:
-    b1:
+    b1:  # 28 pixels
+      stride: [1]
+      repeats: [0, 1]
+      filters: {type: int, low: 8, high: 24, log: true}
+      op: [bsconv]
+      kernel: [3]
+      squeeze: [0]
+    b2:  # 14 pixels
       stride: [2]
-      repeats: [1, 2]
-      filters: [8, 12, 16, 24]
-      expansion: [1, 2]
+      repeats: [2, 3]
+      filters: {type: int, low: 8, high: 40, log: true}
       <<: &layer
-        op: [conv, mbconv]
-        kernel: [3, 5]
-        squeeze: [0, 0.25]
-    b2:
+        op: [bsconv]
+        kernel: [3]
+        squeeze: [0, 0.125]
+    b3:  # 7 pixels
       stride: [2]
-      repeats: [1, 2]
-      filters: [8, 12, 16, 24, 32]
-      expansion: [1, 2, 3]
+      repeats: [1, 2, 3]
+      filters: {type: int, low: 10, high: 64, log: true}
       <<: *layer
-    b3:
+    b4:  # 7 or 3 pixels
       stride: [1, 2]
-      repeats: [1]
-      filters: [8, 12, 16, 24, 32]
-      expansion: [1, 2]
+      repeats: [0, 1]
+      filters: {type: int, low: 10, high: 64, log: true}
       <<: *layer
 measure:
   job: {tool: pytorch, function: "measure:count", env: &one_thread {OMP_NUM_THREADS: 1}}
 search:
-  max_trial_count: 100
+  max_trial_count: 40
   max_parallel_trial_count: 2
   job:
     tool: pytorch
     function: "train:train"
-    args: {epochs: 2, share: 0.3, batch: 64, lr: 0.01}
+    args: {epochs: 1, share: 1, batch: 64, lr: 0.02}
     env: *one_thread
 train:
-  frequency: 100
+  frequency: 40
   max_parallel_trial_count: 2
   job:
     tool: pytorch
     function: "train:train"
-    args: {epochs: 6, share: 1, batch: 64, lr: 0.01}
+    args: {epochs: 6, share: 1, batch: 64, lr: 0.02}
     env: *one_thread
