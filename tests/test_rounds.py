@@ -45,7 +45,9 @@ def test_rounds_equal_the_model(ready, values, every, top_n, goal):
     assert_closed_by_chords(job)
     search, train = job.trials("search"), job.trials("train")
     assert {trial.worker for trial in search} == {"one", "two"}
-    assert most_at_once(search) <= 3
+    # A failed trial is tried on the other worker, and another trial may run while it waits for that.
+    attempts = [each for trial in search for each in ready.ledger.read.attempts(job.id, trial.id)]
+    assert most_at_once(attempts) <= 3
     assert most_at_once(train) <= top_n
     for earlier, later in pairwise(train):
         if later.round > earlier.round:
