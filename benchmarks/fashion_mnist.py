@@ -141,13 +141,14 @@ class Comparison:
         fields["measure"]["max_trial_count"] = 100 * TRIALS_AT_A_LIMIT
         fields["search"]["max_trial_count"] = TRIALS_AT_A_LIMIT
         fields["train"] |= {"frequency": TRIALS_AT_A_LIMIT, "max_parallel_trial_count": FINALISTS}
+        least = 0.8 * limit
         own = {
             "name": f"fashion-{limit}",
             "objectives": [],
-            "constraints": [{"metric": "parameters", "min": 0.8 * limit, "max": limit}],
+            "constraints": [{"metric": "parameters", "min": least, "max": limit}],
             "warm_start": [job.id for job in earlier],
         }
-        near = [run for job in earlier for run in runs_of(job) if 0.8 * limit <= run.parameters <= limit]
+        near = [run for job in earlier for run in runs_of(job) if least <= run.parameters <= limit]
         first = [run.trial.params for run in sorted(near, key=lambda run: -run.validation)[:1]]
         return self.start(nasq.NasJobSpec.checked(fields | own), first)
 

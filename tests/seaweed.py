@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from obstore.exceptions import BaseError
@@ -61,6 +61,16 @@ class Seaweed(Machine):
 
         for _ in range(2):  # it may take one write, and then none until its volumes are made 20 s later
             until(takes_files)
+
+    @contextmanager
+    def killed(self):
+        """Serves again, on the same ports, when the block ends."""
+        self.server.kill()
+        self.server.wait()
+        try:
+            yield
+        finally:
+            self.serve()
 
     def settings(self, prefix):
         key, secret = KEYS.values()

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import signal
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 
 import pytest
@@ -240,46 +240,35 @@ def test_only_the_holder_of_the_lease_can_save(fleet):
     assert job.trial(1).saved == [keys[1].replace("1-m", "10-m")]
 
 
-def test_a_result_waits_for_s3_to_come_back_and_says_so(bucketed, s3, tmp_path):
-    bucketed.coordinator()
-    bucketed.worker("only")
-    job = bucketed.client.submit(job_spec(1, job=does("saves_at_its_gate", bucketed)))
+@contextmanager
+def job_that_waits_for_s3(fleet):
+    """Its only trial has ended, and cannot upload its model until the block ends."""
+    fleet.coordinator()
+    fleet.worker("only")
+    job = fleet.client.submit(job_spec(1, job=does("saves_at_its_gate", fleet)))
     running(job, 1)
-    s3.server.kill()
-    s3.server.wait()
-    try:
-        bucketed.open("search", 0)
-        until(
-            lambda: (
-                f"trial 1 waits to move its files: cannot reach s3://nasq/{bucketed.mark}"
-                in (job.reason or "")
-            )
-        )
+    with fleet.s3.killed():
+        fleet.open("search", 0)
+        waits = f"trial 1 waits to move its files: cannot reach s3://nasq/{fleet.mark}"
+        until(lambda: waits in (job.reason or ""))
+        yield job
+
+
+def test_a_result_waits_for_s3_to_come_back_and_says_so(bucketed, tmp_path):
+    with job_that_waits_for_s3(bucketed) as job:
         assert "Connection refused" in job.trial(1).reason
-    finally:
-        s3.serve()
     best = job.wait(60).best
     assert (best.attempts, best.reason, job.reason) == (1, None, None)
     assert (job.download(tmp_path / "out") / "model").stat().st_size == 100_000
 
 
-def test_a_preempted_trial_waits_for_s3_to_come_back(bucketed, s3):
-    bucketed.coordinator()
-    bucketed.worker("only")
-    job = bucketed.client.submit(job_spec(1, job=does("saves_at_its_gate", bucketed)))
-    running(job, 1)
-    s3.server.kill()
-    s3.server.wait()
-    try:
-        bucketed.open("search", 0)
-        until(lambda: "waits to move its files" in (job.reason or ""))
+def test_a_preempted_trial_waits_for_s3_to_come_back(bucketed):
+    with job_that_waits_for_s3(bucketed) as job:
         urgent = bucketed.client.submit(job_spec(1, priority=1))
         until(lambda: bucketed.redis.scard("nasq:preempted"))
         expiry = partial(bucketed.redis.zscore, f"nasq:job:{job.id}:leases", 1)
         two_seconds_later = expiry() + 2000  # renewals tell the worker of the preemption
         until(lambda: (expiry() or two_seconds_later) >= two_seconds_later)
-    finally:
-        s3.serve()
     assert urgent.wait(60).state == "succeeded"
     assert job.wait(60).best.attempts == 1
 
