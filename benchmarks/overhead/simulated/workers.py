@@ -15,37 +15,19 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 
 import redis
+from output import Output
 
 from nasq.errors import UnreachableError
 
 release = import_module(sys.argv[1])
 calls = release.Calls(os.environ["NASQ_REDIS_URL"])
 broker = redis.Redis.from_url(os.environ["NASQ_REDIS_URL"], max_connections=1000)
+new_output = partial(Output, release.Progress)
 LINE = b"epoch 12/50 - step 3400/9000 - loss: 0.4321 - accuracy: 0.8765 - lr: 0.0010 - 98 ms\n"
-
-
-class Output:
-    """What a trial has printed, in the form in which a lease renewer reads it."""
-
-    def __init__(self):
-        self.log, self.metrics = b"", {}
-
-    def extent(self):
-        return len(self.log), 0
-
-    def news(self):
-        return bool(self.log), 0
-
-    def end(self, params):
-        self.metrics["score"] = -((params["x"] - 0.3) ** 2) + 0.001 * sum(params.get("widths", [])) / 96
-        return self.metrics["score"]
-
-    def progress(self, tail_bytes):
-        log = {"log_tail": self.log[-tail_bytes:], "log_end": len(self.log) or None}
-        return release.Progress(metrics=dict(self.metrics), value=self.metrics.get("score"), **log)
 
 
 class Worker:
@@ -97,7 +79,7 @@ class Worker:
                 heapq.heappush(due, (min(time.monotonic() + 1, end), end, output, watch, finish))
             elif len(due) == self.member.slots:
                 time.sleep(wait)
-            elif attempt := self.claim(output := Output(), max(wait, 0.01)):
+            elif attempt := self.claim(output := new_output(), max(wait, 0.01)):
                 output.log, now = LINE * (printed // len(LINE)), time.monotonic()
                 spans.append((now, end := now + length()))
                 heapq.heappush(due, (now + random.uniform(0, 2), end, output, *attempt))
@@ -136,14 +118,14 @@ def renewal(printed, trials=200):
 def start(waiting, gpus=8, seconds=10):
     """Trials wait for GPUs. Each that ends lets one start, and has its job send another, which must wait."""
     worker = Worker("w", 2 * gpus, gpus)
-    running = deque(worker.claim(Output()) for _ in range(gpus))
+    running = deque(worker.claim(new_output()) for _ in range(gpus))
     for _ in range(waiting):
         calls.park(*worker.read())
     before, own, began, starts = redis_cpu(), time.process_time(), time.monotonic(), 0
     while time.monotonic() < began + seconds:
         _, finish = running.popleft()
         finish()
-        [attempt] = filter(None, [worker.claim(Output()), worker.claim(Output())])
+        [attempt] = filter(None, [worker.claim(new_output()), worker.claim(new_output())])
         running.append(attempt)
         starts += 1
     return {
