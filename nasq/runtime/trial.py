@@ -17,6 +17,8 @@ ERROR = "nasq.error"
 """Keys in the metrics file whose value says why the trial rejected its architecture, stopped or failed."""
 ATTRIBUTES = "nasq.attributes"
 """The key in the metrics file for values that are kept with the trial, and are no metrics."""
+NEW_TRAINING = "nasq.new_training"
+"""The key in the metrics file which says that the curves so far are those of another model."""
 
 
 class Rejected(SystemExit):
@@ -69,6 +71,8 @@ class Trial:
         self._metrics_file: str | None = None
         self._objectives: dict[str, str] = {}  # the goal of each, with the job's metric first
         self._limited: list[str] = []  # the metrics that constraints name
+        self._uses_best = False  # whether the job's metric has `use: best`
+        self._version = 1  # that of the trial's stage
         self._is_extra_rank = False
         self._has_reported_metric = False
         self._reports: list[dict[str, Any]] | None = None  # if set, `report` adds its lines, for a checkpoint
@@ -126,6 +130,10 @@ class Trial:
     def _report_final(self, metrics: Mapping[str, Any]) -> None:
         """Record metrics that belong to no step."""
         self._write({**self._line(metrics), "step": None})
+
+    def _begin_training(self) -> None:
+        """Drop the curves that any attempt has reported so far, and the final values of their metrics."""
+        self._write({NEW_TRAINING: True})
 
     def _line(self, values: Mapping[Any, Any]) -> dict[str, Any]:
         """Return a line for the metrics file, in which what is no number is set apart as attributes."""
@@ -201,6 +209,8 @@ def current_trial() -> Trial:
     trial._metrics_file = env.get("NASQ_METRICS_FILE")
     goals = _read_json("NASQ_GOALS")
     trial._objectives, trial._limited = goals.get("objectives", {}), goals.get("limited", [])
+    trial._uses_best = goals.get("use") == "best"
+    trial._version = int(env.get("NASQ_VERSION", 1))
     local_rank, processes = env.get("LOCAL_RANK", ""), env.get("WORLD_SIZE", "")
     if trial.world_size == 1 and local_rank.isdecimal() and processes.isdecimal():
         # Lightning or torchrun has started ranks inside one replica. They share its metrics file.

@@ -71,6 +71,13 @@ def as_step(given: Any) -> float | None:
     return int(number) if number.is_integer() else number
 
 
+def best_step(curve: Mapping[float, float], goal: str) -> float | None:
+    """Return the step with a curve's best finite value, or None if it has none. The earliest wins a tie."""
+    sign = -1 if goal == "maximize" else 1
+    finite = [(sign * value, step) for step, value in curve.items() if math.isfinite(value)]
+    return min(finite)[1] if finite else None
+
+
 def as_number(value: Any) -> float | None:
     """Convert a number, its text, or a tensor or an array of one number to a float. Otherwise return None."""
     with suppress(TypeError, ValueError, OverflowError, RuntimeError):

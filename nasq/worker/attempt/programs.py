@@ -144,12 +144,13 @@ def _trial_variables(task: RankTask, request: Request, folders: RankFolders) -> 
     """Return the variables that tell a trial its parameters, rank, GPUs and folders."""
     spec = task.spec
     objectives = {each.name: each.goal for each in spec.all_objectives}
+    goals = {"objectives": objectives, "use": spec.metric.use, "limited": [c.metric for c in spec.constraints]}
     variables = {
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # so that an index means what it does in nvidia-smi
         "CUDA_VISIBLE_DEVICES": ",".join(task.devices),
         "NASQ_PARAMS": json.dumps(request.params),
         "NASQ_ARGS": json.dumps(request.job.args),
-        "NASQ_GOALS": json.dumps({"objectives": objectives, "limited": [c.metric for c in spec.constraints]}),
+        "NASQ_GOALS": json.dumps(goals),
         "NASQ_SEED": request.placeholders["nasq.seed"],
         "NASQ_STAGE": task.stage,
         "NASQ_JOB_ID": task.job_id,
