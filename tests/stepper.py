@@ -5,6 +5,7 @@ import secrets
 from nasq.coordinator.proposer import Proposer
 from nasq.ledger.members import WHOLE_GPU, Gpu, GpuShare, Member
 from nasq.ledger.messages import Outcome, Progress
+from nasq.policies.result import Result
 
 BROKEN = Outcome(cause="trial_error", reason="broken")
 STOPPED = Outcome(cause="worker_stopped", reason="its worker was stopped")
@@ -48,7 +49,7 @@ def finish(fleet, lease, result):
         own = result if isinstance(result, dict) else {"score": result}
         value, *others = own.values() if "score" in own else [None]
         outcome = Outcome(cause="succeeded", score=None if lease.rank else -(value or 0), other_scores=others)
-        progress = Progress(metrics=lease.metrics | own, value=value)
+        progress = Progress(result=Result(lease.metrics | own), value=value)
     return fleet.ledger.worker.finish(lease, None, progress, outcome, WORKER.store)[2]
 
 

@@ -124,7 +124,7 @@ def test_any_order_of_events_keeps_the_rules_and_overbooks_nothing(fleet, seed):
             value = float(rng.randrange(5))
             won = Outcome(cause="succeeded", score=None if lease.rank else -value)
             outcome = rng.choices([won, BROKEN, STOPPED], [20, 1, 1])[0]
-            ledger.worker.finish(lease, None, Progress(metrics={}, value=value), outcome, "none")
+            ledger.worker.finish(lease, None, Progress(value=value), outcome, "none")
         elif action == "expire" and leases:
             lease = rng.choice(leases)
             ledger.worker.renew(lease, Progress(), 0)

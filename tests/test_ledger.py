@@ -12,6 +12,7 @@ from nasq.ledger.members import WHOLE_GPU
 from nasq.ledger.messages import Lease, Outcome, Progress, Review
 from nasq.ledger.queries import Queries
 from nasq.ledger.url import RedisUrl
+from nasq.policies.result import Result
 from nasq.policies.retry import Escalation
 from nasq.spec.resources import ResourceRequest
 from tests.format_1.dump import dump_redis
@@ -215,7 +216,7 @@ def test_keeping_fewer_files_after_an_update_deletes_only_what_later_trials_disp
 def test_an_attempt_starts_with_earlier_metrics_unless_the_job_was_updated(fleet, is_updated):
     job = fleet.client.submit(job_spec(1))
     lease = claim(fleet, job, 1)
-    fleet.ledger.worker.renew(lease, Progress(metrics={"score": 0.9}, value=0.9), 60)
+    fleet.ledger.worker.renew(lease, Progress(result=Result({"score": 0.9}), value=0.9), 60)
     job.cancel()
     job.resume(update=job_spec(1) if is_updated else None)
     finish(fleet, lease, 0.9)

@@ -131,7 +131,7 @@ def test_repeated_unknown_and_disordered_results_count_once_each(fleet):
             value = lease.trial if lease in leases and lease.trial not in real else -1
             real += [lease.trial] if value > 0 else []
             outcome = Outcome(cause="succeeded", score=-value)
-            ledger.worker.finish(lease, None, Progress(metrics={}, value=value), outcome, worker.store)
+            ledger.worker.finish(lease, None, Progress(value=value), outcome, worker.store)
         coordinate(fleet, job)
     by_completion = sorted(job.trials(), key=lambda trial: trial.completion)
     assert [(trial.id, trial.value) for trial in by_completion] == [(trial, trial) for trial in real]

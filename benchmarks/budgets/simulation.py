@@ -142,7 +142,8 @@ class Simulation:
         if decided.stop_sampling:
             self.stopped_by = decided.stop_sampling
             self._cancel([t for t in self._open.values() if not t.parent and not t.attempts])
-        self._cancel([self._open[trial] for trial in decided.cancel if trial in self._open])
+        unwanted = [*decided.supersede, *decided.cancel]
+        self._cancel([self._open[trial] for trial in unwanted if trial in self._open])
         for parent in decided.train_now:
             self._promote(self.trials[parent - 1], None)
         scenario = self.scenario

@@ -73,3 +73,11 @@ def _remove_folder(folder: Path) -> list[OSError]:
 
     shutil.rmtree(folder, onerror=note)
     return errors
+
+
+def has_files(folder: Path) -> bool:
+    """Return whether there is a file or a link anywhere below a folder."""
+    for parent, folders, files in os.walk(folder):
+        if files or any(Path(parent, name).is_symlink() for name in folders):
+            return True
+    return False

@@ -4,7 +4,7 @@ import errno
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -55,13 +55,20 @@ class FolderStore(ArtifactStore):
         return InputError(f"cannot write to {self.root}: {error.strerror}; check NASQ_ARTIFACTS")
 
     def prepare(
-        self, attempt: AttemptId, architecture: str, *, stray: bool, parent: tuple[AttemptId, str] | None
+        self,
+        attempt: AttemptId,
+        architecture: str,
+        *,
+        stray: bool,
+        parent: tuple[AttemptId, str] | None,
+        since: Mapping[str, int] = {},
     ) -> FileLock | None:
         """Give an attempt (one run), which has claimed its folder, an output and a checkpoint folder.
 
         If the trial has run before, they have the files of the previous attempt. Otherwise they start with a
         copy of the checkpoints of `parent`, another trial's last attempt and its architecture, if that is
-        given. Folders that belong to another architecture are never used.
+        given. Folders that belong to another architecture are never used. `since` may give, for the output or
+        the checkpoint folder, the first attempt whose files count. Older ones are deleted.
 
         The previous attempt's folders stay where they are if it has ended, and the result is then a lock to
         hold while they are in use. Otherwise they are renamed, so that its processes can no longer reach them
@@ -69,11 +76,11 @@ class FolderStore(ArtifactStore):
         """
         root, previous = self.root / attempt.folder, replace(attempt, number=attempt.number - 1)
 
+        def newest(name: str) -> Path | None:
+            return self._newest(previous, architecture, name, since.get(name, 1))
+
         def find_earlier() -> Path | None:
-            homes = {
-                folder and folder.parent
-                for folder in (self._newest(previous, architecture, n) for n in FOLDERS)
-            }
+            homes = {folder and folder.parent for folder in map(newest, FOLDERS)}
             return homes.pop() if len(homes) == 1 else None
 
         if attempt.number > 1:
@@ -86,7 +93,9 @@ class FolderStore(ArtifactStore):
         inherited = parent and self._newest(*parent, CHECKPOINTS)
         for name in FOLDERS:
             folder = root / name
-            if earlier := self._newest(previous, architecture, name):
+            for number in range(1, since.get(name, 1)):
+                try_remove_tree(self.root / replace(attempt, number=number).folder / name)
+            if earlier := newest(name):
                 grant_access(earlier.parent)
                 if not stray:
                     with suppress(FileNotFoundError):  # another rank has just moved it
@@ -217,13 +226,13 @@ class FolderStore(ArtifactStore):
         attempts = [each for each in listed(f"{self.root}/{job}/{trial}") if each.name.startswith("attempt-")]
         return [(f"{job}/{trial}/{a.name}/{entry.name}", entry) for a in attempts for entry in listed(a.path)]
 
-    def _newest(self, last: AttemptId, architecture: str, name: str) -> Path | None:
+    def _newest(self, last: AttemptId, architecture: str, name: str, first: int = 1) -> Path | None:
         """Return the trial's most recent folder called `name` that has the trial's architecture, or None.
 
         Each attempt (one run of the trial) has its own folders. The search goes backwards from the attempt
-        `last`.
+        `last`, to the attempt numbered `first`.
         """
-        for number in range(last.number, 0, -1):
+        for number in range(last.number, first - 1, -1):
             folder = self.root / replace(last, number=number).folder / name
             is_scratch = folder.is_symlink() and is_in_workspace(folder.readlink())
             if folder.is_dir() and not is_scratch and not is_foreign(stamp_of(folder.parent), architecture):

@@ -16,8 +16,12 @@ from nasq.cli import options
 @options.local
 def wait(id: str, local: bool) -> None:
     """Show a job's progress until it ends. Ctrl-C leaves it running."""
+    from nasq.cli.tables import print_doubts
+
     with options.open_job(id, local) as job:
-        sys.exit(0 if job.wait(progress=True).state == "succeeded" else 1)
+        summary = job.wait(progress=True)
+    print_doubts(summary)
+    sys.exit(0 if summary.state == "succeeded" else 1)
 
 
 @click.command()
@@ -97,8 +101,8 @@ def download(
     local: bool,
 ) -> None:
     """Copy a trial's output folder into DIR."""
-    from nasq.cli.tables import note_on_best
-    from nasq.display.text import commit
+    from nasq.cli.tables import note_on_best, print_doubts
+    from nasq.display.text import commit, text
 
     if trial is not None and (upper or lower):
         raise click.UsageError("give --trial or limits, not both")
@@ -111,6 +115,7 @@ def download(
             click.echo(f"Downloaded the code of {whose}{f' ({known})' if known else ''} to {folder}")
             return
         note = note_on_best(job) if trial is None else None
+        summary = job.summary()
         shown = dict.fromkeys([job.spec.metric.name, *upper, *lower] if upper or lower else [])
     if record:
         values = ", ".join(f"{name} {number(record.metrics[name])}" for name in shown)
@@ -118,8 +123,12 @@ def download(
         click.echo(
             f"Downloaded {record.stage} trial {record.id}{values and f' ({values})'} to {folder}{empty}"
         )
+        for warning in record.warnings:
+            click.echo(text(f"Warning about trial {record.id}: {warning}").plain, err=True)
     if note:
         click.echo(note, err=True)
+    if trial is None:
+        print_doubts(summary)
 
 
 @click.command()

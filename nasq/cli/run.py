@@ -88,6 +88,8 @@ def submit(file: Path) -> None:
     "--update", type=click.Path(path_type=Path), metavar="JOB.yaml", help="New code, job blocks and limits."
 )
 @click.option("--retry-failed", is_flag=True, help="Run the failed trials again, on top of the budget.")
+@click.option("--keep-checkpoints", is_flag=True, help="Let trials go on from the old code's checkpoints.")
+@click.option("--keep-scores", is_flag=True, help="Allow a change to the search's args or command.")
 @options.hardware
 @options.as_json
 @options.local
@@ -96,6 +98,8 @@ def resume(
     max_trial_count: int | None,
     update: Path | None,
     retry_failed: bool,
+    keep_checkpoints: bool,
+    keep_scores: bool,
     as_json: bool,
     local: bool,
     **hardware: Any,
@@ -113,9 +117,11 @@ def resume(
     if retry_failed and new is None:
         click.echo("Using the code as it was submitted; add --update JOB.yaml to send changes", err=True)
 
+    keep = {"keep_checkpoints": keep_checkpoints, "keep_scores": keep_scores}
+
     def start(client: "Client") -> "Job":
         resumed = client.job(job.id)
-        resumed.resume(max_trial_count, new, retry_failed)
+        resumed.resume(max_trial_count, new, retry_failed, **keep)
         return resumed
 
     with options.open_job(id, local) as job:
@@ -123,7 +129,7 @@ def resume(
             with run_to_end(new or job.spec, start, **hardware) as resumed:
                 _print_and_exit(resumed, as_json)
         else:
-            job.resume(max_trial_count, new, retry_failed)
+            job.resume(max_trial_count, new, retry_failed, **keep)
             print_json(job) if as_json else click.echo(f"Job {job.id}: {job.state}")
             print_deadline(job)
 
@@ -176,7 +182,7 @@ def rerun(
     with options.open_job(id, local) as job:
         record = job.trial(trial)
         status, metrics = rerun_trial(job, record, capabilities, debug=pdb)
-    for name, value in metrics.latest.items():
+    for name, value in metrics.values.items():
         recorded = record.metrics.get(name)
         note = (
             "as recorded"
@@ -192,14 +198,15 @@ def rerun(
 
 
 def _print_and_exit(job: "Job", as_json: bool) -> None:
-    from nasq.cli.tables import print_job, print_json
+    from nasq.cli.tables import print_doubts, print_job, print_json
 
     # The result of a long job must not be lost to a restart of Redis just as the job ends.
-    state = job._connection.poll(lambda: job.state)
+    summary = job._connection.poll(job.summary)
     job._connection.poll(lambda: print_json(job) if as_json else print_job(job))
-    if state == "succeeded" and not as_json:
+    if summary.state == "succeeded" and not as_json:
         click.echo(f"\nFor the best trial's files: nasq download {job.id} winner")
-    sys.exit(0 if state == "succeeded" else 1)
+    print_doubts(summary)
+    sys.exit(0 if summary.state == "succeeded" else 1)
 
 
 COMMANDS = (demo, run, submit, resume, promote, rerun)

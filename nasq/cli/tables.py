@@ -150,6 +150,11 @@ def note_on_best(job: Job) -> str | None:
         cause = "no train trial has succeeded" if job.spec.train else "the job has no train stage"
         return f"The best trial is a search trial: {cause}."
     [leader] = read.leaders(job.id, "search", 1)
+    training = job.trial(leader.children[-1]) if leader.children else None
+    if training and training.state in ("failed", "infeasible") and training.version == summary.best.version:
+        return (
+            f"The best trial is a runner-up: train trial {training.id}, of the search's best, had no success."
+        )
     trained = read.leaders(job.id, "train", summary.counts["train"]["succeeded"])
     spearman = job.agreement().spearman
     if summary.active or any(each.search_trial == leader.id for each in trained) or (spearman or 0) < 0:
@@ -158,6 +163,12 @@ def note_on_best(job: Job) -> str | None:
         f"The architecture with the best search value has not been trained. "
         f"To train it: nasq promote {job.id} {leader.id}"
     )
+
+
+def print_doubts(job: JobSummary) -> None:
+    """Print each cause to doubt a job's result, on stderr."""
+    for doubt in job.doubts.values():
+        click.echo(text(f"Warning: {doubt}").plain, err=True)
 
 
 def print_deadline(job: Job) -> None:
@@ -215,6 +226,7 @@ def _trials_table(
             text(display.architecture(trial.params)),
             *([text(display.place(trial), "dim")] if trial.state == "running" else []),
             *([text(trial.reason, "yellow")] if trial.reason else []),
+            *(text(warning, "yellow") for warning in trial.warnings),
         ]
         time = describe_duration(trial.seconds) if trial.attempts else ""
         values = (number(trial.value), *(number(trial.metrics.get(name)) for name in metrics[1:]))

@@ -5,14 +5,17 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from nasq.artifacts.bundle import Bundle
 from nasq.client.code import pack_code
 from nasq.client.connection import Connection
 from nasq.client.limits import check_can_start
 from nasq.client.mistakes import warn_of_likely_mistakes
+from nasq.client.versions import changed_code_files, changed_stages
 from nasq.errors import InputError
+from nasq.ledger.queries import Queries
 from nasq.ledger.records import JobSummary
-from nasq.spec.job import NasJobSpec
-from nasq.spec.update import apply_update, with_limits
+from nasq.spec.job import NasJobSpec, StageName
+from nasq.spec.update import apply_update, check_scores_comparable, with_limits
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +44,13 @@ def resume_job(
     max_trial_count: int | None,
     update: NasJobSpec | dict[str, Any] | str | Path | None,
     retry_failed: bool,
+    *,
+    keep_checkpoints: bool,
+    keep_scores: bool,
 ) -> None:
     """Continue a job that is paused or has ended. See `Job.resume`."""
+    if update is None and (keep_checkpoints or keep_scores):
+        raise InputError("--keep-checkpoints and --keep-scores say how to apply an update; give --update too")
     ledger = connection.ledger
     summary, current = ledger.read.summary(job), ledger.read.spec(job)
     if summary.state == "paused":
@@ -57,19 +65,42 @@ def resume_job(
     if max_trial_count is not None:
         spec = spec.with_budget(max_trial_count)
     if summary.state != "running":
+        if summary.counts["search"]["succeeded"] and not keep_scores:
+            check_scores_comparable(job, current, spec)
         check_can_start(spec, summary)
     connection.admit(spec)
     code = None if update is None else pack_code(spec, connection.settings)
     if update is not None:
         warn_of_likely_mistakes(spec)
     changed = None if spec is current else spec
-    connection.send(ledger.client.resume(job, connection.fleet, changed, code, retry_failed))
+    files = _changed_files(ledger.read, job, code) if code else []
+    stages = changed_stages(current, spec, files)
+    connection.send(
+        ledger.client.resume(job, connection.fleet, changed, code, retry_failed, stages, keep_checkpoints)
+    )
+    if stages:
+        log.warning("%s", _describe_new_version(stages, files, keep_checkpoints))
     if (
         not summary.active
         and not (after := ledger.read.summary(job)).active
         and after.counts == summary.counts
     ):
         log.warning("Warning: job %s has nothing left to run: %s", job, _why_spent(after))
+
+
+def _changed_files(read: Queries, job: str, code: Bundle) -> list[str]:
+    digest = read.code_version(job).digest
+    if digest is None or digest == code.digest:  # an imported job has no code
+        return []
+    return changed_code_files(Bundle(digest, read.code(digest)), code)
+
+
+def _describe_new_version(stages: list[StageName], files: list[str], keep_checkpoints: bool) -> str:
+    cause = "the job block"
+    if files:
+        cause = files[0] if len(files) == 1 else f"{files[0]} and {len(files) - 1} more"
+    start = "from their checkpoints" if keep_checkpoints else "from the start"
+    return f"New version of {' and '.join(stages)}, since {cause} changed. Unfinished trials run {start}"
 
 
 def _why_spent(job: JobSummary) -> str:

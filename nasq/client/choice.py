@@ -14,12 +14,14 @@ Limits = Mapping[str, float] | None
 
 
 def read_front(read: Queries, job: str, spec: NasJobSpec, stage: StageName) -> list[TrialRecord]:
-    """Return the succeeded trials of the search or the train stage that no other of it dominates."""
+    """Return the succeeded trials of the search or the train stage that no other of it dominates.
+
+    Of the train trials, only those of the newest version that has a succeeded one count.
+    """
     if stage == "search":
         return list(read.trials_by_id(job, front_of(read.candidates(job, 1))))
-    trials = {
-        each.id: each for each in read.leaders(job, stage, read.summary(job).counts[stage]["succeeded"] or 1)
-    }
+    trained = read.leaders(job, stage, read.summary(job).counts[stage]["succeeded"] or 1)
+    trials = {each.id: each for each in trained if each.version == trained[0].version}
     scores = {id: scores_of(spec.all_objectives, t.metrics) for id, t in trials.items()}
     return [trials[id] for id in front_of(Completion(id, id, scores[id]) for id in trials)]
 
@@ -47,6 +49,8 @@ def best_within(
 ) -> TrialRecord | None:
     """Return the best train trial that meets the limits, or the best such search trial if none was trained.
 
+    Train trials of a newer version go before those of an older one.
+
     Returns None if neither stage has a succeeded trial. If there are some but none meets the limits, raises a
     NasqError that names the nearest.
     """
@@ -55,6 +59,7 @@ def best_within(
         key=lambda t: (scores_of(spec.all_objectives, t.metrics), t.completion or t.id),
     )
     trained = [trial for trial in ranked if trial.stage == "train"]
+    trained.sort(key=lambda trial: -(trial.version or 1))
     if not (models := trained or ranked):
         return None
     reported = dict.fromkeys(name for trial in models for name in trial.metrics)

@@ -76,7 +76,7 @@ class Job:
 
     @property
     def reason(self) -> str | None:
-        """Why the job failed, was cancelled or cannot make progress. Otherwise None."""
+        """Why the job failed, was cancelled, cannot make progress or has a doubtful result, or None."""
         return self.summary().reason
 
     def summary(self) -> JobSummary:
@@ -112,7 +112,7 @@ class Job:
 
         Returns:
             The best succeeded train trial, or the best succeeded search trial if none was trained, or
-            else None.
+            else None. Train trials of a newer version go before those of an older one.
 
         Raises:
             InputError: A limit is not a number, or is for a metric that those trials have not reported.
@@ -385,7 +385,7 @@ class Job:
 
         Returns:
             The train trial. An architecture that was promoted before returns its existing train trial,
-            unless that has ended without success.
+            unless that has ended without success or is of an older version.
 
         Raises:
             InputError: The trial is not a succeeded search trial of this job, the job has no train
@@ -463,6 +463,9 @@ class Job:
         max_trial_count: int | None = None,
         update: NasJobSpec | dict[str, Any] | str | Path | None = None,
         retry_failed: bool = False,
+        *,
+        keep_checkpoints: bool = False,
+        keep_scores: bool = False,
     ) -> None:
         """Continue a paused job, or one that has ended, and requeue the trials that were cancelled with it.
 
@@ -472,16 +475,27 @@ class Job:
             max_trial_count: The new total of search trials. A job that has spent its budget needs a
                 larger one.
             update: A spec, a dict or the path of a job file, which replaces the name, the code, the
-                limits, `notify` and the stages' blocks. By default the submitted code runs again.
+                limits, `notify` and the stages' blocks. By default the submitted code runs again. A stage
+                whose code or `job` changes gets a new version, under which its unfinished trials start over.
             retry_failed: Whether to run each failed trial again as a new trial, on top of the budget.
+            keep_checkpoints: Whether trials that start over keep their checkpoints.
+            keep_scores: Whether the search's `args` or `command` may change although it has scores.
 
         Raises:
             InputError: An argument is invalid, or is given while the job still runs; `update` changes the
-                space, metric, objectives, algorithm, seed, warm start or constraints; the job is active in
-                another fleet; its deadline has passed or its GPU hours are spent; or it needs more than
-                the embedded fleet has.
+                space, metric, objectives, algorithm, seed, warm start or constraints, or without
+                `keep_scores` what the search's scores mean; the job is active in another fleet; its deadline
+                has passed or its GPU hours are spent; or it needs more than the embedded fleet has.
         """
-        resume_job(self._connection, self.id, max_trial_count, update, retry_failed)
+        resume_job(
+            self._connection,
+            self.id,
+            max_trial_count,
+            update,
+            retry_failed,
+            keep_checkpoints=keep_checkpoints,
+            keep_scores=keep_scores,
+        )
 
     def delete(self) -> None:
         """Delete a job that has ended, with its trials and their files.

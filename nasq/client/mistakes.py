@@ -35,6 +35,9 @@ def likely_mistakes(spec: NasJobSpec) -> Iterator[str]:
         yield "timeout: comes before the deadline, so it may fail the job before its last trainings end"
     if spec.measures_first and spec.measure_limit < (spec.search.max_trial_count or 0):
         yield "measure.max_trial_count: is below search.max_trial_count, so the search will end early"
+    for index, objective in enumerate(spec.objectives):
+        if objective.use == "best" and spec.metric.use != "best":
+            yield f"objectives.{index}.use: has no effect, since metric.use chooses a result's step"
     yield from _in_space(spec.space, "space")
     for stage, job in spec.stages().items():
         if job.tool not in launchers():

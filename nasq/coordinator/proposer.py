@@ -48,9 +48,11 @@ class _JobSampler:
         if not (page := self._read_history()).wanted:
             return Outbox()
         count = batch_size(page.lookahead, page.room, page.remaining)
+        failure = None
         try:
             proposals = self._sampler.propose(self._history, count)
-        except Exception:  # a job that nobody watches is better off with random trials than with none
+        except Exception as error:  # an unwatched job is better off with random trials than with none
+            failure = f"{type(error).__name__}: {error}"[:300]
             log.exception("The sampler of job %s failed, so this batch is drawn at random", self._job)
             at_random = sampler_for(self._spec.model_copy(update={"algorithm": "random"}))
             proposals = at_random.propose(self._history, count)
@@ -59,7 +61,8 @@ class _JobSampler:
         waits = (
             is_short and self._spec.learns_space and self._spec.learns and bool(proposals or page.open_trials)
         )
-        return self._ledger.propose(self._job, proposals, self._cursor, is_short and not waits, waits)
+        exhausted = is_short and not waits
+        return self._ledger.propose(self._job, proposals, self._cursor, exhausted, waits, failure)
 
     def _read_history(self) -> HistoryPage:
         """Read the job's newly started and ended trials from Redis into the sampler's history.
@@ -79,6 +82,8 @@ class _JobSampler:
                 self._history.end(
                     ended.trial, MEASURED if is_measured else ended.state, ended.metrics, ended.suggested
                 )
+            for trial in page.abandoned:
+                self._history.abandon(trial)
             self._cursor = page.cursor
             if not page.more:
                 break

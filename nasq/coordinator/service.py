@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nasq._util.timer import RepeatingTimer
+from nasq.coordinator.doubtful_jobs import notice_doubts
 from nasq.coordinator.failed_builds import fail_unbuildable_jobs
 from nasq.coordinator.job_threads import JobThreads
 from nasq.coordinator.notifier import Notifier
@@ -60,6 +61,7 @@ class Coordinator:
             RepeatingTimer(
                 min(lease / 4, 1), lambda: fail_unbuildable_jobs(self._ledger, self._scheduler, fleet)
             ),
+            RepeatingTimer(min(lease / 4, 3), lambda: notice_doubts(self._ledger, fleet)),
             RepeatingTimer(lease / 2, StuckJobs(self._ledger, fleet, lease).check),
         ]
         self._warned: list[str] = []

@@ -32,7 +32,7 @@ class StuckJobs:
         for (job, subject), reason in found.items():
             if now - self._since[job, subject] >= self._seconds:
                 with suppress(NoSuchJob):
-                    self._ledger.notices.add_stuck(job, subject, reason)
+                    self._ledger.notices.add(job, "stuck", subject, reason)
 
     def _holdup(self, id: str, fleet: FleetSnapshot) -> dict[tuple[str, str], str]:
         """Return what holds a job up, if anything, under a key that changes when the job makes progress."""

@@ -32,6 +32,8 @@ _FIELDS = (
     "ended_at",
     "seconds",
     "peak_gpu_memory",
+    "step",
+    "version",
 )
 
 
@@ -75,9 +77,11 @@ def as_dataframe(trials: Sequence[TrialRecord], front: Collection[int] | None = 
     except ImportError:
         raise NasqError("to_dataframe needs pandas; install it with: pip install pandas") from None
     columns, rows = _columns_and_rows(trials, front)
-    integers = dict.fromkeys(("completion", "round", "search_trial", "peak_gpu_memory"), "Int64")
+    integers = dict.fromkeys(("completion", "round", "search_trial", "peak_gpu_memory", "version"), "Int64")
     times = dict.fromkeys(("started_at", "ended_at"), "datetime64[us, UTC]")
-    return pandas.DataFrame(rows, columns=columns).astype({"value": float, **integers, **times})
+    return pandas.DataFrame(rows, columns=columns).astype(
+        {"value": float, "step": float, **integers, **times}
+    )
 
 
 def as_html(job: JobSummary, metric: str, leaders: list[TrialRecord]) -> str:

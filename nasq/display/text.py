@@ -38,8 +38,12 @@ def state(name: str) -> Text:
 
 
 def stage(trial: TrialRecord) -> str:
-    """Return the name of a trial's stage, or `train of 12` for a train trial made from search trial 12."""
-    return f"train of {trial.search_trial}" if trial.stage == "train" else trial.stage
+    """Return the name of a trial's stage, or `train of 12` for a train trial made from search trial 12.
+
+    A version above 1 follows it.
+    """
+    name = f"train of {trial.search_trial}" if trial.stage == "train" else trial.stage
+    return f"{name}, version {trial.version}" if (trial.version or 1) > 1 else name
 
 
 def architecture(value: Any, outermost: bool = True) -> str:

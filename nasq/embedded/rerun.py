@@ -19,12 +19,14 @@ from nasq.compat.protocols import PROTOCOLS
 from nasq.errors import InputError, NasqError
 from nasq.launchers.registry import launchers
 from nasq.ledger.records import TrialRecord
+from nasq.policies.result import Reports
 from nasq.runtime.script import python_arguments
 from nasq.spec.job import NasJobSpec
 from nasq.spec.trial import TrialJobSpec
 from nasq.worker.attempt.env_vars import inheritance
 from nasq.worker.attempt.metrics import Metrics
 from nasq.worker.attempt.monitor import Program
+from nasq.worker.attempt.printed import LineBuffer
 from nasq.worker.attempt.programs import RankFolders, RankTask, best_for_objective, plan_programs
 from nasq.worker.environments.cache import EnvironmentCache
 from nasq.worker.gang.setup import single_replica
@@ -50,7 +52,8 @@ def rerun_trial(job: Job, trial: TrialRecord, machine: Capabilities, *, debug: b
         )
     inherited = inheritance(os.environ, settings.withheld_variables, cores(), 1)
     protocol = PROTOCOLS[task.job.protocol]()
-    metrics = Metrics({}, task.job.metric_patterns, spec.all_objectives, (), protocol.translate_report)
+    reports = Reports(spec.metric, trial.stage, _measured(job, trial))
+    metrics = Metrics(reports, task.job.metric_patterns, (), protocol.translate_report)
     with ExitStack() as resources:
         python = machine.base_pythons.get(task.job.tool, sys.executable)
         if task.job.requirements:
@@ -75,6 +78,10 @@ def rerun_trial(job: Job, trial: TrialRecord, machine: Capabilities, *, debug: b
     return status, metrics
 
 
+def _measured(job: Job, trial: TrialRecord) -> dict[str, float]:
+    return job.trial(trial.measurement).metrics if trial.measurement else {}
+
+
 def _task(job: Job, trial: TrialRecord, spec: NasJobSpec, machine: Capabilities) -> RankTask:
     if trial.stage == "measure" and spec.measures_on_request:
         raise InputError(
@@ -92,6 +99,7 @@ def _task(job: Job, trial: TrialRecord, spec: NasJobSpec, machine: Capabilities)
         job_id=job.id,
         trial=trial.id,
         attempt=1,
+        version=trial.version or 1,
         stage=trial.stage,
         proposal=trial.proposal,
         suggested=trial.suggested,
@@ -150,14 +158,15 @@ def _run(program: Program, cwd: Path, metrics: Metrics) -> int:
         signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: process.terminate()),
     }
     with process:
-        unread = b""
+        lines = LineBuffer()
         while process.stdout and (chunk := os.read(process.stdout.fileno(), 1 << 16)):
             sys.stdout.buffer.write(chunk)
             sys.stdout.flush()
-            *lines, unread = (unread + chunk).replace(b"\r", b"\n").split(b"\n")
-            for line in lines:
-                metrics.read_output(line.decode(errors="replace"))
-        metrics.read_output(unread.decode(errors="replace"))
+            for line in lines.feed(chunk):
+                metrics.read_output(line)
+        for line in lines.flush():
+            metrics.read_output(line)
+        metrics.finish_output()
     for number, handler in handlers.items():
         signal.signal(number, handler)
     return process.returncode

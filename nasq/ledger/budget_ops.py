@@ -23,7 +23,8 @@ class BudgetOps:
             revision=facts.revision,
             limit_reached=plan.limit_reached,
             stop_sampling=plan.stop_sampling,
-            cancel=[requests.Unwanted(trial=trial, reason=reason) for trial, reason in plan.cancel.items()],
+            supersede=[requests.Unwanted(trial=id, reason=why) for id, why in plan.supersede.items()],
+            cancel=[requests.Unwanted(trial=id, reason=why) for id, why in plan.cancel.items()],
             train_now=list(plan.train_now),
         )
         return self._run(request).outbox

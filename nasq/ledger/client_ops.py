@@ -88,15 +88,27 @@ class ClientOps:
         return None if "stale" in reply.result else reply.outbox
 
     def resume(
-        self, job: str, fleet: str, spec: NasJobSpec | None, code: Bundle | None, retry_failed: bool
+        self,
+        job: str,
+        fleet: str,
+        spec: NasJobSpec | None,
+        code: Bundle | None,
+        retry_failed: bool,
+        changed_stages: Sequence[str] = (),
+        keep_checkpoints: bool = False,
     ) -> Outbox:
-        """Restart an ended job on the workers of `fleet`, with a new spec or new code if they are given."""
+        """Restart an ended job on the workers of `fleet`, with a new spec or new code if they are given.
+
+        Each of the `changed_stages` gets a new version.
+        """
         request = requests.Resume(
             job=job,
             fleet=fleet,
             retry_failed=retry_failed,
             configuration=encoding.configuration(spec) if spec else None,
             code=encoding.code(code) if code else None,
+            changed_stages=list(changed_stages),
+            keep_checkpoints=keep_checkpoints,
         )
         return self._run(request, code.data if code else b"").outbox
 

@@ -41,15 +41,22 @@ class CoordinatorOps:
         return list(json.loads(self._run(requests.Earlier(job=job)).data or "[]"))
 
     def propose(
-        self, job: str, proposals: list[Params], cursor: HistoryCursor, exhausted: bool, waits: bool = False
+        self,
+        job: str,
+        proposals: list[Params],
+        cursor: HistoryCursor,
+        exhausted: bool,
+        waits: bool = False,
+        error: str | None = None,
     ) -> Outbox:
         """Replace the job's list of sampled architectures that have not yet become trials.
 
         `cursor` says how much of the job's history the sampler knew. `exhausted` says that it has nothing
-        more to propose, and `waits` that it has nothing more until the next result.
+        more to propose, and `waits` that it has nothing more until the next result. `error` is what it has
+        raised, if the proposals are drawn at random instead.
         """
         batch = encoding.batch(proposals, cursor.results, exhausted, waits)
-        return self._run(requests.Propose(job=job, batch=batch, cursor=cursor)).outbox
+        return self._run(requests.Propose(job=job, batch=batch, cursor=cursor, error=error)).outbox
 
     def round_work(self, job: str) -> RoundWork:
         return RoundWork.model_validate(self._run(requests.RoundWork(job=job)).result)
@@ -57,21 +64,22 @@ class CoordinatorOps:
     def decide_round(self, job: str) -> Outbox:
         """Choose the best architectures for the oldest round that has none, and create their train trials.
 
-        Nothing changes if another process has already done so.
+        If there is no such round, promote runners-up in place of the trainings that had no success. Nothing
+        changes if another process has already done so.
         """
         if not (found := self._run(requests.UndecidedRound(job=job)).result):
             return Outbox()
         undecided = UndecidedRound.model_validate(found)
         round = undecided.round
         top = top_of(undecided.candidates, round.size, round.after)
-        reply = self._run(requests.DecideRound(job=job, round=round.number, top=top))
+        reply = self._run(requests.DecideRound(job=job, round=round.number, top=top, stamp=undecided.stamp))
         evict(self._connection, job, reply.result)
         return reply.outbox
 
     def supersede(self, job: str, review: Review) -> Outbox:
         """Cancel the waiting train trials whose architectures are no longer among the best `review.size`."""
         read = Queries(self._connection)
-        top = top_of(read.candidates(job, review.size), review.size)
+        top = top_of(read.candidates(job, review.size, for_training=True), review.size)
         waiting = read.trials(job, "queued")
         parents = {trial.id: trial.search_trial for trial in waiting if trial.search_trial and trial.round}
         reasons = superseded(parents, top, review.size)

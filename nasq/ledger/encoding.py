@@ -4,6 +4,7 @@ import json
 import os
 import time
 from datetime import datetime
+from typing import Literal
 
 from nasq.artifacts.bundle import Bundle
 from nasq.artifacts.layout import is_s3_store
@@ -16,6 +17,8 @@ from nasq.spec.job import NasJobSpec
 from nasq.spec.resources import ResourceRequest, carrier_of
 from nasq.spec.stages import stages_of
 from nasq.spec.values import Params, fingerprint
+
+_OUTPUT: dict[bool | None, Literal["files", "empty"] | None] = {True: "files", False: "empty", None: None}
 
 
 def compact(value: object) -> str:
@@ -144,10 +147,18 @@ def progress(new: Progress) -> requests.Progress:
         ],
         step=new.rungs.step,
         unconfirmed=new.rungs.unconfirmed,
+        repeats_steps=new.rungs.repeats_steps,
     )
+    origins = new.result._asdict() if new.result else {}
+    metrics = origins.pop("metrics", None)
     return requests.Progress(
-        metrics=None if new.metrics is None else json.dumps(new.metrics),
+        metrics=None if metrics is None else json.dumps(metrics),
         value=new.value,
+        step=None if new.step is None else repr(new.step),
+        origins=compact(origins) if any(origins.values()) else None,
+        warnings=compact(new.warnings) if new.warnings else None,
+        output=_OUTPUT[new.has_output],
+        drops=new.drops,
         attributes=compact(new.attributes) if new.attributes else None,
         suggested=compact(new.suggested) if new.suggested else None,
         steps={f"{step} {name}": value for (step, name), value in new.steps.items()},

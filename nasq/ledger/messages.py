@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Json, SecretStr
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Json, SecretStr, SkipValidation
 
 from nasq.policies.blame import Blame, WorkerHistory
 from nasq.policies.budget_facts import Leader, OpenTrial
 from nasq.policies.promotion import Completion
 from nasq.policies.pruning import RungReport
+from nasq.policies.result import Result
 from nasq.policies.retention import OpenRound
 from nasq.policies.retry import RULES, Cause, Escalation, NextState
 from nasq.spec.job import StageName
@@ -140,6 +141,7 @@ class SavedManifest(Message):
     """The S3 manifest that lists one rank's files."""
 
     key: str
+    attempt: int
 
 
 class ParentFiles(Message):
@@ -148,6 +150,7 @@ class ParentFiles(Message):
     trial: int
     attempts: int
     saved: Json[list[SavedManifest]] = []
+    discarded: bool = False
 
 
 class Files(Message):
@@ -158,6 +161,9 @@ class Files(Message):
     stray: bool = False
     """Whether an earlier attempt was lost, and so may still be writing."""
     source: ParentFiles | None = None
+    output_since: int = 1
+    checkpoints_since: int = 1
+    """The first attempts whose output and checkpoints count. They rise when the trial starts over."""
 
 
 class Retention(Message):
@@ -183,7 +189,13 @@ class Lease(Message):
     stage: StageName
     params: Json[dict[str, Any]]
     metrics: Json[dict[str, float]]
-    """The last values from earlier attempts."""
+    """The metrics of the result that earlier attempts have left."""
+    origins: Json[dict[str, dict[str, int | float]]] = {}
+    """The other fields of that result."""
+    measured: Json[dict[str, float]] = {}
+    """The metrics of its measure trial."""
+    version: int = 1
+    warnings: Json[list[str]] = []
     attributes: Json[dict[str, Any]] = {}
     suggested: Json[dict[str, Any]] = {}
     """What an Optuna objective has asked for, in this architecture's earlier attempts and trials."""
@@ -207,6 +219,10 @@ class Lease(Message):
     rank: int = 0
     gang: Json[list[str]] | None = None
     """The workers' names by rank, for a trial of several replicas."""
+
+    @property
+    def result(self) -> Result:
+        return Result(self.metrics, **self.origins)
 
 
 class Turn(JobRef):
@@ -280,11 +296,18 @@ class GpuPeak(Message):
 class Progress(Message):
     """What an attempt has reported since the ledger last heard from it."""
 
-    metrics: dict[str, float] | None = None
+    result: SkipValidation[Result] | None = None
     value: float | None = None
+    step: int | float | None = None
+    """The value and the step of the job's metric in that result."""
+    warnings: list[str] = []
+    has_output: bool | None = None
+    """Whether a train trial that has ended has left any file in its output folder."""
     attributes: dict[str, Any] = {}
     suggested: dict[str, Any] = {}
     steps: dict[tuple[int | float, str], float] = {}
+    drops: int = 0
+    """How often the attempt has removed points from its curves. `steps` then starts again with the others."""
     rungs: RungReport | None = None
     prune: str | None = None
     """Why the trial must stop early, if the pruning policy or the trial itself has found that it must."""
@@ -395,6 +418,8 @@ class HistoryPage(Message):
     cursor: HistoryCursor
     started: Items[StartedTrial]
     ended: Items[EndedTrial]
+    abandoned: Items[int] = []
+    """On the last page, the first trials of all architectures that were cancelled for good."""
     more: bool = False
 
 
@@ -413,7 +438,10 @@ class UndecidedRound(Message):
     """A training round that has not yet chosen its architectures, and the search trials to choose from."""
 
     round: OpenRound
+    """Its number is 0 if the top is wanted for runners-up, outside the rounds."""
     candidates: Items[Completion]
+    stamp: str
+    """Changes when the outcome of a training changes the candidates."""
 
 
 class RoundWork(Message):
@@ -464,7 +492,7 @@ class Notice(Message):
     job: str
     name: str
     """Unique among the job's notices."""
-    kind: Literal["succeeded", "failed", "cancelled", "stuck", "stalled", "lost", "barred"]
+    kind: Literal["succeeded", "failed", "cancelled", "stuck", "stalled", "lost", "barred", "doubt"]
     reason: str | None = None
     worker: str | None = None
     stage: StageName | None = None

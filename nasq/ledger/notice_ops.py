@@ -1,5 +1,7 @@
 """The commands with which a coordinator sends notices: `lua/commands/notices.lua`."""
 
+from typing import Literal
+
 from nasq.ledger import encoding, requests
 from nasq.ledger.connection import LedgerConnection
 from nasq.ledger.messages import Notice
@@ -29,6 +31,6 @@ class NoticeOps:
         """Record that every destination has a notice."""
         self._run(requests.FinishNotice(job=notice.job, name=notice.name))
 
-    def add_stuck(self, job: str, subject: str, reason: str) -> None:
-        """Add a notice that a job makes no progress, unless it has had one with the same `subject`."""
-        self._run(requests.AddStuckNotice(job=job, subject=subject, reason=reason))
+    def add(self, job: str, kind: Literal["stuck", "doubt"], subject: str, reason: str) -> None:
+        """Add a notice, unless the job has had one of that kind and `subject` since it was last started."""
+        self._run(requests.AddNotice(job=job, kind=kind, subject=subject, reason=reason))

@@ -72,17 +72,22 @@ class Queries:
             yield from map(TrialRecord._from_hash, found)
 
     def leaders(self, job: str, stage: StageName, most: int) -> list[TrialRecord]:
-        """Return a stage's best succeeded trials by the job's metric alone, the best first."""
+        """Return a stage's best succeeded trials by the job's metric alone, the best first.
+
+        Train trials of a newer version come before those of an older one.
+        """
         found = self._run(ask.Leaders(job=job, stage=stage, most=most)).result["trials"]
         return list(map(TrialRecord._from_hash, found))
 
-    def candidates(self, job: str, most: int) -> list[Completion]:
+    def candidates(self, job: str, most: int, *, for_training: bool = False) -> list[Completion]:
         """Return some search trials, among which are the Pareto front and the best `most`.
 
-        With several objectives, `most` may not exceed the size of the job's rounds.
+        With several objectives, `most` may not exceed the size of the job's rounds. `for_training` leaves
+        out the architectures that have given their places to runners-up.
         """
         return _COMPLETIONS.validate_python(
-            self._run(ask.Candidates(job=job, most=most)).result["candidates"] or []
+            self._run(ask.Candidates(job=job, most=most, for_training=for_training)).result["candidates"]
+            or []
         )
 
     def trial_status(self, job: str, trial: int, chord: str | None) -> TrialStatus:

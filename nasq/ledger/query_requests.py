@@ -67,6 +67,7 @@ class Leaders(OfJob):
 class Candidates(OfJob):
     command = "queries.candidates"
     most: Id
+    for_training: bool
 
 
 class TrialStatus(OfTrial):

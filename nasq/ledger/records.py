@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from operator import itemgetter
 from typing import Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from nasq.artifacts.layout import is_s3_store
+from nasq.policies.doubts import Facts, doubts
 from nasq.policies.packing import StagePeak
 from nasq.policies.retry import Cause
 from nasq.runtime.suggestions import values_of, without_markers
@@ -16,6 +17,8 @@ from nasq.spec.resources import ResourceRequest
 
 TrialState = Literal["queued", "running", "succeeded", "stopped", "infeasible", "failed", "cancelled"]
 JobState = Literal["running", "paused", "succeeded", "failed", "cancelled"]
+
+_DOUBT_FACTS = TypeAdapter(Facts)
 
 
 class Record(BaseModel):
@@ -59,10 +62,13 @@ class TrialRecord(Record):
         id: Unique in its job, across all stages.
         reason: Why it did not succeed, what it waits for, or what holds it up.
         params: The architecture. For an Optuna objective, the parameters that it has asked for.
-        metrics: The last value that it reported for each metric, or else that its measure trial did. For an
-            objective with `use: best`, its best value.
+        metrics: Its result, which describes one model: its final values, its measure trial's, and for the
+            other metrics their values at its last step, or with `use: best` at its best step.
         attributes: What it reported that is no number, and an Optuna objective's user attributes.
         value: That of the job's metric, if it is finite.
+        step: The step at which it reported that value, or None for a final value.
+        version: The version of its stage under which it last started. `resume --update` makes new ones.
+        warnings: What to know about its result, such as that it lacked the checkpoints to inherit.
         completion: For a search trial that has ended and was not cancelled, its finishing order, from 1.
         attempts: How many times it has started.
         worker: The worker of rank 0 in the latest attempt.
@@ -84,6 +90,9 @@ class TrialRecord(Record):
     metrics: dict[str, float]
     attributes: dict[str, Any] = {}
     value: float | None = None
+    step: int | float | None = None
+    version: int | None = None
+    warnings: list[str] = []
     completion: int | None = None
     attempts: int = 0
     worker: str | None = None
@@ -97,8 +106,10 @@ class TrialRecord(Record):
     last_output_at: datetime | None = None
     search_trial: int | None = None
     round: int | None = None
-    child: int | None = _internal(None)
-    """For a search trial that was promoted, its latest train trial."""
+    children: list[int] = _internal([])
+    """For a search trial that was promoted, its train trials that were not superseded, the latest last."""
+    measurement: int | None = _internal(None)
+    """Its measure trial."""
     proposal: dict[str, Any] = _internal({})
     """The params with which the trial was created. Its seed and the stamps of its files follow from them."""
     suggested: dict[str, Any] = _internal({})
@@ -134,6 +145,10 @@ class TrialRecord(Record):
             "suggested": suggested,
             "attributes": json.loads(fields.get("attributes", "{}")),
             "metrics": json.loads(fields.get("metrics", "{}")),
+            "step": json.loads(fields.get("step", "null")),
+            "version": fields.get("version", 1) if "started_at" in fields else None,
+            "warnings": json.loads(fields.get("warnings", "[]")),
+            "children": fields.get("children", "").split(),
             "workers": _workers(fields),
             "search_trial": fields.get("parent"),
             "resources": ("resources" in fields and json.loads(json.loads(fields["resources"])["request"]))
@@ -228,8 +243,9 @@ class JobSummary(Record):
     """A job's state and progress.
 
     Attributes:
-        reason: Why it ended as it did, or what holds it up.
-        best: The best succeeded train trial, or else the best succeeded search trial.
+        reason: Why it ended as it did, what holds it up, and any cause to doubt its result.
+        best: The best succeeded train trial of the newest version that has one, or else the best succeeded
+            search trial.
         active: Whether anything is left to do. Train trials can still run after the job has ended.
         completions: How many search trials have ended, other than by a cancel.
         budget: How many search trials it may have, or None if it has no `max_trial_count`.
@@ -265,6 +281,7 @@ class JobSummary(Record):
     revision: int = _internal()
     in_s3: bool = _internal(False)
     trouble: str | None = _internal(None)
+    doubts: dict[str, str] = _internal({})
     out_of_memory_trials: int = _internal(0)
     peaks: dict[StageName, StagePeak] = _internal({})
 
@@ -288,6 +305,8 @@ class JobSummary(Record):
         }
         decoded = {"counts": counts, "best": best, "worker_faults": faults, "budget": budget, "peaks": peaks}
         decoded["state"] = "paused" if "paused" in fields else fields["state"]
+        decoded["doubts"] = found = doubts(_DOUBT_FACTS.validate_python(fields["doubt_facts"]))
+        decoded["reason"] = "; ".join(filter(None, [fields.get("reason"), *found.values()])) or None
         return cls.model_validate({**fields, **_times(fields), **decoded})
 
 

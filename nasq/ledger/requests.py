@@ -150,11 +150,17 @@ class Rungs(Arguments):
     rungs: list[RungValue]
     step: Exact
     unconfirmed: bool
+    repeats_steps: bool
 
 
 class Progress(Arguments):
     metrics: str | None
     value: Finite | None
+    step: str | None
+    origins: str | None
+    warnings: str | None
+    output: Literal["files", "empty"] | None
+    drops: Count
     attributes: str | None
     suggested: str | None
     steps: dict[str, Exact]
@@ -259,6 +265,8 @@ class Resume(OfJob):
     retry_failed: bool
     configuration: Configuration | None
     code: Code | None
+    changed_stages: list[str]
+    keep_checkpoints: bool
 
 
 class Delete(OfJob):
@@ -455,6 +463,7 @@ class Propose(OfJob):
     command = "coordinator.propose"
     batch: Batch
     cursor: HistoryCursor
+    error: str | None
 
 
 class RoundWork(OfJob):
@@ -467,8 +476,9 @@ class UndecidedRound(OfJob):
 
 class DecideRound(OfJob):
     command = "coordinator.decide_round"
-    round: Id
+    round: Count
     top: list[Id]
+    stamp: str
 
 
 class Supersede(OfJob):
@@ -539,6 +549,7 @@ class ApplyPlan(OfJob):
     revision: Count
     limit_reached: Budget | None
     stop_sampling: Budget | None
+    supersede: list[Unwanted]
     cancel: list[Unwanted]
     train_now: list[Id]
 
@@ -569,7 +580,8 @@ class FinishNotice(OfJob):
     name: str
 
 
-class AddStuckNotice(OfJob):
-    command, grows = "notices.stuck", False
+class AddNotice(OfJob):
+    command, grows = "notices.add", False
+    kind: Literal["stuck", "doubt"]
     subject: str
     reason: str

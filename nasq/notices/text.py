@@ -28,7 +28,8 @@ def compose(notice: Notice, job: JobSummary, metric: str) -> NoticeText:
     level: Level = "warning"
     match notice.kind:
         case "succeeded":
-            what, details, level = "succeeded", reason, "success"
+            what, details = "succeeded", reason
+            level = "warning" if job.doubts else "success"
             command = f"nasq download {job.id} model{where}"
         case "failed":
             what, details, command, level = "failed", reason, show, "failure"
@@ -36,6 +37,8 @@ def compose(notice: Notice, job: JobSummary, metric: str) -> NoticeText:
             what, details, command = "was cancelled", reason, f"nasq resume {job.id}{where}"
         case "stuck":
             what, details, command = "makes no progress", reason, show
+        case "doubt":
+            what, details, command = "needs a look", reason, show
         case "stalled":
             what, details = "has a stalled trial", f"trial {notice.trial} {reason}"
             command = f"nasq logs {job.id} {notice.trial}{where}"
@@ -51,6 +54,7 @@ def compose(notice: Notice, job: JobSummary, metric: str) -> NoticeText:
     title = f"Job {_plain(job.name)} ({job.id}) {what}"
     lines = [
         f"{title}: {details}" if details else title,
+        *(f"Warning: {_plain(doubt)}" for doubt in job.doubts.values() if notice.kind != "doubt"),
         f"Best result: {best}",
         f"Progress: {display.counts(job)}; {display.usage(job)}",
         f"Next: {command}",

@@ -94,19 +94,29 @@ class Blame(NamedTuple):
     """
 
 
-def assign_blame(cause: Cause, worker: str, evidence: Evidence) -> Blame:
-    """Decide what follows when an attempt on `worker` has failed or stalled for `cause`."""
+def assign_blame(cause: Cause, worker: str, evidence: Evidence) -> Blame | None:
+    """Decide what follows when an attempt on `worker` has failed, stalled or diverged for `cause`.
+
+    None means that it has diverged, and that this is taken to be the architecture's doing.
+    """
     history = evidence.histories.get(worker)
+    is_blamed = history is not None and history.blamed_for is not None
+    if cause == "diverged":  # many architectures do, so one other worker's word is enough
+        is_in_doubt = evidence.alternatives and (is_blamed or not evidence.failed_on)
+        return _try_elsewhere(worker, evidence) if is_in_doubt else None
     if cause == "worker_broken":
         return Blame(worker, "known")
     if cause in ("timeout", "stalled") and (not history or history.failures < _SLOW_WORKER_FAILURES):
         return Blame(worker, "no")
     if evidence.alternatives and (cause == "worker_unfit" or _is_in_doubt(worker, evidence)):
-        has_slot_soon = not {*evidence.running, *evidence.with_free_slots}.isdisjoint(evidence.alternatives)
-        most = _MOST_DEFERRED if evidence.succeeded else _MOST_DEFERRED_WITHOUT_SUCCESS
-        return Blame(worker, "if_it_succeeds", "free", defer=not has_slot_soon and evidence.deferred < most)
-    is_blamed = history is not None and history.blamed_for is not None
+        return _try_elsewhere(worker, evidence)
     return Blame(worker, "if_it_succeeds", "charged" if is_blamed else None)
+
+
+def _try_elsewhere(worker: str, evidence: Evidence) -> Blame:
+    has_slot_soon = not {*evidence.running, *evidence.with_free_slots}.isdisjoint(evidence.alternatives)
+    most = _MOST_DEFERRED if evidence.succeeded else _MOST_DEFERRED_WITHOUT_SUCCESS
+    return Blame(worker, "if_it_succeeds", "free", defer=not has_slot_soon and evidence.deferred < most)
 
 
 def _is_in_doubt(worker: str, evidence: Evidence) -> bool:

@@ -56,7 +56,7 @@ def plan(facts: Facts) -> Plan:
     if budget := _exceeded(forecast.last_searches().plus(_reserve(forecast, _STOP_MARGIN)), left):
         return Plan(stop_sampling=budget)
     if facts.trainings:
-        return Plan(cancel=_superseded(forecast))
+        return Plan(supersede=_superseded(forecast))
     return Plan(train_now=_early_training(forecast, left))
 
 
@@ -144,20 +144,23 @@ def _early_training(forecast: Forecast, left: Cost) -> tuple[int, ...]:
 def _superseded(forecast: Forecast) -> dict[int, str]:
     """Return the rounds' train trials that have never started and whose architectures have left the top."""
     facts = forecast.facts
-    waiting = {t.id: t.parent for t in forecast.trains if t.round and t.parent is not None and not t.started}
+    waiting = {
+        trial.id: trial.parent
+        for trial in forecast.trains
+        if trial.round and trial.parent is not None and not trial.started and not trial.by_hand
+    }
     return superseded(waiting, [each.id for each in facts.top], facts.train.parallel) if facts.train else {}
 
 
 def _finish(forecast: Forecast, left: Cost) -> Plan:
     """Plan a job whose sampling has stopped."""
-    cancel = _superseded(forecast)
+    supersede = _superseded(forecast)
     if forecast.searches:
         if budget := _exceeded(_reserve(forecast, _FIT_MARGIN), left):
             reason = f"{budget}: too little is left to train its architecture"
-            return Plan(cancel=cancel | {trial.id: reason for trial in forecast.searches})
-        return Plan(cancel=cancel, train_now=_early_training(forecast, left))
-    kept, dropped = _choose(forecast, left, cancel)
-    cancel |= dropped
+            return Plan(supersede=supersede, cancel={trial.id: reason for trial in forecast.searches})
+        return Plan(supersede=supersede, train_now=_early_training(forecast, left))
+    kept, cancel = _choose(forecast, left, supersede)
     current = min((each.trial.round for each in kept if each.trial and each.trial.round), default=0)
     promote = []
     for parent, _, trial in kept:
@@ -165,7 +168,7 @@ def _finish(forecast: Forecast, left: Cost) -> Plan:
             cancel[trial.id] = "trained outside its round instead, to end within the budget"
         if parent is not None and (trial is None or trial.id in cancel):
             promote.append(parent)
-    return Plan(cancel=cancel, train_now=tuple(promote))
+    return Plan(supersede=supersede, cancel=cancel, train_now=tuple(promote))
 
 
 def _choose(forecast: Forecast, left: Cost, gone: dict[int, str]) -> tuple[list[Training], dict[int, str]]:

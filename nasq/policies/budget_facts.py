@@ -29,10 +29,12 @@ class OpenTrial:
     started: bool = False
     """Whether it has ever run."""
     seconds: float = 0
-    """How long it has run, over all of its attempts."""
+    """How long it has run, over its attempts under the current version."""
     round: int | None = None
     parent: int | None = None
     """For a train trial, the search trial that it was promoted from."""
+    by_hand: bool = False
+    """Whether a user has asked for it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,11 +76,17 @@ class Facts:
     """The share of the live workers' slots or GPUs that other jobs hold."""
     open_trials: Sequence[OpenTrial] = ()
     top: Sequence[Leader] = ()
-    """The best `train.parallel` succeeded search trials, best first. Empty without a train stage."""
+    """The best `train.parallel` succeeded search trials, best first. Empty without a train stage.
+
+    Those that have given their places to runners-up are not among them.
+    """
     search_seconds: Sequence[float] = ()
     """How long each of the latest 50 completed search trials ran."""
     trainings: Sequence[tuple[float, float]] = ()
-    """For each of the latest 50 succeeded train trials: its search trial's seconds, and its own."""
+    """For each of the latest 50 succeeded train trials: its search trial's seconds, and its own.
+
+    Like `search_seconds`, it has only trials of the current version.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +97,8 @@ class Plan:
     """The budget that is spent. Cancel every trial, and end the job."""
     stop_sampling: Budget | None = None
     """The budget for which to create no more search trials, and to cancel those that never started."""
+    supersede: Mapping[int, str] = field(default_factory=dict)
+    """The train trials to cancel unless they have started by now, each with its reason."""
     cancel: Mapping[int, str] = field(default_factory=dict)
     """The trials to cancel, each with its reason."""
     train_now: tuple[int, ...] = ()

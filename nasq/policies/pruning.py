@@ -4,10 +4,11 @@ Trials are compared at certain training steps, called rungs, and the worse ones 
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from nasq.policies.result import Points, Reports
 from nasq.spec.job import NasJobSpec
 from nasq.spec.objective import MetricSpec
 from nasq.spec.stage_settings import EarlyStopping
@@ -18,25 +19,28 @@ _LAST_STEP = 2**53
 class RungScore(NamedTuple):
     """A trial's score at a rung, which is a step at which early stopping compares trials.
 
-    It is taken at the first reported step at or past the rung. Lower is better, and NaN counts as infinity.
+    It is that of the trial's result at the first reported step at or past the rung. Lower is better, and NaN
+    counts as infinity.
     """
 
     rung: int
     step: float
     score: float
     other_scores: tuple[float, ...] = ()
-    """The latest score of each further objective by then. NaN if the trial has not reported it."""
+    """The score of each further objective in that result. NaN if it has none."""
 
 
 class RungReport(NamedTuple):
     """What the ledger stores for early stopping from a trial's newly reported metric values."""
 
     rungs: list[RungScore]
-    """The score at each rung that the new values reach, the lowest rung first."""
+    """The scores that the ledger may lack, the lowest rung first."""
     step: float
-    """The highest step among the new values."""
+    """The step that the trial has reached."""
     unconfirmed: bool
     """Whether the trial may yet turn out to break a constraint."""
+    repeats_steps: bool = False
+    """Whether the trial reports a step several times, so that its current step's value is provisional."""
 
 
 class RungPeers(NamedTuple):
@@ -53,6 +57,8 @@ class RungPeers(NamedTuple):
     """Whether an earlier attempt of the trial itself has reached this rung."""
     scores: Sequence[Sequence[float]] = ()
     """With several objectives, all the scores of the newest of them that are not unconfirmed."""
+    repeats_steps: bool = False
+    """Whether any trial of the job has reported a step several times."""
 
 
 def rung_of(step: float, rule: EarlyStopping) -> int | None:
@@ -65,18 +71,6 @@ def rung_of(step: float, rule: EarlyStopping) -> int | None:
     return rung
 
 
-def rung_scores(curve: Mapping[float, float], rule: EarlyStopping, metric: MetricSpec) -> list[RungScore]:
-    """Return a trial's score at each rung (early-stopping step) that the steps of `curve` reach.
-
-    `curve` maps steps to values of the job's metric, and may be only a part of the learning curve.
-    """
-    found: dict[int, RungScore] = {}
-    for step, value in sorted(curve.items()):
-        if rung := rung_of(step, rule):
-            found.setdefault(rung, RungScore(rung, step, _score(metric, value)))
-    return list(found.values())
-
-
 def _score(objective: MetricSpec, value: float | None) -> float:
     return math.nan if value is None else objective.score(value) if math.isfinite(value) else math.inf
 
@@ -84,17 +78,16 @@ def _score(objective: MetricSpec, value: float | None) -> float:
 def _standing(reached: RungScore, peers: RungPeers) -> tuple[int, int]:
     """Return how many trials rank better than the one that has `reached` a rung, and how many there are.
 
-    Several objectives are compared by non-dominated rank, on those that this trial has reported. A peer that
-    had not reported one of them counts as the worst in it.
+    Several objectives are compared by non-dominated rank. A peer that had not reported one of them counts as
+    the worst in it.
     """
-    known = [index for index, score in enumerate(reached.other_scores, 1) if not math.isnan(score)]
-    if not known:
+    if not reached.other_scores:
         better = peers.better - sum(score < reached.score for score in peers.unconfirmed)
         return better, 1 + peers.total - len(peers.unconfirmed)
     from nasq._util.pareto import fronts  # NumPy is slow to import
 
     points = [
-        [math.inf if math.isnan(scores[index]) else scores[index] for index in (0, *known)]
+        [math.inf if math.isnan(score) else score for score in scores]
         for scores in [(reached.score, *reached.other_scores), *peers.scores]
     ]
     return sum(map(len, takewhile(lambda front: 0 not in front, fronts(points)))), len(points)
@@ -106,9 +99,9 @@ def reason_to_prune(reached: RungScore, step: float, peers: RungPeers, factor: i
     `reached` is its score at a rung (a step at which trials are compared), and `step` is where it is now.
     `peers` describes the trials that reached that rung earlier. The best `1 / factor` of the trials go on.
     """
-    if (
-        peers.already_there or step >= peers.furthest_step
-    ):  # it may be at its end, where stopping saves nothing
+    may_be_at_its_end = step >= peers.furthest_step
+    may_be_on_the_front = any(map(math.isnan, reached.other_scores))
+    if peers.already_there or may_be_at_its_end or may_be_on_the_front:
         return None
     better, count = _standing(reached, peers)
     places = math.ceil(count / factor)
@@ -128,6 +121,8 @@ class Pruner:
         """Why the trial must stop, once it has been pruned."""
         self._spec, self._rule = spec, rule
         self._rung: int | None = None
+        self._open: dict[int, float] = {}  # the step of each rung whose last score the ledger may lack
+        self._closed: set[int] = set()
         self._judged: set[int] = set()
 
     def reaches_new_rung(self, step: float | None) -> bool:
@@ -140,32 +135,48 @@ class Pruner:
         rung = rung_of(step or 0, self._rule)
         return rung * self._rule.factor if rung else self._rule.first_step
 
-    def report(
-        self, points: Mapping[tuple[float, str], float], latest: Mapping[str, float]
-    ) -> RungReport | None:
-        """Return the scores at rungs (early-stopping steps) among new values, or None if there are none.
-
-        `points` holds the new values by step and metric name. `latest` holds each metric's last value, which
-        is checked against the job's constraints, and stands for an objective that a rung's step lacks.
-        """
-        metric, limits = self._spec.metric, self._spec.constraints
-        curve = {step: value for (step, name), value in points.items() if name == metric.name}
-        if not (rungs := rung_scores(curve, self._rule, metric)):
+    def report(self, reports: Reports, new_points: Points) -> RungReport | None:
+        """Return the trial's scores at the rungs that it has newly reached, or None if it has no steps."""
+        metric = self._spec.metric
+        for step in sorted(step for step, name in new_points if name == metric.name):
+            rung = rung_of(step, self._rule)
+            if rung and rung not in self._closed:
+                self._open.setdefault(rung, step)
+        if reports.step is None:
             return None
-        for index, each in enumerate(rungs):
-            others = (
-                _score(o, points.get((each.step, o.name), latest.get(o.name))) for o in self._spec.objectives
-            )
-            rungs[index] = each._replace(other_scores=tuple(others))
-        unconfirmed = any(limit.violation(latest.get(limit.metric, math.nan)) for limit in limits)
-        return RungReport(rungs, max(curve), unconfirmed)
+        rungs = []
+        for rung, step in sorted(self._open.items()):
+            if step not in reports.curve(metric.name):  # it has been dropped
+                del self._open[rung]
+                continue
+            metrics = reports.result_at(step).metrics
+            score, *others = (_score(each, metrics.get(each.name)) for each in self._spec.all_objectives)
+            if not math.isnan(score):
+                rungs.append(RungScore(rung, step, score, tuple(others)))
+        now = reports.result().metrics
+        unconfirmed = any(each.violation(now.get(each.metric, math.nan)) for each in self._spec.constraints)
+        return RungReport(rungs, reports.step, unconfirmed, reports.repeats_steps)
 
-    def judge(self, report: RungReport, peers_at: Callable[[RungScore], RungPeers]) -> None:
+    def judge(self, report: RungReport, peers_at: Callable[[RungScore], RungPeers]) -> RungReport:
         """Set `reason` if the trial ranks too low to go on at the highest new rung in `report`.
 
-        A rung is a step at which early stopping compares trials. `peers_at` looks up the trials that reached
-        one earlier. Call this before the report is stored in the ledger.
+        `peers_at` looks up the trials that reached a rung earlier. Returns what the ledger must store, which
+        leaves out a score that is provisional.
         """
-        if not self.reason and (new := [each for each in report.rungs if each.rung not in self._judged]):
-            self.reason = reason_to_prune(new[-1], report.step, peers_at(new[-1]), self._rule.factor)
-            self._judged.update(each.rung for each in new)
+        new = [each for each in report.rungs if each.rung not in self._judged]
+        if self.reason or not new:
+            return report
+        reached, peers = new[-1], peers_at(new[-1])
+        if reached.step == report.step and (report.repeats_steps or peers.repeats_steps):
+            settled = [each for each in report.rungs if each.rung != reached.rung]
+            return self.judge(report._replace(rungs=settled), peers_at)
+        self.reason = reason_to_prune(reached, report.step, peers, self._rule.factor)
+        self._judged.update(each.rung for each in new)
+        return report
+
+    def note_stored(self, report: RungReport) -> None:
+        """Note that the ledger has a report. A score is sent again for as long as its step is the current."""
+        for each in report.rungs:
+            if each.step != report.step:
+                self._open.pop(each.rung, None)
+                self._closed.add(each.rung)

@@ -14,6 +14,7 @@ Cause = Literal[
     "stalled",
     "worker_error",
     "infeasible",
+    "diverged",
     "out_of_memory",
     "preempted",
     "gpu_taken",
@@ -51,6 +52,8 @@ RULES: dict[Cause, Rule] = {
     # The worker could not prepare the trial or store its files, and found nothing wrong with itself.
     "worker_error": Rule("failed", precedence=1),
     "infeasible": Rule("infeasible", precedence=2),
+    # Its result is NaN or infinite. It is first run from its start on another worker, if there is one.
+    "diverged": Rule("infeasible", precedence=2),
     # When no larger GPU is left to try, the cause is `infeasible` instead.
     "out_of_memory": Rule("queued", precedence=2),
     "preempted": Rule("queued", precedence=3),

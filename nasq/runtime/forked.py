@@ -21,6 +21,7 @@ from typing import Any, NoReturn
 from nasq.runtime.function import call
 from nasq.runtime.late_settings import LateSettings, file_of, libraries_among
 from nasq.runtime.script import new_main_module, python_arguments, run_script
+from nasq.runtime.signals import SignalWatch
 
 _COLD_START = find_spec("nasq.runtime.__main__")
 _flush_c_streams = ctypes.CDLL(None).fflush
@@ -121,7 +122,10 @@ class ForkedChild:
 def _run_command(command: list[str]) -> int:
     arguments = python_arguments(command) or []
     if arguments[:2] != ["-m", "nasq.runtime"]:
-        return run_script(arguments)
+        signals = SignalWatch()
+        status = run_script(arguments)
+        signals.confirm_if_unsignalled()
+        return status
     new_main_module().__spec__ = _COLD_START  # which Lightning runs to start ranks of its own
     return call(arguments[2])
 

@@ -10,6 +10,7 @@ from functools import reduce
 from importlib import import_module
 from typing import Any
 
+from nasq.runtime.signals import SignalWatch
 from nasq.runtime.trial import ERROR, Rejected, Trial, current_trial
 from nasq.runtime.values import as_number
 
@@ -20,6 +21,7 @@ def call(target: str) -> int:
     module, _, name = target.partition(":")
     sys.argv = [target]  # for code that parses arguments as it is imported
     os.environ["NASQ_FUNCTION"] = target
+    signals = SignalWatch()
     try:
         function: Any = reduce(getattr, name.split("."), import_module(module))
         if "NASQ_OPTUNA" in os.environ:
@@ -34,9 +36,12 @@ def call(target: str) -> int:
         debug_if_wanted()
         return _fail(1)
     except SystemExit as end:
+        if not end.code:
+            signals.confirm_if_unsignalled()
         if not end.code and not isinstance(end, Rejected):
             raise
         return _fail(exit_status(end))
+    signals.confirm_if_unsignalled()
     return 0
 
 

@@ -21,6 +21,7 @@ from nasq.runtime.values import as_json, as_number, as_step
 
 _ANSWER_SECONDS = 10
 """How long `should_prune` waits for the worker, which may itself be waiting for Redis."""
+_ANOTHER_ARCHITECTURE = "so it would not train the architecture that was scored; submit a new job"
 
 
 def call_objective(objective: Callable[[Any], Any], trial: Trial) -> None:
@@ -37,6 +38,9 @@ def call_objective(objective: Callable[[Any], Any], trial: Trial) -> None:
         return
     if unused := [name for name in optuna_trial._enqueued if name not in optuna_trial.params]:
         print(f"nasq: the objective has not asked for the enqueued {', '.join(unused)}", file=sys.stderr)
+    unasked = [name for name in optuna_trial._fixed if name not in optuna_trial.params]
+    if unasked and optuna_trial._must_ask:
+        raise ValueError(f"the objective has not asked for {', '.join(unasked)}, {_ANOTHER_ARCHITECTURE}")
     if result is not None:
         trial._report_final(result if isinstance(result, dict) else _by_objective(result, trial))
     for name, excess in optuna_trial.constraints.items():
@@ -70,6 +74,9 @@ class OptunaTrial:
         seed: The seed from which it draws parameters, if not that of `trial`.
         declared: The names that the job's own space has. Their proposed values hold whatever is asked for.
         enqueued: The names whose proposed values a user has enqueued. They hold outside a range too.
+        fixed: The names whose values an earlier stage has scored or measured. They hold outside a range too.
+        is_whole: Whether those are the whole architecture, so that it is an error to ask for another name.
+        must_ask: Whether it is an error not to ask for one of them.
         place: Its place among the job's first trials, for `suggestions.draw`.
         best: The `value` and the `params` of the job's best search trial so far, if it has one.
         answer_file: Where the worker says whether the trial should stop, if it can be stopped early.
@@ -83,6 +90,9 @@ class OptunaTrial:
         seed: int | None = None,
         declared: Sequence[str] = (),
         enqueued: Sequence[str] = (),
+        fixed: Sequence[str] = (),
+        is_whole: bool = False,
+        must_ask: bool = False,
         place: Sequence[int] | None = None,
         best: dict[str, Any] | None = None,
         answer_file: str | None = None,
@@ -93,6 +103,7 @@ class OptunaTrial:
         self.constraints: dict[str, float] = {}
         self._trial = trial
         self._declared, self._enqueued, self._best = declared, enqueued, best
+        self._fixed, self._is_whole, self._must_ask = fixed, is_whole, must_ask
         self._seed, self._place = trial.seed if seed is None else seed, place
         self._answer_file = None if trial._is_extra_rank else answer_file
         self._params: dict[str, Any] = {}
@@ -207,8 +218,14 @@ class OptunaTrial:
     def _value(self, name: str, distribution: dict[str, Any]) -> Any:
         """Choose a parameter's value, and tell the worker."""
         proposal = self._trial.params
+        if self._is_whole and name not in self._fixed and name not in self._declared:
+            raise ValueError(f"{name}: its search trial did not ask for this, {_ANOTHER_ARCHITECTURE}")
         if name in proposal and (name in self._declared or suggestions.allows(distribution, proposal[name])):
             value = proposal[name]
+        elif name in self._fixed:
+            value = proposal[name]
+            if not suggestions.is_of_type(distribution, value):
+                raise ValueError(f"{name}: the objective no longer offers {value!r}, {_ANOTHER_ARCHITECTURE}")
         elif name in self._enqueued:
             value = proposal[name]
             if distribution["type"] == "choice" or type(value) not in (int, float):

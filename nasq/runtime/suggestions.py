@@ -75,6 +75,13 @@ def allows(distribution: Mapping[str, Any], value: Any) -> bool:
     return not step or abs((value - low) / step - round((value - low) / step)) < 1e-8
 
 
+def is_of_type(distribution: Mapping[str, Any], value: Any) -> bool:
+    """Return whether a range could give this value unchanged, if it were wider."""
+    if distribution["type"] == "choice" or type(value) not in (int, float):
+        return False
+    return bool(distribution["type"] == "float" or value == int(value))
+
+
 def place_of(proposal: Mapping[str, Any], job_seed: int) -> tuple[int, int] | None:
     """Return the job's seed and the serial number of a proposal that leaves everything to the trial."""
     return (job_seed, proposal[SERIAL]) if SERIAL in proposal else None

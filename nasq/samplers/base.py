@@ -52,6 +52,10 @@ class History:
         if state != MEASURED:
             del self.pending[trial]
 
+    def abandon(self, trial: int) -> None:
+        """Record that an architecture will get no result. It is still not proposed again."""
+        self.pending.pop(trial, None)
+
 
 class Sampler(Protocol):
     """An algorithm that proposes architectures for one job."""

@@ -32,6 +32,8 @@ Algorithm = Literal["bayes", "evolution", "reinforce", "random", "grid"]
 
 _MAX_NOTIFY_URLS = 20
 _MEASUREMENTS_PER_SEARCH_TRIAL = 20
+_RUNNERS_UP = 4
+"""How many architectures beyond the top can be promoted in a row, in place of trainings that fail."""
 
 
 def _job_id(id: Any) -> str:
@@ -72,7 +74,7 @@ class NasJobSpec(Spec):
         algorithm: The sampler that proposes architectures.
         seed: The sampler's seed.
         space: The search space. It may be left out if the search has `protocol: optuna`.
-        constraints: Limits on other metrics. A search trial that breaks one is infeasible.
+        constraints: Limits on other metrics. A trial of any stage that breaks one is infeasible.
         measure: The measure stage, if the job has one.
         search: The search stage.
         train: The train stage, if the job has one.
@@ -282,7 +284,10 @@ class NasJobSpec(Spec):
         keep = self.search.keep_files
         if keep == "all":
             return None
-        return max(keep or 0, self.train.max_parallel_trial_count) if self.train else keep or 3
+        if not self.train:
+            return keep or 3
+        runners_up = _RUNNERS_UP if self.train.inherit_checkpoints else 0
+        return max(keep or 0, self.train.max_parallel_trial_count + runners_up)
 
     def with_budget(self, max_trial_count: int) -> Self:
         """Return a copy with another `search.max_trial_count`."""

@@ -28,7 +28,7 @@ MetricName = Annotated[str, Field(min_length=1), AfterValidator(_not_step)]
 class MetricSpec(Spec):
     """A metric that the search optimizes, and whether to maximize or to minimize it.
 
-    `use` says which of a trial's reports counts: the `last`, or the `best`.
+    The `use` of the job's metric says which step a trial's result is taken from: the `last`, or the `best`.
     """
 
     name: MetricName
@@ -60,7 +60,7 @@ def ranks(values: Sequence[float]) -> list[float]:
 
 
 class Constraint(Spec):
-    """A limit on a metric's last value in a measure or search trial. Both bounds are inclusive."""
+    """A limit on a metric of a trial's result, in every stage. Both bounds are inclusive."""
 
     metric: MetricName
     min: Real | None = None

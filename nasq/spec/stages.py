@@ -26,7 +26,7 @@ class Stage:
 
     A stage that measures gets the sampler's proposals before the sampled stage does (`proposal`), or the
     models that running trials ask to have measured (`request`). Early stopping and ranking for rounds apply
-    only to the `sampler` stage, and constraints to all but `promotion`.
+    only to the `sampler` stage.
     """
     job: TrialJobSpec
     parallel: int

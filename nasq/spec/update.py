@@ -31,6 +31,17 @@ def apply_update(current: NasJobSpec, new: NasJobSpec) -> NasJobSpec:
     return new.model_copy(update={"space": current.space, "owner": new.owner or current.owner})
 
 
+def check_scores_comparable(job: str, current: NasJobSpec, new: NasJobSpec) -> None:
+    """Raise an InputError if an update changes what the search's scores mean, as more epochs would."""
+    for field in ("args", "command"):
+        if fingerprint(getattr(current.search.job, field)) != fingerprint(getattr(new.search.job, field)):
+            raise InputError(
+                f"update: search.job.{field} differs from the job's, so new scores would compete with old "
+                f'ones that mean something else. Submit a new job with `warm_start: "{job}"`, or give '
+                "--keep-scores if they still compare"
+            )
+
+
 def with_limits(
     current: NasJobSpec,
     *,

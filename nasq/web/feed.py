@@ -123,8 +123,17 @@ class JobFeed:
         progress = summary.active, [counts["succeeded"] for counts in summary.counts.values()]
         if progress != self._judged:
             self._put("front", [trial.id for trial in self.job.front()] if self.objectives[1:] else [])
+            self._put("kept", self._kept_search_trials())
             self._pilot = list(filter(None, pilot_lines(pilot))) if (pilot := read_pilot(self.job)) else []
             self._judged = progress
+
+    def _kept_search_trials(self) -> list[int] | None:
+        """Return the ids of the best search trials, which keep their files, or None if all do."""
+        keep = self.job.spec.leaders_kept()
+        if keep is None:
+            return None
+        ids = [each.trial for each in self._read.candidates(self.job.id, keep)]
+        return [trial.id for trial in self._read.trials_by_id(self.job.id, ids) if not trial.discarded]
 
     def _read_curves(self, running: list[TrialRecord]) -> None:
         """Read the learning curves of the best trials and of some running trials."""

@@ -48,6 +48,7 @@ def trial_row(
         "score": None if trial.value is None else metric.score(trial.value),
         "metrics": [[name, value] for name, value in trial.metrics.items() if math.isfinite(value)],
         "completion": trial.completion,
+        "version": trial.version,
         "source": trial.search_trial,
         "ended": _milliseconds(trial.ended_at),
         "architecture": _truncate(display.architecture(trial.params)),

@@ -86,6 +86,10 @@ class Mirror:
         self._current = Manifest(self._inherited).objects()
         self._objects = set(self._current)
 
+    def save_even_if_unchanged(self) -> None:
+        """Have the next save replace the ledger's manifest, which lists files that were not restored."""
+        self._commit_uncertain = True
+
     def has_changes(self) -> bool:
         """Return whether the local folders may have changed since they were last saved to S3."""
         unfinished = any(node.unfinished for node in self._committed.values())

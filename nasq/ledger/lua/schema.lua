@@ -54,6 +54,7 @@
 --   :seen                        hash    fingerprint -> its newest measure or sampled trial
 --   :completed                   list    sampled trials, in the order of their completions
 --   :results                     list    if proposals are measured first: those and the measure trials, as they ended
+--   :ruled_out                   set     sampled trials whose latest training, of this version, failed or is infeasible
 --   :contenders                  hash    trial -> "COMPLETION SCORE...", see lib/contenders.lua
 --   :earlier                     string  the results of a warm start, as JSON
 --   :rung:STEP                   zset    sampled trials that have come so far, by their scores there
@@ -74,6 +75,8 @@
 -- uncounted                  flag: the spec has no max_trial_count
 -- deadline_at, deadline_in   the spec's deadline, as a time or as a duration
 -- stages                     JSON; see lib/stages.lua
+-- STAGE_version              the stage's version, if that is above 1; see lib/versions.lua
+-- STAGE_checkpoints_since    the oldest version whose checkpoints a trial keeps when it runs again under a newer one
 -- code, revision, updates    the bundle's digest, a number that rises with each new spec, and how often code was replaced
 --                            a job that was imported has no code
 -- git_commit, git_dirty      the commit of its code folder; flag: the files differed from that
@@ -93,6 +96,12 @@
 -- exhausted                  flag: the sampler has nothing left to propose
 -- sampler_waits              flag: it has nothing more to propose until the next result
 -- rounds, last_round_after   how many rounds are decided, and the completion that opened the latest round
+-- vacancies                  how many of the top may be promoted outside the rounds now; see lib/trainings.lua
+-- review_at_end              flag: the top may lack trainings that no round will give it
+-- unsuccessful_trainings     how many train trials in a row have failed or are infeasible
+-- largest_drop               "TRIAL SHARE": the train trial that is worse than its search trial by the largest share
+-- sampler_errors, sampler_error                how many batches were drawn at random since the sampler raised, and why
+-- repeats_steps              flag: a trial has reported one step several times; see policies/pruning.py
 -- reviewed                   up to which completion superseded trials have been looked for
 -- rungs, furthest_step       the steps that have a `:rung` key, and the highest step of any trial
 -- asked_at                   when the coordinator was sent a message that it has not yet read
@@ -109,16 +118,22 @@
 --
 -- A TRIAL'S FIELDS
 -- stage, params, fingerprint, state, reason, created_at, started_at, ended_at, completion
--- metrics, value             the last values that it reported, as JSON, and that of the job's metric
+-- metrics, value, step       its result, as JSON, and the value and the step of the job's metric; see policies/result.py
+-- origins                    JSON: the rest of that result, from which a restart goes on
+-- curves_id                  changes when points are dropped from its curves, which its worker then sends anew
+-- warnings                   JSON: what a reader of its result should know
+-- output                     "files" or "empty": what a train trial's latest attempt left in its output folder
 -- attributes                 what it reported that is no number, as JSON
 -- suggested                  what an Optuna objective asked for, as JSON; `params` is then only the sampler's proposal
--- updates                    the job's `updates` when those metrics were reported
+-- updates, version           the job's `updates` and its stage's version, if above 1, when it last started
+-- output_since, checkpoints_since              the first attempt whose files count, if it has started over
+-- seconds_before             how long it had run when it last started over
 -- resources                  JSON, if a retry has replaced the stage's
 -- needs_largest_gpu          flag: it has run out of memory with a GPU to itself
 -- requeued_for               why its last attempt was handed back, if that explains its wait
 -- peak_gpu_memory, gpu_capacity                the most bytes that a rank has held on one GPU, and that GPU's capacity
 -- queue                      the queue that its resources name
--- parent, child              the trial that it was promoted from, and the one that it was promoted to
+-- parent, children           the trial that it was promoted from, and the ids of its trainings, oldest first
 -- measurement, follows       its measure trial; flag: that trial's success created it
 -- on_top                     flag: a measure trial that has added to `retries`
 -- asker, input               in a measure trial that a running trial asked for: that trial, and its model's key

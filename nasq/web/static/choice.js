@@ -28,7 +28,8 @@ const meets = (limits) => (trial) => limits.every(({ name, sign, value }) => sig
 function ranked(job, stage) {
   const orders = job.objectives.map((name) => comparing((trial) => metricOf(trial, name), signOf(goalOf(name, job.goals))));
   const byObjectives = (a, b) => orders.reduce((order, next) => order || next(a, b), 0);
-  return succeeded(job, stage).sort((a, b) => byObjectives(a, b) || (a.completion ?? a.id) - (b.completion ?? b.id));
+  const byVersion = (a, b) => (stage === "train" ? b.version - a.version : 0);
+  return succeeded(job, stage).sort((a, b) => byVersion(a, b) || byObjectives(a, b) || (a.completion ?? a.id) - (b.completion ?? b.id));
 }
 
 // Return the best train trial within the limits, or the best such search trial if none was trained.
@@ -59,10 +60,23 @@ function describeChosen(job, trial, limits) {
   return [
     paragraph(null, figure, ` ${job.metric}`, ...costs.map((name) => `, ${asNumber(metricOf(trial, name))} ${name}`), ", by ", trialLink(job, trial)),
     paragraph("clamp", trial.architecture),
-    ...(job.links ? [paragraph(null, element("a", { class: "button", href: `${job.links}${trial.id}#files` }, "Show its files"))] : []),
-    command("Download it", `download ${job.id} winner --trial ${trial.id}`),
+    ...(hasFiles(job, trial) ? offerFiles(job, trial) : describeDiscarded(job, limits)),
     ...(trial.stage === "search" ? [paragraph("note", "No train trial has succeeded, so this one had only the search's training.")] : []),
   ];
+}
+
+const hasFiles = (job, trial) => trial.stage !== "search" || !job.kept || job.kept.includes(trial.id) || Boolean(job.children[trial.id]);
+
+const offerFiles = (job, trial) => [
+  ...(job.links ? [paragraph(null, element("a", { class: "button", href: `${job.links}${trial.id}#files` }, "Show its files"))] : []),
+  command("Download it", `download ${job.id} winner --trial ${trial.id}`),
+];
+
+function describeDiscarded(job, limits) {
+  const warning = paragraph("reason", "Its files were not kept, since it is not among the best search trials. A job keeps the best model of each size if the size is one of its objectives.");
+  const other = ranked(job, "search").find((trial) => meets(limits)(trial) && hasFiles(job, trial));
+  if (!other) return [warning];
+  return [warning, paragraph(null, "Within the limits, the best with files is ", trialLink(job, other), "."), ...offerFiles(job, other)];
 }
 
 function describeNone(job, limits) {

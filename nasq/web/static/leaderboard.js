@@ -23,7 +23,8 @@ function leaderboardColumns(job) {
   ];
 }
 
-const stageOf = (trial) => (trial.source ? `train of ${trial.source}` : trial.stage);
+const stageOf = (trial) =>
+  (trial.source ? `train of ${trial.source}` : trial.stage) + (trial.version > 1 ? `, version ${trial.version}` : "");
 
 const trialLink = (job, trial, text = `${trial.stage} trial ${trial.id}`) =>
   (job.links ? element("a", { href: job.links + trial.id }, text) : text);
@@ -43,7 +44,8 @@ function comparing(of, direction) {
 // Until the reader sorts by a column, the server decides the order: its best trial, then the rest by group and score.
 function leaderboardOrder(job, column, direction) {
   const byScore = comparing((trial) => trial.score, 1);
-  const serverOrder = (a, b) => (b.id === job.best) - (a.id === job.best) || a.group - b.group || byScore(a, b);
+  const byVersion = (a, b) => (a.group === 0 ? b.version - a.version : 0);
+  const serverOrder = (a, b) => (b.id === job.best) - (a.id === job.best) || a.group - b.group || byVersion(a, b) || byScore(a, b);
   const first = column ? comparing(column.of, direction) : serverOrder;
   return (a, b) => first(a, b) || (a.completion ?? a.id) - (b.completion ?? b.id);
 }

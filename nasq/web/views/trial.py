@@ -44,7 +44,7 @@ def trial_update(
         job=job,
         trial=trial,
         metric=spec.metric.name,
-        trained=trial.child and job.trial(trial.child),
+        trained=job.trial(trial.children[-1]) if trial.children else None,
         can_promote=bool(spec.train) and (trial.stage, trial.state) == ("search", "succeeded"),
         attempts=attempts,
         attempt=attempt or trial.attempts,

@@ -8,13 +8,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nasq._util.files import try_remove_tree
+from nasq._util.files import has_files, try_remove_tree
 from nasq._util.retry import retry_while_unreachable
 from nasq._util.timer import RepeatingTimer
 from nasq.artifacts.base import MissingError
 from nasq.artifacts.claim import claim
 from nasq.artifacts.folder import FolderStore
-from nasq.artifacts.layout import AttemptFiles, AttemptId, Stamp, architecture_digest
+from nasq.artifacts.layout import CHECKPOINTS, OUTPUT, AttemptFiles, AttemptId, Stamp, architecture_digest
 from nasq.artifacts.links import AttemptLinks, CopyRule
 from nasq.artifacts.reuse import files_folder
 from nasq.artifacts.s3.snapshot import open_for_writing
@@ -44,6 +44,15 @@ def attempt_id(lease: Lease) -> AttemptId:
 
 def _stamp(lease: Lease) -> Stamp:
     return Stamp(lease.started_at, architecture_digest(lease.stage, lease.params))
+
+
+def missing_checkpoints(lease: Lease, checkpoints: Path) -> str | None:
+    """Return a warning if a train trial should start from its search trial's checkpoints, and has none."""
+    source = lease.files.source
+    if not source or has_files(checkpoints):
+        return None
+    cause = "they were not kept" if source.discarded else "it saved none, or they are in another store"
+    return f"it started without the checkpoints of search trial {source.trial}, since {cause}"
 
 
 def settle_links(folder: Path, rule: CopyRule, outcome: Outcome, *, only_workspace: bool) -> list[str]:
@@ -88,12 +97,17 @@ class LocalSync:
             claim(folder, stamp, patience=self._patience, confirm=self._confirm_lease).release
         )
         parent = None
-        if source := lease.files.source:
+        source = lease.files.source
+        if source and not source.discarded:
             parent = (
                 AttemptId(lease.job, source.trial, source.attempts),
                 architecture_digest("search", lease.params),
             )
-        if reused := self._store.prepare(attempt, stamp.architecture, stray=lease.files.stray, parent=parent):
+        since = {OUTPUT: lease.files.output_since, CHECKPOINTS: lease.files.checkpoints_since}
+        reused = self._store.prepare(
+            attempt, stamp.architecture, stray=lease.files.stray, parent=parent, since=since
+        )
+        if reused:
             self._in_use.callback(reused.release)
             self.files = self.files.moved_to(files_folder(folder))
         return []
@@ -165,11 +179,15 @@ class S3Sync:
             self._mirror.keep_files_in(folder)
         manifests = files.saved or (files.source.saved if files.source else [])
         saved = [manifest.key for manifest in manifests]
+        has_outdated_output = any(manifest.attempt < files.output_since for manifest in files.saved)
         try:
-            self._transfer(lambda: self._mirror.restore(saved, checkpoints_only=not files.saved))
+            checkpoints_only = has_outdated_output or not files.saved
+            self._transfer(lambda: self._mirror.restore(saved, checkpoints_only=checkpoints_only))
         except MissingError as error:
             notes.append(f"starting without the files that were saved, since {error}")
             self._mirror.restore([])
+        if has_outdated_output:
+            self._mirror.save_even_if_unchanged()
         self._restored = True
         self._timer.start()
         return notes

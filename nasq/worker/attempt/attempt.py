@@ -1,6 +1,7 @@
 """Run one attempt (a single run of a trial) on this worker, or one rank of it if the trial is distributed."""
 
 import errno
+import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, nullcontext
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from nasq._util.background import BackgroundExecutor
+from nasq._util.files import has_files
 from nasq.artifacts.folder import FolderStore
 from nasq.artifacts.links import CopyRule
 from nasq.compat.protocols import PROTOCOLS
@@ -20,14 +22,15 @@ from nasq.launchers.flags import UnsendableError
 from nasq.launchers.registry import launchers
 from nasq.ledger.messages import Lease, Outcome, Progress, TrialStatus
 from nasq.policies.pruning import Pruner
+from nasq.policies.result import Reports
 from nasq.scheduling.slots import replicas_at_once
 from nasq.spec.job import NasJobSpec
 from nasq.spec.stages import stages_of
 from nasq.worker.attempt import outcome as outcomes
-from nasq.worker.attempt.artifact_sync import LocalSync, S3Sync, attempt_id, settle_links
+from nasq.worker.attempt.artifact_sync import LocalSync, S3Sync, attempt_id, missing_checkpoints, settle_links
 from nasq.worker.attempt.capture import Capture
 from nasq.worker.attempt.conclusion import conclude, outcome_of_error
-from nasq.worker.attempt.curves import pack_curves
+from nasq.worker.attempt.curves import earlier_curves, pack_curves
 from nasq.worker.attempt.expected import expected_of
 from nasq.worker.attempt.gpus import AttemptGpus
 from nasq.worker.attempt.latency_relay import LatencyRelay, fetch_model
@@ -38,6 +41,7 @@ from nasq.worker.attempt.monitor import TICK_SECONDS, Interruption, ProcessTrees
 from nasq.worker.attempt.programs import Planned, RankFolders, RankTask, best_for_objective, plan_programs
 from nasq.worker.attempt.progress import FlowerReporter, Trouble
 from nasq.worker.attempt.prune_answers import PruneAnswers
+from nasq.worker.attempt.shutdown import is_shutting_down, seconds_to_wait
 from nasq.worker.attempt.silence import SilenceTracker
 from nasq.worker.context import WorkerContext
 from nasq.worker.gang.setup import POLL_SECONDS, Peers, join_gang, single_replica
@@ -103,9 +107,8 @@ class Attempt:
         pruning = spec.search.early_stopping
         self._pruner = Pruner(spec, pruning) if expected and stage.source == "sampler" and pruning else None
         self._metrics = Metrics(
-            lease.metrics,
+            Reports(spec.metric, lease.stage, lease.measured),
             job.metric_patterns,
-            spec.all_objectives,
             expected.names if expected else (),
             self._protocol.translate_report,
         )
@@ -115,6 +118,7 @@ class Attempt:
         root = store.root if isinstance(store, FolderStore) else context.workspace.attempt_folder()
         self._metrics_file = context.workspace.metrics_file()
         self._capture = Capture(self._metrics, root / attempt_id(lease).log, self._metrics_file)
+        self._capture.warnings = lease.warnings
         self._silence = SilenceTracker(
             lease, self._capture.extent, job.stall_timeout, context.member.lease_seconds
         )
@@ -152,10 +156,14 @@ class Attempt:
             with closing(self._sync):
                 outcome = self.finalize(self._run_trial())
                 if self._lease.rank == 0 and self._renewer.status != "lost":
-                    pack_curves(self._context, self._lease, self._metrics.points)
-            outcome = conclude(self._context, self._lease, outcome)
+                    pack_curves(self._context, self._lease, self._metrics.reports.points())
+                has_output = has_files(self._sync.files.output) if self._lease.stage == "train" else None
+            has_diverged = not math.isfinite(self._metrics.value or 0)
+            outcome = conclude(self._context, self._lease, outcome, has_diverged=has_diverged)
         progress = self._renewer.unsent_progress(final_tail_bytes(outcome))
-        return outcome, progress.model_copy(update={"manifest": self._sync.manifest})
+        return outcome, progress.model_copy(
+            update={"manifest": self._sync.manifest, "has_output": has_output}
+        )
 
     def prepare(self) -> Path:
         """Check the GPUs, unpack the job's code and restore the artifacts. Return the code's folder."""
@@ -167,12 +175,10 @@ class Attempt:
             self._relay = LatencyRelay(context, lease, self._sync.files.output, self._capture, self._trouble)
         self._metrics_file.parent.mkdir(exist_ok=True)
         self._metrics_file.write_bytes(b"")
-        if (
-            lease.attempt > 1
-            and lease.metrics
-            and any(each.use == "best" for each in self._spec.all_objectives)
-        ):
-            self._metrics.recall(context.retry(context.ledger.read.curves, lease.job, lease.trial)[0])
+        if lease.attempt > 1 and lease.rank == 0:
+            self._metrics.reports.recall(earlier_curves(context, lease), lease.result)
+        if warning := missing_checkpoints(lease, self._sync.files.checkpoints):
+            self._capture.warn(warning)
         return code
 
     def rendezvous(self) -> Peers:
@@ -218,12 +224,14 @@ class Attempt:
         Raises:
             Interruption: The worker stopped the programs, as for a cancel, pruning or a timeout.
         """
+        started = time.monotonic()
         program, ended = self._wait(launched.running, launched)
         if launched.after_prepare and ended.status == 0 and not ended.abandoned:
             program, ended = self._wait(self._start(launched.after_prepare, launched.code), launched)
         if ended.status == 0 and not program.role and self._expected and self._expected.is_scored:
             self._capture.add_report(self._protocol.final_report(self._metrics.value is not None))
-        if self._context.is_stopping():  # a supervisor may have signalled the trial too, and cut it short
+        patience = seconds_to_wait(ended, time.monotonic() - started, self._metrics.is_unsignalled)
+        if is_shutting_down(self._context.is_stopping, within=patience):
             return outcomes.WORKER_STOPPING
         output = self._capture.log.tail(4000).decode(errors="replace")
         launcher = launchers()[self._job.tool]
@@ -237,6 +245,12 @@ class Attempt:
             role=program.role,
             worker=self._context.member.name,
         )
+        if outcome.state == "succeeded" and self._expected and self._expected.is_scored:
+            for limit in self._expected.constraints:
+                if limit.metric not in self._metrics.values:
+                    self._capture.warn(
+                        f"it did not report {limit.metric}, so only its search trial met that limit"
+                    )
         if outcome.cause == "trial_error" and ended.status:
             outcome = with_left_out_files(self._context, self._lease, outcome, output)
             return self._gpus.judge_failure(outcome, self._capture.log.tail(64_000).decode(errors="replace"))
@@ -292,6 +306,7 @@ class Attempt:
             job_id=lease.job,
             trial=lease.trial,
             attempt=lease.attempt,
+            version=lease.version,
             stage=lease.stage,
             proposal=lease.params,
             suggested=lease.suggested,
@@ -410,12 +425,12 @@ class Attempt:
         if self._lease.gang and metrics.rejection is not None:  # its exit may wait for the other ranks
             return Interruption(outcomes.rejected(metrics))
         if self._expected and (
-            broken := outcomes.check_constraints(self._expected.constraints, metrics.final)
+            broken := outcomes.check_constraints(self._expected.constraints, self._capture.settled())
         ):
             return Interruption(broken)
         if self._relay and self._relay.outcome:
             return Interruption(self._relay.outcome)
-        if self._pruner and self._pruner.reaches_new_rung(metrics.step):
+        if self._pruner and self._pruner.reaches_new_rung(metrics.reports.step):
             self._renewer.renew_now()
         self._renewer.renew_if_trial_reported()
         if self._prune_answers:

@@ -14,7 +14,7 @@ from nasq.scheduling.eligibility import alternatives
 from nasq.worker.attempt.outcome import worker_broken
 from nasq.worker.context import WorkerContext
 
-_FAILURES = ("trial_error", "timeout", "stalled", "worker_error", "worker_unfit")
+_FAILURES = ("trial_error", "timeout", "stalled", "worker_error", "worker_unfit", "diverged")
 
 
 def with_blame(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcome:

@@ -3,13 +3,16 @@
 import math
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
 from nasq.artifacts.layout import LogPart
 from nasq.ledger.messages import Progress
-from nasq.worker.attempt.metrics import LineBuffer, Metrics
+from nasq.policies.pruning import Pruner
+from nasq.worker.attempt.metrics import Metrics
+from nasq.worker.attempt.printed import LineBuffer
 
 LOG_HEAD_BYTES = 16_000_000
 LOG_END_BYTES = 1_000_000
@@ -103,6 +106,8 @@ class Capture:
 
     def __init__(self, metrics: Metrics, log: Path, metrics_file: Path) -> None:
         self.metrics = metrics
+        self.warnings: list[str] = []
+        """What the trial's record says of its result."""
         self.log = LogFile(log)
         self._file = MetricsFile(metrics_file)
         self._output = LineBuffer()
@@ -132,6 +137,15 @@ class Capture:
         with self._lock:
             self.metrics.read_report(line)
 
+    def add_measured(self, metrics: Mapping[str, float]) -> None:
+        with self._lock:
+            self.metrics.reports.add_measured(metrics)
+
+    def warn(self, text: str) -> None:
+        """Add a warning to the trial's record and to its log."""
+        if text not in self.warnings:
+            self.warnings = [*self.warnings, text]
+
     def read_reports(self) -> bool:
         """Parse the next piece of the metrics file. Return False if there was none."""
         lines = self._file.read()
@@ -154,41 +168,58 @@ class Capture:
         allowed = FLOOD_BYTES + FLOOD_BYTES_PER_SECOND * (time.monotonic() - self._started)
         return self.log.length + self._file.size() > allowed
 
-    def read_last_lines(self) -> None:
-        """Parse the last line of the output and of the metrics file, if no newline ended them."""
+    def read_last_lines(self, *, is_finished: bool) -> None:
+        """Parse the last lines, which no newline may have ended.
+
+        Unless the program `is_finished`, the end of its output may be incomplete, and does not count.
+        """
         with self._lock:
-            for line in self._output.flush():
-                self.metrics.read_output(line)
+            if is_finished:
+                for line in self._output.flush():
+                    self.metrics.read_output(line)
+                self.metrics.finish_output()
             for line in self._file.last_line():
                 self.metrics.read_report(line)
 
     def close(self) -> None:
         with self._lock:
-            for complaint in self.metrics.complaints:
-                self.log.write(f"nasq: {complaint}\n".encode(errors="replace"))
+            reports = self.metrics.reports
+            renamed = [
+                f"{name} stays as the measure trial found it; this trial's own is {reports.other_name(name)}"
+                for name in reports.renamed()
+            ]
+            for note in [*self.metrics.complaints, *renamed, *self.warnings]:
+                self.log.write(f"nasq: {note}\n".encode(errors="replace"))
             self.log.close()
 
-    def latest(self) -> dict[str, float]:
-        """Return the last value of each metric."""
+    def latest(self) -> Mapping[str, float]:
+        """Return the metrics of the trial's result so far."""
         with self._lock:
-            return dict(self.metrics.latest) if self.log.was_opened else {}
+            return self.metrics.values if self.log.was_opened else {}
 
-    def progress(self, tail_bytes: int) -> Progress:
-        """Return the latest value of each metric, the end of the log, and the per-step values.
+    def settled(self) -> Mapping[str, float]:
+        """Return the metrics that no later step can change."""
+        with self._lock:
+            return self.metrics.reports.settled()
 
-        Only the per-step values that were reported since the previous call are included.
-        """
+    def progress(self, tail_bytes: int, pruner: Pruner | None) -> Progress:
+        """Return the trial's result so far, the end of its log, and the new points of its curves."""
         with self._lock:
             if not self.log.was_opened:
                 return Progress()
-            value = self.metrics.value
+            reports, value = self.metrics.reports, self.metrics.value
+            points, result = reports.take_new_points(), reports.result()
             return Progress(
-                metrics=dict(self.metrics.latest),
+                result=result,
                 value=value if value is not None and math.isfinite(value) else None,
+                step=result.steps.get(reports.metric.name),
                 attributes=self.metrics.attributes,
                 suggested=self.metrics.suggested,
+                warnings=self.warnings,
                 prune=self.metrics.pruned,
-                steps=self.metrics.take_points(),
+                steps=points,
+                drops=reports.drops,
+                rungs=pruner.report(reports, points) if pruner else None,
                 log_tail=self.log.tail(tail_bytes),
                 log_end=self.log.length or None,
             )

@@ -32,8 +32,16 @@ def fail_without_running(context: WorkerContext, lease: Lease, error: Exception)
         return conclude(context, lease, outcome_of_error(error, context.member.name, "run it")), Progress()
 
 
-def conclude(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcome:
-    """Return the outcome to record once an attempt's programs have ended. Keep renewing its lease."""
+def conclude(
+    context: WorkerContext, lease: Lease, outcome: Outcome, *, has_diverged: bool = False
+) -> Outcome:
+    """Return the outcome to record once an attempt's programs have ended. Keep renewing its lease.
+
+    `has_diverged` says that the trial's value is NaN or infinite, for which it may have been pruned.
+    """
+    if outcome.cause == "pruned" and has_diverged and lease.rank == 0:
+        elsewhere = with_blame(context, lease, outcomes.diverged("its value was not finite at a rung"))
+        return _leave_gang(context, lease, elsewhere if elsewhere.blame else outcome)
     return _leave_gang(context, lease, with_blame(context, lease, outcome))
 
 

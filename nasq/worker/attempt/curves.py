@@ -1,8 +1,8 @@
-"""Compress a trial's learning curves when an attempt ends, so that Redis keeps little of them."""
+"""Read a trial's learning curves when an attempt starts, and compress them when it ends."""
 
 import logging
 
-from nasq.analysis.curves import Points, by_metric, pack, pack_within
+from nasq.analysis.curves import Points, by_metric, pack, pack_within, unpack
 from nasq.errors import NasqError
 from nasq.ledger.messages import Lease
 from nasq.worker.attempt.artifact_sync import attempt_id
@@ -15,13 +15,23 @@ _MOST_LOOSE_POINTS = 128
 _BYTES_IN_REDIS = 24_000
 
 
+def earlier_curves(context: WorkerContext, lease: Lease) -> Points:
+    """Return the curves of a trial's earlier attempts. Long ones are downsampled if their file is gone."""
+    in_redis, files = context.retry(context.ledger.read.curves, lease.job, lease.trial)
+    whole: Points = {}
+    for key in files:
+        try:
+            whole |= unpack(context.retry(context.artifacts.read, key))
+        except (NasqError, OSError) as error:
+            log.warning("Some steps of trial %d are left out: %s", lease.trial, error)
+    return whole | in_redis
+
+
 def pack_curves(context: WorkerContext, lease: Lease, points: Points) -> None:
-    """Replace a trial's curves in the ledger with a compressed copy. `points` are all of this attempt's.
+    """Replace a trial's curves in the ledger with a compressed copy of `points`, which are all that it has.
 
     Curves that are still too large go to the artifact store, and the ledger keeps them downsampled.
     """
-    if lease.attempt > 1:
-        points = context.retry(context.ledger.read.curves, lease.job, lease.trial)[0] | points
     if len(points) <= _MOST_LOOSE_POINTS:
         return
     curves, file = by_metric(points), None

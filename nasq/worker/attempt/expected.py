@@ -27,11 +27,12 @@ class Expected(NamedTuple):
 
 
 def expected_of(spec: NasJobSpec, stage: Stage) -> Expected:
-    constraints = [] if stage.source == "promotion" else spec.constraints
+    constraints = spec.constraints
     if stage.measures:
         required = {LATENCY: "which the trainer waits for"} if stage.source == "request" else {}
     else:
         required = {spec.metric.name: ""} | {each.name: "which is an objective" for each in spec.objectives}
+    if stage.source == "sampler":
         for constraint in constraints:
             required.setdefault(constraint.metric, "which a constraint limits")
     return Expected(required, spec.all_objectives, constraints, is_scored=not stage.measures)

@@ -1,7 +1,6 @@
 """Have a measure trial time the model that a Vertex AI trainer has exported, and pass on the result."""
 
 import io
-import json
 import shutil
 import tempfile
 import zipfile
@@ -84,9 +83,7 @@ class LatencyRelay:
 
     def _answer(self, model: Path, measurement: TrialRecord) -> None:
         if measurement.state in ("succeeded", "infeasible"):
-            own = self._capture.latest()
-            new = {name: value for name, value in measurement.metrics.items() if name not in own}
-            self._capture.add_report(json.dumps(new | {"step": None}))
+            self._capture.add_measured(measurement.metrics)
         if measurement.state == "succeeded":
             write_answer(model, measurement.metrics)
         elif measurement.state == "infeasible":

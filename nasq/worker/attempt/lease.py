@@ -37,7 +37,8 @@ def final_tail_bytes(outcome: Outcome) -> int:
 
 def _state_in(progress: Progress) -> object:
     """Return the parts of an attempt's progress that replace what the ledger has."""
-    return progress.metrics, progress.attributes, progress.suggested, progress.gpu_peak, progress.prune
+    reported = (progress.result, progress.attributes, progress.suggested, progress.warnings, progress.drops)
+    return reported, progress.gpu_peak, progress.prune
 
 
 class LeaseRenewer:
@@ -78,6 +79,7 @@ class LeaseRenewer:
         self._timer = RepeatingTimer(min(lease_seconds / 8, max_interval), self._renew, at_once=False)
         self._status: LeaseStatus = "keep"
         self._unsent_steps: Points = {}
+        self._drops = 0
         self._sent_trouble = ""
         self._sent_wrote_at: float | None = None
         self._last_outage = -math.inf
@@ -147,11 +149,12 @@ class LeaseRenewer:
 
         From outside this class, call this only after the `with` block has ended.
         """
-        progress = self._capture.progress(tail_bytes) if self._capture else Progress()
+        progress = self._capture.progress(tail_bytes, self._pruner) if self._capture else Progress()
+        if progress.drops != self._drops:
+            self._drops, self._unsent_steps = progress.drops, {}
         self._unsent_steps.update(progress.steps)
-        rungs = self._pruner and self._pruner.report(self._unsent_steps, progress.metrics or {})
         steps = dict(islice(self._unsent_steps.items(), _MOST_STEPS_IN_A_CALL))
-        update: dict[str, object] = {"steps": steps, "rungs": rungs, "gpu_peak": self._gpu_peak()}
+        update: dict[str, object] = {"steps": steps, "gpu_peak": self._gpu_peak()}
         if silence := self._silence:
             wrote_at = silence.wrote_at if silence.wrote_at != self._sent_wrote_at else None
             update |= {"wrote_at": wrote_at, "longest_silence": silence.longest}
@@ -172,8 +175,9 @@ class LeaseRenewer:
             if self._lease.gang and self._is_stopping():  # so that every rank gets its grace period
                 self._ledger.report(self._lease, WORKER_STOPPING)
             if self._pruner and progress.rungs:
-                self._pruner.judge(progress.rungs, partial(self._ledger.rung_peers, self._lease))
-                progress = progress.model_copy(update={"prune": self._pruner.reason or progress.prune})
+                rungs = self._pruner.judge(progress.rungs, partial(self._ledger.rung_peers, self._lease))
+                prune = self._pruner.reason or progress.prune
+                progress = progress.model_copy(update={"rungs": rungs, "prune": prune})
             if self._can_wait(progress) and self._ledger.extend(self._lease, progress, self._lease_seconds):
                 return
             self._status, has_log = self._ledger.renew(self._lease, progress, self._lease_seconds)
@@ -185,6 +189,8 @@ class LeaseRenewer:
             if self._on_renewal:
                 self._on_renewal()
         self._saved, self._saved_at = _state_in(progress), time.monotonic()
+        if self._pruner and progress.rungs:
+            self._pruner.note_stored(progress.rungs)
         for point in progress.steps:
             del self._unsent_steps[point]
         if self._unsent_steps:

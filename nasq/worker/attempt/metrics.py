@@ -2,117 +2,77 @@
 
 import json
 import math
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from nasq._util.text import without_escapes
-from nasq.analysis.curves import Points
+from nasq.policies.result import MAX_POINTS, Reports
+from nasq.runtime.signals import UNSIGNALLED
 from nasq.runtime.suggestions import SHOULD_PRUNE, SUGGESTED
-from nasq.runtime.trial import ATTRIBUTES, ERROR, PRUNE, REJECT
-from nasq.runtime.values import as_json, as_step, matched_text, printed_number, why_no_number
-from nasq.spec.objective import MetricSpec
-from nasq.worker.attempt.best_value import BestValue
+from nasq.runtime.trial import ATTRIBUTES, ERROR, NEW_TRAINING, PRUNE, REJECT
+from nasq.runtime.values import as_json, as_step, printed_number, why_no_number
+from nasq.worker.attempt.printed import PatternReader, Printed
 
 MAX_NAMES = 200
 MAX_NAME_LENGTH = 200
-MAX_POINTS = 100_000
-"""The most per-step values that an attempt records. Later reports still update each metric's latest value."""
-MAX_LINE_BYTES = 65_536
 MAX_ATTRIBUTE_BYTES = 16_000
 
 _MAX_COMPLAINTS = 5
 
 
-class LineBuffer:
-    """Splits a stream that arrives in pieces into lines. A progress bar's carriage return ends one too."""
-
-    def __init__(self) -> None:
-        self._rest = b""
-
-    def feed(self, data: bytes) -> list[str]:
-        whole, _, rest = (self._rest + data).replace(b"\r", b"\n").rpartition(b"\n")
-        self._rest = rest[-MAX_LINE_BYTES:]
-        return list(filter(None, whole.decode(errors="replace").split("\n")))
-
-    def flush(self) -> list[str]:
-        return self.feed(b"\n")
-
-
 class Metrics:
-    """The metrics that one attempt has reported.
+    """Reads what one attempt reports, and passes the numbers on to `reports`.
 
-    `earlier` has the values of earlier attempts, and `patterns` the regular expressions that find metrics in
-    the output. The number of metrics and the length of their names are capped, except for the `objectives`
-    and for the metrics in `needed`, which the job names. `translate_report` converts a line of a metrics file
-    in another format to nasq's format.
+    `patterns` are the regular expressions that find metrics in the output. The number of metrics and the
+    length of their names are capped, except for the job's metric and for those in `needed`, which the job
+    names. `translate_report` converts a line of a metrics file in another format to nasq's format.
     """
 
     def __init__(
         self,
-        earlier: Mapping[str, float],
+        reports: Reports,
         patterns: Mapping[str, str],
-        objectives: Sequence[MetricSpec],
         needed: Iterable[str] = (),
         translate_report: Callable[[str], str] = str,
     ) -> None:
-        self.latest = dict(earlier)
-        """The value that counts for each metric: its last, or with `use: best` its best."""
-        self.final: dict[str, float] = {}
-        """The values that the trial reported as final, with `"step": null`."""
+        self.reports = reports
         self.attributes: dict[str, Any] = {}
         """What it has reported that is no number."""
         self.suggested: dict[str, Any] = {}
         """What an Optuna objective has asked for, by name. See `nasq/runtime/suggestions.py`."""
         self.prune_requests = 0
         """How often an Optuna objective has waited to hear whether it should stop."""
-        self.step: float | None = None
-        """The step of the last report of the job's metric."""
         self.rejection: str | None = None
         self.pruned: str | None = None
         """Why the trial has stopped itself early, if it has."""
         self.error: str | None = None
+        self.is_unsignalled = False
+        """Whether the trial has confirmed that it came to its end without a signal to stop."""
         self.complaints: list[str] = []
         """Warnings about reports that could not be parsed or recorded."""
         self.unreadable: dict[str, str] = {}
         """The complaint for each metric whose last value was no number."""
-        self.points: Points = {}
-        """Every value on the attempt's curves, by step and name."""
         self.count = 0
         """How many values the attempt has reported."""
-        self.objective = objectives[0].name
         self._translate_report = translate_report
-        self._needed = {*(each.name for each in objectives), *needed}
-        self._best = {each.name: BestValue(each) for each in objectives if each.use == "best"}
-        self._patterns = {name: re.compile(pattern) for name, pattern in patterns.items()}
-        self._step_pattern = self._patterns.pop("step", None)
-        self._printed_step: float | None = None
-        self._word_before_match: dict[str, str] = {}
-        self._next_step: dict[str, int] = {}
-        self._new_points: Points = {}
-        self._points = 0
+        self._needed = {reports.metric.name, *needed}
+        self._names: set[str] = set()
+        self._printed = PatternReader(patterns, self._warn)
+
+    @property
+    def values(self) -> Mapping[str, float]:
+        """The metrics of the trial's result so far."""
+        return self.reports.result().metrics
 
     @property
     def value(self) -> float | None:
-        return self.latest.get(self.objective)
+        return self.values.get(self.reports.metric.name)
 
     @property
     def reads_output(self) -> bool:
-        return bool(self._patterns)
+        return bool(self._printed.patterns)
 
     def has_pattern(self, name: str) -> bool:
-        return name in self._patterns
-
-    def recall(self, earlier: Points) -> None:
-        """Take in the curves of earlier attempts, whose best values count until their steps are repeated."""
-        for (step, name), value in earlier.items():
-            if name in self._best:
-                self._best[name].recall(step, value)
-
-    def take_points(self) -> Points:
-        """Return the values that came since the last call, by step and name."""
-        points, self._new_points = self._new_points, {}
-        return points
+        return name in self._printed.patterns
 
     def read_report(self, line: str) -> None:
         """Parse one line of the metrics file."""
@@ -133,29 +93,41 @@ class Metrics:
             if value is None and name in self._needed and isinstance(given, str):
                 value = printed_number(given, name)
             if value is not None:
-                self._record(name, value, step, on_curve=not final)
+                self._record(name, value, step, is_final=final)
             elif name in self._needed:
-                self._note_unreadable(name, given)
+                self._note_unreadable(name, given, is_final=final)
             else:
                 self._keep(name, given)
 
     def read_output(self, line: str) -> None:
         """Search one line of the trial's output for the metric patterns."""
-        line = without_escapes(line).replace("\b", " ")
-        if self._step_pattern and (found := self._step_pattern.search(line)):
-            self._printed_step = self._step(matched_text(found))
-        for name, pattern in self._patterns.items():
-            for found in pattern.finditer(line):
-                if found[1] is None:
-                    continue
-                self._check_same_word(name, found)
-                if (value := printed_number(printed := matched_text(found), name)) is None:
-                    self._note_unreadable(name, printed)
-                else:
-                    self._record(name, value, self._printed_step, on_curve=True)
+        self._record_printed(self._printed.read(line))
+
+    def finish_output(self) -> None:
+        """Note that the program has come to its end, so that all that it has printed counts.
+
+        A script cannot mark a printed value as final, so one that it prints once after the training is.
+        """
+        self._record_printed(self._printed.finish())
+        for name in self._printed.printed_once():
+            curve = self.reports.curve(name)
+            if len(curve) == 1 and name not in self.values:
+                self.reports.add_final(name, *curve.values())
+
+    def _record_printed(self, values: list[Printed]) -> None:
+        for name, text, step in values:
+            value = printed_number(text, name)
+            if value is None:
+                self._note_unreadable(name, text, is_final=False)
+            else:
+                self._record(name, value, step, is_final=False)
 
     def _read_own_keys(self, report: dict[str, Any]) -> None:
         """Remove the keys that nasq's own code in the trial has written, and act on them."""
+        if report.pop(NEW_TRAINING, None):
+            self.reports.begin_training()
+        if report.pop(UNSIGNALLED, None):
+            self.is_unsignalled = True
         if REJECT in report:
             self.rejection = str(report.pop(REJECT))
         if PRUNE in report:
@@ -170,18 +142,6 @@ class Metrics:
         if isinstance(attributes := report.pop(ATTRIBUTES, None), dict):
             for name, value in attributes.items():
                 self._keep(name, value)
-
-    def _check_same_word(self, name: str, found: re.Match[str]) -> None:
-        """Warn if a pattern matches the ends of different words, such as `loss` and `val_loss`."""
-        if label := re.match(r"[^\W\d]\w*", found.string[found.start() : found.start(1)]):
-            before = found.string[max(found.start() - 40, 0) : found.start()]
-            word = re.findall(r"(?:[^\W\d][\w/.-]*)?$", before)[0] + label[0]
-            if (
-                word != (first := self._word_before_match.setdefault(name, word))
-                and "|" not in found.re.pattern
-            ):
-                advice = r"to match one, start it with (?<!\S)"
-                self._warn(f"the pattern for {name:.80} matches both {first} and {word}; {advice}")
 
     def _step(self, given: object) -> float | None:
         step = None if isinstance(given, bool) else as_step(given)
@@ -200,36 +160,26 @@ class Metrics:
         else:
             self.attributes = json.loads(text)
 
-    def _note_unreadable(self, name: str, given: object) -> None:
-        """Note that a metric's last value is unknown, so that the one before it does not count instead."""
+    def _note_unreadable(self, name: str, given: object, *, is_final: bool) -> None:
         self.unreadable[name] = f"{name:.80} is {given!r:.80}, {why_no_number(given)}"
         self._warn(self.unreadable[name])
-        if name not in self._best:
-            self.latest.pop(name, None)
+        self.reports.add_unreadable(name, is_final=is_final)
 
-    def _record(self, name: str, value: float, step: float | None, on_curve: bool) -> None:
+    def _record(self, name: str, value: float, step: float | None, *, is_final: bool) -> None:
         name = name.encode(errors="replace").decode()
-        is_extra = name not in self.latest and name not in self._needed
-        if is_extra and (len(self.latest) >= MAX_NAMES or len(name) > MAX_NAME_LENGTH):
+        is_extra = name not in self._names and name not in self._needed
+        if is_extra and (len(self._names) >= MAX_NAMES or len(name) > MAX_NAME_LENGTH):
             self._warn(f"only {MAX_NAMES} metrics are kept, with names of up to {MAX_NAME_LENGTH} characters")
             return
+        self._names.add(name)
         self.count += 1
         self.unreadable.pop(name, None)
-        if not on_curve:
-            step = None
-        elif self._points >= MAX_POINTS:
-            step = None
+        if is_final:
+            self.reports.add_final(name, value)
+            return
+        if self.reports.is_full:
             self._warn(f"only the first {MAX_POINTS:,} values are kept by step")
-        else:
-            step = self._next_step.get(name, 0) if step is None else step
-            self._next_step[name] = math.floor(step) + 1
-            self.points[step, name] = self._new_points[step, name] = value
-            self._points += 1
-            if name == self.objective:
-                self.step = step
-        self.latest[name] = self._best[name].add(step, value) if name in self._best else value
-        if not on_curve:
-            self.final[name] = self.latest[name]
+        self.reports.add(name, value, step)
 
     def _warn(self, text: str) -> None:
         if len(self.complaints) < _MAX_COMPLAINTS and text not in self.complaints:

@@ -106,8 +106,8 @@ class ProcessTrees:
         while capture.read_reports():
             if capture.is_flooded():
                 raise Interruption(flooded(FLOOD_BYTES), at_once=True)
-        capture.read_last_lines()
         ended = processes[first].wait()
+        capture.read_last_lines(is_finished=not stopped and ended.status == 0)
         if stopped and not (stopped.unless_failed and ended.status and not ended.stopped):
             raise stopped
         return self._programs[first], ended

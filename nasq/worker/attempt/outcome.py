@@ -48,6 +48,11 @@ def infeasible(reason: str) -> Outcome:
     return Outcome(cause="infeasible", reason=_short(reason))
 
 
+def diverged(reason: str) -> Outcome:
+    """Return the outcome of a trial whose result is NaN or infinite, which a broken machine can cause too."""
+    return Outcome(cause="diverged", reason=_short(reason))
+
+
 def trial_error(reason: str, at: float | None = None) -> Outcome:
     """Return the outcome of an error in the trial itself. `at` is its time, by `time.monotonic`."""
     return Outcome(cause="trial_error", reason=_short(reason), at=at or time.monotonic())
@@ -125,8 +130,11 @@ def rendezvous_ended(*, is_mpi: bool) -> Outcome:
 
 def check_constraints(constraints: Sequence[Constraint], values: Mapping[str, float]) -> Outcome | None:
     """Return an infeasible outcome if a value breaks a constraint, and otherwise None."""
+    finite = {name: value for name, value in values.items() if math.isfinite(value)}
+    if reason := violation(constraints, finite):
+        return infeasible(reason)
     reason = violation(constraints, values)
-    return infeasible(reason) if reason else None
+    return diverged(reason) if reason else None
 
 
 def judge(
@@ -154,7 +162,7 @@ def judge(
         return rejected(metrics)
     if metrics.pruned is not None:
         return PRUNED
-    if expected and (broken := check_constraints(expected.constraints, metrics.final)):
+    if expected and (broken := check_constraints(expected.constraints, metrics.reports.settled())):
         return broken
     if ended.status or role:
         how = (f"{role}: " if role else "") + _describe_exit(ended.status or 0, output) + _log_excerpt(output)
@@ -163,22 +171,36 @@ def judge(
 
 
 def _judge_metrics(metrics: Metrics, expected: Expected) -> Outcome:
-    """Decide the outcome of a trial that exited with status 0, from its last values."""
-    if broken := check_constraints(expected.constraints, metrics.latest):
+    """Decide the outcome of a trial that exited with status 0, from its result."""
+    values = metrics.values
+    if broken := check_constraints(expected.constraints, values):
         return broken
     for name in expected.names:
-        if name in expected.required and name not in metrics.latest:
-            seen = ", ".join(map(repr, list(metrics.latest)[:20])) or "none"
-            unmatched = metrics.has_pattern(name) and f"no line of its output matches metric_patterns.{name}"
-            complaint = metrics.unreadable.get(name) or unmatched or next(iter(metrics.complaints), None)
-            unread = f"; {complaint}" if complaint else ""
+        if name in expected.required and name not in values:
             missing = ", ".join(filter(None, [repr(name), expected.required[name]]))
-            return trial_error(f"ended without a value for {missing}; metrics seen: {seen}{unread}")
-        if not math.isfinite(value := metrics.latest.get(name, 0)):
-            return infeasible(f"the last value of {name!r} is {value}")
+            seen = ", ".join(map(repr, list(values)[:20])) or "none"
+            parts = [
+                f"ended without a value for {missing}",
+                f"metrics seen: {seen}",
+                _why_none(metrics, name),
+            ]
+            return trial_error("; ".join(filter(None, parts)))
+        if not math.isfinite(value := values.get(name, 0)):
+            return diverged(f"the last value of {name!r} is {value}")
     if not expected.is_scored:
         return succeeded(0)
-    return succeeded(*scores_of(expected.objectives, metrics.latest))
+    return succeeded(*scores_of(expected.objectives, values))
+
+
+def _why_none(metrics: Metrics, name: str) -> str | None:
+    """Say why a trial's result lacks a metric, if that is known."""
+    if name in metrics.unreadable:
+        return metrics.unreadable[name]
+    if metrics.reports.curve(name):
+        return "it was reported only after the best step; report it at each step, or return it"
+    if metrics.has_pattern(name):
+        return f"no line of its output matches metric_patterns.{name}"
+    return next(iter(metrics.complaints), None)
 
 
 def of_rank(outcome: Outcome, rank: int, worker: str) -> Outcome:

@@ -36,6 +36,7 @@ class RankTask:
     job_id: str
     trial: int
     attempt: int
+    version: int
     stage: StageName
     proposal: Params
     suggested: Mapping[str, Any]
@@ -144,7 +145,11 @@ def _trial_variables(task: RankTask, request: Request, folders: RankFolders) -> 
     """Return the variables that tell a trial its parameters, rank, GPUs and folders."""
     spec = task.spec
     objectives = {each.name: each.goal for each in spec.all_objectives}
-    goals = {"objectives": objectives, "use": spec.metric.use, "limited": [c.metric for c in spec.constraints]}
+    goals = {
+        "objectives": objectives,
+        "use": spec.metric.use,
+        "limited": [c.metric for c in spec.constraints],
+    }
     variables = {
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # so that an index means what it does in nvidia-smi
         "CUDA_VISIBLE_DEVICES": ",".join(task.devices),
@@ -156,6 +161,7 @@ def _trial_variables(task: RankTask, request: Request, folders: RankFolders) -> 
         "NASQ_JOB_ID": task.job_id,
         "NASQ_TRIAL_ID": str(task.trial),
         "NASQ_ATTEMPT": str(task.attempt),
+        "NASQ_VERSION": str(task.version),
         "NASQ_RANK": str(request.rank),
         "NASQ_WORLD_SIZE": str(request.world_size),
         "NASQ_PEERS": ",".join(replica.at() for replica in request.replicas),
@@ -164,6 +170,7 @@ def _trial_variables(task: RankTask, request: Request, folders: RankFolders) -> 
         "NASQ_METRICS_FILE": str(folders.metrics_file),
     }
     if task.job.protocol == "optuna":
+        is_chosen = task.stage == "train" or (task.stage == "search" and spec.measures_first)
         arguments = {
             "number": task.trial - 1,
             "seed": trial_seed(
@@ -171,6 +178,9 @@ def _trial_variables(task: RankTask, request: Request, folders: RankFolders) -> 
             ),
             "declared": list(flat_decisions(spec.space)),
             "enqueued": list(without_markers(task.proposal)) if BY_USER in task.proposal else [],
+            "fixed": list(task.suggested) if is_chosen else [],
+            "is_whole": task.stage == "train",
+            "must_ask": task.stage == "train" and not spec.measures_first,  # which may have asked for more
             "place": place_of(task.proposal, spec.seed),
             "best": {"value": task.best.value, "params": task.best.params} if task.best else None,
             "answer_file": folders.answer_file and str(folders.answer_file),

@@ -46,7 +46,7 @@ class PruneAnswers:
         )
 
     def _write(self) -> None:
-        next_rung = self._pruner.next_rung(self._metrics.step)
+        next_rung = self._pruner.next_rung(self._metrics.reports.step)
         answer = {"requests": self._answered, "prune": bool(self._pruner.reason), "next_rung": next_rung}
         with replacing(self.path) as draft:
             draft.write_text(json.dumps(answer))

@@ -5,34 +5,45 @@ local Contenders = require('lib.contenders')
 local Histories = require('lib.histories')
 local Jobs = require('lib.jobs')
 local Proposals = require('lib.proposals')
+local Rounds = require('lib.rounds')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
+local Trainings = require('lib.trainings')
 local Trials = require('lib.trials')
 local Usage = require('lib.usage')
+local Versions = require('lib.versions')
 
 local call, num, set = Store.call, Store.num, Store.set
 
 local LATEST = 50
-local OPEN_TRIAL_FIELDS = {'stage', 'state', 'attempts', 'seconds', 'attempt_at', 'round', 'parent'}
+local FIELDS = {
+  'stage', 'state', 'attempts', 'seconds', 'seconds_before', 'attempt_at', 'round', 'parent', 'children', 'version',
+  'by_hand',
+}
 
 local Budget = {}
 
-local function seconds_of(job, id) return num(call('HGET', job.key .. ':trial:' .. id, 'seconds')) end
+local function read_trial(job, id) return Store.part(job.key .. ':trial:' .. id, tonumber(id), FIELDS) end
+
+-- Return how long a trial has run since it last started over.
+local function seconds_of(trial) return Usage.seconds(trial) - num(trial.seconds_before) end
 
 local function add_trainings(facts, job, stage)
-  facts.candidates = Contenders.for_top(job, stage.parallel)
+  facts.candidates = Contenders.for_training(job, stage.parallel)
   for i, candidate in ipairs(facts.candidates) do
-    local id = candidate.trial
-    local leader = Store.part(job.key .. ':trial:' .. id, id, {'child', 'seconds'})
-    local state = leader.child and call('HGET', job.key .. ':trial:' .. leader.child, 'state')
-    -- In a running job, only a user's cancel leaves a trial as its parent's child. That training is not wanted.
-    facts.leaders[i] = {id = id, seconds = num(leader.seconds), train_state = state == 'cancelled' and 'failed' or state}
+    local leader = read_trial(job, candidate.trial)
+    local training = Trainings.of_top(job, leader, i)
+    -- In a running job, only a user's cancel leaves a trial among its parent's trainings. That one is not wanted.
+    local state = training and (training.state == 'cancelled' and 'failed' or training.state)
+    facts.leaders[i] = {id = leader.id, seconds = seconds_of(leader), train_state = state}
   end
   local ids = Trials.best(job, stage.name, 0)
   table.sort(ids)
   for i = math.max(#ids - LATEST, 0) + 1, #ids do
-    local parent = call('HGET', job.key .. ':trial:' .. ids[i], 'parent')
-    table.insert(facts.trainings, {seconds_of(job, parent), seconds_of(job, ids[i])})
+    local trial = read_trial(job, ids[i])
+    if Versions.is_current(job, trial) then
+      table.insert(facts.trainings, {seconds_of(read_trial(job, trial.parent)), seconds_of(trial)})
+    end
   end
 end
 
@@ -54,14 +65,16 @@ function Budget.facts(job)
     facts.trials_left = Proposals.remaining(job) + measuring
   end
   for i, id in ipairs(Store.members(job.key .. ':open')) do
-    local trial = Store.part(job.key .. ':trial:' .. id, tonumber(id), OPEN_TRIAL_FIELDS)
+    local trial = read_trial(job, id)
     facts.open_trials[i] = {
       id = trial.id, stage = trial.stage, running = trial.state == 'running', started = trial.attempts ~= nil,
-      seconds = Usage.seconds(trial), round = trial.round, parent = trial.parent,
+      seconds = Versions.is_current(job, trial) and seconds_of(trial) or 0, round = trial.round, parent = trial.parent,
+      by_hand = trial.by_hand ~= nil,
     }
   end
-  for i, id in ipairs(call('LRANGE', job.key .. ':completed', -LATEST, -1)) do
-    facts.search_seconds[i] = seconds_of(job, id)
+  for _, id in ipairs(call('LRANGE', job.key .. ':completed', -LATEST, -1)) do
+    local trial = read_trial(job, id)
+    if Versions.is_current(job, trial) then table.insert(facts.search_seconds, seconds_of(trial)) end
   end
   if Stages.promoted(job) then add_trainings(facts, job, Stages.promoted(job)) end
   return facts
@@ -85,13 +98,19 @@ local function carry_out(job, plan)
       return source == 'proposal' or (source == 'sampler' and not trial.attempts)
     end)
   end
+  for _, unwanted in ipairs(plan.supersede) do
+    local trial = Store.trial(job, unwanted.trial)
+    if trial and Rounds.may_supersede(trial) then Jobs.drop_trial(job, trial, unwanted.reason) end
+  end
   for _, unwanted in ipairs(plan.cancel) do
     local trial = Store.trial(job, unwanted.trial)
     if trial and not Trials.has_ended(trial) then Jobs.drop_trial(job, trial, unwanted.reason) end
   end
   for _, id in ipairs(plan.train_now) do
     local parent = Store.trial(job, id)
-    if parent and parent.state == 'succeeded' and not parent.child then Trials.create_child(job, parent) end
+    local latest = parent and Trainings.latest(job, parent)
+    local needs_training = not latest or Trainings.is_outdated(job, latest)
+    if parent and parent.state == 'succeeded' and needs_training then Trainings.create(job, parent) end
   end
 end
 

@@ -12,7 +12,9 @@ local Proposals = require('lib.proposals')
 local Rungs = require('lib.rungs')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
+local Trainings = require('lib.trainings')
 local Trials = require('lib.trials')
+local Versions = require('lib.versions')
 
 local add, call, members, num, set = Store.add, Store.call, Store.members, Store.num, Store.set
 
@@ -23,7 +25,7 @@ local function start(job, fleet)
     state = 'running', fleet = fleet, reason = false, ended_at = false, failures = false, spared = false, asked_at = false,
     started_at = Store.now, times_out_at = job.timeout and Store.now + job.timeout * 1000 or false, stopped_for = false,
     completions_at_start = job.completions or false, deferred = false,
-    measurements_at_start = job.measurements or false, measure_failures = false,
+    measurements_at_start = job.measurements or false, measure_failures = false, unsuccessful_trainings = false,
     deadline = job.deadline_in and Store.now + job.deadline_in or job.deadline_at or false,
   })
   call('SADD', 'nasq:active', job.id)
@@ -70,7 +72,7 @@ function Client.enqueue(job, args)
 end
 
 -- Promote a trial outside the rounds. A job that is not active moves to the caller's fleet.
--- Input: job, parent, fleet    Output: {trial}, the existing child unless that has ended without success
+-- Input: job, parent, fleet    Output: {trial}, its latest training, unless that is outdated or without success
 -- Refused: if the job has no stage to promote to, or the parent is not a succeeded trial of the sampled stage
 function Client.promote(job, args)
   local parent = Store.trial(job, args.parent)
@@ -84,10 +86,10 @@ function Client.promote(job, args)
       newest ~= parent.id and '; the newest trial of its architecture is ' .. newest or ''
     )}
   end
-  local trial = parent.child and Store.trial(job, parent.child)
-  if not trial or trial.state == 'failed' or trial.state == 'cancelled' or trial.state == 'infeasible' then
+  local trial = Trainings.latest(job, parent)
+  if not trial or (Trials.has_ended(trial) and (trial.state ~= 'succeeded' or Trainings.is_outdated(job, trial))) then
     if not Jobs.is_active(job) then set(job, {fleet = args.fleet}) end
-    trial = Trials.create_child(job, parent)
+    trial = Trainings.create(job, parent)
     Deliveries.apply_priorities()
     Jobs.settle(job)
   end
@@ -109,7 +111,7 @@ local function retry_failed(job)
   for _, id in ipairs(members(job.key .. ':retryable')) do
     local failed = Store.trial(job, id)
     if failed.parent then
-      Trials.create_child(job, Store.trial(job, failed.parent))
+      Trainings.create(job, Store.trial(job, failed.parent))
     else
       local on_top = Stages.is_sampled(job, failed) or Proposals.unspent(job) <= 0
       if on_top then add(job, 'retries', 1) end
@@ -146,7 +148,8 @@ local function why_not_resume(job, args)
 end
 
 -- Run a job that has ended again. A running one is left as it is.
--- Input: job, fleet, retry_failed; optionally a new configuration, and code with its bundle as bytes
+-- Input: job, fleet, retry_failed; optionally a new configuration, and code with its bundle as bytes;
+--        changed_stages, which get a new version; keep_checkpoints
 -- Refused: if another fleet runs it, if it runs and would change, or if it has more trials than the new budget
 function Client.resume(job, args, bundle)
   local refused = why_not_resume(job, args)
@@ -154,14 +157,7 @@ function Client.resume(job, args, bundle)
   local kept = num(job.keep)
   if args.configuration then Configuration.store(job, args.configuration, args.code, bundle) end
   if num(job.keep) ~= kept then Contenders.reset(job) end
-  if args.code then -- steps and metrics may mean something else now
-    Rungs.clear(job)
-    for _, stage in ipairs(Stages.all(job)) do
-      for _, name in ipairs({'longest_silence', 'peaks', 'peak_gpu_memory', 'gpu_capacity'}) do
-        set(job, {[stage.name .. '_' .. name] = false})
-      end
-    end
-  end
+  for _, name in ipairs(args.changed_stages) do Versions.advance(job, Stages.named(job, name), args.keep_checkpoints) end
   call('UNLINK', job.key .. ':histories') -- the workers may have been mended
   set(job, {has_excused = false})
   start(job, args.fleet)
@@ -206,7 +202,7 @@ function Client.delete(job, args)
   for number = 1, num(job.rounds) do call('UNLINK', job.key .. ':round:' .. number) end
   for _, stage in ipairs(Stages.all(job)) do call('UNLINK', job.key .. ':ranking:' .. stage.name) end
   Rungs.clear(job)
-  local parts = 'spec resumable retryable ready seen completed results contenders earlier undecided histories '
+  local parts = 'spec resumable retryable ready seen completed results contenders earlier undecided histories ruled_out '
     .. 'in:succeeded in:stopped in:infeasible in:failed in:cancelled'
   for _, part in ipairs(Store.words(parts)) do call('UNLINK', job.key .. ':' .. part) end
   call('UNLINK', job.key)

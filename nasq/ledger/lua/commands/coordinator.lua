@@ -14,6 +14,7 @@ local Rounds = require('lib.rounds')
 local Schema = require('schema')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
+local Trainings = require('lib.trainings')
 
 local call, num, set = Store.call, Store.num, Store.set
 
@@ -31,6 +32,16 @@ end
 local function has_history(job, cursor)
   if cursor.trials > num(job.trials) or cursor.results > Proposals.results(job) then return false end
   return cursor.stamp == history_cursor(job, cursor.trials, cursor.results).stamp
+end
+
+-- Return the first trials of the architectures that a user has cancelled for good, and that so get no result.
+local function abandoned(job)
+  local ids = {}
+  for _, id in ipairs(call('ZDIFF', 2, job.key .. ':in:cancelled', job.key .. ':resumable')) do
+    local trial = Store.part(job.key .. ':trial:' .. id, id, {'fingerprint', 'follows', 'measurement'})
+    if trial.fingerprint then table.insert(ids, trial.follows and trial.measurement or id) end
+  end
+  return ids
 end
 
 -- Read what has happened since a cursor.
@@ -60,6 +71,7 @@ function Coordinator.history(job, args)
   end
   page.cursor = history_cursor(job, last, known.results + #page.ended)
   page.more = last < num(job.trials) or page.cursor.results < results
+  page.abandoned = not page.more and abandoned(job) or nil
   return page
 end
 
@@ -69,8 +81,9 @@ function Coordinator.earlier(job) return {}, call('GET', job.key .. ':earlier') 
 
 -- Replace the proposals that are ready. A batch is dropped if a better informed one, or the last, came before it,
 -- or if the ledger no longer has the history that it was made from.
--- Input: job, batch, cursor
+-- Input: job, batch, cursor; error, if the sampler has raised that and the batch is drawn at random
 function Coordinator.propose(job, args)
+  if args.error then set(job, {sampler_errors = num(job.sampler_errors) + 1, sampler_error = args.error}) end
   if not job.exhausted and args.batch.informed >= num(job.informed) and has_history(job, args.cursor) then
     Proposals.replace(job, args.batch)
   end
@@ -84,26 +97,40 @@ function Coordinator.round_work(job)
   return {undecided = Rounds.any_undecided(job), review = Rounds.due_review(job), can_fire = Rounds.ready(job) ~= nil}
 end
 
+-- Return a text that changes when an architecture is ruled out or comes back, after which a top is out of date.
+local function stamp_of_trainings(job)
+  local ruled_out = Trainings.ruled_out(job)
+  table.sort(ruled_out)
+  return table.concat(ruled_out, ' ')
+end
+
 -- Read the oldest undecided round, with enough of the best completions to hold its top whichever came after it.
--- Input: job    Output: {round, candidates}, or nothing if every round is decided
+-- If every round is decided, a job's vacancies stand in for one, with the number 0.
+-- Input: job    Output: {round, candidates, stamp}, or nothing if there is no top to choose
 function Coordinator.undecided_round(job)
   local round = Rounds.undecided(job)[1]
-  if not round then return end
-  local count = round.size + job.completions - round.after
-  return {round = round, candidates = Contenders.for_top(job, count)}
+  if not round and not job.vacancies then return end
+  round = round or {number = 0, after = num(job.completions), size = Stages.promoted(job).parallel}
+  local count = round.size + num(job.completions) - round.after
+  return {round = round, candidates = Contenders.for_training(job, count), stamp = stamp_of_trainings(job)}
 end
 
 -- Store the top of the oldest undecided round, and create its trials. If the job has ended, they are cancelled.
--- Input:  job, round, top
+-- Input:  job, round, top, stamp
 -- Output: {retention} if the caller must now apply that policy, since the round had kept more files than its top's
 -- Refused: if a trial of `top` has not succeeded
 function Coordinator.decide_round(job, args)
-  if args.round ~= num(job.rounds) + 1 or not Rounds.any_undecided(job) then return Jobs.settle(job) end
+  local due = Rounds.undecided(job)[1] or (job.vacancies and {number = 0})
+  if not due or due.number ~= args.round or args.stamp ~= stamp_of_trainings(job) then return Jobs.settle(job) end
   for _, id in ipairs(args.top) do
     local trial = Store.trial(job, id)
     if not (trial and trial.completion and trial.state == 'succeeded') then
       return {refused = 'cannot promote trial ' .. id .. ', which has not succeeded'}
     end
+  end
+  if args.round == 0 then
+    Trainings.fill_vacancies(job, args.top)
+    return Jobs.settle(job)
   end
   local round = Rounds.decide(job, args.top)
   if job.state ~= 'running' and round.state == 'waiting' then Jobs.cancel_round(job, round) end

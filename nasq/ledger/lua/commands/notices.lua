@@ -13,8 +13,8 @@ function Commands.sent(job, args) Notices.note_sent(job, args.name, args.destina
 -- Input: job, name
 function Commands.finish(job, args) Notices.finish(job, args.name) end
 
--- Add a notice that a job makes no progress.
--- Input: job, subject, reason
-function Commands.stuck(job, args) Notices.add(job, 'stuck', args.subject, {reason = args.reason}) end
+-- Add a notice that a job makes no progress, or that its result is in doubt.
+-- Input: job, kind, subject, reason
+function Commands.add(job, args) Notices.add(job, args.kind, args.subject, {reason = args.reason}) end
 
 return Commands

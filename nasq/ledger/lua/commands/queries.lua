@@ -13,8 +13,10 @@ local Proposals = require('lib.proposals')
 local Rungs = require('lib.rungs')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
+local Trainings = require('lib.trainings')
 local Trials = require('lib.trials')
 local Usage = require('lib.usage')
+local Versions = require('lib.versions')
 
 local call, num = Store.call, Store.num
 
@@ -51,13 +53,51 @@ function Queries.active()
   return {jobs = jobs}
 end
 
--- Input: job    Output: the job's fields, with {best, budget, active, trouble, usage, histories}
+local function best_of(job, stage_name, count)
+  local promoted = Stages.promoted(job)
+  return promoted and promoted.name == stage_name and Trainings.ranked(job, count) or Trials.best(job, stage_name, count)
+end
+
+local function last_unsuccessful(job, stage)
+  local id = stage and job['last_unsuccessful_' .. stage.name]
+  return id and 'trial ' .. id .. ': ' .. Store.trial(job, id).reason or nil
+end
+
+-- See Facts in policies/doubts.py.
+local function doubt_facts(job, best)
+  local sampled, measuring = Stages.sampled(job), Stages.measuring(job)
+  local ranking = job.key .. ':ranking:' .. sampled.name
+  local function score_at(index) return call('ZRANGE', ranking, index, index, 'WITHSCORES')[2] end
+  local is_trained = best ~= nil and best.parent ~= nil and Versions.is_current(job, best)
+  local first = measuring and Trials.count(job, measuring, 'succeeded') == 0 and measuring or sampled
+  local succeeded = Trials.count(job, sampled, 'succeeded')
+  local facts = {
+    state = job.state, metric = job.metric, is_trained = is_trained, has_given_up = Trainings.has_given_up(job),
+    unsuccessful_trainings = job.unsuccessful_trainings,
+    unsuccessful_training = last_unsuccessful(job, Stages.promoted(job)),
+    first_stage = first.name, infeasible = Trials.count(job, first, 'infeasible'),
+    infeasible_example = last_unsuccessful(job, first), succeeded = succeeded,
+    best_score = score_at(0), median_score = score_at(math.floor(succeeded / 2)), worst_score = score_at(-1),
+    trained_without_files = is_trained and best.output == 'empty' and best.id or nil,
+    sampler_errors = job.sampler_errors, sampler_error = job.sampler_error,
+  }
+  local dropped = job.largest_drop and Store.trial(job, Store.words(job.largest_drop)[1])
+  if dropped then
+    facts.largest_drop = {
+      trial = dropped.id, value = dropped.value, search_value = Store.trial(job, dropped.parent).value,
+      score = call('ZSCORE', job.key .. ':ranking:' .. dropped.stage, Trials.ranking_member(dropped.id)),
+    }
+  end
+  return facts
+end
+
+-- Input: job    Output: the job's fields, with {best, budget, active, trouble, usage, histories, doubt_facts}
 -- `best` is the best trial of the last stage that has a succeeded one. It takes longer with the running trials.
 function Queries.summary(job)
   local best
-  for _, stage in ipairs(Stages.all(job)) do best = Trials.best(job, stage.name, 1)[1] or best end
+  for _, stage in ipairs(Stages.all(job)) do best = best_of(job, stage.name, 1)[1] or best end
   job.best, job.budget, job.active = best and Store.trial(job, best), Proposals.budget(job), Jobs.is_active(job)
-  job.usage = Usage.of_job(job)
+  job.usage, job.doubt_facts = Usage.of_job(job), doubt_facts(job, job.best)
   job.histories = job.has_excused and Histories.list(job, function(history) return history.excused > 0 end)
   for _, id in ipairs(job.troubled and Store.members(job.key .. ':in:running') or {}) do
     local reason = not job.trouble and call('HGET', job.key .. ':trial:' .. id, 'reason')
@@ -96,11 +136,14 @@ end
 function Queries.trials_by_id(job, args) return listed(job, args.ids) end
 
 -- Input: job, stage, most    Output: {trials}, the best first
-function Queries.leaders(job, args) return listed(job, Trials.best(job, args.stage, args.most)) end
+function Queries.leaders(job, args) return listed(job, best_of(job, args.stage, args.most)) end
 
 -- Input: job, most    Output: {candidates}, search trials among which are the best `most` and the Pareto front
 -- With several objectives, it takes longer with the size of that front.
-function Queries.candidates(job, args) return {candidates = Contenders.for_top(job, args.most)} end
+-- With `for_training`, those whose trainings have failed are left out.
+function Queries.candidates(job, args)
+  return {candidates = (args.for_training and Contenders.for_training or Contenders.for_top)(job, args.most)}
+end
 
 -- Input: job, trial, chord    Output: {status}
 function Queries.trial_status(job, args)
@@ -122,12 +165,14 @@ function Queries.rounds(job, args)
   return {rounds = rounds}
 end
 
--- Input: job    Output: {values}: for each promoted trial that has succeeded, its parent's value and its own
+-- Input: job    Output: {values}: for each succeeded training of the newest version, its parent's value and its own
 -- It takes longer with the number of those trials.
 function Queries.parent_and_child_values(job)
-  local values, stage = {}, Stages.promoted(job)
-  for i, id in ipairs(stage and Trials.best(job, stage.name, 0) or {}) do
-    local parent, value = unpack(call('HMGET', job.key .. ':trial:' .. id, 'parent', 'value'))
+  local values, newest = {}, nil
+  for i, id in ipairs(Stages.promoted(job) and Trainings.ranked(job, 0) or {}) do
+    local parent, value, version = unpack(call('HMGET', job.key .. ':trial:' .. id, 'parent', 'value', 'version'))
+    if i > 1 and version ~= newest then break end
+    newest = version
     values[i] = {call('HGET', job.key .. ':trial:' .. parent, 'value'), value}
   end
   return {values = values}

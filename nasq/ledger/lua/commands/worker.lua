@@ -19,6 +19,7 @@ local Schema = require('schema')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
 local Trials = require('lib.trials')
+local Versions = require('lib.versions')
 
 local Gate, call = Schema.Gate, Store.call
 
@@ -111,7 +112,7 @@ function Worker.pack_curves(job, args, packed)
   if not Leases.held(trial, args) or Store.num(trial.packed) == Store.num(trial.attempts) then return end
   call('SET', trial.key .. ':curves', packed)
   call('UNLINK', trial.key .. ':steps')
-  Store.set(trial, {packed = trial.attempts, curve_files = args.file and (trial.curve_files or '') .. ' ' .. args.file})
+  Store.set(trial, {packed = trial.attempts, curve_files = args.file or false})
 end
 
 -- Have the model measured that a running trial has stored under the key `input`, unless its architecture has been.
@@ -121,7 +122,7 @@ function Worker.request_measurement(job, args)
   local trial = Store.trial(job, args.trial)
   if not Leases.held(trial, args) or trial.state ~= 'running' then return end
   local known = trial.measurement and Store.trial(job, trial.measurement)
-  local is_valid = known and known.state == 'succeeded' and Store.num(known.updates) == Store.num(job.updates)
+  local is_valid = known and known.state == 'succeeded' and Versions.is_current(job, known)
   if is_valid or (known and known.input == args.input) then return {measurement = known} end
   if not args.input then return end
   local created = Trials.create_requested(job, trial, args.input)

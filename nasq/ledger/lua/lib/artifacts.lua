@@ -42,10 +42,13 @@ end
 
 -- Return what an attempt starts from: its trial's earlier files, or else its parent's checkpoints.
 function Artifacts.for_attempt(job, trial)
-  local files = {saved = trial.saved, stray = trial.stray ~= nil}
+  local files = {
+    saved = trial.saved, stray = trial.stray ~= nil,
+    output_since = trial.output_since, checkpoints_since = trial.checkpoints_since,
+  }
   local parent = job.inherit and trial.parent and Store.trial(job, trial.parent)
-  if parent and not parent.discarded then
-    files.source = {trial = parent.id, attempts = parent.attempts, saved = parent.saved}
+  if parent then
+    files.source = {trial = parent.id, attempts = parent.attempts, saved = parent.saved, discarded = parent.discarded}
   end
   return files
 end

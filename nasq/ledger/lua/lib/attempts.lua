@@ -16,6 +16,7 @@ local Stages = require('lib.stages')
 local Store = require('lib.store')
 local Trials = require('lib.trials')
 local Usage = require('lib.usage')
+local Versions = require('lib.versions')
 
 local call, num, set = Store.call, Store.num, Store.set
 
@@ -28,16 +29,12 @@ function Attempts.start(job, trial, worker_name)
   local bookings = Leases.bookings(trial)
   local gpus = Bookings.gpu_count(bookings)
   Deliveries.stop_waiting(job, trial, true)
+  Versions.adopt(job, trial)
   Store.add(trial, 'attempts', 1)
   set(job, {[trial.stage .. '_last_start'] = Store.now})
-  if num(trial.updates) ~= num(job.updates) then -- new code must not succeed with the old code's score
-    set(trial, {
-      updates = job.updates, metrics = Trials.measured_metrics(job, trial) or false, value = false, attributes = false,
-    })
-  end
   Trials.move(job, trial, 'running', {
     worker = worker_name, workers = trial.gang or false, accelerator = bookings[1].gpu_model or false,
-    gate = false, sent_to = false, sent_at = false,
+    gate = false, sent_to = false, sent_at = false, updates = job.updates, output = false,
     attempt_at = Store.now, started_at = trial.started_at or Store.now,
     running_with = Stages.resources(job, trial).request, running_gpus = gpus > 0 and gpus,
   })
@@ -45,7 +42,7 @@ end
 
 -- Return what a worker needs to run the attempt; see Lease in messages.py. `booking` is the trial or an allocation.
 function Attempts.lease(job, trial, booking)
-  local stage = Stages.of(job, trial)
+  local stage, measurement = Stages.of(job, trial), Stages.measurement(job, trial)
   return {
     job = job.id, trial = trial.id, token = booking.token, gpus = booking.gpus, attempt = trial.attempts,
     shares = booking.shares, needs_largest_gpu = trial.needs_largest_gpu, requeued_for = trial.requeued_for,
@@ -53,7 +50,8 @@ function Attempts.lease(job, trial, booking)
     charged = trial.charged, max_attempts = stage.max_attempts, revision = job.revision, code = job.code,
     started_at = trial.attempt_at, trial_age_ms = Store.now - trial.started_at, files = Artifacts.for_attempt(job, trial),
     retention = stage.source == 'sampler' and Contenders.retention_for_lease(job) or nil, input = trial.input,
-    attributes = trial.attributes, suggested = trial.suggested,
+    attributes = trial.attributes, suggested = trial.suggested, origins = trial.origins, warnings = trial.warnings,
+    measured = measurement and measurement.metrics, version = trial.version,
   }
 end
 
@@ -93,6 +91,7 @@ function Attempts.close_cancelled(job, trial)
 end
 
 local function run_again(job, trial, result)
+  if result.cause == 'diverged' then Versions.start_over(job, trial) end -- its checkpoints hold NaN too
   if result.resources then
     if not trial.resources then Store.add(job, 'out_of_memory_trials', 1) end
     set(trial, {resources = cjson.encode(result.resources), needs_largest_gpu = result.needs_largest_gpu and 1})
@@ -127,7 +126,8 @@ function Attempts.finish(job, trial, result, caller)
     Deliveries.resend(job, trial) -- if it has been resumed, it could not start while this lease stood
     return Jobs.settle(job)
   end
-  if trial.halted and result.state ~= 'succeeded' and result.state ~= 'infeasible' then
+  local is_conclusive = result.state == 'succeeded' or result.state == 'infeasible'
+  if trial.halted and not is_conclusive and result.cause ~= 'diverged' then
     result = {cause = 'pruned', state = 'stopped', reason = trial.halted}
   end
   if result.cause == 'preempted' then result.reason = trial.preempted or result.reason end

@@ -4,6 +4,7 @@
 local Rounds = require('lib.rounds')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
+local Trainings = require('lib.trainings')
 local Trials = require('lib.trials')
 
 local call = Store.call
@@ -45,6 +46,21 @@ end
 -- Return enough completions to hold the best `count`, in any order; see Completion in policies/promotion.py.
 function Contenders.for_top(job, count)
   return job.objectives and list(job) or Trials.ranked(job, Stages.sampled(job).name, count)
+end
+
+-- Return the same without the architectures that are ruled out. Any trial may be next best, and not only a contender.
+function Contenders.for_training(job, count)
+  local ruled_out = Trainings.ruled_out(job)
+  if #ruled_out == 0 then return Contenders.for_top(job, count) end
+  local candidates = {}
+  for _, ranked in ipairs(Trials.ranked(job, Stages.sampled(job).name, job.objectives and 0 or count + #ruled_out)) do
+    if not Store.contains(ruled_out, tostring(ranked.trial)) then
+      local others = job.objectives and call('HGET', job.key .. ':trial:' .. ranked.trial, 'other_scores')
+      ranked.scores = {ranked.scores[1], unpack(Store.words(others or nil))}
+      table.insert(candidates, ranked)
+    end
+  end
+  return candidates
 end
 
 -- Return all that the retention policy needs, or nil if the job has no contenders.

@@ -11,6 +11,7 @@ local Rungs = require('lib.rungs')
 local Schema = require('schema')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
+local Trainings = require('lib.trainings')
 local Trials = require('lib.trials')
 
 local add, call, num, set = Store.add, Store.call, Store.num, Store.set
@@ -47,7 +48,7 @@ function Jobs.drop_trial(job, trial, reason)
   cancel(job, trial, reason)
   if trial.parent then
     call('ZREM', job.key .. ':resumable', trial.id)
-    set(Store.trial(job, trial.parent), {child = false})
+    Trainings.drop(job, trial)
   end
   Deliveries.answer_header(job, trial)
 end
@@ -190,7 +191,7 @@ function Jobs.complete_trial(job, trial, result, is_outranked)
     set(job, {['last_unsuccessful_' .. stage.name] = trial.id})
   end
   if state == 'failed' then call('ZADD', job.key .. ':retryable', trial.id, trial.id) end
-  if stage.source == 'promotion' then return end
+  if stage.source == 'promotion' then return Trainings.complete(job, trial, score) end
   if stage.source == 'sampler' then
     complete_sampled(job, trial, score, is_outranked)
   else
@@ -248,7 +249,12 @@ function Jobs.settle(job)
     local stage = Stages.sampled(job)
     start_sampled_trials(job, stage)
     if Proposals.open_trials(job) == 0 and Proposals.are_spent(job) then
-      if job.frequency and num(job.completions) > num(job.last_round_after) then Rounds.open(job) end
+      if job.frequency and num(job.completions) > num(job.last_round_after) then
+        Rounds.open(job)
+      elseif job.review_at_end then
+        set(job, {vacancies = Stages.promoted(job).parallel})
+      end
+      set(job, {review_at_end = false})
       if Jobs.is_idle(job) and not Rounds.any_undecided(job) then Jobs.conclude(job, why_cut_short(job)) end
     end
   end

@@ -11,7 +11,10 @@ local STALL_NOTICE_PAUSE = 600000
 
 local Progress = {}
 
-Progress.FIELDS = {'state', 'gang', 'halted', 'attempts', 'packed', 'reason', 'value', 'last_output_at', 'peak_gpu_memory'}
+Progress.FIELDS = {
+  'state', 'gang', 'halted', 'attempts', 'packed', 'reason', 'value', 'step', 'origins', 'curves_id', 'last_output_at',
+  'peak_gpu_memory',
+}
 
 local function log_field(attempt, rank) return rank > 0 and attempt .. '/' .. rank or attempt end
 
@@ -47,6 +50,17 @@ local function note_trouble(job, trial, progress)
   end
 end
 
+-- Store new points of the curves. If the attempt has dropped any since the last call, it sends all the others anew.
+local function note_steps(trial, progress)
+  local curves_id = progress.drops > 0 and trial.attempts .. ':' .. progress.drops
+  if curves_id and curves_id ~= trial.curves_id then
+    call('UNLINK', trial.key .. ':steps', trial.key .. ':curves')
+    call('HDEL', trial.key, 'curve_files')
+    set(trial, {curves_id = curves_id})
+  end
+  for field, value in pairs(progress.steps) do call('HSET', trial.key .. ':steps', field, value) end
+end
+
 -- Store what a rank has reported since its last call. Only rank 0's metrics count.
 -- `args` has job, rank and progress.
 function Progress.note(trial, args, log_bytes)
@@ -56,16 +70,20 @@ function Progress.note(trial, args, log_bytes)
     local by_other_ranks = trial.gang and math.min(num(trial.last_output_at), Store.now) or 0
     changes.last_output_at = math.max(Store.now - progress.wrote_ago_ms, by_other_ranks)
   end
-  if args.rank == 0 and progress.metrics then changes.metrics, changes.value = progress.metrics, progress.value or false end
-  if args.rank == 0 then changes.attributes, changes.suggested = progress.attributes, progress.suggested end
+  if args.rank == 0 and progress.metrics then
+    changes.metrics, changes.value = progress.metrics, progress.value or false
+    changes.step, changes.origins = progress.step or false, progress.origins or false
+  end
+  if args.rank == 0 then
+    changes.attributes, changes.suggested, changes.warnings = progress.attributes, progress.suggested, progress.warnings
+  end
+  if trial.output ~= 'files' then changes.output = progress.output end
   if progress.gpu_peak and progress.gpu_peak.memory > num(trial.peak_gpu_memory) then
     changes.peak_gpu_memory, changes.gpu_capacity = progress.gpu_peak.memory, progress.gpu_peak.capacity
   end
   if progress.prune and trial.state == 'running' and not trial.halted then changes.halted = progress.prune end
   set(trial, changes)
-  if args.rank == 0 and num(trial.packed) ~= num(trial.attempts) then
-    for field, value in pairs(progress.steps) do call('HSET', trial.key .. ':steps', field, value) end
-  end
+  if args.rank == 0 and num(trial.packed) ~= num(trial.attempts) then note_steps(trial, progress) end
   if progress.log_end then note_log(trial, args.rank, progress, log_bytes) end
   if progress.rungs then require('lib.rungs').record(Store.job(args.job), trial, progress.rungs) end
 end

@@ -5,6 +5,7 @@ local Deliveries = require('lib.deliveries')
 local Outbox = require('lib.outbox')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
+local Trainings = require('lib.trainings')
 local Trials = require('lib.trials')
 
 local call, set = Store.call, Store.set
@@ -17,7 +18,10 @@ function Rounds.open(job)
   set(job, {last_round_after = job.completions})
 end
 
-function Rounds.any_undecided(job) return job.frequency ~= nil and Store.exists(job.key .. ':undecided') end
+-- Whether a top must be chosen, for a round or for a vacancy.
+function Rounds.any_undecided(job)
+  return job.frequency ~= nil and (job.vacancies ~= nil or Store.exists(job.key .. ':undecided'))
+end
 
 -- Return the rounds whose top is not yet chosen, oldest first, as `{number, after, size}`.
 function Rounds.undecided(job)
@@ -29,18 +33,18 @@ function Rounds.undecided(job)
   return rounds
 end
 
--- Store the top of the oldest undecided round. Each trial in it that has no child gets one. Returns the round.
+-- Store the top of the oldest undecided round. Each trial in it that needs a training gets one. Returns the round.
 function Rounds.decide(job, top)
   local after = Store.words(call('LPOP', job.key .. ':undecided'))[1]
   local round = {id = Store.add(job, 'rounds', 1)}
   round.key = job.key .. ':round:' .. round.id
   if Store.num(job.reviewed) > tonumber(after) then set(job, {reviewed = after}) end -- these trials were not seen
   local promoted, children = {}, {}
-  for _, id in ipairs(top) do
+  for place, id in ipairs(top) do
     local parent = Store.trial(job, id)
-    if not parent.child then
+    if not Trainings.of_top(job, parent, place) then
       table.insert(promoted, id)
-      table.insert(children, Trials.create_child(job, parent, round.id).id)
+      table.insert(children, Trainings.create(job, parent, round.id).id)
     end
   end
   set(round, {

@@ -6,6 +6,8 @@
 -- `carrier` is the Celery queue behind `queue`, `gpus` is how many each replica runs on, `needs_scheduler` says that no
 -- worker may take the trial from that queue, and `request` is JSON for the scheduler.
 
+local Store = require('lib.store')
+
 local Stages = {}
 
 local decoded = {}
@@ -41,6 +43,12 @@ function Stages.first(job) return Stages.measuring(job) or Stages.sampled(job) e
 function Stages.promoted(job) return find(job, 'source', 'promotion') end
 
 function Stages.is_sampled(job, trial) return Stages.of(job, trial).source == 'sampler' end
+
+-- Return a trial's measure trial if that has succeeded, or nil.
+function Stages.measurement(job, trial)
+  local measurement = trial.measurement and Store.trial(job, trial.measurement)
+  return measurement and measurement.state == 'succeeded' and measurement or nil
+end
 
 -- Return the trial's own resources, or else its stage's.
 function Stages.resources(job, trial)

@@ -80,17 +80,16 @@ local function create(job, fields)
   return trial
 end
 
--- Return the metrics that a trial has from its measure trial, or nil.
-function Trials.measured_metrics(job, trial)
-  local measurement = trial.measurement and Store.trial(job, trial.measurement)
-  return measurement and measurement.state == 'succeeded' and measurement.metrics or nil
+local function measured_metrics(job, trial)
+  local measurement = Stages.measurement(job, trial)
+  return measurement and measurement.metrics
 end
 
 -- Create a trial of the sampled stage. `fields` has fingerprint and params, and may have by_hand, measurement,
 -- follows and suggested.
 function Trials.create_sampled(job, fields)
   fields.stage = Stages.sampled(job).name
-  fields.lane, fields.metrics = fields.stage, Trials.measured_metrics(job, fields)
+  fields.lane, fields.metrics = fields.stage, measured_metrics(job, fields)
   local trial = create(job, fields)
   add(job, 'search_trials', 1)
   call('HSET', job.key .. ':seen', fields.fingerprint, trial.id)
@@ -117,20 +116,13 @@ function Trials.create_requested(job, asker, input)
   return trial
 end
 
--- Create a trial of the promoted stage for `parent`, in place of any earlier child. Without a round, it goes to the
--- manual lane.
-function Trials.create_child(job, parent, round)
-  if parent.child then
-    call('ZREM', job.key .. ':resumable', parent.child)
-    call('ZREM', job.key .. ':retryable', parent.child)
-  end
-  local trial = create(job, {
+-- Create a trial of the promoted stage. Only lib/trainings.lua calls this.
+function Trials.create_promoted(job, parent, round)
+  return create(job, {
     stage = Stages.promoted(job).name, params = parent.params, suggested = parent.suggested, parent = parent.id,
     round = round, lane = not round and Schema.MANUAL,
-    measurement = parent.measurement, metrics = Trials.measured_metrics(job, parent),
+    measurement = parent.measurement, metrics = measured_metrics(job, parent),
   })
-  set(parent, {child = trial.id, promoted = 1})
-  return trial
 end
 
 -- Give a trial its final state. Its lease, if it has one, stands until its processes are gone.
