@@ -18,7 +18,8 @@ def assert_consistent(fleet, job, workers):
         assert (trial.gate is not None) == (trial.state == "queued"), trial
     assert len({trial.round for trial in trials if trial.state == "running" and trial.round}) <= 1
     by_id = {trial.id: trial for trial in trials}
-    assert not any(by_id[trial.search_trial].discarded for trial in trials if trial.search_trial)
+    if not any(trial.stage == "train" and trial.state in ("failed", "infeasible") for trial in trials):
+        assert not any(by_id[trial.search_trial].discarded for trial in trials if trial.round)
     _assert_bookings_match_leases(fleet, workers)
     return summary
 

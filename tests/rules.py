@@ -66,7 +66,13 @@ def assert_follows_the_rules(job, budget, finals=None):
     completions = [(trial.id, result(trial) if trial.state == "succeeded" else None) for trial in search]
     every, top_n = spec.train.frequency, spec.train.max_parallel_trial_count
     expected = expected_rounds(completions, every, top_n, spec.metric.goal == "minimize", finals)
-    assert [(each.after, each.top) for each in rounds] == [(after, top) for after, top, _ in expected]
+    assert [each.after for each in rounds] == [after for after, _, _ in expected]
+    assert [each.number for each in rounds] == list(range(1, len(rounds) + 1))
+    assert {each.state for each in rounds} == {"closed"}
+    if any(trial.state in ("failed", "infeasible") for trial in job.trials("train")):
+        _assert_runners_up_took_the_places(job, completions)
+        return
+    assert [each.top for each in rounds] == [top for _, top, _ in expected]
     if (
         spec.objectives and spec.train.skip_superseded
     ):  # a trial that comes back into the top is promoted again
@@ -74,12 +80,29 @@ def assert_follows_the_rules(job, budget, finals=None):
         assert set(rounds[-1].top) <= trained
     else:
         assert [each.promoted for each in rounds] == [promoted for _, _, promoted in expected]
-    assert [each.number for each in rounds] == list(range(1, len(rounds) + 1))
-    assert {each.state for each in rounds} == {"closed"}
     params = {trial.id: trial.params for trial in search}
     assert [(trial.round, trial.search_trial, trial.params) for trial in job.trials("train")] == [
         (each.number, source, params[source]) for each in rounds for source in each.promoted
     ]
+
+
+def _assert_runners_up_took_the_places(job, completions):
+    """Whether a round knew of a failed training depends on the order of events, so either will do."""
+    spec, trainings = job.spec, [trial for trial in job.trials("train") if trial.state != "cancelled"]
+    parents = [trial.search_trial for trial in trainings]
+    out = {trial.search_trial for trial in trainings if trial.state != "succeeded"}
+
+    def top_without(left_out, after):
+        kept = [(id, None if id in left_out else result) for id, result in completions[:after]]
+        size, minimize = spec.train.max_parallel_trial_count, spec.metric.goal == "minimize"
+        return expected_rounds(kept, after, size, minimize)[-1][1]
+
+    assert len(parents) == len(set(parents))
+    for each in job.rounds():
+        assert set(each.promoted) <= set(each.top)
+        assert spec.objectives or each.top == top_without(out - set(each.top), each.after)
+    if not spec.objectives and "no more runners-up" not in (job.reason or ""):
+        assert set(top_without(out, len(completions))) <= set(parents)
 
 
 def assert_closed_by_chords(job):

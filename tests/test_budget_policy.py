@@ -109,7 +109,9 @@ def test_a_job_with_no_train_stage_searches_until_a_trial_would_not_end():
 def test_waiting_trainings_that_left_the_top_are_dropped_only_if_the_budget_is_tight():
     trials = [running(200, 5, parent=7, round=1), queued(201, 8, 2), queued(202, 1, 2), queued(203, 9, None)]
     backlog = {"open_trials": trials, "top": top("queued", "succeeded")}
-    assert plan(job(900, **backlog)) == Plan(cancel={201: "superseded: search trial 8 left the top 2"})
+    assert plan(job(900, **backlog)) == Plan(supersede={201: "superseded: search trial 8 left the top 2"})
+    trials[1] = replace(trials[1], by_hand=True)
+    assert plan(job(900, **backlog)) == Plan()
     assert plan(job(900, trials_left=2, **backlog)) == Plan()
 
 
@@ -210,7 +212,7 @@ STAGES = st.builds(
 )
 def test_any_facts_give_a_plan_about_the_job_s_own_trials(facts):
     decided = plan(facts)
-    assert set(decided.cancel) <= {trial.id for trial in facts.open_trials}
+    assert {*decided.supersede, *decided.cancel} <= {trial.id for trial in facts.open_trials}
     assert set(decided.train_now) <= {leader.id for leader in facts.top}
     assert 0 <= (eta(facts) or 0) <= max(facts.seconds_left, 0)
 

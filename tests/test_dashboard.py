@@ -211,6 +211,18 @@ def test_a_limit_leads_to_the_files_of_the_best_trained_model_and_back(ready, br
         expect(page.locator("#front .chosen")).to_contain_text(f"train trial {best.id}")
 
 
+def test_a_limit_offers_only_a_download_that_works(ready, page):
+    spec = table_spec([(0.5, 1_000), (0.7, 9_000), (0.6, 5_000), (0.9, 50_000)], "sizes", None)
+    spec.search.keep_files = 2
+    job = ready.run(spec)
+    page.goto(f"/jobs/{job.id}")
+    page.get_by_label("Limit 1", exact=True).fill("9,000")
+    expect(page.locator("#winner")).to_contain_text(f"nasq download {job.id} winner --trial 2")
+    page.get_by_label("Limit 1", exact=True).fill("5,000")
+    expect(page.locator("#winner")).to_contain_text("Its files were not kept")
+    expect(page.locator("#winner")).not_to_contain_text("nasq download")
+
+
 def test_a_search_trial_leads_to_its_model_or_says_how_to_train_it(ready, page):
     job = ready.run(front_spec())
     trained = {each.search_trial: each.id for each in job.trials("train")}

@@ -3,10 +3,10 @@
 import pytest
 
 import nasq
-from nasq.policies.pruning import rung_scores
-from nasq.spec.objective import MetricSpec
+from nasq.policies.pruning import Pruner
 from nasq.spec.stage_settings import EarlyStopping
 from tests.harness import job_spec, running, until
+from tests.reports import reader, rung_report
 from tests.rules import assert_follows_the_rules
 
 SMALL = [{"metric": "size", "max": 5}]
@@ -83,7 +83,7 @@ def test_a_limit_that_is_met_only_late_does_not_turn_it_off(ready):
 def test_an_update_starts_the_rungs_afresh(ready):
     curves = [[5, 5], [4, "wait"]]
     job = ready.run(racing(ready, curves[:1], {"factor": 2}))
-    job.resume(update=racing(ready, curves, {"factor": 2}))
+    job.resume(update=racing(ready, curves, {"factor": 2}), keep_scores=True)
     passes(ready, job, 1, 4)
     assert job.wait(60).counts["search"]["succeeded"] == 2
 
@@ -101,10 +101,10 @@ def test_it_is_off_unless_asked_for(ready):
 
 
 def test_a_rung_takes_the_first_step_at_or_past_it():
-    curve = {step: step / 100 for step in (0, 100, 200, 300, 400, 1000)}
-    found = rung_scores(
-        curve, EarlyStopping(first_step=150, factor=2), MetricSpec(name="loss", goal="minimize")
-    )
+    curve = {step: {"loss": step / 100} for step in (0, 100, 200, 300, 400, 1000)}
+    spec = job_spec(metric={"name": "loss", "goal": "minimize"})
+    pruner = Pruner(spec, EarlyStopping(first_step=150, factor=2))
+    found = rung_report(pruner, reader("loss", goal="minimize").reports, curve).rungs
     assert [(each.rung, each.step, each.score) for each in found] == [
         (150, 200, 2),
         (300, 300, 3),

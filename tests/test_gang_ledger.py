@@ -9,6 +9,7 @@ import pytest
 
 from nasq.ledger.members import WHOLE_GPU
 from nasq.ledger.messages import Gathering, Lease, Outbox, Outcome, Progress
+from nasq.policies.result import Result
 from tests.harness import job_spec, unended
 from tests.invariants import assert_consistent
 from tests.rules import assert_follows_the_rules
@@ -124,7 +125,7 @@ def test_any_order_of_events_keeps_the_rules_and_overbooks_nothing(fleet, seed):
             value = float(rng.randrange(5))
             won = Outcome(cause="succeeded", score=None if lease.rank else -value)
             outcome = rng.choices([won, BROKEN, STOPPED], [20, 1, 1])[0]
-            ledger.worker.finish(lease, None, Progress(value=value), outcome, "none")
+            ledger.worker.finish(lease, None, Progress(result=Result(), value=value), outcome, "none")
         elif action == "expire" and leases:
             lease = rng.choice(leases)
             ledger.worker.renew(lease, Progress(), 0)

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from nasq import InputError, NasJobSpec
-from nasq.spec.objective import MetricSpec
-from nasq.worker.attempt.metrics import LineBuffer, Metrics
+from nasq.worker.attempt.printed import LineBuffer
 from tests.harness import job_spec
+from tests.reports import reader
 from tests.spaces import spaces
 from tests.test_spec import BOMB, JOB, read
 
@@ -116,11 +116,11 @@ def test_metric_lines_may_come_in_pieces_again_and_as_strings(reports, piece):
     data, buffer, metrics = (
         "\r\n".join(lines).encode("utf-8-sig"),
         LineBuffer(),
-        Metrics({}, {}, [MetricSpec(name="größe")]),
+        reader("größe"),
     )
     for line in [
         line for at in range(0, len(data), piece) for line in buffer.feed(data[at : at + piece])
     ] + buffer.flush():
         metrics.read_report(line)
     assert (metrics.value, metrics.complaints) == (reports[-1][1], [])
-    assert metrics.take_points() == {(step, "größe"): value for step, value, _ in reports}
+    assert metrics.reports.points() == {(step, "größe"): value for step, value, _ in reports}

@@ -46,7 +46,7 @@ def test_a_job_fails_with_its_cause(ready, values, limit, completions, reason):
 def test_a_job_whose_train_trials_all_fail_has_failed_and_keeps_its_best_search_trial(ready):
     job = ready.run(job_spec(2, 1, train=(2, 1, {"args": {"values": [None, None]}})))
     assert job.state == "failed"
-    assert job.reason.startswith("no train trial succeeded; trial 3: RuntimeError")
+    assert job.reason.startswith("no train trial succeeded; trial 4: RuntimeError")
     assert (job.best().stage, job.best().value) == ("search", 1)
     job.resume(update=job_spec(2, 1, train=(2, 1)), retry_failed=True)
     assert job.wait(60).state == "succeeded"

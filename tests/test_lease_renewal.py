@@ -2,21 +2,18 @@
 
 import pytest
 
-from nasq.spec.objective import MetricSpec
 from nasq.worker.attempt.capture import Capture
 from nasq.worker.attempt.lease import LeaseRenewer
-from nasq.worker.attempt.metrics import Metrics
 from nasq.worker.attempt.progress import Trouble
 from tests.harness import job_spec
+from tests.reports import reader
 from tests.stepper import claim
 
 
 class Running:
     def __init__(self, fleet, folder):
         self.fleet, self.job, self.printed = fleet, fleet.client.submit(job_spec(1)), b""
-        self.capture = Capture(
-            Metrics({}, {}, [MetricSpec(name="score")]), folder / "log", folder / "metrics"
-        )
+        self.capture = Capture(reader(), folder / "log", folder / "metrics")
         self.capture.open()
         options = {"lease_seconds": 600, "is_stopping": bool, "trouble": Trouble()}
         self.renewer = LeaseRenewer(fleet.ledger.worker, claim(fleet, self.job, 1), self.capture, **options)

@@ -185,8 +185,8 @@ def test_a_slow_review_spares_a_trial_that_was_promoted_after_it_began(fleet, mo
     promote(fleet, job)
     review, read = Review(size=1, after=1, rounds=1, revision=job.summary().revision), Queries.candidates
 
-    def overtaken(*arguments):
-        top = read(*arguments)
+    def overtaken(*arguments, **options):
+        top = read(*arguments, **options)
         finish(fleet, second, 2)
         fleet.ledger.coordinator.decide_round(job.id)
         return top
@@ -218,7 +218,7 @@ def test_an_attempt_starts_with_earlier_metrics_unless_the_job_was_updated(fleet
     lease = claim(fleet, job, 1)
     fleet.ledger.worker.renew(lease, Progress(result=Result({"score": 0.9}), value=0.9), 60)
     job.cancel()
-    job.resume(update=job_spec(1) if is_updated else None)
+    job.resume(update=job_spec(1, args={"epochs": 2}) if is_updated else None)
     finish(fleet, lease, 0.9)
     assert claim(fleet, job, 1).metrics == ({} if is_updated else {"score": 0.9})
 

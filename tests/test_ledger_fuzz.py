@@ -1,7 +1,6 @@
 """Several jobs share two workers through a random order of events. The invariants hold after every one."""
 
 import secrets
-from collections import Counter
 from functools import partial
 from random import Random
 
@@ -9,9 +8,11 @@ import pytest
 
 from nasq.ledger.messages import Gathering, Lease, Outbox, Outcome, Progress
 from nasq.policies.pruning import Pruner
+from nasq.policies.result import Reports
 from nasq.worker.attempt.outcome import PREEMPTED, infeasible
 from tests.harness import job_spec, unended
 from tests.invariants import assert_consistent
+from tests.reports import rung_report
 from tests.rules import assert_follows_the_rules, dominates, scores_of
 from tests.stepper import BROKEN, STOPPED, coordinate, finish, member
 
@@ -56,18 +57,20 @@ def random_spec(rng, feature, objectives):
 
 
 class Simulation:
-    """Each name in ACTIONS is a method. A lease stays in `leases` after it is lost, to be used late."""
+    """Each name in `actions` is a method. A lease stays in `leases` after it is lost, to be used late."""
+
+    actions = ACTIONS
 
     def __init__(self, fleet, rng, objectives):
         self.fleet, self.ledger, self.rng, self.objectives = fleet, fleet.ledger, rng, objectives
         features = ("pruning", "skip_superseded", "gangs")
         self.jobs = [fleet.client.submit(random_spec(rng, feature, objectives)) for feature in features]
-        self.gathering, self.leases, self.steps, self.pruned = [], [], Counter(), set()
+        self.gathering, self.leases, self.attempts, self.pruned = [], [], {}, set()
 
     def step(self):
         """Make one event happen, and return the job that it was for."""
         job = self.rng.choice(self.jobs)
-        getattr(self, self.rng.choices(list(ACTIONS), list(ACTIONS.values()))[0])(job)
+        getattr(self, self.rng.choices(list(self.actions), list(self.actions.values()))[0])(job)
         return job
 
     def claim(self, job):
@@ -83,7 +86,7 @@ class Simulation:
 
     def finish(self, job):
         if lease := self._lease_of(job):
-            result = self.rng.choices([self._success(lease), BROKEN, STOPPED], [12, 1, 1])[0]
+            result = self._result(lease)
             if self.ledger.worker.renew(lease, Progress(), 99).status == "preempted":
                 result = self.rng.choice([result, PREEMPTED])
             finish(self.fleet, lease, Outcome(cause="pruned") if lease.token in self.pruned else result)
@@ -93,13 +96,12 @@ class Simulation:
     def report(self, job):
         rule = job.spec.search.early_stopping
         if rule and (lease := self._lease_of(job)) and lease.stage == "search":
-            self.steps[lease.token] += 1
-            points = {(self.steps[lease.token], "score"): self.rng.random()}
-            pruner = Pruner(job.spec, rule)
-            pruner.judge(
-                rungs := pruner.report(points, self._costs()), partial(self.ledger.worker.rung_peers, lease)
-            )
-            progress = Progress(steps=points, rungs=rungs, prune=pruner.reason)
+            fresh = (Pruner(job.spec, rule), Reports(job.spec.metric, "search", self._costs()))
+            pruner, reports = self.attempts.setdefault(lease.token, fresh)
+            step = (reports.step or 0) + 1
+            rungs = rung_report(pruner, reports, {step: {"score": self.rng.random()}})
+            rungs = pruner.judge(rungs, partial(self.ledger.worker.rung_peers, lease))
+            progress = Progress(steps=reports.points(), rungs=rungs, prune=pruner.reason)
             if self.ledger.worker.renew(lease, progress, 99).status == "stopped":
                 self.pruned.add(lease.token)
 
@@ -142,6 +144,9 @@ class Simulation:
 
     def preempt(self, job):
         self.fleet.connection.scheduler.preempt("")
+
+    def _result(self, lease):
+        return self.rng.choices([self._success(lease), BROKEN, STOPPED], [12, 1, 1])[0]
 
     def _costs(self):
         return {f"cost {n}": float(self.rng.randrange(4)) for n in range(1, self.objectives)}

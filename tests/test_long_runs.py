@@ -36,7 +36,7 @@ def test_a_sampler_forgets_the_history_that_redis_has_lost(fleet, grown_again):
     job.enqueue({"x": max(set(range(20)) - {trial.params["x"] for trial in job.trials()})})
     complete(fleet, job, Proposer(fleet.ledger), grown_again)  # by another coordinator
     complete(fleet, job, proposer, 17 - grown_again)
-    assert (job.state, job.reason) == ("succeeded", None)
+    assert (job.state, list(job.summary().doubts)) == ("succeeded", ["tie"])
     assert sorted(trial.params["x"] for trial in job.trials()) == list(range(20))
 
 
@@ -146,7 +146,7 @@ def test_files_that_the_client_cannot_reach_are_deleted_by_their_worker(hasty):
 
 
 @pytest.mark.parametrize(("train_values", "advises"), [([3, 2, 1, None], False), ([1, 2, 3, None], True)])
-def test_show_never_compares_a_search_value_with_a_train_value(ready, train_values, advises):
+def test_show_advises_training_the_leader_unless_the_search_values_mislead(ready, train_values, advises):
     job = ready.run(
         job_spec(4, args={"values": [10, 20, 30, 40]}, train=(4, 4, {"args": {"values": train_values}}))
     )

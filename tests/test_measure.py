@@ -24,7 +24,7 @@ def xs(trials):
 
 def test_only_what_passes_uses_the_budget_and_its_metrics_are_inherited(ready):
     limit = [{"metric": "latency_ms", "min": 2}]
-    own = {"function": "scripted:table", "args": {"results": [{"score": 1, "memory": 8}] * 9}}
+    own = {"function": "scripted:table", "args": {"results": [{"score": 9, "memory": 8}] * 9}}
     spec = measured(measure={"rejected": [3], "broken": [5]}, constraints=limit, train=(3, 1, own), keep=None)
     job = ready.run(spec)
     assert (job.state, job.reason, xs(job.trials("search"))) == ("succeeded", None, [2, 4, 6])
@@ -37,7 +37,7 @@ def test_only_what_passes_uses_the_budget_and_its_metrics_are_inherited(ready):
         (5, "failed", "RuntimeError: the device has no such operation"),
     ]
     assert_follows_the_rules(job, 3)
-    assert job.best().metrics == {"latency_ms": 6, "memory": 8, "score": 1}
+    assert job.best().metrics == {"latency_ms": 6, "memory": 7, "memory_in_train": 8, "score": 9}
     assert xs(trial for trial in job.trials("measure") if not trial.discarded) == xs(
         trial for trial in job.trials("search") if not trial.discarded
     )

@@ -5,15 +5,15 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nasq.policies.result import Reports, Result
-from nasq.spec.objective import MetricSpec
+from nasq.policies.result import Result
 from nasq.worker.attempt.capture import MetricsFile
-from nasq.worker.attempt.metrics import MAX_NAMES, Metrics
+from nasq.worker.attempt.metrics import MAX_NAMES
 from nasq.worker.attempt.printed import LineBuffer
+from tests.reports import reader
 
 
 def reading(*lines, earlier=None):
-    metrics = Metrics(Reports(MetricSpec(name="score"), "search", {}), {})
+    metrics = reader()
     metrics.reports.recall({}, Result(earlier or {}))
     for line in lines:
         metrics.read_report(line)
@@ -49,7 +49,7 @@ def test_too_many_names_never_crowd_out_the_jobs_metric():
 
 
 def test_a_decimal_comma_in_the_output_is_not_misread():
-    metrics = Metrics(Reports(MetricSpec(name="score"), "search", {}), {"score": r"acc=(\S+)"})
+    metrics = reader("score", {"score": r"acc=(\S+)"})
     metrics.read_output("acc=0,91")
     assert (metrics.value, metrics.complaints) == (None, ["score is '0,91', which is not a number"])
 

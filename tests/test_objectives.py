@@ -60,7 +60,7 @@ def test_a_larger_top_after_an_update_is_chosen_from_all_trials(ready, job):
     spec = job.spec
     spec.train.max_parallel_trial_count = 7
     spec.search.job.args["results"].append({"score": 0, "size": 99})
-    job.resume(10, update=spec)
+    job.resume(10, update=spec, keep_scores=True)
     job.wait(60)
     assert job.rounds()[-1].top == [2, 4, 1, 6, 5, 9, 3]
 

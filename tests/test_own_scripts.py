@@ -15,10 +15,9 @@ import nasq
 from nasq.client.mistakes import likely_mistakes
 from nasq.runtime.function import _report_result
 from nasq.runtime.values import as_step, printed_number
-from nasq.spec.objective import MetricSpec
 from nasq.worker.attempt.left_out import first_mentioned
-from nasq.worker.attempt.metrics import Metrics
 from tests.harness import NASQ, TRIALS, command, job_spec, running
+from tests.reports import reader
 
 SCORE = {"score": r"score=(\S+)"}
 
@@ -68,7 +67,7 @@ def test_a_printed_number_is_read_unless_it_is_ambiguous(text, number):
     ],
 )
 def test_a_pattern_never_takes_a_part_of_a_number(name, pattern, line, value):
-    metrics = Metrics({}, {name: pattern}, [MetricSpec(name=name, goal="minimize")])
+    metrics = reader(name, {name: pattern})
     metrics.read_output(line)
     assert metrics.value == value
     assert ("could be a decimal comma" in str(metrics.unreadable)) == (value is None)
@@ -92,26 +91,16 @@ def test_steps_come_in_many_forms():
 
 @pytest.mark.parametrize(("use", "value"), [("last", None), ("best", 0.9)])
 def test_the_value_before_an_unreadable_one_does_not_count_as_the_last(use, value):
-    metrics = Metrics({}, {"loss": r"loss=(\S+)"}, [MetricSpec(name="loss", goal="minimize", use=use)])
+    metrics = reader("loss", {"loss": r"loss=(\S+)"}, goal="minimize", use=use)
     for line in ("loss=0.9", "loss=n/a"):
         metrics.read_output(line)
     assert (metrics.value, metrics.unreadable) == (value, {"loss": "loss is 'n/a', which is not a number"})
 
 
 def test_a_pattern_that_matches_two_metrics_is_warned_of():
-    metrics = Metrics({}, {"loss": r"loss=(\S+)"}, [MetricSpec(name="loss", goal="minimize")])
+    metrics = reader("loss", {"loss": r"loss=(\S+)"})
     metrics.read_output("loss=0.9 val_loss=1.1")
     assert "matches both loss and val_loss" in metrics.complaints[0]
-
-
-def test_the_best_value_spans_attempts_and_only_a_later_attempt_replaces_it():
-    metrics = Metrics({"score": 9}, {}, [MetricSpec(name="score", use="best")])
-    metrics.recall({(1, "score"): 5, (2, "score"): 9})
-    values = []
-    for step, value in [(3, 1), (2, 2), (4, None), (None, 6), (5, 8), (5, 0)]:
-        metrics.read_report(json.dumps({"step": step, "score": value}))
-        values.append(metrics.value)
-    assert values == [9, 5, 5, 6, 8, 8]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from nasq.policies.retention import evicted, is_outranked
 from nasq.spec.stage_settings import EarlyStopping
 from nasq.spec.update import apply_update
 from tests.harness import job_spec
+from tests.reports import reader, rung_report
 from tests.rules import best_first, dominates
 
 SIZE = [{"name": "size", "goal": "minimize"}]
@@ -63,22 +64,22 @@ def test_a_trial_can_come_back_into_the_top():
     [
         (1, [(-9, 9), (-8, 8)], False),  # the least accurate, but the smallest
         (9, [(-9, 9), (-8, 8)], True),
-        (math.nan, [(-9, 9), (-8, 8)], True),  # only the metric is known
+        (math.nan, [(-9, 9), (-8, 8)], False),  # only the metric is known
         (math.inf, [(-9, 9), (-8, 8)], True),
         (9, [(-9, math.nan), (-8, math.nan)], False),
         (9, [(-9, 9)], False),  # too few to compare
     ],
 )
-def test_early_stopping_compares_the_objectives_that_are_known(size, peers, is_pruned):
+def test_early_stopping_compares_all_of_the_objectives(size, peers, is_pruned):
     others = RungPeers(total=len(peers), better=len(peers), furthest_step=9, scores=peers)
     assert bool(reason_to_prune(RungScore(1, 1, -5, (size,)), 1, others, factor=3)) == is_pruned
 
 
-def test_a_rung_has_each_objective_at_its_step_or_else_the_latest():
+def test_a_rung_has_each_objective_at_its_step_or_else_its_final_value():
     pruner = Pruner(job_spec(objectives=[*SIZE, {"name": "recall", "goal": "maximize"}]), EarlyStopping())
-    report = pruner.report(
-        {(1, "score"): 5, (1, "recall"): 0.1, (2, "recall"): 0.2}, {"size": 7, "recall": 0.2}
-    )
+    reports = reader().reports
+    reports.add_final("size", 7)
+    report = rung_report(pruner, reports, {1: {"score": 5, "recall": 0.1}, 2: {"recall": 0.2}})
     assert report.rungs == [RungScore(1, 1, -5, (7, -0.1))]
 
 

@@ -16,6 +16,7 @@ from nasq.scheduling.fair_share import in_turn, rival_ahead
 from nasq.spec.stage_settings import EarlyStopping
 from nasq.spec.stages import Priority
 from tests.harness import job_spec
+from tests.reports import reader, rung_report
 from tests.rules import expected_rounds
 
 scores = st.lists(st.none() | st.integers(-3, 3).map(float), min_size=1, max_size=20)
@@ -101,9 +102,9 @@ def test_one_trial_in_three_goes_on_from_a_rung(peers, is_pruned):
 
 
 def test_a_trial_is_judged_once_at_each_rung_and_nan_ranks_last():
-    pruner, asked = Pruner(job_spec(), EarlyStopping(first_step=1, factor=2)), []
-    for curve in ({1: 0.5}, {1: 0.5, 2: math.nan}, {3: 0.7}):
-        report = pruner.report({(step, "score"): value for step, value in curve.items()}, {})
+    pruner, reports, asked = Pruner(job_spec(), EarlyStopping(first_step=1, factor=2)), reader().reports, []
+    for steps in ({1: {"score": 0.5}}, {1: {"score": 0.5}, 2: {"score": math.nan}}, {3: {"score": 0.7}}):
+        report = rung_report(pruner, reports, steps)
         pruner.judge(report, lambda reached: asked.append(reached) or RungPeers(total=0, better=0))
     assert asked == [RungScore(1, 1, -0.5), RungScore(2, 2, math.inf)]
 

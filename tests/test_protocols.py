@@ -7,11 +7,10 @@ from contextlib import closing
 import pytest
 
 from nasq.compat.vertex.trial import Vertex
-from nasq.spec.objective import MetricSpec
 from nasq.worker.attempt.capture import Capture
-from nasq.worker.attempt.metrics import Metrics
 from tests.foreign import batch_job, nas_job, pool, saved
 from tests.harness import TRIALS, Fleet, command, job_spec
+from tests.reports import reader
 
 pytestmark = pytest.mark.system
 
@@ -77,7 +76,7 @@ def test_a_report_that_is_caught_half_rewritten_loses_and_repeats_nothing(tmp_pa
         )
 
     metrics, file = (
-        Metrics({}, {}, [MetricSpec(name="acc")], translate_report=Vertex().translate_report),
+        reader("acc", translate_report=Vertex().translate_report),
         tmp_path / "metrics",
     )
     with closing(Capture(metrics, tmp_path / "log", file)) as capture:
@@ -85,7 +84,7 @@ def test_a_report_that_is_caught_half_rewritten_loses_and_repeats_nothing(tmp_pa
         for text in (lines(1, 2), "", lines(1, 2, 3)[:70], lines(1, 2, 3), lines(2, 3, 4)):
             file.write_text(text)
             capture.read_reports()
-            seen.append((metrics.value, [step for step, _ in metrics.take_points()]))
+            seen.append((metrics.value, [step for step, _ in metrics.reports.take_new_points()]))
     assert seen == [(0.2, [1, 2]), (0.2, []), (0.2, []), (0.3, [3]), (0.4, [4])]
     assert metrics.complaints == []
 

@@ -8,6 +8,7 @@ import psutil
 
 from nasq.ledger.members import Member
 from nasq.ledger.messages import Outcome, Progress
+from nasq.policies.result import Result
 from tests.harness import command, job_spec, resumable, running, tree_of, until, wait_until_gone
 from tests.rules import assert_follows_the_rules, most_at_once
 from tests.stepper import coordinate
@@ -131,7 +132,7 @@ def test_repeated_unknown_and_disordered_results_count_once_each(fleet):
             value = lease.trial if lease in leases and lease.trial not in real else -1
             real += [lease.trial] if value > 0 else []
             outcome = Outcome(cause="succeeded", score=-value)
-            ledger.worker.finish(lease, None, Progress(value=value), outcome, worker.store)
+            ledger.worker.finish(lease, None, Progress(result=Result(), value=value), outcome, worker.store)
         coordinate(fleet, job)
     by_completion = sorted(job.trials(), key=lambda trial: trial.completion)
     assert [(trial.id, trial.value) for trial in by_completion] == [(trial, trial) for trial in real]

@@ -142,7 +142,8 @@ def test_the_environment_is_the_workers_without_the_fleets_settings(ready, tmp_p
     assert {name: value for name, value in env.items() if name.startswith(("NASQ_", "CELERY_"))} == {
         "NASQ_PARAMS": '{"x": 0}',
         "NASQ_ARGS": "{}",
-        "NASQ_GOALS": '{"objectives": {"score": "maximize"}, "limited": []}',
+        "NASQ_GOALS": '{"objectives": {"score": "maximize"}, "use": "last", "limited": []}',
+        "NASQ_VERSION": "1",
         "NASQ_SEED": "1767344258",
         "NASQ_FUNCTION": "scripted:run",
         "NASQ_STAGE": "search",

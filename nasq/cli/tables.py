@@ -140,8 +140,7 @@ def note_on_best(job: Job) -> str | None:
     """Return a note for the user if the job's best trial may not be the one they expect, or else None.
 
     The note says if the best trial is a search trial, or if the best architecture of the search has not been
-    trained. A search trial's value is never compared with a train trial's, since they measure different
-    things.
+    trained.
     """
     summary, read = job.summary(), job._connection.ledger.read
     if summary.best is None:
@@ -150,19 +149,15 @@ def note_on_best(job: Job) -> str | None:
         cause = "no train trial has succeeded" if job.spec.train else "the job has no train stage"
         return f"The best trial is a search trial: {cause}."
     [leader] = read.leaders(job.id, "search", 1)
-    training = job.trial(leader.children[-1]) if leader.children else None
-    if training and training.state in ("failed", "infeasible") and training.version == summary.best.version:
-        return (
-            f"The best trial is a runner-up: train trial {training.id}, of the search's best, had no success."
-        )
     trained = read.leaders(job.id, "train", summary.counts["train"]["succeeded"])
     spearman = job.agreement().spearman
     if summary.active or any(each.search_trial == leader.id for each in trained) or (spearman or 0) < 0:
         return None
-    return (
-        f"The architecture with the best search value has not been trained. "
-        f"To train it: nasq promote {job.id} {leader.id}"
-    )
+    note = "The architecture with the best search value has not been trained"
+    training = job.trial(leader.children[-1]) if leader.children else None
+    if training and training.state in ("failed", "infeasible"):
+        note = f"The best trial is a runner-up: train trial {training.id}, of the leader, had no success"
+    return f"{note}. To train it: nasq promote {job.id} {leader.id}"
 
 
 def print_doubts(job: JobSummary) -> None:

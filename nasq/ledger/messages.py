@@ -308,7 +308,7 @@ class Progress(Message):
     steps: dict[tuple[int | float, str], float] = {}
     drops: int = 0
     """How often the attempt has removed points from its curves. `steps` then starts again with the others."""
-    rungs: RungReport | None = None
+    rungs: SkipValidation[RungReport] | None = None
     prune: str | None = None
     """Why the trial must stop early, if the pruning policy or the trial itself has found that it must."""
     log_tail: bytes = b""

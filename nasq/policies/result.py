@@ -66,6 +66,7 @@ class Reports:
     def recall(self, points: Points, result: Result) -> None:
         """Take in the curves and the result that earlier attempts have left. Call this before any report."""
         own_names = {self.other_name(name): name for name in self._measured}
+        self._curves = {own_names.get(name, name): {} for name in result.steps}  # which keeps their order
         for (step, name), value in sorted(points.items()):
             self._store(name, step, value)
         for shown, value in result.metrics.items():

@@ -17,6 +17,7 @@ import pytest
 import nasq
 from nasq.templates.write import write_template
 from tests.harness import ROOT, TRIALS, tool_python
+from tests.rules import dominates
 
 pytestmark = pytest.mark.timeout(3600)
 
@@ -125,6 +126,30 @@ def test_the_folder_runs_as_written_and_its_winner_predicts(machine, wheel, temp
     said = machine.nasq("mine/train.py", "winner", program=[python(framework)]).out()
     print(run.out(), said)
     assert float(re.search(r"Test accuracy: (\S+)", said)[1]) > 0.6  # guessing gets a sixth
+
+
+@each_framework
+def test_with_its_measure_stage_a_template_ranks_and_downloads_by_the_measured_latency(machine, framework):
+    machine.nasq("init", "mobile", "mine", "--framework", framework)
+    file = machine.folder / "mine/job.yaml"
+    file.write_text(re.sub(r"(?m)^# (measure:|  job:)", r"\1", file.read_text()))
+    options = ["--json", "--label=device", f"--python=pytorch={tool_python('pytorch')}"]
+    run = machine.start("run", file, *options)
+    assert run.wait(1800) == 0, run.err()
+    job = json.loads(run.out())
+    measured = {json.dumps(each["params"]): each["metrics"]["latency_ms"] for each in job["measure_trials"]}
+    for trial in job["search_trials"] + job["train_trials"]:
+        own = trial["metrics"][f"latency_ms_in_{trial['stage']}"]
+        assert trial["metrics"]["latency_ms"] == measured[json.dumps(trial["params"])] != own
+    scores = {
+        each["id"]: (-each["value"], each["metrics"]["parameters"], measured[json.dumps(each["params"])])
+        for each in job["search_trials"]
+    }
+    front = {id for id, own in scores.items() if not any(dominates(other, own) for other in scores.values())}
+    assert set(job["front"]["search"]) == front
+    fastest = min(job["train_trials"], key=lambda each: each["metrics"]["latency_ms"])
+    limit = f"--max=latency_ms={fastest['metrics']['latency_ms']!r}"
+    assert f"train trial {fastest['id']} " in machine.nasq("download", "mobile", "winner", limit).out()
 
 
 def test_the_fashion_mnist_example_and_its_baseline_train_on_files_of_that_format(machine):

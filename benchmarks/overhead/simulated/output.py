@@ -4,8 +4,8 @@ from types import SimpleNamespace
 class Output:
     """What a simulated trial has printed, in the form in which a lease renewer reads it."""
 
-    def __init__(self, progress_type):
-        self._progress_type = progress_type  # each release has its own
+    def __init__(self, progress_of):
+        self._progress_of = progress_of  # each release has its own
         self._latest = {}
         self.log = b""
         self.metrics = SimpleNamespace(count=0)  # it reports nothing while it runs
@@ -20,6 +20,6 @@ class Output:
         self._latest["score"] = -((params["x"] - 0.3) ** 2) + 0.001 * sum(params.get("widths", [])) / 96
         return self._latest["score"]
 
-    def progress(self, tail_bytes):
+    def progress(self, tail_bytes, pruner=None):
         log = {"log_tail": self.log[-tail_bytes:], "log_end": len(self.log) or None}
-        return self._progress_type(metrics=dict(self._latest), value=self._latest.get("score"), **log)
+        return self._progress_of(metrics=dict(self._latest), value=self._latest.get("score"), **log)

@@ -12,7 +12,9 @@ from nasq.ledger.members import Gpu, Member
 from nasq.ledger.messages import Lease, NoRoom, Outcome, Progress
 from nasq.queue.app import lists_of
 
-__all__ = ["Calls", "Gpu", "Member", "Progress", "lists_of"]
+__all__ = ["Calls", "Gpu", "Member", "lists_of", "progress_of"]
+
+progress_of = Progress
 
 
 class Calls:

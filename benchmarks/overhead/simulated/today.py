@@ -5,13 +5,18 @@ from timer import SteppedTimer
 from nasq.ledger import Ledger
 from nasq.ledger.members import Gpu, Member
 from nasq.ledger.messages import Lease, Outcome, Progress
+from nasq.policies.result import Result
 from nasq.queue.app import lists_of
 from nasq.queue.scheduler import Scheduler
 from nasq.worker.attempt.lease import LeaseRenewer, final_tail_bytes
 from nasq.worker.attempt.progress import Trouble
 from nasq.worker.attempt.silence import SilenceTracker
 
-__all__ = ["Calls", "Gpu", "Member", "Progress", "lists_of"]
+__all__ = ["Calls", "Gpu", "Member", "lists_of", "progress_of"]
+
+
+def progress_of(metrics, **others):
+    return Progress(result=Result(metrics), **others)
 
 
 class Calls:

@@ -26,7 +26,7 @@ from nasq.errors import UnreachableError
 release = import_module(sys.argv[1])
 calls = release.Calls(os.environ["NASQ_REDIS_URL"])
 broker = redis.Redis.from_url(os.environ["NASQ_REDIS_URL"], max_connections=1000)
-new_output = partial(Output, release.Progress)
+new_output = partial(Output, release.progress_of)
 LINE = b"epoch 12/50 - step 3400/9000 - loss: 0.4321 - accuracy: 0.8765 - lr: 0.0010 - 98 ms\n"
 
 

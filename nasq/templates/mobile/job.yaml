@@ -4,7 +4,7 @@ name: mobile
 metric: {name: val_accuracy, goal: maximize}
 objectives:
   - {name: parameters, goal: minimize}
-  - {name: latency_ms, goal: minimize}  # on the worker that trains; for your own device, add a `measure` stage
+  - {name: latency_ms, goal: minimize}  # on the worker that trains; for your own device, see `measure` below
 space:
   stem: {filters: [16], stride: [1]}
   head: [0, 64, 128]
@@ -30,6 +30,9 @@ space:
       repeats: [1, 2]
       filters: [24, 32, 40]
       <<: *layer
+# To time each architecture on a worker that was started with `--label device`, take the # from these lines.
+# measure:
+#   job: {tool: tensorflow, function: "train:measure", labels: [device], exclusive: true}
 search:
   max_trial_count: 8
   max_parallel_trial_count: 2

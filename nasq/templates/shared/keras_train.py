@@ -41,6 +41,12 @@ def train(trial: Any) -> None:
     (trial.output_dir / "classes.json").write_text(json.dumps(classes))
 
 
+def measure(trial: Any) -> None:
+    """Time one architecture without training it, for a `measure` stage."""
+    images, _, classes = data.load("validation")
+    report_cost(trial, build(trial.params, images.shape[1:], len(classes)))
+
+
 def load_model(folder: Path) -> Any:
     """The model takes pixels from 0 to 255, and gives a logit for each class in classes.json."""
     return keras.saving.load_model(folder / "model.keras", compile=False)

@@ -41,6 +41,14 @@ def train(trial: Any) -> None:
     (trial.output_dir / "classes.json").write_text(json.dumps(classes))
 
 
+def measure(trial: Any) -> None:
+    """Time one architecture without training it, for a `measure` stage."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    images, _, classes = data.load("validation")
+    model = build(trial.params, images.shape[1:], len(classes)).to(device)
+    report_cost(trial, model, as_inputs(images[:1], model))
+
+
 def as_inputs(images: Any, model: Any) -> Any:
     """Turn bytes with channels last into what the model takes: values from 0 to 1, with channels first."""
     return torch.as_tensor(images).to(next(model.parameters()).device).permute(0, 3, 1, 2) / 255

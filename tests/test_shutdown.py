@@ -1,0 +1,58 @@
+"""A shutdown signals all of a worker's processes, in any order. No trial that it cuts short has a result."""
+
+import time
+from contextlib import suppress
+from random import Random
+
+import psutil
+import pytest
+
+from nasq.guard.process import Exit
+from nasq.worker.attempt.shutdown import seconds_to_wait
+from tests.harness import causes, command, job_spec, running
+
+SHUTDOWNS = 50
+SPREAD_SECONDS = 0.2
+SHELL = (
+    '[ {x} = 0 ] || trap "exit 0" TERM; echo "score=1 attempt=$NASQ_ATTEMPT"; '
+    "if [ {x} = 2 ]; then sleep 600; true; else while :; do sleep 0.02; done; fi"
+)
+"""It dies of SIGTERM, exits with 0 on it, or ends with 0 once its child has died."""
+
+
+def signal_all(worker, rng):
+    processes = [psutil.Process(worker.pid), *psutil.Process(worker.pid).children(recursive=True)]
+    rng.shuffle(processes)
+    began = time.monotonic()
+    for process, at in zip(processes, sorted(rng.uniform(0, SPREAD_SECONDS) for _ in processes), strict=True):
+        time.sleep(max(began + at - time.monotonic(), 0))
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()
+
+
+@pytest.mark.system
+@pytest.mark.timeout(900)
+def test_each_trial_returns_to_the_queue_whichever_process_is_signalled_first(fleet):
+    patterns = {"score": r"score=(\d)", "attempt": r"attempt=(\d+)"}
+    blocks = [{"function": "results:meets_sigterm"}, command("sh", "-c", SHELL, metric_patterns=patterns)]
+    jobs = [fleet.client.submit(job_spec(3, 3, job={**block, "max_attempts": 1})) for block in blocks]
+    trials, rng = [(job, trial) for job in jobs for trial in (1, 2, 3)], Random(0)
+    fleet.coordinator()
+    for attempt in range(1, SHUTDOWNS + 1):
+        worker = fleet.worker(f"worker-{attempt}", slots=len(trials))
+        for job, trial in trials:
+            running(job, trial, "attempt", attempt)
+        signal_all(worker, rng)
+        worker.wait(60)
+        for job, trial in trials:
+            assert (job.trial(trial).state, causes(fleet, job, trial)) == (
+                "queued",
+                ["worker_stopped"] * attempt,
+            )
+    assert [(job.summary().completions, job.best()) for job in jobs] == [(0, None)] * 2
+
+
+def test_only_a_short_trial_that_is_known_to_have_had_no_signal_ends_without_a_wait():
+    assert seconds_to_wait(Exit(status=0), 1, is_unsignalled=True) == 0
+    for ended, seconds, is_unsignalled in [(0, 1, False), (1, 1, True), (-15, 1, False), (0, 3600, True)]:
+        assert seconds_to_wait(Exit(status=ended), seconds, is_unsignalled) > SPREAD_SECONDS
