@@ -100,8 +100,8 @@ def test_what_the_device_has_measured_stays_and_the_trials_own_value_gets_anothe
 @pytest.mark.parametrize(
     ("asked", "failure"),
     [
-        ({"width": [512, 8], "lr": {"low": 0.001, "high": 0.002}}, None),
-        ({"width": [64], "lr": {"low": 0.1, "high": 0.2}}, "width: the objective no longer offers 512"),
+        ({"width": [64, 8], "lr": {"low": 0.001, "high": 0.002}}, None),
+        ({"width": ["auto"], "lr": {"low": 0.1, "high": 0.2}}, "width: the objective no longer offers 512"),
         (
             {"width": [512], "lr": {"low": 0.1, "high": 0.2}, "depth": [1]},
             "depth: its search trial did not ask",

@@ -224,7 +224,7 @@ class OptunaTrial:
             value = proposal[name]
         elif name in self._fixed:
             value = proposal[name]
-            if not suggestions.is_of_type(distribution, value):
+            if not suggestions.can_extend_to(distribution, value):
                 raise ValueError(f"{name}: the objective no longer offers {value!r}, {_ANOTHER_ARCHITECTURE}")
         elif name in self._enqueued:
             value = proposal[name]

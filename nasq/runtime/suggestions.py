@@ -75,10 +75,15 @@ def allows(distribution: Mapping[str, Any], value: Any) -> bool:
     return not step or abs((value - low) / step - round((value - low) / step)) < 1e-8
 
 
-def is_of_type(distribution: Mapping[str, Any], value: Any) -> bool:
-    """Return whether a range could give this value unchanged, if it were wider."""
-    if distribution["type"] == "choice" or type(value) not in (int, float):
+def can_extend_to(distribution: Mapping[str, Any], value: Any) -> bool:
+    """Return whether a value that a distribution lacks is a number of the kind that it has.
+
+    Code that chooses by name may take an unknown name for another, so only numbers can be passed on.
+    """
+    if type(value) not in (int, float):
         return False
+    if distribution["type"] == "choice":
+        return all(type(each) in (int, float) for each in distribution["values"])
     return bool(distribution["type"] == "float" or value == int(value))
 
 
