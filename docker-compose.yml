@@ -24,6 +24,8 @@ x-nasq: &nasq
   depends_on: &redis
     redis:
       condition: service_healthy
+  volumes:
+    - backups:/tmp/nasq/backups # whichever service upgrades the ledger first saves it here
 
 x-worker: &worker
   <<: *nasq
@@ -47,7 +49,7 @@ x-gpus: &gpus # every replica sees every card, and the ledger hands each out onc
       devices:
         - {driver: nvidia, count: all, capabilities: [gpu]}
 
-# The volumes are mounted at /var/tmp. Any user may write there in any image, so nothing has to run as root.
+# Redis and S3 have their volumes at /var/tmp. Any user may write there in any image, so nothing runs as root.
 # The Redis and SeaweedFS images declare /data as a volume, of which each `make down` would leave one behind.
 services:
   redis:
@@ -164,5 +166,6 @@ services:
     deploy: *gpus
 
 volumes:
+  backups:
   redis:
   s3:

@@ -9,6 +9,8 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+__version__ = "0.3.0"
+
 _MODULES = {
     "Client": "nasq.client.client",
     "InputError": "nasq.errors",

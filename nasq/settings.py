@@ -106,6 +106,11 @@ class Settings(BaseSettings):
         return Path(self.artifacts) if self.artifacts and not self.uses_s3 else self.home / "artifacts"
 
     @property
+    def backup_folder(self) -> Path:
+        """The folder in which the ledger is backed up before an upgrade."""
+        return self.home / "backups"
+
+    @property
     def withheld_variables(self) -> tuple[str, ...]:
         """The AWS_* environment variables to hide from trials, as they hold the artifact store's S3 keys."""
         if self.uses_s3 and self.s3_access_key in (None, self.aws_access_key):

@@ -15,7 +15,7 @@ from nasq.errors import InputError, NasqError
 from nasq.ledger import backup, backup_file, loader
 from nasq.ledger.connection import LedgerConnection
 from tests import stepper
-from tests.format_1.dump import dump_redis, load_redis
+from tests.format_support.dump import dump_redis, load_redis
 from tests.harness import NASQ, ROOT, Fleet, job_spec, until
 from tests.invariants import assert_consistent
 from tests.rules import assert_follows_the_rules

@@ -79,6 +79,19 @@ def test_seaweedfs_keeps_its_index_in_the_volume_that_outlasts_make_down(tmp_pat
     assert s3["environment"]["WEED_LEVELDB2_DIR"].startswith(volume["target"] + "/")
 
 
+@pytest.mark.parametrize("file", ["docker-compose.yml", "workers/compose.yml"])
+def test_whichever_service_upgrades_the_ledger_backs_it_up_to_a_volume(tmp_path, monkeypatch, file):
+    make_env()
+    dockerfile = (ROOT / "workers" / "Dockerfile").read_text()
+    monkeypatch.setenv("NASQ_HOME", re.search(r"NASQ_HOME=(\S+)", dockerfile)[1])
+    folder = str(load_settings().backup_folder)
+    assert re.search(rf"RUN install -d -m 1777 .*{folder}\n", dockerfile)
+    built = [service for service in services(file, tmp_path / ".env").values() if "build" in service]
+    assert {(each["volumes"][0]["source"], each["volumes"][0]["target"]) for each in built} == {
+        ("backups", folder)
+    }
+
+
 def test_redis_has_the_fixes_for_running_code_through_lua(tmp_path):
     make_env()
     tag = services("docker-compose.yml", tmp_path / ".env")["redis"]["image"].partition(":")[2]

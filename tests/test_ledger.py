@@ -15,7 +15,7 @@ from nasq.ledger.url import RedisUrl
 from nasq.policies.result import Result
 from nasq.policies.retry import Escalation
 from nasq.spec.resources import ResourceRequest
-from tests.format_1.dump import dump_redis
+from tests.format_support.dump import dump_redis
 from tests.harness import ROOT, job_spec, unended, until
 from tests.invariants import assert_consistent
 from tests.rules import assert_follows_the_rules
@@ -251,9 +251,9 @@ def test_an_error_in_the_script_names_its_file_and_line(fleet):
 
 
 def test_the_ledger_is_stamped_and_a_newer_one_is_refused_untouched(fleet):
-    assert fleet.redis.get("nasq:format") == b"2"
-    fleet.redis.set("nasq:format", 3)
-    message = "has format 3, and this nasq reads up to format 2; upgrade nasq"
+    assert fleet.redis.get("nasq:format") == b"3"
+    fleet.redis.set("nasq:format", 4)
+    message = "has format 4, and this nasq reads up to format 3; upgrade nasq"
     with pytest.raises(nasq.NasqError, match=message):
         fleet.client.submit(job_spec())
     assert message in fleet.nasq("worker", "--tools=custom", status=1).err()

@@ -1,10 +1,9 @@
-"""Today's nasq beside the release of commit 251fc8c: its stores, its processes and its programs."""
+"""Today's nasq with the stores of earlier releases, and with the first one's processes and programs."""
 
 import json
 import re
 import sys
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import psutil
 import pytest
@@ -12,63 +11,20 @@ from click.testing import CliRunner
 
 import nasq
 from nasq.cli.main import nasq as cli
-from tests import format_1
-from tests.format_1.dump import (
-    dump_bucket,
-    dump_folder,
-    dump_redis,
-    encode,
-    load_bucket,
-    load_folder,
-    load_redis,
-)
-from tests.format_1.observe import downloaded, observe
-from tests.format_1.release import COMMIT, extract_release, has_release
+from tests.format_support.dump import dump_folder, encode
+from tests.format_support.observe import downloaded, observe
 from tests.harness import ROOT, Fleet, until
+from tests.old_stores import OldStore, contents, expire_if_the_clock_is_behind, release_folder
 from tests.rules import assert_follows_the_rules
 from tests.web import fetch, start_dashboard
 
 pytestmark = pytest.mark.system
 
-FIXTURES = Path(format_1.__file__).parent
-JOBS = ["succeeded", "failed", "superseded", "restarted", "cancelled", "killed"]
-
-
-class OldStore:
-    """A private Redis and folder or bucket, filled with what the release wrote. No nasq has opened it yet."""
-
-    def __init__(self, fleet, s3=None):
-        self.fleet, self._s3 = fleet, s3
-        self._folder = fleet.folder / "home" / "artifacts"
-        kind = "s3" if s3 else "folder"
-        stored = json.loads((FIXTURES / f"{kind}.json").read_bytes())
-        self.expected = json.loads((FIXTURES / f"{kind}.expected.json").read_bytes())
-        fleet.redis.flushdb()  # the fleet's own client has stamped it with today's format
-        load_redis(fleet.redis, stored["redis"])
-        assert fleet.redis.get("nasq:format") == b"1"
-        expire_if_the_clock_is_behind(fleet.redis)
-        if s3:
-            load_bucket(s3.bucket, fleet.mark, stored["files"])
-        else:
-            load_folder(self._folder, stored["files"])
-
-    def id(self, name):
-        return self.expected[name]["show"]["id"]
-
-    def job(self, name):
-        return self.client.job(self.id(name))
-
-    def files(self, name):
-        """Return the paths in the artifact store below a job's folder."""
-        files = dump_bucket(self._s3.bucket, self.fleet.mark) if self._s3 else dump_folder(self._folder)
-        return [path for path in files if path.startswith(self.id(name))]
-
-
-def expire_if_the_clock_is_behind(redis):
-    """Keep old members and leases expired even if Redis's clock is behind that of the fixture's making."""
-    a_minute_ago = (redis.time()[0] - 60) * 1000
-    for key in ["nasq:members:expiry", *redis.keys("nasq:job:*:leases"), *redis.keys("nasq:job:*:seats")]:
-        redis.zadd(key, dict.fromkeys(redis.zrange(key, 0, -1), a_minute_ago), lt=True)
+STORES = ["1-folder", "1-s3", "2-folder", "2-s3"]
+"""The ledger's format, and the kind of artifact store."""
+_ENDED = ["succeeded", "failed", "superseded", "restarted", "cancelled"]
+ENDED_JOBS = {1: _ENDED, 2: [*_ENDED, "updated", "trimmed"]}
+RUNNING_JOBS = {1: ["killed"], 2: ["measured", "killed"]}
 
 
 def connect(fleet):
@@ -83,29 +39,35 @@ def connect(fleet):
 
 @contextmanager
 def opened_store(request, tmp_path_factory):
-    s3 = request.getfixturevalue("s3") if request.param == "s3" else None
+    ledger_format, kind = request.param.split("-")
+    s3 = request.getfixturevalue("s3") if kind == "s3" else None
     with closing(Fleet(tmp_path_factory.mktemp("upgrade"), lease=3, s3=s3)) as fleet:
-        store = OldStore(fleet, s3)
+        store = OldStore(fleet, int(ledger_format), s3)
         with connect(fleet) as store.client:
             yield store
 
 
-@pytest.fixture(params=["folder", "s3"])
+def start_fleet(fleet):
+    """Start a coordinator, and workers with the GPUs that the old jobs need."""
+    fleet.coordinator()
+    fleet.worker("new-t4", "--gpus=0", "--accelerator=nvidia-tesla-t4", slots=1)
+    fleet.worker("new-a100", "--gpus=1,2", "--accelerator=nvidia-a100", slots=3)
+
+
+@pytest.fixture(params=STORES)
 def opened(request, tmp_path_factory):
     """An old store that today's client has opened. No worker or coordinator runs."""
     with opened_store(request, tmp_path_factory) as store:
         yield store
 
 
-@pytest.fixture(scope="module", params=["folder", "s3"])
+@pytest.fixture(scope="module", params=STORES)
 def finished(request, tmp_path_factory):
-    """An old store whose killed job and resumed job have run to their ends on today's workers."""
+    """An old store whose running jobs and resumed job have run to their ends on today's workers."""
     with opened_store(request, tmp_path_factory) as store:
-        store.fleet.coordinator()
-        store.fleet.worker("new-t4", "--gpus=0", "--accelerator=nvidia-tesla-t4", slots=1)
-        store.fleet.worker("new-a100", "--gpus=1,2", "--accelerator=nvidia-a100", slots=3)
+        start_fleet(store.fleet)
         store.job("cancelled").resume()
-        for name in ("cancelled", "killed"):
+        for name in ["cancelled", *RUNNING_JOBS[store.format]]:
             store.job(name).wait(120)
         yield store
 
@@ -127,38 +89,76 @@ def without_wording(show):
     return show
 
 
+def without_running_times(show):
+    """Leave out the times that grow with the clock while a trial runs."""
+    for trial in show["search_trials"] + show["train_trials"]:
+        if trial["state"] == "running":
+            trial.pop("seconds", None)
+            show.pop("usage", None)
+    return show
+
+
+def without_added_sentences(show, expected):
+    """Cut a job's reason down to what the release said, since today's nasq may have more to say."""
+    if not show["active"] and (show["reason"] or "").startswith(expected["reason"] or ""):
+        show["reason"] = expected["reason"]
+    return show
+
+
 def trial_of(job, stage, x):
     [trial] = [trial for trial in job.trials(stage) if trial.params["x"] == x]
     return trial
 
 
 def model(x, epoch):
-    """Return the contents of the model that `format_1/code/model.py` saves."""
+    """Return the contents of the model that `format_support/code/model.py` saves."""
     return encode(bytes([0xFF, x, epoch]))
 
 
-def test_an_old_store_opens_whole(opened):
-    assert [job.name for job in opened.client.jobs()] == JOBS
+def assert_opens_whole(opened):
+    """Assert that today's nasq shows all that the release showed of its jobs."""
+    names = ENDED_JOBS[opened.format] + RUNNING_JOBS[opened.format]
+    assert [job.name for job in opened.client.jobs()] == names
     assert opened.client.workers() == []
     url = start_dashboard(opened.fleet).url.rstrip("/")
-    for name in JOBS:
+    for name in names:
         show = CliRunner().invoke(cli, ["show", opened.id(name), "--json"], env=opened.fleet.env).stdout
         seen, expected = observe(opened.job(name), show, lambda at: fetch(url + at)[1]), opened.expected[name]
         assert without_new_fields(seen["spec"], expected["spec"]) == expected["spec"], name
-        shown = without_new_fields(without_wording(seen["show"]), expected["show"])
-        assert shown == without_wording(expected["show"]), name
+        old = without_running_times(without_wording(expected["show"]))
+        shown = without_new_fields(without_wording(seen["show"]), old)
+        assert without_added_sentences(shown, old) == old, name
         for id, trial in expected["trials"].items():
             attempts = without_new_fields(seen["trials"][id]["attempts"], trial["attempts"])
             assert seen["trials"][id] | {"attempts": attempts} == trial, f"trial {id} of the {name} job"
 
 
+def test_an_old_store_opens_whole(opened):
+    assert_opens_whole(opened)
+
+
+def test_a_backup_of_format_2_restores_whole_and_its_running_jobs_finish(hasty):
+    store = OldStore(hasty, 2)
+    hasty.redis.flushdb()
+    said = hasty.nasq("restore", store.fixtures / "backup.gz").out()
+    assert "Restored 9 jobs (2 unfinished)" in said
+    assert not (hasty.folder / "home" / "backups").exists()
+    expire_if_the_clock_is_behind(hasty.redis)
+    store.client = hasty.client
+    assert_opens_whole(store)
+    start_fleet(hasty)
+    for name in RUNNING_JOBS[2]:
+        assert store.job(name).wait(120).state == "succeeded"
+    assert_follows_the_rules(store.job("killed"), 11)
+
+
 def test_old_jobs_that_have_ended_are_deleted_without_a_fleet(opened):
-    for name in JOBS[:-1]:
+    for name in ENDED_JOBS[opened.format]:
         assert opened.files(name)
         opened.job(name).delete()
         assert not opened.fleet.redis.keys(f"nasq:job:{opened.id(name)}*")
         assert not opened.files(name)
-    assert [job.name for job in opened.client.jobs()] == ["killed"]
+    assert [job.name for job in opened.client.jobs()] == RUNNING_JOBS[opened.format]
 
 
 def test_a_cancelled_old_job_resumes_from_its_checkpoints(finished):
@@ -204,6 +204,19 @@ def test_a_killed_old_jobs_trials_go_on_from_their_checkpoints(finished):
         assert job.logs(trial.id, attempt=1) == old_log
 
 
+def test_a_killed_old_job_keeps_its_measurements_and_its_best_step(finished):
+    if "measured" not in finished.expected:
+        pytest.skip("format 1 had no measure stage")
+    job = finished.job("measured")
+    assert job.state == "succeeded", job.reason
+    assert_follows_the_rules(job, 3)
+    interrupted = trial_of(job, "search", 3)
+    assert job.logs(interrupted.id) == "x=3 starts after epoch 1\nepoch 2\n"
+    assert [metrics["score"] for metrics in job.steps(interrupted.id).values()] == [6, 3]
+    assert (interrupted.attempts, interrupted.value, interrupted.metrics["latency"]) == (2, 6, 5)
+    assert [(trial.stage, trial.params["x"]) for trial in job.front()] == [("train", x) for x in (3, 0, 2)]
+
+
 def test_keep_files_still_keeps_and_discards_an_old_jobs_files(finished):
     job = finished.job("killed")
     search = job.trials("search")
@@ -224,7 +237,7 @@ def test_keep_files_still_keeps_and_discards_an_old_jobs_files(finished):
 
 def test_old_jobs_that_ran_again_are_deleted_without_a_trace(finished):
     """This empties the shared store, so it must stay the last test that uses `finished`."""
-    for name in JOBS:
+    for name in finished.expected:
         finished.job(name).delete()
         assert not finished.files(name)
     assert finished.client.jobs() == []
@@ -233,12 +246,8 @@ def test_old_jobs_that_ran_again_are_deleted_without_a_trace(finished):
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
-    """A folder with the release's files."""
-    if not has_release(ROOT):
-        pytest.skip(f"this test runs the code of commit {COMMIT}, which this checkout's git history lacks")
-    folder = tmp_path_factory.mktemp("release")
-    extract_release(ROOT, folder)
-    return folder
+    """A folder with the first release's files."""
+    return release_folder(1, tmp_path_factory)
 
 
 def upgrade(fleet):
@@ -246,17 +255,12 @@ def upgrade(fleet):
     assert int(fleet.redis.get("nasq:format")) > 1
 
 
-def contents(redis):
-    """Return every key's value, without the time to live, which changes by itself."""
-    return {key: entry | {"ttl": "ttl" in entry} for key, entry in dump_redis(redis).items()}
-
-
 def write_old_job(fleet):
     """Write a job file that every release reads, whose one trial pauses on a worker that has GATES."""
     args = {"name": "old", "scores": [1], "epochs": 2, "paused": [0]}
     job = {"function": "model:train", "args": args}
     spec = {
-        "code": str(FIXTURES / "code"),
+        "code": str(ROOT / "tests" / "format_support" / "code"),
         "metric": {"name": "score"},
         "space": {"x": [0]},
         "search": {"max_trial_count": 1, "max_parallel_trial_count": 1, "job": job},
@@ -266,7 +270,7 @@ def write_old_job(fleet):
 
 
 def test_the_releases_client_worker_and_coordinator_say_to_upgrade_and_change_nothing(fleet, release):
-    store = OldStore(fleet)
+    store = OldStore(fleet, 1)
     upgrade(fleet)
     before, files = contents(fleet.redis), dump_folder(fleet.folder / "home" / "artifacts")
     for command in (

@@ -8,6 +8,8 @@ COPY constraints.txt /src/
 RUN pip install tensorflow scikit-learn mpich mpi4py
 # Install your own libraries here.
 ENV HOME=/tmp NASQ_HOME=/tmp/nasq NASQ_HEARTBEAT_FILE=/tmp/heartbeat
+# A volume takes its mode from the folder that it is mounted on, and the services do not run as root.
+RUN install -d -m 1777 /tmp/nasq /tmp/nasq/backups
 WORKDIR /tmp
 ENTRYPOINT ["nasq"]
 CMD ["worker"]

@@ -23,3 +23,6 @@ services:
   horovod-gpu-worker:
     extends: {file: ../docker-compose.yml, service: horovod-gpu-worker}
     <<: *joined
+
+volumes:
+  backups:

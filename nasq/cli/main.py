@@ -6,12 +6,13 @@ import sys
 
 import click
 
+from nasq import __version__
 from nasq.cli import backup, fleet, jobs, run, specs, start, ui
 from nasq.errors import InputError, NasqError
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(package_name="nasq")
+@click.version_option(__version__)
 def nasq() -> None:
     """Neural architecture search on your own machines. Start with `nasq demo`."""
 

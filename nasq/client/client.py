@@ -194,6 +194,7 @@ def _worker_record(
     return WorkerRecord(
         name=worker.name,
         host=worker.host,
+        nasq_version=worker.nasq_version,
         tools=worker.tools,
         labels=worker.labels,
         reserved=worker.reserved,

@@ -14,7 +14,7 @@ from nasq._util.retry import retry_while_unreachable
 from nasq.artifacts import open_store
 from nasq.artifacts.base import ArtifactStore
 from nasq.errors import NasqError, UnreachableError
-from nasq.ledger import Ledger
+from nasq.ledger import Ledger, Upgrade
 from nasq.ledger.messages import SHARED_FLEET, Outbox
 from nasq.settings import Settings
 from nasq.spec.job import NasJobSpec
@@ -40,7 +40,7 @@ class Connection:
     def __init__(self, url: str, settings: Settings, fleet: str = SHARED_FLEET) -> None:
         self.settings = settings
         self.fleet = fleet
-        self._ledger: Ledger | None = Ledger(url)
+        self._ledger: Ledger | None = Ledger(url, Upgrade(settings.backup_folder))
 
     @property
     def ledger(self) -> Ledger:

@@ -4,7 +4,7 @@ import logging
 from contextlib import closing
 from typing import NamedTuple
 
-from nasq.ledger import Ledger, backup
+from nasq.ledger import Ledger, Upgrade, backup
 from nasq.ledger.backup_file import Backup
 from nasq.ledger.connection import LedgerConnection
 from nasq.ledger.messages import SHARED_FLEET
@@ -37,7 +37,8 @@ def restore(url: str, saved: Backup, *, overwrite: bool, embedded: bool) -> Rest
     with closing(LedgerConnection(RedisUrl.parse(url))) as connection:
         connection.check_server()
         earlier = backup.restore(connection, saved, overwrite=overwrite, stale_keys=_CELERY_KEYS)
-    with closing(Ledger(url)) as ledger, closing(Scheduler(ledger)) as scheduler:
+    upgrade = Upgrade(backup_folder=None, even_if_in_use=True)
+    with closing(Ledger(url, upgrade)) as ledger, closing(Scheduler(ledger)) as scheduler:
         fleets = {member.fleet for member in ledger.read.fleet().live}
         if not embedded:
             fleets.add(SHARED_FLEET)

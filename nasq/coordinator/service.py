@@ -6,6 +6,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from nasq import __version__
 from nasq._util.timer import RepeatingTimer
 from nasq.coordinator.doubtful_jobs import notice_doubts
 from nasq.coordinator.failed_builds import fail_unbuildable_jobs
@@ -16,7 +17,7 @@ from nasq.coordinator.proposer import Proposer
 from nasq.coordinator.reconciler import Reconciler
 from nasq.coordinator.stuck_jobs import StuckJobs
 from nasq.errors import UnreachableError
-from nasq.ledger import Ledger
+from nasq.ledger import Ledger, Upgrade
 from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.members import Member
 from nasq.ledger.messages import Outbox, TrialStatus
@@ -43,10 +44,11 @@ class Coordinator:
             name=f"coordinator-{identity[:4]}",
             host=socket.gethostname(),
             fleet=fleet,
+            nasq_version=__version__,
             lease_seconds=lease,
         )
         check_urls(urls := settings.notify.split(), "NASQ_NOTIFY")
-        self._ledger = Ledger(settings.fleet_url(), upgrade="now")
+        self._ledger = Ledger(settings.fleet_url(), Upgrade(settings.backup_folder, even_if_in_use=True))
         self._scheduler = Scheduler(self._ledger)
         self._scheduler.dispatcher.check_permissions()
         self._proposer = Proposer(self._ledger)

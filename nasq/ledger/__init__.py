@@ -11,16 +11,18 @@ from nasq.ledger.scheduler_ops import SchedulerOps
 from nasq.ledger.url import RedisUrl
 from nasq.ledger.worker_ops import WorkerOps
 
+__all__ = ["Ledger", "Upgrade"]
+
 
 class Ledger:
     """A connection to the ledger (the record of every job, in Redis), with commands grouped by sender.
 
-    Opening it upgrades a ledger of an older format, as far as `upgrade` allows. A command that changes a job
-    returns an outbox: the Celery messages to publish and other follow-up work. The caller must pass the
-    outbox to `Scheduler.apply`.
+    Opening it upgrades a ledger of an older format if `upgrade` allows that, and otherwise raises. A command
+    that changes a job returns an outbox: the Celery messages to publish and other follow-up work. The caller
+    must pass the outbox to `Scheduler.apply`.
     """
 
-    def __init__(self, url: str, upgrade: Upgrade = "unless in use") -> None:
+    def __init__(self, url: str, upgrade: Upgrade | None = None) -> None:
         self.address = RedisUrl.parse(url)
         self._connection = LedgerConnection(self.address)
         self._connection.check_server()

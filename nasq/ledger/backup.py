@@ -18,7 +18,6 @@ from nasq.errors import InputError, NasqError
 from nasq.ledger import loader
 from nasq.ledger.backup_file import Backup, Header
 from nasq.ledger.connection import LedgerConnection
-from nasq.ledger.migrations import ensure_format
 
 _STAGING = "nasq-restore:"
 """How the temporary names of a restore's keys begin."""
@@ -45,7 +44,7 @@ def take(connection: LedgerConnection) -> Backup:
 def restore(
     connection: LedgerConnection, backup: Backup, *, overwrite: bool, stale_keys: Sequence[str]
 ) -> list[str]:
-    """Replace the ledger with a backup, upgrade it if its format is older, and return the earlier jobs' ids.
+    """Replace the ledger with a backup, which keeps its format, and return the earlier jobs' ids.
 
     The keys are first written under temporary names, and then renamed in one atomic step. So a running fleet
     sees all of the backup or none of it, and an error before that step changes nothing. The same step removes
@@ -84,7 +83,6 @@ def restore(
             f"Redis at {connection.address.shown} lost part of the backup while it was sent, as when it "
             "evicts keys or another restore runs; check `nasq list`, and restore again"
         )
-    ensure_format(connection, "now")
     return [job.decode() for job in jobs]
 
 

@@ -8,6 +8,7 @@ import gzip
 import hashlib
 import json
 import os
+import secrets
 import tempfile
 import zlib
 from datetime import datetime
@@ -72,6 +73,20 @@ def write(path: Path, backup: Backup) -> None:
             os.close(descriptor)
     except OSError as error:
         raise NasqError(f"cannot write {path}: {error.strerror}") from None
+
+
+def write_new(folder: Path, backup: Backup) -> Path:
+    """Write a backup under a name of its own in `folder`, which is created if needed. Return its path."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise NasqError(f"cannot create {folder}: {error.strerror}") from None
+    header = backup.header
+    path = (
+        folder / f"format-{header.ledger_format}-{header.taken_at:%Y%m%dT%H%M%SZ}-{secrets.token_hex(2)}.gz"
+    )
+    write(path, backup)
+    return path
 
 
 def read(path: Path) -> Backup:

@@ -1,32 +1,29 @@
-"""The migration from ledger format 1, that of nasq 0.1.0, to format 2. The artifact store needs none."""
+"""The migration from ledger format 1 to format 2. The artifact store needs none.
+
+It must always write exactly format 2. So it works on the stored values, and uses no other part of nasq.
+"""
 
 import json
+import math
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from nasq.artifacts.layout import manifest_serial
-from nasq.ledger import encoding
-from nasq.ledger.members import WHOLE_GPU
-from nasq.policies.retry import Cause
-from nasq.spec.job import NasJobSpec
+from nasq.ledger.migration_types import Command, Redis, Transaction
 
-Redis = Any
-"""A redis-py client that returns bytes. The library's own annotations allow for every kind of client."""
-Command = tuple[object, ...]
 Fields = dict[str, str]
+Json = dict[str, Any]
 
 _TRIALS_AT_ONCE = 200
 _STAGE_FIELDS = ("queue", "need", "replicas", "cards", "share", "max_attempts")
 _TRIAL_FIELDS = {"search_trial": "parent", "train_trial": "child", "lost": "charged"}
-_THOUSANDTH = WHOLE_GPU // 1000
-
-
-class Transaction(NamedTuple):
-    """Redis commands to run atomically, and the cursor from which the migration resumes after them."""
-
-    commands: list[Command]
-    cursor: str
+_THOUSANDTH = 10**6
+"""Format 1 books a GPU in thousandths, and format 2 in billionths."""
+_STAGES = {
+    "search": {"source": "sampler", "priority": 2, "urgent_priority": 1},
+    "train": {"source": "promotion", "priority": 0, "urgent_priority": 0},
+}
+_REQUEST_DEFAULTS = {"tool": "custom", "replicas": 1, "gpus": 0, "accelerator": None}
 
 
 def transactions(redis: Redis, cursor: str) -> Iterator[Transaction]:
@@ -41,7 +38,7 @@ def transactions(redis: Redis, cursor: str) -> Iterator[Transaction]:
     first_job, first_trial = json.loads(cursor or "[0, 1]")
     for index, id in enumerate(redis.zrange("nasq:jobs", first_job, -1), first_job):
         key = f"nasq:job:{id.decode()}"
-        job, spec = _fields(redis, key), NasJobSpec.model_validate(json.loads(redis.get(f"{key}:spec")))
+        job, spec = _fields(redis, key), json.loads(redis.get(f"{key}:spec"))
         end = int(job.get("trials", 0)) + 1
         for first in range(first_trial if index == first_job else 1, end, _TRIALS_AT_ONCE):
             ids = range(first, min(first + _TRIALS_AT_ONCE, end))
@@ -73,11 +70,11 @@ def _pending_queue(redis: Redis) -> list[Command]:
     return commands
 
 
-def _job(redis: Redis, key: str, job: Fields, spec: NasJobSpec) -> list[Command]:
+def _job(redis: Redis, key: str, job: Fields, spec: Json) -> list[Command]:
     old = ["parallel", "top", *(f"{stage}_{name}" for stage in ("search", "train") for name in _STAGE_FIELDS)]
     commands: list[Command] = [
         ("HDEL", key, *old),
-        ("HSET", key, "stages", encoding.configuration(spec).fields["stages"]),
+        ("HSET", key, "stages", _compact(_stages(spec))),
     ]
     commands.append(("HSET", key, "started_at", job["created_at"]))
     if "deadline" in job:
@@ -96,7 +93,38 @@ def _job(redis: Redis, key: str, job: Fields, spec: NasJobSpec) -> list[Command]
     return commands
 
 
-def _trial(redis: Redis, job_key: str, id: int, spec: NasJobSpec) -> list[Command]:
+def _stages(spec: Json) -> list[Json]:
+    return [
+        {
+            "name": name,
+            **constants,
+            "parallel": spec[name]["max_parallel_trial_count"],
+            "max_attempts": spec[name]["job"]["max_attempts"],
+            "resources": _resources(spec[name]["job"]),
+        }
+        for name, constants in _STAGES.items()
+        if spec[name]
+    ]
+
+
+def _resources(block: Json) -> Json:
+    """Return where a stage's trials are sent and what they book, given the stage's `job` in the spec."""
+    hardware = "gpu" if block["gpus"] else "cpu"
+    return {
+        "queue": f"nasq.{block['tool']}.{block['accelerator'] or hardware}",
+        "carrier": f"nasq.{block['tool']}.{hardware}",
+        "replicas": block["replicas"],
+        "gpus": math.ceil(block["gpus"]),
+        "needs_scheduler": False,
+        "request": _compact(_request(block)),
+    }
+
+
+def _request(block: Json) -> Json:
+    return {name: block[name] for name, default in _REQUEST_DEFAULTS.items() if block[name] != default}
+
+
+def _trial(redis: Redis, job_key: str, id: int, spec: Json) -> list[Command]:
     key = f"{job_key}:trial:{id}"
     old = _fields(redis, key)
     new = {_TRIAL_FIELDS.get(name, name): value for name, value in _booking(old).items()}
@@ -108,26 +136,26 @@ def _trial(redis: Redis, job_key: str, id: int, spec: NasJobSpec) -> list[Comman
         if (redis.hget(f"{job_key}:trial:{new['child']}", "reason") or b"").startswith(b"superseded: "):
             del new["child"]
     if "saved" in new:
-        new["saved"] = encoding.compact(list(map(_manifest, new["saved"].split())))
-    resources = spec.stages()[old["stage"]].resources  # type: ignore[index]
-    request = encoding.resources(resources).request
-    records = [record | {"resources": json.loads(request)} for record in _attempts(old)]
+        new["saved"] = _compact(list(map(_manifest, new["saved"].split())))
+    block = spec[old["stage"]]["job"]
+    request, replicas, gpus = _request(block), block["replicas"], block["gpus"]
+    records: list[Json] = [record | {"resources": request} for record in _attempts(old)]
     if "token" in old and old.get("gate") != "gathering":
-        new |= {"attempt_at": old.get("attempt_at", old["started_at"]), "running_with": request}
-        if resources.gpus:
-            new["running_gpus"] = str(resources.gpus * resources.replicas)
+        new |= {"attempt_at": old.get("attempt_at", old["started_at"]), "running_with": _compact(request)}
+        if gpus:
+            new["running_gpus"] = str(gpus * replicas)
         if old["state"] != "running":  # its attempt was cancelled, and is recorded when its lease is released
             new["cancelled_for"] = records.pop()["reason"]
     seconds = sum(max(record["ended_at"] - record["started_at"], 0) for record in records) / 1000
     new["seconds"] = str(seconds)
     commands: list[Command] = [("DEL", key), ("HSET", key, *(part for item in new.items() for part in item))]
-    commands.append(("HINCRBYFLOAT", job_key, "slot_seconds", seconds * resources.replicas))
-    commands.append(("HINCRBYFLOAT", job_key, "gpu_seconds", seconds * resources.replicas * resources.gpus))
-    commands += [("RPUSH", f"{key}:attempts", encoding.compact(record)) for record in records]
+    commands.append(("HINCRBYFLOAT", job_key, "slot_seconds", seconds * replicas))
+    commands.append(("HINCRBYFLOAT", job_key, "gpu_seconds", seconds * replicas * gpus))
+    commands += [("RPUSH", f"{key}:attempts", _compact(record)) for record in records]
     return commands + (_gang(redis, key, len(json.loads(old["gang"]))) if "gang" in old else [])
 
 
-def _attempts(trial: Fields) -> list[dict[str, Any]]:
+def _attempts(trial: Fields) -> list[Json]:
     """Return a record of each attempt that has ended. Its cause is inferred from its reason."""
     records = [
         {name: int(each[name]) for name in ("number", "started_at", "ended_at")}
@@ -153,7 +181,7 @@ def _attempts(trial: Fields) -> list[dict[str, Any]]:
     return records
 
 
-def _interruption(reason: str) -> Cause:
+def _interruption(reason: str) -> str:
     if reason.startswith("the job "):
         return "cancelled"
     if reason == "its worker was stopped":
@@ -161,8 +189,8 @@ def _interruption(reason: str) -> Cause:
     return "worker_lost" if reason.endswith(" was lost") else "worker_unfit"
 
 
-def _final_cause(state: str, reason: str) -> Cause:
-    causes: dict[str, Cause] = {"succeeded": "succeeded", "stopped": "pruned", "infeasible": "infeasible"}
+def _final_cause(state: str, reason: str) -> str:
+    causes = {"succeeded": "succeeded", "stopped": "pruned", "infeasible": "infeasible"}
     if state in causes:
         return causes[state]
     if reason.startswith("no attempts left"):
@@ -175,7 +203,8 @@ def _final_cause(state: str, reason: str) -> Cause:
 
 def _manifest(key: str) -> dict[str, object]:
     attempt, rank = re.findall(r"/attempt-(\d+)/rank-(\d+)/", key)[0]
-    return {"attempt": int(attempt), "rank": int(rank), "serial": manifest_serial(key), "key": key}
+    serial = key.rpartition("/")[2].partition("-")[0]
+    return {"attempt": int(attempt), "rank": int(rank), "serial": int(serial), "key": key}
 
 
 def _gang(redis: Redis, key: str, ranks: int) -> list[Command]:
@@ -196,7 +225,11 @@ def _booking(old: Fields) -> Fields:
         return old
     shares = [int(old["share"]) * _THOUSANDTH] * len(json.loads(old["cards"]))
     others = {name: value for name, value in old.items() if name not in ("cards", "share")}
-    return others | {"gpus": old["cards"], "shares": encoding.compact(shares)}
+    return others | {"gpus": old["cards"], "shares": _compact(shares)}
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
 
 
 def _fields(redis: Redis, key: str) -> Fields:

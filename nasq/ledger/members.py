@@ -70,6 +70,8 @@ class Member(Message):
     name: str
     host: str
     fleet: str
+    nasq_version: str | None = None
+    """The release that it runs. Those before 0.3.0 do not say."""
     slots: int = 0
     cpu_slots: int | None = None
     """How many of its slots trials without GPUs may hold, if not all."""

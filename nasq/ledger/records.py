@@ -347,6 +347,7 @@ class WorkerRecord(Record):
 
     name: str
     host: str
+    nasq_version: str | None = None
     tools: list[str]
     labels: list[str] = []
     reserved: bool = False

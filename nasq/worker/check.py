@@ -65,7 +65,7 @@ def _findings(subject: str, check: Callable[[], _Lines]) -> Iterator[Finding]:
 
 def _redis(settings: Settings, others: list[Member]) -> _Lines:
     """Check Redis and the fleet's settings, and fill `others` with the fleet's live workers."""
-    ledger = Ledger(settings.fleet_url(), upgrade="never")
+    ledger = Ledger(settings.fleet_url())
     with closing(ledger), closing(Dispatcher(ledger.address)) as dispatcher:
         dispatcher.check_permissions()
         fleet = ledger.read.fleet()

@@ -14,7 +14,7 @@ from nasq._util.timer import RepeatingTimer
 from nasq.artifacts import open_store
 from nasq.artifacts.layout import is_s3_store
 from nasq.errors import InputError, NasqError, UnreachableError
-from nasq.ledger import Ledger
+from nasq.ledger import Ledger, Upgrade
 from nasq.ledger.members import Member, gpu_troubles, store_mismatch_warnings
 from nasq.ledger.messages import TrialStatus
 from nasq.queue.consumer import consume_trials
@@ -66,7 +66,7 @@ class Worker:
         self._signalled = False
         self._trouble: str | None = None
         artifacts = open_store(settings)
-        self._ledger = ledger = Ledger(settings.fleet_url())
+        self._ledger = ledger = Ledger(settings.fleet_url(), Upgrade(settings.backup_folder))
         store = {"store": artifacts.ensure_id(), "artifacts": artifacts.shown}
         self._scheduler = Scheduler(ledger)
         self._scheduler.dispatcher.check_permissions()

@@ -166,7 +166,7 @@
 
 local Schema = {}
 
-Schema.FORMAT = 2
+Schema.FORMAT = 3
 
 -- What a queued trial waits for.
 Schema.Gate = {

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from nasq import __version__
 from nasq.errors import InputError, did_you_mean
 from nasq.launchers.registry import launchers
 from nasq.ledger.members import Gpu, Member
@@ -85,6 +86,7 @@ class Capabilities:
             name=name,
             host=socket.gethostname(),
             fleet=fleet,
+            nasq_version=__version__,
             slots=slots.total,
             cpu_slots=slots.cpu,
             labels=list(self.labels),

@@ -1,4 +1,4 @@
-"""The trial of every job in the format 1 stores. Its one parameter is `x`."""
+"""The trials of every job in the stores of released formats. Their one parameter is `x`."""
 
 import os
 import sys
@@ -6,8 +6,15 @@ import time
 from pathlib import Path
 
 
+def measure(trial):
+    return {"latency": trial.args["latencies"][trial.params["x"]]}
+
+
 def train(trial):
-    """Train for `epochs`, from the checkpoint if there is one, and end with the score `scores[x]`."""
+    """Train for `epochs`, from the checkpoint if there is one.
+
+    The best score is `scores[x]`. It is the last epoch's, or with `overfits` the first's.
+    """
     x, epochs = trial.params["x"], trial.args["epochs"]
     score = trial.args["scores"][x]
     checkpoint = trial.checkpoint_dir / f"epoch-{trial.rank}"
@@ -23,7 +30,10 @@ def train(trial):
     for epoch in range(done + 1, epochs + 1):
         checkpoint.write_text(str(epoch))
         (trial.output_dir / f"model-{trial.rank}.bin").write_bytes(bytes([0xFF, x, epoch]))
-        trial.report(epoch, score=score * epoch / epochs, loss=1 / epoch)
+        if trial.args.get("overfits"):
+            trial.report(epoch, score=score / epoch, loss=1 / epoch)
+        else:
+            trial.report(epoch, score=score * epoch / epochs, loss=1 / epoch)
         print(f"epoch {epoch}")
         if epoch == done + 1 and x in trial.args.get("paused", ()):
             pause(f"{trial.args['name']}-{trial.stage}-{x}")

@@ -1,47 +1,16 @@
-"""Write the stores in `tests/format_1/` with the code of commit 251fc8c.
+"""The jobs that fill the stores of released formats. This runs beside a release's own `nasq` and `tests`."""
 
-Run `.venv/bin/python scripts/make_format_1_fixture.py` after `make test-tools` has installed SeaweedFS.
-It takes about two minutes. Ids and times differ from run to run, so run it only to add a case.
-
-The script extracts that commit and starts itself again with the commit on PYTHONPATH. From then on, `nasq`
-and `tests` are the commit's, apart from `tests.format_1`.
-"""
-
-import json
 import os
-import runpy
-import shutil
 import signal
-import socket
-import subprocess
-import sys
-import tempfile
-import time
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-FIXTURES = ROOT / "tests" / "format_1"
-LEASE_SECONDS = 6
-NEUTRAL_HOST, NEUTRAL_FOLDER = "example-host", "/srv/example"
+from tests import harness
 
+from .dump import encode
+from .observe import downloaded
 
-def start_again_in_the_release():
-    release = runpy.run_path(str(FIXTURES / "release.py"))
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name).resolve()
-        source = folder / "release"
-        source.mkdir()
-        release["extract_release"](ROOT, source)
-        shutil.copytree(FIXTURES, source / "tests" / "format_1")
-        (source / ".tools").symlink_to(ROOT / ".tools")
-        # The host's name goes into members, GPU ids and Celery's messages.
-        (source / "sitecustomize.py").write_text(
-            f"import socket\nsocket.gethostname = lambda: {NEUTRAL_HOST!r}\n"
-        )
-        env = {name: value for name, value in os.environ.items() if not name.startswith(("NASQ_", "AWS_"))}
-        env["PYTHONPATH"] = str(source)
-        return subprocess.call([sys.executable, Path(__file__).resolve(), folder], cwd=folder, env=env)
+until = partial(harness.until, pause=0.1)
 
 
 def job_spec(name, scores, *, parallel=1, search=None, search_job=None, train=None, train_job=None):
@@ -55,7 +24,7 @@ def job_spec(name, scores, *, parallel=1, search=None, search_job=None, train=No
     limits = {"max_trial_count": len(scores), "max_parallel_trial_count": parallel}
     return {
         "name": name,
-        "code": Path("release/tests/format_1/code"),
+        "code": Path("release/tests/format_support/code"),
         "metric": {"name": "score"},
         "algorithm": "grid",
         "space": {"x": {"type": "int", "low": 0, "high": len(scores) - 1}},
@@ -75,8 +44,9 @@ def paused(*xs, **fields):
 class Scenario:
     """Runs the fixture's jobs on a fleet of the release, and asserts that each reaches its planned state."""
 
-    def __init__(self, fleet):
+    def __init__(self, fleet, ledger_format):
         self.fleet = fleet
+        self.format = ledger_format
         self.submit = fleet.client.submit
 
     def run(self):
@@ -87,7 +57,10 @@ class Scenario:
         self.superseded()
         self.restarted()
         self.cancelled()
-        self.drain_worker()
+        if self.format >= 2:
+            self.updated()
+            self.trimmed()
+            self.measured()
         self.killed()
 
     def succeeded(self):
@@ -146,11 +119,70 @@ class Scenario:
         assert job.wait(120).state == "cancelled"
         assert [trial.attempts for trial in job.trials(state="cancelled")] == [2, 2]
 
+    def updated(self):
+        """Resume a job with new training code. Trainings fail under both versions, and one is mended."""
+
+        def spec(count, train_scores):
+            return job_spec(
+                "updated",
+                [1, 2, 3, 4, 5, 6],
+                search={"max_trial_count": count},
+                train=rounds(1, 1),
+                train_job={"args": {"scores": train_scores, "epochs": 2}},
+            )
+
+        job = self.submit(spec(3, [1, "fail", "fail"]))
+        job.wait(120)
+        job.resume(update=spec(6, [1, 2, 3, "fail", "reject", 6]))
+        assert job.wait(120).state == "succeeded"
+        job.promote(find(job, "search", 2).id)
+        job.wait(120)
+        assert [(trial.params["x"], trial.state) for trial in job.trials("train")] == [
+            *[(0, "succeeded"), (1, "failed"), (2, "failed")],
+            *[(3, "failed"), (4, "infeasible"), (5, "succeeded"), (2, "succeeded")],
+        ]
+
+    def trimmed(self):
+        """Cancel one search trial of a job that goes on. Its first training fails."""
+        train_job = {"args": {"scores": ["fail", 2, 3], "epochs": 2}}
+        job = self.submit(
+            job_spec("trimmed", [1, 2, 3], search_job=paused(1), train=rounds(1, 1), train_job=train_job)
+        )
+        wait_until_paused(job, "search", 1)
+        job.cancel(find(job, "search", 1).id)
+        assert job.wait(120).state == "succeeded"
+        assert [trial.state for trial in job.trials("search")] == ["succeeded", "cancelled", "succeeded"]
+        assert [trial.state for trial in job.trials("train")] == ["failed", "succeeded"]
+
+    def measured(self):
+        """Leave a job running that has a measure stage, two objectives and `use: best`.
+
+        Its last search trial has reported its best epoch, and waits there until `killed` kills its worker.
+        """
+        overfits = {"overfits": True, "epochs": 2}
+        spec = job_spec(
+            "measured",
+            [4, 9, 2, 6],
+            search={"max_trial_count": 3},
+            search_job={"args": {**overfits, "paused": [3]}},
+            train=rounds(2, 2),
+            train_job={"args": overfits},
+        )
+        spec["metric"]["use"] = "best"
+        spec["objectives"] = [{"name": "latency", "goal": "minimize"}]
+        spec["constraints"] = [{"metric": "latency", "max": 10}]
+        spec["measure"] = {"job": {"function": "model:measure", "args": {"latencies": [3, 20, 1, 5]}}}
+        job = self.submit(spec)
+        wait_until_paused(job, "search", 3)
+        until(lambda: [each.state for each in job.rounds()] == ["closed"])
+        assert find(job, "measure", 1).state == "infeasible"
+        assert [trial.value for trial in job.trials("train")] == [4, 2]
+
     def killed(self):
         """Kill the whole fleet while round 1 trains and round 2 waits.
 
         Of round 1's gangs, one has ended, one runs and one is pending. A search trial holds the only slot
-        that suits its stage, so that the messages of the next two stay in their queue.
+        that suits its stage, so that the next two wait.
         """
         workers = [
             self.start_worker("t4", "--gpus=0", "--accelerator=nvidia-tesla-t4", slots=1),
@@ -168,15 +200,21 @@ class Scenario:
         wait_until_paused(job, "search", 7)
         wait_until_paused(job, "train", 1, epoch=4)
         until(lambda: find(job, "train", 2).gate == "parked")
-        for process in (self.coordinator, *workers):
+        for process in (self.coordinator, self.worker, *workers):
             kill(process)
         until(lambda: not self.fleet.trial_processes())
         assert [trial.state for trial in job.trials("train")] == ["succeeded", "running", "queued", "queued"]
         assert [each.state for each in job.rounds()] == ["training", "waiting"]
         assert find(job, "search", 7).state == "running"
-        assert self.fleet.redis.llen("nasq.custom.nvidia-tesla-t4:9") == 2
-        time.sleep(2 * LEASE_SECONDS)  # so that every member and lease has expired, as in a later test
-        assert not self.fleet.client.workers()
+        assert [trial.state for trial in job.trials("search")[-2:]] == ["queued", "queued"]
+        until(self.everything_has_expired)
+
+    def everything_has_expired(self):
+        """Whether every member and lease has expired, as it will have when a test opens the store."""
+        redis = self.fleet.redis
+        now = redis.time()[0] * 1000
+        keys = ["nasq:members:expiry", *redis.keys("nasq:job:*:leases")]
+        return not any(redis.zcount(key, now, "+inf") for key in keys)
 
     def start_worker(self, name, *options, slots):
         return self.fleet.worker(name, *options, slots=slots, env={"GATES": str(self.fleet.gates)})
@@ -184,12 +222,6 @@ class Scenario:
     def drain_worker(self):
         self.worker.terminate()
         self.worker.wait(60)
-
-
-def until(condition):
-    from tests.harness import until
-
-    return until(condition, pause=0.1)
 
 
 def kill(process):
@@ -204,9 +236,6 @@ def find(job, stage, x):
 
 def wait_until_paused(job, stage, x, epoch=1):
     """Wait until a trial's report, log and files of `epoch` are stored. Ranks above 0 inherit no epochs."""
-    from tests.format_1.dump import encode
-    from tests.format_1.observe import downloaded
-
     trial = until(lambda: find(job, stage, x)).id
     until(lambda: epoch in job.steps(trial))
     for rank in range(len(job.trial(trial).workers)):
@@ -214,51 +243,3 @@ def wait_until_paused(job, stage, x, epoch=1):
         model = f"model-{rank}.bin", encode(bytes([0xFF, x, reached]))
         until(lambda rank=rank, reached=reached: f"epoch {reached}\n" in job.logs(trial, rank=rank))
         until(lambda model=model: model in (downloaded(job, trial) or {}).items())
-
-
-def make_store(name, folder, s3):
-    from tests.format_1.dump import dump_bucket, dump_folder, dump_redis
-    from tests.format_1.observe import observe
-    from tests.harness import Fleet
-    from tests.web import fetch, start_dashboard
-
-    (folder / name).mkdir()
-    with closing(Fleet(folder / name, lease=LEASE_SECONDS, s3=s3)) as fleet:
-        Scenario(fleet).run()
-        url = start_dashboard(fleet).url.rstrip("/")
-        expected = {
-            job.name: observe(job, fleet.nasq("show", job.id, "--json").out(), lambda at: fetch(url + at)[1])
-            for job in fleet.client.jobs()
-        }
-        files = dump_bucket(s3.bucket, fleet.mark) if s3 else dump_folder(fleet.folder / "home" / "artifacts")
-        keys = dump_redis(fleet.redis)
-    # A log's length is stored beside it, so `write` must have no path to replace in one.
-    assert str(folder) not in json.dumps([files, [keys[key] for key in keys if key.endswith(":logs")]])
-    write(f"{name}.json", {"redis": keys, "files": files}, folder)
-    write(f"{name}.expected.json", expected, folder)
-
-
-def write(name, value, folder):
-    """Write a fixture file, with a neutral path in place of the temporary `folder`."""
-    text = json.dumps(value, indent=1, sort_keys=True, ensure_ascii=False, allow_nan=False)
-    text = text.replace(str(folder), NEUTRAL_FOLDER)
-    for path in (ROOT, sys.prefix, sys.base_prefix):
-        assert f"{path}/" not in text, f"{name} would hold the path {path}"
-    (FIXTURES / name).write_text(text + "\n", encoding="utf-8")
-    print(f"Wrote {name}: {len(text) // 1000} kB")
-
-
-def make_stores(folder):
-    import nasq
-    from tests.seaweed import Seaweed
-
-    assert Path(nasq.__file__).is_relative_to(folder), f"{nasq.__file__} is not the release's"
-    assert socket.gethostname() == NEUTRAL_HOST
-    make_store("folder", folder, None)
-    (folder / "seaweed").mkdir()
-    with closing(Seaweed(folder / "seaweed")) as s3:
-        make_store("s3", folder, s3)
-
-
-if __name__ == "__main__":
-    sys.exit(make_stores(Path(sys.argv[1])) if sys.argv[1:] else start_again_in_the_release())

@@ -65,7 +65,7 @@ def load_folder(folder, files):
     for name, contents in files.items():
         path = folder / name
         if contents is None:
-            path.mkdir(parents=True)
+            path.mkdir(parents=True, exist_ok=True)
         else:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(decode(contents))
