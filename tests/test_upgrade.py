@@ -47,9 +47,8 @@ def opened_store(request, tmp_path_factory):
             yield store
 
 
-def start_fleet(fleet):
-    """Start a coordinator, and workers with the GPUs that the old jobs need."""
-    fleet.coordinator()
+def start_workers(fleet):
+    """Start workers with the GPUs that the old jobs need."""
     fleet.worker("new-t4", "--gpus=0", "--accelerator=nvidia-tesla-t4", slots=1)
     fleet.worker("new-a100", "--gpus=1,2", "--accelerator=nvidia-a100", slots=3)
 
@@ -65,7 +64,10 @@ def opened(request, tmp_path_factory):
 def finished(request, tmp_path_factory):
     """An old store whose running jobs and resumed job have run to their ends on today's workers."""
     with opened_store(request, tmp_path_factory) as store:
-        start_fleet(store.fleet)
+        store.fleet.coordinator()
+        # The interrupted trial then runs first, which fixes the top of each round.
+        until(lambda: trial_of(store.job("killed"), "search", 7).state == "queued", pause=0.1)
+        start_workers(store.fleet)
         store.job("cancelled").resume()
         for name in ["cancelled", *RUNNING_JOBS[store.format]]:
             store.job(name).wait(120)
@@ -126,6 +128,8 @@ def assert_opens_whole(opened):
         seen, expected = observe(opened.job(name), show, lambda at: fetch(url + at)[1]), opened.expected[name]
         assert without_new_fields(seen["spec"], expected["spec"]) == expected["spec"], name
         old = without_running_times(without_wording(expected["show"]))
+        if name == "updated":  # only the trainings of the newest version count now
+            old["agreement"] = {"pairs": 2, "spearman": None}
         shown = without_new_fields(without_wording(seen["show"]), old)
         assert without_added_sentences(shown, old) == old, name
         for id, trial in expected["trials"].items():
@@ -146,7 +150,8 @@ def test_a_backup_of_format_2_restores_whole_and_its_running_jobs_finish(hasty):
     expire_if_the_clock_is_behind(hasty.redis)
     store.client = hasty.client
     assert_opens_whole(store)
-    start_fleet(hasty)
+    hasty.coordinator()
+    start_workers(hasty)
     for name in RUNNING_JOBS[2]:
         assert store.job(name).wait(120).state == "succeeded"
     assert_follows_the_rules(store.job("killed"), 11)
@@ -215,6 +220,17 @@ def test_a_killed_old_job_keeps_its_measurements_and_its_best_step(finished):
     assert [metrics["score"] for metrics in job.steps(interrupted.id).values()] == [6, 3]
     assert (interrupted.attempts, interrupted.value, interrupted.metrics["latency"]) == (2, 6, 5)
     assert [(trial.stage, trial.params["x"]) for trial in job.front()] == [("train", x) for x in (3, 0, 2)]
+
+
+def test_an_old_job_that_was_updated_goes_on_with_its_newest_code_and_version(finished):
+    if "updated" not in finished.expected:
+        pytest.skip("format 1 had no versions")
+    job = finished.job("updated")
+    assert [trial.version for trial in job.trials("train")] == [1, 1, 1, 2, 2, 2, 2]
+    again = job.promote(trial_of(job, "search", 1).id)  # its training failed under the first version
+    job.wait(120)
+    again = job.trial(again.id)
+    assert (again.state, again.value, again.version) == ("succeeded", 2, 2)
 
 
 def test_keep_files_still_keeps_and_discards_an_old_jobs_files(finished):

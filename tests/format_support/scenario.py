@@ -206,7 +206,10 @@ class Scenario:
         assert [trial.state for trial in job.trials("train")] == ["succeeded", "running", "queued", "queued"]
         assert [each.state for each in job.rounds()] == ["training", "waiting"]
         assert find(job, "search", 7).state == "running"
-        assert [trial.state for trial in job.trials("search")[-2:]] == ["queued", "queued"]
+        if self.format == 1:
+            assert self.fleet.redis.llen("nasq.custom.nvidia-tesla-t4:9") == 2
+        else:
+            assert [find(job, "search", x).gate for x in (8, 9)] == ["parked", "parked"]
         until(self.everything_has_expired)
 
     def everything_has_expired(self):
