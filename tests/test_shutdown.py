@@ -35,8 +35,9 @@ def signal_all(worker, rng):
 def test_each_trial_returns_to_the_queue_whichever_process_is_signalled_first(fleet):
     patterns = {"score": r"score=(\d)", "attempt": r"attempt=(\d+)"}
     blocks = [{"function": "results:meets_sigterm"}, command("sh", "-c", SHELL, metric_patterns=patterns)]
-    jobs = [fleet.client.submit(job_spec(3, 3, job={**block, "max_attempts": 1})) for block in blocks]
-    trials, rng = [(job, trial) for job in jobs for trial in (1, 2, 3)], Random(0)
+    specs = [job_spec(count, count, job=block) for block, count in zip(blocks, (4, 3), strict=True)]
+    jobs = list(map(fleet.client.submit, specs))
+    trials, rng = [(job, trial.id) for job in jobs for trial in job.trials()], Random(0)
     fleet.coordinator()
     for number in range(SHUTDOWNS):
         attempts = [job.trial(trial).attempts for job, trial in trials]

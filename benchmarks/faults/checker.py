@@ -144,17 +144,48 @@ def _of_counting(job: Json, evidence: Json) -> Iterator[str]:
         if (history["ended"].get(name), history["counted"].get(name)) != (1, trial["stage"] == "search"):
             yield f"trial {trial['id']} was not counted once"
     results = [(t["id"], score(t["params"]["x"]) if t["state"] == "succeeded" else None) for t in search]
-    expected = expected_rounds(results, evidence["every"], top_n)
+    failed = {trial["search_trial"] for trial in job["train_trials"] if trial["state"] == "failed"}
+    if failed:
+        yield from _of_runners_up(job, results, failed, evidence)
+    else:
+        yield from _of_rounds(job, results, evidence)
+    for each in job["rounds"]:
+        if each["state"] != "closed" or history["closed"].get(f"{job['id']}:{each['number']}") != 1:
+            yield f"round {each['number']} was not closed once"
+    if history["most_training"].get(job["id"], 0) > top_n + len(failed):  # runners-up are beside the rounds
+        yield "more than N train trials held a lease"
+
+
+def _of_rounds(job: Json, results: list[tuple[int, float | None]], evidence: Json) -> Iterator[str]:
+    expected = expected_rounds(results, evidence["every"], evidence["top_n"])
     if [(each["after"], each["top"], each["promoted"]) for each in job["rounds"]] != expected:
         yield "the rounds are not the right ones"
     promoted = [(number, source) for number, (_, _, sources) in enumerate(expected, 1) for source in sources]
     if [(trial["round"], trial["search_trial"]) for trial in job["train_trials"]] != promoted:
         yield "the train trials are not the promoted ones"
-    for each in job["rounds"]:
-        if each["state"] != "closed" or history["closed"].get(f"{job['id']}:{each['number']}") != 1:
-            yield f"round {each['number']} was not closed once"
-    if history["most_training"].get(job["id"], 0) > top_n:
-        yield "more than N train trials held a lease"
+
+
+def _of_runners_up(
+    job: Json, results: list[tuple[int, float | None]], failed: set[int], evidence: Json
+) -> Iterator[str]:
+    """Check the rounds of a job in which the trainings of the `failed` search trials have had no success.
+
+    A round may have been decided before or after such a failure.
+    """
+
+    def rounds_without(left_out: set[int]) -> list[tuple[int, list[int]]]:
+        kept = [(id, None if id in left_out else value) for id, value in results]
+        return [(after, top) for after, top, _ in expected_rounds(kept, evidence["every"], evidence["top_n"])]
+
+    final = rounds_without(failed)
+    if [each["after"] for each in job["rounds"]] != [after for after, _ in final] or any(
+        (each["after"], each["top"]) not in rounds_without(failed - set(each["top"]))
+        for each in job["rounds"]
+    ):
+        yield "the rounds are not the right ones"
+    trained = [trial["search_trial"] for trial in job["train_trials"]]
+    if len(trained) != len(set(trained)) or not set(final[-1][1]) <= set(trained):
+        yield "the train trials are not the promoted ones"
 
 
 def _of_trials(job: Json, evidence: Json, ends: dict[tuple[str, int, str], str]) -> Iterator[str]:

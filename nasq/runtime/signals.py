@@ -7,6 +7,7 @@ A shutdown may signal a trial just before its worker, and a trial that handles t
 from __future__ import annotations
 
 import os
+import resource
 import signal
 from contextlib import suppress
 
@@ -32,6 +33,8 @@ class SignalWatch:
     def confirm_if_unsignalled(self) -> None:
         """Stop recording, and write the confirmation if it is known that no signal to stop has come."""
         if os.getpid() != self._pid or signal.set_wakeup_fd(-1) != self._writer:  # asyncio sets its own
+            return
+        if resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss:  # the signal may have ended only a child
             return
         received = b""
         with suppress(OSError):

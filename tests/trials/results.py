@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -52,10 +53,14 @@ def computes_nan(trial):
 
 def meets_sigterm(trial):
     """Has a value early, and meets SIGTERM as `x` says."""
+    if trial.params["x"] == 3:  # it returns as usual once its child has died
+        with subprocess.Popen(["sleep", "600"]):
+            trial.report(1, score=1, attempt=int(os.environ["NASQ_ATTEMPT"]))
+        return 1
     stop = []
     handlers = [signal.SIG_DFL, lambda *_: sys.exit(0), lambda *_: stop.append(True)]
     previous = signal.signal(signal.SIGTERM, handlers[trial.params["x"]])
-    trial.report(1, score=1, attempt=int(os.environ["NASQ_ATTEMPT"]), pid=os.getpid())
+    trial.report(1, score=1, attempt=int(os.environ["NASQ_ATTEMPT"]))
     while not stop:
         time.sleep(0.01)
     signal.signal(signal.SIGTERM, previous)

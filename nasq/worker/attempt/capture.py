@@ -183,12 +183,14 @@ class Capture:
 
     def close(self) -> None:
         with self._lock:
-            reports = self.metrics.reports
-            renamed = [
-                f"{name} stays as the measure trial found it; this trial's own is {reports.other_name(name)}"
-                for name in reports.renamed()
-            ]
-            for note in [*self.metrics.complaints, *renamed, *self.warnings]:
+            reports, notes = self.metrics.reports, list(self.metrics.complaints)
+            for name in reports.renamed():
+                note = f"{name} is the measure trial's; this trial's own is {reports.other_name(name)}"
+                if name == reports.metric.name:
+                    self.warn(note)
+                else:
+                    notes.append(note)
+            for note in [*notes, *self.warnings]:
                 self.log.write(f"nasq: {note}\n".encode(errors="replace"))
             self.log.close()
 
