@@ -16,7 +16,7 @@ def timed_spec(search_seconds, train_seconds, gpus=0, frequency=10, **limits):
     """A search with no trial count, in which a higher x is better and trials only sleep."""
 
     def job(seconds):
-        command = ["sh", "-c", f"sleep {seconds}; echo score={{x}}"]
+        command = ["sh", "-c", f"sleep {seconds}; echo score={{x}} | tee $NASQ_OUTPUT_DIR/model"]
         return {
             "function": None,
             "command": command,

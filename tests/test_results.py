@@ -60,6 +60,14 @@ def test_a_value_that_each_attempt_reports_at_its_start_is_no_step_back():
     assert metrics.value == 9
 
 
+def test_what_an_interrupted_attempt_has_returned_ends_no_restart():
+    reports = reader().reports
+    reports.recall({}, Result({"recall": 0.3}))
+    assert reports.settled() == {}
+    reports.add_final("recall", 0.4)
+    assert reports.settled() == {"recall": 0.4}
+
+
 def test_the_best_step_counts_even_after_the_curves_are_full(monkeypatch):
     monkeypatch.setattr(result, "MAX_POINTS", 10)
     monkeypatch.setattr(result, "_MOST_EXTRA_POINTS", 10)
@@ -100,6 +108,11 @@ def test_a_bar_that_is_cut_off_does_not_count():
 def test_without_a_step_pattern_each_bar_is_one_step():
     text = "\rscore=1\rscore=0.4\n\rscore=1\rscore=0.6\r   \r\rscore=1\rscore=0.5"
     assert printed(text, {"score": r"score=(\S+)"}).reports.curve("score") == {0: 0.4, 1: 0.6, 2: 0.5}
+
+
+def test_a_bar_that_makes_way_for_a_message_goes_on():
+    text = "\rscore=1\r   \rsaving\n\rscore=1\rscore=0.4\n"
+    assert printed(text, {"score": r"score=(\S+)"}).reports.curve("score") == {0: 0.4}
 
 
 def test_what_a_script_prints_once_after_its_training_is_final():

@@ -51,7 +51,18 @@ def test_each_trial_returns_to_the_queue_whichever_process_is_signalled_first(fl
     assert [(job.summary().completions, job.best()) for job in jobs] == [(0, None)] * 2
 
 
-def test_only_a_short_trial_that_is_known_to_have_had_no_signal_ends_without_a_wait():
-    assert seconds_to_wait(Exit(status=0), 1, is_unsignalled=True) == 0
-    for ended, seconds, is_unsignalled in [(0, 1, False), (1, 1, True), (-15, 1, False), (0, 3600, True)]:
-        assert seconds_to_wait(Exit(status=ended), seconds, is_unsignalled) > SPREAD_SECONDS
+@pytest.mark.parametrize(
+    ("status", "seconds", "is_unsignalled", "is_restart", "waits"),
+    [
+        (0, 1, True, False, False),
+        (0, 0.1, False, False, False),
+        (0, 0.1, False, True, True),  # it has the values of its earlier attempts
+        (0, 1, False, False, True),
+        (1, 1, True, False, True),
+        (-15, 0.1, False, False, True),
+        (0, 3600, True, False, True),
+    ],
+)
+def test_only_a_short_trial_ends_without_a_wait(status, seconds, is_unsignalled, is_restart, waits):
+    wait = seconds_to_wait(Exit(status=status), seconds, is_unsignalled=is_unsignalled, is_restart=is_restart)
+    assert wait > SPREAD_SECONDS if waits else wait == 0

@@ -4,10 +4,11 @@ import json
 import shutil
 from contextlib import closing
 
+import psutil
 import pytest
 
 import nasq
-from tests.harness import TRIALS, Fleet, job_spec, running
+from tests.harness import TRIALS, Fleet, job_spec, running, until
 
 
 def tracing(fleet, scores, code=TRIALS, **env):
@@ -74,6 +75,22 @@ def test_a_restart_that_begins_again_and_ends_sooner_has_only_its_own_steps(read
     assert job.wait(60).best.value == 6
 
 
+def test_the_best_step_counts_although_its_worker_froze_before_it_could_pass_it_on(hasty):
+    hasty.coordinator()
+    frozen = psutil.Process(hasty.worker("frozen").pid)
+    block, metric = {"function": "results:keeps_its_best"}, {"name": "score", "use": "best"}
+    job = hasty.client.submit(job_spec(1, job=block, args=hasty.held(), metric=metric))
+    running(job, 1, "score", 1)
+    for process in (frozen, *frozen.children()):
+        process.suspend()
+    hasty.open("epoch", 2)
+    until((hasty.gates / "saved-2").exists)
+    hasty.worker("other")
+    best = job.wait(60).best
+    assert (best.attempts, best.value, (job.download("model") / "model").read_text()) == (2, 9, "9")
+    assert job.steps(1) == {1: {"score": 1}, 2: {"score": 9}, 3: {"score": 2}}
+
+
 def test_only_a_change_to_the_code_or_the_job_block_makes_a_new_version(ready, tmp_path):
     code = tmp_path / "code"
     code.mkdir()
@@ -83,6 +100,7 @@ def test_only_a_change_to_the_code_or_the_job_block_makes_a_new_version(ready, t
     file.write_text(spec.model_dump_json())
     job = ready.client.submit(file)
     spec.timeout = 3600
+    (code / "nohup.out").write_text("search 1/1")
     file.write_text(spec.model_dump_json())
     trial = restart(job, 1, update=file)
     assert (trial.version, trial.attributes["found"]) == (1, [["v1"], ["v1"]])
@@ -108,6 +126,23 @@ def test_the_leader_is_trained_under_a_new_version_which_then_ranks_first(ready)
     assert (job.download("model") / "model.json").read_text() == "5"
     assert job.agreement().pairs == 1
     assert job.promote(2).id == 7
+
+
+def test_a_training_that_outlasts_its_job_is_restarted_under_a_new_version(ready):
+    old = scored([1, 2], ["waits", 5])
+    old.train.job.args["gates"] = str(ready.gates)
+    job = ready.run(old)
+    late = job.promote(1)
+    until(lambda: job.trial(late.id).state == "running")
+    job.resume(update=scored([1, 2], [3, 4]))
+    job.wait(60)
+    assert [(each.value, each.version) for each in job.trials("train")] == [(5, 1), (3, 2), (4, 2)]
+
+
+def test_a_job_that_ends_with_only_an_older_versions_model_says_so(ready):
+    job = ready.run(scored([1], [5]))
+    job.resume(update=scored([1], [None]))
+    assert job.wait(60).reason == "no training has succeeded since the update, so the best, trial 2, is older"
 
 
 def test_with_several_objectives_the_whole_top_is_trained_again(ready):

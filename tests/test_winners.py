@@ -10,7 +10,7 @@ import nasq
 from nasq.coordinator import proposer
 from nasq.coordinator.proposer import Proposer
 from nasq.policies.doubts import Drop, Facts, doubts
-from tests.harness import causes, job_spec, until
+from tests.harness import causes, job_spec, running, until
 from tests.stepper import BROKEN, claim, coordinate, finish
 from tests.webhook import Webhook
 
@@ -44,6 +44,26 @@ def test_a_training_that_does_not_report_a_limited_metric_says_so(ready):
     job = ready.run(staged([{"score": 1, "recall": 1}], [2], constraints=RECALL))
     assert job.best().warnings == ["it did not report recall, so only its search trial met that limit"]
     assert "Warning about trial 2: it did not report recall" in ready.nasq("download", job.id, "model").err()
+
+
+def test_a_limit_holds_for_a_training_that_reports_it_only_after_its_best_step(ready):
+    search = {"function": "results:reports_size_last", "args": {"scores": [1], "size": 5}}
+    train = {"function": "results:reports_size_last", "args": {"scores": [9, 1], "size": 500}}
+    limits = {"metric": {"name": "score", "use": "best"}, "constraints": [{"metric": "size", "max": 100}]}
+    job = ready.run(job_spec(1, job=search, train=(1, 1, train), **limits))
+    assert (job.trial(2).state, job.trial(2).reason) == ("infeasible", "size is 500, above the limit of 100")
+
+
+def test_a_runner_up_is_trained_while_a_diverged_training_waits_for_a_busy_worker(fleet):
+    fleet.coordinator()
+    fleet.worker("busy")
+    other = fleet.client.submit(job_spec(1, args=fleet.held()))
+    running(other, 1)
+    fleet.worker("free")
+    job = fleet.client.submit(staged([1, 2], [5, "nan"]))
+    until(lambda: trainings(job) == [(1, "queued"), (0, "succeeded")])
+    fleet.open("search", 0)
+    assert (job.wait(60).best.value, trainings(job)) == (5, [(1, "infeasible"), (0, "succeeded")])
 
 
 def test_runners_up_end_after_five_trainings_in_a_row_without_success(ready):
@@ -138,6 +158,14 @@ def test_nan_on_two_machines_is_the_architectures_and_nobody_is_blamed(ready):
     job = ready.run(job_spec(2, 1, job={"function": "results:computes_nan"}, args={"diverging": [1]}))
     assert (job.trial(2).state, causes(ready, job, 2)) == ("infeasible", ["diverged", "diverged"])
     assert not job.summary().worker_faults
+
+
+def test_a_trial_that_is_pruned_for_nan_on_two_machines_is_stopped_and_nobody_is_blamed(ready):
+    args = ready.held(curves=[[5, 6], ["nan", "wait"]])
+    spec = job_spec(2, 1, job={"function": "scripted:climbs"}, args=args)
+    spec.search.early_stopping = {"factor": 2}
+    job = ready.run(spec)
+    assert (causes(ready, job, 2), job.summary().worker_faults) == (["diverged", "pruned"], [])
 
 
 def test_a_trial_that_is_pruned_for_nan_is_tried_on_another_machine_too(fleet):

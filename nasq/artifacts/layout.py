@@ -74,6 +74,11 @@ class AttemptId:
         return f"{self.folder}/rank-{self.rank}.log"
 
     @property
+    def reports(self) -> str:
+        """The path of rank 0's metrics file in a folder store. It stays only if the attempt is lost."""
+        return f"{self.folder}/reports.jsonl"
+
+    @property
     def curves(self) -> str:
         """The path of the file with the trial's metrics by step. It stays until the job is deleted."""
         return f"{self.folder}/{CURVES}"

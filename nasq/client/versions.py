@@ -10,6 +10,7 @@ from nasq.spec.loader import read_document
 from nasq.spec.values import fingerprint
 
 _JOB_FILE_SUFFIXES = (".yaml", ".yml", ".json")
+_NOT_CODE_SUFFIXES = (".log", ".out", ".err", ".md")
 
 
 def changed_stages(old: NasJobSpec, new: NasJobSpec, changed_files: list[str]) -> list[StageName]:
@@ -26,11 +27,12 @@ def changed_code_files(old: Bundle, new: Bundle) -> list[str]:
     """Return the names of the files that differ, or are in only one bundle.
 
     Job files are left out. One usually lies in the code folder, and a new deadline in it changes no trial.
+    So are logs and notes, such as the output of `nasq run` itself.
     """
     before, after = (dict(zip(each.names(), each.read(each.names()), strict=True)) for each in (old, new))
     changed = []
     for name in sorted(before.keys() | after.keys()):
-        if before.get(name) == after.get(name):
+        if before.get(name) == after.get(name) or name.lower().endswith(_NOT_CODE_SUFFIXES):
             continue
         if not all(_is_job_file(name, files[name]) for files in (before, after) if name in files):
             changed.append(name)

@@ -194,6 +194,7 @@ class Lease(Message):
     """The other fields of that result."""
     measured: Json[dict[str, float]] = {}
     """The metrics of its measure trial."""
+    has_outdated_measurement: bool = False
     version: int = 1
     warnings: Json[list[str]] = []
     attributes: Json[dict[str, Any]] = {}

@@ -46,6 +46,8 @@ class Facts:
     worst_score: float | None = None
     trained_without_files: int | None = None
     """The best train trial, if it has left its output folder empty."""
+    outdated_best: int | None = None
+    """The best train trial, if it is of an older version."""
     largest_drop: Drop | None = None
     sampler_errors: int = 0
     sampler_error: str | None = None
@@ -56,6 +58,7 @@ def doubts(facts: Facts) -> dict[str, str]:
     found = {
         "runners-up": _given_up(facts),
         "trainings": _every_training_fails(facts),
+        "version": _best_is_outdated(facts),
         "infeasible": _nothing_is_feasible(facts),
         "files": _saved_no_file(facts),
         "drop": _far_worse_than_searched(facts),
@@ -79,10 +82,15 @@ def _given_up(facts: Facts) -> str | None:
 def _every_training_fails(facts: Facts) -> str | None:
     if facts.is_trained or facts.has_given_up or facts.state == "failed":
         return None
-    has_ended_untrained = facts.state == "succeeded" and facts.unsuccessful_trainings
-    if facts.unsuccessful_trainings < _FEWEST_UNSUCCESSFUL_TRAININGS and not has_ended_untrained:
+    if facts.unsuccessful_trainings < _FEWEST_UNSUCCESSFUL_TRAININGS:
         return None
     return f"every training so far has failed or is infeasible ({facts.unsuccessful_training})"
+
+
+def _best_is_outdated(facts: Facts) -> str | None:
+    if facts.outdated_best is None or facts.state == "running":
+        return None
+    return f"no training has succeeded since the update, so the best, trial {facts.outdated_best}, is older"
 
 
 def _nothing_is_feasible(facts: Facts) -> str | None:

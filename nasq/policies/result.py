@@ -83,6 +83,10 @@ class Reports:
         self._earlier_finals = set(self._finals)
         self._new, self._result = {}, None
 
+    def resend_points(self) -> None:
+        """Have all points count as new, since the ledger lacks some of those that were recalled."""
+        self._note_drop()
+
     def add(self, name: str, value: float, step: float | None) -> None:
         """Take in a value by step. Without `step`, an attempt's values of a metric are numbered from 0."""
         has_step = step is not None
@@ -140,8 +144,19 @@ class Reports:
         return self._assemble(self._chosen_steps(step), finals)
 
     def settled(self) -> dict[str, float]:
-        """Return the metrics that no later step can change: the final and the measured ones."""
-        return self._finals | self._measured
+        """Return the metrics that no later step can change: the measured ones, and this attempt's final ones.
+
+        An earlier attempt may have returned what it had when it was told to stop.
+        """
+        own = {name: value for name, value in self._finals.items() if name not in self._earlier_finals}
+        return own | self._measured
+
+    def first_after_result(self, name: str) -> float | None:
+        """Return the earliest value of a metric that has values only after the best step, or else None."""
+        curve = self.curve(name)
+        if not curve or name in self.result().metrics or name in self._unknown:
+            return None
+        return curve[min(curve)]
 
     def other_name(self, name: str) -> str:
         """Return the name under which the trial's own value of a measured metric is kept."""

@@ -78,10 +78,12 @@ class Slot:
             f", rank {lease.rank}" if lease.gang else ""
         )
         log.info("%s: attempt %d starts", name, lease.attempt)
-        outcome, progress = self._run_attempt(lease)
+        attempt, outcome, progress = self._run_attempt(lease)
         self._leave_if_stopping()
         finish = (lease, chord, progress, outcome, self._member.store)
         status, outbox, discards = self._retry(self._ledger.worker.finish, *finish)
+        if attempt:
+            attempt.remove_reports()
         if outbox.is_routine:
             self._sender.submit(partial(self._scheduler.apply, outbox, self._events))
         else:
@@ -92,14 +94,14 @@ class Slot:
             self._collector.delete_later(discards)
         return status
 
-    def _run_attempt(self, lease: Lease) -> tuple[Outcome, Progress]:
+    def _run_attempt(self, lease: Lease) -> tuple[Attempt | None, Outcome, Progress]:
         to_flower = partial(announce, self._scheduler.dispatcher.app, self._member, lease.job, lease.trial)
         try:
             spec = self._retry(self._spec, lease.job, lease.revision)
             attempt = Attempt(self._context, lease, spec, self._sender, to_flower)
         except Exception as error:
-            return fail_without_running(self._context, lease, error)
-        return attempt.run()
+            return None, *fail_without_running(self._context, lease, error)
+        return attempt, *attempt.run()
 
     def _leave_if_stopping(self) -> bool:
         """Return whether the worker is stopping. If it is, first remove it from the list of live workers.

@@ -39,6 +39,28 @@ def leaves_traces(trial):
     wait_for(Path(trial.args["gates"], f"attempt-{os.environ['NASQ_ATTEMPT']}"))
 
 
+def keeps_its_best(trial):
+    """Resumes after its last epoch, and saves the best. Its first attempt waits before and after epoch 2."""
+    saved = trial.checkpoint_dir / "state"
+    done, best = json.loads(saved.read_text()) if saved.exists() else (0, 0)
+    for epoch, score in list(enumerate([1, 9, 2], 1))[done:]:
+        if not done and epoch > 1:
+            wait_for(Path(trial.args["gates"], f"epoch-{epoch}"))
+        trial.report(epoch, score=score)
+        if score > best:
+            best = score
+            (trial.output_dir / "model").write_text(str(score))
+        (trial.checkpoint_dir / "draft").write_text(json.dumps([epoch, best]))
+        (trial.checkpoint_dir / "draft").replace(saved)
+        Path(trial.args["gates"], f"saved-{epoch}").touch()
+
+
+def reports_size_last(trial):
+    for epoch, score in enumerate(trial.args["scores"], 1):
+        trial.report(epoch, score=score)
+    trial.report(epoch, size=trial.args["size"])
+
+
 def computes_nan(trial):
     """Its weights turn to NaN on a worker with BAD_GPU, and for an x in `diverging`. It resumes from them."""
     saved, x = trial.checkpoint_dir / "weights", trial.params["x"]

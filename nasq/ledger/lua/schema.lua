@@ -54,7 +54,8 @@
 --   :seen                        hash    fingerprint -> its newest measure or sampled trial
 --   :completed                   list    sampled trials, in the order of their completions
 --   :results                     list    if proposals are measured first: those and the measure trials, as they ended
---   :ruled_out                   set     sampled trials whose latest training, of this version, failed or is infeasible
+--   :ruled_out                   set     sampled trials whose latest training, of this version, failed or is infeasible,
+--                                        or has diverged and waits for another worker
 --   :contenders                  hash    trial -> "COMPLETION SCORE...", see lib/contenders.lua
 --   :earlier                     string  the results of a warm start, as JSON
 --   :rung:STEP                   zset    sampled trials that have come so far, by their scores there

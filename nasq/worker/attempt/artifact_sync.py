@@ -159,7 +159,7 @@ class S3Sync:
         self._timer = RepeatingTimer(interval_seconds, self._save_while_running, at_once=False)
         self._next_save_at = 0.0
         self._open_files: deque[set[Path]] = deque(maxlen=2)  # the last sample may follow the trial's exit
-        self._restored = False
+        self._restored = self._is_running = False
 
     @property
     def files(self) -> AttemptFiles:
@@ -188,7 +188,7 @@ class S3Sync:
             self._mirror.restore([])
         if has_outdated_output:
             self._mirror.save_even_if_unchanged()
-        self._restored = True
+        self._restored = self._is_running = True
         self._timer.start()
         return notes
 
@@ -205,6 +205,7 @@ class S3Sync:
         If S3 is unreachable, keep trying to upload the files. The attempt's lease is still renewed meanwhile.
         """
         self._timer.stop()
+        self._is_running = False
         if not self._restored or self._renewer.status == "lost":
             return
         if self._mirror.has_changes() and self._are_wanted(outcome):
@@ -234,6 +235,8 @@ class S3Sync:
         )
 
     def _commit(self, manifest: str) -> None:
+        if self._is_running:  # a restart from these files must find the reports that belong to them
+            self._renewer.send_reports()
         if not self._ledger.save(self._lease, manifest):
             raise Interruption(LEASE_LOST, at_once=True)
 

@@ -4,7 +4,7 @@ import errno
 import math
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -30,7 +30,7 @@ from nasq.worker.attempt import outcome as outcomes
 from nasq.worker.attempt.artifact_sync import LocalSync, S3Sync, attempt_id, missing_checkpoints, settle_links
 from nasq.worker.attempt.capture import Capture
 from nasq.worker.attempt.conclusion import conclude, outcome_of_error
-from nasq.worker.attempt.curves import earlier_curves, pack_curves
+from nasq.worker.attempt.curves import pack_curves
 from nasq.worker.attempt.expected import expected_of
 from nasq.worker.attempt.gpus import AttemptGpus
 from nasq.worker.attempt.latency_relay import LatencyRelay, fetch_model
@@ -41,6 +41,7 @@ from nasq.worker.attempt.monitor import TICK_SECONDS, Interruption, ProcessTrees
 from nasq.worker.attempt.programs import Planned, RankFolders, RankTask, best_for_objective, plan_programs
 from nasq.worker.attempt.progress import FlowerReporter, Trouble
 from nasq.worker.attempt.prune_answers import PruneAnswers
+from nasq.worker.attempt.recall import recall_earlier_attempts
 from nasq.worker.attempt.shutdown import is_shutting_down, seconds_to_wait
 from nasq.worker.attempt.silence import SilenceTracker
 from nasq.worker.context import WorkerContext
@@ -106,17 +107,14 @@ class Attempt:
         self._expected = expected = expected_of(spec, stage) if lease.rank == 0 else None
         pruning = spec.search.early_stopping
         self._pruner = Pruner(spec, pruning) if expected and stage.source == "sampler" and pruning else None
-        self._metrics = Metrics(
-            Reports(spec.metric, lease.stage, lease.measured),
-            job.metric_patterns,
-            expected.names if expected else (),
-            self._protocol.translate_report,
-        )
+        self._metrics = self._new_metrics()
         self._metrics.attributes, self._metrics.suggested = lease.attributes, lease.suggested
         self._prune_answers: PruneAnswers | None = None
         store = context.artifacts
         root = store.root if isinstance(store, FolderStore) else context.workspace.attempt_folder()
         self._metrics_file = context.workspace.metrics_file()
+        if isinstance(store, FolderStore) and lease.rank == 0:  # so that it lasts as the checkpoints do
+            self._metrics_file = root / attempt_id(lease).reports
         self._capture = Capture(self._metrics, root / attempt_id(lease).log, self._metrics_file)
         self._capture.warnings = lease.warnings
         self._silence = SilenceTracker(
@@ -165,6 +163,12 @@ class Attempt:
             update={"manifest": self._sync.manifest, "has_output": has_output}
         )
 
+    def remove_reports(self) -> None:
+        """Delete the trial's metrics file once the ledger has its result, unless the attempt is lost."""
+        if self._renewer.status != "lost":
+            with suppress(OSError):
+                self._metrics_file.unlink()
+
     def prepare(self) -> Path:
         """Check the GPUs, unpack the job's code and restore the artifacts. Return the code's folder."""
         context, lease = self._context, self._lease
@@ -176,7 +180,9 @@ class Attempt:
         self._metrics_file.parent.mkdir(exist_ok=True)
         self._metrics_file.write_bytes(b"")
         if lease.attempt > 1 and lease.rank == 0:
-            self._metrics.reports.recall(earlier_curves(context, lease), lease.result)
+            recall_earlier_attempts(context, lease, self._metrics.reports, self._new_metrics())
+        if lease.has_outdated_measurement:
+            self._capture.warn("its measured metrics are from an older version of the measure stage")
         if warning := missing_checkpoints(lease, self._sync.files.checkpoints):
             self._capture.warn(warning)
         return code
@@ -230,7 +236,12 @@ class Attempt:
             program, ended = self._wait(self._start(launched.after_prepare, launched.code), launched)
         if ended.status == 0 and not program.role and self._expected and self._expected.is_scored:
             self._capture.add_report(self._protocol.final_report(self._metrics.value is not None))
-        patience = seconds_to_wait(ended, time.monotonic() - started, self._metrics.is_unsignalled)
+        patience = seconds_to_wait(
+            ended,
+            time.monotonic() - started,
+            is_unsignalled=self._metrics.is_unsignalled,
+            is_restart=self._lease.attempt > 1,
+        )
         if is_shutting_down(self._context.is_stopping, within=patience):
             return outcomes.WORKER_STOPPING
         output = self._capture.log.tail(4000).decode(errors="replace")
@@ -246,11 +257,8 @@ class Attempt:
             worker=self._context.member.name,
         )
         if outcome.state == "succeeded" and self._expected and self._expected.is_scored:
-            for limit in self._expected.constraints:
-                if limit.metric not in self._metrics.values:
-                    self._capture.warn(
-                        f"it did not report {limit.metric}, so only its search trial met that limit"
-                    )
+            for warning in outcomes.unchecked_limits(self._metrics, self._expected):
+                self._capture.warn(warning)
         if outcome.cause == "trial_error" and ended.status:
             outcome = with_left_out_files(self._context, self._lease, outcome, output)
             return self._gpus.judge_failure(outcome, self._capture.log.tail(64_000).decode(errors="replace"))
@@ -277,6 +285,12 @@ class Attempt:
             unstored = outcome_of_error(error, worker, "store its files")
             return unstored if outcome.state == "succeeded" else outcome  # no result without its model
         return outcome
+
+    def _new_metrics(self) -> Metrics:
+        lease, job = self._lease, self._job
+        needed = self._expected.names if self._expected else ()
+        reports = Reports(self._spec.metric, lease.stage, lease.measured)
+        return Metrics(reports, job.metric_patterns, needed, PROTOCOLS[job.protocol]().translate_report)
 
     def _run_trial(self) -> Outcome | Exception:
         try:

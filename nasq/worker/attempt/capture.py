@@ -101,7 +101,8 @@ class MetricsFile:
 class Capture:
     """Writes an attempt's output to its log, and parses metrics from the output and the metrics file.
 
-    The attempt's main thread feeds the capture. Other threads may call `progress` and `latest`.
+    The attempt's main thread feeds the capture. Other threads may call `progress`, `latest` and
+    `read_reports`.
     """
 
     def __init__(self, metrics: Metrics, log: Path, metrics_file: Path) -> None:
@@ -148,11 +149,11 @@ class Capture:
 
     def read_reports(self) -> bool:
         """Parse the next piece of the metrics file. Return False if there was none."""
-        lines = self._file.read()
         with self._lock:
+            lines = self._file.read()
             for line in lines or ():
                 self.metrics.read_report(line)
-        self._reports += len(lines or ())
+            self._reports += len(lines or ())
         return lines is not None
 
     def extent(self) -> tuple[int, int]:

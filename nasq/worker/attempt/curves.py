@@ -1,8 +1,8 @@
-"""Read a trial's learning curves when an attempt starts, and compress them when it ends."""
+"""Compress a trial's learning curves when an attempt ends, so that Redis keeps little of them."""
 
 import logging
 
-from nasq.analysis.curves import Points, by_metric, pack, pack_within, unpack
+from nasq.analysis.curves import Points, by_metric, pack, pack_within
 from nasq.errors import NasqError
 from nasq.ledger.messages import Lease
 from nasq.worker.attempt.artifact_sync import attempt_id
@@ -13,18 +13,6 @@ log = logging.getLogger(__name__)
 _MOST_LOOSE_POINTS = 128
 """Redis stores a hash of up to this many fields compactly, so fewer points are left as they are."""
 _BYTES_IN_REDIS = 24_000
-
-
-def earlier_curves(context: WorkerContext, lease: Lease) -> Points:
-    """Return the curves of a trial's earlier attempts. Long ones are downsampled if their file is gone."""
-    in_redis, files = context.retry(context.ledger.read.curves, lease.job, lease.trial)
-    whole: Points = {}
-    for key in files:
-        try:
-            whole |= unpack(context.retry(context.artifacts.read, key))
-        except (NasqError, OSError) as error:
-            log.warning("Some steps of trial %d are left out: %s", lease.trial, error)
-    return whole | in_redis
 
 
 def pack_curves(context: WorkerContext, lease: Lease, points: Points) -> None:

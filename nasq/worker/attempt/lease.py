@@ -89,6 +89,7 @@ class LeaseRenewer:
         self._saved_at = -math.inf
         self._seen_news = (False, 0)
         self._seen_at = 0.0
+        self._values_stored = 0
         self.values_judged = 0
         """How many of the attempt's reported values the pruner has had the chance to judge."""
 
@@ -112,6 +113,19 @@ class LeaseRenewer:
     def renew_now(self) -> None:
         """Wake the thread for a renewal, without waiting for the reply."""
         self._timer.tick_now()
+
+    def send_reports(self) -> None:
+        """Wait until the ledger has what the trial has reported so far, or raise UnreachableError."""
+        if not self._capture or not self._capture.log.was_opened:
+            return
+        self._capture.read_reports()
+        values, give_up_at = self._capture.metrics.count, time.monotonic() + self._lease_seconds / 4
+        if self._values_stored < values:
+            self.renew_now()
+        while self._values_stored < values:
+            if time.monotonic() > give_up_at:
+                raise UnreachableError("Redis has not taken the trial's reports")
+            time.sleep(0.005)
 
     def renew_if_trial_reported(self) -> None:
         """Renew early after the trial's first output and after new metrics, but at most once a second."""
@@ -179,6 +193,7 @@ class LeaseRenewer:
                 prune = self._pruner.reason or progress.prune
                 progress = progress.model_copy(update={"rungs": rungs, "prune": prune})
             if self._can_wait(progress) and self._ledger.extend(self._lease, progress, self._lease_seconds):
+                self._values_stored = values
                 return
             self._status, has_log = self._ledger.renew(self._lease, progress, self._lease_seconds)
         except UnreachableError:  # the trial goes on; the worker's heartbeat logs the outage
@@ -189,6 +204,7 @@ class LeaseRenewer:
             if self._on_renewal:
                 self._on_renewal()
         self._saved, self._saved_at = _state_in(progress), time.monotonic()
+        self._values_stored = values
         if self._pruner and progress.rungs:
             self._pruner.note_stored(progress.rungs)
         for point in progress.steps:

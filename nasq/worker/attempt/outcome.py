@@ -173,7 +173,9 @@ def judge(
 def _judge_metrics(metrics: Metrics, expected: Expected) -> Outcome:
     """Decide the outcome of a trial that exited with status 0, from its result."""
     values = metrics.values
-    if broken := check_constraints(expected.constraints, values):
+    late = {each.metric: metrics.reports.first_after_result(each.metric) for each in expected.constraints}
+    limited = {name: value for name, value in late.items() if value is not None} | dict(values)
+    if broken := check_constraints(expected.constraints, limited):
         return broken
     for name in expected.names:
         if name in expected.required and name not in values:
@@ -196,11 +198,22 @@ def _why_none(metrics: Metrics, name: str) -> str | None:
     """Say why a trial's result lacks a metric, if that is known."""
     if name in metrics.unreadable:
         return metrics.unreadable[name]
-    if metrics.reports.curve(name):
+    if metrics.reports.first_after_result(name) is not None:
         return "it was reported only after the best step; report it at each step, or return it"
     if metrics.has_pattern(name):
         return f"no line of its output matches metric_patterns.{name}"
     return next(iter(metrics.complaints), None)
+
+
+def unchecked_limits(metrics: Metrics, expected: Expected) -> list[str]:
+    """Return a warning for each constraint whose metric is not in the result of a trial that succeeded."""
+    warnings = []
+    for name in (each.metric for each in expected.constraints if each.metric not in metrics.values):
+        if metrics.reports.first_after_result(name) is None:
+            warnings.append(f"it did not report {name}, so only its search trial met that limit")
+        else:
+            warnings.append(f"it reported {name} only after its best step, and met that limit there")
+    return warnings
 
 
 def of_rank(outcome: Outcome, rank: int, worker: str) -> Outcome:

@@ -45,7 +45,7 @@ class Printed(NamedTuple):
 class PatternReader:
     """Searches lines for the patterns, and holds back the values on a line that is being redrawn.
 
-    Such a value counts once its line is complete, the next step has begun, or the program has finished.
+    Such a value counts once its line is complete, the next step or bar has begun, or the program has ended.
     """
 
     def __init__(self, patterns: Mapping[str, str], warn: Callable[[str], None]) -> None:
@@ -54,6 +54,7 @@ class PatternReader:
         self._warn = warn
         self._step: float | None = None
         self._provisional: dict[str, Printed] = {}
+        self._cleared: set[str] = set()
         self._word_before_match: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
         self._beside_a_step: set[str] = set()
@@ -73,12 +74,17 @@ class PatternReader:
         if step_match:
             self._beside_a_step.update(each.name for each in found)
         for each in found:
-            self._provisional.pop(each.name, None)
-        if is_redrawn:
-            self._provisional.update({each.name: each for each in found})
-        is_over = not is_redrawn or not line.strip()  # a bar that does not stay is overwritten with spaces
-        if is_over and not self._step_pattern:
-            settled += self.finish()
+            held = self._provisional.pop(each.name, None)
+            if held and is_redrawn and each.name in self._cleared and held.text != each.text:
+                self._counts[each.name] += 1
+                settled.append(held)
+            self._cleared.discard(each.name)
+            if is_redrawn:
+                self._provisional[each.name] = each
+        # Without steps, only this shows where a bar that does not stay has ended. One that has merely made
+        # way for a message comes back with the same values.
+        if not self._step_pattern and not (is_redrawn and line.strip()):
+            self._cleared.update(self._provisional)
         if not is_redrawn:
             self._counts.update(each.name for each in found)
             settled += found

@@ -12,17 +12,21 @@ from nasq.runtime.signals import STOP_SIGNALS
 
 _WAIT_SECONDS = 0.5
 _WAIT_AFTER_SIGNAL_SECONDS = 3
+_INSTANT_SECONDS = 0.25
+"""A first attempt that ends sooner has had no training to cut short, and a wait would triple its time."""
 _LONG_TRIAL_SECONDS = 60
 """After so long, the wait costs under 1%. It then also covers signals that Python's handlers do not see."""
 _POLL_SECONDS = 0.01
 
 
-def seconds_to_wait(ended: Exit, seconds_run: float, is_unsignalled: bool) -> float:
+def seconds_to_wait(ended: Exit, seconds_run: float, *, is_unsignalled: bool, is_restart: bool) -> float:
     """Return how long after a program's end a signal to the worker would show that it was cut short."""
     status = ended.status or 0
     if ended.abandoned or -status in STOP_SIGNALS or status - 128 in STOP_SIGNALS:  # 128: from a shell
         return _WAIT_AFTER_SIGNAL_SECONDS
-    if ended.not_started or (is_unsignalled and not status and seconds_run < _LONG_TRIAL_SECONDS):
+    if ended.not_started or (seconds_run < _INSTANT_SECONDS and not is_restart):
+        return 0
+    if is_unsignalled and not status and seconds_run < _LONG_TRIAL_SECONDS:
         return 0
     return _WAIT_SECONDS
 

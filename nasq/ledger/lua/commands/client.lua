@@ -158,6 +158,9 @@ function Client.resume(job, args, bundle)
   if args.configuration then Configuration.store(job, args.configuration, args.code, bundle) end
   if num(job.keep) ~= kept then Contenders.reset(job) end
   for _, name in ipairs(args.changed_stages) do Versions.advance(job, Stages.named(job, name), args.keep_checkpoints) end
+  Jobs.cancel_trials(job, 'its stage has a new version', function(trial) -- trainings can outlast their job
+    return trial.state == 'running' and not Versions.is_current(job, trial)
+  end)
   call('UNLINK', job.key .. ':histories') -- the workers may have been mended
   set(job, {has_excused = false})
   start(job, args.fleet)

@@ -79,6 +79,7 @@ local function doubt_facts(job, best)
     infeasible_example = last_unsuccessful(job, first), succeeded = succeeded,
     best_score = score_at(0), median_score = score_at(math.floor(succeeded / 2)), worst_score = score_at(-1),
     trained_without_files = is_trained and best.output == 'empty' and best.id or nil,
+    outdated_best = best ~= nil and best.parent ~= nil and not is_trained and best.id or nil,
     sampler_errors = job.sampler_errors, sampler_error = job.sampler_error,
   }
   local dropped = job.largest_drop and Store.trial(job, Store.words(job.largest_drop)[1])

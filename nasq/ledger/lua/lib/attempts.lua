@@ -14,6 +14,7 @@ local Leases = require('lib.leases')
 local Schema = require('schema')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
+local Trainings = require('lib.trainings')
 local Trials = require('lib.trials')
 local Usage = require('lib.usage')
 local Versions = require('lib.versions')
@@ -52,6 +53,8 @@ function Attempts.lease(job, trial, booking)
     retention = stage.source == 'sampler' and Contenders.retention_for_lease(job) or nil, input = trial.input,
     attributes = trial.attributes, suggested = trial.suggested, origins = trial.origins, warnings = trial.warnings,
     measured = measurement and measurement.metrics, version = trial.version,
+    has_outdated_measurement = Stages.measuring(job) and measurement
+      and not Versions.is_current(job, measurement),
   }
 end
 
@@ -100,7 +103,9 @@ local function run_again(job, trial, result)
     queue = Stages.resources(job, trial).queue, reason = false,
     requeued_for = EXPLAIN_THE_WAIT[result.cause] and result.reason,
   })
-  if result.blame and result.blame.defer and Stages.is_sampled(job, trial) then
+  local waits_for_a_worker = result.blame and result.blame.defer
+  if waits_for_a_worker and trial.parent and result.cause == 'diverged' then Trainings.cover_for(job, trial) end
+  if waits_for_a_worker and Stages.is_sampled(job, trial) then
     Trials.defer(job, trial)
   elseif trial.lane or Deliveries.live_chord(job, trial) then
     Deliveries.send(job, trial)
@@ -133,9 +138,10 @@ function Attempts.finish(job, trial, result, caller)
   if result.cause == 'preempted' then result.reason = trial.preempted or result.reason end
   close(job, trial, result)
   if result.charged then Store.add(trial, 'charged', 1) end
+  local has_diverged = trial.step and not trial.value
   if result.blame then
     Histories.note_failure(job, trial, result.blame, result.reason)
-  elseif result.state == 'succeeded' or result.cause == 'pruned' then
+  elseif result.state == 'succeeded' or (result.cause == 'pruned' and not has_diverged) then
     Histories.note_success(job, trial, workers_of(trial))
     if trial.peak_gpu_memory then note_peak(job, trial) end
   end

@@ -80,13 +80,21 @@ end
 
 -- Count a train trial that has ended. `score` is nil unless it has succeeded.
 function Trainings.complete(job, trial, score)
+  review(job, Store.trial(job, trial.parent))
   if score then
     set(job, {unsuccessful_trainings = false})
     return note_drop(job, trial, tonumber(score))
   end
   Store.add(job, 'unsuccessful_trainings', 1)
-  review(job, Store.trial(job, trial.parent))
+  set(job, {['last_unsuccessful_' .. trial.stage] = trial.id})
   if job.state == 'running' and not Trainings.has_given_up(job) then Store.add(job, 'vacancies', 1) end
+end
+
+-- Have a runner-up trained while a train trial that has diverged waits for another worker, which may be busy for days.
+function Trainings.cover_for(job, trial)
+  local key = job.key .. ':ruled_out'
+  if job.state ~= 'running' or call('SCARD', key) >= MOST_UNSUCCESSFUL_IN_A_ROW then return end
+  if call('SADD', key, trial.parent) == 1 then Store.add(job, 'vacancies', 1) end
 end
 
 -- Promote the best of `top` that need a training, one for each vacancy. A job that has ended does so when it resumes.
