@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import os
+import pickle
 import tempfile
+import weakref
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nasq.runtime import checkpoints, keras_state, model_files
+from nasq.runtime.checkpoints import Checkpoint
+from nasq.runtime.keras_state import ModelWeights
 from nasq.runtime.timing import median_milliseconds
+from nasq.runtime.training import Training, folder_of, next_number
 from nasq.runtime.trial import Trial
 
 if os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true"):
@@ -20,127 +29,277 @@ else:
 
 __all__ = ["TrialCallback", "report_cost"]
 
-_folders_trained_in_this_process: set[Path] = set()
+
+@dataclass
+class _Fits:
+    """The calls of `fit` for one model, which together are one training.
+
+    Attributes:
+        checkpoint: The checkpoint of an earlier attempt, until the `fit` that wrote it has resumed from it.
+        ends: The last epoch of each `fit` so far, counted from 1.
+        logs: The logs of each epoch, by its number as text.
+    """
+
+    training: Training
+    checkpoint: Checkpoint | None = None
+    ends: list[int] = field(default_factory=list)
+    logs: dict[str, dict[str, float]] = field(default_factory=dict)
+
+    @property
+    def epochs(self) -> int:
+        return self.ends[-1] if self.ends else 0
+
+    @property
+    def lacks_last_value(self) -> bool:
+        """Whether the job's metric is in the logs, but not in those of the last epoch."""
+        epochs = [int(epoch) for epoch, logs in self.logs.items() if self.training.history.metric in logs]
+        return bool(epochs) and max(epochs) < self.epochs
+
+
+_fits_by_model: weakref.WeakKeyDictionary[Any, _Fits] = weakref.WeakKeyDictionary()
 
 
 class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
     """A Keras callback that reports each epoch's logs, and resumes training after a restart.
 
     The logs keep Keras's names, such as `val_accuracy`, and are reported as steps 1, 2, 3... After each
-    epoch the callback saves a checkpoint of the weights and the optimizer, atomically. With
+    epoch the callback saves a checkpoint of the weights, the optimizer and the other callbacks, atomically.
+    With `use: best`, `fit` leaves the model with the weights of its best epoch. With
     `train.inherit_checkpoints`, a train trial starts from its search trial's weights, with its own
-    optimizer and at epoch 1.
+    optimizer and at epoch 1. The callback runs after all others, wherever it is in the list.
 
     Args:
         trial: The trial to report to.
         checkpoints: Whether to save and restore checkpoints, in `trial.checkpoint_dir`.
 
     Raises:
-        ValueError: During `fit`, if the model to restore is not built, or if `fit` would repeat epochs
-            that the checkpoint already has. For the latter, pass `initial_epoch` to `fit`.
+        ValueError: During `fit`, if the model to restore is not built, or if a model's second `fit` would
+            repeat epochs. For the latter, pass `initial_epoch` to `fit`.
     """
 
     def __init__(self, trial: Trial, checkpoints: bool = True) -> None:
         super().__init__()
         self._trial = trial
-        self._folder = trial.checkpoint_dir / f"keras-{trial.stage}" if checkpoints else None
+        self._saves = checkpoints
+        self._others: list[Any] = []
+        self._weights: ModelWeights | None = None
+        self._epochs: int | None = None
+        self._goes_on = False
 
     @property
     def initial_epoch(self) -> int:
-        """The number of epochs in the checkpoint, or 0 if there is none.
+        """The number of epochs that are done. Pass this as `initial_epoch` to a model's second `fit`."""
+        self._goes_on = True
+        if self._epochs is not None:
+            return self._epochs
+        # Which model will be fitted is not known yet. If it has been before, `on_train_begin` corrects this.
+        trial = self._trial
+        checkpoint = _read(folder_of(trial, "keras", trial.stage, next_number(trial, "keras")))
+        if self._saves and checkpoint is not None and checkpoint.version == trial._version:
+            return int(checkpoint.details["ends"][0])
+        return 0
 
-        Pass this as `initial_epoch` to a trial's second `fit`, and under Keras 2 to every `fit`.
-        """
-        return _epochs_in(self._folder) if self._folder else 0
+    def set_model(self, model: Any) -> None:
+        super().set_model(model)
+        # Keras tells a callback nothing of the others, but it is their list that calls this method.
+        frame = inspect.currentframe()
+        while frame is not None and not isinstance(frame.f_locals.get("self"), keras.callbacks.CallbackList):
+            frame = frame.f_back
+        if frame is not None and self in frame.f_locals["self"].callbacks:
+            callback_list = frame.f_locals["self"]
+            self._others = [each for each in callback_list.callbacks if each is not self]
+            callback_list.callbacks = [*self._others, self]
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._epochs_done = done = self.initial_epoch
-        self._logs: dict[str, dict[str, float]] = {}
-        if not self._folder:
-            return
-        if not done:
-            self._inherit(self._folder.with_name("keras-search"))
-            return
-        if (saved := self._folder / "logs.json").exists():
-            self._logs = {
-                step: logs for step, logs in json.loads(saved.read_text()).items() if int(step) <= done
-            }
-        if self._folder not in _folders_trained_in_this_process:
-            self._resume(self._folder)
-        elif self.params["epochs"] <= done:
+        self._fits = fits = self._fits_of_model()
+        training = fits.training
+        if fits.epochs and self._saves and self.params["epochs"] <= fits.epochs:
             raise ValueError(self._repeated_epochs_message())
-
-    def _inherit(self, folder: Path) -> None:
-        """Start a train trial from the weights that the same architecture's search trial saved in `folder`.
-
-        The optimizer's state and the epoch count are not loaded.
-        """
-        if not _epochs_in(folder):
-            return
-        attributes: Any = vars(self.model)
-        optimizer, attributes["optimizer"] = attributes["optimizer"], None
-        try:
-            self._load(folder)
-        finally:
-            attributes["optimizer"] = optimizer
-
-    def _resume(self, folder: Path) -> None:
-        """Restore the weights, the optimizer, the epoch and the history from a checkpoint."""
-        optimizer = self.model.optimizer
-        if self.model.built and hasattr(optimizer, "build") and not getattr(optimizer, "built", False):
-            optimizer.build(self.model.trainable_variables)
-        self._load(folder)
-        self.model._initial_epoch = self._epochs_done  # as Keras's own BackupAndRestore does
-        for step, logs in self._logs.items():
-            self._trial.report(int(step), **logs)  # a lost worker may not have sent every report
-            for name, value in logs.items():
-                self.model.history.history.setdefault(name, []).append(value)
-
-    def _load(self, folder: Path) -> None:
-        if not self.model.built:
-            raise ValueError("TrialCallback cannot restore a model that is not built; give it a keras.Input")
-        self.model.load_weights(str(folder / f"{_epochs_in(folder)}.weights.h5"))
+        self._weights = ModelWeights(self.model, training.is_first_rank)
+        self._watch_model_checkpoints()
+        fits.ends.append(fits.epochs)
+        if fits.checkpoint is None:
+            if len(fits.ends) == 1:
+                self._inherit(self._weights)
+            elif self._goes_on:
+                keras_state.start_at(self.model, fits.epochs)
+        elif training.is_current(fits.checkpoint):
+            self._resume(fits.checkpoint, self._weights)
+        else:
+            self._resume_other_version(fits.checkpoint)
+        self._epochs, self._goes_on = fits.epochs, False
+        training.begin(self._weights)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        if epoch < self._epochs_done:
+        if epoch >= self._fits.epochs:
+            return
+        if self._saves:
             raise ValueError(self._repeated_epochs_message())
+        self._fits.training.begin_again()
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        if self._weights and self._trial._uses_best and getattr(self.model.optimizer, "use_ema", False):
+            self._weights.validated = self.model.get_weights()  # `SwapEMAWeights` has just swapped them in
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        fits = self._fits
         numbers = {k: float(v) for k, v in (logs or {}).items() if np.ndim(v) == 0 and k != "step"}
-        self._trial.report(epoch + 1, **numbers)
-        if not self._folder:
-            return
-        self._logs[str(epoch + 1)] = numbers
-        _folders_trained_in_this_process.add(self._folder)
-        if self._trial.rank == 0:
-            self._save(self._folder, epoch + 1)
-        else:  # saving can be a collective operation, so every rank must do it
-            with tempfile.TemporaryDirectory() as scratch:
-                self._save(Path(scratch), epoch + 1)
+        fits.training.report(numbers, epoch + 1)
+        fits.logs[str(epoch + 1)] = numbers
+        fits.ends[-1] = self._epochs = epoch + 1
+        if self._saves:
+            self._save()
 
     def on_train_end(self, logs: Any = None) -> None:
+        training = self._fits.training
         self.model._initial_epoch = None
+        self._weights = None
+        for callback in self._others:
+            vars(callback).pop("_get_file_path", None)
+        training.end()
+        restored = keras_state.restored_epoch(self.model, self._others)
+        if restored is not None and training.best_step is None:
+            training.report_final(training.history.values_at(restored))
+        elif self._fits.lacks_last_value:
+            training.warn_of_unvalidated_end()
 
-    def _save(self, folder: Path, epochs: int) -> None:
-        """Write a checkpoint atomically, and delete the older ones."""
-        folder.mkdir(exist_ok=True)
-        (folder / "partial.json").write_text(json.dumps(self._logs))
-        (folder / "partial.json").replace(folder / "logs.json")
-        self.model.save_weights(str(folder / "partial.weights.h5"))
-        newest = (folder / "partial.weights.h5").replace(folder / f"{epochs}.weights.h5")
-        for older in set(folder.glob("*.weights.h5")) - {newest}:
-            older.unlink()
+    def _fits_of_model(self) -> _Fits:
+        fits = _fits_by_model.get(self.model)
+        if fits is not None and fits.training.trial is self._trial and fits.training.saves == self._saves:
+            return fits
+        fits = _Fits(Training(self._trial, "keras", saves=self._saves, is_first_rank=self._trial.rank == 0))
+        if self._saves:
+            fits.checkpoint = _read(fits.training.folder)
+        fits.training.restore_files(fits.checkpoint)
+        _fits_by_model[self.model] = fits
+        return fits
+
+    def _inherit(self, weights: ModelWeights) -> None:
+        """In a train trial, load the weights that the search trial's training left."""
+        folder = self._fits.training.search_folder
+        checkpoint = _read(folder) if folder else None
+        if folder is None or checkpoint is None:
+            return
+        keras_state.load_without_optimizer(self.model, folder / checkpoint.name)
+        if checkpoint.best_name is not None:
+            weights.load(weights.read(folder / checkpoint.best_name))
+
+    def _resume(self, checkpoint: Checkpoint, weights: ModelWeights) -> None:
+        """Go on from the checkpoint. If a later `fit` wrote it, skip this one."""
+        fits, details, last = self._fits, checkpoint.details, self.params["epochs"]
+        path, index, first = fits.training.folder / checkpoint.name, len(fits.ends) - 1, fits.epochs + 1
+        if not checkpoint.is_recorded and last < details["ends"][-1]:
+            details["ends"].insert(index, last)
+        is_skipped = index < len(details["ends"]) - 1
+        fits.ends[-1], fits.logs = details["ends"][index], details["logs"]
+        if is_skipped:
+            keras_state.load_without_optimizer(self.model, path)
+        else:
+            keras_state.load_with_optimizer(self.model, path, details.get("rate"))
+            self._restore_callbacks(checkpoint)
+            fits.checkpoint = None
+        if index == 0:
+            fits.training.resume(checkpoint, weights)
+        for epoch in range(first, fits.epochs + 1):
+            keras_state.add_to_history(self.model, epoch, fits.logs.get(str(epoch)))
+        if is_skipped or details.get("has_stopped"):
+            keras_state.start_at(self.model, last)
+        else:
+            keras_state.start_at(self.model, fits.epochs)
+
+    def _restore_callbacks(self, checkpoint: Checkpoint) -> None:
+        fits = self._fits
+        if checkpoint.is_recorded:
+            states = pickle.loads((fits.training.folder / checkpoint.details["callbacks"]).read_bytes())
+            keras_state.set_callback_states(self._others, states)
+            return
+        # Their state was not saved. The best model that they can still choose is the checkpoint's own.
+        for callback in self._others:
+            if isinstance(callback, (keras.callbacks.ModelCheckpoint, keras.callbacks.EarlyStopping)):
+                callback.on_epoch_end(fits.epochs - 1, dict(fits.logs.get(str(fits.epochs), {})))
+
+    def _resume_other_version(self, checkpoint: Checkpoint) -> None:
+        """Take only the weights and the epoch from what other code saved, and leave an epoch to train."""
+        fits, saved_epochs = self._fits, checkpoint.details["ends"][-1]
+        keras_state.load_without_optimizer(self.model, fits.training.folder / checkpoint.name)
+        fits.ends[-1] = min(saved_epochs, max(self.params["epochs"] - 1, 0))
+        fits.checkpoint = None
+        steps = checkpoint.details.get("steps", saved_epochs * (self.params.get("steps") or 0))
+        keras_state.advance_schedule(self.model.optimizer, steps * fits.epochs // saved_epochs)
+        keras_state.start_at(self.model, fits.epochs)
+
+    def _watch_model_checkpoints(self) -> None:
+        """Have each `ModelCheckpoint` say which file it is about to write."""
+        self._targets: dict[int, tuple[Path, object]] = {}
+        self._best_files: dict[int, Path] = {}
+        for index, callback in enumerate(self._others):
+            if (
+                isinstance(callback, keras.callbacks.ModelCheckpoint)
+                and self._saves
+                and self._trial.rank == 0
+            ):
+                callback._get_file_path = partial(self._file_path, index)
+
+    def _file_path(self, index: int, *arguments: Any, **options: Any) -> Any:
+        callback = self._others[index]
+        path = type(callback)._get_file_path(callback, *arguments, **options)
+        self._fits.training.files.before_writing(path)
+        if callback.save_best_only:
+            target = model_files.absolute(path)
+            self._targets[index] = target, model_files.stamp(target)
+        return path
+
+    def _best_model_files(self) -> set[Path]:
+        """Return the file that each `ModelCheckpoint` with `save_best_only` has written last."""
+        paths = set(self._fits.training.files.paths)
+        for index, (target, stamp) in self._targets.items():
+            if model_files.stamp(target) != stamp:
+                paths.discard(self._best_files.get(index, target))
+                paths.add(target)
+                self._best_files[index] = target
+        return paths
+
+    def _save(self) -> None:
+        fits, training, optimizer = self._fits, self._fits.training, self.model.optimizer
+        name = training.new_name(fits.epochs, ".weights.h5")
+        states = training.new_name(fits.epochs, ".callbacks")
+        if training.is_first_rank:
+            training.folder.mkdir(exist_ok=True)
+            self.model.save_weights(str(training.folder / name))
+            (training.folder / states).write_bytes(pickle.dumps(keras_state.callback_states(self._others)))
+        else:  # saving can be a collective operation, so every rank must do it
+            with tempfile.TemporaryDirectory() as scratch:
+                self.model.save_weights(str(Path(scratch, name)))
+        details = {
+            "ends": fits.ends,
+            "logs": fits.logs,
+            "callbacks": states,
+            "has_stopped": self.model.stop_training and keras_state.has_stopped_early(self._others),
+            "rate": keras_state.fixed_rate(optimizer),
+            "steps": keras_state.steps_taken(optimizer),
+        }
+        training.commit(name, details, [states], self._best_model_files())
 
     def _repeated_epochs_message(self) -> str:
         return (
-            f"this trial's checkpoint already has {self._epochs_done} epochs, which fit would repeat; "
-            "pass it initial_epoch=callback.initial_epoch, or give TrialCallback checkpoints=False"
+            f"this model's checkpoint already has {self._fits.epochs} epochs, which fit would repeat; pass "
+            "it initial_epoch=callback.initial_epoch and more epochs, or give TrialCallback checkpoints=False"
         )
 
 
-def _epochs_in(folder: Path) -> int:
-    """Return the number of epochs in the folder's newest checkpoint, or 0 if there is none."""
-    return max((int(path.name.split(".")[0]) for path in folder.glob("[0-9]*.weights.h5")), default=0)
+def _read(folder: Path) -> Checkpoint | None:
+    """Return a folder's checkpoint, also if an earlier release wrote it as `EPOCH.weights.h5`."""
+    checkpoint = checkpoints.read(folder)
+    stems = [path.name.split(".")[0] for path in folder.glob("*.weights.h5")]
+    done = max((int(stem) for stem in stems if stem.isdecimal()), default=0)
+    if checkpoint is not None or not done:
+        return checkpoint
+    logs = {}
+    if (folder / "logs.json").exists():
+        logs = json.loads((folder / "logs.json").read_bytes())
+    logs = {step: values for step, values in logs.items() if int(step) <= done}
+    reports = [{**values, "step": int(step)} for step, values in logs.items()]
+    return Checkpoint(f"{done}.weights.h5", reports=reports, details={"ends": [done], "logs": logs})
 
 
 def report_cost(trial: Trial, model: Any, inputs: Any = None) -> dict[str, float]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import sys
+from collections import Counter
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,124 +12,265 @@ from typing import Any
 
 import torch
 
-from nasq.runtime import checkpoints
+from nasq.runtime import checkpoints, lightning_state, torch_state
+from nasq.runtime.history import History
+from nasq.runtime.lightning_state import TrainerWeights
+from nasq.runtime.training import Training
 from nasq.runtime.trial import Trial
 
 if "lightning" not in sys.modules and ("pytorch_lightning" in sys.modules or not find_spec("lightning")):
-    from pytorch_lightning.callbacks import Callback, Checkpoint
+    from pytorch_lightning.callbacks import Callback, Checkpoint, ModelCheckpoint
 else:
-    from lightning.pytorch.callbacks import Callback, Checkpoint
+    from lightning.pytorch.callbacks import Callback, Checkpoint, ModelCheckpoint
 
 __all__ = ["TrialCallback"]
+
+_callbacks_made: Counter[Path] = Counter()
 
 
 class TrialCallback(Callback):  # type: ignore[misc]
     """A Lightning callback that reports each epoch's metrics, and resumes training after a restart.
 
     What the module logs is reported under the same names, as steps 1, 2, 3... A validation within an epoch
-    gets a step such as 1.5. What `validate` and `test` log is reported without a step. After each epoch the
-    callback saves a checkpoint, from which `fit` goes on. With `train.inherit_checkpoints`, a train trial
-    starts from its search trial's weights, with its own optimizer and at epoch 1.
+    gets a step such as 1.5, or the number of batches so far if the data has no length. What `validate` and
+    `test` log is reported without a step. The callback saves checkpoints, from which `fit` goes on. With
+    `use: best`, `fit` leaves the module with the weights of its best step. With `train.inherit_checkpoints`,
+    a train trial starts from its search trial's weights, with its own optimizer and at epoch 1.
 
     Args:
         trial: The trial to report to.
         checkpoints: Whether to save and restore checkpoints, in `trial.checkpoint_dir`.
+
+    Raises:
+        TypeError: During `fit`, if the module is sharded in a way that cannot be saved or loaded.
     """
 
     def __init__(self, trial: Trial, checkpoints: bool = True) -> None:
         self._trial = trial
         self._saves = checkpoints
-        self._epoch_end = _AfterOtherCallbacks(self)
-        self._folder: Path | None = None
-        self._reports: dict[float, dict[str, float]] = {}
-        self._has_stopped = False
-        self._is_resuming = False
+        self._fit: _Fit | None = None
+        self._has_trained = False
+        _callbacks_made[trial.checkpoint_dir] += 1
+        self._number = _callbacks_made[trial.checkpoint_dir]
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if stage != "fit":
             return
-        self._reports, self._has_stopped = {}, False
-        if self._epoch_end not in trainer.callbacks:
-            trainer.callbacks.append(self._epoch_end)
-        if self._saves:
-            self._folder, of_search = checkpoints.next_folders(self._trial, "lightning")
-            # `fit` has chosen its `ckpt_path` before any callback runs. This method is what loads it.
-            trainer._checkpoint_connector.resume_start = partial(self._resume, trainer, of_search)
-
-    def _resume(self, trainer: Any, of_search: Path | None, given: Any = None, **options: Any) -> None:
-        connector = trainer._checkpoint_connector
-        del connector.resume_start
-        if own := checkpoints.agreed(checkpoints.latest(self._folder), trainer.world_size):
-            given = str(own)
-            if "weights_only" in options:  # the trial has written it itself
-                options["weights_only"] = False
-        elif not given and of_search:
-            inherited = checkpoints.agreed(checkpoints.latest(of_search), trainer.world_size)
-            if inherited and inherited.is_file():  # a sharded checkpoint is a folder
-                weights = torch.load(inherited, map_location="cpu", weights_only=False)["state_dict"]
-                trainer.lightning_module.load_state_dict(weights)
-        self._is_resuming = bool(own)
-        connector.resume_start(given, **options)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"reports": self._reports, "has_stopped": self._has_stopped}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if self._is_resuming:  # and not loading a checkpoint that the user has named
-            self._reports, self._has_stopped = state_dict["reports"], state_dict["has_stopped"]
-
-    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
-        self._is_resuming = False
-        trainer.should_stop |= self._has_stopped
-        for step, metrics in self._reports.items() if trainer.is_global_zero else ():
-            self._trial.report(metrics, step)  # a lost worker may not have sent every report
-        for metrics in list(self._reports.values())[-1:]:  # for the code after a `fit` that has nothing left
-            trainer.callback_metrics.update({name: torch.tensor(value) for name, value in metrics.items()})
+        self.teardown(trainer, pl_module, stage)  # which an error in an earlier `fit` has prevented
+        number = None
+        if type(trainer.strategy.launcher).__name__ == "_MultiProcessingLauncher":
+            number = self._number  # each `fit` has new processes, which cannot count the earlier ones
+        is_first = trainer.is_global_zero
+        training = Training(
+            self._trial, "lightning", saves=self._saves, is_first_rank=is_first, number=number
+        )
+        self._fit = _Fit(training, trainer)
+        self._has_trained = True
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.state.fn != "fit":
             self.on_test_end(trainer, pl_module)
-        elif not trainer.sanity_checking:
-            share = (trainer.fit_loop.epoch_loop.batch_idx + 1) / trainer.num_training_batches
-            if 0 < share < 1:  # it is 0 if the epoch's length is not known
-                self._report(trainer, round(trainer.current_epoch + share, 6))
 
     def on_test_end(self, trainer: Any, pl_module: Any) -> None:
         metrics = _numbers(trainer)
-        if trainer.is_global_zero and self._reports:  # one before any training says nothing about the trial
+        if trainer.is_global_zero and self._has_trained:  # one before any training says nothing of the trial
             self._trial._report_final(metrics)
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        if self._epoch_end in trainer.callbacks:
-            trainer.callbacks.remove(self._epoch_end)
-
-    def _end_epoch(self, trainer: Any) -> None:
-        self._report(trainer, trainer.current_epoch + 1)
-        self._has_stopped = trainer.should_stop
-        if self._folder:
-            trainer.save_checkpoint(
-                path := self._folder / f"{trainer.current_epoch + 1}-{trainer.global_step}.ckpt"
-            )
-            if trainer.is_global_zero:
-                checkpoints.commit(path)
-
-    def _report(self, trainer: Any, step: float) -> None:
-        self._reports[step] = _numbers(trainer)
-        if trainer.is_global_zero:
-            self._trial.report(self._reports[step], step)
+        if self._fit is not None:
+            self._fit.detach(trainer)
+        self._fit = None
 
 
-class _AfterOtherCallbacks(Checkpoint):  # type: ignore[misc]
-    """Ends each epoch for a `TrialCallback`. Lightning calls a `Checkpoint` after the module's own hook.
+class _Fit(Checkpoint):  # type: ignore[misc]
+    """Resumes, reports and saves one `fit`. Lightning calls it after the other callbacks and the module.
 
-    `TrialCallback` itself cannot be one, or it would take the place of the `ModelCheckpoint`.
+    It does so for a `Checkpoint`. `TrialCallback` cannot be one, or it would replace the `ModelCheckpoint`.
     """
 
-    def __init__(self, owner: TrialCallback) -> None:
-        self._owner = owner
+    def __init__(self, training: Training, trainer: Any) -> None:
+        self._training = training
+        self._checkpoint: checkpoints.Checkpoint | None = None
+        self._last_metrics: dict[str, float] = {}
+        self._has_given_weights = False
+        self._has_ended = False
+        self._validated: tuple[int, float | None] | None = None  # the last global step, and the job's metric
+        self._savers = [each for each in trainer.callbacks if isinstance(each, ModelCheckpoint)]
+        trainer.callbacks.append(self)
+        # `fit` has chosen its `ckpt_path` before any callback runs. These methods are what loads it.
+        connector = trainer._checkpoint_connector
+        connector.resume_start = partial(self._read_checkpoint, trainer)
+        connector.restore_training_state = partial(self._restore, trainer)
+        for saver in self._savers:
+            if training.saves and training.is_first_rank:
+                saver._save_checkpoint = partial(self._save_model, saver)
+
+    def detach(self, trainer: Any) -> None:
+        if self in trainer.callbacks:
+            trainer.callbacks.remove(self)
+        for saver in self._savers:
+            vars(saver).pop("_save_checkpoint", None)
+        for name in ("resume_start", "restore_training_state"):
+            vars(trainer._checkpoint_connector).pop(name, None)
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        self._restore_metrics(trainer)  # the sanity check has cleared them
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        if trainer.state.fn != "fit" or trainer.sanity_checking:
+            return
+        self._validated = trainer.global_step, _numbers(trainer).get(self._training.history.metric)
+        loop = trainer.fit_loop.epoch_loop
+        share = (loop.batch_idx + 1) / trainer.num_training_batches
+        if _counts_batches(trainer):
+            self._report(trainer, loop.total_batch_idx + 1)
+        elif 0 < share < 1:  # it is 0 if the epoch's length is not known
+            self._report(trainer, round(trainer.current_epoch + share, 6))
+        else:
+            return
+        # A restart within an epoch reads its data from the start, so whole epochs are repeated if possible.
+        if (_counts_batches(trainer) or trainer.max_steps != -1) and not loop.done:
+            self._save(trainer, is_epoch_end=False)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        self._owner._end_epoch(trainer)
+        if _counts_batches(trainer):
+            self._report(trainer, trainer.fit_loop.epoch_loop.total_batch_idx + 1)
+        else:
+            self._report(trainer, trainer.current_epoch + 1)
+        self._save(trainer, is_epoch_end=True)
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        self._has_ended = True
+        self._weights.end_on_all_ranks(self._training, trainer.world_size)
+        if self._validated is not None:
+            step, value = self._validated
+            is_unchanged = value is not None and value == self._last_metrics.get(
+                self._training.history.metric
+            )
+            if step < trainer.global_step and is_unchanged:
+                self._training.warn_of_unvalidated_end()
+
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._has_ended:
+            return
+        # The checkpoint left nothing to train, so Lightning has skipped `on_train_end`.
+        self._restore_metrics(trainer)
+        for callback in lightning_state.averaging_callbacks(trainer):
+            callback.on_train_end(trainer, pl_module)
+        self.on_train_end(trainer, pl_module)
+
+    def _read_checkpoint(self, trainer: Any, given: Any = None, **options: Any) -> None:
+        training, connector = self._training, trainer._checkpoint_connector
+        del connector.resume_start
+        self._has_given_weights = bool(given)
+        if training.saves:
+            self._checkpoint = torch_state.agreed(checkpoints.read(training.folder), trainer.world_size)
+        checkpoint = self._checkpoint
+        training.restore_files(checkpoint)
+        if checkpoint is None:
+            connector.resume_start(given, **options)
+            return
+        if not training.is_current(checkpoint):
+            connector.resume_start(None, **options)
+            return
+        if "weights_only" in options:  # the trial has written it itself
+            options["weights_only"] = False
+        connector.resume_start(str(training.folder / checkpoint.name), **options)
+        states = connector._loaded_checkpoint.get("callbacks", {})
+        for saver in self._savers:
+            state = states.get(saver.state_key, {})
+            lightning_state.follow_folder(saver, state, training.files, trainer.is_global_zero)
+        if not checkpoint.is_recorded:
+            _read_callback_state(checkpoint, states.get("TrialCallback", {}))
+
+    def _restore(self, trainer: Any) -> None:
+        training, checkpoint, connector = self._training, self._checkpoint, trainer._checkpoint_connector
+        del connector.restore_training_state
+        connector.restore_training_state()
+        self._weights = weights = TrainerWeights(trainer)
+        if training.saves:
+            weights.check_can_save()
+        if training.trial._uses_best:
+            weights.check_can_load("`use: best`")
+        if checkpoint is None:
+            self._inherit(trainer)
+        elif training.is_current(checkpoint):
+            self._last_metrics = checkpoint.details["metrics"]
+            self._restore_metrics(trainer)
+            trainer.should_stop |= checkpoint.details["has_stopped"]
+            if checkpoint.details["is_epoch_end"]:
+                lightning_state.finish_epoch(trainer)
+            training.resume(checkpoint, weights, self._read_best)
+        else:
+            weights.check_can_load("--keep-checkpoints")
+            weights.load(weights.read_checkpoint(training.folder / checkpoint.name))
+            epochs, steps = Path(checkpoint.name).stem.split("-")[:2]
+            lightning_state.skip_to(trainer, int(epochs), int(steps))
+        training.begin(weights)
+
+    def _inherit(self, trainer: Any) -> None:
+        """In a train trial, load the weights that the search trial's training left."""
+        folder, weights = self._training.search_folder, self._weights
+        if folder is None or self._has_given_weights:
+            return
+        checkpoint = torch_state.agreed(checkpoints.read(folder), trainer.world_size)
+        if checkpoint is None:
+            return
+        weights.check_can_load("train.inherit_checkpoints")
+        if checkpoint.best_name is None:
+            weights.load(weights.read_checkpoint(folder / checkpoint.name))
+        else:
+            weights.load(weights.read(folder / checkpoint.best_name))
+
+    def _read_best(self, history: History, step: float, path: Path) -> Any:
+        """Return the weights of a step, if a `ModelCheckpoint` has kept them as its best."""
+        for saver in self._savers:
+            is_kept = saver.monitor == history.metric and Path(saver.best_model_path).is_file()
+            if is_kept and float(saver.best_model_score) == history.curve[step]:
+                return self._weights.read_checkpoint(Path(saver.best_model_path))
+        return None
+
+    def _restore_metrics(self, trainer: Any) -> None:
+        trainer.callback_metrics.update({k: torch.tensor(v) for k, v in self._last_metrics.items()})
+
+    def _report(self, trainer: Any, step: float) -> None:
+        self._last_metrics = _numbers(trainer)
+        if self._training.trial._uses_best:  # all ranks must keep the weights of the same step
+            self._last_metrics = torch_state.gather(self._last_metrics, trainer.world_size)[0]
+        self._training.report(self._last_metrics, step)
+
+    def _save(self, trainer: Any, is_epoch_end: bool) -> None:
+        training = self._training
+        if not training.saves:
+            return
+        stem = f"{trainer.current_epoch + int(is_epoch_end)}-{trainer.global_step}"
+        name = training.new_name(f"{stem}-{trainer.fit_loop.epoch_loop.total_batch_idx + 1}", ".ckpt")
+        self._weights.check_same_best(training, trainer.world_size)
+        trainer.save_checkpoint(training.folder / name)
+        details = {
+            "metrics": self._last_metrics,
+            "has_stopped": bool(trainer.should_stop),
+            "is_epoch_end": is_epoch_end,
+        }
+        files = [path for saver in self._savers for path in lightning_state.best_model_files(saver)]
+        training.commit(name, details, model_files=files)
+
+    def _save_model(self, saver: Any, trainer: Any, path: str) -> None:
+        self._training.files.before_writing(path)
+        type(saver)._save_checkpoint(saver, trainer, path)
+
+
+def _read_callback_state(checkpoint: checkpoints.Checkpoint, state: dict[str, Any]) -> None:
+    """Fill in a checkpoint of an earlier release, which kept the reports in Lightning's own file."""
+    checkpoint.details = {"metrics": {}, "has_stopped": state.get("has_stopped", False), "is_epoch_end": True}
+    for step, metrics in state.get("reports", {}).items():
+        checkpoint.reports.append({**metrics, "step": step})
+        checkpoint.details["metrics"] = metrics
+
+
+def _counts_batches(trainer: Any) -> bool:
+    """Return whether steps are batches, since validations lie within epochs of unknown length."""
+    return math.isinf(trainer.num_training_batches) and trainer.val_check_batch != math.inf
 
 
 def _numbers(trainer: Any) -> dict[str, float]:

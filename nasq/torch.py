@@ -6,13 +6,15 @@ import random
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from nasq.runtime import checkpoints
+from nasq.runtime import checkpoints, torch_state
+from nasq.runtime.checkpoints import Checkpoint
 from nasq.runtime.timing import median_milliseconds
+from nasq.runtime.torch_state import ModuleWeights
+from nasq.runtime.training import Training
 from nasq.runtime.trial import Trial
 
 __all__ = ["epochs", "report_cost"]
@@ -26,6 +28,7 @@ def epochs(trial: Trial, count: int, /, **stateful: Any) -> Iterator[int]:
 
     Use it as `for epoch in epochs(trial, 10, model=model, optimizer=optimizer)`, on every rank, and call
     `trial.report` in the loop. Rank 0 saves. With one rank, the random generators are restored too. With
+    `use: best`, the modules have the weights of the best report when the loop ends. With
     `train.inherit_checkpoints`, a train trial's modules start from its search trial's weights.
 
     Args:
@@ -38,27 +41,32 @@ def epochs(trial: Trial, count: int, /, **stateful: Any) -> Iterator[int]:
         The epochs that are still to be trained, from 1 to `count`. The last one always is.
 
     Raises:
-        TypeError: Something in `stateful` has no `state_dict`.
+        TypeError: Something in `stateful` has no `state_dict`, or is sharded in a way that cannot be saved.
+        ValueError: With a sharded model and `use: best`, the ranks have reported different values.
     """
-    for name, each in stateful.items():
-        if not hasattr(each, "load_state_dict"):
-            raise TypeError(f"{name} has no state_dict, so it cannot be saved in a checkpoint")
     parts = {name: _unwrapped(each) for name, each in stateful.items()}
-    folder, of_search = checkpoints.next_folders(trial, "torch")
-    done, trial._reports = _restore(trial, folder, of_search, parts)
-    for epoch in range(min(done + 1, max(count, 1)), count + 1):
-        yield epoch
-        if trial.rank > 0:
-            continue
-        state = {name: each.state_dict() for name, each in parts.items()}
-        folder.mkdir(exist_ok=True)
-        if epoch < count:
-            saved = {"parts": state, "epoch": epoch, "reports": trial._reports, "random": _random_state()}
-            torch.save(saved, folder / f"{epoch}.pt")
-            checkpoints.commit(folder / f"{epoch}.pt")
-        elif trial.stage == "search":  # only to inherit: code after the loop may need what the loop has set
-            torch.save({"parts": state}, folder / "partial.pt")
-            (folder / "partial.pt").replace(folder / _FINAL)
+    for name, part in parts.items():
+        _check_can_save(name, part)
+    training = Training(trial, "torch", saves=True, is_first_rank=trial.rank == 0)
+    modules = {name: each for name, each in parts.items() if isinstance(each, torch.nn.Module)}
+    weights = ModuleWeights(modules, training.is_first_rank)
+    done = _restore(training, parts, weights, most=max(count - 1, 0))
+    training.begin(weights)
+    try:
+        for epoch in range(done + 1, count + 1):
+            yield epoch
+            if epoch < count:
+                weights.check_same_best(training, trial.world_size)
+                _save(training, parts, epoch)
+    except GeneratorExit:  # by `break`, or by an error, after which this rank must not wait for the others
+        training.end()
+        raise
+    weights.end_on_all_ranks(training, trial.world_size)
+    if trial.stage == "search":  # only to inherit: code after the loop may need what the loop has set
+        states = {name: each.state_dict() for name, each in modules.items()}
+        weights.write(states, training.folder / "partial.pt")
+        if training.is_first_rank:
+            (training.folder / "partial.pt").replace(training.folder / _FINAL)
 
 
 def _unwrapped(part: Any) -> Any:
@@ -68,27 +76,108 @@ def _unwrapped(part: Any) -> Any:
     return part
 
 
-def _restore(
-    trial: Trial, folder: Path, of_search: Path | None, parts: dict[str, Any]
-) -> tuple[int, list[Any]]:
-    """Load a checkpoint, or else the inherited weights. Return the epochs and the reports that it has."""
-    if checkpoint := checkpoints.agreed(checkpoints.latest(folder), trial.world_size):
-        saved = torch.load(checkpoint, map_location="cpu", weights_only=False)
-        for name, each in parts.items():
-            each.load_state_dict(saved["parts"][name])
-        if trial.world_size == 1:
-            _set_random_state(saved["random"])
-        for line in saved["reports"]:  # a lost worker may not have sent them all
-            trial._write(line)
-        return saved["epoch"], saved["reports"]
-    final = (
-        of_search / _FINAL if of_search and (of_search / _FINAL).exists() else checkpoints.latest(of_search)
-    )
-    if inherited := of_search and checkpoints.agreed(final, trial.world_size):
-        for name, state in torch.load(inherited, map_location="cpu", weights_only=False)["parts"].items():
-            if isinstance(parts.get(name), torch.nn.Module):
-                parts[name].load_state_dict(state)
-    return 0, []
+def _check_can_save(name: str, part: Any) -> None:
+    if not hasattr(part, "load_state_dict"):
+        raise TypeError(f"{name} has no state_dict, so it cannot be saved in a checkpoint")
+    if isinstance(part, torch.nn.Module):
+        kinds = {type(each).__name__ for each in chain(part.modules(), part.parameters())}
+        for kind in sorted(kinds & {"FullyShardedDataParallel", "ShardedTensor"}):
+            raise TypeError(f"{name} uses {kind}, whose shards nasq cannot save; shard it with fully_shard")
+
+
+def _save(training: Training, parts: dict[str, Any], epoch: int) -> None:
+    states = {}
+    for name, part in parts.items():
+        if training.is_first_rank or _is_sharded(part):
+            states[name] = part.state_dict()
+            _check_can_shard_again(name, part, states[name])
+    file = training.new_name(epoch, ".pt")
+    saved = {"parts": states, "epoch": epoch, "random": _random_state()}
+    torch_state.save(saved, training.folder / file, training.is_first_rank)
+    training.commit(file, {})
+
+
+def _is_sharded(part: Any) -> bool:
+    if isinstance(part, torch.optim.Optimizer):  # some give their state only on rank 0
+        return torch_state.has_shards(part.param_groups)
+    return torch_state.has_shards(part.state_dict())
+
+
+def _layout(part: Any, state: Any) -> Any:
+    """Return a state whose tensors are sharded as those of `state` must be for `part`.
+
+    A new optimizer has no state yet. Its tensors will be sharded as their parameters are.
+    """
+    if not isinstance(part, torch.optim.Optimizer):
+        return part.state_dict()
+    if not _is_sharded(part):
+        return {}
+    parameters = [each for group in part.param_groups for each in group["params"]]
+    layout: dict[int, dict[str, Any]] = {}
+    for index, values in state["state"].items():
+        shape = parameters[index].shape
+        keys = [key for key in values if key != "step" and getattr(values[key], "shape", None) == shape]
+        layout[index] = dict.fromkeys(keys, parameters[index])
+    return {"state": layout}
+
+
+def _check_can_shard_again(name: str, part: Any, state: Any) -> None:
+    if not (isinstance(part, torch.optim.Optimizer) and _is_sharded(part)):
+        return
+    for index, like in _layout(part, state)["state"].items():
+        for key, value in state["state"][index].items():
+            if torch_state.has_shards(value) and key not in like:
+                raise TypeError(
+                    f"nasq cannot save {name}, whose sharded {key!r} is not shaped as its parameter"
+                )
+
+
+def _restore(training: Training, parts: dict[str, Any], weights: ModuleWeights, most: int) -> int:
+    """Load the checkpoint, or else the inherited weights. Return the epochs that are done, up to `most`."""
+    checkpoint = torch_state.agreed(checkpoints.read(training.folder), training.trial.world_size)
+    saved = {}
+    if checkpoint is not None:
+        saved = torch_state.read(training.folder / checkpoint.name)
+    if torch_state.has_shards(saved):
+        print("nasq: starting without the checkpoint, which has only rank 0's shards", file=sys.stderr)
+        checkpoint = None
+    training.restore_files(checkpoint)
+    if checkpoint is None:
+        _inherit(training, weights)
+        return 0
+    done: int = min(saved["epoch"], most)
+    if not training.is_current(checkpoint):
+        weights.load(weights.for_this_rank(saved["parts"]))
+        for name, state in saved["parts"].items():
+            if hasattr(parts.get(name), "last_epoch") and "last_epoch" in state:
+                torch_state.advance(parts[name], state["last_epoch"] * done // saved["epoch"])
+        return done
+    for name, part in parts.items():
+        state = saved["parts"][name]
+        part.load_state_dict(torch_state.sharded_like(state, _layout(part, state)))
+    if training.trial.world_size == 1:
+        _set_random_state(saved["random"])
+    if not checkpoint.is_recorded:
+        checkpoint.reports = saved["reports"]
+    training.resume(checkpoint, weights)
+    return done
+
+
+def _inherit(training: Training, weights: ModuleWeights) -> None:
+    """In a train trial, load the weights that the search trial's training left."""
+    folder = training.search_folder
+    if folder is None:
+        return
+    found = checkpoints.read(folder)
+    if (folder / _FINAL).exists():
+        found = Checkpoint(_FINAL)
+    found = torch_state.agreed(found, training.trial.world_size)
+    if found is None:
+        return
+    states = torch_state.read(folder / (found.best_name or found.name))["parts"]
+    if torch_state.has_shards(states):
+        raise TypeError("the search trial's checkpoint has only rank 0's shards, so it cannot be inherited")
+    weights.load(weights.for_this_rank(states))
 
 
 def _random_state() -> dict[str, Any]:

@@ -27,7 +27,7 @@ def test_a_restart_goes_on_from_the_last_epoch_and_an_oversized_model_never_trai
     assert (trial.attempts, trial.metrics["parameters"]) == (2, 19)
     assert 0 < trial.metrics["latency_ms"] < 2000
     assert [step for step, metrics in job.steps(1).items() if "loss" in metrics] == [1, 2, 3, 4]
-    assert re.findall(r"finished epoch (\d)", job.logs(1)) == ["3", "4"]
+    assert re.findall(r"began epoch (\d)", job.logs(1)) == ["3", "4"]
     assert trial.value == pytest.approx(trial.metrics["straight"], rel=1e-6)  # so the optimizer came back too
     assert "history of 4" in job.logs(1)
     assert "checkpoint already has 4 epochs" in job.logs(1)

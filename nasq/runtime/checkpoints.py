@@ -1,63 +1,90 @@
-"""What the helpers for PyTorch, Lightning and Hugging Face's `Trainer` share to resume a training."""
+"""The folder in which a helper keeps the checkpoint of one training.
+
+A helper writes a checkpoint's files under new names, and then replaces `checkpoint.json`, which lists them.
+So a kill at any moment leaves one whole checkpoint, with the reports and the best weights that belong to it.
+"""
 
 from __future__ import annotations
 
+import json
 import shutil
-import sys
-from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
-from nasq.runtime.trial import Trial
-
-_LATEST = "latest"
-_trainings: Counter[tuple[Path, str]] = Counter()
+_RECORD = "checkpoint.json"
 
 
-def next_folders(trial: Trial, library: str) -> tuple[Path, Path | None]:
-    """Return the checkpoint folder for the trial's next training, and the one that it inherits from, if any.
+@dataclass
+class Checkpoint:
+    """What `checkpoint.json` holds.
 
-    A trial may train several times, as for cross-validation. The folders are numbered in that order.
+    Attributes:
+        name: The file or folder in the framework's own format.
+        version: The version of the stage that wrote it.
+        reports: The lines that the training had reported.
+        best_name: The file or folder with the best weights, if the job has `use: best`.
+        best_step: Their step.
+        model_files: What `ModelFiles` needs to put the files of the user's callbacks back.
+        details: Whatever else the helper needs.
+        is_recorded: False for a checkpoint that an earlier release wrote, which has no `checkpoint.json`.
+            The helper finds such a one by its name, and reads its reports from the framework's file.
     """
-    _trainings[trial.checkpoint_dir, library] += 1
-    own, of_search = (
-        trial.checkpoint_dir / f"{library}-{stage}-{_trainings[trial.checkpoint_dir, library]}"
-        for stage in (trial.stage, "search")
-    )
-    return own, of_search if trial.stage == "train" else None
+
+    name: str
+    version: int = 1
+    reports: list[dict[str, Any]] = field(default_factory=list)
+    best_name: str | None = None
+    best_step: float | None = None
+    model_files: dict[str, Any] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+    is_recorded: bool = False
 
 
-def latest(folder: Path | None) -> Path | None:
-    """Return the checkpoint that was last committed in a folder, if there is one."""
-    with suppress(FileNotFoundError):
-        if folder and (path := folder / (folder / _LATEST).read_text()).exists():
-            return path
+def read(folder: Path) -> Checkpoint | None:
+    """Return the checkpoint that was last committed in a folder, or None if there is no whole one."""
+    if (folder / _RECORD).exists():
+        checkpoint = Checkpoint(**json.loads((folder / _RECORD).read_bytes()))
+    elif (folder / "latest").exists():  # how earlier releases named it, for PyTorch and Lightning
+        checkpoint = Checkpoint((folder / "latest").read_text())
+    else:
+        return None
+    if all((folder / name).exists() for name in (checkpoint.name, checkpoint.best_name) if name):
+        return checkpoint
     return None
 
 
-def commit(checkpoint: Path) -> None:
-    """Make a checkpoint that is completely written the latest one, and delete the others in its folder."""
-    (draft := checkpoint.with_name(f"{_LATEST}.partial")).write_text(checkpoint.name)
-    draft.replace(marker := checkpoint.with_name(_LATEST))
-    for older in set(checkpoint.parent.iterdir()) - {checkpoint, marker}:
-        shutil.rmtree(older) if older.is_dir() else older.unlink()
+def commit(folder: Path, checkpoint: Checkpoint, other_names: Iterable[str] = ()) -> None:
+    """Make a checkpoint whose files are written the latest. Delete all else, except for `other_names`."""
+    write_json(folder / _RECORD, asdict(checkpoint))
+    keep_only(folder, {_RECORD, checkpoint.name, checkpoint.best_name or "", *other_names})
 
 
-def agreed(checkpoint: Path | None, ranks: int) -> Path | None:
-    """Return `checkpoint` if each of the `ranks` has found the same one, and otherwise None on all of them.
+def forget(folder: Path) -> None:
+    """Make sure that no later attempt resumes from a folder's checkpoint, whose files may be overwritten."""
+    remove(folder / _RECORD)
+    remove(folder / "latest")
 
-    They differ if the workers do not share an artifact store. Every rank must call this.
-    """
-    distributed = sys.modules["torch"].distributed
-    if ranks == 1 or not (distributed.is_available() and distributed.is_initialized()):
-        return checkpoint
-    group, names = distributed.new_group(backend="gloo"), [None] * distributed.get_world_size()
-    distributed.all_gather_object(names, checkpoint and checkpoint.name, group)
-    distributed.destroy_process_group(group)
-    if len(set(names)) == 1:
-        return checkpoint
-    print(
-        "nasq: starting without a checkpoint, since not every rank has it; share NASQ_ARTIFACTS",
-        file=sys.stderr,
-    )
-    return None
+
+def keep_only(folder: Path, names: set[str]) -> None:
+    """Delete everything in a folder but `names`."""
+    for path in list(folder.glob("*")):
+        if path.name not in names:
+            remove(path)
+
+
+def write_json(path: Path, value: Any) -> None:
+    """Replace a file atomically."""
+    path.parent.mkdir(exist_ok=True)
+    draft = path.with_name(f"{path.name}.partial")
+    draft.write_text(json.dumps(value))
+    draft.replace(path)
+
+
+def remove(path: Path) -> None:
+    """Delete a file, a link or a folder, if it exists."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

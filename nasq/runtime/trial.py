@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NoReturn
@@ -75,7 +76,8 @@ class Trial:
         self._version = 1  # that of the trial's stage
         self._is_extra_rank = False
         self._has_reported_metric = False
-        self._reports: list[dict[str, Any]] | None = None  # if set, `report` adds its lines, for a checkpoint
+        self._on_report: Callable[[dict[str, Any]], None] | None = None  # set while a helper is training
+        self._other_reports: deque[dict[str, Any]] = deque(maxlen=1000)  # those made at any other time
 
     @cached_property
     def output_dir(self) -> Path:
@@ -109,9 +111,11 @@ class Trial:
             line["step"] = as_step(given)
             if line["step"] is None:
                 raise TypeError(f"step must be a finite number, not {given!r:.80}")
-        if self._reports is not None:
-            self._reports.append(line)
         self._write(line)
+        if self._on_report is None:
+            self._other_reports.append(line)
+        else:
+            self._on_report(line)
 
     def reject(self, reason: str) -> NoReturn:
         """End the trial as `infeasible`, to say that its architecture cannot be used.
@@ -161,6 +165,10 @@ class Trial:
             return
         with open(self._metrics_file, "ab") as file:  # noqa: PTH123
             file.write(json.dumps(line).encode() + b"\n")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the running training out of a copy, as of a model that holds the trial."""
+        return {**vars(self), "_on_report": None}
 
     def __repr__(self) -> str:
         return f"Trial(params={self.params!r}, args={self.args!r}, stage={self.stage!r})"

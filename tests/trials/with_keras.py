@@ -22,13 +22,13 @@ def train(trial):
     report_cost(trial, model)
 
     def pause(epoch, logs):
-        print("finished epoch", epoch + 1)
-        if epoch + 1 == 2 and os.environ["NASQ_ATTEMPT"] == "1":
+        print("began epoch", epoch + 1)
+        if epoch == 2 and os.environ["NASQ_ATTEMPT"] == "1":
             trial.report(waiting=1)
             time.sleep(600)
 
     callback = TrialCallback(trial)
-    callbacks = [callback, keras.callbacks.LambdaCallback(on_epoch_end=pause)]
+    callbacks = [callback, keras.callbacks.LambdaCallback(on_epoch_begin=pause)]
     fit = {"x": x, "y": x.sum(axis=1), "shuffle": False, "callbacks": callbacks, "verbose": 0}
     legacy = {"initial_epoch": callback.initial_epoch} if keras.__name__ == "tf_keras" else {}
     print("history of", len(model.fit(epochs=4, **fit, **legacy).history["loss"]))
