@@ -160,7 +160,9 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
         restored = keras_state.restored_epoch(self.model, self._others)
         if restored is not None and training.best_step is None:
             training.report_final(training.history.values_at(restored))
-        elif self._fits.lacks_last_value:
+            return
+        training.warn_of_best_files()
+        if self._fits.lacks_last_value:
             training.warn_of_unvalidated_end()
 
     def _fits_of_model(self) -> _Fits:

@@ -142,6 +142,7 @@ class _Fit(Checkpoint):  # type: ignore[misc]
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         self._has_ended = True
         self._weights.end_on_all_ranks(self._training, trainer.world_size)
+        self._training.warn_of_best_files()
         if self._validated is not None:
             step, value = self._validated
             is_unchanged = value is not None and value == self._last_metrics.get(

@@ -75,7 +75,8 @@ def test_trials_share_one_import_and_nothing_else(slot, tmp_path):
             return {
                 "numbers": [np.random.random(), random.random()], "trial": os.environ["NASQ_TRIAL_ID"],
                 "same": [len(STATE), leaked, DATA.read(6).decode(), signal.getsignal(signal.SIGTERM),
-                         signal.set_wakeup_fd(-1), len(os.listdir("/proc/self/fd")), open(0).read()],
+                         os.readlink(f"/proc/self/fd/{signal.set_wakeup_fd(-1)}")[:4],
+                         len(os.listdir("/proc/self/fd")), open(0).read()],
             }
     """
     trials = seen(slot.run(spec_of(tmp_path / "code", 3, lib=lib)), tmp_path)
@@ -83,8 +84,8 @@ def test_trials_share_one_import_and_nothing_else(slot, tmp_path):
     assert len({each["pid"] for each in trials} - {trials[0]["imported_by"]}) == 3
     assert len({number for each in trials for number in each["numbers"]}) == 6
     assert [each["trial"] for each in trials] == ["1", "2", "3"]
-    # The files: the three streams, DATA, and the listing.
-    assert [each["same"] for each in trials] == [[1, None, "import", signal.SIG_DFL, -1, 5, ""]] * 3
+    # The files: the three streams, DATA, the listing, and the trial's own pipe for signals.
+    assert [each["same"] for each in trials] == [[1, None, "import", signal.SIG_DFL, "pipe", 7, ""]] * 3
 
 
 def test_jobs_and_stages_with_other_code_or_settings_have_other_fork_servers(slot, tmp_path):

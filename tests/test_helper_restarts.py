@@ -87,6 +87,14 @@ def test_each_validation_of_an_endless_stream_is_reported_and_saved(walkers, nam
     assert [trial.attributes["weights"] for trial in trials] == [[1]] * 6
 
 
+@pytest.mark.parametrize("name", ["keras", "lightning"])
+def test_a_best_only_file_that_is_not_the_reported_model_is_warned_of(walkers, name):
+    _, trials = run_walks(walkers, walk_spec(name, "last", [{"best_file": True}, {"best_file": False}]))
+    [warning] = trials[0].warnings
+    assert "has the best weights, and val_loss is that of the last" in warning
+    assert trials[1].warnings == []
+
+
 def test_a_second_keras_fit_goes_on_from_the_first_through_a_restart(walkers):
     options = [*pairs({}, kill=[1, 6, 0]), *pairs({"patience": 2}, kill=[1, 2, 0])]
     job, trials = run_walks(walkers, walk_spec("keras", "last", options, second_fit=4, best_file=False))

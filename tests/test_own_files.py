@@ -104,20 +104,20 @@ def test_links_outlast_a_restart(either, tmp_path):
 
 
 def test_read_only_and_unreadable_files_are_downloaded_and_deleted(either, tmp_path):
-    spec = job_spec(4, 1, keep=None, job=does("locked"), train=(4, 1, does("locked")))
+    spec = job_spec(7, 1, keep=None, job=does("locked"), train=(7, 1, does("locked")))
     spec.train.inherit_checkpoints = True
     job = either.run(spec)
-    assert [trial.reason for trial in job.trials()] == [None] * 5
-    until(lambda: {path[0] for path in either.sizes(job) if "weights" in path} == {"4", "5"})
+    assert [trial.reason for trial in job.trials()] == [None] * 8
+    until(lambda: {path[0] for path in either.sizes(job) if "weights" in path} == set("345678"))
     assert not list(either.folder.glob("*/work/*/slot-*/*/code-*"))
     assert not list(either.folder.glob("*/work/*/slot-*/attempt-*"))
     job.download(tmp_path / "out")
     (tmp_path / "out/train/read-only/weights").chmod(0o444)  # as earlier versions left a download
     (tmp_path / "out/train/read-only").chmod(0o555)
     either.nasq("download", job.id, tmp_path / "out", program=[*AS_A_USER, *NASQ])
-    assert texts(tmp_path / "out") == {"train/closed/weights": "3", "train/read-only/weights": "3"}
+    assert texts(tmp_path / "out") == {"train/closed/weights": "6", "train/read-only/weights": "6"}
     if not either.s3:  # as a trial leaves it if its worker is killed
-        (either.connection.artifacts.root / job.id / "5/attempt-1/output/train").chmod(0)
+        (either.connection.artifacts.root / job.id / "8/attempt-1/output/train").chmod(0)
     either.nasq("delete", job.id, program=[*AS_A_USER, *NASQ])
     assert either.sizes(job) == {}
 

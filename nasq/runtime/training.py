@@ -17,7 +17,7 @@ from nasq.runtime import checkpoints
 from nasq.runtime.checkpoints import Checkpoint
 from nasq.runtime.history import History
 from nasq.runtime.model_files import ModelFiles
-from nasq.runtime.trial import Trial
+from nasq.runtime.trial import STEP_WARNING, Trial
 
 
 class Weights(Protocol):
@@ -229,12 +229,24 @@ class Training:
 
     def warn_of_unvalidated_end(self) -> None:
         """Say that the model was trained on after the job's metric was last computed, if that matters."""
-        if self.is_first_rank and self.best_step is None:
-            print(
-                f"nasq: training went on after the last validation, so {self.history.metric} is that of "
-                "earlier weights; end on a validation, or give the metric `use: best`",
-                file=sys.stderr,
+        self._warn_of_last_value(
+            f"training went on after the last validation, so {self.history.metric} is that of earlier "
+            "weights; end on a validation, or give the metric `use: best`"
+        )
+
+    def warn_of_best_files(self) -> None:
+        """Say so if a callback has saved an earlier, better model in the output folder than the reported."""
+        output, curve = self.trial.output_dir.resolve(), self.history.curve
+        names = [path.name for path in self.files.paths if output in path.parents]
+        if names and curve and self.history.best_of(curve) != list(curve)[-1]:
+            self._warn_of_last_value(
+                f"{names[0]} has the best weights, and {self.history.metric} is that of the last; to rank "
+                "by the best, give the metric `use: best`"
             )
+
+    def _warn_of_last_value(self, text: str) -> None:
+        if self.is_first_rank and self.best_step is None:
+            self.trial._write({STEP_WARNING: text})
 
     def _record(self, line: dict[str, Any]) -> None:
         self._all.metric_names.update(line)

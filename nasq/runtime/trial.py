@@ -18,6 +18,8 @@ ERROR = "nasq.error"
 """Keys in the metrics file whose value says why the trial rejected its architecture, stopped or failed."""
 ATTRIBUTES = "nasq.attributes"
 """The key in the metrics file for values that are kept with the trial, and are no metrics."""
+STEP_WARNING = "nasq.step_warning"
+"""The key in the metrics file for a warning about the last step's value. A final value makes it void."""
 NEW_TRAINING = "nasq.new_training"
 """The key in the metrics file which says that the curves so far are those of another model."""
 

@@ -185,6 +185,9 @@ class Capture:
     def close(self) -> None:
         with self._lock:
             reports, notes = self.metrics.reports, list(self.metrics.complaints)
+            if reports.metric.name in reports.result().steps:
+                for warning in self.metrics.step_warnings:
+                    self.warn(warning)
             for name in reports.renamed():
                 note = f"{name} is the measure trial's; this trial's own is {reports.other_name(name)}"
                 if name == reports.metric.name:

@@ -8,7 +8,7 @@ from typing import Any
 from nasq.policies.result import MAX_POINTS, Reports
 from nasq.runtime.signals import UNSIGNALLED
 from nasq.runtime.suggestions import SHOULD_PRUNE, SUGGESTED
-from nasq.runtime.trial import ATTRIBUTES, ERROR, NEW_TRAINING, PRUNE, REJECT
+from nasq.runtime.trial import ATTRIBUTES, ERROR, NEW_TRAINING, PRUNE, REJECT, STEP_WARNING
 from nasq.runtime.values import as_json, as_step, printed_number, why_no_number
 from nasq.worker.attempt.printed import PatternReader, Printed
 
@@ -47,6 +47,8 @@ class Metrics:
         self.error: str | None = None
         self.is_unsignalled = False
         """Whether the trial has confirmed that it came to its end without a signal to stop."""
+        self.step_warnings: list[str] = []
+        """What a helper has found that casts doubt on a value by step."""
         self.complaints: list[str] = []
         """Warnings about reports that could not be parsed or recorded."""
         self.unreadable: dict[str, str] = {}
@@ -126,6 +128,9 @@ class Metrics:
         """Remove the keys that nasq's own code in the trial has written, and act on them."""
         if report.pop(NEW_TRAINING, None):
             self.reports.begin_training()
+            self.step_warnings = []
+        if STEP_WARNING in report:
+            self.step_warnings = [*self.step_warnings[-1:], str(report.pop(STEP_WARNING))[:500]]
         if report.pop(UNSIGNALLED, None):
             self.is_unsignalled = True
         if REJECT in report:
