@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.harness import TRIALS, Fleet, job_spec, tool_python
+from tests.harness import ROOT, TRIALS, Fleet, job_spec, tool_python
 
 FRAMEWORKS = ["keras", "torch", "lightning", "transformers"]
 PRELOAD = {
@@ -70,9 +70,8 @@ def assert_models_have_their_values(fleet, framework, job, trials):
     """Download each trial, and score all of its models in a new process. Return how many there were."""
     folders = [job.download(fleet.folder / job.id / str(trial.id), trial.id) for trial in trials]
     python = sys.executable if framework == "keras" else tool_python("pytorch")
-    scorer = fleet.start(
-        TRIALS / "walk.py", framework, *folders, program=[python], env=job.spec.search.job.env
-    )
+    env = {"PYTHONPATH": str(ROOT), **job.spec.search.job.env}  # PyTorch's environment has no nasq
+    scorer = fleet.start(TRIALS / "walk.py", framework, *folders, program=[python], env=env)
     assert scorer.wait(120) == 0, scorer.err()
     saved = json.loads(scorer.out().splitlines()[-1])
     for trial, weights in zip(trials, saved, strict=True):
