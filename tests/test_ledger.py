@@ -12,6 +12,7 @@ from nasq.ledger.members import WHOLE_GPU
 from nasq.ledger.messages import Lease, Outcome, Progress, Review
 from nasq.ledger.queries import Queries
 from nasq.ledger.url import RedisUrl
+from nasq.policies.budget import Plan
 from nasq.policies.result import Result
 from nasq.policies.retry import Escalation
 from nasq.spec.resources import ResourceRequest
@@ -178,6 +179,20 @@ def test_a_superseded_trial_does_not_start_before_the_coordinator_has_looked(fle
     finish(fleet, second, 2)
     assert fleet.connection.scheduler.claim(job.id, 3, 0, None, WORKER, "token").state == "cancelled"
     assert not fleet.ledger.read.fleet().busy
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "promoted", "started"])
+def test_a_budgets_plan_supersedes_no_trial_that_a_user_has_asked_for_or_that_has_started(fleet, meanwhile):
+    job = fleet.client.submit(job_spec(2, 1, train=(1, 1)))
+    finish(fleet, claim(fleet, job, 1), 1)
+    promote(fleet, job)
+    [training], facts = job.trials("train"), fleet.ledger.budget.facts(job.id)
+    if meanwhile == "promoted":
+        job.promote(1)
+    elif meanwhile == "started":
+        claim(fleet, job, training.id)
+    fleet.ledger.budget.apply(job.id, Plan(supersede={training.id: "superseded"}), facts)
+    assert (job.trial(training.id).state == "cancelled") == (meanwhile == "nothing")
 
 
 def test_a_slow_review_spares_a_trial_that_was_promoted_after_it_began(fleet, monkeypatch):

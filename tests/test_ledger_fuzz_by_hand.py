@@ -17,10 +17,10 @@ from tests.stepper import BROKEN, STOPPED
 from tests.test_ledger_fuzz import ACTIONS, WORKERS, Simulation
 
 MORE_ACTIONS = {
-    "promote": 1,
+    "promote": 0.2,
     "enqueue": 0.5,
-    "cancel_trial": 0.5,
-    "new_version": 0.5,
+    "cancel_trial": 0.3,
+    "new_version": 0.2,
     "plan": 3,
     "apply_plan": 3,
 }
@@ -104,7 +104,9 @@ class ByHand(Simulation):
 
     def promote(self, job):
         if searched := job.trials("search", "succeeded"):
-            self.watched[job.id].by_hand.add(job.promote(self.rng.choice(searched).id).id)
+            waiting = [trial.search_trial for trial in job.trials("train", "queued")]
+            chosen = self.rng.choice(waiting or [trial.id for trial in searched])
+            self.watched[job.id].by_hand.add(job.promote(chosen).id)
 
     def enqueue(self, job):
         with suppress(nasq.InputError):  # its budget may be spent
@@ -160,7 +162,7 @@ class ByHand(Simulation):
         )[0]
 
 
-@pytest.mark.parametrize(("seed", "objectives"), [(0, 1), (1, 1), (2, 2)])
+@pytest.mark.parametrize(("seed", "objectives"), [(0, 1), (1, 1), (3, 1), (2, 2)])
 def test_any_order_of_changes_leaves_the_best_architectures_trained(fleet, seed, objectives):
     simulation = ByHand(fleet, Random(seed), objectives)
     simulation.first_job = simulation.jobs[0]
