@@ -35,6 +35,9 @@ def train(trial):
     print("weights", weight.tolist())
     if trial.rank == 0:
         torch.save({"weight": weight}, trial.output_dir / "model.pt")
+    if trial.world_size > 1:  # or a thread of Gloo's may abort the process as it exits
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
     return walk.result()
 
 
