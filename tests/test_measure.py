@@ -46,10 +46,10 @@ def test_only_what_passes_uses_the_budget_and_its_metrics_are_inherited(ready):
     assert "measure 7 (3 infeasible, 1 failed), search 3/3" in ready.nasq("show", job.id).out()
 
     spec.measure.job.args, spec.search.job.args = {}, {"values": [None] * 9}
-    job.resume(update=spec, retry_failed=True)
+    job.resume(update=spec, retry_failed=True, keep_scores=True)
     job.wait(60)
     spec.search.job.args = {}
-    job.resume(update=spec, retry_failed=True)
+    job.resume(update=spec, retry_failed=True, keep_scores=True)
     job.wait(60)
     again = [(t.stage, t.state, t.metrics.get("latency_ms")) for t in job.trials() if t.params["x"] == 5]
     measured_again = ("measure", "succeeded", 5)
