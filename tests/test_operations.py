@@ -187,7 +187,8 @@ def test_a_trial_that_fills_the_disk_fails_with_that_cause_and_frees_it(fleet, s
     fleet.worker("cramped", inside=small_disk, env={"NASQ_ARTIFACTS": str(tmp_path / "disk")})
     job = fleet.run(job_spec(2, 1, keep=1, job={"function": "files:bulky", "args": {"bytes": 9_000_000}}))
     for trial in job.trials():
-        assert trial.reason.startswith(f"filled the disk of {tmp_path}/disk on worker cramped: OSError")
+        assert trial.reason.startswith(f"filled the disk of {tmp_path}/disk on worker cramped: ")
+        assert trial.reason.endswith("OSError: [Errno 28] No space left on device")
 
 
 def test_rediss_checks_the_certificate_and_its_name(fleet, tmp_path):

@@ -6,6 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import reduce
 from importlib import import_module
 from typing import Any
@@ -32,7 +33,8 @@ def call(target: str) -> int:
             _report_result(trial, function(trial))
     except Exception as error:
         traceback.print_exc()
-        trial._write({ERROR: _error_summary(error)})
+        with suppress(OSError):  # on a full disk, the traceback above must stay the end of the log
+            trial._write({ERROR: _error_summary(error)})
         debug_if_wanted()
         return _fail(1)
     except SystemExit as end:

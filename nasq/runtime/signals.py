@@ -39,7 +39,7 @@ class SignalWatch:
         received = b""
         with suppress(OSError):
             received = os.read(self._reader, _PIPE_BYTES)
-        if len(received) < _PIPE_BYTES and STOP_SIGNALS.isdisjoint(received):
-            trial = current_trial()
-            if trial._metrics_file:
+        trial = current_trial()
+        if len(received) < _PIPE_BYTES and STOP_SIGNALS.isdisjoint(received) and trial._metrics_file:
+            with suppress(OSError):  # as on a full disk; the worker then waits
                 trial._write({UNSIGNALLED: True})
