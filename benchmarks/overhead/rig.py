@@ -13,7 +13,7 @@ import numpy as np
 from tests.format_support.release import COMMITS, extract_release
 from tests.harness import ROOT, Fleet
 
-LAST_RELEASE = f"nasq at {COMMITS[1]}"
+LAST_RELEASE = f"nasq at {COMMITS[2]}"
 CODE = Path(__file__).with_name("code")
 X = {"x": {"type": "float", "low": 0, "high": 1}}
 
@@ -29,7 +29,7 @@ def redis_alone() -> Iterator[Fleet]:
 def use_last_release(fleet: Fleet) -> None:
     """Make the fleet's commands run the last release."""
     (source := fleet.folder / "release").mkdir()
-    extract_release(ROOT, COMMITS[1], source)
+    extract_release(ROOT, COMMITS[2], source)
     compileall.compile_dir(source / "nasq", quiet=1)
     fleet.env["PYTHONPATH"] = str(source)
     fleet.redis.flushdb()  # the fleet's own client has stamped it with today's format
