@@ -2,7 +2,7 @@
 
 from nasq.policies.result import Reports
 from nasq.spec.objective import MetricSpec
-from nasq.worker.attempt.metrics import Metrics
+from nasq.worker.attempt.capture.metrics import Metrics
 
 
 def reader(name="score", patterns=None, *, goal="maximize", use="last", measured=None, **options):

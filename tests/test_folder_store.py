@@ -23,7 +23,7 @@ from nasq.artifacts.layout import (
 from nasq.artifacts.links import AttemptLinks, CopyRule
 from nasq.artifacts.reuse import files_folder
 from nasq.worker.artifact_gc import ArtifactCollector
-from nasq.worker.attempt.exec_limits import exceeded_limit
+from nasq.worker.attempt.launch.exec_limits import exceeded_limit
 from tests.harness import until
 
 OURS, THEIRS = (architecture_digest("search", {"x": x}) for x in (0, 1))

@@ -12,7 +12,7 @@ import pytest
 
 import nasq
 from nasq.guard.fork_safety import hazard_among
-from nasq.worker.attempt.env_vars import inheritance
+from nasq.worker.attempt.launch.env_vars import inheritance
 from tests.harness import Fleet, command, job_spec, running, until
 
 pytestmark = pytest.mark.system

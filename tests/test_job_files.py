@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from nasq import InputError, NasJobSpec
-from nasq.worker.attempt.printed import LineBuffer
+from nasq.worker.attempt.capture.printed import LineBuffer
 from tests.harness import job_spec
 from tests.reports import reader
 from tests.spaces import spaces

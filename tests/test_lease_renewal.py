@@ -2,9 +2,8 @@
 
 import pytest
 
-from nasq.worker.attempt.capture import Capture
-from nasq.worker.attempt.lease import LeaseRenewer
-from nasq.worker.attempt.progress import Trouble
+from nasq.worker.attempt.capture.capture import Capture
+from nasq.worker.attempt.lease import LeaseRenewer, Trouble
 from tests.harness import job_spec
 from tests.reports import reader
 from tests.stepper import claim

@@ -9,7 +9,7 @@ import pytest
 from nasq.ledger.messages import Gathering, Lease, Outbox, Outcome, Progress
 from nasq.policies.pruning import Pruner
 from nasq.policies.result import Reports
-from nasq.worker.attempt.outcome import PREEMPTED, infeasible, timed_beside_others
+from nasq.worker.attempt.outcome.outcomes import PREEMPTED, infeasible, timed_beside_others
 from tests.harness import job_spec, unended
 from tests.invariants import assert_consistent
 from tests.reports import rung_report

@@ -10,7 +10,7 @@ import nasq
 from nasq.coordinator import planner
 from nasq.coordinator.proposer import _JobSampler
 from nasq.policies import budget
-from nasq.worker.attempt.outcome import infeasible
+from nasq.worker.attempt.outcome.outcomes import infeasible
 from tests.invariants import assert_consistent
 from tests.rules import best_first, scores_of
 from tests.stepper import BROKEN, STOPPED

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nasq.policies.result import Result
-from nasq.worker.attempt.capture import MetricsFile
-from nasq.worker.attempt.metrics import MAX_NAMES
-from nasq.worker.attempt.printed import LineBuffer
+from nasq.worker.attempt.capture.capture import MetricsFile
+from nasq.worker.attempt.capture.metrics import MAX_NAMES
+from nasq.worker.attempt.capture.printed import LineBuffer
 from tests.reports import reader
 
 

@@ -15,7 +15,7 @@ import nasq
 from nasq.client.mistakes import likely_mistakes
 from nasq.runtime.function import _report_result
 from nasq.runtime.values import as_step, printed_number
-from nasq.worker.attempt.left_out import first_mentioned
+from nasq.worker.attempt.outcome.left_out import first_mentioned
 from tests.harness import NASQ, TRIALS, command, job_spec, running
 from tests.reports import reader
 

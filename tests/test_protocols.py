@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from nasq.compat.vertex.trial import Vertex
-from nasq.worker.attempt.capture import Capture
+from nasq.worker.attempt.capture.capture import Capture
 from tests.foreign import batch_job, nas_job, pool, saved
 from tests.harness import TRIALS, Fleet, command, job_spec
 from tests.reports import reader

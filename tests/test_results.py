@@ -12,10 +12,9 @@ from nasq.policies import result
 from nasq.policies.pruning import Pruner, RungPeers, RungScore, reason_to_prune
 from nasq.policies.result import Reports, Result
 from nasq.spec.stage_settings import EarlyStopping
-from nasq.worker.attempt.capture import Capture
-from nasq.worker.attempt.lease import LeaseRenewer
-from nasq.worker.attempt.metrics import Metrics
-from nasq.worker.attempt.progress import Trouble
+from nasq.worker.attempt.capture.capture import Capture
+from nasq.worker.attempt.capture.metrics import Metrics
+from nasq.worker.attempt.lease import LeaseRenewer, Trouble
 from tests.harness import job_spec
 from tests.reports import reader, rung_report
 from tests.stepper import STOPPED, WORKER, claim, finish

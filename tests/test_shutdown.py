@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from nasq.guard.process import Exit
-from nasq.worker.attempt.shutdown import seconds_to_wait
+from nasq.worker.attempt.outcome.shutdown import seconds_to_wait
 from tests.harness import causes, command, job_spec, running
 
 SHUTDOWNS = 50

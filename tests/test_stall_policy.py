@@ -8,8 +8,8 @@ import pytest
 
 from nasq.ledger.messages import Silence
 from nasq.policies.stalls import History, is_hopeless, restarted_after
-from nasq.worker.attempt.capture import Capture
-from nasq.worker.attempt.silence import SilenceTracker
+from nasq.worker.attempt.capture.capture import Capture
+from nasq.worker.attempt.observers.silence import SilenceTracker
 from tests.harness import until
 from tests.reports import reader
 

@@ -4,7 +4,7 @@ import pytest
 
 from nasq.policies.timings import limited_timings, ranked_timings, too_slow
 from nasq.spec.objective import Constraint, MetricSpec
-from nasq.worker.attempt.timings import measures_apart
+from nasq.worker.attempt.observers.timings import measures_apart
 from tests.harness import job_spec
 from tests.stepper import member
 

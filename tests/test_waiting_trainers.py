@@ -3,7 +3,7 @@
 import pytest
 
 import nasq
-from nasq.worker.attempt.outcome import timed_beside_others
+from nasq.worker.attempt.outcome.outcomes import timed_beside_others
 from tests import stepper
 from tests.harness import command, job_spec
 

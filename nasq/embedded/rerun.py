@@ -24,11 +24,11 @@ from nasq.policies.result import Reports
 from nasq.runtime.script import python_arguments
 from nasq.spec.job import NasJobSpec
 from nasq.spec.trial import TrialJobSpec
-from nasq.worker.attempt.env_vars import inheritance
-from nasq.worker.attempt.metrics import Metrics
-from nasq.worker.attempt.monitor import Program
-from nasq.worker.attempt.printed import LineBuffer
-from nasq.worker.attempt.programs import RankFolders, RankTask, best_for_objective, plan_programs
+from nasq.worker.attempt.capture.metrics import Metrics
+from nasq.worker.attempt.capture.printed import LineBuffer
+from nasq.worker.attempt.launch.env_vars import inheritance
+from nasq.worker.attempt.launch.processes import Program
+from nasq.worker.attempt.launch.programs import RankFolders, RankTask, best_for_objective, plan_programs
 from nasq.worker.environments.cache import EnvironmentCache
 from nasq.worker.gang.setup import single_replica
 from nasq.worker.host.capabilities import Capabilities, cores

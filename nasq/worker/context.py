@@ -11,7 +11,7 @@ from nasq.ledger.members import Member
 from nasq.ledger.messages import Outbox
 from nasq.spec.resources import ResourceRequest
 from nasq.spec.tools import ToolType
-from nasq.worker.attempt.forkserver_pool import ForkServerPool
+from nasq.worker.attempt.launch.forkserver_pool import ForkServerPool
 from nasq.worker.environments.job_environments import JobEnvironments
 from nasq.worker.gpus.foreign import ForeignMemory
 from nasq.worker.host.disk import Disks

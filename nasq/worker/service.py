@@ -24,8 +24,8 @@ from nasq.queue.scheduler import Scheduler
 from nasq.scheduling.slots import Slots, default_worker_slots
 from nasq.settings import Settings
 from nasq.worker.artifact_gc import ArtifactCollector
-from nasq.worker.attempt.env_vars import inheritance
-from nasq.worker.attempt.forkserver_pool import ForkServerPool
+from nasq.worker.attempt.launch.env_vars import inheritance
+from nasq.worker.attempt.launch.forkserver_pool import ForkServerPool
 from nasq.worker.context import WorkerContext
 from nasq.worker.environments.cache import EnvironmentCache
 from nasq.worker.environments.job_environments import JobEnvironments

@@ -17,7 +17,7 @@ from nasq.queue.sent_events import SentEvents
 from nasq.spec.job import NasJobSpec
 from nasq.worker.artifact_gc import ArtifactCollector
 from nasq.worker.attempt.attempt import Attempt
-from nasq.worker.attempt.conclusion import fail_without_running
+from nasq.worker.attempt.outcome.conclusion import fail_without_running
 from nasq.worker.context import WorkerContext
 from nasq.worker.gang.setup import POLL_SECONDS
 

@@ -12,9 +12,8 @@ from nasq.ledger.messages import Lease, Outcome, Progress
 from nasq.policies.result import Result
 from nasq.queue.app import lists_of
 from nasq.queue.scheduler import Scheduler
-from nasq.worker.attempt.lease import LeaseRenewer, final_tail_bytes
-from nasq.worker.attempt.progress import Trouble
-from nasq.worker.attempt.silence import SilenceTracker
+from nasq.worker.attempt.lease import LeaseRenewer, Trouble, final_tail_bytes
+from nasq.worker.attempt.observers.silence import SilenceTracker
 
 __all__ = ["Calls", "Gpu", "Member", "lists_of", "progress_of"]
 

@@ -22,10 +22,9 @@ from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.borrowing import why_not_run
 from nasq.ledger.messages import Lease, Outcome
 from nasq.ledger.worker_ops import WorkerOps
-from nasq.worker.attempt.lease import LIVE_TAIL_BYTES, LeaseRenewer, final_tail_bytes
-from nasq.worker.attempt.monitor import Interruption
-from nasq.worker.attempt.outcome import LEASE_LOST
-from nasq.worker.attempt.progress import Trouble
+from nasq.worker.attempt.launch.processes import Interruption
+from nasq.worker.attempt.lease import LIVE_TAIL_BYTES, LeaseRenewer, Trouble, final_tail_bytes
+from nasq.worker.attempt.outcome.outcomes import LEASE_LOST
 from nasq.worker.host.workspace import Workspace
 
 if TYPE_CHECKING:

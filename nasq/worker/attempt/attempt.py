@@ -26,26 +26,32 @@ from nasq.policies.result import Reports
 from nasq.scheduling.slots import replicas_at_once
 from nasq.spec.job import NasJobSpec
 from nasq.spec.stages import stages_of
-from nasq.worker.attempt import outcome as outcomes
 from nasq.worker.attempt.artifact_sync import LocalSync, S3Sync, attempt_id, missing_checkpoints, settle_links
-from nasq.worker.attempt.capture import Capture
-from nasq.worker.attempt.conclusion import conclude, outcome_of_error
-from nasq.worker.attempt.curves import pack_curves
-from nasq.worker.attempt.expected import expected_of
-from nasq.worker.attempt.finishing import FinishingTime
-from nasq.worker.attempt.gpus import AttemptGpus
-from nasq.worker.attempt.latency_relay import LatencyRelay, fetch_model
-from nasq.worker.attempt.lease import LeaseRenewer, final_tail_bytes
-from nasq.worker.attempt.left_out import with_left_out_files
-from nasq.worker.attempt.metrics import Metrics
-from nasq.worker.attempt.monitor import TICK_SECONDS, Interruption, ProcessTrees, Program
-from nasq.worker.attempt.programs import Planned, RankFolders, RankTask, best_for_objective, plan_programs
-from nasq.worker.attempt.progress import FlowerReporter, Trouble
-from nasq.worker.attempt.prune_answers import PruneAnswers
-from nasq.worker.attempt.recall import recall_earlier_attempts
-from nasq.worker.attempt.shutdown import is_shutting_down, seconds_to_wait
-from nasq.worker.attempt.silence import SilenceTracker
-from nasq.worker.attempt.timings import AttemptTimings
+from nasq.worker.attempt.capture.capture import Capture
+from nasq.worker.attempt.capture.curves import pack_curves
+from nasq.worker.attempt.capture.metrics import Metrics
+from nasq.worker.attempt.capture.recall import recall_earlier_attempts
+from nasq.worker.attempt.launch.processes import TICK_SECONDS, Interruption, ProcessTrees, Program
+from nasq.worker.attempt.launch.programs import (
+    Planned,
+    RankFolders,
+    RankTask,
+    best_for_objective,
+    plan_programs,
+)
+from nasq.worker.attempt.lease import LeaseRenewer, Trouble, final_tail_bytes
+from nasq.worker.attempt.observers.finishing import FinishingTime
+from nasq.worker.attempt.observers.flower import FlowerReporter
+from nasq.worker.attempt.observers.gpus import AttemptGpus
+from nasq.worker.attempt.observers.latency_relay import LatencyRelay, fetch_model
+from nasq.worker.attempt.observers.pruning import PruneAnswers
+from nasq.worker.attempt.observers.silence import SilenceTracker
+from nasq.worker.attempt.observers.timings import AttemptTimings
+from nasq.worker.attempt.outcome import outcomes
+from nasq.worker.attempt.outcome.conclusion import conclude, outcome_of_error
+from nasq.worker.attempt.outcome.expected import expected_of
+from nasq.worker.attempt.outcome.left_out import with_left_out_files
+from nasq.worker.attempt.outcome.shutdown import is_shutting_down, seconds_to_wait
 from nasq.worker.context import WorkerContext
 from nasq.worker.gang.setup import POLL_SECONDS, Peers, join_gang, single_replica
 from nasq.worker.host.disk import fills, size_of

@@ -6,6 +6,7 @@ Each renewal also sends the trial's progress to Redis, and the reply says whethe
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Self
@@ -16,11 +17,10 @@ from nasq.errors import UnreachableError
 from nasq.ledger.messages import GpuPeak, Lease, LeaseStatus, Outcome, Progress
 from nasq.ledger.worker_ops import WorkerOps
 from nasq.policies.pruning import Pruner
-from nasq.worker.attempt.capture import Capture
-from nasq.worker.attempt.monitor import Interruption
-from nasq.worker.attempt.outcome import CANCELLED, LEASE_LOST, PREEMPTED, PRUNED, WORKER_STOPPING
-from nasq.worker.attempt.progress import Trouble
-from nasq.worker.attempt.silence import SilenceTracker
+from nasq.worker.attempt.capture.capture import Capture
+from nasq.worker.attempt.launch.processes import Interruption
+from nasq.worker.attempt.observers.silence import SilenceTracker
+from nasq.worker.attempt.outcome.outcomes import CANCELLED, LEASE_LOST, PREEMPTED, PRUNED, WORKER_STOPPING
 
 LIVE_TAIL_BYTES = 32_000
 """How much of a running attempt's log is in the ledger."""
@@ -39,6 +39,17 @@ def _state_in(progress: Progress) -> object:
     """Return the parts of an attempt's progress that replace what the ledger has."""
     reported = (progress.result, progress.attributes, progress.suggested, progress.warnings, progress.drops)
     return reported, progress.gpu_peak, progress.prune
+
+
+@dataclass
+class Trouble:
+    """A shared text that tells the user what is delaying an attempt. It is empty while nothing does.
+
+    The text is shown in the trial's `reason` field. The GPU check and the S3 sync write it. The lease renewer
+    and the Flower reporter read it.
+    """
+
+    text: str = ""
 
 
 class LeaseRenewer:

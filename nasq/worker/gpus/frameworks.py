@@ -15,7 +15,7 @@ from nasq.launchers.registry import launchers
 from nasq.ledger.members import Gpu
 from nasq.policies.out_of_memory import out_of_memory_error
 from nasq.spec.tools import ToolType
-from nasq.worker.attempt.env_vars import ALLOCATE_ON_DEMAND
+from nasq.worker.attempt.launch.env_vars import ALLOCATE_ON_DEMAND
 from nasq.worker.gpus.advice import advice
 from nasq.worker.gpus.discovery import ask_driver
 from nasq.worker.host.probe import Tool

@@ -11,8 +11,8 @@ from nasq.artifacts.layout import AttemptFiles
 from nasq.ledger.messages import Lease, Outcome, Silence
 from nasq.policies import stalls
 from nasq.spec.deadline import describe_duration
-from nasq.worker.attempt import outcome as outcomes
-from nasq.worker.attempt.capture import Capture
+from nasq.worker.attempt.capture.capture import Capture
+from nasq.worker.attempt.outcome import outcomes
 
 _MOST_WATCHED_FILES = 2000
 

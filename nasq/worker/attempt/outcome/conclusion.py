@@ -5,11 +5,10 @@ import time
 
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.messages import Lease, Outcome, Progress
-from nasq.worker.attempt import outcome as outcomes
-from nasq.worker.attempt.blame import with_blame
-from nasq.worker.attempt.lease import LeaseRenewer
-from nasq.worker.attempt.monitor import Interruption
-from nasq.worker.attempt.progress import Trouble
+from nasq.worker.attempt.launch.processes import Interruption
+from nasq.worker.attempt.lease import LeaseRenewer, Trouble
+from nasq.worker.attempt.outcome import outcomes
+from nasq.worker.attempt.outcome.blame import with_blame
 from nasq.worker.context import WorkerContext
 from nasq.worker.gang.setup import POLL_SECONDS
 

@@ -11,9 +11,9 @@ from nasq.errors import NasqError
 from nasq.ledger.messages import Lease
 from nasq.policies.result import Reports
 from nasq.worker.attempt.artifact_sync import attempt_id
-from nasq.worker.attempt.capture import LOG_HEAD_BYTES
-from nasq.worker.attempt.metrics import Metrics
-from nasq.worker.attempt.printed import LineBuffer
+from nasq.worker.attempt.capture.capture import LOG_HEAD_BYTES
+from nasq.worker.attempt.capture.metrics import Metrics
+from nasq.worker.attempt.capture.printed import LineBuffer
 from nasq.worker.context import WorkerContext
 
 log = logging.getLogger(__name__)

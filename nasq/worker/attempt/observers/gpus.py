@@ -13,9 +13,9 @@ from nasq.policies.packing import jax_fraction
 from nasq.scheduling.allocation import largest_share, on_largest_gpus
 from nasq.scheduling.bookings import share_of
 from nasq.spec.memory import describe_memory
-from nasq.worker.attempt import outcome as outcomes
-from nasq.worker.attempt.monitor import Interruption
-from nasq.worker.attempt.progress import Trouble
+from nasq.worker.attempt.launch.processes import Interruption
+from nasq.worker.attempt.lease import Trouble
+from nasq.worker.attempt.outcome import outcomes
 from nasq.worker.context import WorkerContext
 from nasq.worker.gpus.discovery import ask_driver
 from nasq.worker.gpus.driver import GpuInfo

@@ -11,7 +11,7 @@ from nasq.policies.blame import Evidence, assign_blame
 from nasq.scheduling.allocation import allocate
 from nasq.scheduling.bookings import Bookings
 from nasq.scheduling.eligibility import alternatives
-from nasq.worker.attempt.outcome import worker_broken
+from nasq.worker.attempt.outcome.outcomes import worker_broken
 from nasq.worker.context import WorkerContext
 
 _FAILURES = ("trial_error", "timeout", "stalled", "worker_error", "worker_unfit", "diverged")

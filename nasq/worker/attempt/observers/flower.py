@@ -1,9 +1,8 @@
-"""Send a running trial's status to Flower, and hold the message that explains why an attempt is delayed."""
+"""Send a running trial's status to Flower."""
 
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from nasq._util.background import BackgroundExecutor
 from nasq.ledger.messages import TrialStatus
@@ -11,17 +10,6 @@ from nasq.ledger.messages import TrialStatus
 _INTERVAL_SECONDS = 3
 _REPEAT_EVERY = 10
 """An unchanged status is sent again after this many intervals, for a Flower that has started since."""
-
-
-@dataclass
-class Trouble:
-    """A shared text that tells the user what is delaying an attempt. It is empty while nothing does.
-
-    The text is shown in the trial's `reason` field. The GPU check and the S3 sync write it. The lease renewer
-    and the Flower reporter read it.
-    """
-
-    text: str = ""
 
 
 class FlowerReporter:

@@ -19,9 +19,9 @@ from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.space import flat_decisions
 from nasq.spec.trial import TrialJobSpec
 from nasq.spec.values import Params, flatten, trial_seed
-from nasq.worker.attempt.env_vars import environment, jax_limit, move_to_files
-from nasq.worker.attempt.exec_limits import exceeded_limit
-from nasq.worker.attempt.monitor import Program
+from nasq.worker.attempt.launch.env_vars import environment, jax_limit, move_to_files
+from nasq.worker.attempt.launch.exec_limits import exceeded_limit
+from nasq.worker.attempt.launch.processes import Program
 from nasq.worker.gang.setup import Peers
 from nasq.worker.host.probe import Tool
 

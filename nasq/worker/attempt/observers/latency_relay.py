@@ -15,10 +15,10 @@ from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.messages import Lease, Outcome
 from nasq.ledger.records import TrialRecord
-from nasq.worker.attempt import outcome as outcomes
 from nasq.worker.attempt.artifact_sync import attempt_id
-from nasq.worker.attempt.capture import Capture
-from nasq.worker.attempt.progress import Trouble
+from nasq.worker.attempt.capture.capture import Capture
+from nasq.worker.attempt.lease import Trouble
+from nasq.worker.attempt.outcome import outcomes
 from nasq.worker.context import WorkerContext
 
 _POLL_SECONDS = 0.5

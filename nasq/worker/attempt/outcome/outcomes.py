@@ -14,8 +14,8 @@ from nasq.policies.retry import Escalation
 from nasq.spec.deadline import describe_duration
 from nasq.spec.memory import describe_memory
 from nasq.spec.objective import Constraint, scores_of, violation
-from nasq.worker.attempt.expected import Expected
-from nasq.worker.attempt.metrics import Metrics
+from nasq.worker.attempt.capture.metrics import Metrics
+from nasq.worker.attempt.outcome.expected import Expected
 
 PRUNED = Outcome(cause="pruned")
 CANCELLED = Outcome(cause="cancelled")

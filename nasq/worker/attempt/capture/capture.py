@@ -11,8 +11,8 @@ from pathlib import Path
 from nasq.artifacts.layout import LogPart
 from nasq.ledger.messages import Progress
 from nasq.policies.pruning import Pruner
-from nasq.worker.attempt.metrics import Metrics
-from nasq.worker.attempt.printed import LineBuffer
+from nasq.worker.attempt.capture.metrics import Metrics
+from nasq.worker.attempt.capture.printed import LineBuffer
 
 LOG_HEAD_BYTES = 16_000_000
 LOG_END_BYTES = 1_000_000

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from nasq.guard.forkserver_client import ForkServer, Unforkable
-from nasq.worker.attempt.monitor import Program
+from nasq.worker.attempt.launch.processes import Program
 
 log = logging.getLogger(__name__)
 

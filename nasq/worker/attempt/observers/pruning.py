@@ -6,8 +6,8 @@ from pathlib import Path
 
 from nasq._util.files import replacing
 from nasq.policies.pruning import Pruner
+from nasq.worker.attempt.capture.metrics import Metrics
 from nasq.worker.attempt.lease import LeaseRenewer
-from nasq.worker.attempt.metrics import Metrics
 
 
 class PruneAnswers:

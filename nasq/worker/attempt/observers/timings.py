@@ -10,8 +10,8 @@ from nasq.policies.timings import limited_timings, ranked_timings, too_slow
 from nasq.scheduling.allocation import builders
 from nasq.spec.job import NasJobSpec
 from nasq.spec.stages import stages_of
-from nasq.worker.attempt import outcome as outcomes
-from nasq.worker.attempt.capture import Capture
+from nasq.worker.attempt.capture.capture import Capture
+from nasq.worker.attempt.outcome import outcomes
 from nasq.worker.context import WorkerContext
 
 _SHORT_TRAINING_IN_LEASES = 10

@@ -10,7 +10,7 @@ from nasq.runtime.signals import UNSIGNALLED
 from nasq.runtime.suggestions import SHOULD_PRUNE, SUGGESTED
 from nasq.runtime.trial import ATTRIBUTES, ERROR, NEW_TRAINING, PRUNE, REJECT, STEP_WARNING
 from nasq.runtime.values import as_json, as_step, printed_number, why_no_number
-from nasq.worker.attempt.printed import PatternReader, Printed
+from nasq.worker.attempt.capture.printed import PatternReader, Printed
 
 MAX_NAMES = 200
 MAX_NAME_LENGTH = 200

@@ -1,0 +1,1 @@
+"""Collect an attempt's log and metrics."""

@@ -1,0 +1,1 @@
+"""Work out a rank's programs, start them and wait for them."""

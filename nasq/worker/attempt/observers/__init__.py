@@ -1,0 +1,1 @@
+"""The parts of an attempt that watch its trial as it runs."""

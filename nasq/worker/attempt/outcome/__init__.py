@@ -1,0 +1,1 @@
+"""Decide how an attempt has ended."""
