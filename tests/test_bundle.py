@@ -8,7 +8,8 @@ import zipfile
 import pytest
 
 from nasq import InputError
-from nasq.artifacts.bundle import MAX_BYTES, pack, unpack
+from nasq.job_code.bundle import unpack
+from nasq.job_code.packing import MAX_BYTES, pack
 
 
 def make(folder, files):

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from nasq.artifacts.bundle import pack
-from nasq.artifacts.requirements import read_requirements
+from nasq.job_code.packing import pack
+from nasq.job_code.requirements import read_requirements
 from nasq.policies.environments import KEPT_SECONDS, MOST_UNUSED, to_evict
 from tests import packages
 from tests.harness import TRIALS, job_spec, until

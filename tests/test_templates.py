@@ -8,8 +8,9 @@ import pytest
 from PIL import Image
 
 import nasq
-from nasq.artifacts.bundle import pack, unpack
 from nasq.client.mistakes import likely_mistakes
+from nasq.job_code.bundle import unpack
+from nasq.job_code.packing import pack
 from nasq.templates.write import write_template
 
 

@@ -6,8 +6,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from nasq.artifacts.bundle import Bundle
-from nasq.artifacts.requirements import name_environments
 from nasq.client.code import pack_code
 from nasq.client.connection import Connection
 from nasq.client.limits import check_can_start, check_leaves_room, why_could_deadlock
@@ -15,6 +13,8 @@ from nasq.client.mistakes import warn_of_likely_mistakes
 from nasq.client.stores import check_files_are_own
 from nasq.client.versions import changed_code_files, changed_stages
 from nasq.errors import InputError
+from nasq.job_code.bundle import Bundle
+from nasq.job_code.requirements import name_environments
 from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.queries import Queries
 from nasq.ledger.records import JobSummary

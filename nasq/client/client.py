@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from nasq.artifacts.requirements import name_environments
 from nasq.client.code import pack_code
 from nasq.client.connection import Connection
 from nasq.client.job import Job
@@ -24,6 +23,7 @@ from nasq.client.submit import (
     warm_start_ids,
 )
 from nasq.errors import InputError, did_you_mean
+from nasq.job_code.requirements import name_environments
 from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.members import WHOLE_GPU, Member
 from nasq.ledger.records import GpuRecord, WorkerRecord

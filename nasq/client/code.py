@@ -4,10 +4,11 @@ import logging
 import os
 from pathlib import Path
 
-from nasq.artifacts.bundle import CODE_MARKER, Bundle, pack, unpack
-from nasq.artifacts.credentials import MAY_HOLD_SECRETS
-from nasq.artifacts.requirements import check_requirements
 from nasq.errors import InputError, NasqError
+from nasq.job_code.bundle import Bundle, unpack
+from nasq.job_code.credentials import MAY_HOLD_SECRETS
+from nasq.job_code.packing import CODE_MARKER, pack
+from nasq.job_code.requirements import check_requirements
 from nasq.ledger.messages import CodeVersion
 from nasq.ledger.queries import Queries
 from nasq.ledger.records import TrialRecord

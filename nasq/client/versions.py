@@ -1,7 +1,7 @@
 """Find out which stages of a job an update changes, and so gives a new version."""
 
-from nasq.artifacts.bundle import Bundle
-from nasq.artifacts.job_files import is_job_file_or_log
+from nasq.job_code.bundle import Bundle
+from nasq.job_code.job_files import is_job_file_or_log
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.values import fingerprint
 

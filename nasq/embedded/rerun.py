@@ -10,7 +10,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from nasq.artifacts.bundle import unpack
 from nasq.artifacts.layout import AttemptFiles, AttemptId
 from nasq.client.code import code_of
 from nasq.client.download import copy_checkpoints
@@ -18,6 +17,7 @@ from nasq.client.job import Job
 from nasq.compat.protocols import PROTOCOLS
 from nasq.embedded.rerun_packages import jobs_python
 from nasq.errors import InputError, NasqError
+from nasq.job_code.bundle import unpack
 from nasq.launchers.registry import launchers
 from nasq.ledger.records import TrialRecord
 from nasq.policies.result import Reports

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from nasq.artifacts.bundle import Bundle
-from nasq.artifacts.requirements import read_requirements
 from nasq.client.job import Job
+from nasq.job_code.bundle import Bundle
+from nasq.job_code.requirements import read_requirements
 from nasq.policies.packages import agreement
 from nasq.worker.environments.cache import EnvironmentCache
 

@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from nasq.artifacts.credentials import BACKUP_START
 from nasq.errors import InputError, NasqError
+from nasq.job_code.credentials import BACKUP_START
 
 _FILE_FORMAT = 1
 _GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nasq.artifacts.bundle import Bundle
+from nasq.job_code.bundle import Bundle
 from nasq.ledger import encoding, requests
 from nasq.ledger.connection import LedgerConnection
 from nasq.ledger.imported import ImportedTrial, import_requests

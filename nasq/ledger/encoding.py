@@ -6,8 +6,8 @@ import time
 from datetime import datetime
 from typing import Literal
 
-from nasq.artifacts.bundle import Bundle
 from nasq.artifacts.layout import is_s3_store
+from nasq.job_code.bundle import Bundle
 from nasq.ledger import requests
 from nasq.ledger.members import GpuShare, Member
 from nasq.ledger.messages import Outcome, Progress

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from nasq._util.files import remove_tree, try_remove_tree
 from nasq._util.locks import FileLock
-from nasq.artifacts.bundle import Bundle
-from nasq.artifacts.requirements import Requirements, short_hash
+from nasq.job_code.bundle import Bundle
+from nasq.job_code.requirements import Requirements, short_hash
 from nasq.policies.environments import to_evict
 from nasq.policies.packages import Agreement, Pins
 from nasq.worker.environments.installer import Installer

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from nasq.artifacts.bundle import Bundle, unpack
-from nasq.artifacts.requirements import Requirements
 from nasq.errors import last_line
+from nasq.job_code.bundle import Bundle, unpack
+from nasq.job_code.requirements import Requirements
 from nasq.policies.packages import Agreement, Pins, versions
 from nasq.worker.environments.uv import BuildError, run_uv
 from nasq.worker.host.subprocesses import run_briefly

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from nasq._util.files import replacing
-from nasq.artifacts.bundle import Bundle
-from nasq.artifacts.requirements import read_requirements
 from nasq.errors import NasqError, UnreachableError
+from nasq.job_code.bundle import Bundle
+from nasq.job_code.requirements import read_requirements
 from nasq.launchers.registry import launchers
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob

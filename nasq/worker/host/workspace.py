@@ -11,9 +11,9 @@ import psutil
 
 from nasq._util.files import try_remove_tree
 from nasq._util.locks import FileLock
-from nasq.artifacts.bundle import unpack
 from nasq.artifacts.layout import AttemptId
 from nasq.artifacts.reuse import has_process
+from nasq.job_code.bundle import unpack
 
 _MAX_CODE_COPIES = 8
 

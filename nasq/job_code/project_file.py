@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from nasq.artifacts.requirements_file import decoded, location_in
+from nasq.job_code.requirements_file import decoded, location_in
 
 Table = dict[str, Any]
 

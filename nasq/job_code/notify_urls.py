@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from nasq.artifacts.job_files import is_job, is_named_as_job_file, text_of
 from nasq.errors import InputError
+from nasq.job_code.job_files import is_job, is_named_as_job_file, text_of
 from nasq.spec.errors import hide_urls
 from nasq.spec.loader import empty_list_in, read_mapping
 

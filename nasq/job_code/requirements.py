@@ -7,9 +7,10 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from nasq.artifacts.bundle import Bundle
-from nasq.artifacts.job_files import is_job_file_or_log
-from nasq.artifacts.project_file import (
+from nasq.errors import InputError, did_you_mean
+from nasq.job_code.bundle import Bundle
+from nasq.job_code.job_files import is_job_file_or_log
+from nasq.job_code.project_file import (
     Table,
     has_default_index,
     missing_from_lock,
@@ -20,8 +21,7 @@ from nasq.artifacts.project_file import (
     tables,
     uses_workspace,
 )
-from nasq.artifacts.requirements_file import Line, decoded, location_in, read_lines
-from nasq.errors import InputError, did_you_mean
+from nasq.job_code.requirements_file import Line, decoded, location_in, read_lines
 from nasq.spec.job import NasJobSpec
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")

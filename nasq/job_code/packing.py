@@ -1,4 +1,4 @@
-"""Pack a job's code into a zip archive, and unpack it. The same files always give the same bytes."""
+"""Pack a job's code into a zip archive. The same files always give the same bytes."""
 
 import hashlib
 import io
@@ -7,14 +7,14 @@ import stat
 import subprocess
 import tempfile
 import zipfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from nasq.artifacts.credentials import why_secret
 from nasq.artifacts.downloads import STAGING, downloaded_paths
-from nasq.artifacts.notify_urls import without_notify_urls
 from nasq.errors import InputError
+from nasq.job_code.bundle import Bundle
+from nasq.job_code.credentials import why_secret
+from nasq.job_code.notify_urls import without_notify_urls
 
 MAX_BYTES = 100_000_000
 """The limit on the total size of the files, before compression."""
@@ -28,31 +28,6 @@ _MAX_LEFT_OUT = 200
 _IGNORED = "git ignores it; list it in `include`, or put it on the workers and give its path there"
 _HOW_TO_SEND = "; if trials need it, list it in `include`"
 _SIZE_ADVICE = "list what trials do not need in .gitignore, or set code to a smaller folder"
-
-
-@dataclass(frozen=True)
-class Bundle:
-    """A job's code as a zip archive, with the archive's SHA-256 digest."""
-
-    digest: str
-    data: bytes = field(repr=False)
-    left_out: Mapping[str, str] = field(default_factory=dict)
-    """The paths that trials may miss, each with why it was left out. A folder's ends with a slash."""
-    git_commit: str | None = None
-    git_dirty: bool = False
-    """Whether the files differ from that commit's."""
-    masked: tuple[str, ...] = ()
-    """The files that are sent without their `notify` URLs."""
-
-    def read(self, names: Iterable[str]) -> Iterator[bytes]:
-        """Yield the content of some of the files."""
-        with zipfile.ZipFile(io.BytesIO(self.data)) as archive:
-            yield from map(archive.read, names)
-
-    def names(self) -> list[str]:
-        """Return the names of the files in the archive, the largest first."""
-        with zipfile.ZipFile(io.BytesIO(self.data)) as archive:
-            return [entry.filename for entry in sorted(archive.infolist(), key=lambda each: -each.file_size)]
 
 
 def pack(
@@ -100,17 +75,6 @@ def pack(
         *_git_state(folder, set(files)),
         masked=tuple(name for name in cleaned.changed if name not in include),
     )
-
-
-def unpack(data: bytes, folder: Path) -> None:
-    """Extract a zip archive of a job's code into a folder, which is created if needed.
-
-    `ZipFile.extract` writes only inside the folder, and creates no links.
-    """
-    folder.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        for entry in archive.infolist():
-            Path(archive.extract(entry, folder)).chmod(0o755 if entry.external_attr >> 16 & 0o100 else 0o644)
 
 
 def _within_limits(folder: Path, found: Iterator[Path]) -> list[Path]:
