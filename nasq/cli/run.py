@@ -175,7 +175,7 @@ def rerun(
 ) -> None:
     """Run a trial again here, in the foreground, from the code that it ran. Nothing is recorded."""
     from nasq.display.text import text
-    from nasq.embedded.rerun import rerun_trial
+    from nasq.rerun.trial import rerun_trial
     from nasq.worker.host.capabilities import find_capabilities
 
     capabilities = find_capabilities(python=python, gpus=gpus, needed=())

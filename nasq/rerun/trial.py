@@ -15,12 +15,12 @@ from nasq.client.code import code_of
 from nasq.client.download import copy_checkpoints
 from nasq.client.job import Job
 from nasq.compat.protocols import PROTOCOLS
-from nasq.embedded.rerun_packages import jobs_python
 from nasq.errors import InputError, NasqError
 from nasq.job_code.bundle import unpack
 from nasq.launchers.registry import launchers
 from nasq.ledger.records import TrialRecord
 from nasq.policies.result import Reports
+from nasq.rerun.packages import jobs_python
 from nasq.runtime.script import python_arguments
 from nasq.spec.job import NasJobSpec
 from nasq.spec.trial import TrialJobSpec

@@ -1,0 +1,1 @@
+"""Run a recorded trial again on this machine, in the foreground."""
