@@ -11,8 +11,8 @@ from click.testing import CliRunner
 
 import nasq
 from nasq import InputError, NasJobSpec, ToolType, TrialJobSpec
+from nasq._util.text import describe_deadline, describe_duration
 from nasq.cli.specs import check
-from nasq.spec.deadline import describe_deadline, describe_duration
 from nasq.spec.update import apply_update
 from tests.harness import job_spec
 

@@ -1,6 +1,7 @@
-"""Make programs' output and numbers readable."""
+"""Make programs' output, numbers and times readable."""
 
 import re
+from datetime import UTC, datetime, timedelta, timezone
 
 _ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|\([A-Z0-9])")
 
@@ -15,3 +16,25 @@ def number(value: float | None) -> str:
     if value is None:
         return ""
     return f"{value:,.0f}" if 10**4 <= abs(value) < 10**15 else f"{value:,.5g}"
+
+
+def describe_deadline(at: datetime) -> str:
+    """Describe a time in this machine's zone, as in `Monday 2027-01-04 09:00 CET (UTC+01:00), in 2d 12h`."""
+    local = at.astimezone()
+    offset = timezone(local.utcoffset() or timedelta()).tzname(None)
+    name = local.tzname() or ""
+    zone = f"{name} ({offset})" if name.isalpha() and name != offset else offset
+    clock = f"{local:%A %Y-%m-%d %H:%M:%S}".removesuffix(":00")
+    left = (at - datetime.now(UTC)).total_seconds()
+    return f"{clock} {zone}, " + (
+        f"in {describe_duration(left)}" if left > 0 else f"{describe_duration(-left)} ago"
+    )
+
+
+def describe_duration(seconds: float) -> str:
+    """Write a duration in its two largest units, such as `2d 12h`."""
+    for large, size, small, step in (("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1)):
+        count, rest = divmod(round(seconds / step) * step, size)
+        if count and round(seconds) >= size:
+            return f"{count}{large} {rest // step}{small}" if rest else f"{count}{large}"
+    return f"{round(seconds)}s"

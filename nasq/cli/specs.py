@@ -79,7 +79,7 @@ def _example_commands(spec: "NasJobSpec") -> Iterator[str]:
 
 def _describe_budgets(spec: "NasJobSpec") -> Iterator[str]:
     """Yield the lines that say how many trials a job runs, and within what time and GPU hours."""
-    from nasq.spec.deadline import describe_deadline, describe_duration
+    from nasq._util.text import describe_deadline, describe_duration
 
     if spec.measure and spec.measures_first and (spec.search.max_trial_count or spec.measure.max_trial_count):
         yield f"Measure trials: at most {min(spec.measure_limit, spec.space_size or spec.measure_limit):,}"

@@ -12,14 +12,13 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from nasq._util.text import number
+from nasq._util.text import describe_deadline, describe_duration, number
 from nasq.client.job import Job
 from nasq.client.pilot_text import pilot_json, pilot_lines, read_pilot
 from nasq.display import text as display
 from nasq.display.export import as_csv
 from nasq.display.text import text
 from nasq.ledger.records import JobSummary, Record, RoundRecord, TrialRecord, WorkerRecord
-from nasq.spec.deadline import describe_deadline, describe_duration
 from nasq.spec.job import NasJobSpec, StageName
 
 _RANKED_STAGES: tuple[StageName, ...] = ("search", "train")

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from nasq._util.text import describe_duration
 from nasq.analysis.pilot import GOOD_TAU, MIN_ARCHITECTURES, Tau
 from nasq.client.job import Job
 from nasq.client.pilot import PilotResult, pilot_result
-from nasq.spec.deadline import describe_duration
 
 _STEPS_SHOWN = 10
 _ADVICE = {

@@ -10,10 +10,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from nasq._util.streams import lossy
-from nasq._util.text import number
+from nasq._util.text import describe_duration, number
 from nasq.display import text as display
 from nasq.ledger.records import JobSummary, TrialRecord
-from nasq.spec.deadline import describe_duration
 
 ROWS = 12
 

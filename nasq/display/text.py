@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 from rich.text import Text
 
-from nasq._util.text import number, without_escapes
+from nasq._util.text import describe_deadline, describe_duration, number, without_escapes
 from nasq.ledger.members import gpu_troubles
 from nasq.ledger.records import Agreement, GpuRecord, JobSummary, TrialRecord, WorkerFault, WorkerRecord
 from nasq.policies.packing import better_packing
-from nasq.spec.deadline import describe_deadline, describe_duration
 from nasq.spec.job import NasJobSpec
 from nasq.spec.memory import describe_memory
 

@@ -1,4 +1,4 @@
-"""Read a job's `deadline`, which is a duration or a time, and describe it for the user."""
+"""Read a job's `deadline`, which is a duration or a time."""
 
 import re
 from contextlib import suppress
@@ -41,28 +41,6 @@ def read_deadline(value: object) -> float | datetime:
     if isinstance(value, int) and re.fullmatch(r"20\d\d[01]\d[0-3]\d", str(value)):
         raise ValueError(f"{value} could be a date or a number of seconds; {_ADVICE}")
     return _in_range(value)
-
-
-def describe_deadline(at: datetime) -> str:
-    """Describe a time in this machine's zone, as in `Monday 2027-01-04 09:00 CET (UTC+01:00), in 2d 12h`."""
-    local = at.astimezone()
-    offset = timezone(local.utcoffset() or timedelta()).tzname(None)
-    name = local.tzname() or ""
-    zone = f"{name} ({offset})" if name.isalpha() and name != offset else offset
-    clock = f"{local:%A %Y-%m-%d %H:%M:%S}".removesuffix(":00")
-    left = (at - datetime.now(UTC)).total_seconds()
-    return f"{clock} {zone}, " + (
-        f"in {describe_duration(left)}" if left > 0 else f"{describe_duration(-left)} ago"
-    )
-
-
-def describe_duration(seconds: float) -> str:
-    """Write a duration in its two largest units, such as `2d 12h`."""
-    for large, size, small, step in (("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1)):
-        count, rest = divmod(round(seconds / step) * step, size)
-        if count and round(seconds) >= size:
-            return f"{count}{large} {rest // step}{small}" if rest else f"{count}{large}"
-    return f"{round(seconds)}s"
 
 
 def _in_range(seconds: float) -> float:

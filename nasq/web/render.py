@@ -19,10 +19,9 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from nasq._util.text import number, without_escapes
+from nasq._util.text import describe_duration, number, without_escapes
 from nasq.display import text as display
 from nasq.ledger.records import TrialState
-from nasq.spec.deadline import describe_duration
 from nasq.spec.memory import describe_memory
 
 _STATIC = Path(__file__).with_name("static")

@@ -7,10 +7,10 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from nasq._util.files import has_files
+from nasq._util.text import describe_duration
 from nasq.artifacts.layout import AttemptFiles
 from nasq.ledger.messages import Lease, Outcome, Silence
 from nasq.policies import stalls
-from nasq.spec.deadline import describe_duration
 from nasq.worker.attempt.capture.capture import Capture
 from nasq.worker.attempt.outcome import outcomes
 

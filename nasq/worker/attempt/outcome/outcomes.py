@@ -7,11 +7,10 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nasq._util.text import without_escapes
+from nasq._util.text import describe_duration, without_escapes
 from nasq.guard.process import Exit
 from nasq.ledger.messages import Lease, Outcome
 from nasq.policies.retry import Escalation
-from nasq.spec.deadline import describe_duration
 from nasq.spec.memory import describe_memory
 from nasq.spec.objective import Constraint, scores_of, violation
 from nasq.worker.attempt.capture.metrics import Metrics
