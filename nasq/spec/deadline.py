@@ -9,8 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import PlainSerializer, PlainValidator
 
-from nasq.spec.fields import MAX_SECONDS, parse_duration
-from nasq.spec.loader import AsWritten
+from nasq.spec.fields import MAX_SECONDS, AsWritten, parse_duration
 
 _ADVICE = "write a time like 2027-01-04 09:00, or a duration like 60h"
 _TIME = re.compile(

@@ -2,7 +2,7 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, Self
 
 from pydantic import (
     AfterValidator,
@@ -27,6 +27,19 @@ INTERNAL_KEYS = ("pilot", "requirements_digest", "submitter")
 """The keys that nasq sets itself in a stored spec."""
 
 
+class AsWritten:
+    """A number that prints as it was written in the file, so that `3.10` in a command stays `3.10`."""
+
+    text: str
+
+    def written(self, text: str) -> Self:
+        self.text = text
+        return self
+
+    def __str__(self) -> str:
+        return self.text
+
+
 def refuse(cause: str, *path: str | int) -> NoReturn:
     """Raise a validation error for the field at `path`, which is relative to the value being validated."""
     error = PydanticCustomError("refused", "{cause}", {"cause": cause})
@@ -43,7 +56,9 @@ class Spec(BaseModel):
     It rejects an unknown key, and suggests the most similar known key.
     """
 
-    model_config = ConfigDict(extra="forbid", validate_assignment=True, hide_input_in_errors=True)
+    model_config = ConfigDict(
+        extra="forbid", validate_assignment=True, hide_input_in_errors=True, defer_build=True
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -16,12 +16,12 @@ from pydantic import (
     model_validator,
 )
 
+from nasq._util.text import describe_deadline
 from nasq.errors import InputError
-from nasq.spec.deadline import Deadline, describe_deadline
+from nasq.spec.deadline import Deadline
 from nasq.spec.distributions import Choice, Float, Int
 from nasq.spec.errors import explain
 from nasq.spec.fields import Count, Duration, Integer, Real, Spec, Text, one_of, refuse
-from nasq.spec.loader import read_document
 from nasq.spec.objective import Constraint, MetricSpec
 from nasq.spec.space import Space, flat_decisions
 from nasq.spec.stage_settings import MeasureTrialSpec, SearchTrialSpec, TrainTrialSpec
@@ -115,7 +115,7 @@ class NasJobSpec(Spec):
     """The GPU hours within which the job should end with its best architectures trained."""
     notify: Annotated[list[SecretStr], Field(max_length=_MAX_NOTIFY_URLS)] = []
     """The Apprise URLs that get the job's notices. They are secrets, so JSON and `repr` show asterisks."""
-    space: Space = Space({})
+    space: Space = Space.model_construct({})
     constraints: Annotated[list[Constraint], Field(max_length=20)] = []
     warm_start: Annotated[list[Annotated[str, BeforeValidator(_id_or_name)]], Field(max_length=100)] = []
     """The earlier jobs whose search trials the sampler starts from, by id or by name."""
@@ -227,6 +227,8 @@ class NasJobSpec(Spec):
         Raises:
             InputError: If the file cannot be read or is not a valid job. The message names the line.
         """
+        from nasq.spec.loader import read_document  # the YAML parser is slow to import
+
         path = Path(path)
         data, lines = read_document(path, "expected a job, with the keys metric, space and search")
         try:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 from _ruamel_yaml import CParser
 from ruamel.yaml import YAML
@@ -18,7 +18,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from nasq.errors import InputError
 from nasq.spec.errors import Lines, hide_urls
-from nasq.spec.fields import dotted
+from nasq.spec.fields import AsWritten, dotted
 
 MAX_FILE_BYTES = 1_000_000
 MAX_VALUES = 100_000
@@ -37,19 +37,6 @@ _ESCAPED_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _JSON_STRING = re.compile(r'("(?:[^"\\]++|\\.)*+")(?:(\s++):)?')
 """A JSON string, and any whitespace between it and a colon. YAML allows no line break there."""
 _NUMBER_ADVICE = "write numbers like 1500 or 0.5"
-
-
-class AsWritten:
-    """A number that prints as it was written in the file, so that `3.10` in a command stays `3.10`."""
-
-    text: str
-
-    def written(self, text: str) -> Self:
-        self.text = text
-        return self
-
-    def __str__(self) -> str:
-        return self.text
 
 
 class _Int(AsWritten, int):

@@ -7,7 +7,7 @@ import math
 from random import Random
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, RootModel, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, RootModel, field_validator, model_validator
 
 from nasq.errors import did_you_mean
 from nasq.spec.distributions import Choice, FieldPath, Float, Int, Subset, reject_value, short_json
@@ -57,6 +57,8 @@ class Space(RootModel[dict[str, Node]]):
 
     An entry that is a mapping without a `type` key is a nested space.
     """
+
+    model_config = ConfigDict(defer_build=True)
 
     @field_validator("root", mode="before")
     @classmethod
@@ -233,5 +235,3 @@ _TYPES: dict[str, type[Spec]] = {
     "repeat": Repeat,
     "branch": Branch,
 }
-
-Space.model_rebuild()

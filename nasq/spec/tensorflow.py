@@ -32,7 +32,7 @@ class TensorFlowClusterSpec(RootModel[tuple[tuple[str, tuple[str, ...]], ...]]):
         address is repeated, or there is more than one `chief` or `evaluator`.
     """
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     if TYPE_CHECKING:
 
