@@ -4,7 +4,6 @@ import re
 from random import Random
 
 import pytest
-from pydantic import ValidationError
 
 import nasq
 from nasq.coordinator.faults import Fault, FaultDebouncer
@@ -250,7 +249,7 @@ def test_a_malformed_request_is_refused_before_anything_is_written(fleet, outcom
     job = fleet.client.submit(job_spec(1))
     lease = claim(fleet, job, 1)
     before = dump_redis(fleet.redis)
-    with pytest.raises(ValidationError):
+    with pytest.raises(ValueError, match=r"needs a score|cannot be ranked by nan|needs a reason"):
         finish(fleet, lease, outcome)
     assert dump_redis(fleet.redis) == before
 

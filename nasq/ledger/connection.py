@@ -6,7 +6,7 @@ import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 import redis
@@ -17,22 +17,11 @@ from nasq._util.certificates import untrusted_certificate
 from nasq.errors import InputError, NasqError, UnreachableError
 from nasq.ledger import loader, redis_checks
 from nasq.ledger.messages import Outbox
-from nasq.ledger.requests import Request
 from nasq.ledger.snapshot import RosterCache
 from nasq.ledger.tls import check_scheme
 from nasq.ledger.url import RedisUrl
 
 _TEMPORARY_ERRORS = ("BUSY", "MISCONF", "LOADING", "MASTERDOWN")
-_NEW_WORK = {
-    "client.create",
-    "client.enqueue",
-    "client.promote",
-    "client.resume",
-    "control.unpause",
-    "control.update",
-    "importing.add_trials",
-}
-"""The commands that are refused on a Redis that would lose what they store. Jobs under way go on."""
 
 
 class NoSuchJob(InputError):
@@ -52,20 +41,17 @@ class OlderFormat(NasqError):
         super().__init__(f"{self.summary}; start `nasq coordinator` of this release to upgrade it")
 
 
-class Reply(NamedTuple):
-    """What a ledger command returns.
+class Reply(dict[str, Any]):
+    """The result of a ledger command, with its outbox and any binary data, such as a log's tail."""
 
-    That is its result, its outbox (the messages that the caller must publish) as JSON, and any binary data,
-    such as a log's tail.
-    """
-
-    result: dict[str, Any]
-    raw_outbox: bytes
-    data: bytes
+    def __init__(self, result: bytes, outbox: bytes, data: bytes) -> None:
+        super().__init__(json.loads(result))
+        self._outbox = outbox
+        self.data = data
 
     @property
     def outbox(self) -> Outbox:
-        return Outbox.model_validate_json(self.raw_outbox)
+        return Outbox.model_validate_json(self._outbox)
 
 
 class LedgerConnection:
@@ -133,24 +119,41 @@ class LedgerConnection:
         redis_checks.refuse_eviction(info, self.address.shown)
         redis_checks.refuse_no_persistence(info, self.address.shown)
 
-    def run(self, request: Request, data: bytes = b"") -> Reply:
-        """Run a command atomically. `data` is a code bundle or a log's tail, if the command takes one."""
-        if request.command in _NEW_WORK:
+    def run(
+        self,
+        command: str,
+        data: bytes = b"",
+        /,
+        *,
+        grows: bool = True,
+        slow: bool = False,
+        is_new_work: bool = False,
+        **arguments: Any,
+    ) -> Reply:
+        """Run a command atomically.
+
+        Args:
+            command: `MODULE.NAME`: a file of `lua/commands/`, and a function in it.
+            data: A code bundle or a log's tail, if the command takes one.
+            grows: Whether it can add to the ledger. A Redis that is full runs only the other commands.
+            slow: Whether it may take over a few seconds, as when it visits all of a job's trials.
+            is_new_work: Whether to refuse it on a Redis that is set up to lose what it stores.
+            arguments: Its arguments. Those that are None are left out, at any depth.
+        """
+        if is_new_work:
             self._check_keeps_work()
-        text = json.dumps(request.model_dump(exclude_none=True), ensure_ascii=False).encode(errors="replace")
-        script = self._growing if request.grows else self._not_growing
+        text = json.dumps(_for_lua(arguments), ensure_ascii=False).encode(errors="replace")
+        script = self._growing if grows else self._not_growing
+        client = self._patient if slow else self._redis
         with self._translated():
-            raw, outbox, data = script(
-                args=[request.command, text, data], client=self._patient if request.slow else self._redis
-            )
-        result = json.loads(raw)
-        if "format" in result:
-            raise self._wrong_format(result["format"], result["known"])
-        if "missing" in result:
-            raise NoSuchJob(getattr(request, "job", None))
-        if "refused" in result:
-            raise InputError(f"job {getattr(request, 'job', None)} {result['refused']}")
-        return Reply(result, outbox, data)
+            reply = Reply(*script(args=[command, text, data], client=client))
+        if "format" in reply:
+            raise self._wrong_format(reply["format"], reply["known"])
+        if "missing" in reply:
+            raise NoSuchJob(arguments["job"])
+        if "refused" in reply:
+            raise InputError(f"job {arguments['job']} {reply['refused']}")
+        return reply
 
     def extend_lease(self, *arguments: str | int | bytes) -> bool:
         """Run `lua/extend.lua` with its arguments after the format. Return whether it extended the lease."""
@@ -212,6 +215,25 @@ class LedgerConnection:
             raise kind(f"{where} answered: {loader.locate(str(error))}") from None
         except option_errors as error:
             raise InputError(f"the URL of {where} has a bad option: {error}") from None
+
+
+class Commands:
+    """A group of the ledger's commands. Each method is the one description of its command in Python."""
+
+    def __init__(self, connection: LedgerConnection) -> None:
+        self._connection = connection
+        self._run = connection.run
+
+
+def _for_lua(value: Any) -> Any:
+    """Turn named tuples into dicts, and leave out the fields that are None: in Lua, JSON's null is true."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {name: _for_lua(each) for name, each in value.items() if each is not None}
+    if isinstance(value, list | tuple):
+        return [_for_lua(each) for each in value]
+    return value
 
 
 def _share_left(certificate: Any) -> float:

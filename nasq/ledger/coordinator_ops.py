@@ -3,8 +3,8 @@
 import json
 from typing import Any, Literal
 
-from nasq.ledger import encoding, requests
-from nasq.ledger.connection import LedgerConnection
+from nasq.ledger import encoding
+from nasq.ledger.connection import Commands
 from nasq.ledger.messages import (
     ExpiredLease,
     HistoryCursor,
@@ -24,21 +24,20 @@ from nasq.spec.values import Params
 _PAGE = 1000
 
 
-class CoordinatorOps:
+class CoordinatorOps(Commands):
     """The coordinator's commands: store sampled architectures, run training rounds, and repair faults."""
-
-    def __init__(self, connection: LedgerConnection) -> None:
-        self._connection = connection
-        self._run = connection.run
 
     def history(self, job: str, cursor: HistoryCursor) -> HistoryPage:
         """Read the next page of the search trials that have started or ended since `cursor`."""
-        request = requests.History(job=job, cursor=cursor, most=_PAGE)
-        return HistoryPage.model_validate(self._run(request).result)
+        return HistoryPage.model_validate(
+            self._run("coordinator.history", job=job, cursor=cursor.model_dump(), most=_PAGE, grows=False)
+        )
 
     def earlier(self, job: str) -> list[Any]:
         """Read the results that the job was given for its warm start."""
-        return list(json.loads(self._run(requests.Earlier(job=job)).data or "[]"))
+        return list(
+            json.loads(self._run("coordinator.earlier", job=job, grows=False, slow=True).data or "[]")
+        )
 
     def propose(
         self,
@@ -56,10 +55,12 @@ class CoordinatorOps:
         raised, if the proposals are drawn at random instead.
         """
         batch = encoding.batch(proposals, cursor.results, exhausted, waits)
-        return self._run(requests.Propose(job=job, batch=batch, cursor=cursor, error=error)).outbox
+        return self._run(
+            "coordinator.propose", job=job, batch=batch, cursor=cursor.model_dump(), error=error
+        ).outbox
 
     def round_work(self, job: str) -> RoundWork:
-        return RoundWork.model_validate(self._run(requests.RoundWork(job=job)).result)
+        return RoundWork.model_validate(self._run("coordinator.round_work", job=job, grows=False))
 
     def decide_round(self, job: str) -> Outbox:
         """Choose the best architectures for the oldest round that has none, and create their train trials.
@@ -67,13 +68,15 @@ class CoordinatorOps:
         If there is no such round, promote runners-up in place of the trainings that had no success. Nothing
         changes if another process has already done so.
         """
-        if not (found := self._run(requests.UndecidedRound(job=job)).result):
+        if not (found := self._run("coordinator.undecided_round", job=job, grows=False)):
             return Outbox()
         undecided = UndecidedRound.model_validate(found)
         round = undecided.round
         top = top_of(undecided.candidates, round.size, round.after)
-        reply = self._run(requests.DecideRound(job=job, round=round.number, top=top, stamp=undecided.stamp))
-        evict(self._connection, job, reply.result)
+        reply = self._run(
+            "coordinator.decide_round", job=job, round=round.number, top=top, stamp=undecided.stamp
+        )
+        evict(self._connection, job, reply)
         return reply.outbox
 
     def supersede(self, job: str, review: Review) -> Outbox:
@@ -83,38 +86,43 @@ class CoordinatorOps:
         waiting = read.trials(job, "queued")
         parents = {trial.id: trial.search_trial for trial in waiting if trial.search_trial and trial.round}
         reasons = superseded(parents, top, review.size)
-        request = requests.Supersede(
+        return self._run(
+            "coordinator.supersede",
             job=job,
             revision=review.revision,
             after=review.after,
             rounds=review.rounds,
-            trials=[requests.Unwanted(trial=trial, reason=reason) for trial, reason in reasons.items()],
-        )
-        return self._run(request).outbox
+            trials=encoding.unwanted(reasons),
+        ).outbox
 
     def fire(self, job: str) -> Outbox:
         """Start the job's next round of train trials, if one is ready. Rounds run one at a time."""
-        return self._run(requests.Fire(job=job)).outbox
+        return self._run("coordinator.fire", job=job).outbox
 
     def close_round(self, job: str, round: int, chord: str, by: Literal["chord", "reconciler"]) -> Outbox:
         """Close a round whose trials have all ended, and start the next."""
-        return self._run(requests.CloseRound(job=job, round=round, chord=chord, by=by)).outbox
+        return self._run("coordinator.close_round", job=job, round=round, chord=chord, by=by).outbox
 
     def health(self, job: str) -> JobHealth:
-        return JobHealth.model_validate(self._run(requests.Health(job=job)).result)
+        """Read the facts about a job that the reconciler checks for faults.
+
+        It writes nothing, but counts as a command that grows the ledger. A Redis that is out of memory then
+        refuses it, as it refuses lease renewals, so the reconciler sees an outage.
+        """
+        return JobHealth.model_validate(self._run("coordinator.health", job=job))
 
     def expire(self, job: str, trial: int) -> Outbox:
         """End an attempt whose worker has stopped renewing its lease.
 
         The retry policy decides whether the trial runs again, and the retention policy which files are kept.
         """
-        if not (found := self._run(requests.ExpiredLease(job=job, trial=trial)).result):
+        if not (found := self._run("coordinator.expired_lease", job=job, trial=trial)):
             return Outbox()
         lease = ExpiredLease.model_validate(found["expired"])
         lost = Outcome(cause="worker_lost", reason=f"worker {lease.worker} was lost")
         result = encoding.result(lost, lease.charged, lease.max_attempts)
-        reply = self._run(requests.Expire(job=job, trial=trial, attempt=lease.attempt, result=result))
-        evict(self._connection, job, reply.result)
+        reply = self._run("coordinator.expire", job=job, trial=trial, attempt=lease.attempt, result=result)
+        evict(self._connection, job, reply)
         return reply.outbox
 
     def resend(self, job: str, trial: int, sent_at: int) -> Outbox:
@@ -122,13 +130,19 @@ class CoordinatorOps:
 
         `sent_at` is when the lost message was sent, in milliseconds on Redis's clock.
         """
-        return self._run(requests.Resend(job=job, trial=trial, sent_at=sent_at)).outbox
+        return self._run("coordinator.resend", job=job, trial=trial, sent_at=sent_at).outbox
 
     def fail_for_environment(self, job: str, stage: str, started_at: int, reason: str) -> Outbox:
         """Fail a job because no worker can build a stage's environment, unless waiting may help."""
-        request = requests.FailForEnvironment(job=job, stage=stage, started_at=started_at, reason=reason)
-        return self._run(request).outbox
+        return self._run(
+            "coordinator.fail_for_environment",
+            job=job,
+            stage=stage,
+            started_at=started_at,
+            reason=reason,
+            slow=True,
+        ).outbox
 
     def time_out(self, job: str) -> Outbox:
         """Stop a job that has reached its timeout."""
-        return self._run(requests.TimeOut(job=job)).outbox
+        return self._run("coordinator.time_out", job=job, slow=True).outbox

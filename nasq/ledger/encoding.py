@@ -1,59 +1,84 @@
-"""Turn specs, architectures, workers and outcomes into the parts of the ledger's requests."""
+"""Turn specs, architectures, workers and outcomes into arguments of the ledger's commands."""
 
 import json
+import math
 import os
 import time
+from collections.abc import Mapping
+from dataclasses import asdict
 from datetime import datetime
-from typing import Literal
+from typing import Any
 
 from nasq.artifacts.layout import is_s3_store
 from nasq.job_code.bundle import Bundle
-from nasq.ledger import requests
 from nasq.ledger.members import GpuShare, Member
 from nasq.ledger.messages import Outcome, Progress
 from nasq.policies import retry
 from nasq.policies.lookahead import lookahead, measured_ahead
+from nasq.policies.pruning import RungReport
 from nasq.spec.job import NasJobSpec
 from nasq.spec.resources import ResourceRequest, carrier_of
 from nasq.spec.stages import stages_of
 from nasq.spec.values import Params, fingerprint
 
-_OUTPUT: dict[bool | None, Literal["files", "empty"] | None] = {True: "files", False: "empty", None: None}
+Arguments = dict[str, Any]
+
+_OUTPUT = {True: "files", False: "empty", None: None}
+_WORKER_FIELDS = ("id", "name", "fleet", "kernel", "slots", "cpu_slots", "queues", "own_queue", "store")
 
 
 def compact(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
+def exact(number: float | None) -> str | None:
+    """Return a number as text, since Lua would round it."""
+    if number is None:
+        return None
+    return repr(float(number))
+
+
 def milliseconds(seconds: float) -> int:
     return round(seconds * 1000)
 
 
-def architecture(params: Params) -> requests.Architecture:
-    return requests.Architecture(fingerprint=fingerprint(params), params=compact(params))
+def ago(moment: float | None) -> int | None:
+    """Return the milliseconds since a value of `time.monotonic`, which mean the same on every machine."""
+    return None if moment is None else milliseconds(time.monotonic() - moment)
 
 
-def batch(proposals: list[Params], informed: int, exhausted: bool, waits: bool = False) -> requests.Batch:
-    return requests.Batch(
-        proposals=list(map(architecture, proposals)), informed=informed, exhausted=exhausted, waits=waits
-    )
+def architecture(params: Params) -> Arguments:
+    return {"fingerprint": fingerprint(params), "params": compact(params)}
 
 
-def resources(request: ResourceRequest) -> requests.Resources:
-    return requests.Resources(
-        queue=request.queue,
-        carrier=carrier_of(request.queue),
-        replicas=request.replicas,
-        gpus=request.gpu_count,
-        needs_scheduler=bool(request.labels or request.exclusive or request.requirements_digest),
-        request=request.model_dump_json(exclude_defaults=True),
-    )
+def batch(proposals: list[Params], informed: int, exhausted: bool, waits: bool = False) -> Arguments:
+    """Encode a sampler's proposals. `informed` is how many results it knew of."""
+    architectures = list(map(architecture, proposals))
+    return {"proposals": architectures, "informed": informed, "exhausted": exhausted, "waits": waits}
 
 
-def configuration(spec: NasJobSpec) -> requests.Configuration:
+def unwanted(reasons: Mapping[int, str]) -> list[Arguments]:
+    """Encode the trials to cancel, each with its reason."""
+    return [{"trial": trial, "reason": reason} for trial, reason in reasons.items()]
+
+
+def resources(request: ResourceRequest) -> Arguments:
+    """Return a resource request in the form that `lua/lib/stages.lua` describes."""
+    return {
+        "queue": request.queue,
+        "carrier": carrier_of(request.queue),
+        "replicas": request.replicas,
+        "gpus": request.gpu_count,
+        "needs_scheduler": bool(request.labels or request.exclusive or request.requirements_digest),
+        "request": request.model_dump_json(exclude_defaults=True),
+    }
+
+
+def configuration(spec: NasJobSpec) -> Arguments:
     """Return the spec as JSON, with the fields of the job's Redis hash that are derived from it.
 
-    `lua/schema.lua` lists those fields.
+    `lua/schema.lua` lists those fields. One that is False is removed from the hash. The spec leaves out the
+    notice URLs, which are given apart.
     """
     search, train = spec.search, spec.train
     top_size = train.max_parallel_trial_count if train else 1
@@ -65,7 +90,7 @@ def configuration(spec: NasJobSpec) -> requests.Configuration:
             "urgent_priority": stage.urgent_priority,
             "parallel": stage.parallel,
             "max_attempts": stage.job.max_attempts,
-            "resources": resources(stage.job.resources).model_dump(),
+            "resources": resources(stage.job.resources),
         }
         for stage in stages_of(spec).values()
     ]
@@ -95,114 +120,93 @@ def configuration(spec: NasJobSpec) -> requests.Configuration:
         "frequency": train.frequency if train else False,
         "skip_superseded": bool(train and train.skip_superseded) and 1,
     }
-    return requests.Configuration.model_validate(
-        {
-            "spec": json.dumps(spec.model_dump(mode="json", exclude={"notify"})),
-            "notify": compact([url.get_secret_value() for url in spec.notify]),
-            "fields": fields,
-        }
+    return {
+        "spec": json.dumps(spec.model_dump(mode="json", exclude={"notify"})),
+        "notify": compact([url.get_secret_value() for url in spec.notify]),
+        "fields": fields,
+    }
+
+
+def code(bundle: Bundle) -> Arguments:
+    left_out = {os.fsencode(path).decode(errors="replace"): why for path, why in bundle.left_out.items()}
+    return {
+        "digest": bundle.digest,
+        "left_out": compact(left_out),
+        "git_commit": bundle.git_commit,
+        "git_dirty": bundle.git_dirty,
+    }
+
+
+def booking(worker: Member, gpus: list[GpuShare]) -> Arguments:
+    """Encode a slot of a worker and shares of its GPUs, as `lua/lib/bookings.lua` describes them.
+
+    The GPU model that is recorded for the trial is that of its first GPU.
+    """
+    facts = {name: getattr(worker, name) for name in _WORKER_FIELDS} | {"in_s3": is_s3_store(worker.store)}
+    return {"worker": facts, "gpus": gpus, "accelerator": gpus[0].accelerator if gpus else None}
+
+
+def progress(new: Progress) -> Arguments:
+    """Encode an attempt's progress, but for its log's tail and its manifest, which are sent apart."""
+    encoded = new.model_dump(
+        include={"drops", "log_end", "log_base", "gpu_peak", "trouble", "prune", "stalled", "longest_silence"}
     )
+    encoded["value"] = _finite(new.value)
+    encoded["steps"] = {f"{step} {name}": exact(value) for (step, name), value in new.steps.items()}
+    encoded["output"] = _OUTPUT[new.has_output]
+    encoded["wrote_ago_ms"] = ago(new.wrote_at)
+    for name in ("warnings", "attributes", "suggested"):
+        if getattr(new, name):
+            encoded[name] = compact(getattr(new, name))
+    if new.step is not None:
+        encoded["step"] = repr(new.step)
+    if new.rungs:
+        encoded["rungs"] = _rungs(new.rungs)
+    if new.result:
+        origins = new.result._asdict()
+        encoded["metrics"] = json.dumps(origins.pop("metrics"))
+        if any(origins.values()):
+            encoded["origins"] = compact(origins)
+    return encoded
 
 
-def code(bundle: Bundle) -> requests.Code:
-    return requests.Code(
-        digest=bundle.digest,
-        left_out=compact(
-            {os.fsencode(path).decode(errors="replace"): why for path, why in bundle.left_out.items()}
-        ),
-        git_commit=bundle.git_commit,
-        git_dirty=bundle.git_dirty,
-    )
+def _rungs(report: RungReport) -> Arguments:
+    values = [
+        {"rung": str(each.rung), "score": exact(each.score), "other_scores": _words(each.other_scores)}
+        for each in report.rungs
+    ]
+    return report._asdict() | {"rungs": values, "step": exact(report.step)}
 
 
-def worker_facts(worker: Member) -> requests.WorkerFacts:
-    return requests.WorkerFacts(
-        id=worker.id,
-        name=worker.name,
-        fleet=worker.fleet,
-        kernel=worker.kernel,
-        slots=worker.slots,
-        cpu_slots=worker.cpu_slots,
-        queues=worker.queues,
-        own_queue=worker.own_queue,
-        store=worker.store,
-        in_s3=is_s3_store(worker.store),
-    )
-
-
-def gpu_shares(gpus: list[GpuShare]) -> list[requests.GpuShare]:
-    return [requests.GpuShare(id=gpu.id, share=gpu.share, limit=gpu.limit) for gpu in gpus]
-
-
-def accelerator(gpus: list[GpuShare]) -> str | None:
-    """Return the GPU model to record for a trial: that of its first GPU, or None if it has no GPU."""
-    return gpus[0].accelerator if gpus else None
-
-
-def progress(new: Progress) -> requests.Progress:
-    rungs = new.rungs and requests.Rungs(
-        rungs=[
-            requests.RungValue(rung=each.rung, score=each.score, other_scores=_words(each.other_scores))
-            for each in new.rungs.rungs
-        ],
-        step=new.rungs.step,
-        unconfirmed=new.rungs.unconfirmed,
-        repeats_steps=new.rungs.repeats_steps,
-    )
-    origins = new.result._asdict() if new.result else {}
-    metrics = origins.pop("metrics", None)
-    return requests.Progress(
-        metrics=None if metrics is None else json.dumps(metrics),
-        value=new.value,
-        step=None if new.step is None else repr(new.step),
-        origins=compact(origins) if any(origins.values()) else None,
-        warnings=compact(new.warnings) if new.warnings else None,
-        output=_OUTPUT[new.has_output],
-        drops=new.drops,
-        attributes=compact(new.attributes) if new.attributes else None,
-        suggested=compact(new.suggested) if new.suggested else None,
-        steps={f"{step} {name}": value for (step, name), value in new.steps.items()},
-        log_end=new.log_end,
-        log_base=new.log_base,
-        gpu_peak=new.gpu_peak,
-        trouble=new.trouble,
-        rungs=rungs or None,
-        prune=new.prune,
-        stalled=new.stalled,
-        wrote_ago_ms=ago(new.wrote_at),
-        longest_silence=new.longest_silence,
-    )
-
-
-def result(outcome: Outcome, charged: int, max_attempts: int) -> requests.Result:
+def result(outcome: Outcome, charged: int, max_attempts: int) -> Arguments:
     """Decide whether a trial runs again after an attempt's `outcome`, and encode that for the ledger.
 
-    `charged` is how many earlier attempts count against `max_attempts`.
+    `charged` is how many earlier attempts count against `max_attempts`. Raises ValueError for an outcome
+    that the ledger could store only in part.
     """
     blame, escalation = outcome.blame, outcome.escalation
     again = blame.retry if blame else "charged" if escalation and escalation.charged else None
     decision = retry.decide(outcome.cause, outcome.reason, charged, max_attempts, outcome.retry or again)
-    return requests.Result(
-        cause=outcome.cause,
-        state=decision.state,
-        reason=decision.reason,
-        charged=decision.charged,
-        precedence=decision.precedence,
-        resources=resources(escalation.resources) if escalation else None,
-        needs_largest_gpu=bool(escalation and escalation.needs_largest_gpu),
-        score=outcome.score,
-        other_scores=_words(outcome.other_scores),
-        ago_ms=ago(outcome.at),
-        blame=requests.Blame(worker=blame.worker, at_fault=blame.at_fault, defer=blame.defer)
-        if blame
-        else None,
-    )
+    if decision.state in ("failed", "infeasible") and not decision.reason:
+        raise ValueError(f"a trial that is {decision.state} needs a reason")
+    if outcome.score is not None and decision.state != "succeeded":
+        raise ValueError("only a success has a score")
+    return asdict(decision) | {
+        "cause": outcome.cause,
+        "resources": resources(escalation.resources) if escalation else None,
+        "needs_largest_gpu": bool(escalation and escalation.needs_largest_gpu),
+        "score": _finite(outcome.score),
+        "other_scores": _words(outcome.other_scores),
+        "ago_ms": ago(outcome.at),
+        "blame": blame,
+    }
+
+
+def _finite(number: float | None) -> str | None:
+    if number is not None and not math.isfinite(number):
+        raise ValueError(f"a trial cannot be ranked by {number}")
+    return exact(number)
 
 
 def _words(scores: tuple[float, ...]) -> str | None:
     return " ".join(map(repr, scores)) or None
-
-
-def ago(moment: float | None) -> int | None:
-    """Return the milliseconds since a value of `time.monotonic`, which mean the same on every machine."""
-    return None if moment is None else milliseconds(time.monotonic() - moment)

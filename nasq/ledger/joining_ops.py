@@ -3,6 +3,7 @@
 import socket
 from collections import defaultdict
 from collections.abc import Collection
+from functools import partial
 from typing import Self
 
 from nasq.artifacts.base import ArtifactStore
@@ -10,7 +11,6 @@ from nasq.artifacts.layout import is_s3_store
 from nasq.ledger import encoding
 from nasq.ledger.connection import LedgerConnection
 from nasq.ledger.messages import Message
-from nasq.ledger.requests import Request
 
 
 class FleetStore(Message):
@@ -37,74 +37,46 @@ class NameHolder(Message):
     now: int
 
 
-class _FleetStore(Request):
-    command = "joining.fleet_store"
-    grows = False  # so that a worker can start while Redis is full
-    store: str | None
-    replace: bool = False
-
-
-class _Borrowed(Request):
-    command = "joining.borrowed"
-    grows = False
-
-
-class _TakeOver(Request):
-    command = "joining.take_over"
-    grows = False
-
-
-class _ReserveName(Request):
-    command = "joining.reserve_name"
-    grows = False
-    name: str
-    id: str
-    hold_ms: int
-    dead: list[str]
-
-
-class _ReleaseName(Request):
-    command = "joining.release_name"
-    grows = False
-    name: str
-    id: str
-
-
 class JoiningOps:
     """Records the fleet's artifact store, reads which files are borrowed, and reserves workers' names."""
 
     def __init__(self, connection: LedgerConnection) -> None:
-        self._run = connection.run
+        self._run = partial(connection.run, grows=False)  # so that a worker can start while Redis is full
 
     def store(self) -> FleetStore | None:
         """Return the fleet's store, or None if no worker has joined yet."""
-        found = self._run(_FleetStore(store=None)).result.get("store")
+        found = self._run("joining.fleet_store").get("store")
         return FleetStore.model_validate_json(found) if found else None
 
     def record_store(self, store: FleetStore, *, replace: bool = False) -> FleetStore:
         """Make a store the fleet's if that has none, or with `replace`. Return the one that it then has."""
-        reply = self._run(_FleetStore(store=store.model_dump_json(), replace=replace))
-        return FleetStore.model_validate_json(reply.result["store"])
+        reply = self._run("joining.fleet_store", store=store.model_dump_json(), replace=replace)
+        return FleetStore.model_validate_json(reply["store"])
 
     def borrowed(self) -> defaultdict[str, set[str]]:
         """Return, by job, the ids of the stores in which its files belong to another ledger."""
         stores = defaultdict(set)
-        for field in self._run(_Borrowed()).result["borrowed"]:
+        for field in self._run("joining.borrowed")["borrowed"]:
             job, _, store = field.partition(" ")
             stores[job].add(store)
         return stores
 
     def take_over(self) -> None:
         """Make all borrowed files this ledger's own."""
-        self._run(_TakeOver())
+        self._run("joining.take_over")
 
     def reserve_name(
         self, name: str, worker: str, seconds: float, dead: Collection[str]
     ) -> NameHolder | None:
         """Reserve a name for the worker with this id, or return the one that has it and is not `dead`."""
-        request = _ReserveName(name=name, id=worker, hold_ms=encoding.milliseconds(seconds), dead=list(dead))
-        holder = self._run(request).result.get("holder")
+        holder = self._run(
+            "joining.reserve_name",
+            name=name,
+            id=worker,
+            hold_ms=encoding.milliseconds(seconds),
+            dead=list(dead),
+        ).get("holder")
         return NameHolder.model_validate(holder) if holder else None
 
     def release_name(self, name: str, worker: str) -> None:
-        self._run(_ReleaseName(name=name, id=worker))
+        self._run("joining.release_name", name=name, id=worker)

@@ -33,7 +33,7 @@ expired, and another worker may run the trial.
 
 
 class Message(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class JobRef(Message):

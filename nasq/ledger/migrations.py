@@ -19,7 +19,7 @@ from redis import WatchError
 
 from nasq._util.timer import RepeatingTimer
 from nasq.errors import NasqError
-from nasq.ledger import backup, backup_file, from_format_1, from_format_2, loader, query_requests
+from nasq.ledger import backup, backup_file, from_format_1, from_format_2, loader
 from nasq.ledger.connection import LedgerConnection, OlderFormat
 from nasq.ledger.migration_types import Command, Redis, Transaction
 
@@ -53,7 +53,7 @@ def ensure_format(connection: LedgerConnection, upgrade: Upgrade | None) -> None
     give_up_at = None
     while True:
         try:
-            connection.run(query_requests.Ping())
+            connection.run("queries.ping", grows=False)
             return
         except OlderFormat as older:
             if upgrade is None:

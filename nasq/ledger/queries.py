@@ -3,11 +3,11 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 from pydantic import TypeAdapter
 
 from nasq.analysis.curves import Points, unpack
-from nasq.ledger import query_requests as ask
 from nasq.ledger.connection import LedgerConnection, NoSuchJob
 from nasq.ledger.messages import ActiveJob, CodeVersion, FailureEvidence, TrialStatus
 from nasq.ledger.records import AttemptRecord, JobSummary, RoundRecord, TrialRecord, TrialState, attempts_of
@@ -18,7 +18,7 @@ from nasq.spec.job import NasJobSpec, Origin, StageName
 
 _PAGE = 500
 _POINTS_IN_A_PAGE = 2000
-_COMPLETIONS = TypeAdapter(list[Completion])
+_COMPLETIONS = TypeAdapter(list[Completion], config={"defer_build": True})
 
 
 class Queries:
@@ -26,29 +26,29 @@ class Queries:
 
     def __init__(self, connection: LedgerConnection) -> None:
         self._connection = connection
-        self._run = connection.run
+        self._run = partial(connection.run, grows=False)
 
     def jobs(self) -> list[str]:
         """Return every job's id, oldest first."""
-        return list(self._run(ask.Jobs()).result["jobs"])
+        return list(self._run("queries.jobs")["jobs"])
 
     def find(self, text: str) -> tuple[list[str], list[str]]:
         """Return the ids of the jobs named `text`, and the ids that start with it, oldest first.
 
         If `text` is a whole id, that job is the only one returned.
         """
-        found = self._run(ask.Find(text=text)).result
+        found = self._run("queries.find", text=text)
         return list(found["named"]), list(found["prefixed"])
 
     def active(self) -> list[ActiveJob]:
         """Return the jobs that have anything left to do."""
-        return [ActiveJob.model_validate(job) for job in self._run(ask.Active()).result["jobs"]]
+        return [ActiveJob.model_validate(job) for job in self._run("queries.active")["jobs"]]
 
     def summary(self, job: str) -> JobSummary:
-        return JobSummary._from_hash(self._run(ask.Summary(job=job)).result)
+        return JobSummary._from_hash(self._run("queries.summary", job=job))
 
     def spec(self, job: str) -> NasJobSpec:
-        spec = NasJobSpec.model_validate(json.loads(self._run(ask.Spec(job=job)).result["spec"]))
+        spec = NasJobSpec.model_validate(json.loads(self._run("queries.spec", job=job)["spec"]))
         spec._origin = Origin(job)
         return spec
 
@@ -60,7 +60,7 @@ class Queries:
     ) -> Iterator[TrialRecord]:
         """Yield the trials whose ids are above `after`, in order. Each page is read when it is reached."""
         size = min(page, _PAGE)
-        while found := self._run(ask.Trials(job=job, state=state, after=after, most=size)).result["trials"]:
+        while found := self._run("queries.trials", job=job, state=state, after=after, most=size)["trials"]:
             yield from map(TrialRecord._from_hash, found)
             if len(found) < size:
                 return
@@ -68,7 +68,7 @@ class Queries:
 
     def trials_by_id(self, job: str, ids: list[int]) -> Iterator[TrialRecord]:
         for first in range(0, len(ids), _PAGE):
-            found = self._run(ask.TrialsById(job=job, ids=ids[first : first + _PAGE])).result["trials"]
+            found = self._run("queries.trials_by_id", job=job, ids=ids[first : first + _PAGE])["trials"]
             yield from map(TrialRecord._from_hash, found)
 
     def leaders(self, job: str, stage: StageName, most: int) -> list[TrialRecord]:
@@ -76,7 +76,7 @@ class Queries:
 
         Train trials of a newer version come before those of an older one.
         """
-        found = self._run(ask.Leaders(job=job, stage=stage, most=most)).result["trials"]
+        found = self._run("queries.leaders", job=job, stage=stage, most=most)["trials"]
         return list(map(TrialRecord._from_hash, found))
 
     def candidates(self, job: str, most: int, *, for_training: bool = False) -> list[Completion]:
@@ -86,8 +86,7 @@ class Queries:
         out the architectures that have given their places to runners-up.
         """
         return _COMPLETIONS.validate_python(
-            self._run(ask.Candidates(job=job, most=most, for_training=for_training)).result["candidates"]
-            or []
+            self._run("queries.candidates", job=job, most=most, for_training=for_training)["candidates"] or []
         )
 
     def trial_status(self, job: str, trial: int, chord: str | None) -> TrialStatus:
@@ -97,21 +96,21 @@ class Queries:
         state is `deleted`.
         """
         try:
-            reply = self._run(ask.TrialStatus(job=job, trial=trial, chord=chord))
+            reply = self._run("queries.trial_status", job=job, trial=trial, chord=chord)
         except NoSuchJob:
             return TrialStatus(state="deleted")
-        return TrialStatus.model_validate(reply.result["status"])
+        return TrialStatus.model_validate(reply["status"])
 
     def attempts(self, job: str, trial: int) -> list[AttemptRecord]:
         """Return a record of each attempt of a trial, including one that is under way."""
-        found = self._run(ask.Attempts(job=job, trial=trial)).result
+        found = self._run("queries.attempts", job=job, trial=trial)
         return attempts_of(found["trial"], found["attempts"])
 
     def rounds(self, job: str, after: int = 0) -> list[RoundRecord]:
         """Return the job's training rounds whose numbers are above `after`. `after=-n` gives the last n."""
         rounds: list[RoundRecord] = []
         while True:
-            found = self._run(ask.Rounds(job=job, after=after, most=_PAGE)).result["rounds"]
+            found = self._run("queries.rounds", job=job, after=after, most=_PAGE)["rounds"]
             rounds += map(RoundRecord._from_hash, found)
             if len(found) < _PAGE:
                 return rounds
@@ -119,7 +118,7 @@ class Queries:
 
     def both_values(self, job: str) -> list[tuple[float, float]]:
         """Return the search value and the train value of each architecture that has both."""
-        values = self._run(ask.ParentAndChildValues(job=job)).result["values"]
+        values = self._run("queries.parent_and_child_values", job=job)["values"]
         return [(float(search), float(train)) for search, train in values]
 
     def curves(self, job: str, trial: int) -> tuple[Points, list[str]]:
@@ -129,30 +128,30 @@ class Queries:
         """
         points, cursor = {}, "0"
         while True:
-            reply = self._run(ask.Curves(job=job, trial=trial, cursor=cursor, most=_POINTS_IN_A_PAGE))
-            cursor, flat = reply.result["cursor"], list(reply.result["steps"])
+            reply = self._run("queries.curves", job=job, trial=trial, cursor=cursor, most=_POINTS_IN_A_PAGE)
+            cursor, flat = reply["cursor"], list(reply["steps"])
             for field, value in zip(flat[::2], flat[1::2], strict=True):
                 step, _, name = field.partition(" ")
                 points[json.loads(step), name] = float(value)
             if cursor == "0":
-                return unpack(reply.data) | points, reply.result["files"].split()
+                return unpack(reply.data) | points, reply["files"].split()
 
     def failure_evidence(self, job: str, trial: int) -> FailureEvidence:
         """Return where a trial has failed before, and how its stage has gone on each worker."""
-        return FailureEvidence.model_validate(self._run(ask.FailureEvidence(job=job, trial=trial)).result)
+        return FailureEvidence.model_validate(self._run("queries.failure_evidence", job=job, trial=trial))
 
     def log_tail(self, job: str, trial: int, attempt: int, rank: int) -> tuple[bytes, int]:
         """Return the last bytes of a log, and the length of the whole log."""
-        reply = self._run(ask.LogTail(job=job, trial=trial, attempt=attempt, rank=rank))
-        return reply.data, reply.result["log_end"]
+        reply = self._run("queries.log_tail", job=job, trial=trial, attempt=attempt, rank=rank)
+        return reply.data, reply["log_end"]
 
     def code(self, digest: str) -> bytes:
         """Return the archive of a job's code that has this digest."""
-        return self._run(ask.Code(digest=digest)).data
+        return self._run("queries.code", digest=digest, slow=True).data
 
     def code_version(self, job: str, updates: int | None = None) -> CodeVersion:
         """Return what a job ran after its code had been replaced `updates` times, or by default runs now."""
-        return CodeVersion.model_validate(self._run(ask.CodeVersion(job=job, updates=updates)).result)
+        return CodeVersion.model_validate(self._run("queries.code_version", job=job, updates=updates))
 
     def fleet(self, *, with_pending: bool = False) -> FleetSnapshot:
         """Return the workers and coordinators, and the slots and GPUs that trials hold.
@@ -160,17 +159,17 @@ class Queries:
         `with_pending` also reads the trials that wait for GPUs or for several slots, which takes longer.
         """
         known = self._connection.rosters.roster
-        reply = self._run(ask.Fleet(roster=known.version, with_pending=with_pending))
-        return self._connection.rosters.snapshot(known, reply.result)
+        reply = self._run("queries.fleet", roster=known.version, with_pending=with_pending)
+        return self._connection.rosters.snapshot(known, reply)
 
     def holders(self) -> list[Holder]:
         """Return the trials of all jobs that hold slots and GPUs."""
-        return list(map(Holder.model_validate, self._run(ask.Holders()).result["holders"]))
+        return list(map(Holder.model_validate, self._run("queries.holders")["holders"]))
 
     def depths(self, fleet: str | None) -> Counter[str]:
         """Count the trials that wait for a slot, by Celery queue. If `fleet` is None, count in all fleets."""
         depths: Counter[str] = Counter()
-        for each in self._run(ask.Depths()).result["depths"]:
+        for each in self._run("queries.depths")["depths"]:
             if fleet in (None, each["fleet"]):
                 depths[each["queue"]] += each["count"]
         return depths

@@ -1,14 +1,14 @@
 """The commands that a worker sends to the ledger: `lua/commands/worker.lua`."""
 
 from contextlib import suppress
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
 from nasq.artifacts.layout import manifest_serial
 from nasq.errors import UnreachableError
-from nasq.ledger import encoding, query_requests, requests
-from nasq.ledger.connection import LedgerConnection, NoSuchJob
+from nasq.ledger import encoding
+from nasq.ledger.connection import Commands, LedgerConnection, NoSuchJob, Reply
 from nasq.ledger.members import GpuShare, Member
 from nasq.ledger.messages import (
     Gathering,
@@ -40,7 +40,7 @@ _ANSWERS: dict[str, type[ClaimAnswer]] = {
     "unscheduled": Unscheduled,
     "status": TrialStatus,
 }
-_RUNG_PEERS = TypeAdapter(RungPeers)
+_RUNG_PEERS = TypeAdapter(RungPeers, config={"defer_build": True})
 
 
 class Renewal(NamedTuple):
@@ -49,15 +49,11 @@ class Renewal(NamedTuple):
     """False if the ledger lacks the part of the log that the progress goes on from."""
 
 
-class WorkerOps:
+class WorkerOps(Commands):
     """The commands with which a worker starts an attempt of a trial, renews its lease, and finishes it.
 
     In each method, `chord` is the id of the Celery chord that the trial's message belongs to, if any.
     """
-
-    def __init__(self, connection: LedgerConnection) -> None:
-        self._connection = connection
-        self._run = connection.run
 
     def claim(
         self,
@@ -78,41 +74,42 @@ class WorkerOps:
         not start, and the answer is a `Review`, which asks the caller to check that.
         """
         known = self._connection.rosters.roster
-        request = requests.Claim(
-            job=job,
-            trial=trial,
-            rank=rank,
-            token=token,
-            chord=chord,
-            worker=encoding.worker_facts(worker),
-            gpus=encoding.gpu_shares(gpus or []),
-            accelerator=encoding.accelerator(gpus or []),
-            scheduled=gpus is not None,
-            reviewed=reviewed,
-            request=encoding.resources(resources).request if resources else None,
-            roster=known.version,
-            lease_ms=encoding.milliseconds(worker.lease_seconds),
-        )
         try:
-            reply = self._run(request)
+            reply = self._run(
+                "worker.claim",
+                job=job,
+                trial=trial,
+                rank=rank,
+                token=token,
+                chord=chord,
+                **encoding.booking(worker, gpus or []),
+                scheduled=gpus is not None,
+                reviewed=reviewed,
+                request=encoding.resources(resources)["request"] if resources else None,
+                roster=known.version,
+                lease_ms=encoding.milliseconds(worker.lease_seconds),
+            )
         except NoSuchJob:
             return _DELETED, Outbox()
-        [(kind, fields)] = reply.result.items()
+        [(kind, fields)] = reply.items()
         if kind == "unscheduled" and "fleet" in fields:
             fields["fleet"] = self._connection.rosters.snapshot(known, fields["fleet"])
         return _ANSWERS[kind].model_validate(fields), reply.outbox
 
     def pass_on(self, job: str, trial: int, worker: Member) -> Outbox:
         """Put a trial's Celery message back in a queue, since the worker that read it takes no trials now."""
-        return self._run(requests.PassOn(job=job, trial=trial, worker=worker.id)).outbox
+        return self._run("worker.pass_on", job=job, trial=trial, worker=worker.id).outbox
 
     def renew(self, lease: Lease, progress: Progress, seconds: float) -> Renewal:
         """Extend a lease to `seconds` from now, and store the attempt's progress."""
-        request = requests.Renew(
-            **_holder(lease), lease_ms=encoding.milliseconds(seconds), progress=encoding.progress(progress)
+        reply = self._run(
+            "lease.renew",
+            progress.log_tail,
+            **_holder(lease),
+            lease_ms=encoding.milliseconds(seconds),
+            progress=encoding.progress(progress),
         )
-        result = self._run(request, progress.log_tail).result
-        return Renewal(result["status"], "lacks_log" not in result)
+        return Renewal(reply["status"], "lacks_log" not in reply)
 
     def extend(self, lease: Lease, progress: Progress, seconds: float) -> bool:
         """Extend a lease in Redis's memory alone, which is cheap. False means that `renew` must be called.
@@ -126,11 +123,15 @@ class WorkerOps:
 
     def rung_peers(self, lease: Lease, reached: RungScore) -> RungPeers:
         """Compare this trial with those that reached the same rung (early-stopping step) earlier."""
-        request = query_requests.RungPeers(
-            job=lease.job, trial=lease.trial, rung=reached.rung, score=reached.score
-        )
         try:
-            found = self._run(request).result
+            found = self._run(
+                "queries.rung_peers",
+                job=lease.job,
+                trial=lease.trial,
+                rung=str(reached.rung),
+                score=encoding.exact(reached.score),
+                grows=False,
+            )
         except NoSuchJob:
             return RungPeers(total=0, better=0)
         return _RUNG_PEERS.validate_python(found | {"unconfirmed": found["unconfirmed"] or []})
@@ -139,29 +140,29 @@ class WorkerOps:
         """Return how long all ranks of this trial have been silent, and how long other trials were."""
         try:
             return Silence.model_validate(
-                self._run(query_requests.Silence(job=lease.job, trial=lease.trial)).result
+                self._run("queries.silence", job=lease.job, trial=lease.trial, grows=False)
             )
         except NoSuchJob:
             return Silence(seconds=0)
 
     def pack_curves(self, lease: Lease, packed: bytes, file: str | None) -> None:
         """Replace the trial's curves with a compressed copy. If it is downsampled, `file` has them whole."""
-        self._run(requests.PackCurves(**_holder(lease), file=file), packed)
+        self._run("worker.pack_curves", packed, **_holder(lease), file=file)
 
     def request_measurement(self, lease: Lease, model: str | None) -> tuple[TrialRecord | None, Outbox]:
         """Return the measure trial for the model with this artifact key, and create it if needed.
 
         If the architecture has been measured already, return that trial. Without `model`, create none.
         """
-        reply = self._run(requests.RequestMeasurement(**_holder(lease), input=model))
-        found = reply.result.get("measurement")
+        reply = self._run("worker.request_measurement", **_holder(lease), input=model)
+        found = reply.get("measurement")
         return TrialRecord._from_hash(found) if found else None, reply.outbox
 
     def share_machine(self, lease: Lease) -> Outbox:
         """Let other trials run beside one that had its machine to itself only for a timing."""
         shared = encoding.resources(lease.resources.model_copy(update={"exclusive": False}))
         try:
-            return self._run(requests.ShareMachine(**_holder(lease), resources=shared)).outbox
+            return self._run("worker.share_machine", **_holder(lease), resources=shared, grows=False).outbox
         except NoSuchJob:
             return Outbox()
 
@@ -171,27 +172,24 @@ class WorkerOps:
         Returns the lease's status and every rank's string, or None for the strings until all ranks have sent
         theirs. Every rank must number its exchanges 1, 2, 3 and so on.
         """
-        result = self._run(requests.Exchange(**_holder(lease), number=number, text=text)).result
-        texts = result.get("texts")
-        return result["status"], texts and [texts[str(rank)] for rank in range(len(texts))]
+        reply = self._run("worker.exchange", **_holder(lease), number=number, text=text)
+        texts = reply.get("texts")
+        return reply["status"], texts and [texts[str(rank)] for rank in range(len(texts))]
 
     def report(self, lease: Lease, outcome: Outcome) -> int:
         """Record how one rank of a distributed trial ended, without releasing its slot and GPUs.
 
         Returns how many other ranks still hold theirs.
         """
-        return int(
-            self._run(requests.Report(**_holder(lease), result=_result(lease, outcome))).result["others"]
-        )
+        return int(self._run("worker.report", **_holder(lease), result=_result(lease, outcome))["others"])
 
     def save(self, lease: Lease, key: str) -> bool:
         """Record `key` as the S3 manifest that lists this rank's current files.
 
         Returns False if the lease is lost.
         """
-        request = requests.Save(**_holder(lease), manifest=_manifest(lease, key))
         try:
-            return bool(self._run(request).result["saved"])
+            return bool(self._run("worker.save", **_holder(lease), manifest=_manifest(lease, key))["saved"])
         except NoSuchJob:
             return False
 
@@ -200,7 +198,7 @@ class WorkerOps:
 
         A False is final: the files would not be kept if the trial ended later either.
         """
-        found = self._run(query_requests.Retention(job=lease.job, trial=lease.trial)).result.get("retention")
+        found = self._run("queries.retention", job=lease.job, trial=lease.trial, grows=False).get("retention")
         return not _is_outranked(outcome, found and Retention.model_validate(found))
 
     def finish(
@@ -212,66 +210,67 @@ class WorkerOps:
         Returns the trial's status, the messages to publish, and the trials whose files the worker must
         delete.
         """
-        request = requests.Finish(
-            **_holder(lease),
-            chord=chord,
-            progress=encoding.progress(progress),
-            manifest=_manifest(lease, progress.manifest) if progress.manifest else None,
-            result=_result(lease, outcome),
-            is_outranked=_is_outranked(outcome, lease.retention),
-            store=store,
-        )
         try:
-            reply = self._run(request, progress.log_tail)
+            reply = self._run(
+                "worker.finish",
+                progress.log_tail,
+                **_holder(lease),
+                chord=chord,
+                progress=encoding.progress(progress),
+                manifest=_manifest(lease, progress.manifest) if progress.manifest else None,
+                result=_result(lease, outcome),
+                is_outranked=_is_outranked(outcome, lease.retention),
+                store=store,
+            )
         except NoSuchJob:
             return _DELETED, Outbox(), []
-        discards = _discards(reply.result) + evict(self._connection, lease.job, reply.result, store)
-        return TrialStatus.model_validate(reply.result["status"]), reply.outbox, discards
+        discards = _discards(reply) + evict(self._connection, lease.job, reply, store)
+        return TrialStatus.model_validate(reply["status"]), reply.outbox, discards
 
     def take_discards(self, store: str) -> Discards:
         """Return some of the files that a worker of this artifact store must delete."""
-        return _discards(self._run(requests.TakeDiscards(store=store)).result)
+        return _discards(self._run("worker.take_discards", store=store, grows=False))
 
     def confirm_discards(self, store: str, discards: Discards) -> None:
         """Note that these trials' files have been deleted."""
-        self._run(requests.ConfirmDiscards(store=store, trials=[f"{job}:{trial}" for job, trial in discards]))
+        self._run(
+            "worker.confirm_discards",
+            store=store,
+            trials=[f"{job}:{trial}" for job, trial in discards],
+            grows=False,
+        )
 
 
-def evict(
-    connection: LedgerConnection, job: str, result: dict[str, Any], store: str | None = None
-) -> Discards:
+def evict(connection: LedgerConnection, job: str, reply: Reply, store: str | None = None) -> Discards:
     """Mark for deletion the files of the search trials that the retention policy no longer keeps.
 
-    `result` is a command's, and nothing happens unless it has a `retention` entry.
+    Nothing happens unless a command's `reply` has a `retention` entry.
     Returns the trials whose files the caller must delete from `store`.
 
     A Redis outage is ignored, so that the caller can still publish the messages of that command. The next
     call marks the files that this one missed.
     """
-    if "retention" in result:
-        retention = Retention.model_validate(result["retention"])
+    if "retention" in reply:
+        retention = Retention.model_validate(reply["retention"])
         if trials := evicted(retention.contenders, retention.keep, retention.undecided):
             with suppress(NoSuchJob, UnreachableError):
-                return _discards(connection.run(requests.Evict(job=job, trials=trials, store=store)).result)
+                return _discards(
+                    connection.run("worker.evict", job=job, trials=trials, store=store, grows=False)
+                )
     return []
 
 
-class _Holder(TypedDict):
-    job: str
-    trial: int
-    rank: int
-    token: str
-
-
-def _holder(lease: Lease) -> _Holder:
+def _holder(lease: Lease) -> encoding.Arguments:
     return {"job": lease.job, "trial": lease.trial, "rank": lease.rank, "token": lease.token}
 
 
-def _manifest(lease: Lease, key: str) -> requests.Manifest:
-    return requests.Manifest(attempt=lease.attempt, rank=lease.rank, serial=manifest_serial(key), key=key)
+def _manifest(lease: Lease, key: str) -> encoding.Arguments:
+    return {"attempt": lease.attempt, "rank": lease.rank, "serial": manifest_serial(key), "key": key}
 
 
-def _result(lease: Lease, outcome: Outcome) -> requests.Result:
+def _result(lease: Lease, outcome: Outcome) -> encoding.Arguments:
+    if outcome.state == "succeeded" and (outcome.score is None) == (lease.rank == 0):
+        raise ValueError("rank 0 needs a score to succeed, and no other rank has one")
     return encoding.result(outcome, lease.charged, lease.max_attempts)
 
 
@@ -280,5 +279,5 @@ def _is_outranked(outcome: Outcome, retention: Retention | None) -> bool:
     return retention is not None and is_outranked(scores, retention.contenders, retention.keep)
 
 
-def _discards(result: dict[str, Any]) -> Discards:
-    return [(job, int(trial)) for job, trial in (each.split(":") for each in result["discards"])]
+def _discards(reply: Reply) -> Discards:
+    return [(job, int(trial)) for job, trial in (each.split(":") for each in reply["discards"])]

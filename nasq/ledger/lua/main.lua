@@ -4,7 +4,7 @@
 -- ARGV: the command as MODULE.NAME, its arguments as JSON, and bytes (a code bundle or a log's tail).
 -- Reply: the result as JSON, the outbox as JSON, and bytes.
 --
--- Redis does not undo a script that fails halfway. So requests.py validates the arguments before the call, and
+-- Redis does not undo a script that fails halfway. So encoding.py checks a result before the call, and
 -- a command makes its own checks before its first write. Any command can answer:
 --   {format = N}     the ledger has another format, or is being upgraded
 --   {missing = true} the job or the trial does not exist
