@@ -35,7 +35,7 @@ def test_a_search_with_nothing_left_stays_stopped_so_that_its_leaders_are_traine
 
 
 def test_nothing_is_preempted_for_room_that_a_cancelled_trial_is_leaving(fleet):
-    scheduler, worker = fleet.connection.scheduler, member(slots=2, gpus=0)
+    scheduler, worker = fleet.connection.outboxes, member(slots=2, gpus=0)
     fleet.ledger.scheduler.heartbeat(worker)
     low = fleet.client.submit(job_spec(1, 1))
     lease = scheduler.claim(low.id, 1, 0, None, worker, "low")

@@ -94,7 +94,7 @@ def test_a_retry_can_give_one_trial_other_resources(fleet):
     too_small = Outcome(cause="out_of_memory", escalation=Escalation(large))
     finish(fleet, claim(fleet, job, 1, GPUS[:1], share=0.5), too_small)
     fleet.ledger.scheduler.heartbeat(WORKER)
-    leases = [fleet.connection.scheduler.claim(job.id, trial, 0, None, WORKER, "token") for trial in (1, 2)]
+    leases = [fleet.connection.outboxes.claim(job.id, trial, 0, None, WORKER, "token") for trial in (1, 2)]
     assert [(lease.resources, len(lease.gpus)) for lease in leases] == [(large, 2), (small, 1)]
     assert sorted(fleet.ledger.read.fleet().loads.values()) == [WHOLE_GPU // 2, WHOLE_GPU, WHOLE_GPU]
     assert [each.resources for each in fleet.ledger.read.attempts(job.id, 1)] == [small, large]
@@ -176,7 +176,7 @@ def test_a_superseded_trial_does_not_start_before_the_coordinator_has_looked(fle
         fleet.connection.send(fleet.ledger.scheduler.park(job.id, 3))
         assert job.trial(3).gate == "gathering"
     finish(fleet, second, 2)
-    assert fleet.connection.scheduler.claim(job.id, 3, 0, None, WORKER, "token").state == "cancelled"
+    assert fleet.connection.outboxes.claim(job.id, 3, 0, None, WORKER, "token").state == "cancelled"
     assert not fleet.ledger.read.fleet().busy
 
 

@@ -80,7 +80,7 @@ class Simulation:
         arguments = (job.id, trial, int(rank), None, rng.choice(WORKERS), secrets.token_hex(4))
         if not (is_new := not self.gathering or rng.random() >= 0.3):
             arguments = self.gathering.pop(0)
-        answer = self.fleet.connection.scheduler.claim(*arguments)
+        answer = self.fleet.connection.outboxes.claim(*arguments)
         assert not (is_new and isinstance(answer, Lease) and job.state == "paused")
         self.gathering += [arguments] if isinstance(answer, Gathering) else []
         self.leases += [answer] if isinstance(answer, Lease) else []
@@ -144,7 +144,7 @@ class Simulation:
         self.fleet.connection.send(outbox)
 
     def preempt(self, job):
-        self.fleet.connection.scheduler.preempt("")
+        self.fleet.connection.outboxes.preempt("")
 
     def time_alone(self, job):
         lease = self._lease_of(job)

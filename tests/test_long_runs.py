@@ -58,7 +58,7 @@ def test_a_clock_that_goes_back_keeps_no_dead_workers_trial_running(fleet):
 def test_a_cancelled_job_takes_its_messages_out_of_the_queue(fleet):
     kept, cancelled = (fleet.client.submit(job_spec(count, count)) for count in (3, 50))
     cancelled.cancel()
-    assert fleet.connection.scheduler.dispatcher.waiting("", "nasq.custom.cpu") == {
+    assert fleet.connection.outboxes.dispatcher.waiting("", "nasq.custom.cpu") == {
         f"{kept.id}-{n}" for n in (1, 2, 3)
     }
 

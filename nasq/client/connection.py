@@ -20,7 +20,7 @@ from nasq.settings import Settings
 from nasq.spec.job import NasJobSpec
 
 if TYPE_CHECKING:
-    from nasq.queue.scheduler import Scheduler
+    from nasq.queue.outbox import OutboxRunner
 
 log = logging.getLogger(__name__)
 
@@ -56,17 +56,17 @@ class Connection:
         return open_store(self.settings)
 
     @cached_property
-    def scheduler(self) -> "Scheduler":
-        from nasq.queue.scheduler import Scheduler  # reading needs no Celery, which is slow to import
+    def outboxes(self) -> "OutboxRunner":
+        from nasq.queue.outbox import OutboxRunner  # reading needs no Celery, which is slow to import
 
-        return Scheduler(self.ledger)
+        return OutboxRunner(self.ledger)
 
     def send(self, outbox: Outbox) -> None:
         """Do the work that follows a change to a job in Redis: schedule trials and publish Celery messages.
 
         `outbox` lists that work, and is returned by the ledger command that made the change.
         """
-        self.scheduler.apply(outbox)
+        self.outboxes.apply(outbox)
 
     def poll(self, read: Callable[[], _T], deadline: float | None = None) -> _T:
         """Call `read` and return its result, retrying for up to 5 minutes while Redis is unreachable.
@@ -100,8 +100,8 @@ class Connection:
         """Do nothing. `EmbeddedConnection` overrides this to cancel the jobs of killed embedded fleets."""
 
     def close(self) -> None:
-        if "scheduler" in vars(self):
-            self.scheduler.close()
+        if "outboxes" in vars(self):
+            self.outboxes.close()
         if self._ledger is not None:
             self._ledger.close()
             self._ledger = None

@@ -10,7 +10,7 @@ from nasq.ledger.borrowing import with_loans
 from nasq.ledger.connection import LedgerConnection
 from nasq.ledger.messages import SHARED_FLEET
 from nasq.ledger.url import RedisUrl
-from nasq.queue.scheduler import Scheduler
+from nasq.queue.outbox import OutboxRunner
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def restore(url: str, saved: Backup, *, overwrite: bool, embedded: bool, take_ov
         loans = with_loans(saved, set(backup.marks(connection)), embedded=embedded, take_over=take_over)
         earlier = backup.restore(connection, loans.backup, overwrite=overwrite, stale_keys=_CELERY_KEYS)
     upgrade = Upgrade(backup_folder=None, even_if_in_use=True)
-    with closing(Ledger(url, upgrade)) as ledger, closing(Scheduler(ledger)) as scheduler:
+    with closing(Ledger(url, upgrade)) as ledger, closing(OutboxRunner(ledger)) as outboxes:
         fleets = {member.fleet for member in ledger.read.fleet().live}
         if not embedded:
             fleets.add(SHARED_FLEET)
@@ -57,6 +57,6 @@ def restore(url: str, saved: Backup, *, overwrite: bool, embedded: bool, take_ov
             if active.fleet in fleets and active.job not in loans.jobs:
                 restored.continuing.append(active.job)
             else:
-                scheduler.apply(ledger.client.cancel(active.job, _REASON, workers_gone=True))
+                outboxes.apply(ledger.client.cancel(active.job, _REASON, workers_gone=True))
                 restored.cancelled.append(active.job)
     return restored

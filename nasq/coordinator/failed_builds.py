@@ -5,12 +5,12 @@ from contextlib import suppress
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.members import Member
-from nasq.queue.scheduler import Scheduler
+from nasq.queue.outbox import OutboxRunner
 from nasq.scheduling.allocation import builders
 from nasq.spec.trial import TrialJobSpec
 
 
-def fail_unbuildable_jobs(ledger: Ledger, scheduler: Scheduler, fleet: str) -> None:
+def fail_unbuildable_jobs(ledger: Ledger, outboxes: OutboxRunner, fleet: str) -> None:
     """Look at each active job of a fleet once."""
     jobs = [job for job in ledger.read.active() if job.has_requirements and job.fleet == fleet]
     if not jobs:
@@ -23,7 +23,7 @@ def fail_unbuildable_jobs(ledger: Ledger, scheduler: Scheduler, fleet: str) -> N
             for name, stage in ledger.read.spec(job.job).stages().items():
                 if cause := common_failure(stage, workers, job.started_at):
                     reason = f"{name}.job.requirements: {cause}"
-                    scheduler.apply(
+                    outboxes.apply(
                         ledger.coordinator.fail_for_environment(job.job, name, job.started_at, reason)
                     )
 

@@ -14,7 +14,7 @@ from nasq.ledger.messages import BudgetFacts
 from nasq.ledger.snapshot import FleetSnapshot
 from nasq.policies import budget
 from nasq.policies.promotion import top_of
-from nasq.queue.scheduler import Scheduler
+from nasq.queue.outbox import OutboxRunner
 from nasq.scheduling.allocation import capacity, gpus_booked
 from nasq.scheduling.eligibility import unbarred
 from nasq.spec.job import NasJobSpec
@@ -29,9 +29,9 @@ _LONGEST_ESTIMATE_SECONDS = 10**9
 class Planner:
     """Gives the budget policy (`policies/budget.py`) the facts about each job, and carries out its plans."""
 
-    def __init__(self, ledger: Ledger, scheduler: Scheduler, fleet: str) -> None:
+    def __init__(self, ledger: Ledger, outboxes: OutboxRunner, fleet: str) -> None:
         self._ledger = ledger
-        self._scheduler = scheduler
+        self._outboxes = outboxes
         self._fleet = fleet
         self._spec = lru_cache(maxsize=256)(lambda job, revision: ledger.read.spec(job))
         self._estimated_at = -math.inf
@@ -69,7 +69,7 @@ class Planner:
                 )
             if plan.restart_sampling:
                 log.info("Job %s has room to search again", job)
-            self._scheduler.apply(self._ledger.budget.apply(job, plan, stored))
+            self._outboxes.apply(self._ledger.budget.apply(job, plan, stored))
         if estimate and stored.is_running and not stored.is_paused:
             seconds = budget.eta(facts)
             self._ledger.budget.expect_end(

@@ -13,7 +13,7 @@ from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.messages import JobRef, Outbox
 from nasq.queue.app import COORDINATOR_QUEUE
 from nasq.queue.dispatcher import advance_id, task_id
-from nasq.queue.scheduler import Scheduler
+from nasq.queue.outbox import OutboxRunner
 
 log = logging.getLogger(__name__)
 
@@ -37,14 +37,14 @@ class Reconciler:
     def __init__(
         self,
         ledger: Ledger,
-        scheduler: Scheduler,
+        outboxes: OutboxRunner,
         fleet: str,
         lease_seconds: float,
         is_advancing: Callable[[str], bool],
     ) -> None:
         self._is_advancing = is_advancing
         self._ledger = ledger
-        self._scheduler = scheduler
+        self._outboxes = outboxes
         self._fleet = fleet
         self._lease_seconds = lease_seconds
         self._debouncer = FaultDebouncer(lease_seconds)
@@ -58,7 +58,7 @@ class Reconciler:
         for fault in self._debouncer.due(self._find_faults(), started, time.monotonic()):
             log.warning("%s", _LOG_LINES[fault.kind].format(fault))
             try:
-                self._scheduler.apply(self._repair(fault))
+                self._outboxes.apply(self._repair(fault))
             except NoSuchJob:
                 continue
             except UnreachableError:
@@ -67,11 +67,11 @@ class Reconciler:
                 log.exception("Job %s cannot be repaired", fault.job)
         if self._debouncer.trusts_expiry(time.monotonic()):
             for member in self._ledger.read.fleet().gone:
-                self._scheduler.remove_member(member)
-        self._scheduler.apply(Outbox(place=True))
+                self._outboxes.remove_member(member)
+        self._outboxes.apply(Outbox(place=True))
 
     def _find_faults(self) -> list[Fault]:
-        waiting = cache(lambda queue: self._scheduler.dispatcher.waiting(self._fleet, queue))
+        waiting = cache(lambda queue: self._outboxes.dispatcher.waiting(self._fleet, queue))
 
         def of_job(job: str) -> list[Fault]:
             health = self._ledger.coordinator.health(job)

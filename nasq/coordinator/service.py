@@ -24,7 +24,7 @@ from nasq.ledger.messages import Outbox, TrialStatus
 from nasq.notices.urls import check_urls
 from nasq.queue.consumer import consume_coordination
 from nasq.queue.heartbeat import Heartbeat
-from nasq.queue.scheduler import Scheduler
+from nasq.queue.outbox import OutboxRunner
 from nasq.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -49,31 +49,31 @@ class Coordinator:
         )
         check_urls(urls := settings.notify.split(), "NASQ_NOTIFY")
         self._ledger = Ledger(settings.fleet_url(), Upgrade(settings.backup_folder, even_if_in_use=True))
-        self._scheduler = Scheduler(self._ledger)
-        self._scheduler.dispatcher.check_permissions()
+        self._outboxes = OutboxRunner(self._ledger)
+        self._outboxes.dispatcher.check_permissions()
         self._proposer = Proposer(self._ledger)
         self._advances = JobThreads(self._advance)
         self._notifier = Notifier(self._ledger, fleet, urls, lease)
         self._timers: list[RepeatingTimer] = [
-            Heartbeat(self._ledger, self._scheduler, self.member, settings.heartbeat_file),
+            Heartbeat(self._ledger, self._outboxes, self.member, settings.heartbeat_file),
             RepeatingTimer(min(lease, 60), self._warn),
-            RepeatingTimer(min(lease / 8, 1), Planner(self._ledger, self._scheduler, fleet).plan_all),
+            RepeatingTimer(min(lease / 8, 1), Planner(self._ledger, self._outboxes, fleet).plan_all),
             RepeatingTimer(min(lease / 8, 1), self._notifier.send_due),
-            RepeatingTimer(min(lease / 8, 0.5), lambda: self._scheduler.preempt(fleet)),
+            RepeatingTimer(min(lease / 8, 0.5), lambda: self._outboxes.preempt(fleet)),
             RepeatingTimer(
-                min(lease / 4, 1), lambda: fail_unbuildable_jobs(self._ledger, self._scheduler, fleet)
+                min(lease / 4, 1), lambda: fail_unbuildable_jobs(self._ledger, self._outboxes, fleet)
             ),
             RepeatingTimer(min(lease / 4, 3), lambda: notice_doubts(self._ledger, fleet)),
             RepeatingTimer(lease / 2, StuckJobs(self._ledger, fleet, lease).check),
         ]
         self._warned: list[str] = []
         if reconcile:
-            reconciler = Reconciler(self._ledger, self._scheduler, fleet, lease, self._advances.is_busy)
+            reconciler = Reconciler(self._ledger, self._outboxes, fleet, lease, self._advances.is_busy)
             self._timers.append(RepeatingTimer(min(lease / 8, 1), reconciler.reconcile))
 
     def serve(self) -> int:
         try:
-            return consume_coordination(self._scheduler.dispatcher.app, self)
+            return consume_coordination(self._outboxes.dispatcher.app, self)
         finally:
             for timer in self._timers:
                 timer.stop()
@@ -105,16 +105,16 @@ class Coordinator:
             ledger = self._ledger.coordinator
             work = ledger.round_work(job)
             if work.undecided:  # the process that should have decided it may have died
-                self._scheduler.apply(Outbox(undecided=job))
+                self._outboxes.apply(Outbox(undecided=job))
             if work.review:
-                self._scheduler.apply(ledger.supersede(job, work.review))
+                self._outboxes.apply(ledger.supersede(job, work.review))
             if work.can_fire:
-                self._scheduler.apply(ledger.fire(job))
-            self._scheduler.apply(self._proposer.propose(job))
+                self._outboxes.apply(ledger.fire(job))
+            self._outboxes.apply(self._proposer.propose(job))
 
     def close_round(self, job: str, round: int, chord: str) -> None:
         with _left_to_the_reconciler():
-            self._scheduler.apply(self._ledger.coordinator.close_round(job, round, chord, "chord"))
+            self._outboxes.apply(self._ledger.coordinator.close_round(job, round, chord, "chord"))
 
     def _warn(self) -> None:
         earlier, self._warned = self._warned, self._ledger.read.warnings()

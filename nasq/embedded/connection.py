@@ -63,5 +63,5 @@ class EmbeddedConnection(Connection):
         The caller must hold the file lock from `EmbeddedRedis.mutex`.
         """
         self._cancel_jobs(fleet, reason, workers_gone=True)
-        self.scheduler.remove_fleet(fleet)
+        self.outboxes.remove_fleet(fleet)
         shutil.rmtree(self._fleets / fleet)

@@ -21,7 +21,7 @@ class Ledger:
 
     Opening it upgrades a ledger of an older format if `upgrade` allows that, and otherwise raises. A command
     that changes a job returns an outbox: the Celery messages to publish and other follow-up work. The caller
-    must pass the outbox to `Scheduler.apply`.
+    must pass the outbox to `OutboxRunner.apply`.
     """
 
     def __init__(self, url: str, upgrade: Upgrade | None = None) -> None:

@@ -8,7 +8,7 @@ from nasq._util.timer import RepeatingTimer
 from nasq.errors import NasqError
 from nasq.ledger import Ledger
 from nasq.ledger.members import Member
-from nasq.queue.scheduler import Scheduler
+from nasq.queue.outbox import OutboxRunner
 
 
 class Heartbeat(RepeatingTimer):
@@ -21,22 +21,22 @@ class Heartbeat(RepeatingTimer):
     def __init__(
         self,
         ledger: Ledger,
-        scheduler: Scheduler,
+        outboxes: OutboxRunner,
         member: Member,
         heartbeat_file: Path | None,
         describe: Callable[[], Member | None] | None = None,
     ) -> None:
         def beat() -> None:
             now = describe() if describe else member
-            scheduler.apply(ledger.scheduler.heartbeat(now) if now else ledger.scheduler.leave(member))
+            outboxes.apply(ledger.scheduler.heartbeat(now) if now else ledger.scheduler.leave(member))
             if heartbeat_file:
                 heartbeat_file.touch()
 
         super().__init__(min(member.lease_seconds / 4, 15), beat)
-        self._scheduler = scheduler
+        self._outboxes = outboxes
         self._member = member
 
     def stop(self, *, wait: bool = True) -> None:
         super().stop(wait=wait)
         with suppress(NasqError):  # then the entry expires
-            self._scheduler.remove_member(self._member)
+            self._outboxes.remove_member(self._member)

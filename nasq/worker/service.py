@@ -20,7 +20,7 @@ from nasq.ledger.members import Member, gpu_troubles
 from nasq.ledger.messages import SHARED_FLEET, TrialStatus
 from nasq.queue.consumer import consume_trials
 from nasq.queue.heartbeat import Heartbeat
-from nasq.queue.scheduler import Scheduler
+from nasq.queue.outbox import OutboxRunner
 from nasq.scheduling.slots import Slots, default_worker_slots
 from nasq.settings import Settings
 from nasq.worker.artifact_gc import ArtifactCollector
@@ -69,12 +69,12 @@ class Worker:
         artifacts = open_store(settings)
         self._ledger = ledger = Ledger(settings.fleet_url(), Upgrade(settings.backup_folder))
         store = {"store": artifacts.ensure_id(), "artifacts": artifacts.shown}
-        self._scheduler = Scheduler(ledger)
-        self._scheduler.dispatcher.check_permissions()
+        self._outboxes = OutboxRunner(ledger)
+        self._outboxes.dispatcher.check_permissions()
         if fleet == SHARED_FLEET:
             join_store(ledger, FleetStore.of(artifacts, store["store"]), artifacts.shown)
         self._gpus = GpuHealth(capabilities, retry_seconds=10 * settings.lease_seconds)
-        self._foreign_memory = ForeignMemory(ledger.scheduler, self._scheduler.apply)
+        self._foreign_memory = ForeignMemory(ledger.scheduler, self._outboxes.apply)
         self._gpu_timer = RepeatingTimer(
             min(settings.lease_seconds / 2, 15), self._refresh_gpus, at_once=False
         )
@@ -87,7 +87,7 @@ class Worker:
             update=store | self._gpu_fields()
         )
         self._heartbeat = Heartbeat(
-            ledger, self._scheduler, self.member, settings.heartbeat_file, self._current_member
+            ledger, self._outboxes, self.member, settings.heartbeat_file, self._current_member
         )
         stored = [] if settings.uses_s3 else [settings.artifact_folder]
         self._disks = Disks([*stored, self._workspace.folder], pause_seconds=10 * settings.lease_seconds)
@@ -106,7 +106,7 @@ class Worker:
         ]
         context = WorkerContext(
             ledger=ledger,
-            apply=self._scheduler.apply,
+            apply=self._outboxes.apply,
             member=self.member,
             tools=capabilities.tools,
             environments=self._environments,
@@ -121,14 +121,14 @@ class Worker:
             is_stopping=self._is_stopping,
             gpu_warnings=self._gpus.status.tool_warnings,
         )
-        self._slot = Slot(context, self._scheduler)
+        self._slot = Slot(context, self._outboxes)
         self._collector = ArtifactCollector(artifacts, self.member.store, ledger.worker)
         self._cleanup_timer = RepeatingTimer(min(settings.lease_seconds / 2, 15), self._collector.delete_due)
 
     def serve(self) -> int:
         """Run until the worker is told to stop, and return its exit status."""
         try:
-            return consume_trials(self._scheduler.dispatcher.app, self)
+            return consume_trials(self._outboxes.dispatcher.app, self)
         finally:
             for timer in (self._gpu_timer, self._cleanup_timer, *self._environment_timers):
                 timer.stop(wait=False)
@@ -184,7 +184,7 @@ class Worker:
         killed = self._workspace.killed
         for worker in self._ledger.read.fleet().workers(fleet):
             if worker.id in killed:
-                self._scheduler.remove_member(worker)
+                self._outboxes.remove_member(worker)
         return reserve_name(self._ledger, identity, lease_seconds, killed)
 
     def _run(self, job: str, trial: int, rank: int, chord: str | None) -> TrialStatus:

@@ -12,7 +12,7 @@ from nasq.errors import UnreachableError
 from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.messages import Gathering, Lease, Outcome, Progress, TrialStatus
 from nasq.queue.events import announce
-from nasq.queue.scheduler import Scheduler
+from nasq.queue.outbox import OutboxRunner
 from nasq.queue.sent_events import SentEvents
 from nasq.spec.job import NasJobSpec
 from nasq.worker.artifact_gc import ArtifactCollector
@@ -29,13 +29,13 @@ _STILL_QUEUED = TrialStatus(state="queued")
 class Slot:
     """Runs one attempt at a time. Each of a worker's pool processes has its own copy."""
 
-    def __init__(self, context: WorkerContext, scheduler: Scheduler) -> None:
+    def __init__(self, context: WorkerContext, outboxes: OutboxRunner) -> None:
         self._context = context
         self._retry = context.retry
         self._ledger = context.ledger
         self._member = context.member
-        self._scheduler = scheduler
-        self._events = SentEvents(scheduler.dispatcher.app)
+        self._outboxes = outboxes
+        self._events = SentEvents(outboxes.dispatcher.app)
         self._sender = BackgroundExecutor(when_idle=self._events.flush_if_due)
         self._collector = ArtifactCollector(context.artifacts, context.member.store, context.ledger.worker)
         self._spec: Callable[[str, int], NasJobSpec] = lru_cache(maxsize=64)(
@@ -52,7 +52,7 @@ class Slot:
             if not self._leave_if_stopping() and not self._context.disks.low_on_space():
                 claimed = self._claim(job, trial, rank, chord)
                 return claimed if isinstance(claimed, TrialStatus) else self._run_and_finish(claimed, chord)
-            self._scheduler.apply(self._ledger.worker.pass_on(job, trial, self._member))
+            self._outboxes.apply(self._ledger.worker.pass_on(job, trial, self._member))
             while self._context.disks.low_on_space() and not self._context.is_stopping():
                 time.sleep(self._context.retry_seconds)  # so that this slot takes no other message
         return _STILL_QUEUED
@@ -66,7 +66,7 @@ class Slot:
     def _claim(self, job: str, trial: int, rank: int, chord: str | None) -> Lease | TrialStatus:
         token = secrets.token_hex(8)
         while True:
-            answer = self._retry(self._scheduler.claim, job, trial, rank, chord, self._member, token)
+            answer = self._retry(self._outboxes.claim, job, trial, rank, chord, self._member, token)
             if not isinstance(answer, Gathering):
                 return answer
             self._leave_if_stopping()
@@ -85,9 +85,9 @@ class Slot:
         if attempt:
             attempt.remove_reports()
         if outbox.is_routine:
-            self._sender.submit(partial(self._scheduler.apply, outbox, self._events))
+            self._sender.submit(partial(self._outboxes.apply, outbox, self._events))
         else:
-            self._scheduler.apply(outbox)
+            self._outboxes.apply(outbox)
         cause = f" again ({outcome.cause})" if status.state == "queued" else ""
         log.info("%s: %s", name, "ended" if lease.rank else status.state + cause)
         if discards:
@@ -95,7 +95,7 @@ class Slot:
         return status
 
     def _run_attempt(self, lease: Lease) -> tuple[Attempt | None, Outcome, Progress]:
-        to_flower = partial(announce, self._scheduler.dispatcher.app, self._member, lease.job, lease.trial)
+        to_flower = partial(announce, self._outboxes.dispatcher.app, self._member, lease.job, lease.trial)
         try:
             spec = self._retry(self._spec, lease.job, lease.revision)
             attempt = Attempt(self._context, lease, spec, self._sender, to_flower)
@@ -109,5 +109,5 @@ class Slot:
         Call this before the slot becomes free, or the scheduler could give the slot to a distributed trial.
         """
         if stopping := self._context.is_stopping():
-            self._scheduler.apply(self._ledger.scheduler.leave(self._member))
+            self._outboxes.apply(self._ledger.scheduler.leave(self._member))
         return stopping

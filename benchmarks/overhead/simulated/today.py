@@ -11,7 +11,7 @@ from nasq.ledger.members import Gpu, Member
 from nasq.ledger.messages import Lease, Outcome, Progress
 from nasq.policies.result import Result
 from nasq.queue.app import lists_of
-from nasq.queue.scheduler import Scheduler
+from nasq.queue.outbox import OutboxRunner
 from nasq.worker.attempt.lease import LeaseRenewer, Trouble, final_tail_bytes
 from nasq.worker.attempt.observers.silence import SilenceTracker
 
@@ -27,17 +27,17 @@ def progress_of(metrics, **others):
 class Calls:
     def __init__(self, url):
         self._ledger = Ledger(url)
-        self._scheduler = Scheduler(self._ledger)
+        self._outboxes = OutboxRunner(self._ledger)
 
     def heartbeat(self, worker):
-        self._scheduler.apply(self._ledger.scheduler.heartbeat(worker))
+        self._outboxes.apply(self._ledger.scheduler.heartbeat(worker))
 
     def park(self, job, trial):
         self._ledger.scheduler.park(job, trial)
 
     def claim(self, worker, job, trial, token, output):
         """Return the functions that look for new output and end the attempt, or None if it may not start."""
-        lease = self._scheduler.claim(job, trial, 0, None, worker, token)
+        lease = self._outboxes.claim(job, trial, 0, None, worker, token)
         if not isinstance(lease, Lease):
             return None
         silence = SilenceTracker(lease, output, lambda: _NO_FILES, None, worker.lease_seconds)
@@ -56,6 +56,6 @@ class Calls:
         def finish():
             outcome = Outcome(cause="succeeded", score=-output.end(lease.params))
             progress = renewer.unsent_progress(final_tail_bytes(outcome))
-            self._scheduler.apply(self._ledger.worker.finish(lease, None, progress, outcome, worker.store)[1])
+            self._outboxes.apply(self._ledger.worker.finish(lease, None, progress, outcome, worker.store)[1])
 
         return watch, finish

@@ -23,7 +23,7 @@ _MOST_CONFLICTS = 10
 """After this many placements that other processes overtook, the rest is left to them and the reconciler."""
 
 
-class Scheduler:
+class OutboxRunner:
     """Decides which waiting trial gets which worker and GPUs.
 
     It has no state and no process of its own: any process that frees a slot or reads a trial's message runs
