@@ -7,6 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from nasq.artifacts.destination import Digests
 from nasq.artifacts.layout import AttemptId, LogPart
 from nasq.errors import NasqError
 
@@ -34,6 +35,14 @@ class Output(NamedTuple):
     """The file's size in bytes."""
     pieces: Callable[[], Iterator[bytes | memoryview]]
     """A function that yields the file's content in chunks."""
+
+
+class Download(NamedTuple):
+    """What has been copied of a trial's output folder. Paths are relative to that folder."""
+
+    digests: Digests
+    left_out: dict[str, str]
+    """The target of each link that could not be followed."""
 
 
 class OutputSource(NamedTuple):
@@ -89,11 +98,8 @@ class ArtifactStore(ABC):
         """Delete files. A missing file is not an error."""
 
     @abstractmethod
-    def download(self, source: OutputSource, target: Path) -> dict[str, str]:
-        """Copy a trial's output folder to `target`, with each link replaced by what it points to.
-
-        Return the targets of the links that were left out, by their paths in the output folder.
-        """
+    def download(self, source: OutputSource, target: Path) -> Download:
+        """Copy a trial's output folder to the new folder `target`, with each link replaced by its target."""
 
     @abstractmethod
     def outputs(self, source: OutputSource) -> Iterator[Output]:

@@ -7,33 +7,35 @@ import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path, PurePosixPath
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from nasq._util.files import replacing, try_remove_tree
-from nasq.artifacts.destination import make_folders
+from nasq.artifacts.destination import FOLDER, Digests, make_folders
 from nasq.errors import InputError
 
 MARKER = "nasq.json"
 STAGING = ".nasq-download"
 """The folder inside the destination in which a download is put together."""
 
-_FOLDER = "folder"
-"""Stands for the digest of a folder."""
 _MARKER_OF_TRIAL = "nasq.json.of-trial"
-
-Digests = dict[str, str]
-"""The SHA-256 of files, by their paths in a download."""
 
 
 def downloaded_paths(folder: Path) -> set[Path]:
     """Return the files and folders that a download has put in a folder, with its marker."""
-    listed = _listed(folder)
+    listed = _read_marker(folder)
     if listed is None:
         return set()
-    return {folder / name for name in (MARKER, *listed)}
+    return {folder / name for name in (MARKER, *_names_inside(*listed))}
+
+
+def other_names(folder: Path) -> list[str]:
+    """Return the sorted names directly in `folder` that its download has not put there."""
+    files, _ = _read_marker(folder) or ({}, {})
+    return sorted(path.name for path in folder.iterdir() if path.name not in files and path.name != MARKER)
 
 
 @contextmanager
@@ -55,16 +57,20 @@ def staging_folder(target: Path) -> Iterator[Path]:
         os.close(descriptor)
 
 
-def replace_download(target: Path, staged: Path, about: Mapping[str, Any]) -> None:
-    """Move the files in `staged` into `target`, in place of an earlier download's. `about` is for the marker.
+def replace_download(target: Path, staged: Path, digests: Digests, about: Mapping[str, Any]) -> None:
+    """Move the files in `staged` into `target`, in place of an earlier download's.
 
-    Raises InputError, and changes nothing, if a file that the user has written or changed would be lost.
+    `digests` lists all that is in `staged`, and `about` is for the marker. Raises InputError, and changes
+    nothing, if a file that the user has written or changed would be lost.
     """
     if os.path.lexists(staged / MARKER):
         (staged / MARKER).rename(staged / _MARKER_OF_TRIAL)
-    new = {path.relative_to(staged).as_posix(): _digest(path) for path in sorted(staged.rglob("*"))}
+        digests = {path.relative_to(staged).as_posix(): _digest(path) for path in staged.rglob("*")}
+    new = dict(sorted(digests.items()))
     old = _earlier_download(target)
-    new = {name: digest for name, digest in new.items() if _is_to_be_written(target, name, digest, old)}
+    for name in list(_in_existing_folders(target, new)):
+        if not _is_to_be_written(target, name, new[name], old):
+            del new[name]
     marker_before = (target / MARKER).read_bytes() if (target / MARKER).exists() else None
     moves: list[tuple[Path, Path]] = []
     try:
@@ -82,15 +88,16 @@ def replace_download(target: Path, staged: Path, about: Mapping[str, Any]) -> No
 
 def _earlier_download(target: Path) -> Digests:
     """Return what is left of the earlier download. Raise InputError if the user has changed a file of it."""
-    listed = _listed(target)
+    listed = _read_marker(target)
     if listed is None and os.path.lexists(target / MARKER):
         raise _in_the_way(target, MARKER)
-    present = {}
-    for name, digests in sorted((listed or {}).items()):
+    files, replaced = listed or ({}, {})
+    present: Digests = {}
+    for name in _names_inside(files, replaced):
         path = target / name
         if path.exists() and not _passes_a_link(target, name):
             present[name] = _digest(path)
-            if present[name] not in digests:
+            if present[name] not in (files.get(name), replaced.get(name)):
                 raise InputError(
                     f"cannot download to {target}: its {name} has been changed since it was downloaded, and "
                     "would be lost; move it away, or give a new folder"
@@ -98,10 +105,16 @@ def _earlier_download(target: Path) -> Digests:
     return present
 
 
+def _in_existing_folders(target: Path, names: Iterable[str]) -> Iterator[str]:
+    """Yield the paths whose folders are in `target`. Each folder is looked for only once."""
+    exists = cache(lambda folder: os.path.lexists(target / folder))
+    return (name for name in names if exists(name.rpartition("/")[0]))
+
+
 def _is_to_be_written(target: Path, name: str, digest: str, old: Digests) -> bool:
     """Return False if the user already has this very file or folder. Raise if another is in its way."""
     path = target / name
-    if name in old and old[name] == _FOLDER and digest != _FOLDER:
+    if name in old and old[name] == FOLDER and digest != FOLDER:
         for inner in (each.relative_to(target).as_posix() for each in path.rglob("*")):
             if inner not in old:
                 raise _in_the_way(target, inner)
@@ -116,17 +129,17 @@ def _exchange(target: Path, staged: Path, old: Digests, new: Digests, moves: lis
     """Move all old files out and then all new ones in, so that the two are never mixed. Note each move."""
     aside = staged.with_name("old")
     aside.mkdir()
-    make_folders(target, (name for name in old if old[name] == _FOLDER))  # they may have been made read-only
+    make_folders(target, (name for name in old if old[name] == FOLDER))  # they may have been made read-only
 
     def move(source: Path, destination: Path) -> None:
         moves.append((source, destination))
         source.rename(destination)
 
     for number, name in enumerate(sorted(old, reverse=True)):
-        if old[name] != _FOLDER or not any((target / name).iterdir()):
+        if old[name] != FOLDER or not any((target / name).iterdir()):
             move(target / name, aside / str(number))
-    for name in sorted(new):
-        if not (target / name).exists():  # or it has come with its folder
+    for name in list(_in_existing_folders(target, new)):  # the others come with their folders
+        if not (target / name).exists():
             move(staged / name, target / name)
 
 
@@ -136,25 +149,26 @@ def _undo(moves: list[tuple[Path, Path]]) -> None:
             destination.rename(source)
 
 
-def _listed(folder: Path) -> dict[str, set[str]] | None:
-    """Return the digests that each path in a folder's marker may have, or None if it has no marker."""
+def _read_marker(folder: Path) -> tuple[Digests, Digests] | None:
+    """Return a download's files, and those that it was replacing if it was killed. None if there is none."""
     try:
         marker = json.loads((folder / MARKER).read_bytes())
-        if marker["nasq_download"] != 1:
-            return None
-        listed: dict[str, set[str]] = {}
-        for name, digest in [*marker["files"].items(), *marker.get("replaced", {}).items()]:
-            path = PurePosixPath(name)
-            if path.parts and not path.is_absolute() and ".." not in path.parts:
-                listed.setdefault(name, set()).add(digest)
+        if marker["nasq_download"] == 1:
+            return {**marker["files"]}, {**marker.get("replaced", {})}
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return None
-    return listed
+        pass
+    return None
+
+
+def _names_inside(files: Digests, replaced: Digests) -> list[str]:
+    """Return the sorted paths in a marker, but for any that could lead out of its folder."""
+    return sorted(name for name in files | replaced if {"", ".", ".."}.isdisjoint(name.split("/")))
 
 
 def _write_marker(target: Path, fields: Mapping[str, Any]) -> None:
     with replacing(target / MARKER) as draft:
-        draft.write_text(json.dumps({"nasq_download": 1, **fields}, indent=2) + "\n")
+        # One entry on each line. With `indent`, json would use its slow encoder.
+        draft.write_text(json.dumps({"nasq_download": 1, **fields}, separators=(",\n", ": ")) + "\n")
 
 
 def _passes_a_link(target: Path, name: str) -> bool:
@@ -163,7 +177,7 @@ def _passes_a_link(target: Path, name: str) -> bool:
 
 def _digest(path: Path) -> str:
     if path.is_dir():
-        return _FOLDER
+        return FOLDER
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

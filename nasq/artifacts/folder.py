@@ -12,17 +12,25 @@ from pathlib import Path
 
 from nasq._util.files import grant_access, remove_tree, replacing, try_remove_tree
 from nasq._util.locks import FileLock
-from nasq.artifacts.base import STORE_ID_FILE, ArtifactStore, MissingError, Output, OutputSource, probe_key
+from nasq.artifacts.base import (
+    STORE_ID_FILE,
+    ArtifactStore,
+    Download,
+    MissingError,
+    Output,
+    OutputSource,
+    probe_key,
+)
 from nasq.artifacts.claim import stamp_of
-from nasq.artifacts.destination import make_folders
+from nasq.artifacts.destination import make_folders, write_file
 from nasq.artifacts.layout import CHECKPOINTS, FOLDERS, OUTPUT, AttemptId, LogPart, is_foreign
-from nasq.artifacts.links import AttemptLinks, copy_file, is_in_workspace
+from nasq.artifacts.links import AttemptLinks, is_in_workspace
 from nasq.artifacts.reuse import files_folder, is_superseded, reuse_files
 from nasq.artifacts.walk import Item
 from nasq.errors import InputError, NasqError
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-"""Errors of a copy that are the destination's, although they name the source first."""
+_PIECE_BYTES = 120_000
+"""A larger buffer would be mapped and unmapped for each read, which makes small files slow."""
 
 
 class FolderStore(ArtifactStore):
@@ -146,29 +154,26 @@ class FolderStore(ArtifactStore):
         for key in keys:
             (self.root / key).unlink(missing_ok=True)
 
-    def download(self, source: OutputSource, target: Path) -> dict[str, str]:
+    def download(self, source: OutputSource, target: Path) -> Download:
         items = dict(self._output_items(source))
-        make_folders(target, (path for path, item in items.items() if item.kind == "folder"))
+        digests = make_folders(target, (path for path, item in items.items() if item.kind == "folder"))
         for path, item in items.items():
             if item.kind == "file":
-                try:
-                    with replacing(target / path) as draft:
-                        copy_file(Path(item.real), draft)
-                except OSError as error:
-                    if error.filename != item.real or error.errno in _NO_ROOM:
-                        raise
-                    if not isinstance(error, FileNotFoundError):
-                        raise _read_error(error) from None
-                    if not (files_folder(self.root / source.attempt.folder) / OUTPUT).is_dir():
-                        raise MissingError(f"{item.real} is not there") from None
-        return {path: item.real for path, item in items.items() if item.kind == "unfollowed"}
+                digest = _download_file(item.real, f"{target}/{path}")
+                if digest:
+                    digests[path] = digest
+                elif not (files_folder(self.root / source.attempt.folder) / OUTPUT).is_dir():
+                    raise MissingError(f"{item.real} is not there")
+        return Download(
+            digests, {path: item.real for path, item in items.items() if item.kind == "unfollowed"}
+        )
 
     def outputs(self, source: OutputSource) -> Iterator[Output]:
         for path, item in self._output_items(source):
             if item.kind == "file":
                 with suppress(FileNotFoundError):
                     file = Path(item.real)
-                    yield Output(path, file.stat().st_size, partial(_read_chunks, file))
+                    yield Output(path, file.stat().st_size, partial(_open_and_read, file))
 
     def copy_checkpoints(self, source: OutputSource, target: Path) -> None:
         if not (found := self._newest(source.attempt, source.architecture, CHECKPOINTS)):
@@ -216,7 +221,7 @@ class FolderStore(ArtifactStore):
                 raise NasqError(f"{root / OUTPUT} is a link to {output}, which was not stored")
             yield from links.walk(output, follows)
         except PermissionError as error:
-            raise _read_error(error) from None
+            raise _read_error(error.filename, error) from None
 
     def _entries(self, job: str, trial: int) -> list[tuple[str, os.DirEntry[str]]]:
         """List the files and folders directly inside each of a trial's `attempt-N` folders.
@@ -248,13 +253,35 @@ class FolderStore(ArtifactStore):
         return None
 
 
-def _read_error(error: OSError) -> NasqError:
-    return NasqError(f"cannot read {error.filename}: {error.strerror}")
+def _download_file(source: str, target: str) -> str | None:
+    """Copy a file and return its digest, or None if it is gone. An OSError is the target's."""
+    try:
+        file = os.open(source, os.O_RDONLY)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise _read_error(source, error) from None
+    try:
+        info = os.fstat(file)
+        return write_file(target, _read_pieces(file, source), info.st_mode, info.st_mtime_ns)
+    finally:
+        os.close(file)
 
 
-def _read_chunks(file: Path) -> Iterator[bytes]:
-    with file.open("rb") as stream:
-        yield from iter(partial(stream.read, 1 << 20), b"")
+def _open_and_read(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from _read_pieces(file.fileno(), str(path))
+
+
+def _read_pieces(file: int, path: str) -> Iterator[bytes]:
+    try:
+        yield from iter(partial(os.read, file, _PIECE_BYTES), b"")
+    except OSError as error:
+        raise _read_error(path, error) from None
+
+
+def _read_error(path: str, error: OSError) -> NasqError:
+    return NasqError(f"cannot read {path}: {error.strerror}")
 
 
 def _copy_atomically(source: Path, target: Path, adjust: Callable[[Path], None] = lambda _: None) -> None:

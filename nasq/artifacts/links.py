@@ -13,11 +13,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from nasq._util.files import grant_access, replacing, try_remove_tree
 from nasq.artifacts.layout import CHECKPOINTS, COPIED_LINKS, FOLDERS, OUTPUT
-from nasq.artifacts.walk import Item, is_within, walk
+from nasq.artifacts.walk import Item, Kind, is_within, walk
 
 MAX_OLD_BYTES = 100_000_000
 MAX_OLD_FILES = 10_000
@@ -202,23 +203,23 @@ class AttemptLinks:
         return None
 
     def _children(self, follows: Callable[[Path], bool], folder: str) -> Iterator[Item]:
-        paths = []
+        entries = []
         with suppress(FileNotFoundError):
-            paths = sorted(Path(folder).iterdir())
-        for path in paths:
-            real = self.target(path) if (is_link := path.is_symlink()) else path
-            is_file, is_folder = os.path.isfile(real), os.path.isdir(real)  # noqa: PTH112, PTH113
-            if is_link and is_within(folder, str(real)):
-                continue
-            if (is_file or is_folder) and (not is_link or follows(real)):
-                yield Item(path.name, str(real), "file" if is_file else "folder", is_link)
-            elif is_link:
-                yield Item(path.name, str(real), "unfollowed", is_link)
+            entries = sorted(os.scandir(folder), key=attrgetter("name"))
+        for entry in entries:
+            if entry.is_file(follow_symlinks=False):
+                yield Item(entry.name, entry.path, "file")
+            elif entry.is_dir(follow_symlinks=False):
+                yield Item(entry.name, entry.path, "folder")
+            elif entry.is_symlink():
+                real = self.target(Path(entry))
+                if not is_within(folder, str(real)):
+                    yield Item(entry.name, str(real), _kind_of_target(real, follows), is_link=True)
 
     def _replace_by_copy(self, link: Path, target: Path, follows: Callable[[Path], bool]) -> None:
         with replacing(link) as draft:
             if target.is_file():
-                copy_file(target, draft)
+                _copy_file(target, draft)
                 return
             draft.mkdir()
             for path, item in self.walk(target, follows, above=(str(link.parent),)):
@@ -226,13 +227,22 @@ class AttemptLinks:
                     (draft / path).mkdir()
                 elif item.kind == "file":
                     with suppress(FileNotFoundError):
-                        copy_file(Path(item.real), draft / path)
+                        _copy_file(Path(item.real), draft / path)
                 elif not is_in_workspace(Path(item.real)):
                     (draft / path).symlink_to(item.real)
             link.unlink()  # a folder cannot replace a link
 
 
-def copy_file(source: Path, target: Path) -> None:
+def _kind_of_target(target: Path, follows: Callable[[Path], bool]) -> Kind:
+    # Unlike the methods of a Path, these functions raise no PermissionError.
+    if os.path.isfile(target) and follows(target):  # noqa: PTH113
+        return "file"
+    if os.path.isdir(target) and follows(target):  # noqa: PTH112
+        return "folder"
+    return "unfollowed"
+
+
+def _copy_file(source: Path, target: Path) -> None:
     """Copy a file with its times and permissions, except that its owner may read and write the copy."""
     info = source.stat()
     shutil.copyfile(source, target)

@@ -9,8 +9,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from nasq._util.files import replacing
 from nasq._util.locks import FileLock
 from nasq.artifacts.claim import stamp_of, trial_lock
@@ -58,6 +56,8 @@ def is_superseded(attempt_folder: Path) -> bool:
 
 def has_process(folder: Path) -> bool:
     """Return whether a process on this machine was started with the checkpoint folder in `folder`."""
+    import psutil  # slow to import, and a client needs this module too
+
     processes = psutil.process_iter(["environ"], ad_value={})
     return any(
         each.info["environ"].get("NASQ_CHECKPOINT_DIR") == str(folder / CHECKPOINTS) for each in processes
@@ -72,6 +72,8 @@ def _is_unused(attempt_folder: Path, stray: bool) -> bool:
 
 def _is_on_the_network(folder: Path) -> bool:
     """Return whether other machines may write to a folder. A free lock does not prove them gone."""
+    import psutil
+
     mounts = [
         each for each in psutil.disk_partitions(all=True) if folder.resolve().is_relative_to(each.mountpoint)
     ]

@@ -4,6 +4,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
+Kind = Literal["file", "folder", "unfollowed"]
+"""`unfollowed` is a link that leads to nothing, or to a place that must not be read."""
+
 
 class Item(NamedTuple):
     """One name in a folder."""
@@ -11,8 +14,7 @@ class Item(NamedTuple):
     name: str
     real: str
     """The item's path. For a link, this is the path that it leads to."""
-    kind: Literal["file", "folder", "unfollowed"]
-    """`unfollowed` is a link that leads to nothing, or to a place that must not be read."""
+    kind: Kind
     is_link: bool = False
 
 

@@ -101,7 +101,7 @@ def download(
     local: bool,
 ) -> None:
     """Copy a trial's output folder into DIR, in place of an earlier download there."""
-    from nasq.artifacts.downloads import MARKER, downloaded_paths
+    from nasq.artifacts.downloads import MARKER, other_names
     from nasq.cli.tables import note_on_best, print_doubts
     from nasq.display.text import commit, text
 
@@ -125,11 +125,9 @@ def download(
         click.echo(
             f"Downloaded {record.stage} trial {record.id}{values and f' ({values})'} to {folder}{empty}"
         )
-        if others := sorted(set(folder.expanduser().iterdir()) - downloaded_paths(folder.expanduser())):
+        if others := other_names(folder.expanduser()):
             more = f" and {len(others) - 1} more" if len(others) > 1 else ""
-            click.echo(
-                text(f"Not from this download, and left there: {others[0].name}{more}").plain, err=True
-            )
+            click.echo(text(f"Not from this download, and left there: {others[0]}{more}").plain, err=True)
         for warning in record.warnings:
             click.echo(text(f"Warning about trial {record.id}: {warning}").plain, err=True)
     if note:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nasq._util.files import remove_tree
-from nasq.artifacts.base import MissingError, Output, OutputSource
+from nasq.artifacts.base import Download, MissingError, Output, OutputSource
 from nasq.artifacts.downloads import replace_download, staging_folder
 from nasq.artifacts.layout import AttemptId, architecture_digest
 from nasq.client.connection import Connection
@@ -14,16 +14,16 @@ from nasq.ledger.records import TrialRecord
 
 log = logging.getLogger(__name__)
 
-_TRIES = 5
-
 
 def download(connection: Connection, job: str, trial: TrialRecord, target: Path) -> None:
     """Copy a trial's output folder into `target`, in place of any earlier download there."""
     _check_has_files(connection, job, trial)
     try:
         with staging_folder(target) as staged:
-            _copy_outputs(connection, job, trial, staged)
-            replace_download(target, staged, {"job": job, "trial": trial.id})
+            copied = _copy_outputs(connection, job, trial, staged)
+            for path, linked in copied.left_out.items():
+                log.warning("Warning: %s is left out: it is a link to %s, which was not stored", path, linked)
+            replace_download(target, staged, copied.digests, {"job": job, "trial": trial.id})
     except NasqError:
         raise
     except OSError as error:
@@ -39,21 +39,20 @@ def copy_checkpoints(connection: Connection, job: str, trial: TrialRecord, targe
         raise _files_not_found(trial, str(error)) from None
 
 
-def _copy_outputs(connection: Connection, job: str, trial: TrialRecord, target: Path) -> None:
+def _copy_outputs(
+    connection: Connection, job: str, trial: TrialRecord, target: Path, tries: int = 5
+) -> Download:
     """Fill the new folder `target`, and start again if the trial replaces its files meanwhile."""
-    for tries_left in reversed(range(_TRIES)):
-        remove_tree(target)
-        _check_has_files(connection, job, trial)
-        try:
-            for path, linked in connection.artifacts.download(_source(job, trial), target).items():
-                log.warning("Warning: %s is left out: it is a link to %s, which was not stored", path, linked)
-            return
-        except MissingError as error:
-            # A running trial replaces its files, so the record may be out of date.
-            latest = connection.ledger.read.trial(job, trial.id) or trial
-            if not tries_left or (latest.saved, latest.discarded) == (trial.saved, trial.discarded):
-                raise _files_not_found(trial, str(error)) from None
-            trial = latest
+    try:
+        return connection.artifacts.download(_source(job, trial), target)
+    except MissingError as error:
+        # A running trial replaces its files, so the record may be out of date.
+        latest = connection.ledger.read.trial(job, trial.id) or trial
+        if tries == 1 or (latest.saved, latest.discarded) == (trial.saved, trial.discarded):
+            raise _files_not_found(trial, str(error)) from None
+    remove_tree(target)
+    _check_has_files(connection, job, latest)
+    return _copy_outputs(connection, job, latest, target, tries - 1)
 
 
 def outputs(connection: Connection, job: str, trial: TrialRecord) -> Iterator[Output]:

@@ -11,9 +11,16 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from nasq._util.files import replacing
-from nasq.artifacts.base import STORE_ID_FILE, ArtifactStore, MissingError, Output, OutputSource, probe_key
-from nasq.artifacts.destination import make_folders
+from nasq.artifacts.base import (
+    STORE_ID_FILE,
+    ArtifactStore,
+    Download,
+    MissingError,
+    Output,
+    OutputSource,
+    probe_key,
+)
+from nasq.artifacts.destination import Digests, make_folders, write_file
 from nasq.artifacts.layout import CURVES, OUTPUT, S3_STORE_PREFIX, LogPart, current_parts
 from nasq.artifacts.s3.bucket import SMALL_BYTES, Bucket
 from nasq.artifacts.s3.manifest import Entries, Manifest, checkpoints_of, flattened, merged
@@ -71,21 +78,15 @@ class S3Store(ArtifactStore):
         """
         return merged([Manifest.decode(self.bucket.read(key), f"{self.shown}/{key}") for key in saved])
 
-    def fetch(self, entries: Entries, root: Path, check: Callable[[], None] = lambda: None) -> None:
-        """Download the files, folders and links in `entries` into the folder `root`.
-
-        Existing files of the same names are replaced. Each file appears atomically.
-        """
+    def fetch(self, entries: Entries, root: Path, check: Callable[[], None] = lambda: None) -> Digests:
+        """Download the files, folders and links in `entries` into `root`, a folder that nothing reads yet."""
 
         def fetch_file(path: str) -> None:
             entry = entries[path]
-            with replacing(root / path) as draft:
-                with draft.open("wb") as file:
-                    file.writelines(self.bucket.pieces(entry.target, entry.size, check))
-                draft.chmod(entry.mode & 0o777 | 0o600)
-                os.utime(draft, ns=(entry.modified, entry.modified))
+            pieces = self.bucket.pieces(entry.target, entry.size, check)
+            digests[path] = write_file(f"{root}/{path}", pieces, entry.mode, entry.modified)
 
-        make_folders(root, (path for path, entry in entries.items() if entry.kind == "folder"))
+        digests = make_folders(root, (path for path, entry in entries.items() if entry.kind == "folder"))
         transfer_all(
             fetch_file, {path: entry.size for path, entry in entries.items() if entry.kind == "file"}
         )
@@ -93,6 +94,7 @@ class S3Store(ArtifactStore):
             if entry.kind == "link":
                 (root / path).unlink(missing_ok=True)
                 (root / path).symlink_to(entry.target)
+        return digests
 
     def logs(self, job: str, trial: int, architecture: str | None = None) -> list[LogPart]:
         return current_parts(_log_parts(self.bucket.sizes(f"{job}/{trial}")), architecture)
@@ -106,10 +108,11 @@ class S3Store(ArtifactStore):
     def remove(self, keys: list[str]) -> None:
         self.bucket.remove(keys)
 
-    def download(self, source: OutputSource, target: Path) -> dict[str, str]:
+    def download(self, source: OutputSource, target: Path) -> Download:
         entries = flattened(self.entries(source.saved), OUTPUT)
-        self.fetch({path: entry for path, entry in entries.items() if entry.kind != "link"}, target)
-        return {path: entry.target for path, entry in entries.items() if entry.kind == "link"}
+        digests = self.fetch({path: entry for path, entry in entries.items() if entry.kind != "link"}, target)
+        links = {path: entry.target for path, entry in entries.items() if entry.kind == "link"}
+        return Download(digests, links)
 
     def outputs(self, source: OutputSource) -> Iterator[Output]:
         for path, entry in sorted(flattened(self.entries(source.saved), OUTPUT).items()):
