@@ -2,13 +2,17 @@
 
 import gzip
 import json
+import logging
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+
+from nasq.errors import NasqError
+from nasq.spec.objective import Points as Points
+
+log = logging.getLogger(__name__)
 
 Point = tuple[float, float]
-Points = dict[tuple[float, str], float]
-"""A trial's values, by step and by the metric's name. A whole step is an int."""
 
 
 def by_metric(points: Points) -> dict[str, list[Point]]:
@@ -61,3 +65,15 @@ def pack_within(curves: Mapping[str, list[Point]], size: int) -> bytes:
 def unpack(packed: bytes) -> Points:
     columns = json.loads(gzip.decompress(packed)) if packed else {}
     return {(step, name): value for name in columns for step, value in zip(*columns[name], strict=True)}
+
+
+def read_files(keys: list[str], read: Callable[[str], bytes], trial: int) -> Points:
+    """Return the points in a trial's files of long curves. Warn of a file that `read` cannot read."""
+    points: Points = {}
+    for key in keys:
+        try:
+            points |= unpack(read(key))
+        except (NasqError, OSError) as error:
+            advice = "set NASQ_ARTIFACTS as on its worker"
+            log.warning("Warning: some steps of trial %d are left out: %s; %s", trial, error, advice)
+    return points

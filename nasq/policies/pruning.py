@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from nasq.policies.result import Points, Reports
+from nasq.policies.result import Reports
 from nasq.spec.job import NasJobSpec
-from nasq.spec.objective import MetricSpec
+from nasq.spec.objective import MetricSpec, Points
 from nasq.spec.stage_settings import EarlyStopping
 
 _LAST_STEP = 2**53

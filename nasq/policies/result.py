@@ -15,14 +15,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from nasq.runtime.values import best_step
-from nasq.spec.objective import MetricSpec
+from nasq.spec.objective import MetricSpec, Points
 
 MAX_POINTS = 100_000
 """The most values that a trial's curves keep. Later ones still count for its result."""
 _MOST_EXTRA_POINTS = 10_000
-
-Points = dict[tuple[float, str], float]
-"""Values by step and by the metric's name."""
 
 
 class Result(NamedTuple):

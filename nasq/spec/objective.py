@@ -10,6 +10,9 @@ from pydantic import AfterValidator, Field, model_validator
 
 from nasq.spec.fields import Real, Spec, one_of, refuse
 
+Points = dict[tuple[float, str], float]
+"""A trial's values, by step and by the metric's name. A whole step is an int."""
+
 _USUALLY_MINIMIZED = re.compile(
     r"loss|error|entropy|perplexity|latency|(?<![a-z])(err|r?ms(l?e)|map?e|nll|ppl|wer|cer|fid)(?![a-z])",
     re.IGNORECASE,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from nasq._util.retry import retry_while_unreachable
+from nasq._util.timer import check_interval
 from nasq.artifacts.base import ArtifactStore
 from nasq.ledger import Ledger
 from nasq.ledger.members import Member
@@ -58,7 +59,7 @@ class WorkerContext:
     @property
     def retry_seconds(self) -> float:
         """The pause between two tries during an outage."""
-        return min(self.member.lease_seconds / 8, 1)
+        return check_interval(self.member.lease_seconds, 1)
 
     def retry(self, call: Callable[..., _T], *arguments: object) -> _T:
         """Repeat a ledger call through an outage of Redis, unless the worker is stopping."""

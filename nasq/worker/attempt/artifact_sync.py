@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from nasq._util.files import has_files, try_remove_tree
 from nasq._util.retry import retry_while_unreachable
@@ -20,12 +20,11 @@ from nasq.artifacts.reuse import files_folder
 from nasq.artifacts.s3.snapshot import open_for_writing
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.borrowing import why_not_run
-from nasq.ledger.messages import Lease, Outcome
-from nasq.ledger.worker_ops import WorkerOps
+from nasq.ledger.messages import Lease, Outcome, Progress
 from nasq.worker.attempt.launch.processes import Interruption
 from nasq.worker.attempt.lease import LIVE_TAIL_BYTES, LeaseRenewer, Trouble, final_tail_bytes
 from nasq.worker.attempt.outcome.outcomes import LEASE_LOST
-from nasq.worker.host.workspace import Workspace
+from nasq.worker.context import WorkerContext
 
 if TYPE_CHECKING:
     from nasq.artifacts.s3.store import S3Store
@@ -55,11 +54,6 @@ def missing_checkpoints(lease: Lease, checkpoints: Path) -> str | None:
     return f"it started without the checkpoints of search trial {source.trial}, since {cause}"
 
 
-def _check_files_are_own(lease: Lease) -> None:
-    if lease.files.borrowed:
-        raise NasqError(why_not_run(lease.job))
-
-
 def _lost_files(lease: Lease, cause: str) -> list[str]:
     """Return the warning for a restart that finds no files of its trial, unless it was to start without."""
     if lease.attempt <= lease.files.checkpoints_since:
@@ -85,22 +79,14 @@ def settle_links(folder: Path, rule: CopyRule, outcome: Outcome, *, only_workspa
 
 
 class LocalSync:
-    """Artifact sync for a store that is a folder. The trial writes straight into it, so nothing is copied.
-
-    `confirm_lease` must ask Redis, and raise if the attempt has to stop. It is called only if the attempt's
-    folder belongs to another attempt, which is given `patience` seconds to end.
-    """
+    """Artifact sync for a store that is a folder. The trial writes straight into it, so nothing is copied."""
 
     manifest: str | None = None
 
     def __init__(
-        self, store: FolderStore, lease: Lease, *, confirm_lease: Callable[[], None], patience: float
+        self, context: WorkerContext, store: FolderStore, lease: Lease, renewer: LeaseRenewer
     ) -> None:
-        _check_files_are_own(lease)
-        self._store = store
-        self._lease = lease
-        self._confirm_lease = confirm_lease
-        self._patience = patience
+        self._context, self._store, self._lease, self._renewer = context, store, lease, renewer
         self._in_use = ExitStack()
         self.files = AttemptFiles.under(store.root, attempt_id(lease))
 
@@ -108,9 +94,9 @@ class LocalSync:
         """Fill the attempt's folders with the files that it starts with. Return warnings for the trial."""
         lease, attempt, stamp = self._lease, attempt_id(self._lease), _stamp(self._lease)
         folder = self._store.root / attempt.folder
-        self._in_use.callback(
-            claim(folder, stamp, patience=self._patience, confirm=self._confirm_lease).release
-        )
+        # Within a lease, even the processes of an attempt whose worker hangs are killed by their guard.
+        patience = self._context.member.lease_seconds + 1
+        self._in_use.callback(claim(folder, stamp, patience=patience, confirm=self._confirm_lease).release)
         parent = None
         source = lease.files.source
         if source and not source.discarded:
@@ -140,42 +126,37 @@ class LocalSync:
         """Release the locks which show that the attempt may write to its folders."""
         self._in_use.close()
 
+    def _confirm_lease(self) -> None:
+        """Renew the lease at once, and raise `Interruption` if the attempt must stop."""
+        context = self._context
+        renewal = context.retry(
+            context.ledger.worker.renew, self._lease, Progress(), context.member.lease_seconds
+        )
+        self._renewer.check(renewal.status)
+
 
 class S3Sync:
     """Artifact sync for S3. The trial writes to this worker's disk, and a thread uploads changes.
 
-    `scratch` is a new folder for the log, and for the trial's files if `workspace` has no folder for them.
+    `scratch` is a new folder for the log, and for the trial's files if the workspace has no folder for them.
     """
 
     def __init__(
-        self,
-        store: "S3Store",
-        lease: Lease,
-        scratch: Path,
-        *,
-        workspace: Workspace,
-        ledger: WorkerOps,
-        renewer: LeaseRenewer,
-        trouble: Trouble,
-        is_stopping: Callable[[], bool],
-        interval_seconds: float,
+        self, context: WorkerContext, lease: Lease, scratch: Path, renewer: LeaseRenewer, trouble: Trouble
     ) -> None:
         from nasq.artifacts.s3.mirror import Mirror  # slow to import
 
-        _check_files_are_own(lease)
+        self._context = context
         self._lease = lease
         self._scratch = scratch
-        self._workspace = workspace
         self._folders = ExitStack()
-        self._ledger = ledger
         self._renewer = renewer
         self._trouble = trouble
-        self._is_stopping = is_stopping
-        self._interval = interval_seconds
+        store = cast("S3Store", context.artifacts)
         self._mirror = Mirror(
             store, attempt_id(lease), _stamp(lease), scratch, self._commit, self._check_transfer
         )
-        self._timer = RepeatingTimer(interval_seconds, self._save_while_running, at_once=False)
+        self._timer = RepeatingTimer(context.retry_seconds, self._save_while_running, at_once=False)
         self._next_save_at = 0.0
         self._open_files: deque[set[Path]] = deque(maxlen=2)  # the last sample may follow the trial's exit
         self._restored = self._is_running = False
@@ -195,7 +176,7 @@ class S3Sync:
         if files.in_other_stores and not files.saved:
             warnings = _lost_files(self._lease, "none was saved")
         if folder := self._folders.enter_context(
-            self._workspace.trial_folder(attempt_id(self._lease), files.stray)
+            self._context.workspace.trial_folder(attempt_id(self._lease), files.stray)
         ):
             self._mirror.keep_files_in(folder)
         manifests = files.saved or (files.source.saved if files.source else [])
@@ -252,14 +233,12 @@ class S3Sync:
         """Return whether to upload the attempt's final files. Skip them if nasq would delete them at once."""
         if self._lease.gang or (outcome.state == "queued" and outcome.cause != "pruned"):
             return True
-        return retry_while_unreachable(
-            lambda: self._ledger.keeps(self._lease, outcome), pause=self._interval, give_up=self._is_stopping
-        )
+        return self._context.retry(self._context.ledger.worker.keeps, self._lease, outcome)
 
     def _commit(self, manifest: str) -> None:
         if self._is_running:  # a restart from these files must find the reports that belong to them
             self._renewer.send_reports()
-        if not self._ledger.save(self._lease, manifest):
+        if not self._context.ledger.worker.save(self._lease, manifest):
             raise Interruption(LEASE_LOST, at_once=True)
 
     def _save_while_running(self) -> None:
@@ -274,7 +253,7 @@ class S3Sync:
             pass
         except (NasqError, OSError) as error:
             self._report_trouble(f"runs without saving its checkpoints: {error}")
-            self._next_save_at = time.monotonic() + 4 * self._interval
+            self._next_save_at = time.monotonic() + 4 * self._context.retry_seconds
         else:
             self._next_save_at = time.monotonic() + min(time.monotonic() - started, 30)
 
@@ -285,12 +264,12 @@ class S3Sync:
         def before_retry(error: UnreachableError) -> None:
             self._report_trouble(f"waits to move its files: {error}")
             self._check_transfer()
-            will_resume = self._is_stopping() or self._renewer.status == "preempted"
+            will_resume = self._context.is_stopping() or self._renewer.status == "preempted"
             if not will_resume or time.monotonic() > last_save_ends:
                 self._renewer.check()
 
         retry_while_unreachable(
-            transfer, pause=self._interval, before_retry=before_retry, max_refusals=_MAX_REFUSALS
+            transfer, pause=self._context.retry_seconds, before_retry=before_retry, max_refusals=_MAX_REFUSALS
         )
         self._trouble.text = ""
 
@@ -307,3 +286,14 @@ class S3Sync:
         if text != self._trouble.text:
             log.warning("Trial %d %s", self._lease.trial, text)
         self._trouble.text = text
+
+
+def make_sync(
+    context: WorkerContext, lease: Lease, root: Path, renewer: LeaseRenewer, trouble: Trouble
+) -> LocalSync | S3Sync:
+    """Return the sync for the worker's artifact store. `root` is the folder below which the log is."""
+    if lease.files.borrowed:
+        raise NasqError(why_not_run(lease.job))
+    if isinstance(context.artifacts, FolderStore):
+        return LocalSync(context, context.artifacts, lease, renewer)
+    return S3Sync(context, lease, root, renewer, trouble)

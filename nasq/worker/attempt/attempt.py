@@ -4,11 +4,10 @@ import errno
 import math
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
 
 from nasq._util.background import BackgroundExecutor
 from nasq._util.files import has_files
@@ -26,7 +25,14 @@ from nasq.policies.result import Reports
 from nasq.scheduling.slots import replicas_at_once
 from nasq.spec.job import NasJobSpec
 from nasq.spec.stages import stages_of
-from nasq.worker.attempt.artifact_sync import LocalSync, S3Sync, attempt_id, missing_checkpoints, settle_links
+from nasq.worker.attempt.artifact_sync import (
+    LocalSync,
+    S3Sync,
+    attempt_id,
+    make_sync,
+    missing_checkpoints,
+    settle_links,
+)
 from nasq.worker.attempt.capture.capture import Capture
 from nasq.worker.attempt.capture.curves import pack_curves
 from nasq.worker.attempt.capture.metrics import Metrics
@@ -40,11 +46,12 @@ from nasq.worker.attempt.launch.programs import (
     plan_programs,
 )
 from nasq.worker.attempt.lease import LeaseRenewer, Trouble, final_tail_bytes
-from nasq.worker.attempt.observers.finishing import FinishingTime
+from nasq.worker.attempt.observers.base import Observed, Observer
+from nasq.worker.attempt.observers.feasibility import Feasibility
 from nasq.worker.attempt.observers.flower import FlowerReporter
 from nasq.worker.attempt.observers.gpus import AttemptGpus
 from nasq.worker.attempt.observers.latency_relay import LatencyRelay, fetch_model
-from nasq.worker.attempt.observers.pruning import PruneAnswers
+from nasq.worker.attempt.observers.pruning import Pruning
 from nasq.worker.attempt.observers.silence import SilenceTracker
 from nasq.worker.attempt.observers.timings import AttemptTimings
 from nasq.worker.attempt.outcome import outcomes
@@ -56,10 +63,6 @@ from nasq.worker.context import WorkerContext
 from nasq.worker.gang.setup import POLL_SECONDS, Peers, join_gang, single_replica
 from nasq.worker.host.disk import fills, size_of
 from nasq.worker.host.network import address_towards
-
-if TYPE_CHECKING:
-    from nasq.artifacts.s3.store import S3Store
-
 
 _HEAD_START_SECONDS = 0.75
 """Rank 0 gets SIGTERM this much earlier than the other ranks, whose exit could crash it before it saves."""
@@ -82,8 +85,10 @@ class Attempt:
     """A single run of a trial that this worker has claimed, or one rank of that run if it is distributed.
 
     `run` calls the phases in order: `prepare`, `rendezvous`, `launch`, `monitor` and `finalize`. They run on
-    the slot's main thread. The lease renewer has a thread, and so has the artifact sync with S3. `announce`
-    sends a status to Flower, and is called on `sender`, the slot's background executor.
+    the slot's main thread. The lease renewer has a thread, and so has the artifact sync with S3. Whatever
+    else watches the trial is an `Observer`.
+
+    `sender` is the slot's background executor, and `announce` sends a status to Flower.
     """
 
     def __init__(
@@ -102,53 +107,56 @@ class Attempt:
         self._job = job = stage.job.model_copy(update=dict(lease.resources))
         self._protocol = PROTOCOLS[job.protocol]()
         self._resources = ExitStack()  # what the other ranks may still need when this rank has ended
-        self._notes: list[str] = []  # for the top of the log
-        if lease.requeued_for:
-            self._notes.append(f"attempt {lease.attempt - 1} ended: {lease.requeued_for}")
-        self._trouble = Trouble()
-        self._gpus = AttemptGpus(context, lease)
         # A trial that is alone only for a timing gets no more cores than its peers.
         usual = lease.resources.model_copy(update={"exclusive": stage.job.resources.exclusive})
         self._inherited = context.inherited(replicas_at_once(usual, context.member))
         self._trial_started = time.time() - lease.trial_age_ms / 1000
 
-        self._expected = expected = expected_of(spec, stage) if lease.rank == 0 else None
-        pruning = spec.search.early_stopping
-        self._pruner = Pruner(spec, pruning) if expected and stage.source == "sampler" and pruning else None
+        is_first = lease.rank == 0  # only its metrics count
+        self._expected = expected_of(spec, stage) if is_first else None
+        self._pruner = None
+        if is_first and stage.source == "sampler" and spec.search.early_stopping:
+            self._pruner = Pruner(spec, spec.search.early_stopping)
         self._metrics = self._new_metrics()
         self._metrics.attributes, self._metrics.suggested = lease.attributes, lease.suggested
-        self._prune_answers: PruneAnswers | None = None
-        self._finishing = FinishingTime(context.grace_seconds)
-        store = context.artifacts
+        store, id = context.artifacts, attempt_id(lease)
         root = store.root if isinstance(store, FolderStore) else context.workspace.attempt_folder()
-        self._metrics_file = context.workspace.metrics_file()
-        if isinstance(store, FolderStore) and lease.rank == 0:  # so that it lasts as the checkpoints do
-            self._metrics_file = root / attempt_id(lease).reports
-        self._capture = Capture(self._metrics, root / attempt_id(lease).log, self._metrics_file)
+        if isinstance(store, FolderStore) and is_first:  # so that it lasts as the checkpoints do
+            self._metrics_file = root / id.reports
+        else:
+            self._metrics_file = context.workspace.metrics_file()
+        self._capture = Capture(self._metrics, root / id.log, self._metrics_file)
         self._capture.warnings = lease.warnings
+
+        observed, trouble = Observed(context, lease, spec, stage, self._capture), Trouble()
+        self._gpus = AttemptGpus(observed, trouble, lambda: self._renewer.check())
         self._silence = SilenceTracker(
             lease, self._capture, lambda: self._sync.files, job.stall_timeout, context.member.lease_seconds
         )
-        self._timings = AttemptTimings(context, lease, spec, self._capture)
-        self._sender = sender
-        self._flower = FlowerReporter(self._flower_status, announce, sender) if lease.rank == 0 else None
-        self._renewer = LeaseRenewer(
+        self._renewer: LeaseRenewer = LeaseRenewer(
             context.ledger.worker,
             lease,
             self._capture,
             lease_seconds=context.member.lease_seconds,
             is_stopping=context.is_stopping,
-            trouble=self._trouble,
+            trouble=trouble,
             pruner=self._pruner,
             silence=self._silence,
             gpu_peak=self._gpus.peak,
-            on_renewal=self._flower.poll if self._flower else None,
         )
-        self._sync = self._make_sync(root)
-        self._may_ask_for_latency = (
-            spec.measures_on_request and job.protocol == "vertex" and not stage.measures
-        )
-        self._relay: LatencyRelay | None = None
+        self._sync: LocalSync | S3Sync = make_sync(context, lease, root, self._renewer, trouble)
+        self._pruning = Pruning(observed, self._pruner, self._renewer)
+        self._observers: list[Observer] = [
+            self._silence,
+            Feasibility(observed, spec.constraints if is_first else []),
+            self._gpus,
+            AttemptTimings(observed, sender),
+            self._pruning,
+        ]
+        if is_first:  # before the others, since it tells of their delays
+            self._observers.insert(0, FlowerReporter(observed, self._renewer, announce))
+        if is_first and spec.measures_on_request and job.protocol == "vertex" and not stage.measures:
+            self._observers.append(LatencyRelay(observed, self._sync, self._silence, trouble))
 
     def run(self) -> tuple[Outcome, Progress]:
         """Run the whole attempt. Return its outcome, and the metrics and log not yet in the ledger.
@@ -160,8 +168,6 @@ class Attempt:
             UnreachableError: Redis or S3 was still unreachable when the worker had to stop.
         """
         with self._renewer, self._resources:
-            if self._flower:
-                self._resources.callback(self._flower.close)
             with closing(self._sync):
                 outcome = self.finalize(self._run_trial())
                 if self._lease.rank == 0 and self._renewer.status != "lost":
@@ -181,18 +187,14 @@ class Attempt:
                 self._metrics_file.unlink()
 
     def prepare(self) -> Path:
-        """Check the GPUs, unpack the job's code and restore the artifacts. Return the code's folder."""
+        """Unpack the job's code and restore the artifacts. Return the code's folder."""
         context, lease = self._context, self._lease
-        self._gpus.check(self._renewer.check, self._trouble)
         code = context.workspace.code(lease.code, lambda: context.retry(context.ledger.read.code, lease.code))
         for lost in self._sync.restore():
             self._capture.warn(lost)
-        if self._may_ask_for_latency and lease.rank == 0:
-            self._relay = LatencyRelay(context, lease, self._sync.files.output, self._capture, self._trouble)
-        self._metrics_file.parent.mkdir(exist_ok=True)
         self._metrics_file.write_bytes(b"")
         if lease.attempt > 1 and lease.rank == 0:
-            recall_earlier_attempts(context, lease, self._metrics.reports, self._new_metrics())
+            recall_earlier_attempts(context, lease, self._metrics.reports, self._new_metrics)
         if lease.has_outdated_measurement:
             self._capture.warn("its measured metrics are from an older version of the measure stage")
         if warning := missing_checkpoints(lease, self._sync.files.checkpoints):
@@ -256,7 +258,7 @@ class Attempt:
         )
         if is_shutting_down(self._context.is_stopping, within=patience):
             return outcomes.WORKER_STOPPING
-        output = self._capture.log.tail(4000).decode(errors="replace")
+        output = self._capture.log.text(4000)
         launcher = launchers()[self._job.tool]
         outcome = outcomes.judge(
             ended,
@@ -273,7 +275,8 @@ class Attempt:
                 self._capture.warn(warning)
         if outcome.cause == "trial_error" and ended.status:
             outcome = with_left_out_files(self._context, self._lease, outcome, output)
-            return self._gpus.judge_failure(outcome, self._capture.log.tail(64_000).decode(errors="replace"))
+            for observer in self._observers:
+                outcome = observer.after_crash(outcome)
         return outcome
 
     def finalize(self, result: Outcome | Exception) -> Outcome:
@@ -306,20 +309,30 @@ class Attempt:
 
     def _run_trial(self) -> Outcome | Exception:
         try:
+            for observer in self._observers:
+                observer.before_prepare(self._resources)
             code = self.prepare()
             peers = self.rendezvous()
             # The log must be complete before it is stored.
-            with closing(self._capture), self._gpus.watching():
-                try:
-                    with self._relay or nullcontext():
-                        outcome = self.monitor(self.launch(code, peers))
-                except Interruption as interruption:
-                    outcome = interruption.outcome
-                outcome = self._timings.review(outcome)
+            with closing(self._capture):
+                outcome = self._run_programs(code, peers)
+                for observer in self._observers:
+                    outcome = observer.after_exit(outcome)
+                for warning in self._metrics.warnings():
+                    self._capture.warn(warning)
                 self._settle_links(outcome)
                 return outcome
         except Exception as error:
             return error
+
+    def _run_programs(self, code: Path, peers: Peers) -> Outcome:
+        with ExitStack() as until_exit:
+            for observer in self._observers:
+                observer.before_launch(until_exit)
+            try:
+                return self.monitor(self.launch(code, peers))
+            except Interruption as interruption:
+                return interruption.outcome
 
     def _plan(self, code: Path, peers: Peers) -> Planned:
         """Work out the trial's programs, and write the files that they are told of."""
@@ -339,11 +352,6 @@ class Attempt:
             jax_fraction=self._gpus.jax_fraction(),
             best=context.retry(best_for_objective, context.ledger.read, lease.job, self._spec),
         )
-        if self._pruner and self._job.protocol == "optuna":
-            path = workspace.slot_folder() / "should_prune.json"
-            self._prune_answers = PruneAnswers(
-                path, self._pruner, self._metrics, self._renewer, context.grace_seconds
-            )
         folders = RankFolders(
             code=code,
             files=self._sync.files,
@@ -351,14 +359,15 @@ class Attempt:
             slot=workspace.slot_folder(),
             scratch=workspace.scratch_folder(),
             runtime=workspace.runtime,
-            answer_file=self._prune_answers.path if self._prune_answers else None,
+            answer_file=self._pruning.answer_file,
         )
-        model = folders.scratch / "saved_model"
-        extra = {"NASQ_SAVED_MODEL_DIR": str(model)} if lease.input else {}
+        extra = {}
+        if lease.input:
+            extra["NASQ_SAVED_MODEL_DIR"] = str(folders.scratch / "saved_model")
         tool = context.tool_for(self._job)
         planned = plan_programs(task, folders, tool, peers, self._protocol, self._inherited, extra)
         if lease.input:
-            fetch_model(context, lease.input, model)
+            fetch_model(context, lease.input, folders.scratch / "saved_model")
         return planned
 
     def _settle_links(self, outcome: Outcome) -> None:
@@ -370,34 +379,7 @@ class Attempt:
             for note in settle_links(
                 self._sync.files.output.parent, rule, outcome, only_workspace=shares_folders
             ):
-                self._capture.add_note(f"nasq: {note}\n".encode(errors="replace"))
-
-    def _confirm_lease(self) -> None:
-        """Renew the lease at once, and raise `Interruption` if the attempt must stop."""
-        context = self._context
-        renew = context.ledger.worker.renew
-        renewal = context.retry(renew, self._lease, Progress(), context.member.lease_seconds)
-        self._renewer.check(renewal.status)
-
-    def _make_sync(self, root: Path) -> LocalSync | S3Sync:
-        context = self._context
-        if isinstance(context.artifacts, FolderStore):
-            # Within a lease, even the processes of an attempt whose worker hangs are killed by their guard.
-            patience = context.member.lease_seconds + 1
-            return LocalSync(
-                context.artifacts, self._lease, confirm_lease=self._confirm_lease, patience=patience
-            )
-        return S3Sync(
-            cast("S3Store", context.artifacts),
-            self._lease,
-            root,
-            workspace=context.workspace,
-            ledger=context.ledger.worker,
-            renewer=self._renewer,
-            trouble=self._trouble,
-            is_stopping=context.is_stopping,
-            interval_seconds=context.retry_seconds,
-        )
+                self._capture.add_line(note)
 
     def _all_gather(self, number: int, text: str) -> list[str]:
         """Share `text` with the trial's other ranks, wait for theirs, and return the texts of all ranks.
@@ -414,10 +396,13 @@ class Attempt:
             time.sleep(POLL_SECONDS)
 
     def _open_log(self) -> None:
-        if self._lease.gpus and (warning := self._context.gpu_warning(self._job)):
-            self._notes.append(warning)
+        lease = self._lease
         self._capture.open()
-        self._capture.add_note("".join(f"nasq: {note}\n" for note in self._notes).encode(errors="replace"))
+        if lease.requeued_for:
+            self._capture.add_line(f"attempt {lease.attempt - 1} ended: {lease.requeued_for}")
+        warning = lease.gpus and self._context.gpu_warning(self._job)
+        if warning:
+            self._capture.add_line(warning)
 
     def _start(self, programs: list[Program], code: Path) -> ProcessTrees:
         context = self._context
@@ -443,56 +428,21 @@ class Attempt:
 
         Return an `Interruption` if its programs must stop, and otherwise None.
         """
-        metrics, launch = self._metrics, launched.launch
-        self._silence.note(is_waiting=bool(self._relay and self._relay.is_waiting))
-        if self._silence.outcome:
-            return Interruption(self._silence.outcome)
-        if self._lease.gang and metrics.rejection is not None:  # its exit may wait for the other ranks
-            return Interruption(outcomes.rejected(metrics))
-        if self._expected and (
-            broken := outcomes.check_constraints(self._expected.constraints, self._capture.settled())
-        ):
-            return Interruption(broken)
-        if misuse := self._gpus.misuse():
-            return Interruption(misuse)
-        self._timings.share_machine_once_timed(self._sender)
-        if self._relay and self._relay.outcome:
-            return Interruption(self._relay.outcome)
-        if self._pruner and self._pruner.reaches_new_rung(metrics.reports.step):
-            self._renewer.renew_now()
+        for observer in self._observers:
+            outcome = observer.on_tick()
+            if outcome:
+                return Interruption(outcome)
         self._renewer.renew_if_trial_reported()
-        if self._prune_answers:
-            self._prune_answers.answer()
-        if self._flower:
-            self._flower.poll()
+        launch = launched.launch
         if (launch.follows or not launch.command) and self._renewer.status == "done":
             return Interruption(outcomes.RANK_NOT_NEEDED)
         if launched.rendezvous and launched.rendezvous.has_ended():
             transport = launched.request.transport
             return Interruption(outcomes.rendezvous_ended(is_mpi=bool(transport and transport.mpiexec)))
         status = self._renewer.status
-        if status == "stopped" and self._may_end_by_itself():
+        if status == "stopped" and self._pruning.may_end_by_itself() and not self._context.is_stopping():
             return None
         return self._renewer.interruption(status)
-
-    def _may_end_by_itself(self) -> bool:
-        """Whether a trial that has been pruned gets more time before SIGTERM."""
-        may_be_finishing = not self._finishing.is_over(self._metrics.reports.step)
-        will_stop_itself = bool(self._prune_answers and self._prune_answers.trial_will_stop_itself)
-        return (may_be_finishing or will_stop_itself) and not self._context.is_stopping()
-
-    def _flower_status(self) -> TrialStatus | None:
-        if self._renewer.status != "keep":
-            return None
-        latest, objective = self._capture.latest(), self._spec.metric.name
-        metric = objective if objective in latest else next(iter(latest), "")
-        return TrialStatus(
-            state="running",
-            name=self._spec.name,
-            metric=metric,
-            value=latest.get(metric),
-            reason=self._renewer.trouble or None,
-        )
 
     def _requeue_for_full_disk(self) -> Outcome:
         to_be_freed = size_of(self._sync.files.output.parent) if isinstance(self._sync, S3Sync) else 0

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import islice
 from typing import Self
 
-from nasq._util.timer import RepeatingTimer
+from nasq._util.timer import RepeatingTimer, check_interval
 from nasq.analysis.curves import Points
 from nasq.errors import UnreachableError
 from nasq.ledger.messages import GpuPeak, Lease, LeaseStatus, Outcome, Progress
@@ -46,7 +46,7 @@ class Trouble:
     """A shared text that tells the user what is delaying an attempt. It is empty while nothing does.
 
     The text is shown in the trial's `reason` field. The GPU check and the S3 sync write it. The lease renewer
-    and the Flower reporter read it.
+    reads it.
     """
 
     text: str = ""
@@ -57,16 +57,13 @@ class LeaseRenewer:
 
     Renewals run on their own thread, so that a Redis outage never blocks the trial's output. The thread
     starts when the first renewal is due, so a short trial starts none.
-
-    `capture` is None for an attempt that cannot run at all. `on_renewal` is called on the thread after each
-    renewal, and must not block.
     """
 
     def __init__(
         self,
         ledger: WorkerOps,
         lease: Lease,
-        capture: Capture | None,
+        capture: Capture,
         *,
         lease_seconds: float,
         is_stopping: Callable[[], bool],
@@ -74,7 +71,6 @@ class LeaseRenewer:
         pruner: Pruner | None = None,
         silence: SilenceTracker | None = None,
         gpu_peak: Callable[[], GpuPeak | None] = lambda: None,
-        on_renewal: Callable[[], None] | None = None,
     ) -> None:
         self._ledger = ledger
         self._lease = lease
@@ -85,9 +81,8 @@ class LeaseRenewer:
         self._pruner = pruner
         self._silence = silence
         self._gpu_peak = gpu_peak
-        self._on_renewal = on_renewal
         max_interval = 0.25 if lease.gang else 2  # a renewal also tells a rank that another has failed
-        self._timer = RepeatingTimer(min(lease_seconds / 8, max_interval), self._renew, at_once=False)
+        self._timer = RepeatingTimer(check_interval(lease_seconds, max_interval), self._renew, at_once=False)
         self._status: LeaseStatus = "keep"
         self._unsent_steps: Points = {}
         self._drops = 0
@@ -127,7 +122,7 @@ class LeaseRenewer:
 
     def send_reports(self) -> None:
         """Wait until the ledger has what the trial has reported so far, or raise UnreachableError."""
-        if not self._capture or not self._capture.log.was_opened:
+        if not self._capture.log.was_opened:
             return
         self._capture.read_reports()
         values, give_up_at = self._capture.metrics.count, time.monotonic() + self._lease_seconds / 4
@@ -141,7 +136,7 @@ class LeaseRenewer:
     def renew_if_trial_reported(self) -> None:
         """Renew early after the trial's first output and after new metrics, but at most once a second."""
         capture = self._capture
-        if capture and capture.news() != self._seen_news and time.monotonic() - self._seen_at >= 1:
+        if capture.news() != self._seen_news and time.monotonic() - self._seen_at >= 1:
             self._seen_news, self._seen_at = capture.news(), time.monotonic()
             self.renew_now()
 
@@ -174,7 +169,7 @@ class LeaseRenewer:
 
         From outside this class, call this only after the `with` block has ended.
         """
-        progress = self._capture.progress(tail_bytes, self._pruner) if self._capture else Progress()
+        progress = self._capture.progress(tail_bytes, self._pruner)
         if progress.drops != self._drops:
             self._drops, self._unsent_steps = progress.drops, {}
         self._unsent_steps.update(progress.steps)
@@ -186,7 +181,7 @@ class LeaseRenewer:
         return progress.model_copy(update=update)
 
     def _renew(self) -> None:
-        values = self._capture.metrics.count if self._capture else 0
+        values = self._capture.metrics.count
         progress = self.unsent_progress(LIVE_TAIL_BYTES)
         log_end = progress.log_end
         progress = self._without_stored_log(progress)
@@ -212,8 +207,6 @@ class LeaseRenewer:
             return
         finally:
             self.values_judged = values
-            if self._on_renewal:
-                self._on_renewal()
         self._saved, self._saved_at = _state_in(progress), time.monotonic()
         self._values_stored = values
         if self._pruner and progress.rungs:

@@ -56,6 +56,9 @@ class LogFile:
     def tail(self, size: int) -> bytes:
         return bytes(self._recent[-size:])
 
+    def text(self, size: int) -> str:
+        return self.tail(size).decode(errors="replace")
+
     def close(self) -> None:
         if self._file:
             self._file.close()
@@ -77,7 +80,7 @@ class MetricsFile:
     def read(self) -> list[str] | None:
         """Return the next whole lines, or None if the file has no new data."""
         try:
-            with self._path.open("rb") as file:
+            with self._path.open("rb", buffering=0) as file:
                 file.seek(self._offset - len(self._last))
                 if file.read(len(self._last)) != self._last:
                     self._lines, self._last, self._offset = LineBuffer(), b"", file.seek(0)
@@ -133,6 +136,10 @@ class Capture:
         with self._lock:
             self.log.write(data)
 
+    def add_line(self, text: str) -> None:
+        """Write a line of nasq's own to the log."""
+        self.add_note(f"nasq: {text}\n".encode(errors="replace"))
+
     def add_report(self, line: str) -> None:
         """Parse a line as if it were in the metrics file."""
         with self._lock:
@@ -183,19 +190,10 @@ class Capture:
                 self.metrics.read_report(line)
 
     def close(self) -> None:
+        """End the log with the remarks on the trial's reports, and with its warnings."""
+        for text in [*self.metrics.remarks(), *self.warnings]:
+            self.add_line(text)
         with self._lock:
-            reports, notes = self.metrics.reports, list(self.metrics.complaints)
-            if reports.metric.name in reports.result().steps:
-                for warning in self.metrics.step_warnings:
-                    self.warn(warning)
-            for name in reports.renamed():
-                note = f"{name} is the measure trial's; this trial's own is {reports.other_name(name)}"
-                if name == reports.metric.name:
-                    self.warn(note)
-                else:
-                    notes.append(note)
-            for note in [*notes, *self.warnings]:
-                self.log.write(f"nasq: {note}\n".encode(errors="replace"))
             self.log.close()
 
     def latest(self) -> Mapping[str, float]:

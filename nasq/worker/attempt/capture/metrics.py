@@ -76,6 +76,18 @@ class Metrics:
     def has_pattern(self, name: str) -> bool:
         return name in self._printed.patterns
 
+    def warnings(self) -> list[str]:
+        """Return what casts doubt on the value of the job's metric."""
+        name, found = self.reports.metric.name, []
+        if name in self.reports.result().steps:
+            found += self.step_warnings
+        return found + [self._renaming(each) for each in self.reports.renamed() if each == name]
+
+    def remarks(self) -> list[str]:
+        """Return what the trial's log says of its other reports."""
+        renamed = [each for each in self.reports.renamed() if each != self.reports.metric.name]
+        return [*self.complaints, *map(self._renaming, renamed)]
+
     def read_report(self, line: str) -> None:
         """Parse one line of the metrics file."""
         if not (line := self._translate_report(line.lstrip("\ufeff").strip())):
@@ -115,6 +127,9 @@ class Metrics:
             curve = self.reports.curve(name)
             if len(curve) == 1 and name not in self.values:
                 self.reports.add_final(name, *curve.values())
+
+    def _renaming(self, name: str) -> str:
+        return f"{name} is the measure trial's; this trial's own is {self.reports.other_name(name)}"
 
     def _record_printed(self, values: list[Printed]) -> None:
         for name, text, step in values:

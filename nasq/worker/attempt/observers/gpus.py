@@ -1,12 +1,13 @@
 """Check an attempt's GPUs before it launches, watch them, and decide what follows if memory runs out."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cached_property
 
+from nasq._util.timer import check_interval
 from nasq.ledger.members import WHOLE_GPU, Gpu, Member
-from nasq.ledger.messages import GpuPeak, Lease, Outcome
+from nasq.ledger.messages import GpuPeak, Outcome
 from nasq.ledger.scheduler_ops import GpuUse
 from nasq.policies.out_of_memory import escalate, out_of_memory_error
 from nasq.policies.packing import jax_fraction
@@ -15,8 +16,8 @@ from nasq.scheduling.bookings import share_of
 from nasq.spec.memory import describe_memory
 from nasq.worker.attempt.launch.processes import Interruption
 from nasq.worker.attempt.lease import Trouble
+from nasq.worker.attempt.observers.base import Observed, Observer
 from nasq.worker.attempt.outcome import outcomes
-from nasq.worker.context import WorkerContext
 from nasq.worker.gpus.discovery import ask_driver
 from nasq.worker.gpus.driver import GpuInfo
 from nasq.worker.gpus.health import trouble_with
@@ -25,12 +26,13 @@ from nasq.worker.gpus.recent_checks import RecentChecks
 from nasq.worker.gpus.unbooked import UnbookedUse
 
 
-class AttemptGpus:
-    """The GPUs that are booked for one rank of an attempt."""
+class AttemptGpus(Observer):
+    """The GPUs that are booked for one rank of an attempt. `check_lease` raises if the attempt must stop."""
 
-    def __init__(self, context: WorkerContext, lease: Lease) -> None:
-        self._context = context
-        self._lease = lease
+    def __init__(self, attempt: Observed, trouble: Trouble, check_lease: Callable[[], None]) -> None:
+        self._context, self._capture = attempt.context, attempt.capture
+        self._lease = lease = attempt.lease
+        self._trouble, self._check_lease = trouble, check_lease
         self._shares = dict(zip(lease.gpus, lease.shares, strict=True))
         self._foreign: dict[str, int] = {}
         self._peak = PeakMemory(has_whole_gpus=not lease.resources.shares_gpu)
@@ -58,30 +60,14 @@ class AttemptGpus:
         """Return the most memory that the trial has held so far on any one GPU."""
         return self._peak.peak
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Take the readings for `peak` and `misuse` while the `with` block runs."""
-        has_driver = self._real or any(gpu.real for gpu in self._context.member.gpus)
-        with self._peak.watching(self._real), self._unbooked.watching() if has_driver else nullcontext():
-            yield
-
-    def misuse(self) -> Outcome | None:
-        """Return the trial's failure if it has been seen on a GPU that is not its own."""
-        if self._unbooked.index is None:
-            return None
-        return outcomes.trial_error(
-            f"it opened GPU {self._unbooked.index}, which is not booked for it; "
-            "ask for GPUs with `gpus`, and leave CUDA_VISIBLE_DEVICES as nasq sets it"
-        )
-
-    def check(self, check_lease: Callable[[], None], trouble: Trouble) -> None:
+    def before_prepare(self, until_end: ExitStack) -> None:
         """Make sure that the trial cannot start on the CPU unnoticed, or on a GPU that is full.
 
-        Raises an `Interruption` that requeues the trial if it would. `check_lease` raises if it must stop.
+        Raises an `Interruption` that requeues the trial if it would.
         """
         if not self._real:
             return
-        uses = self._measure(lambda: self._read_unless_just_read(check_lease, trouble))
+        uses = self._measure(self._read_unless_just_read)
         for gpu in self._real:
             load, foreign = uses[gpu.id]
             self._foreign[gpu.id] = foreign.held
@@ -91,11 +77,24 @@ class AttemptGpus:
                 reason = f"{describe_memory(foreign.held)} of {where} were taken just before its start"
                 raise Interruption(Outcome(cause="gpu_taken", reason=reason))
 
-    def judge_failure(self, failure: Outcome, output: str) -> Outcome:
-        """Return what follows if a trial's `failure` was a lack of GPU memory, and otherwise that failure.
+    def before_launch(self, until_exit: ExitStack) -> None:
+        if self._real:
+            until_exit.enter_context(self._peak.watching(self._real))
+        if self._real or any(gpu.real for gpu in self._context.member.gpus):
+            until_exit.enter_context(self._unbooked.watching())
 
-        `output` is the end of the trial's log. Call this once the trial's processes are gone.
-        """
+    def on_tick(self) -> Outcome | None:
+        """Return the trial's failure if it has been seen on a GPU that is not its own."""
+        if self._unbooked.index is None:
+            return None
+        return outcomes.trial_error(
+            f"it opened GPU {self._unbooked.index}, which is not booked for it; "
+            "ask for GPUs with `gpus`, and leave CUDA_VISIBLE_DEVICES as nasq sets it"
+        )
+
+    def after_crash(self, failure: Outcome) -> Outcome:
+        """Return what follows if a trial's `failure` was a lack of GPU memory, and otherwise that failure."""
+        output = self._capture.log.text(64_000)
         context, lease, request = self._context, self._lease, self._lease.resources
         if not (lease.gpus and out_of_memory_error(output, is_crowded=True)):
             return failure
@@ -129,7 +128,7 @@ class AttemptGpus:
             gpus = [gpu for gpu in self._latest_member().gpus if gpu.id in self._lease.gpus]
         return gpus
 
-    @property
+    @cached_property
     def _real(self) -> list[Gpu]:
         return [gpu for gpu in self._booked if gpu.real]
 
@@ -139,17 +138,17 @@ class AttemptGpus:
     def _measure(self, read: Callable[[], list[GpuInfo]]) -> dict[str, GpuUse]:
         return self._context.retry(self._context.foreign_memory.measure, self._real, read, self._shares)
 
-    def _read_unless_just_read(self, check_lease: Callable[[], None], trouble: Trouble) -> list[GpuInfo]:
+    def _read_unless_just_read(self) -> list[GpuInfo]:
         """Return the driver's reading of working GPUs, or none if the job's last trial has just taken one."""
         recent = RecentChecks(self._context.workspace.folder, self._lease.job)
         if self._lease.attempt == 1 and recent.cover(self._lease.gpus):
             return []
         started = time.monotonic()
-        devices = self._wait_until_working(check_lease, trouble)
+        devices = self._wait_until_working()
         recent.add(self._lease.gpus, time.monotonic() - started)
         return devices
 
-    def _wait_until_working(self, check_lease: Callable[[], None], trouble: Trouble) -> list[GpuInfo]:
+    def _wait_until_working(self) -> list[GpuInfo]:
         """Wait until the driver says that the GPUs work, and return its reading.
 
         Once the worker's own record also shows a fault, the trial is requeued. If it were requeued sooner,
@@ -157,11 +156,11 @@ class AttemptGpus:
         """
         ids = [gpu.id for gpu in self._real]
         while fault := trouble_with(ids, driver := ask_driver(self._real, only_these=True)):
-            trouble.text = f"waits for its GPUs, since {fault}"
+            self._trouble.text = f"waits for its GPUs, since {fault}"
             member = self._latest_member()
             if not set(ids) <= {gpu.id for gpu in member.working_gpus(self._lease.resources.environment)}:
                 raise Interruption(outcomes.worker_broken(f"on worker {member.name}, {fault}"))
-            check_lease()
-            time.sleep(min(self._context.member.lease_seconds / 8, 2))
-        trouble.text = ""
+            self._check_lease()
+            time.sleep(check_interval(self._context.member.lease_seconds, 2))
+        self._trouble.text = ""
         return driver.devices

@@ -4,59 +4,57 @@ import io
 import shutil
 import tempfile
 import zipfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
 
 from nasq._util.timer import RepeatingTimer
 from nasq.artifacts.base import MissingError
 from nasq.compat.vertex.latency import exported_model, write_answer
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.messages import Lease, Outcome
+from nasq.ledger.messages import Outcome
 from nasq.ledger.records import TrialRecord
-from nasq.worker.attempt.artifact_sync import attempt_id
-from nasq.worker.attempt.capture.capture import Capture
+from nasq.worker.attempt.artifact_sync import LocalSync, S3Sync, attempt_id
 from nasq.worker.attempt.lease import Trouble
+from nasq.worker.attempt.observers.base import Observed, Observer
+from nasq.worker.attempt.observers.silence import SilenceTracker
 from nasq.worker.attempt.outcome import outcomes
 from nasq.worker.context import WorkerContext
 
 _POLL_SECONDS = 0.5
 
 
-class LatencyRelay:
-    """Watches a running trial's output folder on a thread, while its `with` block runs.
+class LatencyRelay(Observer):
+    """Watches a running trial's output folder on a thread.
 
     The model travels through the artifact store, so the measuring worker needs no shared folder with S3.
     """
 
     def __init__(
-        self, context: WorkerContext, lease: Lease, output: Path, capture: Capture, trouble: Trouble
+        self, attempt: Observed, sync: LocalSync | S3Sync, silence: SilenceTracker, trouble: Trouble
     ) -> None:
-        self.outcome: Outcome | None = None
-        """How the attempt must end, once it is known that the trainer would wait in vain."""
-        self._context, self._lease, self._output = context, lease, output
-        self._capture, self._trouble = capture, trouble
+        self._context, self._lease, self._capture = attempt.context, attempt.lease, attempt.capture
+        self._sync, self._silence, self._trouble = sync, silence, trouble
+        self._outcome: Outcome | None = None
         self._key: str | None = None
         self._is_done = False
-        self._timer = RepeatingTimer(_POLL_SECONDS, self._poll, at_once=False)
 
-    def __enter__(self) -> Self:
-        self._timer.start()
-        return self
+    def before_launch(self, until_exit: ExitStack) -> None:
+        until_exit.callback(self._remove_model)
+        until_exit.enter_context(RepeatingTimer(_POLL_SECONDS, self._poll, at_once=False))
 
-    def __exit__(self, *exception: object) -> None:
-        self._timer.stop()
+    def on_tick(self) -> Outcome | None:
+        """Return how the attempt must end, once it is known that the trainer would wait in vain."""
+        if self._key and not self._is_done:  # the model is with a measure trial
+            self._silence.note(is_waiting=True)
+        return self._outcome
+
+    def _remove_model(self) -> None:
         with suppress(NasqError, OSError):  # it is otherwise deleted with the job
             self._context.artifacts.remove([self._key] if self._key else [])
 
-    @property
-    def is_waiting(self) -> bool:
-        """Whether the trainer's model is with a measure trial."""
-        return self._key is not None and not self._is_done
-
     def _poll(self) -> None:
-        if self._is_done or not (model := exported_model(self._output)):
+        if self._is_done or not (model := exported_model(self._sync.files.output)):
             return
         try:
             measurement = self._request(model)
@@ -68,7 +66,7 @@ class LatencyRelay:
             pass
         except (NasqError, OSError) as error:
             worker = self._context.member.name
-            self.outcome = outcomes.worker_error(
+            self._outcome = outcomes.worker_error(
                 f"worker {worker} could not have its model measured: {error}"
             )
             self._is_done = True
@@ -92,10 +90,10 @@ class LatencyRelay:
         if measurement.state == "succeeded":
             write_answer(model, measurement.metrics)
         elif measurement.state == "infeasible":
-            self.outcome = outcomes.infeasible(f"in measure trial {measurement.id}: {measurement.reason}")
+            self._outcome = outcomes.infeasible(f"in measure trial {measurement.id}: {measurement.reason}")
         else:
             reason = f"its measure trial {measurement.id} ended as {measurement.state}: {measurement.reason}"
-            self.outcome = outcomes.trial_error(reason)
+            self._outcome = outcomes.trial_error(reason)
         self._trouble.text, self._is_done = "", True
 
 

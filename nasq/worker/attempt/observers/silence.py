@@ -12,12 +12,13 @@ from nasq.artifacts.layout import AttemptFiles
 from nasq.ledger.messages import Lease, Outcome, Silence
 from nasq.policies import stalls
 from nasq.worker.attempt.capture.capture import Capture
+from nasq.worker.attempt.observers.base import Observer
 from nasq.worker.attempt.outcome import outcomes
 
 _MOST_WATCHED_FILES = 2000
 
 
-class SilenceTracker:
+class SilenceTracker(Observer):
     """The silences of one rank of an attempt, during the `with` block in which its programs run.
 
     The attempt's main thread calls `note`, and its lease renewer calls `check`. `files` returns the rank's
@@ -61,6 +62,10 @@ class SilenceTracker:
     def __exit__(self, *exception: object) -> None:
         self.note()
         self._since = None
+
+    def on_tick(self) -> Outcome | None:
+        self.note()
+        return self.outcome
 
     def note(self, *, is_waiting: bool = False) -> None:
         """Look for new output, and in a long silence for new files. With `is_waiting`, nasq is the delay."""

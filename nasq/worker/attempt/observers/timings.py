@@ -5,14 +5,13 @@ import time
 from nasq._util.background import BackgroundExecutor
 from nasq.compat.vertex.latency import LATENCY
 from nasq.ledger.members import Member
-from nasq.ledger.messages import Lease, Outcome
+from nasq.ledger.messages import Outcome
 from nasq.policies.timings import limited_timings, ranked_timings, too_slow
 from nasq.scheduling.allocation import builders
 from nasq.spec.job import NasJobSpec
 from nasq.spec.stages import stages_of
-from nasq.worker.attempt.capture.capture import Capture
+from nasq.worker.attempt.observers.base import Observed, Observer
 from nasq.worker.attempt.outcome import outcomes
-from nasq.worker.context import WorkerContext
 
 _SHORT_TRAINING_IN_LEASES = 10
 """A training that is timed only at its end is repeated for that timing if it was no longer than this."""
@@ -34,29 +33,30 @@ def measures_apart(spec: NasJobSpec, workers: list[Member]) -> bool:
     return measuring.isdisjoint(training)
 
 
-class AttemptTimings:
+class AttemptTimings(Observer):
     """The timings of one attempt. This does nothing if its stage sets `exclusive`, either way."""
 
-    def __init__(self, context: WorkerContext, lease: Lease, spec: NasJobSpec, capture: Capture) -> None:
-        self._context, self._lease, self._spec, self._capture = context, lease, spec, capture
-        self._stage = stages_of(spec)[lease.stage]
+    def __init__(self, attempt: Observed, sender: BackgroundExecutor) -> None:
+        self._context, self._lease, self._spec, self._stage, self._capture = attempt
+        self._sender = sender
+        lease, spec = attempt.lease, attempt.spec
         self._started = time.monotonic()
         # A trainer that ran alone could keep its own measure trial off the machine.
         may_wait_for_one = spec.measures_on_request and not self._stage.measures
         self._is_watched = self._stage.job.exclusive is None and lease.rank == 0 and not may_wait_for_one
         self._must_share = self._is_watched and lease.resources.exclusive and not self._stage.measures
 
-    def share_machine_once_timed(self, sender: BackgroundExecutor) -> None:
-        """Let other trials onto the machine of one that goes on to train. Call this often."""
+    def on_tick(self) -> None:
+        """Let other trials onto the machine of one that goes on to train."""
         if not self._must_share:
             return
         settled, reports = self._capture.settled(), self._capture.metrics.reports
         own = [name for name in limited_timings(self._spec.constraints) if not reports.is_measured(name)]
         known = [name for name in own if name in settled]
         if known == own or (known and reports.step is not None):
-            self._must_share = not sender.try_submit(self._share_machine)
+            self._must_share = not self._sender.try_submit(self._share_machine)
 
-    def review(self, outcome: Outcome) -> Outcome:
+    def after_exit(self, outcome: Outcome) -> Outcome:
         """Return the outcome of an attempt that has ended, or one that runs the trial again alone."""
         if not self._is_watched or self._lease.resources.exclusive:
             return outcome

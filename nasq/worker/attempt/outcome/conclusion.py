@@ -2,11 +2,12 @@
 
 import logging
 import time
+from contextlib import suppress
 
+from nasq._util.timer import RepeatingTimer
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.messages import Lease, Outcome, Progress
 from nasq.worker.attempt.launch.processes import Interruption
-from nasq.worker.attempt.lease import LeaseRenewer, Trouble
 from nasq.worker.attempt.outcome import outcomes
 from nasq.worker.attempt.outcome.blame import with_blame
 from nasq.worker.context import WorkerContext
@@ -20,14 +21,13 @@ def fail_without_running(context: WorkerContext, lease: Lease, error: Exception)
 
     The result has the same form as that of `Attempt.run`.
     """
-    with LeaseRenewer(
-        context.ledger.worker,
-        lease,
-        None,
-        lease_seconds=context.member.lease_seconds,
-        is_stopping=context.is_stopping,
-        trouble=Trouble(),
-    ):
+    seconds = context.member.lease_seconds
+
+    def renew() -> None:
+        with suppress(UnreachableError):  # the worker's heartbeat logs the outage
+            context.ledger.worker.renew(lease, Progress(), seconds)
+
+    with RepeatingTimer(context.retry_seconds, renew, at_once=False):
         return conclude(context, lease, outcome_of_error(error, context.member.name, "run it")), Progress()
 
 
