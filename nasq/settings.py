@@ -1,15 +1,16 @@
 """Settings: `NASQ_*` variables, also read from `.env` in the current folder."""
 
 import base64
+import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlencode, urlsplit
 
-from pydantic import AfterValidator, AliasChoices, Field, ValidationError, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, field_validator
 
 from nasq.errors import InputError
 from nasq.spec.errors import cause
@@ -27,6 +28,14 @@ def _absolute(path: Path) -> Path:
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 
 _S3_URL = re.compile(r"s3://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])((/\w[\w.-]*)*)/?", re.ASCII)
+_AWS_VARIABLES = {
+    "aws_endpoint": ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"],
+    "aws_region": ["AWS_REGION", "AWS_DEFAULT_REGION"],
+    "aws_access_key": ["AWS_ACCESS_KEY_ID"],
+    "aws_secret_key": ["AWS_SECRET_ACCESS_KEY"],
+    "aws_session_token": ["AWS_SESSION_TOKEN"],
+}
+"""The settings whose variables are not named NASQ_*. The first variable that is set counts."""
 
 
 @dataclass(frozen=True)
@@ -48,35 +57,23 @@ class S3Access:
         return f"s3://{self.bucket}/{self.prefix}".rstrip("/")
 
 
-class Settings(BaseSettings):
-    """The settings of one process. Use `load_settings`, which turns a bad value into an InputError."""
-
-    model_config = SettingsConfigDict(
-        env_prefix="NASQ_",
-        env_file=".env",
-        env_file_encoding="utf-8-sig",
-        env_ignore_empty=True,
-        extra="ignore",
-    )
+class Settings(BaseModel):
+    """The settings of one process. `load_settings` reads them from its variables."""
 
     redis_url: str | None = Field(default=None, repr=False)
     ca_certificate: str | None = Field(default=None, repr=False)
     """The certificate of the authority that has signed those of Redis and S3: PEM, or only its Base64."""
-    home: AbsolutePath = Path("~/.nasq")
+    home: AbsolutePath = Field(default=Path("~/.nasq"), validate_default=True)
     artifacts: str | None = None
     """A folder's absolute path, or an `s3://` URL."""
     s3_endpoint: str | None = None
     s3_access_key: str | None = Field(default=None, repr=False)
     s3_secret_key: str | None = Field(default=None, repr=False)
-    aws_endpoint: str | None = Field(
-        default=None, validation_alias=AliasChoices("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
-    )
-    aws_region: str | None = Field(
-        default=None, validation_alias=AliasChoices("AWS_REGION", "AWS_DEFAULT_REGION")
-    )
-    aws_access_key: str | None = Field(default=None, repr=False, validation_alias="AWS_ACCESS_KEY_ID")
-    aws_secret_key: str | None = Field(default=None, repr=False, validation_alias="AWS_SECRET_ACCESS_KEY")
-    aws_session_token: str | None = Field(default=None, repr=False, validation_alias="AWS_SESSION_TOKEN")
+    aws_endpoint: str | None = None
+    aws_region: str | None = None
+    aws_access_key: str | None = Field(default=None, repr=False)
+    aws_secret_key: str | None = Field(default=None, repr=False)
+    aws_session_token: str | None = Field(default=None, repr=False)
     grace_seconds: float = Field(default=10, ge=0, le=3600)
     """How long a trial has from SIGTERM to SIGKILL."""
     lease_seconds: float = Field(default=30, ge=1, le=3600)
@@ -200,13 +197,32 @@ def _checked_endpoint(endpoint: str | None) -> str | None:
     raise InputError("NASQ_S3_ENDPOINT: expected http://HOST:PORT or https://HOST")
 
 
+def _settings_in(variables: Mapping[str, str | None]) -> dict[str, str]:
+    """Return the settings that these variables give, in any letter case. An empty one counts as unset."""
+    given = {name.upper(): value for name, value in variables.items() if value}
+    found: dict[str, str] = {}
+    for setting in Settings.model_fields:
+        for name in _AWS_VARIABLES.get(setting, [f"NASQ_{setting.upper()}"]):
+            if name in given:
+                found.setdefault(setting, given[name])
+    return found
+
+
+def _read_dotenv() -> Mapping[str, str | None]:
+    if not os.path.lexists(".env"):
+        return {}
+    from dotenv import dotenv_values
+
+    return dotenv_values(".env", encoding="utf-8-sig")
+
+
 def load_settings() -> Settings:
     """Read the settings from the environment and `.env`. Raise InputError for a bad value.
 
     This also makes a missing NASQ_HOME, so that it is private whichever part of nasq writes there first.
     """
     try:
-        settings = Settings()
+        settings = Settings.model_validate(_settings_in(_read_dotenv()) | _settings_in(os.environ))
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"NASQ_{str(problem['loc'][0]).upper()}: {cause(problem)}") from None
