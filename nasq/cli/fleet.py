@@ -64,6 +64,7 @@ def worker(
     from nasq.worker.host.capabilities import find_capabilities
     from nasq.worker.service import Worker
 
+    options.collect_garbage_as_usual()
     _log_to_stderr()
     if hardware["tools"] == [] and not hardware["builds_for_any_tool"]:
         raise InputError("tools: name at least one")
@@ -103,6 +104,7 @@ def coordinator(no_reconciler: bool, fleet: str) -> None:
     from nasq.settings import load_settings
 
     options.use_one_blas_thread()
+    options.collect_garbage_as_usual()
     _log_to_stderr()
     sys.exit(Coordinator(load_settings(), fleet, reconcile=not no_reconciler).serve())
 

@@ -1,5 +1,6 @@
 """The entry point of the `nasq` command."""
 
+import gc
 import io
 import os
 import sys
@@ -7,7 +8,7 @@ import sys
 import click
 
 from nasq import __version__
-from nasq.cli import backup, fleet, jobs, run, specs, start, ui
+from nasq.cli import backup, fleet, jobs, options, run, specs, start, ui
 from nasq.errors import InputError, NasqError
 
 
@@ -31,6 +32,7 @@ for _command in (
 
 def main() -> None:
     """Run the command. Print an expected error as one message, and exit with 2 for bad input or else 1."""
+    options.collect_garbage_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -42,3 +44,5 @@ def main() -> None:
         where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         click.echo(f"nasq: {where}{error.strerror or error}", err=True)
         sys.exit(1)
+    finally:
+        gc.freeze()  # or the interpreter would spend a tenth of a short command on collections as it exits

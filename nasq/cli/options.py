@@ -1,5 +1,6 @@
 """Options that several commands share, and functions that open the client or job that the options select."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from nasq.client.job import Job
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_USUAL_GC_THRESHOLDS = gc.get_threshold()
 
 
 def comma_separated(context: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
@@ -72,6 +74,17 @@ def use_one_blas_thread() -> None:
     nasq's matrices are small, and idle BLAS threads spin on cores that the trials need.
     """
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+
+def collect_garbage_rarely() -> None:
+    """Save the collections that imports and long listings set off, in which nearly every object survives."""
+    gc.set_threshold(200_000)
+
+
+def collect_garbage_as_usual() -> None:
+    """Call this in a server after its imports, since its garbage can hold sockets and files."""
+    gc.freeze()
+    gc.set_threshold(*_USUAL_GC_THRESHOLDS)
 
 
 def uses_embedded_store(local: bool) -> bool:

@@ -48,6 +48,7 @@ def dashboard(address: str, port: int, local: bool) -> None:
     options.use_one_blas_thread()
     from nasq.web.app import serve
 
+    options.collect_garbage_as_usual()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), options.open_client(local) as client:
         auth = client._connection.settings.dashboard_auth
@@ -105,6 +106,7 @@ def flower(address: str, port: int, local: bool) -> None:
     """Watch the fleet's workers and tasks in Flower."""
     from nasq.queue.flower import serve_flower
 
+    options.collect_garbage_as_usual()
     with options.open_client(local) as client:
         auth = client._connection.settings.flower_auth
         _check_password("Flower", address, "NASQ_FLOWER_AUTH", auth)
