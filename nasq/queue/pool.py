@@ -1,11 +1,12 @@
 """A variant of Celery's prefork pool that always forks, and stops the worker if no process can start."""
 
 import mmap
+import os
 from collections.abc import Callable
 from typing import Any
 
 import billiard
-from celery.concurrency.asynpool import AsynPool, ResultHandler
+from celery.concurrency.asynpool import AsynPool, ResultHandler, Worker
 from celery.concurrency.prefork import TaskPool
 from celery.worker import state
 
@@ -26,6 +27,18 @@ class _ResumingResultHandler(ResultHandler):  # type: ignore[misc]
         if not (read and read.gi_suspended):
             read = process.result_read = super()._recv_message(add_reader, fd, callback)
         return read
+
+
+class _PoolProcess(Worker):  # type: ignore[misc]
+    """Ends at once. Celery's would first wait a second for a signal that a stopping worker never sends."""
+
+    def _do_exit(self, pid: int, exitcode: int | None, exc: Exception | None = None) -> None:
+        if exitcode is None:
+            exitcode = int(exc is not None)
+        try:
+            self.on_exit(pid, exitcode)
+        finally:
+            os._exit(exitcode)
 
 
 class SlotStarts:
@@ -51,6 +64,7 @@ class SlotStarts:
 
         class CountingPool(AsynPool):  # type: ignore[misc]
             ResultHandler = _ResumingResultHandler
+            Worker = _PoolProcess
 
             def __init__(self, *arguments: Any, initializer: Callable[..., None], **options: Any) -> None:
                 super().__init__(*arguments, initializer=starts._reporting(initializer), **options)
@@ -75,6 +89,14 @@ class SlotStarts:
 
             def did_start_ok(self) -> bool:
                 return True  # Celery's own test sees only the earliest deaths, and gives no cause
+
+            def on_stop(self) -> None:
+                if self._pool is not None and not state.reserved_requests:
+                    # Celery would keep its timers running on a thread, which takes half a second to end.
+                    self._pool.close()
+                    self._pool.join()
+                    self._pool = None
+                super().on_stop()
 
         return SlotPool
 
