@@ -10,10 +10,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NoReturn
 
-from _ruamel_yaml import CParser
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from nasq.errors import InputError
@@ -98,20 +96,14 @@ def read_embedded(text: str, refuse: Callable[[str], NoReturn]) -> dict[str, Any
 
 
 def _parse(text: str, path: str, is_json: bool, expected: str) -> tuple[dict[str, Any], Lines]:
-    def refuse(line: int, cause: str) -> NoReturn:
-        raise InputError(f"{path}:{line}: {cause}")
-
     yaml = YAML(typ="safe", pure=True)
     try:
         if is_json:
             json.loads(text)  # reports JSON syntax errors; the YAML parser finds lines and repeated keys
             text = _ESCAPED_IN_YAML.sub(lambda found: json.dumps(found[0])[1:-1], text.replace("\t", " "))
             text = _JSON_STRING.sub(lambda found: f"{found[1]}:{found[2]}" if found[2] else found[0], text)
-        _check_limits(text, refuse)
         with warnings.catch_warnings(action="ignore"):
             root = yaml.compose(text)
-    except InputError:
-        raise
     except json.JSONDecodeError as error:
         comma = re.search(r"\d+,\d+$", text[max(error.pos - 40, 0) : error.pos + 1])
         cause = f"a number has a comma; {_NUMBER_ADVICE}" if comma else f"not valid JSON: {error.msg}"
@@ -151,43 +143,6 @@ def _read_text(path: Path) -> str:
         ) from None
 
 
-def _exceeded_limit(values: int, characters: int, depth: int) -> str | None:
-    """Describe the limit that these sizes exceed, or return None if they are within all limits."""
-    if depth > MAX_DEPTH:
-        return _TOO_DEEP
-    if values > MAX_VALUES:
-        return f"expands to more than {MAX_VALUES:,} values"
-    return f"expands to more than {MAX_CHARACTERS:,} characters" if characters > MAX_CHARACTERS else None
-
-
-def _check_limits(text: str, refuse: Callable[[int, str], NoReturn]) -> None:
-    """Call `refuse` with a line number and a cause if the text exceeds a size limit.
-
-    The YAML 1.2 parser takes many seconds for a large file, so this check uses the C parser. That parser
-    knows only YAML 1.1, so syntax errors are ignored here and left for the YAML 1.2 parser to report.
-    """
-    # The C parser stops at an escaped surrogate, which is how JSON writes each half of an emoji.
-    text = re.sub(r"\\u[dD][89a-fA-F]", r"\\u00", text)
-    parser, values, characters = CParser(text), 0, 0
-    opened: list[tuple[str | None, int, int]] = []
-    sizes: dict[str | None, tuple[int, int]] = {}
-    with suppress(YAMLError, UnicodeError):
-        while event := parser.get_event():
-            if isinstance(event, CollectionStartEvent):
-                opened.append((event.anchor, values, characters))
-                values += 1
-            elif isinstance(event, CollectionEndEvent):
-                anchor, *before = opened.pop()
-                sizes[anchor] = (values - before[0], characters - before[1])
-            elif isinstance(event, ScalarEvent | AliasEvent):
-                if isinstance(event, ScalarEvent):
-                    sizes[event.anchor] = (1, len(event.value))
-                more = sizes.get(event.anchor, (1, 0))
-                values, characters = values + more[0], characters + more[1]
-            if cause := _exceeded_limit(values, characters, len(opened) - 1):
-                refuse(event.start_mark.line + 1, cause)
-
-
 def _are_adjacent(one: Node, other: Node) -> bool:
     """Return whether two nodes are scalars with only a comma between them."""
     are_scalars = isinstance(one, ScalarNode) and isinstance(other, ScalarNode)
@@ -207,8 +162,12 @@ class _NodeConverter:
     def value(self, node: Node, path: tuple[str | int, ...], depth: int = 0) -> Any:
         """Convert a node and its children, and record their line numbers in `lines`."""
         self._values += 1
-        if cause := _exceeded_limit(self._values, self._characters, depth):
-            self._refuse(node, (), cause)
+        if depth > MAX_DEPTH:
+            self._refuse(node, (), _TOO_DEEP)
+        if self._values > MAX_VALUES:
+            self._refuse(node, (), f"expands to more than {MAX_VALUES:,} values")
+        if self._characters > MAX_CHARACTERS:
+            self._refuse(node, (), f"expands to more than {MAX_CHARACTERS:,} characters")
         if not self._is_json:
             self._check_commas(node, path)
         self.lines.setdefault(path, node.start_mark.line + 1)
@@ -262,6 +221,7 @@ class _NodeConverter:
                     inherited = self.value(base, path, depth + 1)
                     merged.update({name: v for name, v in inherited.items() if name not in merged})
                 continue
+            self._values += 1
             name = self._text(key, path)
             if name in own:
                 self._refuse(key, (*path, name), "this key is given twice")
