@@ -81,7 +81,7 @@ def importances(space: Space | None, results: Sequence[tuple[Params, float]]) ->
     return sorted(found, key=lambda each: -each.share)
 
 
-class _Fit(NamedTuple):
+class _Regression(NamedTuple):
     """How well one searched parameter explains the variation in the results that is still unexplained."""
 
     p_value: float
@@ -92,15 +92,17 @@ class _Fit(NamedTuple):
     """An orthonormal basis of the decision's columns."""
 
 
-def _fit(columns: Array, residuals: Array, degrees_of_freedom: int) -> _Fit:
+def _fit(columns: Array, residuals: Array, degrees_of_freedom: int) -> _Regression:
     """Regress the residuals on one parameter's one-hot `columns`, and test the fit with an F-test."""
     vectors, singular_values, _ = np.linalg.svd(columns, full_matrices=False)
     basis = vectors[:, singular_values > 1e-6]
     if not 0 < (used := basis.shape[1]) < degrees_of_freedom:
-        return _Fit(1, 0, basis)
+        return _Regression(1, 0, basis)
     gain = np.sum((basis.T @ residuals) ** 2)
     noise = max(residuals @ residuals - gain, 1e-12) / (degrees_of_freedom - used)
-    return _Fit(fdtrc(used, degrees_of_freedom - used, gain / used / noise), gain - used * noise, basis)
+    return _Regression(
+        fdtrc(used, degrees_of_freedom - used, gain / used / noise), gain - used * noise, basis
+    )
 
 
 def _columns(levels: dict[int, str], labels: list[str], rows: int) -> Array:

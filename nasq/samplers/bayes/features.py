@@ -23,7 +23,7 @@ ColumnType = Literal["binary", "linear", "knot", "label"]
 _KNOTS = 8
 _MAX_LABELS = 64
 """The maximum number of one-hot columns for a gene. Further labels share columns."""
-_COLUMN_BUDGET = 8000
+_MOST_COLUMNS = 8000
 """The number of columns that are divided among the genes. It limits the features of a very large space."""
 _WEIGHTS: dict[ColumnType, float] = {"binary": 1, "linear": 2, "knot": 0.15, "label": 0.5}
 """The kernel weight of each type of column.
@@ -40,15 +40,15 @@ class Column(NamedTuple):
     group_size: int = 1
 
 
-def _columns(gene: Gene, budget: int) -> list[Column]:
-    """Return the feature columns for one gene (encoded parameter). Their number is at most about `budget`."""
+def _columns(gene: Gene, room: int) -> list[Column]:
+    """Return the feature columns for one gene (encoded parameter). Their number is at most about `room`."""
     size = gene.size or _KNOTS
     if size <= 2:
         return [Column("binary")] * (size - 1)
     if gene.kind == "label":
-        labels = min(size, _MAX_LABELS, max(budget, 3))
+        labels = min(size, _MAX_LABELS, max(room, 3))
         return [Column("label", position, labels) for position in range(labels)]
-    knots = min(size, _KNOTS) if budget > _KNOTS else 0
+    knots = min(size, _KNOTS) if room > _KNOTS else 0
     return [Column("linear"), *(Column("knot", position, knots) for position in range(knots))]
 
 
@@ -60,9 +60,9 @@ class Features:
 
     def __init__(self, genome: Genome) -> None:
         self._genome = genome
-        budget = _COLUMN_BUDGET // len(genome.genes)
+        room = _MOST_COLUMNS // len(genome.genes)
         columns = [
-            (index, column) for index, gene in enumerate(genome.genes) for column in _columns(gene, budget)
+            (index, column) for index, gene in enumerate(genome.genes) for column in _columns(gene, room)
         ]
         self._genes = np.array([index for index, _ in columns])
         types, self._positions, group_size = map(

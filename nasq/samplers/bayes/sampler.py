@@ -153,7 +153,7 @@ class BayesSampler(ModelBasedSampler):
         Architectures whose hashes are in `taken` are skipped.
         """
         genome, observations = self.genome, self.observations
-        rows, scores = observations.rows[:0], np.empty(0)
+        rows, values = observations.rows[:0], np.empty(0)
         fitness = observations.fitness(slice(None))
         on_front = (fitness == 0).sum() if self._tradeoff_models else 0
         top_rows = observations.rows[np.argsort(-fitness, kind="stable")[: max(_TOP_RESULTS, on_front)]]
@@ -170,9 +170,9 @@ class BayesSampler(ModelBasedSampler):
             known = len(taken)
             taken, first = np.unique(np.append(taken, genome.hashes(new)), return_index=True)
             new = new[first[first >= known] - known]
-            rows, scores = np.vstack([rows, new]), np.append(scores, acquisition(new))
-            order = np.argsort(-scores, kind="stable")
-            rows, scores = rows[order], scores[order]
+            rows, values = np.vstack([rows, new]), np.append(values, acquisition(new))
+            order = np.argsort(-values, kind="stable")
+            rows, values = rows[order], values[order]
             if not len(rows):
                 break
         return rows

@@ -21,7 +21,7 @@ _MOST_PARENT_VALUES = 64
 _TYPES: dict[str, type[Decision]] = {"choice": Choice, "int": Int, "float": Float}
 
 
-class Rule(NamedTuple):
+class Dependency(NamedTuple):
     """A parameter is asked for only if `parent` is, and has none of the values with these hashes."""
 
     parent: str
@@ -33,7 +33,7 @@ class LearnedSpace:
     """Flat parameters in the order in which they are asked for, some of which depend on an earlier one."""
 
     decisions: dict[str, Decision]
-    rules: dict[str, Rule]
+    rules: dict[str, Dependency]
 
     def count(self) -> None:
         """Return None, as an endless `Space` does, since trials may yet ask for more."""
@@ -95,13 +95,13 @@ class SpaceLearner:
             given = self._distributions[name]
             with suppress(ValidationError):  # such as a range too wide to search; trials go on drawing it
                 decisions[name] = self._declared.get(name) or _TYPES[given["type"]].model_validate(given)
-        rules: dict[str, Rule] = {}
+        rules: dict[str, Dependency] = {}
         for name in decisions:
             if rule := self._rule_for(name, decisions):
                 rules[name] = rule
         return LearnedSpace(decisions | dict(self._declared), rules)
 
-    def _rule_for(self, name: str, decisions: dict[str, Decision]) -> Rule | None:
+    def _rule_for(self, name: str, decisions: dict[str, Decision]) -> Dependency | None:
         """Find the earlier parameter whose value tells whether finished trials have asked for `name`.
 
         If chance has left several, the one with the fewest values is the likeliest.
@@ -119,7 +119,7 @@ class SpaceLearner:
                 present = set[str]().union(*(values[parent] for values in having))
                 absent = set[str]().union(*(values.get(parent, ()) for values in lacking))
                 if present.isdisjoint(absent):
-                    found.append((not absent, count, Rule(parent, _extended(node, present, absent))))
+                    found.append((not absent, count, Dependency(parent, _extended(node, present, absent))))
         return min(found, key=lambda each: each[:2])[2] if found else None
 
 
