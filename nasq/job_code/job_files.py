@@ -1,10 +1,10 @@
 """Recognize the job files and the logs among the files of a job's code. No trial depends on them."""
 
-import json
 import re
 from contextlib import suppress
 
 from nasq.errors import InputError
+from nasq.job_code.requirements_file import decoded
 from nasq.spec.loader import MAX_FILE_BYTES, read_mapping
 
 _LOG_SUFFIXES = (".log", ".out", ".err")
@@ -20,7 +20,7 @@ def text_of(content: bytes) -> str:
     """Decode a file that may be a job file. One that is too large for that gives no text."""
     if len(content) > MAX_FILE_BYTES:
         return ""
-    return content.decode(json.detect_encoding(content), errors="replace")
+    return decoded(content)
 
 
 def is_job(text: str, name: str) -> bool:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 from nasq.errors import InputError
 from nasq.job_code.job_files import is_job, is_named_as_job_file, text_of
@@ -14,17 +13,11 @@ _NOTIFY_WITH_URL = re.compile(r"""notify["']?\s*:(?:[\s\[>|"'-]|#.*|&\w+)*+\w+:\
 """The key, and a URL with only YAML's punctuation, comments and an anchor before it."""
 
 
-class Cleaned(NamedTuple):
-    """Files without `notify` URLs."""
+def without_notify_urls(files: Mapping[str, bytes], known: Iterable[str]) -> dict[str, bytes]:
+    """Empty `notify` in every job file among `files`, and mask its URLs and the `known` ones in any other.
 
-    files: dict[str, bytes]
-    changed: list[str]
-    left_out: list[str]
-    """The files from which the URLs could not be taken out."""
-
-
-def without_notify_urls(files: Mapping[str, bytes], known: Iterable[str]) -> Cleaned:
-    """Empty `notify` in every job file among `files`, and mask its URLs and the `known` ones in any other."""
+    A file from which the URLs cannot be taken out is not returned.
+    """
     urls, kept = set(known), {}
     for name, content in files.items():
         if name.endswith(".py"):
@@ -42,8 +35,7 @@ def without_notify_urls(files: Mapping[str, bytes], known: Iterable[str]) -> Cle
                 del kept[name]
             else:
                 kept[name] = kept[name].replace(secret, secret.partition(b"://")[0] + b"://***")
-    changed = [name for name in kept if kept[name] != files[name]]
-    return Cleaned(kept, changed, [name for name in files if name not in kept])
+    return kept
 
 
 def _urls_in_program(source: str) -> list[str]:

@@ -53,7 +53,7 @@ def pack(
         cleaned = without_notify_urls(contents, notify)
         with zipfile.ZipFile(buffer, "w") as archive:
             for name, content in contents.items():
-                sent = content if name in include else cleaned.files.get(name)
+                sent = content if name in include else cleaned.get(name)
                 if sent is None:
                     walk.left_out[folder / name] = "it holds a `notify` URL" + _HOW_TO_SEND
                     continue
@@ -73,7 +73,7 @@ def pack(
         buffer.getvalue(),
         {path.relative_to(folder).as_posix() + "/" * path.is_dir(): left_out[path] for path in nearest},
         *_git_state(folder, set(files)),
-        masked=tuple(name for name in cleaned.changed if name not in include),
+        masked=tuple(name for name in cleaned if name not in include and cleaned[name] != contents[name]),
     )
 
 

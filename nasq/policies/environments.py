@@ -12,9 +12,7 @@ _T = TypeVar("_T")
 def to_evict(unused_for: Mapping[_T, float], *, disk_is_low: bool) -> list[_T]:
     """Choose among environments, given the seconds since a job last needed each."""
     newest_first = sorted(unused_for, key=unused_for.__getitem__)
-    kept = (
-        []
-        if disk_is_low
-        else [each for each in newest_first[:MOST_UNUSED] if unused_for[each] < KEPT_SECONDS]
-    )
-    return [each for each in newest_first if each not in kept]
+    if disk_is_low:
+        return newest_first
+    recent = sum(seconds < KEPT_SECONDS for seconds in unused_for.values())
+    return newest_first[min(recent, MOST_UNUSED) :]

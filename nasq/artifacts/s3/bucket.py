@@ -49,31 +49,27 @@ class Bucket:
     def sizes(self, prefix: str) -> dict[str, int]:
         """Return the size in bytes of each object below a prefix, by key."""
         with self._translate_errors("list"):
-            return {each["path"]: each["size"] for each in self._short_timeout_client.list(prefix).collect()}
+            return {each["path"]: each["size"] for each in self._client.list(prefix).collect()}
 
     def read(self, key: str, start: int = 0) -> bytes:
         with self._translate_errors("read"):
-            return bytes(
-                self._long_timeout_client.get(
-                    key, options={"range": {"offset": start}} if start else {}
-                ).bytes()
-            )
+            found = self._patient_client.get(key, options={"range": {"offset": start}} if start else {})
+            return bytes(found.bytes())
 
     def write(self, key: str, data: bytes) -> None:
+        client = self._client if len(data) <= SMALL_BYTES else self._patient_client
         with self._translate_errors("write"):
-            (self._short_timeout_client if len(data) <= SMALL_BYTES else self._long_timeout_client).put(
-                key, data, use_multipart=False
-            )
+            client.put(key, data, use_multipart=False)
 
     def create(self, key: str, data: bytes) -> None:
         """Write an object unless it exists. On a server without conditional writes, this overwrites it."""
         with self._translate_errors("write"):
             try:
-                self._long_timeout_client.put(key, data, mode="create")
+                self._patient_client.put(key, data, mode="create")
             except AlreadyExistsError:
                 pass
             except BaseError:
-                self._long_timeout_client.put(key, data)
+                self._patient_client.put(key, data)
 
     def upload(self, key: str, source: Path, check: Callable[[], None]) -> int:
         """Upload a file, in parts if it is large, and return its size in bytes."""
@@ -97,9 +93,7 @@ class Bucket:
             try:
                 with self._translate_errors("write"):
                     part = max(_PART_BYTES, size // _MAX_PARTS)
-                    self._long_timeout_client.put(
-                        key, pieces(), chunk_size=part, max_concurrency=_PARTS_AT_ONCE
-                    )
+                    self._patient_client.put(key, pieces(), chunk_size=part, max_concurrency=_PARTS_AT_ONCE)
             finally:
                 if errors:
                     raise errors[0] from None
@@ -111,7 +105,7 @@ class Bucket:
         def fetch(start: int) -> memoryview:
             with self._translate_errors("read"):
                 end = min(start + _PART_BYTES, size)
-                return memoryview(self._long_timeout_client.get_range(key, start=start, end=end))
+                return memoryview(self._patient_client.get_range(key, start=start, end=end))
 
         check()
         if size <= _PART_BYTES:
@@ -134,27 +128,22 @@ class Bucket:
         """Delete objects with one request each, since not every server has S3's bulk delete."""
 
         def remove_one(key: str) -> None:
-            with (
-                suppress(MissingError),
-                self._translate_errors("delete"),
-            ):  # Google answers 404 for a missing key
-                self._short_timeout_client.delete(key)
+            # Google answers 404 for a missing key.
+            with suppress(MissingError), self._translate_errors("delete"):
+                self._client.delete(key)
 
-        pool = ThreadPoolExecutor(_PARALLEL_DELETES)
-        try:
+        with ThreadPoolExecutor(_PARALLEL_DELETES) as pool:
             list(pool.map(remove_one, keys))
-        finally:
-            pool.shutdown(cancel_futures=True)
 
     @cached_property
-    def _short_timeout_client(self) -> S3Store:
-        return self._client(timedelta(seconds=30))  # a new SeaweedFS holds a write for up to 20 s
+    def _client(self) -> S3Store:
+        return self._connect(timedelta(seconds=30))  # a new SeaweedFS holds a write for up to 20 s
 
     @cached_property
-    def _long_timeout_client(self) -> S3Store:
-        return self._client(timedelta(seconds=120))
+    def _patient_client(self) -> S3Store:
+        return self._connect(timedelta(seconds=120))
 
-    def _client(self, timeout: timedelta) -> S3Store:
+    def _connect(self, timeout: timedelta) -> S3Store:
         access = self._access
 
         # With a provider, obstore does not combine these keys with an unrelated AWS_SESSION_TOKEN.

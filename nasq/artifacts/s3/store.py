@@ -144,11 +144,8 @@ def _log_parts(sizes: dict[str, int]) -> list[LogPart]:
 def transfer_all(transfer: Callable[[str], None], sizes: dict[str, int]) -> None:
     """Call `transfer` for each path: small files in parallel, and large ones in turn to bound memory use."""
     small = [path for path, size in sizes.items() if size <= SMALL_BYTES]
-    pool = ThreadPoolExecutor(8)
-    try:
+    with ThreadPoolExecutor(8) as pool:
         list(pool.map(transfer, small))
-    finally:
-        pool.shutdown(cancel_futures=True)
     for path, size in sizes.items():
         if size > SMALL_BYTES:
             transfer(path)
