@@ -1,8 +1,10 @@
 """nasq alone: many slots, and a long job."""
 
+import json
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -51,6 +53,34 @@ def _milliseconds(call: Callable[[], object]) -> float:
     return 1000 * statistics.median(once() for _ in range(200))
 
 
+def _cpu_seconds_below(roots: list[psutil.Process]) -> float:
+    """Return the CPU time of some processes and of all their descendants, living or ended."""
+    seconds = 0.0
+    for root in roots:
+        for process in [root, *root.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                seconds += sum(process.cpu_times()[:4])
+    return seconds
+
+
+def _reference_seconds() -> float:
+    """Return the CPU time of a fixed load, which shows how the machine's own speed drifts."""
+    began = time.process_time()
+    json.loads(json.dumps([{"step": step, "loss": 1 / step} for step in range(1, 2000)]))
+    return time.process_time() - began
+
+
+def _cost_until(submitted: nasq.Job, completions: int, roots: list[psutil.Process]) -> tuple[float, float]:
+    """Return the CPU seconds for each trial from now until so many completions, and the reference load's."""
+    done_before, spent_before, references = submitted.summary().completions, _cpu_seconds_below(roots), []
+    while submitted.summary().completions < completions:
+        assert submitted.state != "failed"
+        references.append(_reference_seconds())
+        time.sleep(0.5)
+    done = submitted.summary().completions - done_before
+    return (_cpu_seconds_below(roots) - spent_before) / done, statistics.median(references)
+
+
 def long_job(trials: int = 50_000) -> Figures:
     with redis_alone() as fleet:
         services = {"Redis": fleet.server.pid, "the coordinator": fleet.coordinator().pid}
@@ -67,9 +97,12 @@ def long_job(trials: int = 50_000) -> Figures:
 
         empty = fleet.redis.info("memory")["used_memory"]
         before = {name: _cpu_seconds(pid) for name, pid in services.items()}
-        long = run(fleet.client.submit(job("empty", trials, 4, {})), trials // 10)
+        roots = [worker, *map(psutil.Process, services.values())]
+        long = run(fleet.client.submit(job("empty", trials, 4, {})), 10)  # the fork servers have started
+        first_cost, first_reference = _cost_until(long, trials // 10, roots)
         early = worker_megabytes()
-        run(long, trials)
+        run(long, trials - trials // 10)
+        last_cost, last_reference = _cost_until(long, trials, roots)
         late, used = worker_megabytes(), fleet.redis.info("memory")["used_memory"] - empty
         spent = {name: _cpu_seconds(pid) - before[name] for name, pid in services.items()}
         first, *_, last = map(rate, np.array_split(stamps(fleet)[:, 1], 10))
@@ -78,6 +111,9 @@ def long_job(trials: int = 50_000) -> Figures:
     return {
         "trials a second in the first tenth": first,
         "the last tenth's rate over the first's": last / first,
+        "CPU ms a trial in the first tenth": 1000 * first_cost,
+        "the last tenth's CPU time over the first's": last_cost / first_cost,
+        "the same of a fixed reference load": last_reference / first_reference,
         "worker MB after the first tenth": early,
         "worker MB at the end": late,
         "Redis bytes a trial": used / trials,

@@ -81,3 +81,12 @@ def has_files(folder: Path) -> bool:
         if files or any(Path(parent, name).is_symlink() for name in folders):
             return True
     return False
+
+
+def is_empty_folder(path: Path) -> bool:
+    """Return whether a path is an empty folder that its owner may use, and no link to one."""
+    try:
+        mode = path.lstat().st_mode
+        return stat.S_ISDIR(mode) and mode & stat.S_IRWXU == stat.S_IRWXU and not any(path.iterdir())
+    except OSError:
+        return False

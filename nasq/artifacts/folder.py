@@ -85,9 +85,10 @@ class FolderStore(ArtifactStore):
         hold while they are in use. Otherwise they are renamed, so that its processes can no longer reach them
         by path. `stray` means that those processes may have files open, so the folders are copied instead.
         """
-        root, previous = self.root / attempt.folder, replace(attempt, number=attempt.number - 1)
+        root = self.root / attempt.folder
 
         def newest(name: str) -> Path | None:
+            previous = AttemptId(attempt.job, attempt.trial, attempt.number - 1)
             return self._newest(previous, architecture, name, since.get(name, 1))
 
         def find_earlier() -> Path | None:

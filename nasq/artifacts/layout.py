@@ -120,7 +120,8 @@ class AttemptFiles:
 
     @classmethod
     def under(cls, root: Path, attempt: AttemptId) -> "AttemptFiles":
-        return cls(root / attempt.folder / OUTPUT, root / attempt.folder / CHECKPOINTS, root / attempt.log)
+        folder = root / attempt.folder
+        return cls(folder / OUTPUT, folder / CHECKPOINTS, root / attempt.log)
 
     def moved_to(self, folder: Path) -> "AttemptFiles":
         """Return the same log, with the output and checkpoint folders in `folder`."""

@@ -182,8 +182,12 @@ class GuardedProcess:
         """Block until the whole tree has ended, and return how it ended."""
         if self._exit is None:
             line = b""
-            with self._channel, self._channel.makefile("rb") as answer, suppress(OSError):
-                line = answer.readline()
+            with self._channel, suppress(OSError):
+                while not line.endswith(b"\n"):
+                    received = self._channel.recv(4096)
+                    if not received:
+                        break
+                    line += received
             if not line:
                 self._guard.kill_orphans()
             self._exit = Exit(**json.loads(line)) if line else Exit(abandoned=True)

@@ -10,6 +10,7 @@ ended. If the channel closes or the heartbeats end, the guard kills the tree at 
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` converts to enums, which is slow after a fork
 import contextlib
 import json
 import os
@@ -38,7 +39,7 @@ class Guard:
         self._signals, wakeup = socket.socketpair()
         wakeup.setblocking(False)
         signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
-        self._handlers = {number: signal.signal(number, lambda *_: None) for number in _HANDLED_SIGNALS}
+        self._handlers = {number: _signal.signal(number, lambda *_: None) for number in _HANDLED_SIGNALS}
         self._owner = owner
         self._sockets = [owner, self._signals, wakeup]
         self._devnull = os.open(os.devnull, os.O_RDWR)
@@ -69,17 +70,17 @@ class Guard:
     def fork(self) -> int:
         """Fork like `os.fork`, but close this server's descriptors and undo its signal setup in the child."""
         # Block signals, or an immediate SIGTERM would run the guard's handler in the child and be lost.
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED_SIGNALS)
+        blocked = _signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED_SIGNALS)
         try:
             if not (child := os.fork()):
                 signal.set_wakeup_fd(-1)
                 for number, handler in self._handlers.items():
-                    signal.signal(number, handler or signal.SIG_DFL)
+                    _signal.signal(number, handler or _signal.SIG_DFL)
                 for each in self._sockets:
                     each.close()
                 os.close(self._devnull)
         finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+            _signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         return child
 
     def _receive_descriptors(self, idle: float | None) -> list[int]:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from nasq._util.background import BackgroundExecutor
-from nasq._util.files import has_files
+from nasq._util.files import has_files, is_empty_folder
 from nasq.artifacts.folder import FolderStore
 from nasq.artifacts.links import CopyRule
 from nasq.compat.protocols import PROTOCOLS
@@ -104,11 +104,11 @@ class Attempt:
         self._lease = lease
         self._spec = spec
         stage = stages_of(spec)[lease.stage]
-        self._job = job = stage.job.model_copy(update=dict(lease.resources))
+        self._job = job = stage.job.model_copy(update=vars(lease.resources))
         self._protocol = PROTOCOLS[job.protocol]()
         self._resources = ExitStack()  # what the other ranks may still need when this rank has ended
         # A trial that is alone only for a timing gets no more cores than its peers.
-        usual = lease.resources.model_copy(update={"exclusive": stage.job.resources.exclusive})
+        usual = lease.resources.model_copy(update={"exclusive": bool(stage.job.exclusive)})
         self._inherited = context.inherited(replicas_at_once(usual, context.member))
         self._trial_started = time.time() - lease.trial_age_ms / 1000
 
@@ -192,7 +192,7 @@ class Attempt:
         code = context.workspace.code(lease.code, lambda: context.retry(context.ledger.read.code, lease.code))
         for lost in self._sync.restore():
             self._capture.warn(lost)
-        self._metrics_file.write_bytes(b"")
+        self._metrics_file.open("wb", buffering=0).close()
         if lease.attempt > 1 and lease.rank == 0:
             recall_earlier_attempts(context, lease, self._metrics.reports, self._new_metrics)
         if lease.has_outdated_measurement:
@@ -372,13 +372,13 @@ class Attempt:
 
     def _settle_links(self, outcome: Outcome) -> None:
         """Copy what the trial's links point to into its folders, before the next trial can change it."""
-        if self._renewer.status != "lost":  # or the folders may be another attempt's by now
+        files = self._sync.files
+        is_lost = self._renewer.status == "lost"  # the folders may then be another attempt's
+        if not is_lost and not (is_empty_folder(files.output) and is_empty_folder(files.checkpoints)):
             limits_output = isinstance(self._sync, LocalSync) or outcome.state != "succeeded"
             rule = CopyRule(self._context.workspace.slot_folder(), self._trial_started, limits_output)
             shares_folders = self._lease.rank > 0 and isinstance(self._sync, LocalSync)
-            for note in settle_links(
-                self._sync.files.output.parent, rule, outcome, only_workspace=shares_folders
-            ):
+            for note in settle_links(files.output.parent, rule, outcome, only_workspace=shares_folders):
                 self._capture.add_line(note)
 
     def _all_gather(self, number: int, text: str) -> list[str]:

@@ -5,7 +5,7 @@ import os
 import secrets
 import socket
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from ipaddress import IPv4Address, IPv4Interface
 from pathlib import Path
 
@@ -92,12 +92,14 @@ def free_ports(count: int) -> Iterator[list[int]]:
     with ExitStack() as reservations:
         for step in range(len(PORTS)):
             port = PORTS[(start + step) % len(PORTS)]
-            with suppress(OSError), ExitStack() as candidate, closing(socket.socket()) as probe:
-                reservation = candidate.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            reservation = reservations.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            try:
                 reservation.bind(("127.0.0.1", port + len(PORTS)))
-                probe.bind(("", port))
-                reservations.push(candidate.pop_all())
+                with socket.socket() as probe:
+                    probe.bind(("", port))
                 ports.append(port)
+            except OSError:
+                reservation.close()
             if len(ports) == count:
                 break
         else:

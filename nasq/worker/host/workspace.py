@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -101,8 +102,10 @@ class Workspace:
 
         Most attempts never create it. If one does, the next call deletes it.
         """
-        if (folder := self.slot_folder() / "scratch").exists():
-            try_remove_tree(folder)
+        folder = self.slot_folder() / "scratch"
+        if not folder.exists():
+            return folder
+        try_remove_tree(folder)
         return folder if not folder.exists() else self.attempt_folder()
 
     def remove(self) -> None:
@@ -128,7 +131,12 @@ class Workspace:
 
     def slot_folder(self) -> Path:
         """Return the folder of this pool process, which holds its copies of code and its temporary files."""
-        return self.folder / f"slot-{os.getpid()}"
+        return _slot_folder(self.folder, os.getpid())
+
+
+@cache
+def _slot_folder(workspace: Path, pid: int) -> Path:
+    return workspace / f"slot-{pid}"
 
 
 def link_runtime(parent: Path) -> Path:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from nasq.launchers.base import Launch, Request
@@ -47,14 +48,20 @@ def environment(
     """
     sharing = ALLOCATE_ON_DEMAND if request.job.shares_gpu else {}
     env = {"PYTHONUNBUFFERED": "1", **sharing, **launch.defaults, **inherited}
-    # A script that calls `python` or a console script gets the tool's, as in an activated environment.
-    programs, path = str(Path(request.python).parent), env.get("PATH", os.defpath).split(os.pathsep)
-    if programs not in path or programs not in _SYSTEM_FOLDERS:
-        env["PATH"] = os.pathsep.join(dict.fromkeys([programs, *path]))
+    env["PATH"] = _search_path(request.python, env.get("PATH", os.defpath))
     env |= {**request.job.env, **variables, **launch.env}
-    startup = runtime / "nasq" / "runtime" / "startup"
-    env["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, [runtime, startup, env.get("PYTHONPATH")])))
+    folders = [str(runtime), f"{runtime}/nasq/runtime/startup", env.get("PYTHONPATH")]
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     return env
+
+
+@lru_cache
+def _search_path(python: str, path: str) -> str:
+    """Return a PATH on which a script finds the tool's programs, as in an activated environment."""
+    programs, folders = str(Path(python).parent), path.split(os.pathsep)
+    if programs in folders and programs in _SYSTEM_FOLDERS:
+        return path
+    return os.pathsep.join(dict.fromkeys([programs, *folders]))
 
 
 def jax_limit(fraction: float | None, given: Collection[str]) -> dict[str, str]:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from io import FileIO
 from pathlib import Path
 
 from nasq.guard.forkserver_client import ForkServer
@@ -53,7 +54,7 @@ class ProcessTrees:
         self._programs = programs
         self._processes: list[GuardedProcess] = []
         self._output, writer = os.pipe()
-        with ExitStack() as cleanup, os.fdopen(writer, "wb"):
+        with ExitStack() as cleanup, FileIO(writer, "w"):
             cleanup.callback(os.close, self._output)
             for each in programs:
                 process = GuardedProcess(
