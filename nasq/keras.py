@@ -18,8 +18,8 @@ import numpy as np
 from nasq.runtime import checkpoints, keras_state, model_files
 from nasq.runtime.checkpoints import Checkpoint
 from nasq.runtime.keras_state import ModelWeights
-from nasq.runtime.timing import median_milliseconds
-from nasq.runtime.training import Training, folder_of, next_number
+from nasq.runtime.timing import report_size_and_latency
+from nasq.runtime.training import Training, next_checkpoint
 from nasq.runtime.trial import Trial
 
 if os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true"):
@@ -52,7 +52,7 @@ class _Fits:
     @property
     def lacks_last_value(self) -> bool:
         """Whether the job's metric is in the logs, but not in those of the last epoch."""
-        epochs = [int(epoch) for epoch, logs in self.logs.items() if self.training.history.metric in logs]
+        epochs = [int(epoch) for epoch, logs in self.logs.items() if self.training.reports.metric in logs]
         return bool(epochs) and max(epochs) < self.epochs
 
 
@@ -93,9 +93,8 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
         if self._epochs is not None:
             return self._epochs
         # Which model will be fitted is not known yet. If it has been before, `on_train_begin` corrects this.
-        trial = self._trial
-        checkpoint = _read(folder_of(trial, "keras", trial.stage, next_number(trial, "keras")))
-        if self._saves and checkpoint is not None and checkpoint.version == trial._version:
+        checkpoint = next_checkpoint(self._trial, "keras", _read)
+        if self._saves and checkpoint is not None:
             return int(checkpoint.details["ends"][0])
         return 0
 
@@ -138,7 +137,9 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self._fits.training.begin_again()
 
     def on_test_begin(self, logs: Any = None) -> None:
-        if self._weights and self._trial._uses_best and getattr(self.model.optimizer, "use_ema", False):
+        if self._weights is None or not self._fits.training.uses_best:
+            return
+        if getattr(self.model.optimizer, "use_ema", False):
             self._weights.validated = self.model.get_weights()  # `SwapEMAWeights` has just swapped them in
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
@@ -159,13 +160,16 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
         training.end()
         restored = keras_state.restored_epoch(self.model, self._others)
         if restored is not None and training.best_step is None:
-            training.report_final(training.history.values_at(restored))
+            training.report_final(training.reports.values_at(restored))
             return
         training.warn_of_best_files()
         if self._fits.lacks_last_value:
             training.warn_of_unvalidated_end()
         elif keras_state.averages_without_validating(self.model, self._others):
-            training.warn_of_unvalidated_average()
+            training.warn_of_last_value(
+                f"the model ends with the optimizer's averaged weights, and {training.reports.metric} is "
+                "that of the plain ones; add the callback SwapEMAWeights"
+            )
 
     def _fits_of_model(self) -> _Fits:
         fits = _fits_by_model.get(self.model)
@@ -236,12 +240,9 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
         """Have each `ModelCheckpoint` say which file it is about to write."""
         self._targets: dict[int, tuple[Path, object]] = {}
         self._best_files: dict[int, Path] = {}
+        is_watching = self._saves and self._trial.rank == 0
         for index, callback in enumerate(self._others):
-            if (
-                isinstance(callback, keras.callbacks.ModelCheckpoint)
-                and self._saves
-                and self._trial.rank == 0
-            ):
+            if is_watching and isinstance(callback, keras.callbacks.ModelCheckpoint):
                 callback._get_file_path = partial(self._file_path, index)
 
     def _file_path(self, index: int, *arguments: Any, **options: Any) -> Any:
@@ -255,7 +256,7 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
 
     def _best_model_files(self) -> set[Path]:
         """Return the file that each `ModelCheckpoint` with `save_best_only` has written last."""
-        paths = set(self._fits.training.files.paths)
+        paths = set(self._fits.training.files.copies)
         for index, (target, stamp) in self._targets.items():
             if model_files.stamp(target) != stamp:
                 paths.discard(self._best_files.get(index, target))
@@ -327,10 +328,7 @@ def report_cost(trial: Trial, model: Any, inputs: Any = None) -> dict[str, float
     if inputs is None:
         inputs = _zero_inputs(model)
     # `predict_on_batch` returns NumPy arrays, so it waits for the device.
-    latency = median_milliseconds(lambda: model.predict_on_batch(inputs))
-    cost = {"parameters": model.count_params(), "latency_ms": latency}
-    trial._write({**cost, "step": None})
-    return cost
+    return report_size_and_latency(trial, model.count_params(), lambda: model.predict_on_batch(inputs))
 
 
 def _zero_inputs(model: Any) -> Any:

@@ -13,9 +13,9 @@ from typing import Any
 import torch
 
 from nasq.runtime import checkpoints, lightning_state, torch_state
-from nasq.runtime.history import History
-from nasq.runtime.lightning_state import TrainerWeights
-from nasq.runtime.training import Training
+from nasq.runtime.lightning_state import LightningWeights
+from nasq.runtime.training import Training, report_final
+from nasq.runtime.training_reports import TrainingReports
 from nasq.runtime.trial import Trial
 
 if "lightning" not in sys.modules and ("pytorch_lightning" in sys.modules or not find_spec("lightning")):
@@ -48,7 +48,7 @@ class TrialCallback(Callback):  # type: ignore[misc]
     def __init__(self, trial: Trial, checkpoints: bool = True) -> None:
         self._trial = trial
         self._saves = checkpoints
-        self._fit: _Fit | None = None
+        self._fit: _FitCallback | None = None
         self._has_trained = False
         _callbacks_made[trial.checkpoint_dir] += 1
         self._number = _callbacks_made[trial.checkpoint_dir]
@@ -64,7 +64,7 @@ class TrialCallback(Callback):  # type: ignore[misc]
         training = Training(
             self._trial, "lightning", saves=self._saves, is_first_rank=is_first, number=number
         )
-        self._fit = _Fit(training, trainer)
+        self._fit = _FitCallback(training, trainer)
         self._has_trained = True
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
@@ -74,7 +74,7 @@ class TrialCallback(Callback):  # type: ignore[misc]
     def on_test_end(self, trainer: Any, pl_module: Any) -> None:
         metrics = _numbers(trainer)
         if trainer.is_global_zero and self._has_trained:  # one before any training says nothing of the trial
-            self._trial._report_final(metrics)
+            report_final(self._trial, metrics)
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if self._fit is not None:
@@ -82,7 +82,7 @@ class TrialCallback(Callback):  # type: ignore[misc]
         self._fit = None
 
 
-class _Fit(Checkpoint):  # type: ignore[misc]
+class _FitCallback(Checkpoint):  # type: ignore[misc]
     """Resumes, reports and saves one `fit`. Lightning calls it after the other callbacks and the module.
 
     It does so for a `Checkpoint`. `TrialCallback` cannot be one, or it would replace the `ModelCheckpoint`.
@@ -119,7 +119,7 @@ class _Fit(Checkpoint):  # type: ignore[misc]
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking:
             return
-        self._validated = trainer.global_step, _numbers(trainer).get(self._training.history.metric)
+        self._validated = trainer.global_step, _numbers(trainer).get(self._training.reports.metric)
         loop = trainer.fit_loop.epoch_loop
         share = (loop.batch_idx + 1) / trainer.num_training_batches
         if _counts_batches(trainer):
@@ -145,10 +145,8 @@ class _Fit(Checkpoint):  # type: ignore[misc]
         self._training.warn_of_best_files()
         if self._validated is not None:
             step, value = self._validated
-            is_unchanged = value is not None and value == self._last_metrics.get(
-                self._training.history.metric
-            )
-            if step < trainer.global_step and is_unchanged:
+            last_value = self._last_metrics.get(self._training.reports.metric)
+            if step < trainer.global_step and value is not None and value == last_value:
                 self._training.warn_of_unvalidated_end()
 
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
@@ -188,10 +186,10 @@ class _Fit(Checkpoint):  # type: ignore[misc]
         training, checkpoint, connector = self._training, self._checkpoint, trainer._checkpoint_connector
         del connector.restore_training_state
         connector.restore_training_state()
-        self._weights = weights = TrainerWeights(trainer)
+        self._weights = weights = LightningWeights(trainer)
         if training.saves:
             weights.check_can_save()
-        if training.trial._uses_best:
+        if training.uses_best:
             weights.check_can_load("`use: best`")
         if checkpoint is None:
             self._inherit(trainer)
@@ -223,11 +221,11 @@ class _Fit(Checkpoint):  # type: ignore[misc]
         else:
             weights.load(weights.read(folder / checkpoint.best_name))
 
-    def _read_best(self, history: History, step: float, path: Path) -> Any:
+    def _read_best(self, reports: TrainingReports, step: float, path: Path) -> Any:
         """Return the weights of a step, if a `ModelCheckpoint` has kept them as its best."""
         for saver in self._savers:
-            is_kept = saver.monitor == history.metric and Path(saver.best_model_path).is_file()
-            if is_kept and float(saver.best_model_score) == history.curve[step]:
+            is_kept = saver.monitor == reports.metric and Path(saver.best_model_path).is_file()
+            if is_kept and float(saver.best_model_score) == reports.curve[step]:
                 return self._weights.read_checkpoint(Path(saver.best_model_path))
         return None
 
@@ -236,7 +234,7 @@ class _Fit(Checkpoint):  # type: ignore[misc]
 
     def _report(self, trainer: Any, step: float) -> None:
         self._last_metrics = _numbers(trainer)
-        if self._training.trial._uses_best:  # all ranks must keep the weights of the same step
+        if self._training.uses_best:  # all ranks must keep the weights of the same step
             self._last_metrics = torch_state.gather(self._last_metrics, trainer.world_size)[0]
         self._training.report(self._last_metrics, step)
 

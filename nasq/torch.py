@@ -12,7 +12,7 @@ import torch
 
 from nasq.runtime import checkpoints, torch_state
 from nasq.runtime.checkpoints import Checkpoint
-from nasq.runtime.timing import median_milliseconds
+from nasq.runtime.timing import report_size_and_latency
 from nasq.runtime.torch_state import ModuleWeights
 from nasq.runtime.training import Training
 from nasq.runtime.trial import Trial
@@ -236,10 +236,7 @@ def report_cost(trial: Trial, model: Any, inputs: Any) -> dict[str, float]:
     model.eval()
     try:
         with torch.no_grad():
-            latency = median_milliseconds(forward)
+            return report_size_and_latency(trial, sum(each.numel() for each in model.parameters()), forward)
     finally:
         for module, mode in modes.items():
             module.training = mode
-    cost = {"parameters": sum(each.numel() for each in model.parameters()), "latency_ms": latency}
-    trial._write({**cost, "step": None})
-    return cost

@@ -8,15 +8,16 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from transformers import Trainer, TrainerCallback
 from transformers.trainer_utils import has_length
 
 from nasq.runtime import checkpoints, torch_state, transformers_state
 from nasq.runtime.checkpoints import Checkpoint
-from nasq.runtime.history import History
-from nasq.runtime.training import Training
-from nasq.runtime.transformers_state import TrainerWeights, changed
+from nasq.runtime.training import Training, report_final
+from nasq.runtime.training_reports import TrainingReports
+from nasq.runtime.transformers_state import TransformersWeights
 from nasq.runtime.trial import Trial
 
 __all__ = ["TrialCallback"]
@@ -61,7 +62,7 @@ class TrialCallback(TrainerCallback):  # type: ignore[misc]
         elif self._is_training or not state.global_step:  # a subclass may have a `train` of its own
             self._trial.report(_metrics(logs), state.global_step)
         else:
-            self._trial._report_final(_metrics(logs))
+            report_final(self._trial, _metrics(logs))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
         if self._run is None or not self._saves:
@@ -98,7 +99,7 @@ class _Run:
 
     def __init__(self, trial: Trial, saves: bool, trainer: Any, stack: ExitStack) -> None:
         self._trainer = trainer
-        self._weights = TrainerWeights(trainer)
+        self._weights = TransformersWeights(trainer)
         is_first = trainer.is_world_process_zero()
         self._training = Training(trial, "transformers", saves=saves, is_first_rank=is_first)
         self._checkpoint: Checkpoint | None = None
@@ -106,9 +107,9 @@ class _Run:
         self._had_ended = False
         self.resume_from: Path | None = None
         self.saved_step = 0
-        if trial._uses_best:
+        if self._training.uses_best:
             self._check_can_load("`use: best`; keep `use: last`, and set load_best_model_at_end")
-        if (saves or trial._uses_best) and not transformers_state.shards_itself(trainer):
+        if (saves or self._training.uses_best) and not transformers_state.shards_itself(trainer):
             self._check_not_sharded()
         if saves:
             self._redirect_checkpoints(stack)
@@ -143,7 +144,7 @@ class _Run:
             self.commit(has_ended=transformers_state.is_complete(trainer))
         training.end()
         has_loaded = trainer.args.load_best_model_at_end and state.best_model_checkpoint is not None
-        if has_loaded or training.trial._uses_best:
+        if has_loaded or training.uses_best:
             transformers_state.share_weights(trainer)
         if has_loaded and training.best_step is None:
             training.report_final(_metrics(self._logs_of_best_checkpoint()))
@@ -165,10 +166,10 @@ class _Run:
         """Have the trainer save in the training's folder whenever it is told to, and delete nothing."""
         trainer, args, folder = self._trainer, self._trainer.args, self._training.folder
         folder.mkdir(exist_ok=True)
-        stack.enter_context(changed(trainer, "_get_output_dir", lambda trial: str(folder)))
-        stack.enter_context(changed(args, "save_total_limit", None))
+        stack.enter_context(patch.object(trainer, "_get_output_dir", lambda trial: str(folder)))
+        stack.enter_context(patch.object(args, "save_total_limit", None))
         if args.save_strategy == "best":
-            stack.enter_context(changed(args, "save_strategy", type(args.save_strategy)("epoch")))
+            stack.enter_context(patch.object(args, "save_strategy", type(args.save_strategy)("epoch")))
 
     def _choose_checkpoint(self, stack: ExitStack) -> None:
         trainer, training = self._trainer, self._training
@@ -178,7 +179,7 @@ class _Run:
         if checkpoint is None:
             (training.folder / transformers_state.UNCOMMITTED).touch()
             return
-        stack.enter_context(changed(trainer.args, "eval_on_start", False))
+        stack.enter_context(patch.object(trainer.args, "eval_on_start", False, create=True))
         if training.is_current(checkpoint):
             self.resume_from = training.folder / checkpoint.name
             self._had_ended = checkpoint.details["has_ended"]
@@ -198,9 +199,7 @@ class _Run:
             state.best_model_checkpoint = str(folder / Path(best).name)
         if not checkpoint.is_recorded:
             for logs in state.log_history:
-                checkpoint.reports.append(
-                    {**self._training.trial._line(_metrics(logs)), "step": self._step(logs)}
-                )
+                checkpoint.reports.append(self._training.line(_metrics(logs), self._step(logs)))
         self._training.resume(checkpoint, self._weights, self._read_best)
 
     def _inherit(self) -> None:
@@ -210,14 +209,10 @@ class _Run:
             return
         found = transformers_state.read_checkpoint(folder, prefers_running=False)
         checkpoint = torch_state.agreed(found, trainer.args.world_size)
-        if checkpoint is None:
-            return
-        name = checkpoint.name
-        if checkpoint.best_name is not None:
-            name = checkpoint.best_name
-        trainer._load_from_checkpoint(str(folder / name))
+        if checkpoint is not None:
+            trainer._load_from_checkpoint(str(folder / (checkpoint.best_name or checkpoint.name)))
 
-    def _read_best(self, history: History, step: float, path: Path) -> Path | None:
+    def _read_best(self, reports: TrainingReports, step: float, path: Path) -> Path | None:
         """Copy the trainer's best checkpoint to `path`, if it is that of `step`."""
         best = self._trainer.state.best_model_checkpoint
         if best is None or self._step(self._logs_of_best_checkpoint()) != step:

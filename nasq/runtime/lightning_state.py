@@ -15,7 +15,7 @@ from nasq.runtime.torch_state import ModuleWeights
 _MODULE = "module"
 
 
-class TrainerWeights(ModuleWeights):
+class LightningWeights(ModuleWeights):
     """The `Weights` of a trainer's module."""
 
     def __init__(self, trainer: Any) -> None:

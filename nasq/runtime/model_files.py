@@ -25,26 +25,19 @@ class ModelFiles:
     Args:
         trial: The trial, whose folders may be at other paths in each attempt.
         folder: The training's checkpoint folder, which holds the copies.
+
+    Attributes:
+        copies: The name of each file's copy, by the file's path.
     """
 
     def __init__(self, trial: Trial, folder: Path) -> None:
         self._folder = folder
         self._roots = [os.path.realpath(each) for each in (trial.output_dir, trial.checkpoint_dir, ".")]
         self._saved_roots = self._roots
-        self._copies: dict[Path, str] = {}
+        self.copies: dict[Path, str] = {}
         self._stamps: dict[Path, object] = {}
         self._new_paths: list[str] = []
         self._journal = folder / "written-after-start.json"
-
-    @property
-    def paths(self) -> list[Path]:
-        """The files that have a copy."""
-        return list(self._copies)
-
-    @property
-    def names(self) -> list[str]:
-        """The names of the copies."""
-        return list(self._copies.values())
 
     def restore(self, checkpoint: checkpoints.Checkpoint | None) -> None:
         """Make the files what they were at a checkpoint, or with None at the start of the training."""
@@ -62,7 +55,7 @@ class ModelFiles:
             path = self.relocated(saved_path)
             if os.path.lexists(self._folder / name):
                 _copy(self._folder / name, path)
-                self._copies[path], self._stamps[path] = name, stamp(path)
+                self.copies[path], self._stamps[path] = name, stamp(path)
 
     def relocated(self, saved_path: str) -> Path:
         """Return the path that a file of the restored checkpoint has in this attempt."""
@@ -76,14 +69,14 @@ class ModelFiles:
 
     def copy(self, paths: Iterable[str | Path]) -> dict[str, Any]:
         """Copy those of the files that have changed, and return the `model_files` of the next checkpoint."""
-        earlier, self._copies = self._copies, {}
+        earlier, self.copies = self.copies, {}
         for path in filter(os.path.lexists, map(absolute, paths)):
             if path in earlier and stamp(path) == self._stamps[path]:
-                self._copies[path] = earlier[path]
-            elif path not in self._copies:
-                self._copies[path], self._stamps[path] = f"copy-{secrets.token_hex(4)}", stamp(path)
-                _copy(path, self._folder / self._copies[path])
-        return {"roots": self._roots, "copies": {str(path): name for path, name in self._copies.items()}}
+                self.copies[path] = earlier[path]
+            elif path not in self.copies:
+                self.copies[path], self._stamps[path] = f"copy-{secrets.token_hex(4)}", stamp(path)
+                _copy(path, self._folder / self.copies[path])
+        return {"roots": self._roots, "copies": {str(path): name for path, name in self.copies.items()}}
 
     def committed(self, checkpoint: checkpoints.Checkpoint) -> None:
         """Note that the files written so far belong to a checkpoint."""

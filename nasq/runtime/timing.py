@@ -6,6 +6,15 @@ import statistics
 import time
 from collections.abc import Callable
 
+from nasq.runtime.trial import Trial
+
+
+def report_size_and_latency(trial: Trial, parameters: int, call: Callable[[], object]) -> dict[str, float]:
+    """Time `call`, and report that and the number of parameters as values that belong to no step."""
+    cost = {"parameters": parameters, "latency_ms": median_milliseconds(call)}
+    trial._write({**cost, "step": None})
+    return cost
+
 
 def median_milliseconds(call: Callable[[], object]) -> float:
     """Return the median time of `call`, which must return only once the device has finished its work.

@@ -48,17 +48,17 @@ class ModuleWeights:
 
     def check_same_best(self, training: Training, ranks: int) -> None:
         """Raise if the ranks hold shards of different steps as the best. Every rank must call this."""
-        if self.is_sharded and training.trial._uses_best and len(set(gather(training.best_step, ranks))) > 1:
+        if self.is_sharded and training.uses_best and len(set(gather(training.best_step, ranks))) > 1:
             raise ValueError(
                 "with a sharded model and `use: best`, every rank must report the same value of "
-                f"{training.history.metric!r}; average it over the ranks, and call trial.report on each"
+                f"{training.reports.metric!r}; average it over the ranks, and call trial.report on each"
             )
 
     def end_on_all_ranks(self, training: Training, ranks: int) -> None:
         """End a training, and give every rank the weights that rank 0 has chosen."""
         self.check_same_best(training, ranks)
         training.end()
-        if training.trial._uses_best and len(set(gather(training.best_step, ranks))) > 1:
+        if training.uses_best and len(set(gather(training.best_step, ranks))) > 1:
             for module in self.modules.values():
                 broadcast_weights(module)
 

@@ -15,8 +15,8 @@ from typing import Any, Protocol
 
 from nasq.runtime import checkpoints
 from nasq.runtime.checkpoints import Checkpoint
-from nasq.runtime.history import History
 from nasq.runtime.model_files import ModelFiles
+from nasq.runtime.training_reports import TrainingReports
 from nasq.runtime.trial import STEP_WARNING, Trial
 
 
@@ -55,12 +55,23 @@ class _Trainings:
 _trainings: defaultdict[Path, _Trainings] = defaultdict(_Trainings)
 
 
-def next_number(trial: Trial, library: str) -> int:
-    """Return the number of the trial's next training. A trial may have several, as for cross-validation."""
-    return _trainings[trial.checkpoint_dir].counts[library] + 1
+def next_checkpoint(
+    trial: Trial, library: str, read: Callable[[Path], Checkpoint | None]
+) -> Checkpoint | None:
+    """Return the checkpoint of the trial's next training, if this version of the code wrote it."""
+    number = _trainings[trial.checkpoint_dir].counts[library] + 1
+    checkpoint = read(_folder_of(trial, library, trial.stage, number))
+    if checkpoint is not None and checkpoint.version == trial._version:
+        return checkpoint
+    return None
 
 
-def folder_of(trial: Trial, library: str, stage: str, number: int) -> Path:
+def report_final(trial: Trial, metrics: Mapping[str, Any]) -> None:
+    """Report values that belong to no step, such as those of a test after the training."""
+    trial._report_final(metrics)
+
+
+def _folder_of(trial: Trial, library: str, stage: str, number: int) -> Path:
     """Return the checkpoint folder of a training."""
     unnumbered = trial.checkpoint_dir / f"{library}-{stage}"  # as earlier releases had it for Keras
     if number == 1 and unnumbered.is_dir():
@@ -69,7 +80,7 @@ def folder_of(trial: Trial, library: str, stage: str, number: int) -> Path:
 
 
 class Training:
-    """A trial's next training.
+    """A trial's next training. A trial may have several, as for cross-validation.
 
     A helper calls `resume`, then `begin`, then `report` and `commit` for each step, and at last `end`.
     Between `begin` and `end`, the user's own calls of `Trial.report` count as this training's too.
@@ -82,6 +93,7 @@ class Training:
         number: Which of the trial's trainings this is. The default is the next.
 
     Attributes:
+        uses_best: Whether the job's metric has `use: best`.
         folder: The checkpoint folder.
         search_folder: In a train trial, the folder of the search trial's training, whose weights it inherits.
     """
@@ -89,17 +101,18 @@ class Training:
     def __init__(
         self, trial: Trial, library: str, *, saves: bool, is_first_rank: bool, number: int | None = None
     ) -> None:
-        number = number or next_number(trial, library)
         self._all = _trainings[trial.checkpoint_dir]
+        number = number or self._all.counts[library] + 1
         self._all.counts[library] = number
         self.trial = trial
         self.saves = saves
+        self.uses_best = trial._uses_best
         self.is_first_rank = is_first_rank
-        self.folder = folder_of(trial, library, trial.stage, number)
+        self.folder = _folder_of(trial, library, trial.stage, number)
         self.search_folder: Path | None = None
         if saves and trial.stage == "train":
-            self.search_folder = folder_of(trial, library, "search", number)
-        self.history = History(trial._objectives)
+            self.search_folder = _folder_of(trial, library, "search", number)
+        self.reports = TrainingReports(trial._objectives)
         self.files = ModelFiles(trial, self.folder)
         self._weights: Weights | None = None
         self._copies: dict[float, _Copy] = {}
@@ -107,7 +120,7 @@ class Training:
     @property
     def best_step(self) -> float | None:
         """The step whose weights are kept, or None if there are none, as under `use: last`."""
-        return self.history.best_of(self._copies)
+        return self.reports.best_of(self._copies)
 
     def is_current(self, checkpoint: Checkpoint) -> bool:
         """Return whether this version of the code wrote a checkpoint. If not, only its weights count."""
@@ -132,30 +145,30 @@ class Training:
         self,
         checkpoint: Checkpoint,
         weights: Weights,
-        read_best: Callable[[History, float, Path], Any] | None = None,
+        read_best: Callable[[TrainingReports, float, Path], Any] | None = None,
     ) -> None:
         """Take over the reports and the best weights of a current checkpoint, whose weights the model has.
 
         A checkpoint of an earlier release has no best weights. Then the model's weights are those of the
         last step, and the steps that beat it are left out. But if the framework has kept the weights of the
-        best step, `read_best(history, step, path)` returns a copy of them, as `Weights.copy` would.
+        best step, `read_best(reports, step, path)` returns a copy of them, as `Weights.copy` would.
         """
-        self.history = History(self.trial._objectives, checkpoint.reports)
-        if not self.trial._uses_best:
+        self.reports = TrainingReports(self.trial._objectives, checkpoint.reports)
+        if not self.uses_best:
             return
         if checkpoint.best_name is not None and checkpoint.best_step is not None:
             best = weights.read(self.folder / checkpoint.best_name)
             self._copies[checkpoint.best_step] = _Copy(checkpoint.best_name, best, is_written=True)
-        elif self.history.curve:
-            last = max(line.get("step", 0) for line in self.history.lines)
-            best_step, name = self.history.best_of(self.history.curve), self.new_name("best")
+        elif self.reports.curve:
+            last = max(line.get("step", 0) for line in self.reports.lines)
+            best_step, name = self.reports.best_of(self.reports.curve), self.new_name("best")
             if read_best is not None and best_step is not None:
-                best = read_best(self.history, best_step, self.folder / name)
+                best = read_best(self.reports, best_step, self.folder / name)
                 if best is not None:
                     self._copies[best_step] = _Copy(name, best)
-            if self.history.best_of([*self._copies, last]) == last:
+            if self.reports.best_of([*self._copies, last]) == last:
                 self._copy_weights(last, weights)
-        self.history = self.history.without_better_than(self.best_step)
+        self.reports = self.reports.without_better_than(self.best_step)
 
     def begin(self, weights: Weights) -> None:
         """Make the trial's result describe this training, and follow the trial's reports from now on."""
@@ -163,16 +176,16 @@ class Training:
         self.trial._on_report = self._record
         if self.is_first_rank and self._all.shown != self.folder:
             self.trial._begin_training()
-            for line in [*self._other_reports(), *self.history.lines]:
+            for line in [*self._other_reports(), *self.reports.lines]:
                 self.trial._write(line)
-        for line in self.history.lines:
+        for line in self.reports.lines:
             self._all.metric_names.update(line)
         self._all.shown = self.folder
 
     def begin_again(self) -> None:
         """Forget the reports and the best weights, since the steps are about to be repeated."""
         assert self._weights is not None
-        self.history, self._copies, self._all.shown = History(self.trial._objectives), {}, None
+        self.reports, self._copies, self._all.shown = TrainingReports(self.trial._objectives), {}, None
         self.begin(self._weights)
 
     def report(self, metrics: Mapping[str, Any], step: float) -> None:
@@ -180,7 +193,11 @@ class Training:
         if self.is_first_rank:
             self.trial.report(metrics, step)
         else:
-            self._record({**self.trial._line(metrics), "step": step})
+            self._record(self.line(metrics, step))
+
+    def line(self, metrics: Mapping[str, Any], step: float) -> dict[str, Any]:
+        """Return a report as the metrics file and a checkpoint have it."""
+        return {**self.trial._line(metrics), "step": step}
 
     def report_final(self, metrics: Mapping[str, Any]) -> None:
         """Report the values of earlier weights, which the framework has put back into the model."""
@@ -204,7 +221,7 @@ class Training:
             model_files: The best models that the user's callbacks have saved.
         """
         assert self._weights is not None
-        checkpoint = Checkpoint(name, self.trial._version, self.history.lines, is_recorded=True)
+        checkpoint = Checkpoint(name, self.trial._version, self.reports.lines, is_recorded=True)
         checkpoint.details = dict(details)
         self._keep_only_best_copy()
         for step, best in self._copies.items():
@@ -214,7 +231,7 @@ class Training:
             checkpoint.best_step, checkpoint.best_name = step, best.name
         if self.is_first_rank:
             checkpoint.model_files = self.files.copy(model_files)
-            checkpoints.commit(self.folder, checkpoint, [*other_names, *self.files.names])
+            checkpoints.commit(self.folder, checkpoint, [*other_names, *self.files.copies.values()])
             self.files.committed(checkpoint)
 
     def end(self) -> None:
@@ -229,45 +246,39 @@ class Training:
 
     def warn_of_unvalidated_end(self) -> None:
         """Say that the model was trained on after the job's metric was last computed, if that matters."""
-        self._warn_of_last_value(
-            f"training went on after the last validation, so {self.history.metric} is that of earlier "
+        self.warn_of_last_value(
+            f"training went on after the last validation, so {self.reports.metric} is that of earlier "
             "weights; end on a validation, or give the metric `use: best`"
-        )
-
-    def warn_of_unvalidated_average(self) -> None:
-        """Say that the model has ended with averaged weights, and the job's metric is that of others."""
-        self._warn_of_last_value(
-            f"the model ends with the optimizer's averaged weights, and {self.history.metric} is that of the "
-            "plain ones; add the callback SwapEMAWeights"
         )
 
     def warn_of_best_files(self) -> None:
         """Say so if a callback has saved an earlier, better model in the output folder than the reported."""
-        output, curve = self.trial.output_dir.resolve(), self.history.curve
-        names = [path.name for path in self.files.paths if output in path.parents]
-        if names and curve and self.history.best_of(curve) != list(curve)[-1]:
-            self._warn_of_last_value(
-                f"{names[0]} has the best weights, and {self.history.metric} is that of the last; to rank "
+        output, curve = self.trial.output_dir.resolve(), self.reports.curve
+        names = [path.name for path in self.files.copies if output in path.parents]
+        if names and curve and self.reports.best_of(curve) != list(curve)[-1]:
+            self.warn_of_last_value(
+                f"{names[0]} has the best weights, and {self.reports.metric} is that of the last; to rank "
                 "by the best, give the metric `use: best`"
             )
 
-    def _warn_of_last_value(self, text: str) -> None:
+    def warn_of_last_value(self, text: str) -> None:
+        """Say that the last step's value is not that of the model, unless the best step's counts."""
         if self.is_first_rank and self.best_step is None:
             self.trial._write({STEP_WARNING: text})
 
     def _record(self, line: dict[str, Any]) -> None:
         self._all.metric_names.update(line)
-        step = self.history.add(line)
-        if step is None or not self.trial._uses_best or self._weights is None:
+        step = self.reports.add(line)
+        if step is None or not self.uses_best or self._weights is None:
             return
         # The best of the other steps is kept as well, since this one may be reported again, and be worse.
         self._copies.pop(step, None)
         self._keep_only_best_copy()
-        if self.history.best_of([*self._copies, step]) == step:
+        if self.reports.best_of([*self._copies, step]) == step:
             self._copy_weights(step, self._weights)
 
     def _copy_weights(self, step: float, weights: Weights) -> None:
-        name = self.new_name(f"best-{step}-{self.history.count}")
+        name = self.new_name(f"best-{step}-{self.reports.count}")
         self._copies[step] = _Copy(name, weights.copy(self.folder / name))
         if self.is_first_rank and not self.saves:
             checkpoints.keep_only(self.folder, {each.name for each in self._copies.values()})
@@ -280,7 +291,7 @@ class Training:
         """Return what the user has reported outside of any training, such as a model's size."""
         if not self._all.metric_names:  # a value from before the first training is that of no kept weights
             for line in self.trial._other_reports:
-                line.pop(self.history.metric, None)
+                line.pop(self.reports.metric, None)
         dropped = self._all.metric_names - {"step"}
         lines = [
             {name: value for name, value in line.items() if name not in dropped}

@@ -6,10 +6,10 @@ import json
 import math
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from transformers import EarlyStoppingCallback, TrainerState
 from transformers.trainer_utils import has_length
@@ -23,7 +23,7 @@ _STATE = "trainer_state.json"
 _SET_ASIDE = "earlier-version"
 
 
-class TrainerWeights:
+class TransformersWeights:
     """The `Weights` of a trainer's model. A copy is a folder that the trainer itself has saved."""
 
     def __init__(self, trainer: Any) -> None:
@@ -132,27 +132,13 @@ def skip_all_epochs(trainer: Any, stack: ExitStack) -> None:
         return (0, *original(*arguments, **options)[1:])  # type: ignore[misc]
 
     if original is not None:
-        stack.enter_context(changed(trainer, "set_initial_training_values", without_epochs))
+        stack.enter_context(patch.object(trainer, "set_initial_training_values", without_epochs))
 
 
 def share_weights(trainer: Any) -> None:
     """Give every rank the weights that rank 0 has loaded, whose files the others may lack."""
     if len(torch_state.gather(None, trainer.args.world_size)) > 1 and not shards_itself(trainer):
         torch_state.broadcast_weights(trainer.model)
-
-
-@contextmanager
-def changed(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """Give an attribute another value for a while."""
-    had_own, earlier = name in vars(owner), getattr(owner, name, None)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        if had_own:
-            setattr(owner, name, earlier)
-        else:
-            delattr(owner, name)
 
 
 def _has_state(callback: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from nasq.runtime.values import best_step
 
 
-class History:
+class TrainingReports:
     """The lines that a training has written to the metrics file, and the curve of the job's metric.
 
     Args:
@@ -42,11 +42,11 @@ class History:
         """Return the one of `steps` that the worker would choose, or None if none has a finite value."""
         return best_step({step: self.curve[step] for step in steps if step in self.curve}, self.goal)
 
-    def without_better_than(self, step: float | None) -> History:
-        """Return a history whose best step is `step`, by leaving out those that beat it. None has no best."""
+    def without_better_than(self, step: float | None) -> TrainingReports:
+        """Leave out the steps that beat `step`, so that it is the best. With None, no step is left."""
         beaten_by = {each for each in self.curve if step is None or self.best_of([step, each]) != step}
         lines = [line for line in self.lines if line.get("step") not in beaten_by]
-        return History({self.metric: self.goal}, lines)
+        return TrainingReports({self.metric: self.goal}, lines)
 
     def values_at(self, step: float) -> dict[str, Any]:
         """Return the numbers that were reported for a step, by name."""
