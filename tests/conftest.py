@@ -6,9 +6,10 @@ import pytest
 from hypothesis import settings
 
 from tests.driver import Driver, compile_library
-from tests.harness import Fleet, Machine
+from tests.harness import Fleet, Machine, tool_python
 from tests.hosts import TwoHosts
 from tests.seaweed import Seaweed
+from tests.walks import FRAMEWORKS
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # tests run side by side, and idle BLAS threads spin
 
@@ -74,6 +75,22 @@ def ready(_standing):
         job.wait(30)
     for gate in _standing.gates.iterdir():
         gate.unlink()
+
+
+@pytest.fixture(scope="module", params=FRAMEWORKS)
+def framework(request):
+    """The name of each framework that nasq has a helper for."""
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def walkers(tmp_path_factory):
+    """A fleet for the trials of `tests/walks.py`."""
+    with closing(Fleet(tmp_path_factory.mktemp("fleet"))) as fleet:
+        fleet.coordinator()
+        python = f"--python=pytorch={tool_python('pytorch')}"
+        fleet.worker("only", python, slots=2, tools="pytorch,tensorflow")
+        yield fleet
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,6 @@ import pytest
 
 from tests.harness import running
 from tests.walks import (
-    FRAMEWORKS,
     LATE,
     LOSSES,
     assert_models_have_their_values,
@@ -16,24 +15,12 @@ from tests.walks import (
     curve,
     pairs,
     run_walks,
-    started_fleet,
     succeeded_trials,
     survives_random_kills,
     walk_spec,
 )
 
 pytestmark = pytest.mark.system
-
-
-@pytest.fixture(scope="module", params=FRAMEWORKS)
-def framework(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def walkers(tmp_path_factory):
-    with started_fleet(tmp_path_factory.mktemp("fleet")) as fleet:
-        yield fleet
 
 
 @pytest.mark.parametrize("use", ["last", "best"])

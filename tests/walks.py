@@ -4,11 +4,10 @@ import json
 import random
 import re
 import sys
-from contextlib import closing
 
 import pytest
 
-from tests.harness import ROOT, TRIALS, Fleet, job_spec, tool_python
+from tests.harness import ROOT, TRIALS, job_spec, tool_python
 
 FRAMEWORKS = ["keras", "torch", "lightning", "transformers"]
 PRELOAD = {
@@ -20,13 +19,6 @@ PRELOAD = {
 LOSSES = [0.75, 0.5, 0.25, 0, 0.25, 0.5, 0.75]
 LATE = 1000
 """So many file operations that a kill comes only after the training."""
-
-
-def started_fleet(folder, **options):
-    fleet = Fleet(folder, **options)
-    fleet.coordinator()
-    fleet.worker("only", f"--python=pytorch={tool_python('pytorch')}", slots=2, tools="pytorch,tensorflow")
-    return closing(fleet)
 
 
 def walk_spec(framework, use, trials, job=None, **args):

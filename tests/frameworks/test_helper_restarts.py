@@ -7,7 +7,6 @@ import pytest
 
 from tests.harness import ROOT
 from tests.walks import (
-    FRAMEWORKS,
     LATE,
     LOSSES,
     assert_models_have_their_values,
@@ -15,7 +14,6 @@ from tests.walks import (
     curve,
     pairs,
     run_walks,
-    started_fleet,
     survives_random_kills,
     walk_spec,
 )
@@ -23,17 +21,6 @@ from tests.walks import (
 EARLIER_RELEASE = "ac6fa4f"
 """The last commit whose helpers wrote no `checkpoint.json`."""
 TWO_RANKS = {"replicas": 2, "preload": False}
-
-
-@pytest.fixture(scope="module", params=FRAMEWORKS)
-def framework(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def walkers(tmp_path_factory):
-    with started_fleet(tmp_path_factory.mktemp("fleet")) as fleet:
-        yield fleet
 
 
 @pytest.fixture(scope="module")
