@@ -20,14 +20,14 @@ from nasq.worker.host.network import own_address
 from nasq.worker.host.probe import Tool, Unserved, examine
 from nasq.worker.joining import check_store
 
-Level = Literal["ok", "skipped", "warning", "FAILED"]
-_Lines = Iterator[tuple[Level, str]]
+Severity = Literal["ok", "skipped", "warning", "FAILED"]
+_Results = Iterator[tuple[Severity, str]]
 
 
 class Finding(NamedTuple):
     """One line of the check's report."""
 
-    level: Level
+    level: Severity
     subject: str
     text: str
 
@@ -55,7 +55,7 @@ def check_machine(
             yield Finding(level, name, text)
 
 
-def _findings(subject: str, check: Callable[[], _Lines]) -> Iterator[Finding]:
+def _findings(subject: str, check: Callable[[], _Results]) -> Iterator[Finding]:
     """Run one check, and yield its report lines. A NasqError becomes a line with the level `FAILED`."""
     try:
         for level, text in check():
@@ -64,7 +64,7 @@ def _findings(subject: str, check: Callable[[], _Lines]) -> Iterator[Finding]:
         yield Finding("FAILED", subject, str(error))
 
 
-def _redis(settings: Settings) -> _Lines:
+def _redis(settings: Settings) -> _Results:
     """Check Redis and the fleet's settings."""
     ledger = Ledger(settings.fleet_url())
     with closing(ledger), closing(Dispatcher(ledger.address)) as dispatcher:
@@ -81,7 +81,7 @@ def _redis(settings: Settings) -> _Lines:
         yield "warning", warning
 
 
-def _artifacts(settings: Settings, reached: bool) -> _Lines:
+def _artifacts(settings: Settings, reached: bool) -> _Results:
     store = open_store(settings)
     identity = store.probe()
     yield "ok", f"{store.shown}: wrote, read and deleted a file"
@@ -90,7 +90,7 @@ def _artifacts(settings: Settings, reached: bool) -> _Lines:
             check_store(ledger, identity, store.shown)
 
 
-def _scratch(settings: Settings) -> _Lines:
+def _scratch(settings: Settings) -> _Results:
     try:
         (folder := settings.home / "work").mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
@@ -101,7 +101,7 @@ def _scratch(settings: Settings) -> _Lines:
     yield "ok", f"{settings.home}: {disk.f_bavail * disk.f_frsize / 1e9:,.1f} GB free"
 
 
-def _gpus(capabilities: Capabilities, status: GpuStatus) -> _Lines:
+def _gpus(capabilities: Capabilities, status: GpuStatus) -> _Results:
     if status.driver_trouble:
         yield "FAILED", status.driver_trouble
     elif not status.gpus:
@@ -115,7 +115,7 @@ def _gpus(capabilities: Capabilities, status: GpuStatus) -> _Lines:
         yield "warning", warning
 
 
-def _tool(name: str, found: Tool | Unserved, named: bool, status: GpuStatus) -> _Lines:
+def _tool(name: str, found: Tool | Unserved, named: bool, status: GpuStatus) -> _Results:
     if isinstance(found, Unserved):
         if found.broken or named:
             yield (

@@ -45,7 +45,7 @@ class FrameworkReport(NamedTuple):
     """False if a GPU was too busy for a test, which should then be repeated later."""
 
 
-class _Outcome(NamedTuple):
+class _TestResult(NamedTuple):
     cause: str | None
     is_known: bool = True
 
@@ -91,7 +91,7 @@ def _memory_in_use(gpus: list[Gpu]) -> dict[str, int]:
     return {info.uuid: info.used for info in ask_driver().devices if info.used is not None}
 
 
-def _test(python: str, module: str, gpu: Gpu, used: int | None) -> _Outcome:
+def _test(python: str, module: str, gpu: Gpu, used: int | None) -> _TestResult:
     """Test one framework on one GPU, of whose memory `used` bytes are in use.
 
     On a GPU that is nearly full, the framework only has to find it. That still shows one that would silently
@@ -100,7 +100,7 @@ def _test(python: str, module: str, gpu: Gpu, used: int | None) -> _Outcome:
     computes = _has_room(gpu, used)
     cause, errors = _probe(python, module, gpu, "compute" if computes else "look")
     if not cause:
-        return _Outcome(None, is_known=computes)
+        return _TestResult(None, is_known=computes)
     used_after = _memory_in_use([gpu]).get(gpu.id)  # a trial may have started meanwhile
     is_crowded = max(used or 0, used_after or 0) > _IDLE_USE * (gpu.memory or 0)
     was_busy = (
@@ -109,7 +109,7 @@ def _test(python: str, module: str, gpu: Gpu, used: int | None) -> _Outcome:
         or (is_crowded and cause == _TOO_SLOW)
         or (computes and not _has_room(gpu, used_after))
     )
-    return _Outcome(None, is_known=False) if was_busy else _Outcome(cause)
+    return _TestResult(None, is_known=False) if was_busy else _TestResult(cause)
 
 
 def _has_room(gpu: Gpu, used: int | None) -> bool:

@@ -6,7 +6,7 @@ import socket
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -151,20 +151,11 @@ def find_capabilities(
     """
     given = {_tool(name, "python"): _interpreter(path) for name, path in (python or {}).items()}
     wanted = None if tools is None else {_tool(name, "tools") for name in tools}
-    driver = ask_driver() if gpus or (gpus is None and not _hides_all_gpus()) else Driver(loaded=False)
     sizes, names = list(map(_size, gpu_memory or ())), sorted(set(map(label_name, labels)))
-    hardware = Capabilities({}, {}, wanted is not None, driver, gpus, accelerator, sizes, names, reserved)
     if reserved and not names:
         raise InputError(
             "reserved: a reserved worker takes only trials that name its labels; add --label NAME"
         )
-    if sizes and not driver.trouble and (not hardware.gpus or len(sizes) not in (1, len(hardware.gpus))):
-        raise InputError(
-            f"gpu-memory: has {len(sizes)} size{'s' * (len(sizes) > 1)}, and the number of GPUs is "
-            f"{len(hardware.gpus)}; give one size for all GPUs or one for each, and list the GPUs with --gpus"
-        )
-    if not hardware.gpus and accelerator and not driver.trouble:
-        raise InputError("accelerator: no GPU was found to carry this name; list them with --gpus")
 
     def examine_tool(name: ToolType) -> Tool | Unserved:
         if wanted is not None and name not in wanted:
@@ -173,19 +164,34 @@ def find_capabilities(
             return Unserved("the job does not use it")
         return examine(launchers()[name], given.get(name, sys.executable), "trust" if wanted else probe_level)
 
+    driver = Driver(loaded=False)
     with ThreadPoolExecutor() as pool:
-        found = dict(zip(launchers(), pool.map(examine_tool, launchers()), strict=True))
-    served = {name: tool for name, tool in found.items() if isinstance(tool, Tool)}
-    unserved = {name: cause for name, cause in found.items() if isinstance(cause, Unserved)}
+        answers = pool.map(examine_tool, launchers())
+        if gpus or (gpus is None and not _hides_all_gpus()):
+            driver = ask_driver()  # while the tools are examined
+        examined = dict(zip(launchers(), answers, strict=True))
     builds_for = [name for name in launchers() if wanted is None or builds_for_any_tool or name in wanted]
-    base_pythons = {name: given.get(name, sys.executable) for name in builds_for}
-    return replace(
-        hardware,
-        tools=served,
-        unserved=unserved,
-        base_pythons=base_pythons,
+    found = Capabilities(
+        tools={name: tool for name, tool in examined.items() if isinstance(tool, Tool)},
+        unserved={name: cause for name, cause in examined.items() if isinstance(cause, Unserved)},
+        tools_on_trust=wanted is not None,
+        driver=driver,
+        named_gpus=gpus,
+        accelerator=accelerator,
+        gpu_memory=sizes,
+        labels=names,
+        reserved=reserved,
+        base_pythons={name: given.get(name, sys.executable) for name in builds_for},
         ignore_foreign_memory=ignore_foreign_memory,
     )
+    if sizes and not driver.trouble and (not found.gpus or len(sizes) not in (1, len(found.gpus))):
+        raise InputError(
+            f"gpu-memory: has {len(sizes)} size{'s' * (len(sizes) > 1)}, and the number of GPUs is "
+            f"{len(found.gpus)}; give one size for all GPUs or one for each, and list the GPUs with --gpus"
+        )
+    if not found.gpus and accelerator and not driver.trouble:
+        raise InputError("accelerator: no GPU was found to carry this name; list them with --gpus")
+    return found
 
 
 def _hides_all_gpus() -> bool:
