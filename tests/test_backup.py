@@ -167,7 +167,7 @@ def test_a_backup_that_fails_leaves_the_earlier_file(empty):
     empty.redis.flushall()
     assert "has no jobs, so earlier was not written" in empty.nasq("backup", "earlier", status=1).err()
     assert file.read_bytes() == before
-    assert not list(empty.folder.glob(".nasq-backup-*"))
+    assert not list(empty.folder.glob(".nasq-*"))
 
 
 def test_a_backup_replaces_only_an_empty_file_or_a_backup(tmp_path):
@@ -184,7 +184,7 @@ def test_a_backup_replaces_only_an_empty_file_or_a_backup(tmp_path):
 
 
 def test_a_damaged_foreign_or_newer_file_is_refused(tmp_path):
-    header = backup_file.Header(ledger_format=2, taken_at=0, jobs=1, active_jobs=0, trials=0)
+    header = backup_file.BackupHeader(ledger_format=2, taken_at=0, jobs=1, active_jobs=0, trials=0)
     saved = backup_file.Backup(header, [b'["nasq:%d","string","\xff"]' % n for n in range(20)])
     backup_file.write(file := tmp_path / "file", saved)
     assert backup_file.read(file) == saved

@@ -11,7 +11,7 @@ from nasq.cli import options
 from nasq.errors import NasqError
 
 if TYPE_CHECKING:
-    from nasq.ledger.backup_file import Header
+    from nasq.ledger.backup_file import BackupHeader
 
 _file = click.argument("file", type=click.Path(path_type=Path, readable=False))
 
@@ -128,7 +128,7 @@ def _redis(local: bool) -> Iterator[tuple[str, str]]:
         yield settings.fleet_url(), f"Redis at {RedisUrl.parse(settings.fleet_url()).shown}"
 
 
-def _contents(header: "Header") -> str:
+def _contents(header: "BackupHeader") -> str:
     jobs = f"{header.jobs:,} job{'s' * (header.jobs != 1)} ({header.active_jobs:,} unfinished)"
     return f"{jobs} and {header.trials:,} trial{'s' * (header.trials != 1)}"
 

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
@@ -23,19 +23,10 @@ from nasq.spec.job import NasJobSpec
 from nasq.spec.loader import read_document
 from nasq.spec.space import Space
 
+if TYPE_CHECKING:
+    from nasq.client.job import Job
+
 _EXPECTED = "expected a Vertex AI NasJob, a PyGlove search space or a Batch AI job"
-
-
-class _Job(Protocol):
-    """The attributes of `nasq.Job` that `import_job` uses.
-
-    This package may not import that class, which belongs to a higher layer of nasq.
-    """
-
-    id: str
-
-    @property
-    def spec(self) -> NasJobSpec: ...
 
 
 @dataclass(frozen=True)
@@ -70,7 +61,7 @@ class ImportedJob:
 
 
 def import_job(
-    path: str | Path, *, command: str | Sequence[str] | None = None, warm_start: _Job | None = None
+    path: str | Path, *, command: str | Sequence[str] | None = None, warm_start: "Job | None" = None
 ) -> ImportedJob:
     """Convert a Vertex AI `NasJob`, a PyGlove search space or a Batch AI `job.json` to a nasq job.
 

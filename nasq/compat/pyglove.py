@@ -138,7 +138,7 @@ def _kind(node: Field) -> str:
 def _labels(choices: Field, count: int) -> tuple[list[str], list[Any]]:
     """Return PyGlove's labels for the candidates of a choice, and their values for the job file."""
     given = [each.raw() for each in choices["literal_values"]]
-    literals = [each if isinstance(each, str) else repr(_built_in(each)) for each in given]
+    literals = [each if isinstance(each, str) else repr(each) for each in given]
     if not count or len(literals) not in (0, count):
         choices["candidates"].refuse(f"there are {count}, with {len(literals)} literal_values")
     labels = [f"{i}/{count}" + (f" ({literals[i]})" if literals else "") for i in range(count)]
@@ -148,13 +148,6 @@ def _labels(choices: Field, count: int) -> tuple[list[str], list[Any]]:
         if are_plain and list(map(repr, values)) == literals and len(set(map(fingerprint, values))) == count:
             return labels, values
     return labels, labels
-
-
-def _built_in(value: Any) -> Any:
-    """Convert a number from the file loader, which also keeps its written form, to a plain int or float."""
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return value
-    return int(value) if isinstance(value, int) else float(value)
 
 
 def _is_plain(value: Any) -> bool:

@@ -81,7 +81,7 @@ class Field:
 
     def text(self) -> str:
         """Return the value as text, which is empty if the field is absent."""
-        value = self._take()
+        value = self.raw()
         if isinstance(value, dict | list):
             self.refuse("expected text")
         return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
@@ -120,12 +120,13 @@ class Field:
 
     def raw(self) -> Any:
         """Return the value unconverted. This marks the field as read, with everything inside it."""
-        return self._take()
+        self._source.read.add(self._path)
+        return self._value
 
     def drop(self, why: str) -> None:
         """Add a note for the user that the import ignores this field, unless it holds only default values."""
         if self:
-            self._take()
+            self.raw()
             self.note(f"left out; {why}")
 
     def note(self, text: str) -> None:
@@ -159,10 +160,6 @@ class Field:
         `drop_unread` on it, to tell the user about the parts that were ignored.
         """
         return Field(replace(self._source, read=set()), value, self._path)
-
-    def _take(self) -> Any:
-        self._source.read.add(self._path)
-        return self._value
 
     def _parts(self) -> Iterator["Field"]:
         value = self._value

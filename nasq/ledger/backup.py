@@ -18,7 +18,7 @@ from redis import OutOfMemoryError, RedisError
 
 from nasq.errors import InputError, NasqError
 from nasq.ledger import loader
-from nasq.ledger.backup_file import Backup, Header
+from nasq.ledger.backup_file import Backup, BackupHeader
 from nasq.ledger.connection import LedgerConnection
 from nasq.ledger.redis_checks import refuse_eviction
 
@@ -45,7 +45,7 @@ def take(connection: LedgerConnection) -> Backup:
         stores = {json.loads(member).get("store") for member in redis.hvals("nasq:members")}
         stores.add(json.loads(redis.get("nasq:members:store") or "{}").get("id"))
     summary |= {"marks": marks(connection, _MEMBERS_AS_MARKS), "stores": sorted(stores - {None})}
-    return Backup(Header.model_validate(summary), entries)
+    return Backup(BackupHeader.model_validate(summary), entries)
 
 
 def marks(connection: LedgerConnection, most_members: int | None = None) -> list[str]:

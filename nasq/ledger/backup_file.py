@@ -9,7 +9,6 @@ import hashlib
 import json
 import os
 import secrets
-import tempfile
 import zlib
 from datetime import datetime
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from nasq._util.files import replacing
 from nasq.errors import InputError, NasqError
 from nasq.job_code.credentials import BACKUP_START
 
@@ -24,7 +24,7 @@ _FILE_FORMAT = 1
 _GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
 
 
-class Header(BaseModel):
+class BackupHeader(BaseModel):
     """What a backup holds, and the versions of its formats."""
 
     nasq_backup: int = _FILE_FORMAT
@@ -43,7 +43,7 @@ class Header(BaseModel):
 class Backup(NamedTuple):
     """The ledger at one moment."""
 
-    header: Header
+    header: BackupHeader
     entries: list[bytes]
     """One for each Redis key, with its name, type and value."""
 
@@ -61,14 +61,12 @@ def write(path: Path, backup: Backup) -> None:
     lines = [backup.header.model_dump_json().encode(), *backup.entries]
     target = path.resolve()
     try:
-        with tempfile.TemporaryDirectory(prefix=".nasq-backup-", dir=target.parent) as folder:
-            partial = Path(folder, "partial")
-            partial.touch(0o600)
-            with partial.open("wb") as file:
+        with replacing(target) as draft:
+            draft.touch(0o600, exist_ok=False)
+            with draft.open("wb") as file:
                 file.write(gzip.compress(b"\n".join([*lines, _checksum(lines), b""]), compresslevel=3))
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(target)
         descriptor = os.open(target.parent, os.O_RDONLY)
         try:
             os.fsync(descriptor)  # or a power cut could undo the renaming
@@ -115,7 +113,7 @@ def read(path: Path) -> Backup:
         )
     if lines.pop() != _checksum(lines):
         raise InputError(f"{path} is damaged: it does not match its checksum")
-    return Backup(Header.model_validate_json(lines[0]), lines[1:])
+    return Backup(BackupHeader.model_validate_json(lines[0]), lines[1:])
 
 
 def _starts_as_backup(path: Path) -> bool:

@@ -59,14 +59,6 @@ def _time_element(time: datetime | None) -> Markup:
     return Markup('<time datetime="{}"></time>').format(time.isoformat()) if time else Markup()
 
 
-def _size(count: float) -> str:
-    for unit in ("bytes", "kB", "MB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:,.1f} GB"
-
-
 def _scalar(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
@@ -94,7 +86,6 @@ _templates.filters |= {
     "plain": without_escapes,
     "progress": display.progress,
     "scalar": _scalar,
-    "size": _size,
     "tally": display.tally,
     "time": _time_element,
     "time_left": display.time_left,
