@@ -3,8 +3,8 @@
 import secrets
 
 from nasq.coordinator.proposer import Proposer
-from nasq.ledger.members import WHOLE_GPU, Gpu, GpuShare, Member
-from nasq.ledger.messages import Outcome, Progress
+from nasq.ledger.members import WHOLE_GPU, Allocation, Gpu, GpuShare, Member
+from nasq.ledger.messages import Outbox, Outcome, PendingTrial, Progress, TrialStatus
 from nasq.policies.result import Result
 
 BROKEN = Outcome(cause="trial_error", reason="broken")
@@ -32,10 +32,33 @@ WORKER = member()
 
 
 def claim(fleet, job, trial, gpus=(), token=None, lease=60, share=1):
-    """Claim a trial for WORKER without asking the scheduler. Returns a lease, or else the ledger's answer."""
-    worker = WORKER.model_copy(update={"lease_seconds": lease})
+    """Claim a trial for WORKER, also out of its turn. Returns a lease, or else the ledger's answer."""
+    ledger, worker = fleet.ledger, WORKER.model_copy(update={"lease_seconds": lease})
+    arguments = (job.id, trial, 0, worker, token or secrets.token_hex(4))
+    answer = ledger.worker.claim(*arguments)[0]
+    if answer == TrialStatus(state="deleted") or job.trial(trial).gate != "parked":
+        return answer
+    record, snapshot = job.trial(trial), ledger.read.fleet()
+    request = record.resources or job.spec.stages()[record.stage].resources
+    pending = PendingTrial.model_construct(job=job.id, trial=trial, request=request)
     shares = [GpuShare(gpu.id, int(share * WHOLE_GPU)) for gpu in gpus]
-    return fleet.ledger.worker.claim(job.id, trial, 0, None, worker, token or secrets.token_hex(4), shares)[0]
+    is_member = WORKER.id in [each.id for each in snapshot.live]
+    if not is_member:
+        ledger.scheduler.heartbeat(WORKER)
+    ledger.scheduler.place([(pending, [Allocation(worker, shares)])], snapshot)
+    answer = ledger.worker.claim(*arguments)[0]
+    if not is_member:
+        ledger.scheduler.leave(WORKER)
+    return answer
+
+
+def park(fleet, job, trial):
+    """Have a trial's message read by a worker that has no room. Nothing is placed."""
+    fleet.ledger.worker.claim(job.id, trial, 0, member("full", slots=0), secrets.token_hex(4))
+
+
+def place(fleet):
+    fleet.connection.send(Outbox(place=True))
 
 
 def finish(fleet, lease, result):
@@ -50,7 +73,7 @@ def finish(fleet, lease, result):
         value, *others = own.values() if "score" in own else [None]
         outcome = Outcome(cause="succeeded", score=None if lease.rank else -(value or 0), other_scores=others)
         progress = Progress(result=Result(lease.metrics | own), value=value)
-    return fleet.ledger.worker.finish(lease, None, progress, outcome, WORKER.store)[2]
+    return fleet.ledger.worker.finish(lease, progress, outcome, WORKER.store)[2]
 
 
 def promote(fleet, job):

@@ -228,10 +228,10 @@ def test_only_the_holder_of_the_lease_can_save(fleet):
     job, ledger = fleet.client.submit(job_spec(1)), fleet.ledger
     worker = Member(id="w", name="w", host="h", fleet="", slots=1, tools=["custom"], lease_seconds=0)
     keys = [f"{AttemptId(job.id, 1, number).folder}/rank-0/1-manifest.json" for number in (1, 2)]
-    first = ledger.worker.claim(job.id, 1, 0, None, worker, "first", [])[0]
+    first = ledger.worker.claim(job.id, 1, 0, worker, "first")[0]
     assert ledger.worker.save(first, keys[0])
     ledger.coordinator.expire(job.id, 1)
-    second = ledger.worker.claim(job.id, 1, 0, None, worker, "second", [])[0]
+    second = ledger.worker.claim(job.id, 1, 0, worker, "second")[0]
     assert isinstance(second, Lease)
     assert [manifest.key for manifest in second.files.saved] == keys[:1]
     assert ledger.worker.save(second, keys[1])

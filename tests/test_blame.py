@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nasq.ledger.messages import Turn
+from nasq.ledger.messages import PendingTrial
 from nasq.policies.blame import Blame, Evidence, WorkerHistory, assign_blame
 from nasq.policies.retry import decide
 from nasq.policies.stalls import has_stalled
@@ -90,7 +90,7 @@ def test_which_workers_a_trial_that_has_failed_may_go_to():
 
     def names(replicas, failed_on, *histories, ago=0):
         facts = {"failed_on": json.dumps(list(failed_on)), "failed_ago": ago, "histories": histories}
-        turn = Turn(job="", fleet="", trial=1, priority=1, **facts)
+        turn = PendingTrial(job="", fleet="", trial=1, priority=1, request="{}", kind="search", **facts)
         return "".join(worker.name for worker in eligible(ResourceRequest(replicas=replicas), workers, turn))
 
     assert (names(2, "a"), names(3, "a")) == ("bc", "abc")

@@ -117,7 +117,6 @@ def test_a_gang_placed_on_a_frozen_worker_starts_no_rank_and_moves_on(hasty):
         next(each for each in hasty.ledger.read.fleet().live if each.name == "frozen")
     )
     job = hasty.client.submit(job_spec(1, job=fragile(hasty, max_attempts=1)))
-    hasty.connection.send(hasty.ledger.scheduler.park(job.id, 1))  # its message may go to the frozen one
     assert job.trial(1).reason == "has its 2 slots, and waits for their workers to answer"
     hasty.worker("spare")
     pids(hasty, 1)

@@ -8,20 +8,18 @@ from random import Random
 import pytest
 
 from nasq.ledger.members import WHOLE_GPU
-from nasq.ledger.messages import Gathering, Lease, Outbox, Outcome, Progress
+from nasq.ledger.messages import Gathering, Lease, Outcome, Progress
 from nasq.policies.result import Result
 from tests.harness import job_spec, unended
 from tests.invariants import assert_consistent
 from tests.rules import assert_follows_the_rules
-from tests.stepper import BROKEN, LOST, STOPPED, coordinate, member, promote
+from tests.stepper import BROKEN, LOST, STOPPED, coordinate, member, park, place, promote
 
 
 def gathered(fleet, job, worker, ranks):
-    fleet.connection.send(fleet.ledger.scheduler.park(job.id, 1))
+    place(fleet)
     for _ in range(2):
-        answers = [
-            fleet.ledger.worker.claim(job.id, 1, n, None, worker, f"t{n}", None)[0] for n in range(ranks)
-        ]
+        answers = [fleet.ledger.worker.claim(job.id, 1, n, worker, f"t{n}")[0] for n in range(ranks)]
     return answers
 
 
@@ -45,7 +43,7 @@ def test_the_outcome_of_a_gang_does_not_depend_on_the_order_of_its_reports(fleet
             leases = gathered(fleet, job, worker, 3)
             for rank in (order[0], *order):  # the first is sent twice, as after a lost reply
                 assert job.trial(1).state == "running"
-                fleet.ledger.worker.finish(leases[rank], None, Progress(), outcomes[rank], "none")
+                fleet.ledger.worker.finish(leases[rank], Progress(), outcomes[rank], "none")
             trial = job.trial(1)
             assert (trial.reason if trial.state in ("failed", "infeasible") else trial.state) == expected
             job.cancel()
@@ -57,19 +55,17 @@ def test_a_round_that_fires_again_while_its_gang_gathers_takes_the_allocations_b
     job = fleet.client.submit(job_spec(3, 3, failures=1, train=(2, 2, {"replicas": 2})))
 
     def claim(trial, rank=0):
-        return ledger.worker.claim(job.id, trial, rank, None, worker, f"{trial}-{rank}", [])[0]
+        return ledger.worker.claim(job.id, trial, rank, worker, f"{trial}-{rank}")[0]
 
     for trial in (1, 2):
-        ledger.worker.finish(
-            claim(trial), None, Progress(value=1), Outcome(cause="succeeded", score=-1), "none"
-        )
+        ledger.worker.finish(claim(trial), Progress(value=1), Outcome(cause="succeeded", score=-1), "none")
     promote(fleet, job)
-    fleet.connection.send(ledger.scheduler.park(job.id, 4))
+    place(fleet)
     spared = [claim(4, rank) for rank in (0, 1, 0)][1:]
-    ledger.worker.finish(claim(3), None, Progress(), BROKEN, "none")
+    ledger.worker.finish(claim(3), Progress(), BROKEN, "none")
     for lease in spared:
-        ledger.worker.finish(lease, None, Progress(), STOPPED, "none")
-    fleet.connection.send(ledger.scheduler.park(job.id, 4))
+        ledger.worker.finish(lease, Progress(), STOPPED, "none")
+    place(fleet)
     assert isinstance(claim(4), Gathering)
     job.resume()
     promote(fleet, job)
@@ -82,12 +78,12 @@ def test_a_train_trial_whose_message_is_unread_goes_before_parked_search_trials(
     ledger, worker = fleet.ledger, member("w", 2)
     ledger.scheduler.heartbeat(worker)
     job = fleet.client.submit(job_spec(9, 5, train=(1, 1, {"replicas": replicas})))
-    first, _ = (ledger.worker.claim(job.id, trial, 0, None, worker, "t", [])[0] for trial in (1, 2))
+    first, _ = (ledger.worker.claim(job.id, trial, 0, worker, "t")[0] for trial in (1, 2))
     for trial in (3, 4, 5):
-        ledger.scheduler.park(job.id, trial)
-    ledger.worker.finish(first, None, Progress(value=1), Outcome(cause="succeeded", score=-1), "none")
+        park(fleet, job, trial)
+    ledger.worker.finish(first, Progress(value=1), Outcome(cause="succeeded", score=-1), "none")
     promote(fleet, job)
-    fleet.connection.send(Outbox(place=True))
+    place(fleet)
     assert [job.trial(trial).gate for trial in (3, 4, 5)] == ["parked"] * 3
 
 
@@ -99,7 +95,7 @@ def test_any_order_of_events_keeps_the_rules_and_overbooks_nothing(fleet, seed):
     job = fleet.client.submit(job_spec(8, 3, job=search, failures=99, train=(4, 2, train)))
     claims, leases = [], []
     weights = {
-        "park": 4,
+        "place": 4,
         "claim": 40,
         "finish": 12,
         "expire": 0.5,
@@ -110,12 +106,12 @@ def test_any_order_of_events_keeps_the_rules_and_overbooks_nothing(fleet, seed):
     for _ in range(20_000):
         trial = rng.choice(unended(job)[:6] or [1])
         action = rng.choices(list(weights), list(weights.values()))[0]
-        if action == "park":
+        if action == "place":
             for worker in workers:
                 ledger.scheduler.heartbeat(worker)
-            fleet.connection.send(ledger.scheduler.park(job.id, trial))
+            place(fleet)
         elif action == "claim":
-            fresh = (job.id, trial, rng.randrange(3), None, rng.choice(workers), secrets.token_hex(4), None)
+            fresh = (job.id, trial, rng.randrange(3), rng.choice(workers), secrets.token_hex(4))
             claim = claims.pop(0) if claims and rng.random() < 0.3 else fresh
             answer = ledger.worker.claim(*claim)[0]
             claims += [claim] if isinstance(answer, Gathering) else []
@@ -125,7 +121,7 @@ def test_any_order_of_events_keeps_the_rules_and_overbooks_nothing(fleet, seed):
             value = float(rng.randrange(5))
             won = Outcome(cause="succeeded", score=None if lease.rank else -value)
             outcome = rng.choices([won, BROKEN, STOPPED], [20, 1, 1])[0]
-            ledger.worker.finish(lease, None, Progress(result=Result(), value=value), outcome, "none")
+            ledger.worker.finish(lease, Progress(result=Result(), value=value), outcome, "none")
         elif action == "expire" and leases:
             lease = rng.choice(leases)
             ledger.worker.renew(lease, Progress(), 0)
@@ -137,7 +133,7 @@ def test_any_order_of_events_keeps_the_rules_and_overbooks_nothing(fleet, seed):
             job.resume()
         elif action == "coordinate":
             coordinate(fleet, job)
-            fleet.connection.send(Outbox(place=True))
+            place(fleet)
             use = ledger.read.fleet()
             assert all(use.busy.get(worker.id, 0) <= worker.slots for worker in workers)
             assert list(use.loads.values()) == [WHOLE_GPU] * sum(use.busy.values())

@@ -2,6 +2,7 @@
 
 from nasq.ledger.messages import Progress
 from nasq.policies.budget_facts import Plan
+from nasq.scheduling.scheduler import preempt
 from tests.harness import job_spec
 from tests.stepper import claim, finish, member
 
@@ -35,16 +36,16 @@ def test_a_search_with_nothing_left_stays_stopped_so_that_its_leaders_are_traine
 
 
 def test_nothing_is_preempted_for_room_that_a_cancelled_trial_is_leaving(fleet):
-    scheduler, worker = fleet.connection.outboxes, member(slots=2, gpus=0)
+    outboxes, worker = fleet.connection.outboxes, member(slots=2, gpus=0)
     fleet.ledger.scheduler.heartbeat(worker)
     low = fleet.client.submit(job_spec(1, 1))
-    lease = scheduler.claim(low.id, 1, 0, None, worker, "low")
+    lease = outboxes.claim(low.id, 1, 0, worker, "low")
     high = fleet.client.submit(job_spec(3, 1, priority=1))
-    scheduler.claim(high.id, 1, 0, None, worker, "high")
+    outboxes.claim(high.id, 1, 0, worker, "high")
     high.cancel(trial=1)
     assert high.trial(2).gate == "parked"
-    scheduler.preempt("")
+    preempt(fleet.ledger, "")
     assert fleet.ledger.worker.renew(lease, Progress(), 60).status == "keep"
     high.update(parallel=2)
-    scheduler.preempt("")
+    preempt(fleet.ledger, "")
     assert fleet.ledger.worker.renew(lease, Progress(), 60).status == "preempted"

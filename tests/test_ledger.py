@@ -19,7 +19,7 @@ from tests.format_support.dump import dump_redis
 from tests.harness import ROOT, job_spec, unended, until
 from tests.invariants import assert_consistent
 from tests.rules import assert_follows_the_rules
-from tests.stepper import BROKEN, STOPPED, WORKER, claim, coordinate, finish, promote
+from tests.stepper import BROKEN, STOPPED, WORKER, claim, coordinate, finish, place, promote
 
 GPUS = WORKER.gpus[:3]
 
@@ -94,7 +94,7 @@ def test_a_retry_can_give_one_trial_other_resources(fleet):
     too_small = Outcome(cause="out_of_memory", escalation=Escalation(large))
     finish(fleet, claim(fleet, job, 1, GPUS[:1], share=0.5), too_small)
     fleet.ledger.scheduler.heartbeat(WORKER)
-    leases = [fleet.connection.outboxes.claim(job.id, trial, 0, None, WORKER, "token") for trial in (1, 2)]
+    leases = [fleet.connection.outboxes.claim(job.id, trial, 0, WORKER, "token") for trial in (1, 2)]
     assert [(lease.resources, len(lease.gpus)) for lease in leases] == [(large, 2), (small, 1)]
     assert sorted(fleet.ledger.read.fleet().loads.values()) == [WHOLE_GPU // 2, WHOLE_GPU, WHOLE_GPU]
     assert [each.resources for each in fleet.ledger.read.attempts(job.id, 1)] == [small, large]
@@ -173,10 +173,10 @@ def test_a_superseded_trial_does_not_start_before_the_coordinator_has_looked(fle
     fleet.ledger.scheduler.heartbeat(WORKER)
     coordinate(fleet, job)
     if replicas > 1:
-        fleet.connection.send(fleet.ledger.scheduler.park(job.id, 3))
+        place(fleet)
         assert job.trial(3).gate == "gathering"
     finish(fleet, second, 2)
-    assert fleet.connection.outboxes.claim(job.id, 3, 0, None, WORKER, "token").state == "cancelled"
+    assert fleet.connection.outboxes.claim(job.id, 3, 0, WORKER, "token").state == "cancelled"
     assert not fleet.ledger.read.fleet().busy
 
 

@@ -9,6 +9,7 @@ import pytest
 from nasq.ledger.messages import Gathering, Lease, Outbox, Outcome, Progress
 from nasq.policies.pruning import Pruner
 from nasq.policies.result import Reports
+from nasq.scheduling.scheduler import preempt
 from nasq.worker.attempt.outcome.outcomes import PREEMPTED, infeasible, timed_beside_others
 from tests.harness import job_spec, unended
 from tests.invariants import assert_consistent
@@ -77,7 +78,7 @@ class Simulation:
     def claim(self, job):
         rng = self.rng
         trial, rank = rng.choice(unended(job)[:6] or [1]), rng.random() < 0.3
-        arguments = (job.id, trial, int(rank), None, rng.choice(WORKERS), secrets.token_hex(4))
+        arguments = (job.id, trial, int(rank), rng.choice(WORKERS), secrets.token_hex(4))
         if not (is_new := not self.gathering or rng.random() >= 0.3):
             arguments = self.gathering.pop(0)
         answer = self.fleet.connection.outboxes.claim(*arguments)
@@ -144,7 +145,7 @@ class Simulation:
         self.fleet.connection.send(outbox)
 
     def preempt(self, job):
-        self.fleet.connection.outboxes.preempt("")
+        preempt(self.ledger, "")
 
     def time_alone(self, job):
         lease = self._lease_of(job)
@@ -198,6 +199,8 @@ def test_any_order_of_events_keeps_every_job_to_the_rules_and_overbooks_nothing(
         search = job.trials("search")
         promoted = {trial.search_trial for trial in job.trials("train")}
         kept = {trial.id for trial in search if not trial.discarded}
+        if job.trials("train", "failed"):  # a runner-up may have lost its files before it was promoted
+            promoted &= kept
         assert kept == expected_to_keep_files(search, job.spec) | promoted
         if job.spec.measure:
             passed = [trial.params["x"] for trial in job.trials("measure", "succeeded")]

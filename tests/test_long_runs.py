@@ -56,11 +56,11 @@ def test_a_clock_that_goes_back_keeps_no_dead_workers_trial_running(fleet):
 
 
 def test_a_cancelled_job_takes_its_messages_out_of_the_queue(fleet):
-    kept, cancelled = (fleet.client.submit(job_spec(count, count)) for count in (3, 50))
-    cancelled.cancel()
-    assert fleet.connection.outboxes.dispatcher.waiting("", "nasq.custom.cpu") == {
-        f"{kept.id}-{n}" for n in (1, 2, 3)
-    }
+    job, waiting = fleet.client.submit(job_spec(50, 50)), fleet.connection.outboxes.dispatcher.waiting
+    job.cancel(trial=2)
+    assert waiting("", "nasq.custom.cpu") == {f"{job.id}-{n}" for n in range(1, 51) if n != 2}
+    job.cancel()
+    assert not waiting("", "nasq.custom.cpu")
 
 
 def test_the_scheduler_reads_only_the_head_of_each_jobs_pending_trials(fleet):
@@ -78,7 +78,7 @@ def test_completions_share_one_request_to_the_coordinator(fleet):
         lease = claim(fleet, job, unended(job)[0])
         if fleet.redis.hexists(key, "asked_at"):
             fleet.redis.hset(key, "asked_at", fleet.redis.time()[0] * 1000 + 500)  # however slow this test is
-        return fleet.ledger.worker.finish(lease, None, Progress(), BROKEN, "none")[1].advance is not None
+        return fleet.ledger.worker.finish(lease, Progress(), BROKEN, "none")[1].advance is not None
 
     fleet.ledger.coordinator.round_work(job.id)
     assert [asks_after_a_completion() for _ in range(3)] == [True, False, False]

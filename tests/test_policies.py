@@ -12,7 +12,7 @@ from nasq.policies.promotion import Completion, superseded, top_of
 from nasq.policies.pruning import Pruner, RungPeers, RungScore, reason_to_prune, rung_of
 from nasq.policies.retention import OpenRound, evicted, is_outranked
 from nasq.policies.retry import RULES, Cause, decide
-from nasq.scheduling.fair_share import in_turn, rival_ahead
+from nasq.scheduling.fair_share import in_turn
 from nasq.spec.stage_settings import EarlyStopping
 from nasq.spec.stages import Priority
 from tests.harness import job_spec
@@ -120,11 +120,12 @@ turns = st.fixed_dictionaries(
 
 
 @given(turns, turns)
-def test_a_claim_and_the_pending_queue_put_two_jobs_in_the_same_order(one, other):
-    own, rival = (
-        PendingTrial(job=job, fleet="", trial=1, kind="search", request="{}", **turn)
-        for job, turn in (("a", one), ("b", other))
+def test_two_jobs_go_by_priority_then_by_having_run_then_by_their_slots_and_last_starts(one, other):
+    first, second = in_turn(
+        [
+            PendingTrial(job=job, fleet="", trial=1, kind="search", request="{}", **turn)
+            for job, turn in (("a", one), ("b", other))
+        ]
     )
-    assert (rival_ahead(own, [rival]) or own) == in_turn([own, rival])[0]
-    if own.priority < rival.priority:
-        assert rival_ahead(own, [rival]) is None
+    keys = [(each.priority, not each.has_run, each.slots_held, each.last_start) for each in (first, second)]
+    assert keys[0] <= keys[1]

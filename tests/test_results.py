@@ -229,7 +229,7 @@ class History:
                     f"\repoch {self.step + 1} score=99\repoch {self.step + 1} score=9".encode()
                 )
             capture.read_last_lines(is_finished=False)
-            fleet.ledger.worker.finish(lease, None, renewer.unsent_progress(100), STOPPED, WORKER.store)
+            fleet.ledger.worker.finish(lease, renewer.unsent_progress(100), STOPPED, WORKER.store)
 
     def report(self, capture):
         rng = self.rng

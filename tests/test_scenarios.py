@@ -124,7 +124,7 @@ def test_repeated_unknown_and_disordered_results_count_once_each(fleet):
     worker = Member(id="w", name="w", host="h", fleet="", slots=5, tools=["custom"])
     rng, real = Random(0), []
     while queued := job.trials(state="queued"):
-        leases = [ledger.worker.claim(job.id, t.id, 0, None, worker, f"token-{t.id}", [])[0] for t in queued]
+        leases = [ledger.worker.claim(job.id, t.id, 0, worker, f"token-{t.id}")[0] for t in queued]
         unknown = [
             leases[0].model_copy(update=change) for change in ({"trial": 999}, {"job": "f"}, {"token": "t"})
         ]
@@ -132,7 +132,7 @@ def test_repeated_unknown_and_disordered_results_count_once_each(fleet):
             value = lease.trial if lease in leases and lease.trial not in real else -1
             real += [lease.trial] if value > 0 else []
             outcome = Outcome(cause="succeeded", score=-value)
-            ledger.worker.finish(lease, None, Progress(result=Result(), value=value), outcome, worker.store)
+            ledger.worker.finish(lease, Progress(result=Result(), value=value), outcome, worker.store)
         coordinate(fleet, job)
     by_completion = sorted(job.trials(), key=lambda trial: trial.completion)
     assert [(trial.id, trial.value) for trial in by_completion] == [(trial, trial) for trial in real]

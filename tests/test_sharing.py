@@ -2,7 +2,10 @@
 
 import pytest
 
+from nasq.ledger.messages import Lease, Progress
+from nasq.scheduling.scheduler import preempt
 from tests.harness import job_spec, running, until
+from tests.stepper import claim, finish, member, place
 
 
 def slots_held(job):
@@ -58,7 +61,53 @@ def test_a_train_trial_passes_another_jobs_deep_search_queue(fleet):
     deep = fleet.client.submit(job_spec(50, 50, args=fleet.held()))
     running(deep, 1)
     job = fleet.client.submit(job_spec(1, job={"tool": "tensorflow"}, train=(1, 1)))
-    until(lambda: fleet.redis.llen("nasq.custom.cpu:3"))
+    until(lambda: [trial.gate for trial in job.trials("train")] == ["parked"])
     fleet.open("search", 0)
     assert job.wait(60).state == "succeeded"
     assert deep.summary().completions == 1
+
+
+def gates(job):
+    return [trial.gate for trial in job.trials(state="queued")]
+
+
+def test_a_job_uses_its_shared_queue_only_while_it_has_the_fleet_to_itself(fleet):
+    first = fleet.client.submit(job_spec(9, 2))
+    assert gates(first) == ["sent", "sent"]
+    second = fleet.client.submit(job_spec(9, 2))
+    assert gates(first) + gates(second) == ["parked"] * 4
+    assert not fleet.redis.keys("nasq.custom.cpu*")
+    second.pause()
+    finish(fleet, claim(fleet, first, 1), 1)
+    assert gates(first) == ["parked", "sent"]
+    second.resume()
+    assert gates(first) + gates(second) == ["parked"] * 4
+
+
+def test_the_slots_of_a_new_worker_even_out_the_shares_before_any_trial_has_started_there(fleet):
+    first = fleet.client.submit(job_spec(60, 60))
+    for trial in range(1, 10):
+        claim(fleet, first, trial)
+    second = fleet.client.submit(job_spec(60, 60))
+    fleet.ledger.scheduler.heartbeat(member("new", 41, gpus=0))
+    place(fleet)
+    assert [gates(job).count("gathering") for job in (first, second)] == [16, 25]
+
+
+def test_the_trials_of_a_paused_job_are_preempted(fleet):
+    fleet.ledger.scheduler.heartbeat(member(slots=1, gpus=0))
+    low = fleet.client.submit(job_spec(1))
+    lease = claim(fleet, low, 1)
+    low.pause()
+    fleet.client.submit(job_spec(1, priority=1))
+    preempt(fleet.ledger, "")
+    assert fleet.ledger.worker.renew(lease, Progress(), 60).status == "preempted"
+
+
+def test_of_equal_workers_the_one_that_reads_a_trials_message_runs_it(fleet):
+    workers = [member(name, 1) for name in "abc"]
+    for worker in workers:
+        fleet.ledger.scheduler.heartbeat(worker)
+    job = fleet.client.submit(job_spec(1, job={"gpus": 1}))
+    assert isinstance(fleet.connection.outboxes.claim(job.id, 1, 0, workers[1], "token"), Lease)
+    assert not fleet.redis.keys("nasq.worker-*")

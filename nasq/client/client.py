@@ -201,7 +201,7 @@ class Client:
 def _worker_record(
     worker: Member, fleet: FleetSnapshot, depths: Counter[str], bars: list[str]
 ) -> WorkerRecord:
-    queues = list(filter(worker.serves, dict.fromkeys([*worker.queues, *depths])))
+    queues = worker.served_queues(depths)
     unbuilt = {
         f"cannot install a job's requirements: {each.cause}" for each in worker.build_failures.values()
     }

@@ -40,8 +40,7 @@ def diagnose(
     faults = [Fault("expired", job, trial) for trial in health.expired]
     for sent in health.sent:
         age = abs(health.now - sent.at)  # Redis's clock may have gone back
-        # A message may not stay in one worker's own queue, since that worker may be busy or dead.
-        if age > lease_seconds * 1000 / 4 and not (sent.shared and is_in_queue(sent)):
+        if age > lease_seconds * 1000 / 4 and not is_in_queue(sent):
             faults.append(Fault("undelivered", job, sent.trial, str(sent.at)))
     if health.unadvanced_at:
         faults.append(Fault("unadvanced", job, mark=health.unadvanced_at))

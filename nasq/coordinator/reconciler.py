@@ -10,8 +10,7 @@ from nasq.coordinator.faults import Fault, FaultDebouncer, diagnose
 from nasq.errors import UnreachableError
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.messages import JobRef, Outbox
-from nasq.queue.app import COORDINATOR_QUEUE
+from nasq.ledger.messages import COORDINATOR_QUEUE, JobRef, Outbox
 from nasq.queue.dispatcher import advance_id, task_id
 from nasq.queue.outbox import OutboxRunner
 

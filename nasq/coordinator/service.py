@@ -25,6 +25,7 @@ from nasq.notices.urls import check_urls
 from nasq.queue.consumer import consume_coordination
 from nasq.queue.heartbeat import Heartbeat
 from nasq.queue.outbox import OutboxRunner
+from nasq.scheduling.scheduler import preempt
 from nasq.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,7 @@ class Coordinator:
             RepeatingTimer(min(lease, 60), self._warn),
             RepeatingTimer(min(lease / 8, 1), Planner(self._ledger, self._outboxes, fleet).plan_all),
             RepeatingTimer(min(lease / 8, 1), self._notifier.send_due),
-            RepeatingTimer(min(lease / 8, 0.5), lambda: self._outboxes.preempt(fleet)),
+            RepeatingTimer(min(lease / 8, 0.5), lambda: preempt(self._ledger, fleet)),
             RepeatingTimer(
                 min(lease / 4, 1), lambda: fail_unbuildable_jobs(self._ledger, self._outboxes, fleet)
             ),
@@ -87,13 +88,13 @@ class Coordinator:
     def on_shutdown(self) -> None:
         """Do nothing: the next coordinator finds all unfinished work in the ledger."""
 
-    def on_trial(self, job: str, trial: int, chord: str | None) -> TrialStatus:
+    def on_trial(self, job: str, trial: int) -> TrialStatus:
         """Return the status of a trial that ended while no worker was running it, as when it was cancelled.
 
         Such a trial's Celery task is sent to the coordinator, so that its chord and Flower learn of the end.
         """
         with _left_to_the_reconciler():
-            return self._ledger.read.trial_status(job, trial, chord)
+            return self._ledger.read.trial_status(job, trial)
         return TrialStatus(state="queued")
 
     def advance(self, job: str) -> None:

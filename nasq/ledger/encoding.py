@@ -17,7 +17,7 @@ from nasq.policies import retry
 from nasq.policies.lookahead import lookahead, measured_ahead
 from nasq.policies.pruning import RungReport
 from nasq.spec.job import NasJobSpec
-from nasq.spec.resources import ResourceRequest, carrier_of
+from nasq.spec.resources import ResourceRequest, queue_name
 from nasq.spec.stages import stages_of
 from nasq.spec.values import Params, fingerprint
 
@@ -64,9 +64,12 @@ def unwanted(reasons: Mapping[int, str]) -> list[Arguments]:
 
 def resources(request: ResourceRequest) -> Arguments:
     """Return a resource request in the form that `lua/lib/stages.lua` describes."""
+    hardware = "cpu"
+    if request.gpu_count:
+        hardware = "gpu"  # for any model, since a worker cannot listen for every name that matches its GPUs
     return {
         "queue": request.queue,
-        "carrier": carrier_of(request.queue),
+        "carrier": queue_name(request.tool, hardware),
         "replicas": request.replicas,
         "gpus": request.gpu_count,
         "needs_scheduler": bool(request.labels or request.exclusive or request.requirements_digest),
@@ -137,13 +140,20 @@ def code(bundle: Bundle) -> Arguments:
     }
 
 
+def worker_facts(worker: Member) -> Arguments:
+    return {name: getattr(worker, name) for name in _WORKER_FIELDS} | {"in_s3": is_s3_store(worker.store)}
+
+
 def booking(worker: Member, gpus: list[GpuShare]) -> Arguments:
     """Encode a slot of a worker and shares of its GPUs, as `lua/lib/bookings.lua` describes them.
 
     The GPU model that is recorded for the trial is that of its first GPU.
     """
-    facts = {name: getattr(worker, name) for name in _WORKER_FIELDS} | {"in_s3": is_s3_store(worker.store)}
-    return {"worker": facts, "gpus": gpus, "accelerator": gpus[0].accelerator if gpus else None}
+    return {
+        "worker": worker_facts(worker),
+        "gpus": gpus,
+        "accelerator": gpus[0].accelerator if gpus else None,
+    }
 
 
 def progress(new: Progress) -> Arguments:

@@ -43,13 +43,15 @@ def _job(key: str, stages: bytes, version: int) -> list[Command]:
 def _trials(redis: Redis, job_key: str, ids: range, job_version: int) -> list[Command]:
     with redis.pipeline(transaction=False) as reads:
         for id in ids:
-            reads.hmget(f"{job_key}:trial:{id}", "updates", "child")
+            reads.hmget(f"{job_key}:trial:{id}", "updates", "child", "sent_to")
         trials = reads.execute()
     commands: list[Command] = []
-    for id, (updates, child) in zip(ids, trials, strict=True):
+    for id, (updates, child, sent_to) in zip(ids, trials, strict=True):
         key = f"{job_key}:trial:{id}"
         if _version(updates) > 1:
             commands.append(("HSET", key, "version", _version(updates)))
+        if sent_to:
+            commands.append(("HDEL", key, "sent_to"))
         if child is None:
             continue
         commands += [("HDEL", key, "child"), ("HSET", key, "children", child)]

@@ -1,6 +1,7 @@
 """What each worker and coordinator reports about itself in its heartbeat."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from nasq.ledger.messages import Message
@@ -132,18 +133,28 @@ class Member(Message):
         """
         if self.reserved:
             return []
-        models = sorted({gpu.accelerator for gpu in self.gpus if gpu.accelerator})
-        hardware = ["cpu", "gpu", *models] if self.gpus or self.gpu_trouble else ["cpu"]
+        hardware = ["cpu", "gpu"] if self.gpus or self.gpu_trouble else ["cpu"]
         return [queue_name(tool, each) for tool in self.tools for each in hardware]
 
-    def serves(self, queue: str) -> bool:
-        """Whether this worker can run the trials of a Celery queue.
+    def served_queues(self, in_use: Iterable[str]) -> list[str]:
+        """Return the queues, as users see them, whose trials it can run: its own and any of `in_use`.
 
-        It needs the tool that the queue's name gives, and for a GPU queue a working GPU of the right model.
+        The trials that ask for a GPU model have a queue of that name, but their messages use the `gpu` queue.
         """
+        models = sorted({gpu.accelerator for gpu in self.gpus if gpu.accelerator and not self.reserved})
+        of_models = [queue_name(tool, model) for tool in self.tools for model in models]
+        own = sorted(self.queues + of_models, key=lambda queue: self.tools.index(queue.split(".")[1]))
+        return list(filter(self._serves, dict.fromkeys([*own, *in_use])))
+
+    def _serves(self, queue: str) -> bool:
         _, tool, hardware = queue.split(".")
         gpus = self.working_gpus(tool, [] if hardware == "gpu" else [hardware])
         return tool in self.tools and (hardware == "cpu" or bool(gpus))
+
+    @cached_property
+    def largest_gpu(self) -> int:
+        """The capacity of its largest GPU, or -1 if it has none."""
+        return max((gpu.capacity for gpu in self.gpus), default=-1)
 
     def has(self, environment: str) -> bool:
         """Whether it has a tool, or an environment that it has built."""

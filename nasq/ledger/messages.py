@@ -18,6 +18,8 @@ from nasq.spec.stages import Priority
 SHARED_FLEET = ""
 """The fleet id of jobs that run on the shared workers, not on workers that a client started for itself."""
 
+COORDINATOR_QUEUE = "nasq.coordinator"
+
 _T = TypeVar("_T")
 # Lua has one empty table, which Redis writes as either JSON container.
 Items = Annotated[list[_T], BeforeValidator(lambda items: items or [])]
@@ -68,11 +70,16 @@ class CodeVersion(Message):
 # The outbox
 
 
-class Header(Message):
-    """A train trial's position among the parallel tasks (the header) of the Celery chord for its round."""
+class ChordRef(JobRef):
+    """The Celery chord with which a round was fired."""
 
     round: int
     chord: str
+
+
+class Header(ChordRef):
+    """A train trial's place among the parallel tasks of a chord."""
+
     index: int
 
 
@@ -81,37 +88,27 @@ class Delivery(JobRef):
 
     trial: int
     stage: StageName
-    queue: str | None = None
-    """None for a trial that has ended or is parked. The coordinator reads it, to answer the chord."""
-    priority: Priority = Priority.HIGH
-    turn: Literal["now", "next"] | None = None
-    """`now` if the scheduler has given the trial a slot, and `next` if it has just yielded to another job."""
+    queue: str = COORDINATOR_QUEUE
+    """The coordinator gets those that no worker must run, and reports their states to Celery and Flower."""
+    priority: Priority | None = None
+    """Its priority in a shared queue."""
     rank: int = 0
-    header: Header | None = None
 
 
-class Chord(JobRef):
-    """A round (the train trials of the best architectures so far) to publish as a Celery chord."""
+class Chord(ChordRef):
+    """A round to publish."""
 
-    round: int
-    id: str
     header: Items[Delivery]
-
-
-class Withdrawal(JobRef):
-    """A trial's Celery message to remove from its queue. It does no harm if a worker reads it first."""
-
-    trial: int
-    queue: str
 
 
 class Outbox(Message):
     """The work that a ledger command leaves to its caller, such as Celery messages to publish or remove.
 
-    The caller does this work by passing the outbox to `Scheduler.apply`.
+    The caller does this work by passing the outbox to `OutboxRunner.apply`.
     """
 
-    withdrawn: Items[Withdrawal] = []
+    withdrawn: Items[Delivery] = []
+    """Messages to remove from their queues. It does no harm if a worker reads one first."""
     deliveries: Items[Delivery] = []
     chord: Chord | None = None
     dropped_chords: Items[str] = []
@@ -129,9 +126,7 @@ class Outbox(Message):
         That is so if none of the outbox's trials should get the slot that was just freed.
         """
         others = self.withdrawn or self.chord or self.dropped_chords or self.place or self.undecided
-        return not others and all(
-            each.priority == Priority.NORMAL and not each.turn for each in self.deliveries
-        )
+        return not others and all(each.priority == Priority.NORMAL for each in self.deliveries)
 
 
 # Answers to a claim
@@ -232,15 +227,15 @@ class Lease(Message):
         return Result(self.metrics, **self.origins)
 
 
-class Turn(JobRef):
-    """A waiting trial, with the facts by which the scheduler orders it among the trials of all jobs."""
+class PendingTrial(JobRef):
+    """A trial in the pending queue, with the facts by which the scheduler orders and places it."""
 
     trial: int
     job_priority: int = 0
     priority: Priority
     has_run: bool = False
     slots_held: int = 0
-    """How many slots its job's trials of the same stage hold."""
+    """How many slots its job's trials of the same stage hold, or are about to."""
     last_start: int = 0
     """When its job last started a trial of that stage, in milliseconds."""
     needs_largest_gpu: bool = False
@@ -251,16 +246,11 @@ class Turn(JobRef):
     """The seconds since it last failed."""
     histories: Items[WorkerHistory] = []
     """Its stage's history on each worker. Unless it has failed, only on those that are blamed."""
-
-
-class PendingTrial(Turn):
-    """A trial in the pending queue, where trials wait for GPUs or for several slots at once."""
-
     request: Json[ResourceRequest]
     kind: str
     """The same for its job's trials that ask for the same resources, and failed on the same workers."""
     is_parked: bool = True
-    """False while its message waits in a Celery queue."""
+    """False while a cancelled attempt of it is still stopping."""
     times_alone: bool = False
     """Whether it is exclusive for the sake of a timing, though its job has not asked for that."""
     has_more_behind: bool = False
@@ -278,18 +268,14 @@ class TrialStatus(Message):
     """A trial's state, as returned to a Celery task that must not run the trial, or has already run it."""
 
     state: str
-    header: bool = False
-    """Whether a Celery chord is waiting for the result of this task."""
+    header: Header | None = None
+    """Set if the trial has ended, and a chord waits for its result."""
     name: str | None = None
     """The job's name. This and the fields below are for Flower."""
     round: int | None = None
     metric: str | None = None
     value: float | None = None
     reason: str | None = None
-
-    @property
-    def ended(self) -> bool:
-        return self.state not in ("queued", "running")
 
 
 # From a worker
@@ -537,8 +523,6 @@ class SentMessage(Message):
     queue: str
     at: int
     """When it was sent, in milliseconds."""
-    shared: bool
-    """False if it went to a queue that only one worker reads."""
 
 
 class UnclosedRound(Message):

@@ -89,14 +89,10 @@ class Queries:
             self._run("queries.candidates", job=job, most=most, for_training=for_training)["candidates"] or []
         )
 
-    def trial_status(self, job: str, trial: int, chord: str | None) -> TrialStatus:
-        """Return a trial's status, for the Celery task that handles the trial's message.
-
-        `chord` is the id of the Celery chord that the message belongs to, if any. If the job is gone, the
-        state is `deleted`.
-        """
+    def trial_status(self, job: str, trial: int) -> TrialStatus:
+        """Return a trial's status, for its Celery task. If the job is gone, the state is `deleted`."""
         try:
-            reply = self._run("queries.trial_status", job=job, trial=trial, chord=chord)
+            reply = self._run("queries.trial_status", job=job, trial=trial)
         except NoSuchJob:
             return TrialStatus(state="deleted")
         return TrialStatus.model_validate(reply["status"])

@@ -1,12 +1,12 @@
 """The commands that the scheduler sends to the ledger: `lua/commands/{scheduler,preemption}.lua`."""
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from nasq.ledger import encoding
 from nasq.ledger.connection import Commands
 from nasq.ledger.members import Allocation, Member
-from nasq.ledger.messages import Outbox, PendingTrial, Turn
+from nasq.ledger.messages import Outbox, PendingTrial
 from nasq.ledger.snapshot import FleetSnapshot, RunningTrial
 from nasq.policies.foreign_memory import Foreign
 
@@ -19,32 +19,7 @@ class GpuUse(NamedTuple):
 
 
 class SchedulerOps(Commands):
-    """Moves waiting trials between queues, and keeps the list of live workers and coordinators."""
-
-    def park(self, job: str, trial: int) -> Outbox:
-        """Put a trial in the pending queue, where it waits for free GPUs or slots.
-
-        This is for a trial whose Celery message a worker has read, but which that worker cannot start.
-        """
-        return self._run("scheduler.park", job=job, trial=trial).outbox
-
-    def yield_slot(
-        self, own: Turn, rival: Turn, worker: Member
-    ) -> tuple[Literal["yielded", "pending", "stale"], Outbox]:
-        """Let another job's trial, `rival`, run before `own`, the trial whose message `worker` has read.
-
-        The result is `yielded` if `rival` was sent to the worker and `own` back to its queue, `pending` if
-        both now wait in the pending queue, or `stale` if either trial has changed state meanwhile.
-        """
-        reply = self._run(
-            "scheduler.yield_slot",
-            job=own.job,
-            trial=own.trial,
-            rival_job=rival.job,
-            rival_trial=rival.trial,
-            own_queue=worker.own_queue,
-        )
-        return reply["outcome"], reply.outbox
+    """Places and preempts trials, and keeps the list of live workers and coordinators."""
 
     def place(
         self, placements: list[tuple[PendingTrial, list[Allocation]]], fleet: FleetSnapshot

@@ -3,11 +3,10 @@
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import BeforeValidator, Json
+from pydantic import BeforeValidator
 
 from nasq.ledger.members import Member
-from nasq.ledger.messages import Items, Message, PendingTrial, Table, Turn
-from nasq.spec.resources import ResourceRequest
+from nasq.ledger.messages import Items, Message, PendingTrial, Table
 
 _DRAINING = "it is draining"
 
@@ -76,21 +75,6 @@ class FleetSnapshot(Message):
         return any(member.fleet == fleet and not member.slots for member in self.live)
 
 
-class Unscheduled(Message):
-    """The answer to a worker's request to start a trial, when the scheduler must decide first.
-
-    The scheduler will let the trial start, give the slot to another job's trial, or leave the trial in the
-    pending queue to wait for GPUs or slots.
-    """
-
-    request: Json[ResourceRequest]
-    turn: Turn
-    rivals: Items[Turn]
-    """The other jobs' trials that could take the slot."""
-    fleet: FleetSnapshot | None = None
-    """Set if the trial needs GPUs or several slots, or may have to leave this slot or avoid this worker."""
-
-
 class RunningTrial(Message):
     """A trial that holds slots, with the facts by which the scheduler chooses which trials to preempt."""
 
@@ -152,4 +136,4 @@ def _parse_member(text: str, draining: frozenset[str]) -> Member:
 
 def _smallest_first(member: Member) -> tuple[int, str]:
     """Order workers as the scheduler tries them, so that large GPUs stay free for large trials."""
-    return max((gpu.capacity for gpu in member.gpus), default=-1), member.id
+    return member.largest_gpu, member.id

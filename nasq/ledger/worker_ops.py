@@ -9,7 +9,7 @@ from nasq.artifacts.layout import manifest_serial
 from nasq.errors import UnreachableError
 from nasq.ledger import encoding
 from nasq.ledger.connection import Commands, LedgerConnection, NoSuchJob, Reply
-from nasq.ledger.members import GpuShare, Member
+from nasq.ledger.members import Member
 from nasq.ledger.messages import (
     Gathering,
     Lease,
@@ -23,12 +23,10 @@ from nasq.ledger.messages import (
     TrialStatus,
 )
 from nasq.ledger.records import TrialRecord
-from nasq.ledger.snapshot import Unscheduled
 from nasq.policies.pruning import RungPeers, RungScore
 from nasq.policies.retention import evicted, is_outranked
-from nasq.spec.resources import ResourceRequest
 
-ClaimAnswer = Lease | Review | Unscheduled | Gathering | TrialStatus
+ClaimAnswer = Lease | Review | Gathering | TrialStatus
 Discards = list[tuple[str, int]]
 """The jobs and trials whose files a worker must delete from its artifact store. Trial 0 means all."""
 
@@ -37,7 +35,6 @@ _ANSWERS: dict[str, type[ClaimAnswer]] = {
     "gathering": Gathering,
     "lease": Lease,
     "review": Review,
-    "unscheduled": Unscheduled,
     "status": TrialStatus,
 }
 _RUNG_PEERS = TypeAdapter(RungPeers, config={"defer_build": True})
@@ -50,30 +47,17 @@ class Renewal(NamedTuple):
 
 
 class WorkerOps(Commands):
-    """The commands with which a worker starts an attempt of a trial, renews its lease, and finishes it.
-
-    In each method, `chord` is the id of the Celery chord that the trial's message belongs to, if any.
-    """
+    """The commands with which a worker starts an attempt of a trial, renews its lease, and finishes it."""
 
     def claim(
-        self,
-        job: str,
-        trial: int,
-        rank: int,
-        chord: str | None,
-        worker: Member,
-        token: str,
-        gpus: list[GpuShare] | None,
-        reviewed: bool = True,
-        resources: ResourceRequest | None = None,
+        self, job: str, trial: int, rank: int, worker: Member, token: str, reviewed: bool = True
     ) -> tuple[ClaimAnswer, Outbox]:
-        """Try to start an attempt of a trial on this worker. The answer is a `Lease` if it has started.
+        """Start an attempt of the trial whose message a worker has read, or else park the trial.
 
-        `gpus` is None until the scheduler has agreed to the start and chosen the GPUs, for the `resources`
-        that it saw. Unless `reviewed`, a train trial whose architecture may no longer be among the best does
-        not start, and the answer is a `Review`, which asks the caller to check that.
+        The answer is a `Lease` if it has started, `Gathering` while a gang waits for its other ranks, and
+        otherwise its status. Unless `reviewed`, a train trial whose architecture may no longer be among the
+        best gets a `Review`, which asks the caller to check that.
         """
-        known = self._connection.rosters.roster
         try:
             reply = self._run(
                 "worker.claim",
@@ -81,19 +65,13 @@ class WorkerOps(Commands):
                 trial=trial,
                 rank=rank,
                 token=token,
-                chord=chord,
-                **encoding.booking(worker, gpus or []),
-                scheduled=gpus is not None,
+                worker=encoding.worker_facts(worker),
                 reviewed=reviewed,
-                request=encoding.resources(resources)["request"] if resources else None,
-                roster=known.version,
                 lease_ms=encoding.milliseconds(worker.lease_seconds),
             )
         except NoSuchJob:
             return _DELETED, Outbox()
         [(kind, fields)] = reply.items()
-        if kind == "unscheduled" and "fleet" in fields:
-            fields["fleet"] = self._connection.rosters.snapshot(known, fields["fleet"])
         return _ANSWERS[kind].model_validate(fields), reply.outbox
 
     def pass_on(self, job: str, trial: int, worker: Member) -> Outbox:
@@ -202,7 +180,7 @@ class WorkerOps(Commands):
         return not _is_outranked(outcome, found and Retention.model_validate(found))
 
     def finish(
-        self, lease: Lease, chord: str | None, progress: Progress, outcome: Outcome, store: str
+        self, lease: Lease, progress: Progress, outcome: Outcome, store: str
     ) -> tuple[TrialStatus, Outbox, Discards]:
         """End an attempt, or one rank of it.
 
@@ -215,7 +193,6 @@ class WorkerOps(Commands):
                 "worker.finish",
                 progress.log_tail,
                 **_holder(lease),
-                chord=chord,
                 progress=encoding.progress(progress),
                 manifest=_manifest(lease, progress.manifest) if progress.manifest else None,
                 result=_result(lease, outcome),

@@ -7,24 +7,22 @@ from celery import Celery
 from celery.backends.redis import RedisBackend, ResultConsumer
 
 from nasq.ledger.members import Member
+from nasq.ledger.messages import COORDINATOR_QUEUE
 from nasq.ledger.url import RedisUrl
 
 TRIAL_TASKS = {"measure": "nasq.measure_trial", "search": "nasq.search_trial", "train": "nasq.train_trial"}
 RANK_TASK = "nasq.rank"
 ADVANCE_TASK = "nasq.advance"
 CLOSE_ROUND_TASK = "nasq.close_round"
-COORDINATOR_QUEUE = "nasq.coordinator"
 
 
 class MessagePriority(IntEnum):
     """The priorities of Celery's messages. Lower goes first, across all the queues of a worker."""
 
     PLACED = 0
-    """For a trial to which the scheduler has given a slot."""
+    """For a trial to which the scheduler has given a slot, and for the coordinator's messages."""
     HIGH = 3
     URGENT = 6
-    YIELDED = 8
-    """For a trial that was put back in the queue so that another job's trial could run first."""
     NORMAL = 9
 
 

@@ -15,16 +15,16 @@ from celery.worker.consumer import Consumer
 
 from nasq.errors import NasqError
 from nasq.ledger.members import Member
-from nasq.ledger.messages import TrialStatus
+from nasq.ledger.messages import COORDINATOR_QUEUE, TrialStatus
 from nasq.queue.app import (
     ADVANCE_TASK,
     CLOSE_ROUND_TASK,
-    COORDINATOR_QUEUE,
     RANK_TASK,
     TRIAL_TASKS,
     node_name,
     queue_of,
 )
+from nasq.queue.dispatcher import close_round_task
 from nasq.queue.events import announce, caption
 from nasq.queue.pool import SlotStarts
 from nasq.queue.sent_events import EVENT_SECONDS
@@ -43,8 +43,8 @@ class Service(Protocol):
     def on_shutdown(self) -> None:
         """Called in the signal handler of SIGTERM or Ctrl-C, or when Celery's event loop has crashed."""
 
-    def on_trial(self, job: str, trial: int, chord: str | None) -> TrialStatus:
-        """Handle a trial's Celery message. `chord` is the id of the chord that waits for the task, if any."""
+    def on_trial(self, job: str, trial: int) -> TrialStatus:
+        """Handle a trial's Celery message."""
 
 
 class WorkerService(Service, Protocol):
@@ -127,12 +127,15 @@ def consume_coordination(app: Celery, service: CoordinatorService) -> int:
 
 def _consume(app: Celery, service: Service, queues: list[str], **options: Any) -> int:
     def run_trial(task: Any, job: str, trial: int) -> str:
-        status = service.on_trial(job, trial, task.request.group)
+        status = service.on_trial(job, trial)
         result = caption(trial, status)
-        # A chord takes a header's first outcome as final. So a trial that is not over leaves it
-        # unanswered, and one that is over answers with a result, whatever became of it.
-        if not (status.ended and status.header):
-            task.request.chord = None  # answering a dropped chord would bring its keys back
+        # A chord takes a header's first outcome as final. So the ledger says whether one waits for this
+        # result, whatever chord the message came with. Answering a dropped one would bring its keys back.
+        task.request.chord = None
+        header = status.header
+        if header:
+            body = close_round_task(app, header)
+            task.request.update(group=header.chord, group_index=header.index, chord=body)
         if status.state == "succeeded":
             return result
         if task.request.chord:

@@ -11,22 +11,22 @@ from contextlib import contextmanager
 from typing import Any
 
 import redis
-from celery import chord
+from celery import Celery, chord
 from kombu.exceptions import OperationalError
 
 from nasq.errors import UnreachableError
-from nasq.ledger.messages import Chord, Delivery, JobRef, Outbox, Withdrawal
+from nasq.ledger.messages import COORDINATOR_QUEUE, Chord, ChordRef, Delivery, Outbox
 from nasq.ledger.url import RedisUrl
 from nasq.queue import app as names
 from nasq.queue.app import MessagePriority, lists_of, make_app, queue_of
 from nasq.queue.permissions import check_permissions
 from nasq.queue.sent_events import SentEvents
-from nasq.spec.resources import carrier_of
 from nasq.spec.stages import Priority
 
 _TASK_ID = re.compile(rb'"id": "([^"]*)"')
 """Finds a message's task id much faster than parsing its JSON would."""
 _PRIORITIES = {
+    None: MessagePriority.PLACED,
     Priority.HIGH: MessagePriority.HIGH,
     Priority.URGENT: MessagePriority.URGENT,
     Priority.NORMAL: MessagePriority.NORMAL,
@@ -46,22 +46,26 @@ def advance_id(job: str) -> str:
     return f"{job}-advance"
 
 
-def _priority(delivery: Delivery) -> int:
-    if delivery.turn == "now":
-        return int(MessagePriority.PLACED)
-    usual = _PRIORITIES[delivery.priority]
-    return int(min(usual, MessagePriority.YIELDED) if delivery.turn else usual)
-
-
 def _trial_task(delivery: Delivery) -> tuple[str, dict[str, Any]]:
     """Return the name of the Celery task that a trial's message calls, and the message's options."""
     rank = delivery.rank
     return names.RANK_TASK if rank else names.TRIAL_TASKS[delivery.stage], {
         "kwargs": {"job": delivery.job, "trial": delivery.trial, **({"rank": rank} if rank else {})},
         "task_id": task_id(delivery.job, delivery.trial) + (f"-rank-{rank}" if rank else ""),
-        "queue": queue_of(delivery.fleet, carrier_of(delivery.queue or names.COORDINATOR_QUEUE)),
-        "priority": _priority(delivery),
+        "queue": queue_of(delivery.fleet, delivery.queue),
+        "priority": int(_PRIORITIES[delivery.priority]),
     }
+
+
+def close_round_task(app: Celery, of: ChordRef) -> Any:
+    """Return the signature of a chord's body."""
+    return app.signature(
+        names.CLOSE_ROUND_TASK,
+        kwargs={"job": of.job, "round": of.round, "chord": of.chord},
+        immutable=True,
+        task_id=f"{of.chord}-close",
+        queue=queue_of(of.fleet, COORDINATOR_QUEUE),
+    )
 
 
 class Dispatcher:
@@ -86,16 +90,24 @@ class Dispatcher:
             for dropped in outbox.dropped_chords:
                 self.app.backend.forget_chord(dropped)
             for delivery in outbox.deliveries:
-                self._deliver(delivery, events)
+                self.deliver(delivery, events)
             if outbox.chord:
                 self._fire(outbox.chord)
             if job := outbox.advance:
-                queue = queue_of(job.fleet, names.COORDINATOR_QUEUE)
+                queue = queue_of(job.fleet, COORDINATOR_QUEUE)
                 self.app.send_task(
                     names.ADVANCE_TASK, kwargs={"job": job.job}, queue=queue, task_id=advance_id(job.job)
                 )
 
-    def withdraw(self, messages: list[Withdrawal]) -> None:
+    def deliver(self, delivery: Delivery, events: SentEvents | None = None) -> None:
+        """Send one trial's message."""
+        name, options = _trial_task(delivery)
+        # Much quicker than through a signature, and Celery's own `repr` of the arguments is slow too.
+        shown = {"argsrepr": "()", "kwargsrepr": repr(options["kwargs"])}
+        with self._translated():
+            self.app.send_task(name, ignore_result=True, event_dispatcher=events, **shown, **options)
+
+    def withdraw(self, messages: list[Delivery]) -> None:
         """Take messages out of their queues."""
         unwanted = defaultdict(set)
         for message in messages:
@@ -133,7 +145,7 @@ class Dispatcher:
         return self.app.backend.client
 
     def _messages(self, fleet: str, queue: str) -> dict[str, list[bytes]]:
-        keys = lists_of(queue_of(fleet, carrier_of(queue)))
+        keys = lists_of(queue_of(fleet, queue))
         with self._redis.pipeline(transaction=False) as pipeline:
             for key in keys:
                 pipeline.lrange(key, 0, -1)
@@ -141,29 +153,9 @@ class Dispatcher:
 
     def _fire(self, fired: Chord) -> None:
         header = [self.app.signature(name, **options) for name, options in map(_trial_task, fired.header)]
-        body = self._close_round_task(fired, fired.round, fired.id)
+        body = close_round_task(self.app, fired)
         # The first id names the header's group. A group passed in would be given a new one.
-        chord(header, body, app=self.app, task_id=fired.id).apply_async(task_id=body.id)
-
-    def _deliver(self, delivery: Delivery, events: SentEvents | None) -> None:
-        options: dict[str, Any] = {"event_dispatcher": events} if events else {}
-        if header := delivery.header:  # a header that is sent again counts only with all of these
-            body = self._close_round_task(delivery, header.round, header.chord)
-            options = {"group_id": header.chord, "group_index": header.index, "chord": body}
-        name, own = _trial_task(delivery)
-        # Much quicker than through a signature, and Celery's own `repr` of the arguments is slow too.
-        self.app.send_task(
-            name, argsrepr="()", kwargsrepr=repr(own["kwargs"]), ignore_result=True, **own, **options
-        )
-
-    def _close_round_task(self, job: JobRef, round: int, chord: str) -> Any:
-        return self.app.signature(
-            names.CLOSE_ROUND_TASK,
-            kwargs={"job": job.job, "round": round, "chord": chord},
-            immutable=True,
-            task_id=f"{chord}-close",
-            queue=queue_of(job.fleet, names.COORDINATOR_QUEUE),
-        )
+        chord(header, body, app=self.app, task_id=fired.chord).apply_async(task_id=body.id)
 
     @contextmanager
     def _translated(self) -> Iterator[None]:

@@ -92,7 +92,7 @@ def _missed_events(read: Queries, shown: Iterable[tuple[str, str]]) -> list[tupl
     for id, name in shown:
         parts = _TASK_ID.fullmatch(id)
         if parts and parts["trial"]:
-            status = read.trial_status(parts["job"], trial := int(parts["trial"]), None)
+            status = read.trial_status(parts["job"], trial := int(parts["trial"]))
             if status.state != _AS_IN_THE_LEDGER[name]:
                 events.append((id, event_fields(trial, status)))
         elif parts and parts["job"] not in active:  # one of the coordinator's tasks

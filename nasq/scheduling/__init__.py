@@ -1,1 +1,1 @@
-"""Decide which waiting trial starts next, and on which workers and GPUs. Nothing here does I/O."""
+"""Decide which waiting trial starts next, and on which workers and GPUs. Only `scheduler.py` does I/O."""

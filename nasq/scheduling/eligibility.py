@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from nasq.ledger.members import Member
-from nasq.ledger.messages import Turn
+from nasq.ledger.messages import PendingTrial
 from nasq.policies.blame import WorkerHistory
 from nasq.scheduling.allocation import can_serve, most_replicas
 from nasq.spec.resources import ResourceRequest
@@ -24,24 +24,24 @@ def alternatives(request: ResourceRequest, workers: list[Member], avoided: Colle
     return others if most_replicas(request, others) >= request.replicas else []
 
 
-def eligible(request: ResourceRequest, workers: list[Member], turn: Turn) -> list[Member]:
+def eligible(request: ResourceRequest, workers: list[Member], trial: PendingTrial) -> list[Member]:
     """Return the workers that a waiting trial may go to.
 
     A trial that has failed first waits for a worker whose latest attempt did not fail. Later it takes any
     other that is not blamed, including one that it failed on if that has had a success since. If no such
     workers can hold it, it may go to any that is not barred.
     """
-    if not turn.failed_on and not turn.histories:
+    if not trial.failed_on and not trial.histories:
         return workers
-    allowed = unbarred(workers, turn.histories)
-    if not turn.failed_on or not allowed:
+    allowed = unbarred(workers, trial.histories)
+    if not trial.failed_on or not allowed:
         return allowed
-    failing = {each.worker for each in turn.histories if each.failures}
-    blamed = {each.worker for each in turn.histories if each.blamed_for is not None}
-    failed_on = set(turn.failed_on)
-    if abs(turn.failed_ago) < _PATIENCE_IN_LEASES * allowed[0].lease_seconds:
+    failing = {each.worker for each in trial.histories if each.failures}
+    blamed = {each.worker for each in trial.histories if each.blamed_for is not None}
+    failed_on = set(trial.failed_on)
+    if abs(trial.failed_ago) < _PATIENCE_IN_LEASES * allowed[0].lease_seconds:
         choices = [failed_on | failing, failed_on | blamed, failed_on]
     else:
-        failed_on -= {each.worker for each in turn.histories if each.cleared_ago < turn.failed_ago}
+        failed_on -= {each.worker for each in trial.histories if each.cleared_ago < trial.failed_ago}
         choices = [failed_on | blamed, failed_on]
     return next(filter(None, (alternatives(request, allowed, avoided) for avoided in choices)), allowed)

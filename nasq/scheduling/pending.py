@@ -1,4 +1,4 @@
-"""Choose workers and GPUs for the pending trials, which wait for GPUs or for several slots at once.
+"""Choose workers and GPUs for the pending trials.
 
 Each trial reserves its slots and GPUs before later ones are considered, even if it does not fit yet, so that
 a stream of smaller trials cannot starve it. One that the live workers could never hold reserves nothing.
@@ -8,8 +8,8 @@ Reservations are not stored: each placement works them out again.
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from nasq.ledger.members import Allocation, GpuShare, Member
-from nasq.ledger.messages import PendingTrial, Turn
+from nasq.ledger.members import Allocation, Member
+from nasq.ledger.messages import PendingTrial
 from nasq.ledger.snapshot import FleetSnapshot
 from nasq.scheduling.allocation import (
     allocate,
@@ -20,7 +20,7 @@ from nasq.scheduling.allocation import (
 )
 from nasq.scheduling.bookings import Bookings
 from nasq.scheduling.eligibility import eligible
-from nasq.scheduling.fair_share import in_turn, rank
+from nasq.scheduling.fair_share import in_turn
 from nasq.spec.resources import ResourceRequest
 
 Placement = tuple[PendingTrial, list[Allocation]]
@@ -33,11 +33,11 @@ class Need(NamedTuple):
     workers: list[Member]
 
 
-def need_of(turn: Turn, request: ResourceRequest, workers: list[Member], fleet: FleetSnapshot) -> Need:
-    """Work out a trial's need, given the workers that take trials now."""
-    if turn.needs_largest_gpu:
-        request = on_largest_gpus(request, fleet.workers(turn.fleet), fleet.foreign)
-    return Need(request, eligible(request, workers, turn))
+def need_of(trial: PendingTrial, fleet: FleetSnapshot) -> Need:
+    request = trial.request
+    if trial.needs_largest_gpu:
+        request = on_largest_gpus(request, fleet.workers(trial.fleet), fleet.foreign)
+    return Need(request, eligible(request, fleet.available_workers(trial.fleet), trial))
 
 
 def kind_of(trial: PendingTrial) -> Hashable:
@@ -63,31 +63,6 @@ def would_start(fleet: FleetSnapshot, bookings: Bookings) -> list[PendingTrial]:
     """Return the waiting trials that could start if only `bookings` were taken. This changes `bookings`."""
     reservations = _Reservations(fleet.model_copy(update={"preempted": []}), bookings)
     return [trial for trial in in_turn(fleet.pending) if reservations.take(trial)]
-
-
-def gpus_for_claim(
-    turn: Turn, request: ResourceRequest, worker: Member, fleet: FleetSnapshot
-) -> list[GpuShare] | None:
-    """Return the GPUs on which a worker may start the trial whose Celery message it has read.
-
-    Slots and GPUs that are reserved for waiting trials ahead of it are not used. None means that the trial
-    must wait in the pending queue, as a trial of several replicas always does, and as one does that must
-    avoid this worker.
-    """
-    if request.replicas > 1 or worker.draining:
-        return None
-    others = [each for each in fleet.available_workers(turn.fleet) if each.id != worker.id]
-    request, workers = need_of(turn, request, [worker, *others], fleet)
-    reservations = _Reservations(fleet)
-    if worker not in workers or not allocate(request, [worker], reservations.bookings()):
-        return None
-    for ahead in in_turn(fleet.pending):
-        if (ahead.job, ahead.trial) == (turn.job, turn.trial) or rank(ahead) > rank(turn):
-            break
-        if reservations.take(ahead) and ahead.has_more_behind:
-            return None
-    allocations = allocate(request, [worker], reservations.bookings())
-    return allocations[0].gpus if allocations else None
 
 
 def reserve(need: Need, bookings: Bookings) -> None:
@@ -124,7 +99,7 @@ class _Reservations:
         """Take slots and GPUs for the next waiting trial and return them, or reserve some and return None."""
         kind, fleet = kind_of(trial), self._fleet
         if kind not in self._needs:
-            self._needs[kind] = need_of(trial, trial.request, fleet.available_workers(trial.fleet), fleet)
+            self._needs[kind] = need_of(trial, fleet)
         need = self._needs[kind]
         allocations = None if kind in self._blocked else allocate(*need, self._bookings)
         if allocations and self._unreserved:

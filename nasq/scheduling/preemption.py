@@ -48,7 +48,7 @@ def _for_each_in_turn(
             break
         if blocked[kind := kind_of(trial)] >= _MOST_RESERVATIONS:
             continue
-        need = need_of(trial, trial.request, fleet.available_workers(trial.fleet), fleet)
+        need = need_of(trial, fleet)
         lower = [each for each in candidates if each.is_stopping or each.job_priority < trial.job_priority]
         victims = None if blocked[kind] else _fewest(need, bookings, lower)
         if victims is None:

@@ -128,13 +128,3 @@ def queue_name(tool: str, hardware: str) -> str:
     `hardware` is `cpu`, `gpu` or the name of a GPU model.
     """
     return f"nasq.{tool}.{hardware}"
-
-
-def carrier_of(queue: str) -> str:
-    """Return the Celery queue to which a trial is sent, given the queue name that is recorded for it.
-
-    The two differ if the trial asks for a GPU model: `nasq.custom.h100` gives `nasq.custom.gpu`. Many names
-    match one GPU, so a worker cannot listen for them all. If the worker that reads the message has no such
-    GPU, it parks the trial: it leaves the trial waiting in Redis for a worker that has one.
-    """
-    return re.sub(r"^(nasq\.[^.]+)\.(?!cpu$)[^.]+$", r"\1.gpu", queue)

@@ -168,11 +168,11 @@ class Worker:
     def on_shutdown(self) -> None:
         self._stopping[0] = 1
 
-    def on_trial(self, job: str, trial: int, chord: str | None) -> TrialStatus:
-        return self._run(job, trial, 0, chord)
+    def on_trial(self, job: str, trial: int) -> TrialStatus:
+        return self._run(job, trial, 0)
 
     def on_rank(self, job: str, trial: int, rank: int) -> None:
-        self._run(job, trial, rank, None)
+        self._run(job, trial, rank)
 
     def on_slot_exit(self) -> None:
         self._slot.close()
@@ -187,11 +187,11 @@ class Worker:
                 self._outboxes.remove_member(worker)
         return reserve_name(self._ledger, identity, lease_seconds, killed)
 
-    def _run(self, job: str, trial: int, rank: int, chord: str | None) -> TrialStatus:
+    def _run(self, job: str, trial: int, rank: int) -> TrialStatus:
         # A supervisor may signal the whole process group. Survive that, to give the trial its grace period.
         previous = signal.signal(signal.SIGTERM, self._note_signal)
         try:
-            return self._slot.run(job, trial, rank, chord)
+            return self._slot.run(job, trial, rank)
         finally:
             signal.signal(signal.SIGTERM, previous)
             self._signalled = False

@@ -42,7 +42,7 @@ class Slot:
             lambda job, revision: context.ledger.read.spec(job)
         )
 
-    def run(self, job: str, trial: int, rank: int, chord: str | None) -> TrialStatus:
+    def run(self, job: str, trial: int, rank: int) -> TrialStatus:
         """Handle a trial's Celery message: claim the trial and run it. Return the trial's status afterwards.
 
         A worker that is stopping or short of disk space passes the message on to other workers.
@@ -50,8 +50,8 @@ class Slot:
         # Redis was unreachable until the worker stopped, or the job is gone: the reconciler does the rest.
         with suppress(UnreachableError, NoSuchJob):
             if not self._leave_if_stopping() and not self._context.disks.low_on_space():
-                claimed = self._claim(job, trial, rank, chord)
-                return claimed if isinstance(claimed, TrialStatus) else self._run_and_finish(claimed, chord)
+                claimed = self._claim(job, trial, rank)
+                return claimed if isinstance(claimed, TrialStatus) else self._run_and_finish(claimed)
             self._outboxes.apply(self._ledger.worker.pass_on(job, trial, self._member))
             while self._context.disks.low_on_space() and not self._context.is_stopping():
                 time.sleep(self._context.retry_seconds)  # so that this slot takes no other message
@@ -63,16 +63,16 @@ class Slot:
         self._sender.join()
         self._collector.close()
 
-    def _claim(self, job: str, trial: int, rank: int, chord: str | None) -> Lease | TrialStatus:
+    def _claim(self, job: str, trial: int, rank: int) -> Lease | TrialStatus:
         token = secrets.token_hex(8)
         while True:
-            answer = self._retry(self._outboxes.claim, job, trial, rank, chord, self._member, token)
+            answer = self._retry(self._outboxes.claim, job, trial, rank, self._member, token)
             if not isinstance(answer, Gathering):
                 return answer
             self._leave_if_stopping()
             time.sleep(POLL_SECONDS)
 
-    def _run_and_finish(self, lease: Lease, chord: str | None) -> TrialStatus:
+    def _run_and_finish(self, lease: Lease) -> TrialStatus:
         """Run the attempt, record its outcome in the ledger, and send the messages that follow from it."""
         name = f"Job {lease.job}, {lease.stage} trial {lease.trial}" + (
             f", rank {lease.rank}" if lease.gang else ""
@@ -80,14 +80,14 @@ class Slot:
         log.info("%s: attempt %d starts", name, lease.attempt)
         attempt, outcome, progress = self._run_attempt(lease)
         self._leave_if_stopping()
-        finish = (lease, chord, progress, outcome, self._member.store)
+        finish = (lease, progress, outcome, self._member.store)
         status, outbox, discards = self._retry(self._ledger.worker.finish, *finish)
         if attempt:
             attempt.remove_reports()
         if outbox.is_routine:
             self._sender.submit(partial(self._outboxes.apply, outbox, self._events))
         else:
-            self._outboxes.apply(outbox)
+            self._outboxes.apply(outbox, caller=self._member)
         cause = f" again ({outcome.cause})" if status.state == "queued" else ""
         log.info("%s: %s", name, "ended" if lease.rank else status.state + cause)
         if discards:

@@ -37,7 +37,7 @@ class Calls:
 
     def claim(self, worker, job, trial, token, output):
         """Return the functions that look for new output and end the attempt, or None if it may not start."""
-        lease = self._outboxes.claim(job, trial, 0, None, worker, token)
+        lease = self._outboxes.claim(job, trial, 0, worker, token)
         if not isinstance(lease, Lease):
             return None
         silence = SilenceTracker(lease, output, lambda: _NO_FILES, None, worker.lease_seconds)
@@ -56,6 +56,8 @@ class Calls:
         def finish():
             outcome = Outcome(cause="succeeded", score=-output.end(lease.params))
             progress = renewer.unsent_progress(final_tail_bytes(outcome))
-            self._outboxes.apply(self._ledger.worker.finish(lease, None, progress, outcome, worker.store)[1])
+            self._outboxes.apply(
+                self._ledger.worker.finish(lease, progress, outcome, worker.store)[1], caller=worker
+            )
 
         return watch, finish

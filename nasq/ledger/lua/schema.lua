@@ -152,7 +152,7 @@
 -- lane, or round             what limits when it starts: a stage's name or "manual"; or else its round
 -- chord, index               its place in the header of its round's chord
 -- gate                       what a queued trial waits for; see Schema.Gate
--- sent_to, sent_at           where its message went, and when
+-- sent_at                    when its message went to its shared queue
 -- pending, pending_at        its kind and its position, from when it joins the pending queue until it starts
 -- attempts, charged          how many attempts have started, and how many count against max_attempts
 -- stalls                     how many of its attempts have stalled

@@ -29,7 +29,7 @@ local function start(job, fleet)
     deadline = job.deadline_in and Store.now + job.deadline_in or job.deadline_at or false,
   })
   call('SADD', 'nasq:active', job.id)
-  Deliveries.apply_priorities()
+  Deliveries.enter_fleet(job)
 end
 
 -- Release the leases of a job whose trials have all ended.
@@ -90,7 +90,7 @@ function Client.promote(job, args)
   if not trial or (Trials.has_ended(trial) and (trial.state ~= 'succeeded' or Trainings.is_outdated(job, trial))) then
     if not Jobs.is_active(job) then set(job, {fleet = args.fleet}) end
     trial = Trainings.create(job, parent)
-    Deliveries.apply_priorities()
+    Deliveries.enter_fleet(job)
     Jobs.settle(job)
   end
   set(trial, {by_hand = 1})

@@ -35,6 +35,7 @@ end
 function Control.unpause(job)
   if not job.paused then return end
   set(job, {paused = false})
+  Deliveries.enter_fleet(job)
   for _, id in ipairs(Store.members(job.key .. ':in:queued')) do
     local trial = Store.trial(job, id)
     if trial.gate == Schema.Gate.PAUSED then Deliveries.send(job, trial) end
@@ -68,7 +69,6 @@ function Control.update(job, args)
   if job.deadline_at then set(job, {deadline = job.deadline_at}) end
   if Store.contains(args.raised_budgets, job.stopped_for) then Jobs.restart_search(job) end
   fit_to_limit(job, Stages.sampled(job))
-  Deliveries.apply_priorities()
   Jobs.settle(job)
 end
 

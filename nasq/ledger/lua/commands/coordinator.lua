@@ -15,6 +15,7 @@ local Schema = require('schema')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
 local Trainings = require('lib.trainings')
+local Trials = require('lib.trials')
 
 local call, num, set = Store.call, Store.num, Store.set
 
@@ -183,10 +184,9 @@ function Coordinator.health(job)
   health.expired = Leases.expired(job, job.key .. ':leases')
   for _, stage in ipairs(Stages.all(job)) do
     for _, id in ipairs(Store.members(Deliveries.due_key(job, stage.name))) do
-      local trial = Store.part(job.key .. ':trial:' .. id, id, {'gate', 'token', 'queue', 'sent_to', 'sent_at'})
+      local trial = Store.part(job.key .. ':trial:' .. id, id, {'gate', 'token', 'stage', 'resources', 'sent_at'})
       if trial.gate == Schema.Gate.SENT and not trial.token then
-        local shared = trial.sent_to == trial.queue
-        table.insert(health.sent, {trial = id, queue = trial.sent_to, at = trial.sent_at, shared = shared})
+        table.insert(health.sent, {trial = id, queue = Stages.resources(job, trial).carrier, at = trial.sent_at})
       end
     end
   end
@@ -229,9 +229,13 @@ function Coordinator.expire(job, args)
   elseif trial.gang then
     for _, allocation in ipairs(Gangs.expired(job, trial)) do Gangs.leave(job, trial, allocation, args.result) end
   else
-    Attempts.finish(job, trial, args.result, {})
+    Attempts.finish(job, trial, args.result)
   end
-  if trial.state == 'failed' and not Deliveries.live_chord(job, trial) then Deliveries.report_end(job, trial) end
+  if trial.state == 'failed' then
+    Deliveries.report_end(job, trial)
+  elseif Trials.has_ended(trial) then
+    Deliveries.answer_header(job, trial)
+  end
   return {retention = Contenders.has(job, trial) and Contenders.retention(job) or nil}
 end
 

@@ -146,9 +146,9 @@ function Queries.candidates(job, args)
   return {candidates = (args.for_training and Contenders.for_training or Contenders.for_top)(job, args.most)}
 end
 
--- Input: job, trial, chord    Output: {status}
+-- Input: job, trial    Output: {status}
 function Queries.trial_status(job, args)
-  return {status = Attempts.trial_status(job, Store.trial(job, args.trial), args.chord)}
+  return {status = Attempts.trial_status(job, Store.trial(job, args.trial))}
 end
 
 -- Input: job, trial    Output: {trial}, and {attempts}, the JSON records of those that have ended

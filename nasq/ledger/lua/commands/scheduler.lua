@@ -3,7 +3,6 @@
 
 local Bookings = require('lib.bookings')
 local Deliveries = require('lib.deliveries')
-local FairShare = require('lib.fair_share')
 local Fleet = require('lib.fleet')
 local Leases = require('lib.leases')
 local Outbox = require('lib.outbox')
@@ -15,34 +14,6 @@ local Store = require('lib.store')
 local Gate, call, num, set = Schema.Gate, Store.call, Store.num, Store.set
 
 local Scheduler = {}
-
--- Put a trial whose message a worker has read, but cannot start, in the pending queue.
--- Input: job, trial
-function Scheduler.park(job, args)
-  local trial = Store.trial(job, args.trial)
-  if trial.state == 'queued' and trial.gate == Gate.SENT then Pending.park(job, trial) end
-  Outbox.place = true
-end
-
--- Let another job's trial go before the one that a worker has read.
--- Input:  job, trial, rival_job, rival_trial; own_queue, that worker's
--- Output: {outcome}: "yielded" if the rival was sent to the worker and the trial back to its queue; "pending" if
---         both are now in the pending queue; or "stale" if either has moved on meanwhile
-function Scheduler.yield_slot(job, args)
-  local trial, other = Store.trial(job, args.trial), Store.job(args.rival_job)
-  local rival = other and Store.trial(other, args.rival_trial)
-  local waits = trial.state == 'queued' and not trial.token and (trial.gate == Gate.SENT or trial.gate == Gate.PARKED)
-  if not (waits and rival and FairShare.waits_in_shared_queue(rival)) then return {outcome = 'stale'} end
-  Deliveries.withdraw(other, rival)
-  if trial.pending then
-    Pending.park(other, rival)
-    Outbox.place = true
-    return {outcome = 'pending'}
-  end
-  Deliveries.send(other, rival, args.own_queue).turn = 'now'
-  Deliveries.send(job, trial).turn = 'next'
-  return {outcome = 'yielded'}
-end
 
 local function is_current(job, trial, placement)
   if not trial or trial.gate ~= Gate.PARKED or trial.token then return false end

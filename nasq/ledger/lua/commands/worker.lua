@@ -6,7 +6,6 @@ local Attempts = require('lib.attempts')
 local Bookings = require('lib.bookings')
 local Contenders = require('lib.contenders')
 local Deliveries = require('lib.deliveries')
-local FairShare = require('lib.fair_share')
 local Fleet = require('lib.fleet')
 local Gangs = require('lib.gangs')
 local Histories = require('lib.histories')
@@ -25,55 +24,40 @@ local Gate, call = Schema.Gate, Store.call
 
 local Worker = {}
 
-local function may_start(job, trial, args)
-  local worker = args.worker
-  if args.rank > 0 or trial.state ~= 'queued' or trial.token or job.fleet ~= worker.fleet then return false end
-  return (trial.gate == Gate.SENT or trial.gate == Gate.PARKED) and Deliveries.reach(worker, Stages.resources(job, trial))
-end
-
--- Return what the scheduler must look at before this claim can start the trial, or nil if nothing.
-local function open_questions(job, trial, args)
+-- Whether the scheduler would have nothing to choose: the trial needs only this slot, and no other trial waits for it.
+local function can_start_here(job, trial, worker)
   local resources = Stages.resources(job, trial)
-  local fits = resources.replicas == 1 and #args.gpus == resources.gpus
-    and (args.request or resources.request) == resources.request and Bookings.fit({args})
-  if fits and args.scheduled then return nil end
-  local rivals = FairShare.rivals(job, trial, args.worker)
-  local needs_placement = not fits or not Pending.is_empty() or trial.failed_on ~= nil
-    or Histories.is_blamed(job, trial.stage, args.worker.name) or Fleet.is_draining(args.worker)
-  if #rivals == 0 and not needs_placement then return nil end
-  return {
-    request = resources.request, rivals = rivals,
-    fleet = needs_placement and Fleet.snapshot(args.roster, Pending.HEAD) or nil,
-    turn = #rivals > 0 and FairShare.own_turn(job, trial) or FairShare.turn(job, trial, 0),
-  }
+  return resources.gpus == 0 and Pending.is_empty() and Deliveries.suits_shared_queue(job, trial)
+    and job.fleet == worker.fleet and Store.contains(worker.queues, resources.carrier) -- the message may be outdated
+    and not trial.failed_on and not Histories.is_blamed(job, trial.stage, worker.name)
+    and not Fleet.is_draining(worker) and Bookings.fit({{worker = worker, gpus = {}}})
 end
 
--- Book a slot and GPUs for a trial that the scheduler has not placed. Returns the claim's answer if that fails.
-local function book(job, trial, args)
-  if may_start(job, trial, args) then
-    if not Stages.resources(job, trial).needs_scheduler and not Pending.is_far_behind(job, trial) then
-      local questions = open_questions(job, trial, args)
-      return questions and {unscheduled = questions} or Bookings.book(trial, args, Stages.stays_long(job, trial))
-    end
+-- Return whether a worker has a booking for a trial. One from a shared queue is booked now, or else parked.
+local function book_or_park(job, trial, worker)
+  if trial.token then return trial.token == Schema.PLACED and trial.holder == worker.id end
+  if trial.gate ~= Gate.SENT then return false end
+  if not can_start_here(job, trial, worker) then
     Pending.park(job, trial)
+    return false
   end
-  return {status = Attempts.trial_status(job, trial, args.chord)}
+  Bookings.book(trial, {worker = worker, gpus = {}}, Stages.stays_long(job, trial))
+  return true
 end
 
--- Start an attempt under a lease, and book its slot and GPUs unless the scheduler has.
--- Input:  holder, chord, worker, gpus, accelerator, lease_ms, roster; `scheduled` once the scheduler has agreed, with the
---         `request` that it saw; `reviewed` once it has looked for superseded trials
--- Output: {lease}; {review} or {unscheduled} if the scheduler must decide first; {gathering} while the other ranks
---         of a gang are awaited; or {status} if this message may not start the trial
+-- Start an attempt of the trial whose message a worker has read, or leave the trial to the scheduler.
+-- Input:  holder, worker, lease_ms; `reviewed` once the caller has looked for superseded trials
+-- Output: {lease}; {review} if the caller must look first; {gathering} while the other ranks of a gang are awaited;
+--         or {status} if this message does not start the trial
 function Worker.claim(job, args)
   local trial = Store.trial(job, args.trial)
   local review = not args.reviewed and Rounds.may_supersede(trial) and Rounds.due_review(job)
   if review then return {review = review} end
   if trial.gang then return Gangs.claim(job, trial, args) end
   if trial.token ~= args.token then
-    local is_placed_here = trial.token == Schema.PLACED and trial.holder == args.worker.id and args.rank == 0
-    local refusal = not is_placed_here and book(job, trial, args)
-    if refusal then return refusal end
+    if args.rank > 0 or not book_or_park(job, trial, args.worker) then
+      return {status = Attempts.trial_status(job, trial)}
+    end
     Store.set(trial, {token = args.token})
     Artifacts.note_store(job, trial, args.worker, 0)
     Attempts.start(job, trial, args.worker.name)
@@ -162,7 +146,7 @@ function Worker.report(job, args)
 end
 
 -- End an attempt, or one rank's part in it.
--- Input:  holder, chord, progress, manifest, result, is_outranked, store; bytes: the log's tail
+-- Input:  holder, progress, manifest, result, is_outranked, store; bytes: the log's tail
 -- Output: {status, discards}, and {retention} if the caller must now apply that policy
 function Worker.finish(job, args, log_tail)
   local trial = Store.trial(job, args.trial)
@@ -173,13 +157,14 @@ function Worker.finish(job, args, log_tail)
     local field, silence = trial.stage .. '_longest_silence', args.result.score and args.progress.longest_silence
     if silence and silence > (tonumber(job[field]) or -1) then Store.set(job, {[field] = silence}) end
     if trial.gang then
-      Gangs.leave(job, trial, booking, args.result, args.chord)
+      Gangs.leave(job, trial, booking, args.result)
+      if args.rank > 0 and Trials.has_ended(trial) then Deliveries.answer_header(job, trial) end -- rank 0 has left
     else
-      Attempts.finish(job, trial, args.result, args)
+      Attempts.finish(job, trial, args.result, args.is_outranked)
     end
   end
   return {
-    status = Attempts.trial_status(job, trial, args.chord), discards = Artifacts.take_discards(args.store),
+    status = Attempts.trial_status(job, trial), discards = Artifacts.take_discards(args.store),
     retention = not trial.discarded and Contenders.has(job, trial) and Contenders.retention(job) or nil,
   }
 end

@@ -35,7 +35,7 @@ function Attempts.start(job, trial, worker_name)
   set(job, {[trial.stage .. '_last_start'] = Store.now})
   Trials.move(job, trial, 'running', {
     worker = worker_name, workers = trial.gang or false, accelerator = bookings[1].gpu_model or false,
-    gate = false, sent_to = false, sent_at = false, updates = job.updates, output = false,
+    gate = false, sent_at = false, updates = job.updates, output = false,
     attempt_at = Store.now, started_at = trial.started_at or Store.now,
     running_with = Stages.resources(job, trial).request, running_gpus = gpus > 0 and gpus,
   })
@@ -58,10 +58,10 @@ function Attempts.lease(job, trial, booking)
   }
 end
 
--- Describe a trial to a message that does not hold its lease. `chord` is the one that the message belongs to.
-function Attempts.trial_status(job, trial, chord)
+-- Describe a trial to a message that does not hold its lease.
+function Attempts.trial_status(job, trial)
   return {
-    state = trial.state, header = chord ~= nil and chord == Deliveries.live_chord(job, trial),
+    state = trial.state, header = Trials.has_ended(trial) and Deliveries.header(job, trial) or nil,
     name = job.name, round = trial.round, metric = job.metric, value = trial.value, reason = trial.reason,
   }
 end
@@ -135,9 +135,8 @@ local function note_peak(job, trial)
   end
 end
 
--- End an attempt whose last process is gone. `caller` is {chord, is_outranked}: the chord whose header the caller
--- will answer itself, and whether it has seen that the trial's files will not be kept.
-function Attempts.finish(job, trial, result, caller)
+-- End an attempt whose last process is gone. With `is_outranked`, the caller has seen that its files will not be kept.
+function Attempts.finish(job, trial, result, is_outranked)
   if trial.state ~= 'running' then
     Attempts.close_cancelled(job, trial)
     Deliveries.resend(job, trial) -- if it has been resumed, it could not start while this lease stood
@@ -161,8 +160,7 @@ function Attempts.finish(job, trial, result, caller)
   if result.state == 'queued' then
     run_again(job, trial, result)
   else
-    Jobs.complete_trial(job, trial, result, caller.is_outranked)
-    if caller.chord ~= trial.chord then Deliveries.answer_header(job, trial) end
+    Jobs.complete_trial(job, trial, result, is_outranked)
   end
   Jobs.settle(job)
 end

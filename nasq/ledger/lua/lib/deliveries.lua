@@ -2,12 +2,11 @@
 
 local Outbox = require('lib.outbox')
 local Pending = require('lib.pending')
-local Priorities = require('lib.priorities')
 local Schema = require('schema')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
 
-local Gate, num = Schema.Gate, Store.num
+local Gate, call, num = Schema.Gate, Store.call, Store.num
 
 local Deliveries = {}
 
@@ -17,77 +16,90 @@ function Deliveries.live_chord(job, trial)
   return round and round.state == 'training' and round.chord == trial.chord and trial.chord or nil
 end
 
+-- Return a trial's place in the chord that waits for it, or nil; see Header in messages.py.
+function Deliveries.header(job, trial)
+  if not Deliveries.live_chord(job, trial) then return nil end
+  return {job = job.id, fleet = job.fleet, round = num(trial.round), chord = trial.chord, index = num(trial.index)}
+end
+
 function Deliveries.due_key(job, stage) return job.key .. ':due:' .. stage end
 
--- Whether a worker reads the Celery queue that carries trials with these resources.
-function Deliveries.reach(worker, resources) return Store.contains(worker.queues, resources.carrier) end
-
--- Any worker may read a shared queue, so only the scheduler can serve labels, whole machines and jobs' priorities.
-local function skips_shared_queue(job, trial)
-  return trial.state == 'queued' and (Stages.resources(job, trial).needs_scheduler or Priorities.outranks_another(job))
-end
-
--- Pending trials are sent ahead of the queues, so a trial that should go before them cannot wait for its message
--- to be read. Nor can a gang, or it would lose the slots that come free meanwhile.
-local function joins_pending_at_once(job, trial)
-  if trial.state ~= 'queued' then return false end
-  if Stages.resources(job, trial).replicas > 1 then return true end
-  return Stages.priority(job, trial) < Stages.sampled(job).priority and not Pending.is_empty()
-end
-
-local function describe(job, trial)
-  local message = {job = job.id, trial = trial.id, stage = trial.stage, fleet = job.fleet}
-  if Deliveries.live_chord(job, trial) then
-    message.header = {round = num(trial.round), chord = trial.chord, index = num(trial.index)}
+-- Return the ids of the first `most` other jobs that compete with this one for its fleet's slots.
+local function competitors(job, most)
+  local ids = {}
+  for _, id in ipairs(call('SMEMBERS', 'nasq:active')) do
+    if id ~= job.id and #ids < most then
+      local other = Store.part('nasq:job:' .. id, id, {'fleet', 'paused'})
+      local is_idle = other.paused and not Store.exists(other.key .. ':leases')
+      if other.fleet == job.fleet and not is_idle then table.insert(ids, id) end
+    end
   end
-  return message
+  return ids
+end
+
+local alone = {} -- found once a call for each job
+
+-- Whether a trial may go to whichever worker reads its shared queue. That queue is first come, first served, and
+-- knows nothing of other jobs, labels, whole machines or gangs.
+function Deliveries.suits_shared_queue(job, trial)
+  local resources = Stages.resources(job, trial)
+  if resources.needs_scheduler or resources.replicas > 1 then return false end
+  if alone[job.id] == nil then alone[job.id] = #competitors(job, 1) == 0 end
+  return alone[job.id]
+end
+
+-- While trials are parked, one with GPUs would only be parked behind them, and an urgent one would be passed by them.
+-- Any other is still sent, so that the pending queue can empty.
+local function joins_parked_trials(job, trial)
+  local is_urgent = Stages.priority(job, trial) < Stages.sampled(job).priority
+  return (is_urgent or Stages.resources(job, trial).gpus > 0) and not Pending.is_empty()
+end
+
+-- Describe a trial's message. Without a queue it goes to the coordinator, which only reports the trial's state.
+local function describe(job, trial, queue, priority)
+  return {job = job.id, trial = trial.id, stage = trial.stage, fleet = job.fleet, queue = queue, priority = priority}
 end
 
 -- Note that a trial no longer waits for a slot. Unless it `starts`, whatever is booked for it is given back.
 function Deliveries.stop_waiting(job, trial, starts)
-  Store.call('ZREM', Deliveries.due_key(job, trial.stage), trial.id)
+  call('ZREM', Deliveries.due_key(job, trial.stage), trial.id)
   Pending.leave(job, trial, starts)
 end
 
 -- Keep a trial of a paused job from starting.
 function Deliveries.hold_for_pause(job, trial)
   Deliveries.stop_waiting(job, trial)
-  Store.set(trial, {gate = Gate.PAUSED, sent_to = false, sent_at = false})
+  Store.set(trial, {gate = Gate.PAUSED, sent_at = false})
 end
 
--- Note that a trial is sent to `queue`, by default its shared one, and return the message for the caller to add.
--- A trial that is parked or paused instead gets a message with no queue.
-function Deliveries.prepare(job, trial, queue)
-  local message = describe(job, trial)
-  message.priority = Stages.priority(job, trial)
+-- Let a trial go on to a worker, through its shared queue or the pending queue, and return its message.
+function Deliveries.prepare(job, trial)
+  if trial.state ~= 'queued' then return describe(job, trial) end
   if job.paused and not trial.asker then
     Deliveries.hold_for_pause(job, trial)
-    return message
+    return describe(job, trial)
   end
+  local priority = Stages.priority(job, trial)
   Pending.unplace(job, trial)
-  Store.call('ZADD', Deliveries.due_key(job, trial.stage), message.priority * 1e12 + trial.id, trial.id)
-  if skips_shared_queue(job, trial) then
+  call('ZADD', Deliveries.due_key(job, trial.stage), priority * 1e12 + trial.id, trial.id)
+  if trial.pending or joins_parked_trials(job, trial) or not Deliveries.suits_shared_queue(job, trial) then
     Pending.park(job, trial)
-    return message
+    return describe(job, trial)
   end
-  if joins_pending_at_once(job, trial) then Pending.join(job, trial) end
-  message.queue = queue or trial.queue
-  Store.set(trial, {gate = Gate.SENT, sent_to = message.queue, sent_at = Store.now})
-  return message
+  Store.set(trial, {gate = Gate.SENT, sent_at = Store.now})
+  return describe(job, trial, Stages.resources(job, trial).carrier, priority)
 end
 
--- Add the message of a trial that has not ended to the outbox, and return it.
-function Deliveries.send(job, trial, queue)
-  local message = Deliveries.prepare(job, trial, queue)
+-- The same, for a trial that needs no message unless a worker is to read it.
+function Deliveries.send(job, trial)
+  local message = Deliveries.prepare(job, trial)
   if message.queue then table.insert(Outbox.deliveries, message) end
-  return message
 end
 
 -- Send one rank of a placed trial to the queue of the worker that has its booking.
 function Deliveries.send_placed(job, trial, rank, queue)
-  local message = describe(job, trial)
-  message.queue, message.rank, message.turn = queue, rank, 'now'
-  if rank > 0 then message.header = nil end -- rank 0 answers the chord
+  local message = describe(job, trial, queue)
+  message.rank = rank
   table.insert(Outbox.deliveries, message)
 end
 
@@ -100,8 +112,8 @@ end
 
 -- Have a trial's message removed from its shared queue, if it waits there, so that no worker needs to read it.
 function Deliveries.withdraw(job, trial)
-  if trial.sent_to ~= trial.queue then return end
-  table.insert(Outbox.withdrawn, {job = job.id, fleet = job.fleet, trial = trial.id, queue = trial.queue})
+  if trial.gate ~= Gate.SENT then return end
+  table.insert(Outbox.withdrawn, describe(job, trial, Stages.resources(job, trial).carrier))
 end
 
 -- Send the message of a trial that has ended to the coordinator, which reports the end to Celery and Flower.
@@ -112,21 +124,22 @@ function Deliveries.answer_header(job, trial)
   if Deliveries.live_chord(job, trial) then Deliveries.report_end(job, trial) end
 end
 
--- Move the waiting trials of each job that outranks another from the shared queues to the pending queue.
--- Call it when a job has become active, or its priority has changed.
-function Deliveries.apply_priorities()
-  for _, job in ipairs(Priorities.outranking_jobs()) do
-    for _, stage in ipairs(Stages.all(job)) do
-      for _, id in ipairs(Store.members(Deliveries.due_key(job, stage.name))) do
-        local trial = Store.trial(job, id)
-        if trial.gate == Gate.SENT then
-          Deliveries.withdraw(job, trial)
-          Pending.park(job, trial)
-        end
+local function park_sent_trials(job)
+  for _, stage in ipairs(Stages.all(job)) do
+    for _, id in ipairs(Store.members(Deliveries.due_key(job, stage.name))) do
+      local trial = Store.trial(job, id)
+      if trial.gate == Gate.SENT then
+        Deliveries.withdraw(job, trial)
+        Pending.park(job, trial)
       end
     end
   end
-  Outbox.place = not Pending.is_empty()
+end
+
+-- Note that a job begins to compete for slots. If another had the fleet to itself, its waiting trials are parked.
+function Deliveries.enter_fleet(job)
+  local others = competitors(job, 2)
+  if #others == 1 then park_sent_trials(Store.job(others[1])) end
 end
 
 return Deliveries

@@ -1,8 +1,9 @@
 -- The workers and coordinators, and the snapshot on which the scheduler decides.
 
 local Bookings = require('lib.bookings')
+local Deliveries = require('lib.deliveries')
 local Expiries = require('lib.expiries')
-local FairShare = require('lib.fair_share')
+local Histories = require('lib.histories')
 local Leases = require('lib.leases')
 local Pending = require('lib.pending')
 local Schema = require('schema')
@@ -35,6 +36,25 @@ function Fleet.bookings_of(job, trial)
   return bookings
 end
 
+-- See PendingTrial in messages.py. `parked` is how many trials of its job and stage are in the pending queue.
+local function describe_pending(job, trial, parked)
+  local stage = Stages.of(job, trial)
+  local on_their_way = call('ZCARD', Deliveries.due_key(job, stage.name)) - parked
+  local described = {
+    job = job.id, fleet = job.fleet, trial = trial.id, priority = Stages.priority(job, trial), job_priority = job.priority,
+    request = Stages.resources(job, trial).request, kind = trial.pending, times_alone = trial.times_alone,
+    needs_largest_gpu = trial.needs_largest_gpu, has_run = trial.attempts ~= nil,
+    is_parked = trial.gate == Schema.Gate.PARKED and not trial.token, -- a cancelled attempt may still be stopping
+    slots_held = (Store.num(job[stage.name .. ':running']) + on_their_way) * stage.resources.replicas,
+    last_start = job[stage.name .. '_last_start'], histories = Histories.blamed(job, stage.name),
+  }
+  if trial.failed_on then
+    described.failed_on, described.failed_ago = trial.failed_on, (Store.now - trial.failed_at) / 1000
+    described.histories = Histories.of_stage(job, stage.name)
+  end
+  return described
+end
+
 local function add_pending(snapshot, most)
   for _, name in ipairs(call('SMEMBERS', 'nasq:preempted')) do
     for _, booking in ipairs(Fleet.bookings_of(Store.job_and_trial(name))) do
@@ -42,13 +62,10 @@ local function add_pending(snapshot, most)
     end
   end
   -- Each preempted trial may be leaving room for one more pending trial.
-  for i, entry in ipairs(Pending.heads(most + #snapshot.preempted)) do
-    local job, trial = entry.job, entry.trial
-    local turn = FairShare.turn(job, trial, 0)
-    turn.request, turn.kind = Stages.resources(job, trial).request, trial.pending
-    turn.is_parked = trial.gate == Schema.Gate.PARKED and not trial.token -- a cancelled attempt may still be stopping
-    turn.has_more_behind, turn.times_alone = entry.has_more_behind, trial.times_alone
-    snapshot.pending[i] = turn
+  local heads, counts = Pending.heads(most + #snapshot.preempted)
+  for i, head in ipairs(heads) do
+    snapshot.pending[i] = describe_pending(head.job, head.trial, counts[head.job.id .. ' ' .. head.trial.stage])
+    snapshot.pending[i].has_more_behind = head.has_more_behind
   end
 end
 

@@ -16,7 +16,7 @@ local Gangs = {}
 function Gangs.claim(job, trial, args)
   local allocation = Leases.allocation(trial, args.rank)
   if not allocation or allocation.holder ~= args.worker.id or (allocation.token or args.token) ~= args.token then
-    return {status = Attempts.trial_status(job, trial, args.chord)}
+    return {status = Attempts.trial_status(job, trial)}
   end
   Leases.renew_allocation(job, trial, allocation, args.lease_ms)
   if not allocation.token then
@@ -45,14 +45,14 @@ function Gangs.note_result(trial, result)
 end
 
 -- Vacate an allocation with its rank's result, and end the attempt if that rank was the last.
-function Gangs.leave(job, trial, allocation, result, chord)
+function Gangs.leave(job, trial, allocation, result)
   Gangs.note_result(trial, result)
   Leases.vacate(job, trial, allocation)
   if Store.exists(trial.key .. ':allocations') then return end
   local success = trial.score
     and {cause = 'succeeded', state = 'succeeded', score = trial.score, other_scores = trial.other_scores}
   local whole = trial.ending and cjson.decode(trial.ending) or success or {cause = 'cancelled', state = 'queued'}
-  Attempts.finish(job, trial, whole, {chord = chord})
+  Attempts.finish(job, trial, whole)
 end
 
 -- Return the allocations that have expired, the earliest first.

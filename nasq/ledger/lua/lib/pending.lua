@@ -28,8 +28,9 @@ local function key_of(job, kind) return job.key .. ':pending:' .. kind end
 local joined = 0 -- in this call, so that its trials keep their order
 
 -- Trials are ordered by priority, and then by when they joined, in hundredths of a millisecond.
-local function position_of(job, trial)
-  return tonumber(trial.pending_at) or Stages.priority(job, trial) * 1e15 + Store.now * 100 + joined
+local function next_position(job, trial)
+  joined = joined + 1
+  return Stages.priority(job, trial) * 1e15 + Store.now * 100 + joined
 end
 
 local function insert(job, trial)
@@ -45,31 +46,22 @@ end
 
 function Pending.is_empty() return not Store.exists('nasq:pending') end
 
--- Whether so many trials of its kind are ahead of a trial that the scheduler would not look at it.
-function Pending.is_far_behind(job, trial)
-  local position = string.format('(%.0f', position_of(job, trial))
-  return call('ZCOUNT', key_of(job, kind_of(trial)), '-inf', position) > Pending.HEAD
-end
-
-function Pending.join(job, trial)
-  if trial.pending then return end
-  set(trial, {pending = kind_of(trial), pending_at = position_of(job, trial)})
-  joined = joined + 1
-  insert(job, trial)
-end
-
--- Put a trial that has no message under way in the queue.
+-- Put a trial that has no message under way in the queue, unless it is there already.
 function Pending.park(job, trial)
-  Outbox.place = Outbox.place or not Pending.is_far_behind(job, trial)
-  set(trial, {gate = Gate.PARKED, sent_to = false, sent_at = false})
-  Pending.join(job, trial)
+  if not trial.pending then
+    set(trial, {pending = kind_of(trial), pending_at = next_position(job, trial)})
+    insert(job, trial)
+  end
+  set(trial, {gate = Gate.PARKED, sent_at = false})
+  -- The scheduler would not look at one that is further behind.
+  if call('ZRANK', key_of(job, trial.pending), trial.id) <= Pending.HEAD then Outbox.place = true end
 end
 
 -- Note that a trial's slots and GPUs are booked, and that it waits for its workers to claim them.
 function Pending.placed(job, trial)
   remove(job, trial)
   call('SADD', 'nasq:placed', job.id .. ':' .. trial.id)
-  set(trial, {gate = Gate.GATHERING, sent_to = false, sent_at = false})
+  set(trial, {gate = Gate.GATHERING})
 end
 
 -- Take back the bookings of a trial that is placed, and park it. None of its processes runs yet.
@@ -95,23 +87,26 @@ function Pending.leave(job, trial, starts)
   set(trial, {pending = false, pending_at = false})
 end
 
--- Return the first `most` trials of each kind, as a list of `{job, trial, has_more_behind}` in order.
+-- Return the first `most` trials of each kind, as a list of `{job, trial, has_more_behind}` in order, and how many
+-- trials are in the queue for each "JOB STAGE".
 function Pending.heads(most)
-  local entries = {}
+  local entries, counts = {}, {}
   for _, member in ipairs(call('SMEMBERS', 'nasq:pending')) do
     local job_id, kind = string.match(member, '^(.*):(.*)$')
     local job = Store.job(job_id)
-    local ids = call('ZRANGE', key_of(job, kind), 0, most)
-    for i = 1, math.min(#ids, most) do
-      table.insert(entries, {job = job, trial = Store.trial(job, ids[i]), has_more_behind = i == most and #ids > most})
+    local count = call('ZCARD', key_of(job, kind))
+    for i, id in ipairs(call('ZRANGE', key_of(job, kind), 0, most - 1)) do
+      table.insert(entries, {job = job, trial = Store.trial(job, id), has_more_behind = i == most and count > most})
     end
+    local stage = job_id .. ' ' .. entries[#entries].trial.stage
+    counts[stage] = (counts[stage] or 0) + count
   end
   table.sort(entries, function(one, other)
     local first, second = tonumber(one.trial.pending_at), tonumber(other.trial.pending_at)
     if first ~= second then return first < second end
     return one.trial.key < other.trial.key
   end)
-  return entries
+  return entries, counts
 end
 
 return Pending

@@ -98,7 +98,7 @@ function Rounds.fire(job)
     set(trial, {chord = chord, index = i - 1})
     header[i] = Deliveries.prepare(job, trial)
   end
-  Outbox.chord = {job = job.id, fleet = job.fleet, round = round.id, id = chord, header = header}
+  Outbox.chord = {job = job.id, fleet = job.fleet, round = round.id, chord = chord, header = header}
 end
 
 function Rounds.may_supersede(trial)

@@ -3,7 +3,7 @@
 -- A stage is {name, source, priority, urgent_priority, parallel, max_attempts, resources}. Its `source` of
 -- architectures is "sampler", "promotion", "proposal" or "request"; see spec/stages.py.
 -- Resources are {queue, carrier, replicas, gpus, needs_scheduler, request}:
--- `carrier` is the Celery queue behind `queue`, `gpus` is how many each replica runs on, `needs_scheduler` says that no
+-- `carrier` is its shared Celery queue, `gpus` is how many each replica runs on, `needs_scheduler` says that no
 -- worker may take the trial from that queue, and `request` is JSON for the scheduler.
 
 local Store = require('lib.store')

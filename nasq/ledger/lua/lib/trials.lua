@@ -135,7 +135,7 @@ function Trials.finish(job, trial, state, reason)
     call('SREM', job.key .. ':released:' .. trial.lane, trial.id)
   end
   Trials.move(job, trial, state, {
-    reason = reason or false, ended_at = Store.now, gate = false, sent_to = false, sent_at = false,
+    reason = reason or false, ended_at = Store.now, gate = false, sent_at = false,
   })
 end
 
