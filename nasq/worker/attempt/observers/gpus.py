@@ -21,9 +21,8 @@ from nasq.worker.attempt.outcome import outcomes
 from nasq.worker.gpus.discovery import ask_driver
 from nasq.worker.gpus.driver import GpuInfo
 from nasq.worker.gpus.health import trouble_with
-from nasq.worker.gpus.peak import PeakMemory
 from nasq.worker.gpus.recent_checks import RecentChecks
-from nasq.worker.gpus.unbooked import UnbookedUse
+from nasq.worker.gpus.watch import GpuWatch
 
 
 class AttemptGpus(Observer):
@@ -35,8 +34,7 @@ class AttemptGpus(Observer):
         self._trouble, self._check_lease = trouble, check_lease
         self._shares = dict(zip(lease.gpus, lease.shares, strict=True))
         self._foreign: dict[str, int] = {}
-        self._peak = PeakMemory(has_whole_gpus=not lease.resources.shares_gpu)
-        self._unbooked = UnbookedUse(lease.gpus)
+        self._watch = GpuWatch(lease.gpus, has_whole_gpus=not lease.resources.shares_gpu)
 
     def devices(self) -> list[str]:
         """Return the GPUs' names in CUDA_VISIBLE_DEVICES."""
@@ -58,7 +56,7 @@ class AttemptGpus(Observer):
 
     def peak(self) -> GpuPeak | None:
         """Return the most memory that the trial has held so far on any one GPU."""
-        return self._peak.peak
+        return self._watch.peak
 
     def before_prepare(self, until_end: ExitStack) -> None:
         """Make sure that the trial cannot start on the CPU unnoticed, or on a GPU that is full.
@@ -78,17 +76,16 @@ class AttemptGpus(Observer):
                 raise Interruption(Outcome(cause="gpu_taken", reason=reason))
 
     def before_launch(self, until_exit: ExitStack) -> None:
-        if self._real:
-            until_exit.enter_context(self._peak.watching(self._real))
         if self._real or any(gpu.real for gpu in self._context.member.gpus):
-            until_exit.enter_context(self._unbooked.watching())
+            self._watch.start(self._real)
+            until_exit.callback(self._watch.stop)
 
     def on_tick(self) -> Outcome | None:
         """Return the trial's failure if it has been seen on a GPU that is not its own."""
-        if self._unbooked.index is None:
+        if self._watch.unbooked_index is None:
             return None
         return outcomes.trial_error(
-            f"it opened GPU {self._unbooked.index}, which is not booked for it; "
+            f"it opened GPU {self._watch.unbooked_index}, which is not booked for it; "
             "ask for GPUs with `gpus`, and leave CUDA_VISIBLE_DEVICES as nasq sets it"
         )
 
