@@ -10,6 +10,7 @@ from nasq.artifacts import open_store
 from nasq.errors import NasqError
 from nasq.launchers.registry import launchers
 from nasq.ledger import Ledger
+from nasq.ledger.joining_ops import FleetStore
 from nasq.ledger.members import NO_COORDINATOR
 from nasq.ledger.messages import SHARED_FLEET
 from nasq.queue.dispatcher import Dispatcher
@@ -87,7 +88,7 @@ def _artifacts(settings: Settings, reached: bool) -> _Results:
     yield "ok", f"{store.shown}: wrote, read and deleted a file"
     if reached:
         with closing(Ledger(settings.fleet_url())) as ledger:
-            check_store(ledger, identity, store.shown)
+            check_store(ledger, FleetStore.of(store, identity or ""), store.shown)
 
 
 def _scratch(settings: Settings) -> _Results:

@@ -19,20 +19,20 @@ _LONGEST_SILENCE_SECONDS = 45
 _POLL_SECONDS = 0.1
 
 
-def check_store(ledger: Ledger, own: str | None, shown: str) -> None:
-    """Raise InputError if the shared fleet has another artifact store than the one with the id `own`."""
+def check_store(ledger: Ledger, own: FleetStore, shown: str) -> None:
+    """Raise InputError if the shared fleet has another artifact store than `own`, which is at `shown`."""
     recorded = ledger.joining.store()
     places = {worker.store: worker.artifacts for worker in ledger.read.fleet().workers(SHARED_FLEET)}
     if recorded:
         places = {recorded.id: recorded.place}
     for store, place in places.items():
-        if store != own and place in (shown, f"{shown} on {socket.gethostname()}"):
+        if store != own.id and place in (shown, own.place):
             raise InputError(
                 f"{shown} no longer holds the fleet's files, since its {STORE_ID_FILE} is missing or is "
                 "another store's; mount it or put it back. To go on without those files, run "
                 "`nasq store --move` here"
             )
-        if store != own:
+        if store != own.id:
             raise InputError(
                 f"the fleet keeps its files in {place}, and {shown} here is another artifact store, so "
                 "trials would lose their checkpoints; set NASQ_ARTIFACTS to the fleet's bucket or shared "
@@ -42,9 +42,9 @@ def check_store(ledger: Ledger, own: str | None, shown: str) -> None:
 
 def join_store(ledger: Ledger, store: FleetStore, shown: str) -> None:
     """Raise InputError unless a store is the shared fleet's. The first worker's store becomes that."""
-    check_store(ledger, store.id, shown)
+    check_store(ledger, store, shown)
     if ledger.joining.record_store(store).id != store.id:  # another worker has just been the first
-        check_store(ledger, store.id, shown)
+        check_store(ledger, store, shown)
 
 
 def reserve_name(ledger: Ledger, worker: str, lease_seconds: float, killed: Collection[str]) -> str:
