@@ -6,11 +6,11 @@ Optuna changes nothing about the command: `nasq/runtime/optuna_trial.py` adapts 
 
 from nasq.compat.batchai.trial import BatchAi
 from nasq.compat.vertex.trial import Vertex
-from nasq.launchers.protocol import Protocol
+from nasq.launchers.protocol import TrialProtocol
 
-PROTOCOLS: dict[str, type[Protocol]] = {
-    "nasq": Protocol,
-    "optuna": Protocol,
+PROTOCOLS: dict[str, type[TrialProtocol]] = {
+    "nasq": TrialProtocol,
+    "optuna": TrialProtocol,
     "vertex": Vertex,
     "batchai": BatchAi,
 }

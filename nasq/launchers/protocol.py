@@ -12,7 +12,7 @@ from nasq.spec.space import Space
 class LaunchContext:
     """The search space, environment variables and folders for one run of a trial.
 
-    `Protocol.launch` uses them, along with the `Request`, to pass the trial's task to its program.
+    `TrialProtocol.launch` uses them, along with the `Request`, to pass the trial's task to its program.
     """
 
     space: Space
@@ -24,7 +24,7 @@ class LaunchContext:
     """A folder for temporary files. It does not exist yet, and is removed before the next attempt."""
 
 
-class Protocol:
+class TrialProtocol:
     """Defines how a trial's program receives its architecture and reports its metrics.
 
     This base class is nasq's own protocol, so it leaves the command and the reports unchanged. Subclasses

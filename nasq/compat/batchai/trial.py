@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nasq.errors import InputError
 from nasq.launchers.base import Launch, Launcher, Request
-from nasq.launchers.protocol import LaunchContext, Protocol
+from nasq.launchers.protocol import LaunchContext, TrialProtocol
 from nasq.launchers.tensorflow import NO_GPU, local_parameter_servers, parameter_server_addresses
 from nasq.spec.tensorflow import tf_config_fields
 from nasq.spec.tools import ToolType
@@ -22,7 +22,7 @@ SHELL = ["bash", "-c"]
 _PREFIX = "AZ_BATCHAI_"
 
 
-class BatchAi(Protocol):
+class BatchAi(TrialProtocol):
     """Runs a trial's program as Azure Batch AI would, with the `AZ_BATCHAI_*` environment variables.
 
     If the program succeeds, its exit code of 0 is reported as the metric `exit_code`.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nasq.compat.pyglove import nas_params
 from nasq.launchers.base import Launch, Launcher, Request
-from nasq.launchers.protocol import LaunchContext, Protocol
+from nasq.launchers.protocol import LaunchContext, TrialProtocol
 from nasq.launchers.tensorflow import NO_GPU, local_parameter_servers, parameter_server_addresses
 from nasq.runtime.trial import REJECT
 from nasq.spec.tensorflow import tf_config_fields
@@ -18,7 +18,7 @@ _NOT_A_METRIC = re.compile(r"timestamp|trial|checkpoint_path|global_step|(key|va
 _LINES_REMEMBERED = 1000
 
 
-class Vertex(Protocol):
+class Vertex(TrialProtocol):
     """Runs a trial's program as Vertex AI NAS would, with the same flags and environment variables.
 
     It also converts the program's metric reports to nasq's format.

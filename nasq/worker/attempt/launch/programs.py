@@ -10,7 +10,7 @@ from nasq.artifacts.layout import AttemptFiles
 from nasq.launchers.base import Launch, Request
 from nasq.launchers.flags import UnsendableError
 from nasq.launchers.placeholders import OWN_NAMES
-from nasq.launchers.protocol import LaunchContext, Protocol
+from nasq.launchers.protocol import LaunchContext, TrialProtocol
 from nasq.launchers.registry import launchers
 from nasq.ledger.queries import Queries
 from nasq.ledger.records import TrialRecord
@@ -89,7 +89,7 @@ def plan_programs(
     folders: RankFolders,
     tool: Tool,
     peers: Peers,
-    protocol: Protocol,
+    protocol: TrialProtocol,
     inherited: Mapping[str, str],
     extra_variables: Mapping[str, str],
 ) -> Planned:
