@@ -16,6 +16,7 @@ import redis
 
 import nasq
 from nasq.client.connection import Connection
+from nasq.coordinator.proposer import Proposer
 from nasq.settings import Settings
 
 ROOT = Path(__file__).parents[1]
@@ -220,6 +221,15 @@ class Machine:
                     process.kill()
 
 
+class ProposingClient(nasq.Client):
+    """Also makes a job's first proposals, as a second coordinator would, so that tests need not wait."""
+
+    def submit(self, *arguments, **options):
+        job, connection = super().submit(*arguments, **options), self._connection
+        connection.send(Proposer(connection.ledger).propose(job.id))
+        return job
+
+
 class Fleet(Machine):
     def __init__(self, folder, lease=30, url=None, s3=None):
         super().__init__(folder)
@@ -233,7 +243,7 @@ class Fleet(Machine):
         settings = Settings(_env_file=None, home=folder / "home", **files)
         self.connection = Connection(self.url, settings)
         self.ledger = self.connection.ledger
-        self.client = nasq.Client._over(self.connection)
+        self.client = ProposingClient._over(self.connection)
 
     def start_redis(self, *options, inside=()):
         options = ["--port", self.port, "--requirepass", PASSWORD, *(options or ["--bind", "127.0.0.1"])]

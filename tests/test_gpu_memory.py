@@ -61,7 +61,8 @@ def test_a_request_that_no_gpu_could_hold_says_so_at_once(fleet):
     cause = "100 GB of GPU memory, and the largest GPU that it may use has 80 GB"
     submitted = fleet.nasq("submit", file)
     assert cause in submitted.err()
-    assert fleet.client.job(submitted.out().strip()).trial(1).reason.endswith(cause)
+    fleet.coordinator()
+    assert until(fleet.client.job(submitted.out().strip()).trials)[0].reason.endswith(cause)
     said = fleet.nasq("run", file, "--gpus=0", "--gpu-memory=24GB", status=2).err()
     assert "search.job.gpu_memory: needs tool custom and 100 GB of GPU memory" in said
 

@@ -3,10 +3,9 @@
 import secrets
 from datetime import timedelta
 
-import nasq
 from nasq.client.connection import Connection
 from scripts import certificates
-from tests.harness import PASSWORD, Fleet, free_port
+from tests.harness import PASSWORD, Fleet, ProposingClient, free_port
 
 
 class Authority:
@@ -39,7 +38,7 @@ class TlsFleet(Fleet):
         self.client.close()
         self.connection = Connection(self.url, settings)
         self.ledger = self.connection.ledger
-        self.client = nasq.Client._over(self.connection)
+        self.client = ProposingClient._over(self.connection)
 
     def present(self, identity):
         """Give Redis another certificate."""

@@ -16,12 +16,11 @@ from nasq.client.mistakes import warn_of_likely_mistakes
 from nasq.client.pilot import pilot_architectures
 from nasq.client.submit import (
     checked_first,
-    earlier_results,
-    first_proposals,
     new_job_id,
     set_owner,
     warm_start_ids,
 )
+from nasq.client.warm_start import check_not_exhausted, earlier_results
 from nasq.errors import InputError, did_you_mean
 from nasq.job_code.requirements import name_environments
 from nasq.ledger.connection import NoSuchJob
@@ -87,7 +86,8 @@ class Client:
         given = given or (pilot_architectures(spec, spec.pilot) if spec.pilot else [])
         spec.warm_start = warm_start_ids(spec, connection.ledger.read)
         earlier = earlier_results(spec, connection.ledger.read)
-        proposals, exhausted = first_proposals(spec, given, earlier)
+        if earlier and not given:
+            check_not_exhausted(spec, earlier)
         connection.admit(spec)
         check_leaves_room(connection, spec)
         for warning in connection.ledger.read.warnings():
@@ -104,9 +104,7 @@ class Client:
                 )
         job = new_job_id()
         name_environments(spec, code, job)
-        outbox = connection.ledger.client.create(
-            job, connection.fleet, spec, code, given, proposals, exhausted, earlier
-        )
+        outbox = connection.ledger.client.create(job, connection.fleet, spec, code, given, earlier)
         connection.send(outbox)
         return Job(connection, job)
 

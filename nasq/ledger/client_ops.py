@@ -24,14 +24,11 @@ class ClientOps(Commands):
         spec: NasJobSpec,
         code: Bundle,
         first: list[Params],
-        proposals: list[Params],
-        exhausted: bool,
         earlier: Sequence[object],
     ) -> Outbox:
         """Store a new job.
 
-        `first` are architectures to try before the sampler's, and `proposals` are the sampler's first ones.
-        `exhausted` says that the sampler has no more. `earlier` holds past results to warm-start the sampler.
+        `first` are architectures to try before the sampler's, and `earlier` the results of a warm start.
         """
         return self._run(
             "client.create",
@@ -41,7 +38,6 @@ class ClientOps(Commands):
             configuration=encoding.configuration(spec),
             code=encoding.code(code),
             first=list(map(encoding.architecture, first)),
-            batch=encoding.batch(proposals, 0, exhausted),
             earlier=encoding.compact(earlier) if earlier else None,
             slow=True,
             is_new_work=True,

@@ -54,7 +54,13 @@ class CoordinatorOps(Commands):
         more to propose, and `waits` that it has nothing more until the next result. `error` is what it has
         raised, if the proposals are drawn at random instead.
         """
-        batch = encoding.batch(proposals, cursor.results, exhausted, waits)
+        architectures = list(map(encoding.architecture, proposals))
+        batch = {
+            "proposals": architectures,
+            "informed": cursor.results,
+            "exhausted": exhausted,
+            "waits": waits,
+        }
         return self._run(
             "coordinator.propose", job=job, batch=batch, cursor=cursor.model_dump(), error=error
         ).outbox

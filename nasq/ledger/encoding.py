@@ -51,12 +51,6 @@ def architecture(params: Params) -> Arguments:
     return {"fingerprint": fingerprint(params), "params": compact(params)}
 
 
-def batch(proposals: list[Params], informed: int, exhausted: bool, waits: bool = False) -> Arguments:
-    """Encode a sampler's proposals. `informed` is how many results it knew of."""
-    architectures = list(map(architecture, proposals))
-    return {"proposals": architectures, "informed": informed, "exhausted": exhausted, "waits": waits}
-
-
 def unwanted(reasons: Mapping[int, str]) -> list[Arguments]:
     """Encode the trials to cancel, each with its reason."""
     return [{"trial": trial, "reason": reason} for trial, reason in reasons.items()]

@@ -37,8 +37,8 @@ local function release_leases(job)
   for _, id in ipairs(members(job.key .. ':leases')) do Attempts.close_cancelled(job, Store.trial(job, id)) end
 end
 
--- Create a job and send its first trials. A job that exists is left as it is.
--- Input: job, fleet, configuration, code, first, batch, earlier; bytes: the code bundle
+-- Create a job and ask the coordinator for its proposals. A job that exists is left as it is.
+-- Input: job, fleet, configuration, code, first, earlier; bytes: the code bundle
 function Client.create(existing, args, bundle)
   if existing then return end
   local job = Store.new('nasq:job:' .. args.job, args.job)
@@ -48,7 +48,6 @@ function Client.create(existing, args, bundle)
   start(job, args.fleet)
   for _, first in ipairs(args.first) do Trials.create_first(job, first.fingerprint, first.params, true) end
   if args.earlier then call('SET', job.key .. ':earlier', args.earlier) end
-  Proposals.replace(job, args.batch)
   Jobs.settle(job)
 end
 
