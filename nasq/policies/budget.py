@@ -15,7 +15,7 @@ import math
 from dataclasses import replace
 
 from nasq.policies.budget_facts import Budget, Facts, Leader, OpenTrial, Plan, StageFacts
-from nasq.policies.budget_forecast import Cost, Forecast, Training
+from nasq.policies.budget_forecast import Cost, Forecast, TrainRun
 from nasq.policies.promotion import superseded
 
 __all__ = ["Budget", "Facts", "Leader", "OpenTrial", "Plan", "StageFacts", "eta", "plan"]
@@ -206,7 +206,7 @@ def _finish(forecast: Forecast, left: Cost) -> Plan:
     return Plan(supersede=supersede, cancel=cancel, train_now=tuple(promote))
 
 
-def _choose(forecast: Forecast, left: Cost, gone: dict[int, str]) -> tuple[list[Training], dict[int, str]]:
+def _choose(forecast: Forecast, left: Cost, gone: dict[int, str]) -> tuple[list[TrainRun], dict[int, str]]:
     """Return the trainings that fit in what is left, and the train trials that do not, with reasons.
 
     Two are kept in any case: that of the best architecture, and the furthest advanced one while none has
@@ -228,10 +228,10 @@ def _choose(forecast: Forecast, left: Cost, gone: dict[int, str]) -> tuple[list[
     return kept, dropped
 
 
-def _why_not(forecast: Forecast, training: Training, kept: list[Training], left: Cost) -> Budget | None:
+def _why_not(forecast: Forecast, training: TrainRun, kept: list[TrainRun], left: Cost) -> Budget | None:
     """Name the budget that has no room for `training` beside those in `kept`, or return None if it fits."""
 
-    def cost(trainings: list[Training]) -> Cost:
+    def cost(trainings: list[TrainRun]) -> Cost:
         """Return their GPU time, and the time until those that are not yet running have ended."""
         waiting_ends = forecast.schedule(trainings, _FIT_MARGIN)[sum(each.running for each in trainings) :]
         return Cost(max(waiting_ends, default=0), forecast.cost(trainings, _FIT_MARGIN).gpu_seconds)

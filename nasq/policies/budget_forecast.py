@@ -26,7 +26,7 @@ class Cost(NamedTuple):
         return Cost(self.seconds * factor, self.gpu_seconds * factor)
 
 
-class Training(NamedTuple):
+class TrainRun(NamedTuple):
     """The training of one architecture: under way, waiting, or only expected."""
 
     parent: int | None
@@ -76,25 +76,25 @@ class Forecast:
         return min(scaled, max(own for _, own in trainings) * (1 + 1 / len(trainings)))
 
     @cached_property
-    def newcomer(self) -> Training:
+    def newcomer(self) -> TrainRun:
         """The training of an architecture that has yet to enter the top, as slow as the slowest there."""
-        return Training(None, self.training_length(max((each.seconds for each in self.facts.top), default=0)))
+        return TrainRun(None, self.training_length(max((each.seconds for each in self.facts.top), default=0)))
 
     @cached_property
-    def of_top(self) -> list[Training]:
+    def of_top(self) -> list[TrainRun]:
         """The trainings that the best architectures still need, best first."""
         trials = {trial.parent: trial for trial in self.trains}
         return [
-            Training(leader.id, self.training_length(leader.seconds), trials.get(leader.id))
+            TrainRun(leader.id, self.training_length(leader.seconds), trials.get(leader.id))
             for leader in self.facts.top
             if leader.id in trials or leader.train_state in (None, "cancelled")
         ]
 
     @cached_property
-    def outside_top(self) -> list[Training]:
+    def outside_top(self) -> list[TrainRun]:
         """The queued and running trainings of other architectures, the furthest advanced first."""
         top, length = {leader.id for leader in self.facts.top}, self.training_length(0)
-        others = [Training(trial.parent, length, trial) for trial in self.trains if trial.parent not in top]
+        others = [TrainRun(trial.parent, length, trial) for trial in self.trains if trial.parent not in top]
         return sorted(others, key=lambda each: -each.seconds_run)
 
     def room(self, stage: StageFacts) -> int:
@@ -106,7 +106,7 @@ class Forecast:
             return stage.parallel
         return max(int(stage.capacity * (1 - self.facts.share_of_others) + 1e-6), 1)
 
-    def schedule(self, trainings: Iterable[Training], margin: float, in_rounds: bool = False) -> list[float]:
+    def schedule(self, trainings: Iterable[TrainRun], margin: float, in_rounds: bool = False) -> list[float]:
         """Return in how many seconds each training would end: first the running ones, then the others.
 
         Each takes `margin` times its predicted length. With `in_rounds`, a round waits for earlier rounds.
@@ -132,7 +132,7 @@ class Forecast:
             ends.append(end)
         return ends
 
-    def cost(self, trainings: list[Training], margin: float, in_rounds: bool = False) -> Cost:
+    def cost(self, trainings: list[TrainRun], margin: float, in_rounds: bool = False) -> Cost:
         """Return what it takes to finish these trainings. The arguments are those of `schedule`."""
         work = sum(each.seconds_left(margin) for each in trainings)
         return Cost(max(self.schedule(trainings, margin, in_rounds), default=0), work * self._train.gpus)
@@ -191,5 +191,5 @@ class Forecast:
         return Cost(max(search.seconds + last_round, in_turn, sharing), gpu_seconds)
 
 
-def _round_of(training: Training) -> int | None:
+def _round_of(training: TrainRun) -> int | None:
     return training.trial.round if training.trial else None

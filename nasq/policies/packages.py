@@ -13,7 +13,7 @@ JobPins = dict[str, dict[str, Pins]]
 
 
 @dataclass(frozen=True)
-class Agreement:
+class AgreedPins:
     """What other machines have settled for one stage of a job."""
 
     pins: Pins | None = None
@@ -26,12 +26,12 @@ class Agreement:
     """The versions to install where possible. A stage on other hardware may need others."""
 
 
-def agreement(job: JobPins, digest: str, stage: str) -> Agreement:
+def agreement(job: JobPins, digest: str, stage: str) -> AgreedPins:
     """Return what binds a machine that builds a stage's environment from requirements with this digest."""
     by_stage = job.get(digest, {})
     own = by_stage.get(stage, {})
     known = {name: pin for each in sorted(by_stage) for name, pin in by_stage[each].items()} | own
-    return Agreement(
+    return AgreedPins(
         pins=by_stage.get(stage),
         commits={name: pin.removeprefix("@") for name, pin in known.items() if pin.startswith("@")},
         required={name: pin.partition("+")[0] for name, pin in versions(own).items()},

@@ -16,7 +16,7 @@ from nasq._util.locks import FileLock
 from nasq.job_code.bundle import Bundle
 from nasq.job_code.requirements import Requirements, short_hash
 from nasq.policies.environments import to_evict
-from nasq.policies.packages import Agreement, Pins
+from nasq.policies.packages import AgreedPins, Pins
 from nasq.worker.environments.installer import Installer
 from nasq.worker.environments.uv import BuildError, run_uv
 
@@ -45,7 +45,7 @@ class EnvironmentCache:
 
     @contextmanager
     def using(
-        self, job: str, code: Bundle, requirements: Requirements, base_python: str, agreed: Agreement
+        self, job: str, code: Bundle, requirements: Requirements, base_python: str, agreed: AgreedPins
     ) -> Iterator[Built]:
         """Yield an environment that keeps to `agreed`, built if needed. It is not evicted meanwhile.
 

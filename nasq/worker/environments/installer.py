@@ -11,7 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from nasq.errors import last_line
 from nasq.job_code.bundle import Bundle, unpack
 from nasq.job_code.requirements import Requirements
-from nasq.policies.packages import Agreement, Pins, versions
+from nasq.policies.packages import AgreedPins, Pins, versions
 from nasq.worker.environments.uv import BuildError, run_uv
 from nasq.worker.host.subprocesses import run_briefly
 
@@ -55,7 +55,7 @@ class Installer:
         self._cwd = file.parent if requirements.is_project else root
         self._file = f"./{file.relative_to(self._cwd)}"
 
-    def resolve(self, agreed: Agreement) -> Resolution:
+    def resolve(self, agreed: AgreedPins) -> Resolution:
         """Choose the packages for this machine. A lock has chosen them already."""
         self._check_python()
         if self._requirements.is_locked:
