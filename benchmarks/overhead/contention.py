@@ -11,7 +11,7 @@ from tests.harness import Fleet, until
 
 Figures = dict[str, float]
 
-_WINDOW_SECONDS = 30
+_WINDOW_SECONDS = 20
 
 
 def _sleeping(seconds: float, **more: Any) -> dict[str, Any]:
@@ -23,14 +23,21 @@ def _start(fleet: Fleet, *arguments: object) -> psutil.Process:
     return psutil.Process(fleet.wait_until_ready(fleet.start(*arguments)).pid)
 
 
+def _submit_whole(fleet: Fleet, count: int, block: dict[str, Any]) -> str:
+    """Submit a job whose trials may all run at once, and wait until it has them."""
+    id = submit(fleet, job("empty", count, count, block))
+    until(lambda: fleet.redis.zcard(f"nasq:job:{id}:open") == count)
+    return id
+
+
 def _completions(fleet: Fleet, id: str) -> int:
     return int(fleet.redis.hget(f"nasq:job:{id}", "completions") or 0)
 
 
-def _rate(fleet: Fleet, id: str) -> float:
-    before = _completions(fleet, id)
+def _rate(fleet: Fleet, *ids: str) -> float:
+    before = sum(_completions(fleet, id) for id in ids)
     time.sleep(_WINDOW_SECONDS)
-    return (_completions(fleet, id) - before) / _WINDOW_SECONDS
+    return (sum(_completions(fleet, id) for id in ids) - before) / _WINDOW_SECONDS
 
 
 def _neighbour(fleet: Fleet) -> Figures:
@@ -48,11 +55,21 @@ def _neighbour(fleet: Fleet) -> Figures:
     return {"rate beside the quick job over that alone": beside / alone}
 
 
+def _two_jobs(fleet: Fleet) -> Figures:
+    """Two jobs of empty trials share 2 slots, so that the scheduler chooses every trial."""
+    _start(fleet, "coordinator")
+    _start(fleet, "worker", "--slots", 2, "--tools", "custom")
+    ids = [submit(fleet, job("empty", 10**6, 4, {})) for _ in range(2)]
+    until(lambda: _completions(fleet, ids[1]) >= 10)
+    return {"empty trials a second, of two jobs together": _rate(fleet, *ids)}
+
+
 def _after_cancel(fleet: Fleet) -> Figures:
     """A job of one trial, behind 6,000 queued trials of jobs that were cancelled."""
+    _start(fleet, "coordinator")
     for _ in range(12):
-        fleet.nasq("cancel", submit(fleet, job("empty", 500, 500, {})))
-    id = submit(fleet, job("empty", 1, 1, {}))
+        fleet.nasq("cancel", _submit_whole(fleet, 500, {}))
+    id = _submit_whole(fleet, 1, {})
     _start(fleet, "worker", "--slots", 2, "--tools", "custom")
     began = time.monotonic()
     until(lambda: _completions(fleet, id), 600)
@@ -61,12 +78,13 @@ def _after_cancel(fleet: Fleet) -> Figures:
 
 def _parking(fleet: Fleet) -> Figures:
     """The CPU that a worker and Redis spend on reading trials that must wait for the worker's only GPU."""
+    _start(fleet, "coordinator")
     worker = _start(fleet, "worker", "--slots", 2, "--tools", "custom", "--gpus", 0)
     processes = [psutil.Process(fleet.server.pid), worker, *worker.children()]
     figures = {}
     for count in (100, 400):
         before = sum(sum(each.cpu_times()[:2]) for each in processes)
-        id = submit(fleet, job("empty", count, count, _sleeping(600, gpus=1)))
+        id = _submit_whole(fleet, count, _sleeping(600, gpus=1))
         until(lambda: not fleet.redis.keys("nasq.custom.gpu*"), 600, pause=0.1)
         figures[f"CPU seconds to park {count} trials"] = (
             sum(sum(each.cpu_times()[:2]) for each in processes) - before
@@ -92,4 +110,4 @@ def neighbour() -> Figures:
 
 
 def backlog() -> Figures:
-    return _beside_last_release(_after_cancel, _parking)
+    return _beside_last_release(_after_cancel, _parking, _two_jobs)

@@ -2,24 +2,29 @@
 
 import json
 import sys
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from benchmarks.overhead.rig import LAST_RELEASE, X, job, redis_alone, submit, use_last_release
+from tests.harness import ROOT
 
 Figures = dict[str, float]
 
-_WORKERS = Path(__file__).with_name("simulated") / "workers.py"
-_SYSTEMS = {"nasq": "today", LAST_RELEASE: "release"}
+_SIMULATED = Path("benchmarks", "overhead", "simulated")
+_SYSTEMS = ("nasq", LAST_RELEASE)
 
 
-def _simulate(system: str, scenario: str, number: int, spec: dict[str, Any]) -> Figures:
+def _simulate(system: str, spec: dict[str, Any], scenario: str, *numbers: int) -> Figures:
     with redis_alone() as fleet:
+        tree = ROOT
         if system == LAST_RELEASE:
             use_last_release(fleet)
+            tree = Path(fleet.env["PYTHONPATH"])
         fleet.wait_until_ready(fleet.start("coordinator"))
         submit(fleet, spec)
-        workers = fleet.start(_WORKERS, _SYSTEMS[system], scenario, number, program=[sys.executable])
+        program = [sys.executable, ROOT / _SIMULATED / "workers.py"]
+        workers = fleet.start(tree / _SIMULATED, scenario, *numbers, program=program)
         assert workers.wait(600) == 0, workers.err()
         return json.loads(workers.out())
 
@@ -28,7 +33,7 @@ def renewal() -> Figures:
     figures = {}
     for log, printed in (("a new log", 0), ("a long log", 100_000)):
         costs = {
-            system: sum(_simulate(system, "renewal", printed, job("empty", 200, 200, {})).values())
+            system: sum(_simulate(system, job("empty", 200, 200, {}), "renewal", printed).values())
             for system in _SYSTEMS
         }
         figures |= {f"{system}, {log}, Redis's CPU ms a second": cost for system, cost in costs.items()}
@@ -38,14 +43,13 @@ def renewal() -> Figures:
 
 def start() -> Figures:
     figures = {}
-    for system in _SYSTEMS:
-        costs = {
-            waiting: _simulate(system, "start", waiting, job("empty", 10**6, waiting + 8, {"gpus": 1}))
-            for waiting in (20, 2000)
-        }
-        for waiting, parts in costs.items():
-            figures |= {f"{system}, {waiting} waiting, {name}": cost for name, cost in parts.items()}
-        figures[f"{system}, 2000 over 20"] = sum(costs[2000].values()) / sum(costs[20].values())
+    for gpus, waiting in product((8, 512), (20, 2000)):
+        case, spec = f"{gpus} GPUs, {waiting} waiting", job("empty", 10**6, waiting + gpus, {"gpus": 1})
+        costs = {system: _simulate(system, spec, "start", waiting, gpus) for system in _SYSTEMS}
+        for system, parts in costs.items():
+            figures |= {f"{system}, {case}, {name}": cost for name, cost in parts.items()}
+        ratio = sum(costs["nasq"].values()) / sum(costs[LAST_RELEASE].values())
+        figures[f"nasq over the release, {case}"] = ratio
     return figures
 
 
@@ -56,5 +60,5 @@ def busy(slots: int = 2000) -> Figures:
     return {
         f"{system}, {name}": value
         for system in _SYSTEMS
-        for name, value in _simulate(system, "fleet", slots, spec).items()
+        for name, value in _simulate(system, spec, "fleet", slots).items()
     }

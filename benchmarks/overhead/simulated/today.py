@@ -32,9 +32,6 @@ class Calls:
     def heartbeat(self, worker):
         self._outboxes.apply(self._ledger.scheduler.heartbeat(worker))
 
-    def park(self, job, trial):
-        self._ledger.scheduler.park(job, trial)
-
     def claim(self, worker, job, trial, token, output):
         """Return the functions that look for new output and end the attempt, or None if it may not start."""
         lease = self._outboxes.claim(job, trial, 0, worker, token)

@@ -1,7 +1,7 @@
-"""Simulated workers on a real ledger: `python workers.py RELEASE SCENARIO NUMBER` prints figures as JSON.
+"""Simulated workers on a real ledger: `python workers.py FOLDER SCENARIO NUMBER...` prints figures as JSON.
 
 They read real Celery messages and make a worker's calls, but start no process and send no Celery events.
-RELEASE is `today` or `release`, the module that makes the calls.
+FOLDER is this folder in the tree of the release to measure. Its `today.py` makes that release's calls.
 """
 
 import base64
@@ -19,14 +19,14 @@ from functools import partial
 from importlib import import_module
 
 import redis
-from output import Output
 
 from nasq.errors import UnreachableError
 
-release = import_module(sys.argv[1])
+sys.path.insert(0, sys.argv[1])
+release = import_module("today")
 calls = release.Calls(os.environ["NASQ_REDIS_URL"])
 broker = redis.Redis.from_url(os.environ["NASQ_REDIS_URL"], max_connections=1000)
-new_output = partial(Output, release.progress_of)
+new_output = partial(import_module("output").Output, getattr(release, "progress_of", release.Progress))
 LINE = b"epoch 12/50 - step 3400/9000 - loss: 0.4321 - accuracy: 0.8765 - lr: 0.0010 - 98 ms\n"
 
 
@@ -52,8 +52,18 @@ class Worker:
         while not (found := broker.brpop(self._lists, min(seconds, 1))):
             if time.monotonic() >= deadline:
                 return None
-        arguments = json.loads(base64.b64decode(json.loads(found[1])["body"]))[1]
-        return arguments["job"], arguments["trial"]
+        return job_and_trial(found[1])
+
+    def claim_all(self):
+        """Read every message that waits now, and return the functions that finish the trials that start."""
+        finishers = []
+        while found := broker.lmpop(len(self._lists), *self._lists, direction="RIGHT"):
+            attempt = calls.claim(
+                self.member, *job_and_trial(found[1][0]), secrets.token_hex(8), new_output()
+            )
+            if attempt:
+                finishers.append(attempt[1])
+        return finishers
 
     def claim(self, output, seconds=60):
         """Read a message. If its trial starts, return the functions that watch and finish it."""
@@ -85,6 +95,11 @@ class Worker:
                 heapq.heappush(due, (now + random.uniform(0, 2), end, output, *attempt))
 
 
+def job_and_trial(message):
+    arguments = json.loads(base64.b64decode(json.loads(message)["body"]))[1]
+    return arguments["job"], arguments["trial"]
+
+
 def in_background(function, *arguments):
     (thread := threading.Thread(target=function, args=arguments, daemon=True)).start()
     return thread
@@ -104,29 +119,35 @@ def redis_load(seconds):
 
 def renewal(printed, trials=200):
     """The cost of a trial is the difference between Redis's CPU with all of them and with only one."""
-    lengths, spans = iter([600] + [45] * trials), []
+    lengths, spans = iter([600] + [24] * trials), []
     worker = in_background(Worker("w", trials).run, lambda: next(lengths), spans, printed)
-    time.sleep(8)
+    time.sleep(6)
     assert len(spans) == trials
-    with_all = redis_load(32)
+    with_all = redis_load(15)
     time.sleep(spans[-1][1] + 2 - time.monotonic())
-    with_one = redis_load(9)
+    with_one = redis_load(8)
     assert worker.is_alive()
     return {"Redis's CPU ms a second": 1000 * (with_all - with_one) / (trials - 1)}
 
 
-def start(waiting, gpus=8, seconds=10):
-    """Trials wait for GPUs. Each that ends lets one start, and has its job send another, which must wait."""
-    worker = Worker("w", 2 * gpus, gpus)
-    running = deque(worker.claim(new_output()) for _ in range(gpus))
-    for _ in range(waiting):
-        calls.park(*worker.read())
+def start(waiting, gpus, each=8, seconds=8):
+    """Trials wait for GPUs. Each that ends lets one start, and has its job make another, which must wait."""
+    [job] = broker.smembers("nasq:active")
+    while int(broker.hget(b"nasq:job:" + job, "trials") or 0) < waiting + gpus:
+        time.sleep(0.1)
+    workers, running = [Worker(f"w{number}", 2 * each, each) for number in range(gpus // each)], deque()
+    while len(running) < gpus:
+        for worker in workers:
+            running.extend((worker, finish) for finish in worker.claim_all())
     before, own, began, starts = redis_cpu(), time.process_time(), time.monotonic(), 0
     while time.monotonic() < began + seconds:
-        _, finish = running.popleft()
+        worker, finish = running.popleft()
         finish()
-        [attempt] = filter(None, [worker.claim(new_output()), worker.claim(new_output())])
-        running.append(attempt)
+        while not (
+            started := worker.claim_all()
+        ):  # the coordinator may have placed the next, and not sent it
+            time.sleep(0.001)
+        running.extend((worker, finish) for finish in started)
         starts += 1
     return {
         "Redis's CPU ms": 1000 * (redis_cpu() - before) / starts,
@@ -134,7 +155,7 @@ def start(waiting, gpus=8, seconds=10):
     }
 
 
-def fleet(slots, each=40, warm_up=60, seconds=120):
+def fleet(slots, each=40, warm_up=25, seconds=55):
     """Trials take 50 to 70 seconds. A slot is busy from a trial's claim to the end of that time.
 
     Each slot's first trial is cut short at random, as if the job had been running for a long time.
@@ -153,8 +174,6 @@ def fleet(slots, each=40, warm_up=60, seconds=120):
     return {"slots busy, %": 100 * busy / (slots * seconds), "Redis's share of a core, %": 100 * load}
 
 
-print(
-    json.dumps({"renewal": renewal, "start": start, "fleet": fleet}[sys.argv[2]](int(sys.argv[3]))),
-    flush=True,
-)
+scenario = {"renewal": renewal, "start": start, "fleet": fleet}[sys.argv[2]]
+print(json.dumps(scenario(*map(int, sys.argv[3:]))), flush=True)
 os._exit(0)
