@@ -15,7 +15,7 @@ from celery.worker.consumer import Consumer
 
 from nasq.errors import NasqError
 from nasq.ledger.members import Member
-from nasq.ledger.messages import COORDINATOR_QUEUE, TrialStatus
+from nasq.ledger.messages import COORDINATOR_QUEUE, SHARED_FLEET, TrialStatus
 from nasq.queue.app import (
     ADVANCE_TASK,
     CLOSE_ROUND_TASK,
@@ -64,6 +64,16 @@ class CoordinatorService(Service, Protocol):
 class _Consumer(Consumer):  # type: ignore[misc]
     _flush_at = 0.0
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._stop_requests, writer = os.pipe()
+        signals.worker_shutting_down.connect(lambda **_: os.write(writer, b"."), weak=False)
+
+    def register_with_event_loop(self, hub: Any) -> None:
+        """Wake the event loop for a request to stop. After a signal, it would sleep on for up to a second."""
+        super().register_with_event_loop(hub)
+        hub.add_reader(self._stop_requests, os.read, self._stop_requests, 100)
+
     def on_send_event_buffered(self) -> None:
         """Send events in batches. A round trip to Redis for each would delay the next trial."""
         if self.hub and (now := time.monotonic()) >= self._flush_at:
@@ -90,6 +100,14 @@ class _Consumer(Consumer):  # type: ignore[misc]
                 super().on_connection_error_after_connected(exc)
         except Exception:
             log.debug("The broken connection did not close cleanly", exc_info=True)
+
+
+class _EmbeddedConsumer(_Consumer):
+    def shutdown(self) -> None:
+        """Do not wait up to a second for a pending read. The fleet's queues are about to be removed."""
+        if self.task_consumer:
+            self.task_consumer.channel._in_poll = None
+        super().shutdown()
 
 
 def consume_trials(app: Celery, service: WorkerService) -> int:
@@ -165,10 +183,13 @@ def _consume(app: Celery, service: Service, queues: list[str], **options: Any) -
     signals.worker_ready.connect(on_ready, weak=False)
     signals.worker_shutting_down.connect(lambda **_: service.on_shutdown(), weak=False)
     member = service.member
+    consumer: type[_Consumer] = _EmbeddedConsumer
+    if member.fleet == SHARED_FLEET:
+        consumer = _Consumer
     worker = app.Worker(
         hostname=node_name(member),
         queues=[queue_of(member.fleet, queue) for queue in queues],
-        consumer_cls=_Consumer,
+        consumer_cls=consumer,
         without_mingle=True,
         without_gossip=True,
         quiet=True,

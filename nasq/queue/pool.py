@@ -86,6 +86,7 @@ class SlotStarts:
 
         class SlotPool(TaskPool):  # type: ignore[misc]
             Pool = CountingPool
+            _pool: Any
 
             def did_start_ok(self) -> bool:
                 return True  # Celery's own test sees only the earliest deaths, and gives no cause
