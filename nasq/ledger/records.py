@@ -19,16 +19,28 @@ TrialState = Literal["queued", "running", "succeeded", "stopped", "infeasible", 
 JobState = Literal["running", "paused", "succeeded", "failed", "cancelled"]
 
 _DOUBT_FACTS = TypeAdapter(Facts)
+_JSON_FIELDS_OF_A_TRIAL = {
+    "params",
+    "suggested",
+    "attributes",
+    "metrics",
+    "step",
+    "warnings",
+    "failed_on",
+    "saved",
+}
 
 
 class Record(BaseModel):
     """A snapshot of something in the ledger. In JSON, times are RFC 3339, and NaN and infinity are null."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 def _internal(default: Any = ...) -> Any:
     """Declare a field that only nasq reads, and that JSON and `repr` leave out."""
+    if isinstance(default, list | dict):  # pydantic would copy it slowly for each record
+        return Field(default_factory=default.copy, exclude=True, repr=False)
     return Field(default, exclude=True, repr=False)
 
 
@@ -88,11 +100,11 @@ class TrialRecord(Record):
     reason: str | None = None
     params: dict[str, Any]
     metrics: dict[str, float]
-    attributes: dict[str, Any] = {}
+    attributes: dict[str, Any] = Field(default_factory=dict)
     value: float | None = None
     step: int | float | None = None
     version: int | None = None
-    warnings: list[str] = []
+    warnings: list[str] = Field(default_factory=list)
     completion: int | None = None
     attempts: int = 0
     worker: str | None = None
@@ -138,28 +150,26 @@ class TrialRecord(Record):
 
     @classmethod
     def _from_hash(cls, fields: dict[str, Any]) -> Self:
-        proposal, suggested = json.loads(fields["params"]), json.loads(fields.get("suggested", "{}"))
-        decoded = {
-            "params": values_of(suggested) or without_markers(proposal),
-            "proposal": proposal,
-            "suggested": suggested,
-            "attributes": json.loads(fields.get("attributes", "{}")),
-            "metrics": json.loads(fields.get("metrics", "{}")),
-            "step": json.loads(fields.get("step", "null")),
-            "version": fields.get("version", 1) if "started_at" in fields else None,
-            "warnings": json.loads(fields.get("warnings", "[]")),
-            "children": fields.get("children", "").split(),
-            "workers": _workers(fields),
-            "search_trial": fields.get("parent"),
-            "resources": ("resources" in fields and json.loads(json.loads(fields["resources"])["request"]))
-            or None,
-            "seconds": round(float(fields.get("seconds_so_far") or fields.get("seconds", 0)), 3),
-            "failed_on": json.loads(fields.get("failed_on", "[]")),
-            "leased": "token" in fields,
-            "saved": [manifest["key"] for manifest in json.loads(fields.get("saved", "[]"))],
-            "in_s3": is_s3_store(fields.get("stores", "").rpartition(" ")[2]),
-        }
-        return cls.model_validate({**fields, **decoded, **_times(fields)})
+        decoded: dict[str, Any] = fields | _times(fields)
+        for name in _JSON_FIELDS_OF_A_TRIAL & fields.keys():
+            decoded[name] = json.loads(fields[name])
+        proposal = decoded["params"]
+        decoded.update(
+            proposal=proposal,
+            params=values_of(decoded.get("suggested", {})) or without_markers(proposal),
+            metrics=decoded.get("metrics", {}),
+            version=fields.get("version", 1) if "started_at" in fields else None,
+            children=fields.get("children", "").split(),
+            workers=_workers(fields),
+            search_trial=fields.get("parent"),
+            seconds=round(float(fields.get("seconds_so_far") or fields.get("seconds", 0)), 3),
+            leased="token" in fields,
+            saved=[manifest["key"] for manifest in decoded.get("saved", [])],
+            in_s3=is_s3_store(fields.get("stores", "").rpartition(" ")[2]),
+        )
+        if "resources" in fields:
+            decoded["resources"] = json.loads(json.loads(fields["resources"])["request"])
+        return cls.model_validate(decoded)
 
 
 def _workers(trial: dict[str, Any]) -> list[str]:
