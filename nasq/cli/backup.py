@@ -92,21 +92,19 @@ def restore(file: Path, overwrite: bool, take_over: bool, local: bool) -> None:
 def store(move: bool, take_over: bool, local: bool) -> None:
     """Show or change the artifact store that the fleet's workers must use."""
     from nasq.client.stores import move_fleet
-    from nasq.display.text import text
+    from nasq.display.text import printable
 
     if move and options.uses_embedded_store(local):
         raise click.UsageError("--move is for the fleet at NASQ_REDIS_URL")
-    with options.open_client(local) as client:
-        ledger = client._connection.ledger
+    with options.open_connection(local) as connection:
+        ledger = connection.ledger
         if move:
-            move_fleet(client._connection)
+            move_fleet(connection)
         if take_over:
             ledger.joining.take_over()
         recorded = ledger.joining.store()
         borrowing = ledger.joining.borrowed().keys() & ledger.read.jobs()
-    click.echo(
-        text(f"The fleet's artifact store: {recorded.place if recorded else 'none is recorded'}").plain
-    )
+    click.echo(printable(f"The fleet's artifact store: {recorded.place if recorded else 'none is recorded'}"))
     click.echo(f"Jobs whose files belong to another ledger: {len(borrowing)}")
 
 

@@ -79,7 +79,7 @@ def worker(
 
 def _check(settings: "Settings", address: str | None, hardware: dict[str, Any]) -> int:
     """Print what `nasq worker --check` finds, and return its exit status."""
-    from nasq.display.text import text
+    from nasq.display.text import printable
     from nasq.worker.check import check_machine
     from nasq.worker.host.capabilities import find_capabilities
 
@@ -87,7 +87,7 @@ def _check(settings: "Settings", address: str | None, hardware: dict[str, Any]) 
     named = {name.lower() for name in hardware["tools"] or hardware["python"]}
     failures = 0
     for level, subject, found in check_machine(settings, capabilities, named, address):
-        click.echo(f"{click.style(f'{level:8}', fg=_COLOURS.get(level))} {subject:11} {text(found).plain}")
+        click.echo(f"{click.style(f'{level:8}', fg=_COLOURS.get(level))} {subject:11} {printable(found)}")
         failures += level == "FAILED"
     click.echo(f"\n{failures} of the checks failed." if failures else "\nThis machine can be a worker.")
     return 1 if failures else 0
@@ -114,13 +114,14 @@ def coordinator(no_reconciler: bool, fleet: str) -> None:
 @options.local
 def workers(as_json: bool, local: bool) -> None:
     """List the live workers, and how many trials wait in each queue."""
-    from nasq.cli.tables import print_records, print_workers
+    from nasq.cli.documents import print_json
+    from nasq.cli.tables import print_workers
 
     with options.open_client(local) as client:
         live, read = client.workers(), client._connection.ledger.read
         depths = read.depths(None)
         warnings = read.warnings()
-    print_records(live) if as_json else print_workers(live, depths)
+    print_json(live) if as_json else print_workers(live, depths)
     for warning in warnings:
         click.echo(f"Warning: {warning}", err=True)
 
@@ -131,13 +132,13 @@ def workers(as_json: bool, local: bool) -> None:
 @options.local
 def drain(name: str, undo: bool, local: bool) -> None:
     """Let a worker finish its trials and take no more. `nasq workers` shows when it is idle."""
-    from nasq.display.text import text
+    from nasq.display.text import printable
 
     with options.open_client(local) as client:
         client.drain(name, undo)
         running = sum(each.running for each in client.workers() if each.name == name)
     said = "takes trials again" if undo else f"takes no more trials; slots still in use: {running}"
-    click.echo(text(f"Worker {name} {said}").plain)
+    click.echo(printable(f"Worker {name} {said}"))
 
 
 COMMANDS = (worker, coordinator, workers, drain)

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from nasq._util.streams import lossy
-from nasq.cli.tables import print_deadline
+from nasq.cli.notes import print_deadline
 from nasq.client.client import Client
 from nasq.client.job import Job
 from nasq.embedded.fleet import check_fit, open_fleet
@@ -45,7 +45,7 @@ def run_to_end(
         signal.signal(number, signal.default_int_handler)
     with open_fleet(settings, capabilities, chosen) as client:
         job = start(client)
-        print_deadline(job)
+        print_deadline(job.summary())
         try:
             job.wait(progress=True)
         except KeyboardInterrupt:

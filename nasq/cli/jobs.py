@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from nasq._util.text import number
 from nasq.cli import options
 
 
@@ -16,7 +15,7 @@ from nasq.cli import options
 @options.local
 def wait(id: str, local: bool) -> None:
     """Show a job's progress until it ends. Ctrl-C leaves it running."""
-    from nasq.cli.tables import print_doubts
+    from nasq.cli.notes import print_doubts
 
     with options.open_job(id, local) as job:
         summary = job.wait(progress=True)
@@ -32,12 +31,18 @@ def wait(id: str, local: bool) -> None:
 @options.local
 def show(id: str, state: str | None, as_json: bool, as_csv: bool, local: bool) -> None:
     """Show a job's best trials, its training rounds, and the trials that need attention."""
-    from nasq.cli.tables import print_csv, print_job, print_json
+    from nasq.cli.documents import print_job_csv, print_job_json
+    from nasq.cli.tables import print_job
 
     if as_json and as_csv:
         raise click.UsageError("give --json or --csv, not both")
     with options.open_job(id, local) as job:
-        (print_json if as_json else print_csv if as_csv else print_job)(job, state and state.lower())
+        if as_json:
+            print_job_json(job, state and state.lower())
+        elif as_csv:
+            print_job_csv(job, state and state.lower())
+        else:
+            print_job(job, state and state.lower())
 
 
 @click.command("list")
@@ -45,11 +50,12 @@ def show(id: str, state: str | None, as_json: bool, as_csv: bool, local: bool) -
 @options.local
 def list_jobs(as_json: bool, local: bool) -> None:
     """List the jobs."""
-    from nasq.cli.tables import print_jobs, print_records
+    from nasq.cli.documents import print_json
+    from nasq.cli.tables import print_jobs
 
     with options.open_client(local) as client:
         jobs = [job.summary() for job in client.jobs()]
-    print_records(jobs) if as_json else print_jobs(jobs)
+    print_json(jobs) if as_json else print_jobs(jobs)
 
 
 @click.command()
@@ -101,39 +107,15 @@ def download(
     local: bool,
 ) -> None:
     """Copy a trial's output folder into DIR, in place of an earlier download there."""
-    from nasq.artifacts.downloads import MARKER, other_names
-    from nasq.cli.tables import note_on_best, print_doubts
-    from nasq.display.text import commit, text
+    from nasq.cli.downloads import download_code, download_outputs
+    from nasq.client.job import chosen_trial
 
-    if trial is not None and (upper or lower):
-        raise click.UsageError("give --trial or limits, not both")
     with options.open_job(id, local) as job:
-        record = job.best(max=upper, min=lower) if trial is None else job.trial(trial)
-        job.download(folder, record.id if record else None, code=code)
+        record = chosen_trial(job, trial, upper, lower)
         if code:
-            version = job._connection.ledger.read.code_version(job.id, record.updates if record else None)
-            whose, known = f"trial {record.id}" if record else f"job {job.id}", commit(**version.git)
-            click.echo(f"Downloaded the code of {whose}{f' ({known})' if known else ''} to {folder}")
-            return
-        note = note_on_best(job) if trial is None else None
-        summary = job.summary()
-        shown = dict.fromkeys([job.spec.metric.name, *upper, *lower] if upper or lower else [])
-    if record:
-        values = ", ".join(f"{name} {number(record.metrics[name])}" for name in shown)
-        names = {path.name for path in folder.expanduser().iterdir()}
-        empty = ", but it saved nothing in its output folder" if names == {MARKER} else ""
-        click.echo(
-            f"Downloaded {record.stage} trial {record.id}{values and f' ({values})'} to {folder}{empty}"
-        )
-        if others := other_names(folder.expanduser()):
-            more = f" and {len(others) - 1} more" if len(others) > 1 else ""
-            click.echo(text(f"Not from this download, and left there: {others[0]}{more}").plain, err=True)
-        for warning in record.warnings:
-            click.echo(text(f"Warning about trial {record.id}: {warning}").plain, err=True)
-    if note:
-        click.echo(note, err=True)
-    if trial is None:
-        print_doubts(summary)
+            download_code(job, record, folder)
+        else:
+            download_outputs(job, record, folder, [*upper, *lower], is_best=trial is None)
 
 
 @click.command()
@@ -171,12 +153,8 @@ def pause(id: str, local: bool) -> None:
 @options.local
 def update(id: str, local: bool, **limits: Any) -> None:
     """Change the limits of a running job, without interrupting its trials."""
-    from nasq.cli.tables import print_deadline
+    from nasq.cli.notes import print_deadline
 
-    if all(value is None for value in limits.values()):
-        raise click.UsageError(
-            "give at least one of " + ", ".join(f"--{name.replace('_', '-')}" for name in limits)
-        )
     with options.open_job(id, local, to_change=True) as job:
         job.update(**limits)
         changed = {name.replace("_", " "): value for name, value in limits.items() if value is not None}
@@ -184,7 +162,7 @@ def update(id: str, local: bool, **limits: Any) -> None:
             f"Job {options.label(job)}: " + ", ".join(f"{name} {value}" for name, value in changed.items())
         )
         if limits["deadline"] is not None:
-            print_deadline(job)
+            print_deadline(job.summary())
 
 
 @click.command()

@@ -13,6 +13,7 @@ from nasq.errors import InputError
 
 if TYPE_CHECKING:
     from nasq.client.client import Client
+    from nasq.client.connection import Connection
     from nasq.client.job import Job
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -93,21 +94,31 @@ def uses_embedded_store(local: bool) -> bool:
     return local or load_settings().redis_url is None
 
 
-def open_client(local: bool) -> "Client":
-    """Return a client for the Redis at NASQ_REDIS_URL.
+def open_connection(local: bool) -> "Connection":
+    """Connect to the Redis at NASQ_REDIS_URL.
 
     If that is unset, or `local` is True, use the embedded store instead: the private Redis in NASQ_HOME.
     """
-    from nasq.client.client import Client
-    from nasq.embedded.connection import EmbeddedConnection
+    from nasq.client.connection import Connection
     from nasq.settings import load_settings
 
-    return Client._over(EmbeddedConnection(load_settings())) if uses_embedded_store(local) else Client()
+    settings = load_settings()
+    if settings.redis_url and not local:
+        return Connection(settings.redis_url, settings)
+    from nasq.embedded.connection import EmbeddedConnection
+
+    return EmbeddedConnection(settings)
+
+
+def open_client(local: bool) -> "Client":
+    from nasq.client.client import Client
+
+    return Client._over(open_connection(local))
 
 
 @contextmanager
 def open_job(id: str, local: bool, *, to_change: bool = False, unique: bool = False) -> Iterator["Job"]:
-    """Open a client and yield the job that `id` names. If there is none, the error says where it looked.
+    """Connect, and yield the job that `id` names. If there is none, the error says where it looked.
 
     `to_change` and `unique` are those of `find_job`.
     """
@@ -115,24 +126,24 @@ def open_job(id: str, local: bool, *, to_change: bool = False, unique: bool = Fa
     from nasq.client.lookup import find_job
     from nasq.ledger.connection import NoSuchJob
 
-    with open_client(local) as client:
+    with open_connection(local) as connection:
         try:
-            found = find_job(client._connection.ledger.read, id, to_change=to_change, unique=unique)
+            found = find_job(connection.ledger.read, id, to_change=to_change, unique=unique)
         except NoSuchJob as error:
             if local or error.similar:
                 raise
             if uses_embedded_store(local):
                 where = f"there is no job {id!r} in the embedded store, and NASQ_REDIS_URL is not set"
                 raise InputError(where) from None
-            has_run_locally = (client._connection.settings.home / "fleets").is_dir()
+            has_run_locally = (connection.settings.home / "fleets").is_dir()
             hint = "; for one from `nasq run`, add --local" if has_run_locally else ""
             raise InputError(f"the fleet has no job {id!r}; `nasq list` shows the jobs{hint}") from None
-        yield Job(client._connection, *found)
+        yield Job(connection, *found)
 
 
 def label(job: "Job") -> str:
     """Return how a message names a job: by its id, and with its owner if that is someone else."""
     from nasq.client.lookup import describe_job
-    from nasq.display.text import text
+    from nasq.display.text import printable
 
-    return text(describe_job(job.id, job.spec)).plain
+    return printable(describe_job(job.id, job.spec))

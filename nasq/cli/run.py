@@ -29,12 +29,13 @@ def demo(slots: int | None, output: Path) -> None:
     from nasq.cli.foreground import run_to_end
     from nasq.cli.tables import print_job
     from nasq.cli.ui import write_report
+    from nasq.client.job import connection_of
     from nasq.demo.run import demo_spec, held_out_accuracy
 
     spec = demo_spec()
     output.mkdir(parents=True, exist_ok=True)
     with run_to_end(spec, lambda client: client.submit(spec), slots) as job:
-        retrying, report = job._connection.poll, output / "report.html"
+        retrying, report = connection_of(job).poll, output / "report.html"
         retrying(lambda: print_job(job, most=5))
         retrying(lambda: write_report(job, report))
         if (state := retrying(lambda: job.state)) != "succeeded":
@@ -66,7 +67,7 @@ def run(file: Path, as_json: bool, **hardware: Any) -> None:
 @options.job_file
 def submit(file: Path) -> None:
     """Send a job to the fleet at NASQ_REDIS_URL, and print its id."""
-    from nasq.cli.tables import print_deadline
+    from nasq.cli.notes import print_deadline
     from nasq.client.client import Client
     from nasq.spec.job import NasJobSpec
 
@@ -74,9 +75,10 @@ def submit(file: Path) -> None:
     with Client() as client:
         job = client.submit(spec)
         click.echo(job.id)
-        print_deadline(job)
-        if reason := job.reason:
-            click.echo(f"The job waits: {reason}", err=True)
+        summary = job.summary()
+        print_deadline(summary)
+        if summary.reason:
+            click.echo(f"The job waits: {summary.reason}", err=True)
 
 
 @click.command()
@@ -109,8 +111,9 @@ def resume(
     For one that has ended on the embedded store, this starts a fleet and waits. The hardware options are for
     that fleet.
     """
+    from nasq.cli.documents import print_job_json
     from nasq.cli.foreground import run_to_end
-    from nasq.cli.tables import print_deadline, print_json
+    from nasq.cli.notes import print_deadline
     from nasq.spec.job import NasJobSpec
 
     new = None if update is None else NasJobSpec.from_file(update)
@@ -130,8 +133,8 @@ def resume(
                 _print_and_exit(resumed, as_json)
         else:
             job.resume(max_trial_count, new, retry_failed, **keep)
-            print_json(job) if as_json else click.echo(f"Job {options.label(job)}: {job.state}")
-            print_deadline(job)
+            print_job_json(job) if as_json else click.echo(f"Job {options.label(job)}: {job.state}")
+            print_deadline(job.summary())
 
 
 @click.command()
@@ -174,7 +177,8 @@ def rerun(
     id: str, trial: int, pdb: bool, gpus: list[str] | None, python: dict[str, str], local: bool
 ) -> None:
     """Run a trial again here, in the foreground, from the code that it ran. Nothing is recorded."""
-    from nasq.display.text import text
+    from nasq.cli.notes import print_note
+    from nasq.display.text import printable
     from nasq.rerun.trial import rerun_trial
     from nasq.worker.host.capabilities import find_capabilities
 
@@ -189,20 +193,23 @@ def rerun(
             if value == recorded
             else f"recorded: {number(None) if recorded is None else recorded}"
         )
-        click.echo(text(f"{name}: {value} ({note})").plain)
+        click.echo(printable(f"{name}: {value} ({note})"))
     for note in filter(
         None, [*metrics.complaints, metrics.pruned, metrics.rejection and f"rejected: {metrics.rejection}"]
     ):
-        click.echo(text(f"nasq: {note}").plain, err=True)
+        print_note(f"nasq: {note}")
     sys.exit(1 if status else 0)
 
 
 def _print_and_exit(job: "Job", as_json: bool) -> None:
-    from nasq.cli.tables import print_doubts, print_job, print_json
+    from nasq.cli.documents import print_job_json
+    from nasq.cli.notes import print_doubts
+    from nasq.cli.tables import print_job
+    from nasq.client.job import connection_of
 
     # The result of a long job must not be lost to a restart of Redis just as the job ends.
-    summary = job._connection.poll(job.summary)
-    job._connection.poll(lambda: print_json(job) if as_json else print_job(job))
+    summary = connection_of(job).poll(job.summary)
+    connection_of(job).poll(lambda: print_job_json(job) if as_json else print_job(job))
     if summary.state == "succeeded" and not as_json:
         click.echo(f"\nFor the best trial's files: nasq download {job.id} winner")
     print_doubts(summary)

@@ -29,10 +29,10 @@ def check(file: Path) -> None:
 
     from nasq.client.code import pack_code
     from nasq.client.mistakes import warn_of_likely_mistakes
-    from nasq.display.text import goals
     from nasq.notices.urls import check_urls
     from nasq.settings import load_settings
     from nasq.spec.job import NasJobSpec
+    from nasq.spec.objective import describe_goals
 
     spec = NasJobSpec.from_file(file)
     try:
@@ -46,7 +46,7 @@ def check(file: Path) -> None:
     size = "endless" if count is None else f"{count:,}" if count < 10**18 else f"{Decimal(count):.3e}"
     size = "learned from the objective" if spec.learns_space and count is None else size
     click.echo(f"{file} is valid")
-    click.echo(f"Goal: {goals(spec)}")
+    click.echo(f"Goal: {describe_goals(spec.all_objectives)}")
     click.echo(f"Architectures in the space: {size}")
     for line in (*_describe_budgets(spec), *_example_commands(spec)):
         click.echo(line)
@@ -139,8 +139,8 @@ def _import_study(storage: str, name: str | None, local: bool) -> None:
 
     study = read_study(storage, name)
     set_owner(study.spec)
-    with options.open_client(local) as client:
-        client._connection.ledger.client.import_trials(job := new_job_id(), study.spec, study.trials)
+    with options.open_connection(local) as connection:
+        connection.ledger.client.import_trials(job := new_job_id(), study.spec, study.trials)
     click.echo(job)
     states = Counter(trial.state for trial in study.trials)
     left_out = f"; {study.unfinished} unfinished left out" if study.unfinished else ""

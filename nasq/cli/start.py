@@ -56,7 +56,7 @@ def pilot(file: Path, architectures: int, as_json: bool, local: bool, **hardware
     from nasq.cli.foreground import run_to_end
     from nasq.client.pilot import pilot_of
     from nasq.client.pilot_text import pilot_json, pilot_lines, read_pilot
-    from nasq.display.text import text
+    from nasq.display.text import printable
     from nasq.spec.job import NasJobSpec
 
     original = NasJobSpec.from_file(file)
@@ -77,7 +77,7 @@ def pilot(file: Path, architectures: int, as_json: bool, local: bool, **hardware
         about = {"id": job.id, "state": summary.state, "reason": summary.reason}
         click.echo(json.dumps(about | (pilot_json(result) if result else {}), indent=2))
     else:
-        click.echo(text(": ".join(filter(None, [f"Pilot {job.id} {summary.state}", summary.reason]))).plain)
+        click.echo(printable(": ".join(filter(None, [f"Pilot {job.id} {summary.state}", summary.reason]))))
         click.echo("\n".join(pilot_lines(result) if result else ()))
     sys.exit(0 if summary.state == "succeeded" else 1)
 

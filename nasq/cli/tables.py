@@ -1,67 +1,22 @@
-"""Print jobs and workers on stdout, as tables, CSV or JSON."""
+"""Print jobs and workers on stdout, as tables."""
 
-import json
-import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any, get_args
+from collections.abc import Iterator
+from typing import Any
 
 import click
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
-from nasq._util.text import describe_deadline, describe_duration, number
-from nasq.client.job import Job
-from nasq.client.pilot_text import pilot_json, pilot_lines, read_pilot
+from nasq._util.text import describe_duration, number
+from nasq.cli.notes import note_on_best
+from nasq.client.job import Job, connection_of
+from nasq.client.pilot_text import pilot_lines, read_pilot
 from nasq.display import text as display
-from nasq.display.export import as_csv
-from nasq.display.text import text
-from nasq.ledger.records import JobSummary, Record, RoundRecord, TrialRecord, WorkerRecord
-from nasq.spec.job import NasJobSpec, StageName
-
-_RANKED_STAGES: tuple[StageName, ...] = ("search", "train")
-
-
-def _json_fields(record: Record) -> dict[str, Any]:
-    fields: dict[str, Any] = json.loads(record.model_dump_json())  # through text, so that NaN becomes null
-    return fields
-
-
-def _trial_fields(trial: TrialRecord) -> dict[str, Any]:
-    """Return a trial's fields for JSON, without those that apply only to another stage."""
-    owners = {"completion": "search", "search_trial": "train", "round": "train"}
-    return {
-        name: value
-        for name, value in _json_fields(trial).items()
-        if owners.get(name, trial.stage) == trial.stage
-    }
-
-
-def print_json(job: Job, state: Any = None) -> None:
-    summary, trials = job.summary(), job.trials(state=state)
-    document = {
-        **_json_fields(summary),
-        "best": summary.best and _trial_fields(summary.best),
-        "front": {stage: [trial.id for trial in job.front(stage)] for stage in _RANKED_STAGES},
-        **{
-            f"{stage}_trials": [_trial_fields(trial) for trial in trials if trial.stage == stage]
-            for stage in get_args(StageName)
-        },
-        "rounds": list(map(_json_fields, job.rounds())),
-        "agreement": _json_fields(job.agreement()),
-        "pilot": pilot_json(pilot) if (pilot := read_pilot(job)) else None,
-    }
-    click.echo(json.dumps(document, indent=2))
-
-
-def print_csv(job: Job, state: Any = None) -> None:
-    click.echo(as_csv(job.trials(state=state), job._on_front()), nl=False)
-
-
-def print_records(records: Sequence[Record]) -> None:
-    click.echo(json.dumps(list(map(_json_fields, records)), indent=2))
+from nasq.display.terminal import coloured_state, new_table, print_parts, text
+from nasq.ledger.records import JobSummary, RoundRecord, TrialRecord, WorkerRecord
+from nasq.spec.job import NasJobSpec
+from nasq.spec.objective import describe_goals
 
 
 def print_job(job: Job, state: Any = None, most: int = 10) -> None:
@@ -72,11 +27,11 @@ def print_job(job: Job, state: Any = None, most: int = 10) -> None:
 
     With `state`, print all the trials in that state instead.
     """
-    _print(*_job_parts(job, state, most))  # all is read first, so a call that fails prints nothing
+    print_parts(*_job_parts(job, state, most))  # all is read first, so a call that fails prints nothing
 
 
 def _job_parts(job: Job, state: Any, most: int) -> Iterator[Text | Table]:
-    summary, spec, read = job.summary(), job.spec, job._connection.ledger.read
+    summary, spec, read = job.summary(), job.spec, connection_of(job).ledger.read
     named = [*(each.name for each in spec.all_objectives), *(each.metric for each in spec.constraints)]
     metrics = list(dict.fromkeys(named))
     yield from _heading(summary, spec)
@@ -84,7 +39,7 @@ def _job_parts(job: Job, state: Any, most: int) -> Iterator[Text | Table]:
         trials = job.trials(state=state)
         yield from _trials_table(f"Trials that are {state}", trials, metrics, len(trials))
         return
-    for stage in _RANKED_STAGES:
+    for stage in ("search", "train"):
         if spec.objectives:
             front, title = job.front(stage), f"Pareto front of the {stage} trials"
             yield from _trials_table(title, _spread(front, 2 * most), metrics, len(front))
@@ -100,16 +55,16 @@ def _job_parts(job: Job, state: Any, most: int) -> Iterator[Text | Table]:
         yield from map(text, ["", *display.agreement(agreement).splitlines()])
     for other in ("running", "queued", "failed", "infeasible", "cancelled"):
         count = sum(counts[other] for counts in summary.counts.values())
-        yield from _trials_table(
-            f"Trials that are {other}", job.trials(state=other, limit=most), metrics, count
-        )
+        if count:
+            trials = job.trials(state=other, limit=most)
+            yield from _trials_table(f"Trials that are {other}", trials, metrics, count)
     for note in _closing_notes(job, summary, spec, most):
         yield from map(text, ["", note])
 
 
 def _heading(summary: JobSummary, spec: NasJobSpec) -> Iterator[Text]:
-    yield Text.assemble(text(f"{summary.name} ({summary.id}) ", "bold"), display.state(summary.state))
-    yield text(f"{display.goals(spec)}: {display.tally(summary)}")
+    yield Text.assemble(text(f"{summary.name} ({summary.id}) ", "bold"), coloured_state(summary.state))
+    yield text(f"{describe_goals(spec.all_objectives)}: {display.tally(summary)}")
     commit = display.commit(summary.git_commit, summary.git_dirty)
     yield text("; ".join(filter(None, [display.ownership(summary), display.timing(summary), commit])))
     if summary.reason:
@@ -124,7 +79,7 @@ def _closing_notes(job: Job, summary: JobSummary, spec: NasJobSpec, most: int) -
     if count := summary.out_of_memory_trials:
         yield f"Trials that ran out of GPU memory, and ran again with more: {count}"
     yield from display.packing_advice(summary, spec)
-    if note := note_on_best(job):
+    if note := note_on_best(job, summary):
         yield note
 
 
@@ -135,56 +90,20 @@ def _spread(trials: list[TrialRecord], most: int) -> list[TrialRecord]:
     )
 
 
-def note_on_best(job: Job) -> str | None:
-    """Return a note for the user if the job's best trial may not be the one they expect, or else None.
-
-    The note says if the best trial is a search trial, or if the best architecture of the search has not been
-    trained.
-    """
-    summary, read = job.summary(), job._connection.ledger.read
-    if summary.best is None:
-        return None
-    if summary.best.stage == "search":
-        cause = "no train trial has succeeded" if job.spec.train else "the job has no train stage"
-        return f"The best trial is a search trial: {cause}."
-    [leader] = read.leaders(job.id, "search", 1)
-    trained = read.leaders(job.id, "train", summary.counts["train"]["succeeded"])
-    spearman = job.agreement().spearman
-    if summary.active or any(each.search_trial == leader.id for each in trained) or (spearman or 0) < 0:
-        return None
-    note = "The architecture with the best search value has not been trained"
-    training = job.trial(leader.children[-1]) if leader.children else None
-    if training and training.state in ("failed", "infeasible"):
-        note = f"The best trial is a runner-up: train trial {training.id}, of the leader, had no success"
-    return f"{note}. To train it: nasq promote {job.id} {leader.id}"
-
-
-def print_doubts(job: JobSummary) -> None:
-    """Print each cause to doubt a job's result, on stderr."""
-    for doubt in job.doubts.values():
-        click.echo(text(f"Warning: {doubt}").plain, err=True)
-
-
-def print_deadline(job: Job) -> None:
-    """Print the time that a job's deadline was understood as, on stderr."""
-    if deadline := job.summary().deadline:
-        click.echo(f"Deadline: {describe_deadline(deadline)}", err=True)
-
-
 def print_jobs(jobs: list[JobSummary]) -> None:
-    table = _table("id", "name", "owner", "priority", "state", "submitted", "progress")
+    table = new_table("id", "name", "owner", "priority", "state", "submitted", "progress")
     for job in jobs:
         submitted = job.created_at.astimezone().strftime("%Y-%m-%d %H:%M")
         about = (job.id, text(job.name), text(job.owner), str(job.priority))
         held_up = [text(job.reason[:200], "yellow")] if job.active and job.reason else []
         progress = Text("\n").join([text(display.tally(job)), *held_up])
-        table.add_row(*about, display.state(job.state), submitted, progress)
-    _print(table if jobs else text("No jobs."))
+        table.add_row(*about, coloured_state(job.state), submitted, progress)
+    print_parts(table if jobs else text("No jobs."))
 
 
 def print_workers(workers: list[WorkerRecord], depths: Counter[str]) -> None:
     """Print the workers, their faults and the queues. `depths` counts the waiting trials by queue."""
-    table = _table("name", "host", "tools", "labels", "slots in use", "GPUs")
+    table = new_table("name", "host", "tools", "labels", "slots in use", "GPUs")
     for worker in workers:
         gpus = Text("\n").join(text(display.gpu(each)) for each in worker.gpus)
         slots = f"{worker.running}/{worker.slots}"
@@ -196,16 +115,16 @@ def print_workers(workers: list[WorkerRecord], depths: Counter[str]) -> None:
             slots,
             gpus,
         )
-    _print(table if workers else text("No worker is running."))
+    print_parts(table if workers else text("No worker is running."))
     for worker in workers:
         for trouble in display.troubles(worker):
-            click.echo(text(f"{worker.name} {trouble}").plain)  # not wrapped: it may end in a command to copy
-    queues = _table("queue", "trials waiting", "workers")
+            click.echo(display.printable(f"{worker.name} {trouble}"))  # not wrapped: it may end in a command
+    queues = new_table("queue", "trials waiting", "workers")
     for row in display.queue_rows(workers, depths):
         serving = text(row.workers) if row.workers else text("none", "red")
         queues.add_row(text(row.name), str(row.waiting_trials), serving)
     if queues.rows:
-        _print(text(""), queues)
+        print_parts(text(""), queues)
 
 
 def _trials_table(
@@ -214,7 +133,7 @@ def _trials_table(
     """Yield a titled table of `trials`, if there are any. If they are only some of `count` trials, say so."""
     if not trials:
         return
-    table = _table("trial", "stage", *metrics, "time", "architecture")
+    table = new_table("trial", "stage", *metrics, "time", "architecture")
     for trial in trials:
         about = [
             text(display.architecture(trial.params)),
@@ -230,23 +149,10 @@ def _trials_table(
 
 
 def _rounds_table(rounds: list[RoundRecord]) -> Iterator[Text | Table]:
-    table = _table("round", "after", "top", "promoted", "state")
+    table = new_table("round", "after", "top", "promoted", "state")
     for each in rounds:
         top, promoted = (" ".join(map(str, ids)) or "-" for ids in (each.top, each.promoted))
         state = each.state + (f" by {each.closed_by}" if each.closed_by == "reconciler" else "")
         table.add_row(str(each.number), str(each.after), top, promoted, state)
     if rounds:
         yield from (text(""), text("Rounds", "bold"), table)
-
-
-def _table(*headers: str) -> Table:
-    columns = (Column(text(header), overflow="fold") for header in headers)
-    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-
-
-def _print(*parts: Text | Table) -> None:
-    console = Console(width=None if sys.stdout.isatty() else 200)
-    with console.capture() as printed:
-        for part in parts:
-            console.print(part)
-    click.echo("\n".join(line.rstrip() for line in printed.get().splitlines()))

@@ -50,10 +50,10 @@ def dashboard(address: str, port: int, local: bool) -> None:
 
     options.collect_garbage_as_usual()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), options.open_client(local) as client:
-        auth = client._connection.settings.dashboard_auth
+    with suppress(KeyboardInterrupt), options.open_connection(local) as connection:
+        auth = connection.settings.dashboard_auth
         _check_password("the dashboard", address, "NASQ_DASHBOARD_AUTH", auth)
-        serve(client._connection, address, port, auth, lambda: _print_url("Dashboard", address, port))
+        serve(connection, address, port, auth, lambda: _print_url("Dashboard", address, port))
 
 
 @click.command()
@@ -89,9 +89,10 @@ def report(id: str, output: Path | None, tensorboard: Path | None, local: bool) 
 
 
 def write_report(job: "Job", path: Path) -> None:
+    from nasq.client.job import connection_of
     from nasq.web.views.job import report
 
-    html = report(job._connection, job.id)
+    html = report(connection_of(job), job.id)
     try:
         path.expanduser().parent.mkdir(parents=True, exist_ok=True)
         path.expanduser().write_bytes(html)
@@ -107,13 +108,13 @@ def flower(address: str, port: int, local: bool) -> None:
     from nasq.queue.flower import serve_flower
 
     options.collect_garbage_as_usual()
-    with options.open_client(local) as client:
-        auth = client._connection.settings.flower_auth
+    with options.open_connection(local) as connection:
+        auth = connection.settings.flower_auth
         _check_password("Flower", address, "NASQ_FLOWER_AUTH", auth)
         if auth and "," in auth:
             raise InputError("NASQ_FLOWER_AUTH: expected user:password, without a comma")
         _print_url("Flower", address, port)
-        serve_flower(client._connection.ledger, address, port, auth)
+        serve_flower(connection.ledger, address, port, auth)
 
 
 COMMANDS = (dashboard, report, flower)

@@ -1,16 +1,18 @@
-"""Change the limits of a running job, and continue one that is paused or has ended."""
+"""Change a job: add trials, pause, cancel or resume it, and give it new limits or code."""
 
 import logging
 import re
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 from nasq.client.code import pack_code
 from nasq.client.connection import Connection
-from nasq.client.limits import check_can_start, check_leaves_room, why_could_deadlock
+from nasq.client.delete import delete_job
+from nasq.client.limits import check_can_start, check_leaves_room
 from nasq.client.mistakes import warn_of_likely_mistakes
+from nasq.client.reasons import why_could_deadlock
 from nasq.client.stores import check_files_are_own
+from nasq.client.submit import checked_architecture
 from nasq.client.versions import changed_code_files, changed_stages
 from nasq.errors import InputError
 from nasq.job_code.bundle import Bundle
@@ -20,93 +22,128 @@ from nasq.ledger.queries import Queries
 from nasq.ledger.records import JobSummary
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.update import apply_update, check_scores_comparable, with_limits
+from nasq.spec.values import Params
 
 log = logging.getLogger(__name__)
 
+_ON_REQUEST = "cancelled on request"
 
-def update_job(connection: Connection, job: str, **limits: Any) -> None:
-    """Give a running job new limits, which are the arguments of `with_limits`. See `Job.update`."""
-    if all(value is None for value in limits.values()):
-        raise InputError(f"nothing to change; give at least one of {', '.join(limits)}")
-    ledger, hours = connection.ledger, limits["max_gpu_hours"]
-    while True:
-        summary = ledger.read.summary(job)
-        spec = with_limits(ledger.read.spec(job), **limits)
-        if limits["parallel"] is not None and (
-            cause := why_could_deadlock(ledger.read, spec, summary.fleet, job)
-        ):
-            raise InputError(f"parallel: {cause}")
-        if hours is not None and summary.usage.gpu_hours >= (spec.max_gpu_hours or 0):
-            raise InputError(f"max_gpu_hours: the job has already used {summary.usage.gpu_hours:.4g}")
-        raised = ["max_gpu_hours"] if (spec.max_gpu_hours or 0) > (summary.max_gpu_hours or 0) else []
-        if isinstance(spec.deadline, datetime) and summary.deadline and spec.deadline > summary.deadline:
-            raised += ["deadline"] if limits["deadline"] is not None else []
-        if outbox := ledger.client.update(job, spec, summary.revision, raised):
-            connection.send(outbox)
+
+class JobChanges:
+    """The changes that a user can make to one job. The methods of `Job` with the same names describe them."""
+
+    def __init__(self, connection: Connection, job: str) -> None:
+        self._connection = connection
+        self._job = job
+        self._read = connection.ledger.read
+        self._write = connection.ledger.client
+
+    def enqueue(self, params: Params) -> int:
+        checked = checked_architecture(self._read.spec(self._job), params, "params")
+        trial, outbox = self._write.enqueue(self._job, checked)
+        self._connection.send(outbox)
+        return trial
+
+    def promote(self, trial: int) -> int:
+        check_files_are_own(self._connection, self._job)
+        if not self._read.summary(self._job).active:
+            self._connection.admit(self._read.spec(self._job))
+        trained, outbox = self._write.promote(self._job, trial, self._connection.fleet)
+        self._connection.send(outbox)
+        return trained
+
+    def cancel(self) -> None:
+        self._connection.send(self._write.cancel(self._job, _ON_REQUEST))
+
+    def cancel_trial(self, trial: int) -> None:
+        self._connection.send(self._write.cancel_trial(self._job, trial, _ON_REQUEST))
+
+    def pause(self) -> None:
+        self._connection.send(self._write.pause(self._job))
+
+    def delete(self) -> None:
+        delete_job(self._connection, self._job)
+
+    def update(self, **limits: Any) -> None:
+        """Give a running job new limits, which are the arguments of `with_limits`."""
+        given = {name for name, value in limits.items() if value is not None}
+        if not given:
+            raise InputError(f"nothing to change; give at least one of {', '.join(limits)}")
+        outbox = None
+        while outbox is None:  # another change may come first
+            summary = self._read.summary(self._job)
+            spec = with_limits(self._read.spec(self._job), **limits)
+            if "parallel" in given:
+                workers = self._read.fleet().workers(summary.fleet)
+                cause = why_could_deadlock(self._connection, spec, workers, self._job)
+                if cause:
+                    raise InputError(f"parallel: {cause}")
+            if "max_gpu_hours" in given and summary.usage.gpu_hours >= (spec.max_gpu_hours or 0):
+                raise InputError(f"max_gpu_hours: the job has already used {summary.usage.gpu_hours:.4g}")
+            raised = [budget for budget in _raised_budgets(summary, spec) if budget in given]
+            outbox = self._write.update(self._job, spec, summary.revision, raised)
+        self._connection.send(outbox)
+
+    def resume(
+        self,
+        max_trial_count: int | None,
+        update: Any,
+        retry_failed: bool,
+        keep_checkpoints: bool,
+        keep_scores: bool,
+    ) -> None:
+        if update is None and (keep_checkpoints or keep_scores):
+            raise InputError(
+                "--keep-checkpoints and --keep-scores say how to apply an update; give --update too"
+            )
+        connection, job, read = self._connection, self._job, self._read
+        summary, current = read.summary(job), read.spec(job)
+        check_files_are_own(connection, job)
+        if summary.state == "paused":
+            if update is not None or retry_failed:
+                raise InputError(f"job {job} is paused; to change its code or retry trials, cancel it first")
+            if max_trial_count is not None:
+                self.update(max_trial_count=max_trial_count)
+            connection.send(self._write.unpause(job))
             return
-
-
-def resume_job(
-    connection: Connection,
-    job: str,
-    max_trial_count: int | None,
-    update: NasJobSpec | dict[str, Any] | str | Path | None,
-    retry_failed: bool,
-    *,
-    keep_checkpoints: bool,
-    keep_scores: bool,
-) -> None:
-    """Continue a job that is paused or has ended. See `Job.resume`."""
-    if update is None and (keep_checkpoints or keep_scores):
-        raise InputError("--keep-checkpoints and --keep-scores say how to apply an update; give --update too")
-    ledger = connection.ledger
-    summary, current = ledger.read.summary(job), ledger.read.spec(job)
-    check_files_are_own(connection, job)
-    if summary.state == "paused":
-        if update is not None or retry_failed:
-            raise InputError(f"job {job} is paused; to change its code or retry trials, cancel it first")
+        spec = current
+        if update is not None:
+            spec = _updated(read, current, NasJobSpec.checked(update))
         if max_trial_count is not None:
-            unchanged = dict.fromkeys(("parallel", "priority", "deadline", "max_gpu_hours"))
-            update_job(connection, job, max_trial_count=max_trial_count, **unchanged)
-        connection.send(ledger.client.unpause(job))
-        return
-    spec = current if update is None else _updated(ledger.read, current, NasJobSpec.checked(update))
-    if max_trial_count is not None:
-        spec = spec.with_budget(max_trial_count)
-    if summary.state != "running":
-        if summary.counts["search"]["succeeded"] and not keep_scores:
-            check_scores_comparable(job, current, spec)
-        check_can_start(spec, summary)
-    connection.admit(spec)
-    if summary.state != "running":
-        check_leaves_room(connection, spec, job)
-    code = None if update is None else pack_code(spec, connection.settings)
-    if update is not None:
-        warn_of_likely_mistakes(spec)
-    if code:
-        name_environments(spec, code, job)
-        _rename_environments(ledger.read, job, current)
-    changed = None if spec is current else spec
-    files = _changed_files(ledger.read, job, code) if code else []
-    stages = changed_stages(current, spec, files)
-    connection.send(
-        ledger.client.resume(job, connection.fleet, changed, code, retry_failed, stages, keep_checkpoints)
-    )
-    if stages:
-        log.warning("%s", _describe_new_version(stages, files, keep_checkpoints))
-    if (
-        not summary.active
-        and not (after := ledger.read.summary(job)).active
-        and after.counts == summary.counts
-    ):
-        log.warning("Warning: job %s has nothing left to run: %s", job, _why_spent(after))
+            spec = spec.with_budget(max_trial_count)
+        if summary.state != "running":
+            if summary.counts["search"]["succeeded"] and not keep_scores:
+                check_scores_comparable(job, current, spec)
+            check_can_start(spec, summary)
+        connection.admit(spec)
+        if summary.state != "running":
+            check_leaves_room(connection, spec, job)
+        code, files = None, []
+        if update is not None:
+            code = pack_code(spec, connection.settings)
+            warn_of_likely_mistakes(spec)
+            name_environments(spec, code, job)
+            files = _changed_files(read, job, code)
+        changed = None if spec is current else spec
+        stages = changed_stages(current, spec, files)
+        outbox = self._write.resume(
+            job, connection.fleet, changed, code, retry_failed, stages, keep_checkpoints
+        )
+        connection.send(outbox)
+        if stages:
+            log.warning("%s", _describe_new_version(stages, files, keep_checkpoints))
+        after = read.summary(job)
+        if not summary.active and not after.active and after.counts == summary.counts:
+            log.warning("Warning: job %s has nothing left to run: %s", job, _why_spent(after))
 
 
-def _rename_environments(read: Queries, job: str, stored: NasJobSpec) -> None:
-    """Name a stored spec's environments by today's rule, or an earlier rule would count as a change."""
-    digest = read.code_version(job).digest
-    if digest and any(stage.requirements for stage in stored.stages().values()):
-        name_environments(stored, Bundle(digest, read.code(digest)), job)
+def _raised_budgets(before: JobSummary, spec: NasJobSpec) -> list[str]:
+    raised = []
+    if (spec.max_gpu_hours or 0) > (before.max_gpu_hours or 0):
+        raised.append("max_gpu_hours")
+    if isinstance(spec.deadline, datetime) and before.deadline and spec.deadline > before.deadline:
+        raised.append("deadline")
+    return raised
 
 
 def _updated(read: Queries, current: NasJobSpec, new: NasJobSpec) -> NasJobSpec:

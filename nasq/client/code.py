@@ -1,17 +1,13 @@
-"""Pack a job's code, and fetch the code that a trial ran."""
+"""Pack a job's code for its workers, and check it."""
 
 import logging
 import os
 from pathlib import Path
 
-from nasq.errors import InputError, NasqError
-from nasq.job_code.bundle import Bundle, unpack
+from nasq.job_code.bundle import Bundle
 from nasq.job_code.credentials import MAY_HOLD_SECRETS
-from nasq.job_code.packing import CODE_MARKER, pack
+from nasq.job_code.packing import pack
 from nasq.job_code.requirements import check_requirements
-from nasq.ledger.messages import CodeVersion
-from nasq.ledger.queries import Queries
-from nasq.ledger.records import TrialRecord
 from nasq.settings import Settings
 from nasq.spec.job import NasJobSpec
 
@@ -39,30 +35,3 @@ def _warn_of_named_secrets(code: Bundle) -> None:
                     "Warning: %s names %s, which is not sent, since %s", source, path, code.left_out[path]
                 )
                 break
-
-
-def code_of(read: Queries, job: str, trial: TrialRecord | None) -> CodeVersion:
-    """Return the code and the spec with which a trial last started, or without one the job's current ones."""
-    version = read.code_version(job, trial.updates if trial and trial.attempts else None)
-    if version.digest is None:
-        raise NasqError(f"job {job} was imported from Optuna, so nasq does not have its code")
-    if not version.is_wanted_one:
-        log.warning("Warning: this is the job's latest code; the first release of nasq kept no earlier code")
-    return version
-
-
-def download_code(read: Queries, job: str, trial: TrialRecord | None, target: Path) -> None:
-    """Write the code that a trial ran into `target`, unless that would overwrite a file that differs."""
-    code = Bundle("", read.code(code_of(read, job, trial).digest or ""))
-    try:
-        for name, content in zip(names := code.names(), code.read(names), strict=True):
-            if (path := target / name).is_file() and path.read_bytes() != content:
-                raise InputError(
-                    f"cannot download to {target}: its {name} would be overwritten; give a new folder"
-                )
-        has_other_files = target.exists() and any(target.iterdir())
-        unpack(code.data, target)
-        if not has_other_files:
-            (target / CODE_MARKER).touch()
-    except OSError as error:
-        raise InputError(f"cannot download to {target}: {error.strerror}") from None

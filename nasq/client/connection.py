@@ -7,8 +7,8 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from nasq._util.retry import retry_while_unreachable
 from nasq.artifacts import open_store
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
 _OUTAGE_SECONDS = 300
+_SPECS_KEPT = 256
 
 _T = TypeVar("_T")
 
@@ -41,6 +42,8 @@ class Connection:
         self.settings = settings
         self.fleet = fleet
         self._ledger: Ledger | None = Ledger(settings.fleet_url(url), Upgrade(settings.backup_folder))
+        self.spec_at = lru_cache(_SPECS_KEPT)(lambda job, revision: self.ledger.read.spec(job))
+        """Return a job's spec, which is read again only at a new revision. Do not change it."""
 
     @property
     def ledger(self) -> Ledger:
@@ -98,6 +101,12 @@ class Connection:
 
     def clean_up_dead_fleets(self) -> None:
         """Do nothing. `EmbeddedConnection` overrides this to cancel the jobs of killed embedded fleets."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     def close(self) -> None:
         if "outboxes" in vars(self):

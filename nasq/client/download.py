@@ -1,4 +1,4 @@
-"""Fetch a trial's output folder from the artifact store."""
+"""Fetch a trial's files from the artifact store, and the code that it ran from the ledger."""
 
 import logging
 from collections.abc import Iterator
@@ -10,6 +10,9 @@ from nasq.artifacts.downloads import replace_download, staging_folder
 from nasq.artifacts.layout import AttemptId, architecture_digest
 from nasq.client.connection import Connection
 from nasq.errors import InputError, NasqError
+from nasq.job_code.bundle import CODE_MARKER, Bundle, unpack
+from nasq.ledger.messages import CodeVersion
+from nasq.ledger.queries import Queries
 from nasq.ledger.records import TrialRecord
 
 log = logging.getLogger(__name__)
@@ -37,6 +40,34 @@ def copy_checkpoints(connection: Connection, job: str, trial: TrialRecord, targe
         connection.artifacts.copy_checkpoints(_source(job, trial), target)
     except MissingError as error:
         raise _files_not_found(trial, str(error)) from None
+
+
+def code_of(read: Queries, job: str, trial: TrialRecord | None) -> CodeVersion:
+    """Return the code and the spec with which a trial last started, or without one the job's current ones."""
+    version = read.code_version(job, trial.updates if trial and trial.attempts else None)
+    if version.digest is None:
+        raise NasqError(f"job {job} was imported from Optuna, so nasq does not have its code")
+    if not version.is_wanted_one:
+        log.warning("Warning: this is the job's latest code; the first release of nasq kept no earlier code")
+    return version
+
+
+def download_code(connection: Connection, job: str, trial: TrialRecord | None, target: Path) -> None:
+    """Write the code that a trial ran into `target`, unless that would overwrite a file that differs."""
+    read = connection.ledger.read
+    code = Bundle("", read.code(code_of(read, job, trial).digest or ""))
+    try:
+        for name, content in zip(names := code.names(), code.read(names), strict=True):
+            if (path := target / name).is_file() and path.read_bytes() != content:
+                raise InputError(
+                    f"cannot download to {target}: its {name} would be overwritten; give a new folder"
+                )
+        has_other_files = target.exists() and any(target.iterdir())
+        unpack(code.data, target)
+        if not has_other_files:
+            (target / CODE_MARKER).touch()
+    except OSError as error:
+        raise InputError(f"cannot download to {target}: {error.strerror}") from None
 
 
 def _copy_outputs(

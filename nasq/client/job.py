@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
@@ -9,29 +10,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from nasq.analysis.correlation import spearman
-from nasq.client.changes import resume_job, update_job
+from nasq.analysis.curves import by_step, read_files
 from nasq.client.choice import Limits, as_constraints, best_within, read_front
-from nasq.client.code import download_code
 from nasq.client.connection import POLL_SECONDS, Connection
-from nasq.client.curves import read_steps
-from nasq.client.delete import delete_job
-from nasq.client.download import download
-from nasq.client.limits import why_could_deadlock
+from nasq.client.download import download, download_code
 from nasq.client.logs import read_log
-from nasq.client.stores import check_files_are_own
-from nasq.client.submit import checked_architecture
+from nasq.client.reasons import summary_with_reasons, with_waiting_reasons
 from nasq.display.export import as_dataframe, as_html
-from nasq.display.progress import ROWS, progress_display
 from nasq.errors import InputError, NasqError, did_you_mean
-from nasq.ledger.members import NO_COORDINATOR
 from nasq.ledger.records import Agreement, JobState, JobSummary, RoundRecord, TrialRecord, TrialState
-from nasq.scheduling.explain import blocked_stages
-from nasq.scheduling.waiting import WaitingReasons
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.values import Params
 
 if TYPE_CHECKING:
     import pandas
+
+    from nasq.client.changes import JobChanges
 
 
 class Job:
@@ -49,7 +43,6 @@ class Job:
         self.id = id
         self._why_read_only = why_read_only
         self._connection = connection
-        self._cached_spec: tuple[int, NasJobSpec] | None = None
 
     def __repr__(self) -> str:
         return f"Job({self.id!r})"
@@ -90,24 +83,7 @@ class Job:
             A snapshot of the job. While the job is active, `reason` says what holds it up, such as a
             missing coordinator or a stage that no worker can run.
         """
-        read = self._connection.ledger.read
-        summary = read.summary(self.id)
-        if not summary.active:
-            return summary
-        fleet = read.fleet()
-        spec = self._spec_at_revision(summary)
-        needs = blocked_stages(summary, spec, fleet)
-        stuck = [
-            f"the {s} stage {needs[s]}" for s in summary.counts if s in needs and summary.counts[s]["queued"]
-        ]
-        reasons = [
-            summary.reason,
-            summary.trouble,
-            why_could_deadlock(read, spec, summary.fleet, self.id),
-            *(["it is paused; `nasq resume` continues it"] if summary.state == "paused" else stuck),
-            None if fleet.has_coordinator(summary.fleet) else NO_COORDINATOR,
-        ]
-        return summary.model_copy(update={"reason": "; ".join(filter(None, reasons)) or None})
+        return summary_with_reasons(self._connection, self.id)
 
     def best(self, *, max: Limits = None, min: Limits = None) -> TrialRecord | None:
         """Read the job's best trial so far, by its metric.
@@ -178,9 +154,8 @@ class Job:
                 raise InputError(f"unknown {name} {given!r}; {did_you_mean(given, get_args(known))}")
         page = {"page": limit} if limit and not stage else {}
         trials = self._connection.ledger.read.trials(self.id, state, after, **page)
-        return self._with_pending_reasons(
-            list(islice((t for t in trials if stage in (None, t.stage)), limit))
-        )
+        wanted = islice((trial for trial in trials if stage in (None, trial.stage)), limit)
+        return with_waiting_reasons(self._connection, self.id, list(wanted))
 
     def trial(self, id: int) -> TrialRecord:
         """Read one trial.
@@ -199,7 +174,7 @@ class Job:
         )
         if found is None:
             raise InputError(f"job {self.id} has no trial {id!r}")
-        return self._with_pending_reasons([found])[0]
+        return with_waiting_reasons(self._connection, self.id, [found])[0]
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """Export the trials to pandas.
@@ -210,7 +185,7 @@ class Job:
         Raises:
             NasqError: pandas is not installed.
         """
-        return as_dataframe(self.trials(), self._on_front())
+        return as_dataframe(self.trials(), ids_on_front(self))
 
     def rounds(self) -> list[RoundRecord]:
         """List the job's rounds.
@@ -249,7 +224,8 @@ class Job:
         Raises:
             InputError: The job has no such trial.
         """
-        return read_steps(self._connection, self.id, self.trial(trial).id)
+        in_redis, files = self._connection.ledger.read.curves(self.id, self.trial(trial).id)
+        return by_step(read_files(files, lambda key: self._connection.artifacts.read(key), trial) | in_redis)
 
     def wait(self, timeout: float | None = None, *, progress: bool = False) -> JobSummary:
         """Block until the job has ended and none of its trials still runs.
@@ -268,20 +244,26 @@ class Job:
             TimeoutError: The job is still active after `timeout` seconds.
             UnreachableError: Redis has not answered for 5 minutes, or does not answer at the timeout.
         """
-        deadline = None if timeout is None else time.monotonic() + timeout
+        began = time.monotonic()
+        deadline = None if timeout is None else began + timeout
 
         def read_and_show() -> JobSummary:
             summary = self.summary()
             if progress:
-                show(summary, self.trials(state="running", limit=ROWS))
+                show(summary)
             return summary
 
-        with progress_display() as show:
+        with ExitStack() as stack:
+            if progress:
+                from nasq.display.progress import progress_display  # only this needs rich
+
+                show = stack.enter_context(progress_display(self.trials))
             while (summary := self._connection.poll(read_and_show, deadline)).active:
-                if deadline is not None and time.monotonic() >= deadline:
+                now = time.monotonic()
+                if deadline is not None and now >= deadline:
                     why = f": {summary.reason}" if summary.reason else ""
                     raise TimeoutError(f"job {self.id} has not finished after {timeout:g} s{why}")
-                time.sleep(POLL_SECONDS)
+                time.sleep(min(0.01 + (now - began) / 20, POLL_SECONDS))  # a short job is noticed sooner
         return summary
 
     def logs(self, trial: int, attempt: int | None = None, rank: int = 0) -> str:
@@ -347,12 +329,10 @@ class Job:
             NasqError: There is no best trial yet or none within the limits, the trial has not run, or its
                 files were not kept or are not in this client's artifact store.
         """
-        if trial is not None and (max or min):
-            raise InputError("give a trial or limits, not both")
-        record = self.best(max=max, min=min) if trial is None else self.trial(trial)
+        record = chosen_trial(self, trial, max, min)
         target = Path(folder).expanduser()
         if code:
-            download_code(self._connection.ledger.read, self.id, record, target)
+            download_code(self._connection, self.id, record, target)
         elif record is None:
             raise NasqError(f"job {self.id} has no succeeded trial to download")
         else:
@@ -375,11 +355,7 @@ class Job:
             InputError: `params` is outside the space, every trial of the budget has been created, or
                 the job has ended.
         """
-        self._check_may_change()
-        params = checked_architecture(self.spec, params, "params")
-        trial, outbox = self._connection.ledger.client.enqueue(self.id, params)
-        self._connection.send(outbox)
-        return self.trial(trial)
+        return self.trial(self._changes().enqueue(params))
 
     def promote(self, trial: int) -> TrialRecord:
         """Add a train trial for the architecture of a succeeded search trial.
@@ -399,15 +375,7 @@ class Job:
             InputError: The trial is not a succeeded search trial of this job, the job has no train
                 stage, or the job needs more than the embedded fleet has.
         """
-        self._check_may_change()
-        connection = self._connection
-        source = self.trial(trial)
-        check_files_are_own(connection, self.id)
-        if not connection.ledger.read.summary(self.id).active:
-            connection.admit(self.spec)
-        trained, outbox = connection.ledger.client.promote(self.id, source.id, connection.fleet)
-        connection.send(outbox)
-        return self.trial(trained)
+        return self.trial(self._changes().promote(self.trial(trial).id))
 
     def cancel(self, trial: int | None = None) -> None:
         """Cancel the job and its trials, or one trial, without waiting for them to stop.
@@ -421,12 +389,10 @@ class Job:
         Raises:
             InputError: The job has no such trial, or that trial has ended.
         """
-        self._check_may_change()
-        ledger, reason = self._connection.ledger.client, "cancelled on request"
         if trial is None:
-            self._connection.send(ledger.cancel(self.id, reason))
+            self._changes().cancel()
         else:
-            self._connection.send(ledger.cancel_trial(self.id, self.trial(trial).id, reason))
+            self._changes().cancel_trial(self.trial(trial).id)
 
     def pause(self) -> None:
         """Let the running trials finish, and start no others until `resume`.
@@ -436,8 +402,7 @@ class Job:
         Raises:
             InputError: The job has ended.
         """
-        self._check_may_change()
-        self._connection.send(self._connection.ledger.client.pause(self.id))
+        self._changes().pause()
 
     def update(
         self,
@@ -460,10 +425,7 @@ class Job:
         Raises:
             InputError: A value is invalid or already spent, none is given, or the job has ended.
         """
-        self._check_may_change()
-        update_job(
-            self._connection,
-            self.id,
+        self._changes().update(
             parallel=parallel,
             max_trial_count=max_trial_count,
             priority=priority,
@@ -500,16 +462,7 @@ class Job:
                 `keep_scores` what the search's scores mean; the job is active in another fleet; its deadline
                 has passed or its GPU hours are spent; or it needs more than the embedded fleet has.
         """
-        self._check_may_change()
-        resume_job(
-            self._connection,
-            self.id,
-            max_trial_count,
-            update,
-            retry_failed,
-            keep_checkpoints=keep_checkpoints,
-            keep_scores=keep_scores,
-        )
+        self._changes().resume(max_trial_count, update, retry_failed, keep_checkpoints, keep_scores)
 
     def delete(self) -> None:
         """Delete a job that has ended, with its trials and their files.
@@ -522,28 +475,33 @@ class Job:
             InputError: The job is still active, or its files are in S3 and `NASQ_ARTIFACTS` is not.
             NasqError: A file cannot be removed. The job is then kept, so the call can be repeated.
         """
-        self._check_may_change()
-        delete_job(self._connection, self.id)
+        self._changes().delete()
 
-    def _check_may_change(self) -> None:
+    def _changes(self) -> "JobChanges":
+        """Return what changes the job, or raise InputError if this handle may only read it."""
         if self._why_read_only:
             raise InputError(self._why_read_only)
+        from nasq.client.changes import JobChanges  # reading needs none of its imports, which are slow
 
-    def _on_front(self) -> set[int] | None:
-        """Return the ids of the trials on either stage's front, or None if the job has only one objective."""
-        return {t.id for t in self.front("search") + self.front("train")} if self.spec.objectives else None
+        return JobChanges(self._connection, self.id)
 
-    def _spec_at_revision(self, summary: JobSummary) -> NasJobSpec:
-        """Return the job's spec from a cache. Read it again from Redis if `summary.revision` has changed."""
-        if self._cached_spec is None or self._cached_spec[0] != summary.revision:
-            self._cached_spec = (summary.revision, self.spec)
-        return self._cached_spec[1]
 
-    def _with_pending_reasons(self, trials: list[TrialRecord]) -> list[TrialRecord]:
-        """Return the trials with each queued trial's `reason` set to what it waits for."""
-        if all(trial.state != "queued" for trial in trials):
-            return trials
-        read = self._connection.ledger.read
-        summary = read.summary(self.id)
-        reasons = WaitingReasons(summary, self._spec_at_revision(summary), read.fleet(with_pending=True))
-        return [t.model_copy(update={"reason": reasons.of(t)}) if t.state == "queued" else t for t in trials]
+def connection_of(job: Job) -> Connection:
+    """Return a job's connection, for nasq's own commands and pages. It is no part of the public API."""
+    return job._connection
+
+
+def chosen_trial(job: Job, trial: int | None, upper: Limits, lower: Limits) -> TrialRecord | None:
+    """Return the trial with this id, or without an id the best one within the limits, if there is one."""
+    if trial is None:
+        return job.best(max=upper, min=lower)
+    if upper or lower:
+        raise InputError("give a trial or limits, not both")
+    return job.trial(trial)
+
+
+def ids_on_front(job: Job) -> set[int] | None:
+    """Return the ids of the trials on either stage's front, or None if the job has only one objective."""
+    if not job.spec.objectives:
+        return None
+    return {trial.id for trial in job.front("search") + job.front("train")}

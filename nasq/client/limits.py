@@ -1,15 +1,12 @@
 """Check a job's budgets, notice URLs and need for slots when it is submitted or resumed."""
 
 import logging
-from contextlib import suppress
 
 from nasq.client.connection import Connection
+from nasq.client.reasons import why_could_deadlock
 from nasq.errors import InputError
-from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.queries import Queries
 from nasq.ledger.records import JobSummary
 from nasq.notices.urls import check_urls
-from nasq.scheduling.waiting_trainers import could_deadlock
 from nasq.spec.job import NasJobSpec
 
 log = logging.getLogger(__name__)
@@ -37,24 +34,7 @@ def check_can_start(spec: NasJobSpec, ended: JobSummary | None = None) -> None:
 
 def check_leaves_room(connection: Connection, spec: NasJobSpec, job: str | None = None) -> None:
     """Raise InputError if a job's trainers could fill the live workers that are to measure their latency."""
-    if cause := why_could_deadlock(connection.ledger.read, spec, connection.fleet, job):
+    workers = connection.ledger.read.fleet().workers(connection.fleet)
+    cause = why_could_deadlock(connection, spec, workers, job)
+    if cause:
         raise InputError(f"measure: {cause}")
-
-
-def why_could_deadlock(read: Queries, spec: NasJobSpec, fleet: str, job: str | None) -> str | None:
-    """Explain how a job's waiting trainers could keep out its measure trials. `job` is its id, if any."""
-    if not spec.measures_on_request:
-        return None
-    workers, others = read.fleet().workers(fleet), []
-    for active in read.active():
-        if active.fleet == fleet and active.job != job:
-            with suppress(NoSuchJob):
-                others.append(read.spec(active.job))
-    if not could_deadlock(spec, others, workers):
-        return None
-    whose = "" if could_deadlock(spec, [], workers) else ", with those of other jobs,"
-    return (
-        f"trainers that wait for their latency{whose} could fill every slot or GPU that can measure, and "
-        "then none would be measured; lower search.max_parallel_trial_count, or give the measure stage a "
-        "label and a worker of its own: `nasq worker --label NAME --reserved`"
-    )

@@ -1,8 +1,11 @@
 """Find out which stages of a job an update changes, and so gives a new version."""
 
+from typing import Any
+
 from nasq.job_code.bundle import Bundle
 from nasq.job_code.job_files import is_job_file_or_log
 from nasq.spec.job import NasJobSpec, StageName
+from nasq.spec.trial import TrialJobSpec
 from nasq.spec.values import fingerprint
 
 
@@ -10,12 +13,17 @@ def changed_stages(old: NasJobSpec, new: NasJobSpec, changed_files: list[str]) -
     """Return the stages whose code or `job` block differs. A stage that is new is not among them."""
     changed = []
     for name, job in old.stages().items():
-        before, after = job.model_dump(mode="json"), new.stages()[name].model_dump(mode="json")
+        before, after = _block(job), _block(new.stages()[name])
         for block in (before, after):  # an older job has false where its file has nothing
             block["exclusive"] = bool(block["exclusive"])
         if changed_files or fingerprint(before) != fingerprint(after):
             changed.append(name)
     return changed
+
+
+def _block(job: TrialJobSpec) -> dict[str, Any]:
+    """Return a `job` block as its user wrote it. The name of its environment only follows from the code."""
+    return job.model_dump(mode="json", exclude={"requirements_digest"})
 
 
 def changed_code_files(old: Bundle, new: Bundle) -> list[str]:

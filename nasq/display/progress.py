@@ -12,14 +12,15 @@ from rich.table import Table
 from nasq._util.streams import lossy
 from nasq._util.text import describe_duration, number
 from nasq.display import text as display
+from nasq.display.terminal import text
 from nasq.ledger.records import JobSummary, TrialRecord
 
-ROWS = 12
+_ROWS = 12
 
 
 @contextmanager
-def progress_display() -> Iterator[Callable[[JobSummary, list[TrialRecord]], None]]:
-    """Yield a function that shows a job and its running trials. Nothing is drawn until it is called.
+def progress_display(read_trials: Callable[..., list[TrialRecord]]) -> Iterator[Callable[[JobSummary], None]]:
+    """Yield a function that shows a job, and its running trials from `read_trials`, which is `Job.trials`.
 
     If stderr cannot be written to, as when its terminal or pipe has gone away, the progress is dropped.
     """
@@ -27,14 +28,14 @@ def progress_display() -> Iterator[Callable[[JobSummary, list[TrialRecord]], Non
     live = Live(console=console, auto_refresh=False, redirect_stdout=False)
     last: object = None
 
-    def show(job: JobSummary, trials: list[TrialRecord]) -> None:
+    def show(job: JobSummary) -> None:
         nonlocal last
         line = display.headline(job)
         if console.is_terminal or console.is_jupyter:
             live.start()
-            live.update(_panel(job, line, trials), refresh=True)
+            live.update(_panel(job, line, read_trials(state="running", limit=_ROWS)), refresh=True)
         elif line != last:
-            console.print(display.text(f"{line}; {display.timing(job)}"), soft_wrap=True)
+            console.print(text(f"{line}; {display.timing(job)}"), soft_wrap=True)
         last = line
 
     try:
@@ -54,7 +55,7 @@ def _panel(job: JobSummary, line: str, trials: list[TrialRecord]) -> Group:
             label,
             describe_duration(trial.seconds),
             number(trial.value),
-            display.text(display.architecture(trial.params)),
+            text(display.architecture(trial.params)),
         )
     bar = ProgressBar(1, display.progress(job), width=60)
-    return Group(display.text(line, "bold"), bar, display.text(display.timing(job), "dim"), "", running)
+    return Group(text(line, "bold"), bar, text(display.timing(job), "dim"), "", running)

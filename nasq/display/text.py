@@ -6,8 +6,6 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from rich.text import Text
-
 from nasq._util.text import describe_deadline, describe_duration, number, without_escapes
 from nasq.ledger.members import gpu_troubles
 from nasq.ledger.records import Agreement, GpuRecord, JobSummary, TrialRecord, WorkerFault, WorkerRecord
@@ -16,24 +14,13 @@ from nasq.spec.job import NasJobSpec
 from nasq.spec.memory import describe_memory
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
-_STYLES = {
-    "succeeded": "green",
-    "running": "cyan",
-    "paused": "yellow",
-    "failed": "red",
-    "infeasible": "yellow",
-    "cancelled": "dim",
-}
 
 
-def text(value: object, style: str = "") -> Text:
-    """Convert a value to one line of text in which markup and escape sequences have no effect."""
-    return Text(_CONTROL.sub(" ", "" if value is None else without_escapes(str(value))), style)
-
-
-def state(name: str) -> Text:
-    """Return the name of a job's or trial's state in that state's colour."""
-    return text(name, _STYLES.get(name, ""))
+def printable(value: object) -> str:
+    """Convert a value to one line of text without escape sequences or control characters."""
+    if value is None:
+        return ""
+    return _CONTROL.sub(" ", without_escapes(str(value)))
 
 
 def stage(trial: TrialRecord) -> str:
@@ -58,11 +45,6 @@ def architecture(value: Any, outermost: bool = True) -> str:
     if outermost:
         return inside
     return kind if kind and not inside else f"{kind}({inside})"
-
-
-def goals(spec: NasJobSpec) -> str:
-    """Say what a job optimizes, as in `maximize accuracy, minimize latency_ms`."""
-    return ", ".join(f"{each.goal} {each.name}" for each in spec.all_objectives)
 
 
 def counts(job: JobSummary) -> str:

@@ -6,6 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+CODE_MARKER = ".nasq-code"
+"""Marks a folder that `nasq download --code` has made."""
+
 
 @dataclass(frozen=True)
 class Bundle:

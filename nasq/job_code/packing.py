@@ -12,16 +12,13 @@ from pathlib import Path
 
 from nasq.artifacts.downloads import STAGING, downloaded_paths
 from nasq.errors import InputError
-from nasq.job_code.bundle import Bundle
+from nasq.job_code.bundle import CODE_MARKER, Bundle
 from nasq.job_code.credentials import why_secret
 from nasq.job_code.notify_urls import without_notify_urls
 
 MAX_BYTES = 100_000_000
 """The limit on the total size of the files, before compression."""
 MAX_FILES = 20_000
-
-CODE_MARKER = ".nasq-code"
-"""Marks a folder that `nasq download --code` has made."""
 
 _NEVER_SENT = {".git", ".hg", ".svn", ".ipynb_checkpoints", "__pycache__", CODE_MARKER, STAGING}
 _MAX_LEFT_OUT = 200

@@ -64,4 +64,4 @@ def compose(notice: Notice, job: JobSummary, metric: str) -> NoticeText:
 
 def _plain(text: str | None) -> str:
     """Return a user's text on one line, with a zero-width space wherever a chat service would act on it."""
-    return _CHAT_MARKUP.sub("\u200b", display.text(text).plain[:_LONGEST_TEXT])
+    return _CHAT_MARKUP.sub("\u200b", display.printable(text)[:_LONGEST_TEXT])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from nasq.client.job import Job
+from nasq.client.job import Job, connection_of
 from nasq.job_code.bundle import Bundle
 from nasq.job_code.requirements import read_requirements
 from nasq.policies.packages import agreement
@@ -24,7 +24,7 @@ def jobs_python(
     """
     bundle = Bundle("", code)
     requirements = read_requirements(bundle, path)
-    agreed = agreement(job._connection.ledger.packages.read(job.id), requirements.digest, stage)
+    agreed = agreement(connection_of(job).ledger.packages.read(job.id), requirements.digest, stage)
     with cache.using(job.id, bundle, requirements, base_python, replace(agreed, required={})) as built:
         for name, pin in (agreed.pins or {}).items():
             if built.pins.get(name, pin) != pin:

@@ -11,9 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from nasq.artifacts.layout import AttemptFiles, AttemptId
-from nasq.client.code import code_of
-from nasq.client.download import copy_checkpoints
-from nasq.client.job import Job
+from nasq.client.download import code_of, copy_checkpoints
+from nasq.client.job import Job, connection_of
 from nasq.compat.protocols import PROTOCOLS
 from nasq.errors import InputError, NasqError
 from nasq.job_code.bundle import unpack
@@ -43,7 +42,8 @@ def rerun_trial(job: Job, trial: TrialRecord, machine: Capabilities, *, debug: b
 
     With `debug`, an exception in its Python code opens the debugger.
     """
-    connection, settings = job._connection, job._connection.settings
+    connection = connection_of(job)
+    settings = connection.settings
     version = code_of(connection.ledger.read, job.id, trial)
     spec, code = NasJobSpec.model_validate(version.spec), connection.ledger.read.code(version.digest or "")
     task = _task(job, trial, spec, machine)
@@ -107,7 +107,7 @@ def _task(job: Job, trial: TrialRecord, spec: NasJobSpec, machine: Capabilities)
         suggested=trial.suggested,
         rank=0,
         devices=devices,
-        best=best_for_objective(job._connection.ledger.read, job.id, spec),
+        best=best_for_objective(connection_of(job).ledger.read, job.id, spec),
     )
 
 

@@ -95,3 +95,8 @@ def violation(constraints: Iterable[Constraint], metrics: Mapping[str, float]) -
     """
     found = (each.violation(metrics[each.metric]) for each in constraints if each.metric in metrics)
     return next(filter(None, found), None)
+
+
+def describe_goals(objectives: Iterable[MetricSpec]) -> str:
+    """Say what a job optimizes, as in `maximize accuracy, minimize latency_ms`."""
+    return ", ".join(f"{each.goal} {each.name}" for each in objectives)

@@ -45,11 +45,11 @@ def check_scores_comparable(job: str, current: NasJobSpec, new: NasJobSpec) -> N
 def with_limits(
     current: NasJobSpec,
     *,
-    parallel: int | None,
-    max_trial_count: int | None,
-    priority: int | None,
-    deadline: Any,
-    max_gpu_hours: float | None,
+    parallel: int | None = None,
+    max_trial_count: int | None = None,
+    priority: int | None = None,
+    deadline: Any = None,
+    max_gpu_hours: float | None = None,
 ) -> NasJobSpec:
     """Return a running job's spec with other limits. Those that are None stay as they are.
 

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from nasq.analysis.importance import importances
 from nasq.client.connection import Connection
-from nasq.client.job import Job
+from nasq.client.job import Job, connection_of
 from nasq.client.pilot_text import pilot_lines, read_pilot
+from nasq.client.reasons import with_waiting_reasons
 from nasq.display import text as display
 from nasq.ledger.records import JobSummary, TrialRecord
 from nasq.spec.job import StageName
@@ -105,7 +106,7 @@ class JobFeed:
         """Read the new trials and those that can still change."""
         earlier = self._read.trials_by_id(self.job.id, list(self._unfinished))
         new = self._read.trials(self.job.id, after=self._last_trial)
-        for trial in self.job._with_pending_reasons([*earlier, *new]):
+        for trial in with_waiting_reasons(connection_of(self.job), self.job.id, [*earlier, *new]):
             self._put(str(trial.id), trial_row(trial, self.metric, partial(self._read.attempts, self.job.id)))
             self._last_trial = max(self._last_trial, trial.id)
             self._unfinished[trial.id] = trial

@@ -1,0 +1,47 @@
+"""Download a trial's files or code, and say what was downloaded."""
+
+from pathlib import Path
+
+import click
+
+from nasq._util.text import number
+from nasq.artifacts.downloads import MARKER, other_names
+from nasq.cli.notes import note_on_best, print_doubts, print_note
+from nasq.client.job import Job, connection_of
+from nasq.display.text import commit
+from nasq.ledger.records import TrialRecord
+
+
+def download_code(job: Job, trial: TrialRecord | None, folder: Path) -> None:
+    job.download(folder, trial.id if trial else None, code=True)
+    version = connection_of(job).ledger.read.code_version(job.id, trial.updates if trial else None)
+    whose, known = f"trial {trial.id}" if trial else f"job {job.id}", commit(**version.git)
+    click.echo(f"Downloaded the code of {whose}{f' ({known})' if known else ''} to {folder}")
+
+
+def download_outputs(
+    job: Job, trial: TrialRecord | None, folder: Path, limited: list[str], is_best: bool
+) -> None:
+    """`limited` names the metrics that the user gave limits for."""
+    target = job.download(folder, trial.id if trial else None)
+    if trial:
+        said = f"Downloaded {trial.stage} trial {trial.id}"
+        if limited:
+            shown = dict.fromkeys([job.spec.metric.name, *limited])
+            said += f" ({', '.join(f'{name} {number(trial.metrics[name])}' for name in shown)})"
+        said += f" to {folder}"
+        if {path.name for path in target.iterdir()} == {MARKER}:
+            said += ", but it saved nothing in its output folder"
+        click.echo(said)
+        others = other_names(target)
+        if others:
+            more = f" and {len(others) - 1} more" if len(others) > 1 else ""
+            print_note(f"Not from this download, and left there: {others[0]}{more}")
+        for warning in trial.warnings:
+            print_note(f"Warning about trial {trial.id}: {warning}")
+    if is_best:
+        summary = job.summary()
+        note = note_on_best(job, summary)
+        if note:
+            print_note(note)
+        print_doubts(summary)
