@@ -1,5 +1,8 @@
 """GPUs that differ from the usual card. The driver is a stand-in, and pynvml is real."""
 
+import json
+
+import psutil
 import pytest
 
 from tests.driver import H200, T4
@@ -19,6 +22,13 @@ def test_a_jetson_is_named_to_cuda_by_its_index(fleet, driver, bare, tmp_path):
     assert job.wait(30).state == "succeeded"
     assert devices(job, tmp_path) == {"0"}
     fleet.nasq("run", fleet.write(job_spec(1, job={"gpus": 1})), bare, env=env)
+
+
+def test_jax_on_a_jetson_takes_the_declared_memory_as_a_part_of_main_memory(fleet, driver, bare, tmp_path):
+    fleet.worker("jetson", bare, "--gpu-memory=1GB", env=driver.has(ORIN, cuda=0))
+    output = fleet.run(job_spec(1, job={"gpus": 1})).download(tmp_path / "output")
+    fraction = json.loads((output / "env.json").read_text())["XLA_PYTHON_CLIENT_MEM_FRACTION"]
+    assert float(fraction) == pytest.approx(GB / psutil.virtual_memory().total, abs=1e-4)
 
 
 def test_a_gpu_that_is_named_by_index_reaches_its_trials_by_uuid(fleet, driver, bare, tmp_path):

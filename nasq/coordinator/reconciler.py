@@ -11,7 +11,8 @@ from nasq.errors import UnreachableError
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.messages import COORDINATOR_QUEUE, JobRef, Outbox
-from nasq.queue.dispatcher import advance_id, task_id
+from nasq.queue.app import task_id
+from nasq.queue.dispatcher import advance_id
 from nasq.queue.outbox import OutboxRunner
 
 log = logging.getLogger(__name__)

@@ -33,6 +33,8 @@ class Gpu(Message):
     """The most memory that the worker's owner lets trials book."""
     real: bool = False
     """Whether the driver lists it. Otherwise it was declared with `--gpus`."""
+    shares_main_memory: bool = False
+    """Whether `memory` was declared for a real GPU that has none of its own, such as a Jetson's."""
     trouble: str | None = None
     """Why no trial can use it for now."""
     one_process: bool = False

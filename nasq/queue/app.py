@@ -38,13 +38,26 @@ def queue_of(fleet: str, queue: str) -> str:
     return f"{queue}@{fleet}" if fleet else queue
 
 
+def task_id(job: str, trial: int) -> str:
+    """Return a trial's Celery task id.
+
+    The id stays the same when the trial is sent again, so a chord counts it once and Flower shows one row.
+    """
+    return f"{job}-{trial}"
+
+
 def node_name(member: Member) -> str:
     return f"{member.name}@{member.host}"
 
 
+def list_of(queue: str, priority: int) -> str:
+    """Return the Redis list in which Celery keeps a queue's messages of one priority."""
+    return f"{queue}:{priority}" if priority else queue
+
+
 def lists_of(queue: str) -> list[str]:
     """Return the Redis lists in which Celery keeps a queue: one for each priority."""
-    return [f"{queue}:{priority}" if priority else queue for priority in _PRIORITY_STEPS]
+    return [list_of(queue, priority) for priority in _PRIORITY_STEPS]
 
 
 class _NoListener(ResultConsumer):  # type: ignore[misc]
@@ -111,6 +124,9 @@ def make_app(address: RedisUrl) -> Celery:
             "socket_connect_timeout": 5,
             "socket_keepalive": True,
         },
+        redis_socket_timeout=30,
+        redis_socket_connect_timeout=5,
+        redis_socket_keepalive=True,
         result_backend_always_retry=True,
         result_chord_expires=0,
         result_expires=3600,

@@ -3,24 +3,29 @@
 Nothing here reads or changes the ledger.
 """
 
+import base64
 import json
 import re
+import secrets
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import redis
 from celery import Celery, chord
 from kombu.exceptions import OperationalError
 
+from nasq._util.batches import Batches
 from nasq.errors import UnreachableError
 from nasq.ledger.messages import COORDINATOR_QUEUE, Chord, ChordRef, Delivery, Outbox
 from nasq.ledger.url import RedisUrl
 from nasq.queue import app as names
-from nasq.queue.app import MessagePriority, lists_of, make_app, queue_of
+from nasq.queue.app import MessagePriority, list_of, lists_of, make_app, queue_of, task_id
 from nasq.queue.permissions import check_permissions
-from nasq.queue.sent_events import SentEvents
+from nasq.queue.sent_events import EVENT_SECONDS, announce_sent
 from nasq.spec.stages import Priority
 
 _TASK_ID = re.compile(rb'"id": "([^"]*)"')
@@ -31,14 +36,6 @@ _PRIORITIES = {
     Priority.URGENT: MessagePriority.URGENT,
     Priority.NORMAL: MessagePriority.NORMAL,
 }
-
-
-def task_id(job: str, trial: int) -> str:
-    """Return a trial's Celery task id.
-
-    The id stays the same when the trial is sent again, so a chord counts it once and Flower shows one row.
-    """
-    return f"{job}-{trial}"
 
 
 def advance_id(job: str) -> str:
@@ -55,6 +52,21 @@ def _trial_task(delivery: Delivery) -> tuple[str, dict[str, Any]]:
         "queue": queue_of(delivery.fleet, delivery.queue),
         "priority": int(_PRIORITIES[delivery.priority]),
     }
+
+
+def _as_kombu_stores(task: Any, queue: str, priority: int) -> str:
+    """Return a task's message in the form that it has in a Redis list."""
+    properties = {
+        **task.properties,
+        "delivery_mode": 2,
+        "delivery_info": {"exchange": "", "routing_key": queue},
+        "delivery_tag": secrets.token_hex(16),
+        "priority": priority,
+        "body_encoding": "base64",
+    }
+    body = base64.b64encode(json.dumps(task.body).encode()).decode()
+    encoding = {"content-type": "application/json", "content-encoding": "utf-8"}
+    return json.dumps({"body": body, **encoding, "headers": task.headers, "properties": properties})
 
 
 def close_round_task(app: Celery, of: ChordRef) -> Any:
@@ -74,23 +86,27 @@ class Dispatcher:
     def __init__(self, address: RedisUrl) -> None:
         self._address = address
         self.app = make_app(address)
+        self._events: Batches[dict[str, Any]] | None = None
+
+    def batch_events(self) -> None:
+        """From now on, send Flower's events in batches, until `close`. Call this after any fork."""
+        self._events = self._events or Batches(partial(announce_sent, self.app), EVENT_SECONDS)
 
     def check_permissions(self) -> None:
         """Raise unless this Redis user may do all that a worker or coordinator does."""
         check_permissions(self.app, self._address.shown)
 
-    def publish(self, outbox: Outbox, events: SentEvents | None = None) -> None:
+    def publish(self, outbox: Outbox) -> None:
         """Send the Celery messages in `outbox`, which lists what a change to the job records requires.
 
         These are trial tasks, a chord of train trials, and a task that asks the coordinator to advance the
-        job. Chords that are no longer needed are deleted first. `events` collects the events for Flower,
-        which are otherwise sent at once.
+        job. Chords that are no longer needed are deleted first.
         """
         with self._translated():
             for dropped in outbox.dropped_chords:
                 self.app.backend.forget_chord(dropped)
             for delivery in outbox.deliveries:
-                self.deliver(delivery, events)
+                self.deliver(delivery)
             if outbox.chord:
                 self._fire(outbox.chord)
             if job := outbox.advance:
@@ -99,13 +115,27 @@ class Dispatcher:
                     names.ADVANCE_TASK, kwargs={"job": job.job}, queue=queue, task_id=advance_id(job.job)
                 )
 
-    def deliver(self, delivery: Delivery, events: SentEvents | None = None) -> None:
-        """Send one trial's message."""
+    def deliver(self, delivery: Delivery) -> None:
+        """Send one trial's message. Celery's `send_task` would take a tenth of a quick trial's time."""
         name, options = _trial_task(delivery)
-        # Much quicker than through a signature, and Celery's own `repr` of the arguments is slow too.
+        queue, priority = options.pop("queue"), options.pop("priority")
         shown = {"argsrepr": "()", "kwargsrepr": repr(options["kwargs"])}
+        task = self.app.amqp.as_task_v2(
+            name=name, ignore_result=True, create_sent_event=True, **shown, **options
+        )
         with self._translated():
-            self.app.send_task(name, ignore_result=True, event_dispatcher=events, **shown, **options)
+            self._redis.lpush(list_of(queue, priority), _as_kombu_stores(task, queue, priority))
+        event = {
+            **task.sent_event,
+            "queue": queue,
+            "exchange": "",
+            "routing_key": queue,
+            "timestamp": time.time(),
+        }
+        if self._events:
+            self._events.add([event])
+        else:
+            announce_sent(self.app, [event])
 
     def withdraw(self, messages: list[Delivery]) -> None:
         """Take messages out of their queues."""
@@ -138,6 +168,8 @@ class Dispatcher:
                 self._redis.delete(key)
 
     def close(self) -> None:
+        if self._events:
+            self._events.flush()
         self.app.close()
 
     @property

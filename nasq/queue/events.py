@@ -10,8 +10,7 @@ from kombu.exceptions import OperationalError
 from nasq._util.text import number
 from nasq.ledger.members import Member
 from nasq.ledger.messages import TrialStatus
-from nasq.queue.app import node_name
-from nasq.queue.dispatcher import task_id
+from nasq.queue.app import node_name, task_id
 
 
 def caption(trial: int, status: TrialStatus) -> str:

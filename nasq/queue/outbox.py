@@ -9,7 +9,6 @@ from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.members import Member
 from nasq.ledger.messages import Gathering, Lease, Outbox, Review, TrialStatus
 from nasq.queue.dispatcher import Dispatcher
-from nasq.queue.sent_events import SentEvents
 from nasq.scheduling.scheduler import place
 
 log = logging.getLogger(__name__)
@@ -22,28 +21,26 @@ class OutboxRunner:
         self._ledger = ledger
         self.dispatcher = Dispatcher(ledger.address)
 
-    def apply(
-        self, outbox: Outbox, events: SentEvents | None = None, *, caller: Member | None = None
-    ) -> None:
+    def apply(self, outbox: Outbox, *, caller: Member | None = None) -> None:
         """Do what an outbox lists. If Redis is unreachable, leave that to the reconciler.
 
-        `caller` is the worker that has just freed a slot, if any. See `Dispatcher.publish` for `events`.
+        `caller` is the worker that has just freed a slot, if any.
         """
         try:
-            self._place_and_publish(outbox, events, caller)
+            self._place_and_publish(outbox, caller)
             with suppress(NoSuchJob):
                 while outbox.undecided:
                     outbox = self._ledger.coordinator.decide_round(outbox.undecided)
-                    self._place_and_publish(outbox, events, caller)
+                    self._place_and_publish(outbox, caller)
         except UnreachableError as error:
             log.warning("%s; the coordinator will send the messages later", error)
 
-    def _place_and_publish(self, outbox: Outbox, events: SentEvents | None, caller: Member | None) -> None:
+    def _place_and_publish(self, outbox: Outbox, caller: Member | None) -> None:
         self.dispatcher.withdraw(outbox.withdrawn)
         if outbox.place:  # first, or the trials released with them would take the room that they wait for
             for delivery in place(self._ledger, caller):
                 self.dispatcher.deliver(delivery)
-        self.dispatcher.publish(outbox, events)
+        self.dispatcher.publish(outbox)
 
     def claim(
         self, job: str, trial: int, rank: int, worker: Member, token: str, reviewed: bool = False

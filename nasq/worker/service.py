@@ -1,5 +1,6 @@
 """A worker's main process: a Celery worker with one pool process for each slot."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` converts to enums, which is slow
 import logging
 import mmap
 import os
@@ -189,11 +190,11 @@ class Worker:
 
     def _run(self, job: str, trial: int, rank: int) -> TrialStatus:
         # A supervisor may signal the whole process group. Survive that, to give the trial its grace period.
-        previous = signal.signal(signal.SIGTERM, self._note_signal)
+        previous = _signal.signal(signal.SIGTERM, self._note_signal)
         try:
             return self._slot.run(job, trial, rank)
         finally:
-            signal.signal(signal.SIGTERM, previous)
+            _signal.signal(signal.SIGTERM, previous)
             self._signalled = False
 
     def _current_member(self) -> Member | None:

@@ -13,7 +13,6 @@ from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.messages import Gathering, Lease, Outcome, Progress, TrialStatus
 from nasq.queue.events import announce
 from nasq.queue.outbox import OutboxRunner
-from nasq.queue.sent_events import SentEvents
 from nasq.spec.job import NasJobSpec
 from nasq.worker.artifact_gc import ArtifactCollector
 from nasq.worker.attempt.attempt import Attempt
@@ -35,8 +34,7 @@ class Slot:
         self._ledger = context.ledger
         self._member = context.member
         self._outboxes = outboxes
-        self._events = SentEvents(outboxes.dispatcher.app)
-        self._sender = BackgroundExecutor(when_idle=self._events.flush_if_due)
+        self._sender = BackgroundExecutor()
         self._collector = ArtifactCollector(context.artifacts, context.member.store, context.ledger.worker)
         self._spec: Callable[[str, int], NasJobSpec] = lru_cache(maxsize=64)(
             lambda job, revision: context.ledger.read.spec(job)
@@ -47,6 +45,7 @@ class Slot:
 
         A worker that is stopping or short of disk space passes the message on to other workers.
         """
+        self._outboxes.dispatcher.batch_events()
         # Redis was unreachable until the worker stopped, or the job is gone: the reconciler does the rest.
         with suppress(UnreachableError, NoSuchJob):
             if not self._leave_if_stopping() and not self._context.disks.low_on_space():
@@ -59,8 +58,8 @@ class Slot:
 
     def close(self) -> None:
         """Wait for the background threads to finish sending messages and deleting artifacts."""
-        self._sender.submit(self._events.flush)
         self._sender.join()
+        self._outboxes.close()
         self._collector.close()
 
     def _claim(self, job: str, trial: int, rank: int) -> Lease | TrialStatus:
@@ -85,7 +84,7 @@ class Slot:
         if attempt:
             attempt.remove_reports()
         if outbox.is_routine:
-            self._sender.submit(partial(self._outboxes.apply, outbox, self._events))
+            self._sender.submit(partial(self._outboxes.apply, outbox))
         else:
             self._outboxes.apply(outbox, caller=self._member)
         cause = f" again ({outcome.cause})" if status.state == "queued" else ""
@@ -98,7 +97,7 @@ class Slot:
         to_flower = partial(announce, self._outboxes.dispatcher.app, self._member, lease.job, lease.trial)
         try:
             spec = self._retry(self._spec, lease.job, lease.revision)
-            attempt = Attempt(self._context, lease, spec, self._sender, to_flower)
+            attempt = Attempt(self._context, lease, spec, to_flower)
         except Exception as error:
             return None, *fail_without_running(self._context, lease, error)
         return attempt, *attempt.run()

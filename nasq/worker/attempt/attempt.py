@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from nasq._util.background import BackgroundExecutor
 from nasq._util.files import has_files, is_empty_folder
 from nasq.artifacts.folder import FolderStore
 from nasq.artifacts.links import CopyRule
@@ -37,6 +36,7 @@ from nasq.worker.attempt.capture.capture import Capture
 from nasq.worker.attempt.capture.curves import pack_curves
 from nasq.worker.attempt.capture.metrics import Metrics
 from nasq.worker.attempt.capture.recall import recall_earlier_attempts
+from nasq.worker.attempt.launch.exec_limits import exceeded_limit
 from nasq.worker.attempt.launch.processes import TICK_SECONDS, Interruption, ProcessTrees, Program
 from nasq.worker.attempt.launch.programs import (
     Planned,
@@ -86,18 +86,11 @@ class Attempt:
 
     `run` calls the phases in order: `prepare`, `rendezvous`, `launch`, `monitor` and `finalize`. They run on
     the slot's main thread. The lease renewer has a thread, and so has the artifact sync with S3. Whatever
-    else watches the trial is an `Observer`.
-
-    `sender` is the slot's background executor, and `announce` sends a status to Flower.
+    else watches the trial is an `Observer`. `announce` sends a status to Flower.
     """
 
     def __init__(
-        self,
-        context: WorkerContext,
-        lease: Lease,
-        spec: NasJobSpec,
-        sender: BackgroundExecutor,
-        announce: Callable[[TrialStatus], None],
+        self, context: WorkerContext, lease: Lease, spec: NasJobSpec, announce: Callable[[TrialStatus], None]
     ) -> None:
         """Build the attempt's parts. The lease is not renewed yet, so nothing here may be slow."""
         self._context = context
@@ -150,7 +143,7 @@ class Attempt:
             self._silence,
             Feasibility(observed, spec.constraints if is_first else []),
             self._gpus,
-            AttemptTimings(observed, sender),
+            AttemptTimings(observed),
             self._pruning,
         ]
         if is_first:  # before the others, since it tells of their delays
@@ -223,12 +216,11 @@ class Attempt:
     def launch(self, code: Path, peers: Peers) -> Launched:
         """Open the log and start the trial's programs, or first the job's `prepare` command if it has one."""
         context, job, launcher = self._context, self._job, launchers()[self._job.tool]
+        self._open_log()
         try:
             request, launch, programs, variables = self._plan(code, peers)
         except UnsendableError as error:
-            self._open_log()
             raise Interruption(outcomes.trial_error(str(error))) from None
-        self._open_log()
         if (modules := modules_to_preload(launcher, request, launch)) is not None:
             per_attempt = {*variables, *launcher.per_attempt} - {"NASQ_JOB_ID", "CUDA_DEVICE_ORDER"}
             programs[0] = context.fork_servers.attach(
@@ -250,6 +242,9 @@ class Attempt:
             program, ended = self._wait(self._start(launched.after_prepare, launched.code), launched)
         if ended.status == 0 and not program.role and self._expected and self._expected.is_scored:
             self._capture.add_report(self._protocol.final_report(self._metrics.value is not None))
+        too_long = ended.not_started and exceeded_limit(program.command, program.env)
+        if too_long:
+            return outcomes.trial_error(too_long)
         patience = seconds_to_wait(
             ended,
             time.monotonic() - started,

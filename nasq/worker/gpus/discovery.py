@@ -81,10 +81,12 @@ def with_memory(gpus: list[Gpu], sizes: Sequence[int]) -> list[Gpu]:
     if not sizes:
         return gpus
     each = list(sizes) * len(gpus) if len(sizes) == 1 else sizes
-    sized = [
-        gpu.model_copy(update={"memory_cap" if gpu.memory else "memory": size})
-        for gpu, size in zip(gpus, each, strict=False)
-    ]
+    sized = []
+    for gpu, size in zip(gpus, each, strict=False):
+        if gpu.memory:
+            sized.append(gpu.model_copy(update={"memory_cap": size}))
+        else:
+            sized.append(gpu.model_copy(update={"memory": size, "shares_main_memory": gpu.real}))
     return sized + gpus[len(sized) :]
 
 

@@ -1,4 +1,4 @@
-"""Check a command and its environment against the operating system's limits on their length."""
+"""Explain a command that could not start, if it or its environment is too long for the system."""
 
 import os
 import struct
@@ -12,9 +12,6 @@ def exceeded_limit(command: list[str], env: Mapping[str, str]) -> str | None:
     """Return why a command is too long to start with these environment variables, or None if it is not."""
     total_limit = os.sysconf("SC_ARG_MAX")
     each_limit = 32 * os.sysconf("SC_PAGE_SIZE") if sys.platform == "linux" else total_limit
-    characters = sum(map(len, [*command, *env, *env.values()]))
-    if 4 * characters + (_POINTER_BYTES + 2) * (len(command) + len(env)) <= min(each_limit, total_limit):
-        return None  # UTF-8 takes at most 4 bytes for a character
     texts = [*command, *(f"{name}={value}" for name, value in env.items())]
     sizes = [len(text.encode(errors="replace")) + 1 for text in texts]
     advice = "read large values from NASQ_PARAMS_FILE, or from a file in the job's code"

@@ -49,8 +49,8 @@ class ForkServerPool:
         `per_attempt` names the environment variables that may differ between the trials of one fork server.
         While a server starts, `write` gets its output, and `check` is called and may raise.
         """
-        own = {name: value for name, value in program.env.items() if name in per_attempt}
-        shared = {name: value for name, value in program.env.items() if name not in own}
+        shared = dict(program.env)
+        own = {name: shared.pop(name) for name in per_attempt if name in shared}
         key = (program.command[0], code, bool(own["CUDA_VISIBLE_DEVICES"]), *modules, *shared.items())
 
         def on_output(printed: bytes) -> None:

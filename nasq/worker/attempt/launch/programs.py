@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from nasq.artifacts.layout import AttemptFiles
 from nasq.launchers.base import Launch, Request
-from nasq.launchers.flags import UnsendableError
 from nasq.launchers.placeholders import OWN_NAMES
 from nasq.launchers.protocol import LaunchContext, TrialProtocol
 from nasq.launchers.registry import launchers
@@ -20,7 +19,6 @@ from nasq.spec.space import flat_decisions
 from nasq.spec.trial import TrialJobSpec
 from nasq.spec.values import Params, flatten, trial_seed
 from nasq.worker.attempt.launch.env_vars import environment, jax_limit, move_to_files
-from nasq.worker.attempt.launch.exec_limits import exceeded_limit
 from nasq.worker.attempt.launch.processes import Program
 from nasq.worker.gang.setup import Peers
 from nasq.worker.host.probe import Tool
@@ -130,9 +128,6 @@ def plan_programs(
         for server, each in [(None, launch), *launch.servers.items()]
         if each.command
     ]
-    for each in programs:
-        if too_long := exceeded_limit(each.command, each.env):
-            raise UnsendableError(too_long)
     return Planned(request, launch, programs, variables)
 
 

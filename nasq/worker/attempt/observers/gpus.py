@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 
+import psutil
+
 from nasq._util.timer import check_interval
 from nasq.ledger.members import WHOLE_GPU, Gpu, Member
 from nasq.ledger.messages import GpuPeak, Outcome
@@ -43,15 +45,13 @@ class AttemptGpus(Observer):
 
     def jax_fraction(self) -> float | None:
         """Return the part of each GPU that JAX may use, or None if their memory is not known."""
-        fractions = [
-            jax_fraction(
-                booked=round(self._shares[gpu.id] * gpu.capacity / WHOLE_GPU),
-                free=gpu.memory - gpu.reserved - self._foreign.get(gpu.id, 0),
-                total=gpu.memory,
-            )
-            for gpu in self._booked
-            if gpu.memory
-        ]
+        fractions = []
+        for gpu in self._booked:
+            total = psutil.virtual_memory().total if gpu.shares_main_memory else gpu.memory
+            if total:
+                booked = round(self._shares[gpu.id] * gpu.capacity / WHOLE_GPU)
+                free = total - gpu.reserved - self._foreign.get(gpu.id, 0)
+                fractions.append(jax_fraction(booked=booked, free=free, total=total))
         return min(fractions, default=None)
 
     def peak(self) -> GpuPeak | None:

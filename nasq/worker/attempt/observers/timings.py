@@ -1,8 +1,9 @@
 """Have a trial run again alone if other trials may have spoilt its timing; see `policies/timings.py`."""
 
 import time
+from contextlib import ExitStack
 
-from nasq._util.background import BackgroundExecutor
+from nasq._util.timer import RepeatingTimer
 from nasq.compat.vertex.latency import LATENCY
 from nasq.ledger.members import Member
 from nasq.ledger.messages import Outcome
@@ -13,6 +14,7 @@ from nasq.spec.stages import stages_of
 from nasq.worker.attempt.observers.base import Observed, Observer
 from nasq.worker.attempt.outcome import outcomes
 
+_POLL_SECONDS = 0.25
 _SHORT_TRAINING_IN_LEASES = 10
 """A training that is timed only at its end is repeated for that timing if it was no longer than this."""
 
@@ -36,9 +38,8 @@ def measures_apart(spec: NasJobSpec, workers: list[Member]) -> bool:
 class AttemptTimings(Observer):
     """The timings of one attempt. This does nothing if its stage sets `exclusive`, either way."""
 
-    def __init__(self, attempt: Observed, sender: BackgroundExecutor) -> None:
+    def __init__(self, attempt: Observed) -> None:
         self._context, self._lease, self._spec, self._stage, self._capture = attempt
-        self._sender = sender
         lease, spec = attempt.lease, attempt.spec
         self._started = time.monotonic()
         # A trainer that ran alone could keep its own measure trial off the machine.
@@ -46,7 +47,13 @@ class AttemptTimings(Observer):
         self._is_watched = self._stage.job.exclusive is None and lease.rank == 0 and not may_wait_for_one
         self._must_share = self._is_watched and lease.resources.exclusive and not self._stage.measures
 
-    def on_tick(self) -> None:
+    def before_launch(self, until_exit: ExitStack) -> None:
+        if self._must_share:
+            until_exit.enter_context(
+                RepeatingTimer(_POLL_SECONDS, self._share_machine_once_timed, at_once=False)
+            )
+
+    def _share_machine_once_timed(self) -> None:
         """Let other trials onto the machine of one that goes on to train."""
         if not self._must_share:
             return
@@ -54,7 +61,8 @@ class AttemptTimings(Observer):
         own = [name for name in limited_timings(self._spec.constraints) if not reports.is_measured(name)]
         known = [name for name in own if name in settled]
         if known == own or (known and reports.step is not None):
-            self._must_share = not self._sender.try_submit(self._share_machine)
+            self._context.apply(self._context.ledger.worker.share_machine(self._lease))
+            self._must_share = False
 
     def after_exit(self, outcome: Outcome) -> Outcome:
         """Return the outcome of an attempt that has ended, or one that runs the trial again alone."""
@@ -96,7 +104,3 @@ class AttemptTimings(Observer):
 
     def _workers(self) -> list[Member]:
         return self._context.retry(self._context.ledger.read.fleet).workers(self._context.member.fleet)
-
-    def _share_machine(self) -> None:
-        context = self._context
-        context.apply(context.retry(context.ledger.worker.share_machine, self._lease))
