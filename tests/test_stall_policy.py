@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from nasq.ledger.messages import Silence
-from nasq.policies.stalls import History, is_hopeless, restarted_after
+from nasq.policies.stalls import Baseline, is_hopeless, restarted_after
 from nasq.worker.attempt.capture.capture import Capture
 from nasq.worker.attempt.observers.silence import SilenceTracker
 from tests.harness import until
@@ -16,34 +16,34 @@ from tests.reports import reader
 MINUTE, HOUR = 60, 3600
 
 
-def limits(history):
+def limits(baseline):
     """The silences after which a trial that always hangs is stopped, until it fails."""
-    found = [restarted_after(history, 30)]
+    found = [restarted_after(baseline, 30)]
     while not is_hopeless(found[-1], len(found) - 1, 30):
-        found.append(restarted_after(replace(history, stalls=len(found)), 30))
+        found.append(restarted_after(replace(baseline, stalls=len(found)), 30))
     return found
 
 
 @pytest.mark.parametrize(
-    ("history", "hours"),
+    ("baseline", "hours"),
     [
-        (History(longest_of_peers=2), [0.25, 1, 4, 16]),
-        (History(longest_of_peers=20 * MINUTE), [5, 20]),
-        (History(longest_of_peers=2, own_longest=20 * MINUTE), [5, 20]),
-        (History(longest_of_peers=2 * HOUR), [30, 120]),
-        (History(), [3, 12]),
-        (History(own_longest=5, longest_of_search=9 * MINUTE), [15, 60]),
-        (History(own_longest=4 * MINUTE, has_steps=True, longest_of_search=9 * MINUTE), [1, 4, 16]),
-        (History(longest_of_peers=2, unsaved=2 * HOUR), [2, 2, 4, 16]),
+        (Baseline(longest_of_peers=2), [0.25, 1, 4, 16]),
+        (Baseline(longest_of_peers=20 * MINUTE), [5, 20]),
+        (Baseline(longest_of_peers=2, own_longest=20 * MINUTE), [5, 20]),
+        (Baseline(longest_of_peers=2 * HOUR), [30, 120]),
+        (Baseline(), [3, 12]),
+        (Baseline(own_longest=5, longest_of_search=9 * MINUTE), [15, 60]),
+        (Baseline(own_longest=4 * MINUTE, has_steps=True, longest_of_search=9 * MINUTE), [1, 4, 16]),
+        (Baseline(longest_of_peers=2, unsaved=2 * HOUR), [2, 2, 4, 16]),
     ],
 )
-def test_each_restart_allows_more_until_a_trial_that_always_hangs_fails(history, hours):
-    assert limits(history) == [each * HOUR for each in hours]
+def test_each_restart_allows_more_until_a_trial_that_always_hangs_fails(baseline, hours):
+    assert limits(baseline) == [each * HOUR for each in hours]
 
 
 @pytest.mark.parametrize("peers", [0.1, MINUTE, HOUR, 24 * HOUR])
 def test_a_trial_that_is_ten_times_as_silent_as_its_peers_is_not_even_restarted(peers):
-    assert restarted_after(History(longest_of_peers=peers), 30) > 10 * peers
+    assert restarted_after(Baseline(longest_of_peers=peers), 30) > 10 * peers
 
 
 def tracker(folder, lease_seconds):

@@ -9,7 +9,7 @@ import pytest
 import nasq
 from nasq.coordinator import proposer
 from nasq.coordinator.proposer import Proposer
-from nasq.policies.doubts import Drop, Facts, doubts
+from nasq.policies.doubts import Drop, ResultFacts, doubts
 from tests.harness import causes, job_spec, running, until
 from tests.stepper import BROKEN, claim, coordinate, finish
 from tests.webhook import Webhook
@@ -183,7 +183,7 @@ def test_a_trial_that_is_pruned_for_nan_is_tried_on_another_machine_too(fleet):
     assert any(causes(fleet, job, trial.id)[0] == "diverged" for trial in job.trials())
 
 
-HEALTHY = Facts(
+HEALTHY = ResultFacts(
     state="running", metric="loss", is_trained=True, succeeded=9, best_score=1, median_score=2, worst_score=3
 )
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, get_args
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from nasq.artifacts.layout import is_s3_store
-from nasq.policies.doubts import Facts, doubts
+from nasq.policies.doubts import ResultFacts, doubts
 from nasq.policies.packing import StagePeak
 from nasq.policies.retry import Cause
 from nasq.runtime.suggestions import values_of, without_markers
@@ -18,7 +18,7 @@ from nasq.spec.resources import ResourceRequest
 TrialState = Literal["queued", "running", "succeeded", "stopped", "infeasible", "failed", "cancelled"]
 JobState = Literal["running", "paused", "succeeded", "failed", "cancelled"]
 
-_DOUBT_FACTS = TypeAdapter(Facts)
+_DOUBT_FACTS = TypeAdapter(ResultFacts)
 _JSON_FIELDS_OF_A_TRIAL = {
     "params",
     "suggested",

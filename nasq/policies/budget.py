@@ -15,7 +15,7 @@ import math
 from dataclasses import replace
 
 from nasq.policies.budget_facts import Budget, Facts, Leader, OpenTrial, Plan, StageFacts
-from nasq.policies.budget_forecast import Cost, Forecast, TrainRun
+from nasq.policies.budget_forecast import Forecast, Spending, TrainRun
 from nasq.policies.promotion import superseded
 
 __all__ = ["Budget", "Facts", "Leader", "OpenTrial", "Plan", "StageFacts", "eta", "plan"]
@@ -47,11 +47,11 @@ _STOPPING_SECONDS = 12.0
 def plan(facts: Facts) -> Plan:
     """Decide what to do now to a running job that has a budget. Call it about once a second."""
     left, forecast = _left(facts), Forecast(facts)
-    if spent := _exceeded(Cost(), left):
+    if spent := _exceeded(Spending(), left):
         if spent == "deadline" or not facts.train or facts.train.gpus:
             return Plan(limit_reached=spent)
         # Trainings that use no GPUs may go on after the search has spent the GPU hours.
-        left = Cost(left.seconds, 0)
+        left = Spending(left.seconds, 0)
         if forecast.searches or not facts.sampling_stopped:
             cancel = {trial.id: f"{spent}: the limit is reached" for trial in forecast.searches}
             return Plan(stop_sampling=None if facts.sampling_stopped else spent, cancel=cancel)
@@ -75,16 +75,16 @@ def eta(facts: Facts) -> float | None:
     if rest is None and forecast.searches_left is not None:
         return None
     seconds = min(rest.seconds if rest else math.inf, left.seconds)
-    pace = rest or Cost(1, _gpus_in_use(facts))
+    pace = rest or Spending(1, _gpus_in_use(facts))
     if facts.max_gpu_hours and pace.gpu_seconds:
         seconds = min(seconds, pace.seconds * left.gpu_seconds / pace.gpu_seconds)
     return max(seconds, 0) if seconds < math.inf else None
 
 
-def _whole(facts: Facts) -> Cost:
+def _whole(facts: Facts) -> Spending:
     """Return the job's budgets. One that is not set is infinite."""
     seconds = math.inf if facts.seconds_left is None else facts.seconds_elapsed + facts.seconds_left
-    return Cost(seconds, (facts.max_gpu_hours or math.inf) * 3600)
+    return Spending(seconds, (facts.max_gpu_hours or math.inf) * 3600)
 
 
 def _gpus_in_use(facts: Facts) -> float:
@@ -93,27 +93,27 @@ def _gpus_in_use(facts: Facts) -> float:
     return sum(gpus[trial.stage] for trial in facts.open_trials if trial.running)
 
 
-def _left(facts: Facts) -> Cost:
+def _left(facts: Facts) -> Spending:
     """Return what is left of the budgets, less what it takes to stop the job at its limit.
 
     For a budget of only a few GPU minutes, trials are trusted to exit without using their grace period.
     """
     whole, in_use = _whole(facts), _gpus_in_use(facts)
     stopping = in_use * _REACTION_SECONDS + min(in_use * _STOPPING_SECONDS, whole.gpu_seconds / 20)
-    return Cost(
+    return Spending(
         whole.seconds - facts.seconds_elapsed - _REACTION_SECONDS,
         whole.gpu_seconds - facts.gpu_hours * 3600 - stopping,
     )
 
 
-def _exceeded(cost: Cost, left: Cost) -> Budget | None:
+def _exceeded(cost: Spending, left: Spending) -> Budget | None:
     """Name a budget of which `cost` needs more than is left, or return None if it fits."""
     if cost.seconds > left.seconds:
         return "deadline"
     return "max_gpu_hours" if cost.gpu_seconds > left.gpu_seconds else None
 
 
-def _fits_whole(forecast: Forecast, left: Cost) -> bool:
+def _fits_whole(forecast: Forecast, left: Spending) -> bool:
     """Return whether the rest of the job is known to fit, even if its last search trial is the best."""
     rest = forecast.rest_of_job()
     if rest is not None and forecast.facts.train and forecast.searches_left:
@@ -121,29 +121,29 @@ def _fits_whole(forecast: Forecast, left: Cost) -> bool:
     return rest is not None and not _exceeded(rest.times(_STOP_MARGIN), left)
 
 
-def _reserve(forecast: Forecast, margin: float) -> Cost:
+def _reserve(forecast: Forecast, margin: float) -> Spending:
     """Return what to keep of the budgets for the trainings that follow the search."""
     facts = forecast.facts
     if not facts.train or not facts.top:
-        return Cost()
+        return Spending()
     most = _whole(facts).times(_MAX_RESERVE)
     if not facts.trainings:
-        return Cost(most.seconds, most.gpu_seconds if facts.train.gpus else 0)
+        return Spending(most.seconds, most.gpu_seconds if facts.train.gpus else 0)
     arrivals = 0 if forecast.searches_left == 0 else 1 + int(forecast.newcomers(len(forecast.searches)))
     running = [each for each in forecast.of_top + forecast.outside_top if each.running]
     waiting = [forecast.newcomer] * arrivals + [each for each in forecast.of_top if not each.running]
     all_of_them = forecast.cost(running + waiting[: facts.train.parallel], margin)
     one = forecast.cost(waiting[:1], margin)
-    return Cost(*map(max, one, map(min, all_of_them, most)))
+    return Spending(*map(max, one, map(min, all_of_them, most)))
 
 
-def _needed_after_stop(forecast: Forecast) -> Cost:
+def _needed_after_stop(forecast: Forecast) -> Spending:
     """Return what the last search trials and the last trainings need, if sampling stops now."""
     margin = _LATER_STOP_MARGIN if forecast.facts.was_restarted else _STOP_MARGIN
     return forecast.last_searches().plus(_reserve(forecast, margin))
 
 
-def _has_room_again(facts: Facts, left: Cost) -> bool:
+def _has_room_again(facts: Facts, left: Spending) -> bool:
     """Return whether a search that has stopped may go on, with no risk to the trainings of the top."""
     if not facts.has_more_to_try or (facts.train and not facts.trainings):
         return False
@@ -164,7 +164,7 @@ def _keep_open(facts: Facts) -> bool | None:
     return None if wanted == facts.is_kept_open else wanted
 
 
-def _early_training(forecast: Forecast, left: Cost) -> tuple[int, ...]:
+def _early_training(forecast: Forecast, left: Spending) -> tuple[int, ...]:
     """Return the search trial to train now in order to learn how long a training takes, if one is needed."""
     if forecast.trains or forecast.facts.trainings:
         return ()
@@ -187,7 +187,7 @@ def _superseded(forecast: Forecast) -> dict[int, str]:
     return superseded(waiting, [each.id for each in facts.top], facts.train.parallel) if facts.train else {}
 
 
-def _finish(forecast: Forecast, left: Cost) -> Plan:
+def _finish(forecast: Forecast, left: Spending) -> Plan:
     """Plan a job whose sampling has stopped."""
     supersede = _superseded(forecast)
     if forecast.searches:
@@ -206,7 +206,9 @@ def _finish(forecast: Forecast, left: Cost) -> Plan:
     return Plan(supersede=supersede, cancel=cancel, train_now=tuple(promote))
 
 
-def _choose(forecast: Forecast, left: Cost, gone: dict[int, str]) -> tuple[list[TrainRun], dict[int, str]]:
+def _choose(
+    forecast: Forecast, left: Spending, gone: dict[int, str]
+) -> tuple[list[TrainRun], dict[int, str]]:
     """Return the trainings that fit in what is left, and the train trials that do not, with reasons.
 
     Two are kept in any case: that of the best architecture, and the furthest advanced one while none has
@@ -228,13 +230,13 @@ def _choose(forecast: Forecast, left: Cost, gone: dict[int, str]) -> tuple[list[
     return kept, dropped
 
 
-def _why_not(forecast: Forecast, training: TrainRun, kept: list[TrainRun], left: Cost) -> Budget | None:
+def _why_not(forecast: Forecast, training: TrainRun, kept: list[TrainRun], left: Spending) -> Budget | None:
     """Name the budget that has no room for `training` beside those in `kept`, or return None if it fits."""
 
-    def cost(trainings: list[TrainRun]) -> Cost:
+    def cost(trainings: list[TrainRun]) -> Spending:
         """Return their GPU time, and the time until those that are not yet running have ended."""
         waiting_ends = forecast.schedule(trainings, _FIT_MARGIN)[sum(each.running for each in trainings) :]
-        return Cost(max(waiting_ends, default=0), forecast.cost(trainings, _FIT_MARGIN).gpu_seconds)
+        return Spending(max(waiting_ends, default=0), forecast.cost(trainings, _FIT_MARGIN).gpu_seconds)
 
     if not training.running:
         return _exceeded(cost([*kept, training]), left)
@@ -243,4 +245,4 @@ def _why_not(forecast: Forecast, training: TrainRun, kept: list[TrainRun], left:
         return "max_gpu_hours" if is_scarce and forecast.cost([training], _FIT_MARGIN).gpu_seconds else None
     if training.length * _HOPELESS_MARGIN - training.seconds_run > left.seconds:
         return "deadline"
-    return _exceeded(cost([*kept, training]), Cost(*map(max, left, cost(kept))))
+    return _exceeded(cost([*kept, training]), Spending(*map(max, left, cost(kept))))

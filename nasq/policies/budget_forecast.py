@@ -13,17 +13,17 @@ _START_SECONDS = 1.0
 """The time that it takes to notice that a trial is due, and to start it."""
 
 
-class Cost(NamedTuple):
+class Spending(NamedTuple):
     """An amount of wall-clock time and of GPU time."""
 
     seconds: float = 0
     gpu_seconds: float = 0
 
-    def plus(self, other: "Cost") -> "Cost":
-        return Cost(self.seconds + other.seconds, self.gpu_seconds + other.gpu_seconds)
+    def plus(self, other: "Spending") -> "Spending":
+        return Spending(self.seconds + other.seconds, self.gpu_seconds + other.gpu_seconds)
 
-    def times(self, factor: float) -> "Cost":
-        return Cost(self.seconds * factor, self.gpu_seconds * factor)
+    def times(self, factor: float) -> "Spending":
+        return Spending(self.seconds * factor, self.gpu_seconds * factor)
 
 
 class TrainRun(NamedTuple):
@@ -132,17 +132,17 @@ class Forecast:
             ends.append(end)
         return ends
 
-    def cost(self, trainings: list[TrainRun], margin: float, in_rounds: bool = False) -> Cost:
+    def cost(self, trainings: list[TrainRun], margin: float, in_rounds: bool = False) -> Spending:
         """Return what it takes to finish these trainings. The arguments are those of `schedule`."""
         work = sum(each.seconds_left(margin) for each in trainings)
-        return Cost(max(self.schedule(trainings, margin, in_rounds), default=0), work * self._train.gpus)
+        return Spending(max(self.schedule(trainings, margin, in_rounds), default=0), work * self._train.gpus)
 
-    def last_searches(self) -> Cost:
+    def last_searches(self) -> Spending:
         """Return what it takes to finish the search trials that have started, and one that starts now."""
         lengths = sorted(self.facts.search_seconds)
         slow = lengths[len(lengths) * 9 // 10] if lengths else 0
         work = slow + sum(_rest(slow, trial.seconds) for trial in self.searches if trial.started)
-        return Cost(slow + _START_SECONDS, work * self.facts.search.gpus)
+        return Spending(slow + _START_SECONDS, work * self.facts.search.gpus)
 
     def newcomers(self, searches: int) -> float:
         """Return how many of `searches` more search trials are expected to end up in the top."""
@@ -154,20 +154,20 @@ class Forecast:
         more = 0 if self.facts.sampling_stopped else self.facts.trials_left
         return None if more is None else more + len(self.searches)
 
-    def rest_of_search(self) -> Cost | None:
+    def rest_of_search(self) -> Spending | None:
         """Return what the remaining search trials take, or None if their number or length is unknown."""
         facts, count = self.facts, self.searches_left
         if count == 0:
-            return Cost()
+            return Spending()
         if count is None or not facts.search_seconds:
             return None
         length = fmean(facts.search_seconds)
         rests = [_rest(length, trial.seconds) for trial in self.searches]
         work = sum(rests) + (count - len(rests)) * length
         at_once = min(self.room(facts.search), facts.search.parallel, count)
-        return Cost(max([work / at_once, *rests]), work * facts.search.gpus)
+        return Spending(max([work / at_once, *rests]), work * facts.search.gpus)
 
-    def rest_of_job(self) -> Cost | None:
+    def rest_of_job(self) -> Spending | None:
         """Return what the job takes from now if no budget cuts it short, or None if that is unknown."""
         facts, search, count = self.facts, self.rest_of_search(), self.searches_left
         if search is None or count is None or not facts.train:
@@ -188,7 +188,7 @@ class Forecast:
         share = min(facts.search.parallel / self.room(facts.search), 1)
         sharing = search.seconds * share + length * (entries + len(self.trains) / 2) / self.room(facts.train)
         gpu_seconds = search.gpu_seconds + known.gpu_seconds + entries * length * facts.train.gpus
-        return Cost(max(search.seconds + last_round, in_turn, sharing), gpu_seconds)
+        return Spending(max(search.seconds + last_round, in_turn, sharing), gpu_seconds)
 
 
 def _round_of(training: TrainRun) -> int | None:

@@ -21,7 +21,7 @@ class Drop:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Facts:
+class ResultFacts:
     """What is known of a job's results. A score is a value of its metric, negated if higher is better."""
 
     state: str
@@ -53,7 +53,7 @@ class Facts:
     sampler_error: str | None = None
 
 
-def doubts(facts: Facts) -> dict[str, str]:
+def doubts(facts: ResultFacts) -> dict[str, str]:
     """Return a sentence for each cause of doubt, by a name for its kind."""
     found = {
         "runners-up": _given_up(facts),
@@ -68,7 +68,7 @@ def doubts(facts: Facts) -> dict[str, str]:
     return {kind: text for kind, text in found.items() if text}
 
 
-def _given_up(facts: Facts) -> str | None:
+def _given_up(facts: ResultFacts) -> str | None:
     if not facts.has_given_up:
         return None
     text = (
@@ -79,7 +79,7 @@ def _given_up(facts: Facts) -> str | None:
     return f"{text} ({facts.unsuccessful_training})"
 
 
-def _every_training_fails(facts: Facts) -> str | None:
+def _every_training_fails(facts: ResultFacts) -> str | None:
     if facts.is_trained or facts.has_given_up or facts.state == "failed":
         return None
     if facts.unsuccessful_trainings < _FEWEST_UNSUCCESSFUL_TRAININGS:
@@ -87,13 +87,13 @@ def _every_training_fails(facts: Facts) -> str | None:
     return f"every training so far has failed or is infeasible ({facts.unsuccessful_training})"
 
 
-def _best_is_outdated(facts: Facts) -> str | None:
+def _best_is_outdated(facts: ResultFacts) -> str | None:
     if facts.outdated_best is None or facts.state == "running":
         return None
     return f"no training has succeeded since the update, so the best, trial {facts.outdated_best}, is older"
 
 
-def _nothing_is_feasible(facts: Facts) -> str | None:
+def _nothing_is_feasible(facts: ResultFacts) -> str | None:
     if facts.succeeded or facts.infeasible < _FEWEST_INFEASIBLE or facts.state == "failed":
         return None
     return (
@@ -102,13 +102,13 @@ def _nothing_is_feasible(facts: Facts) -> str | None:
     )
 
 
-def _saved_no_file(facts: Facts) -> str | None:
+def _saved_no_file(facts: ResultFacts) -> str | None:
     if facts.trained_without_files is None:
         return None
     return f"train trial {facts.trained_without_files} saved no file in its output folder, so it has no model"
 
 
-def _far_worse_than_searched(facts: Facts) -> str | None:
+def _far_worse_than_searched(facts: ResultFacts) -> str | None:
     drop = facts.largest_drop
     if drop is None or facts.median_score is None or drop.score <= facts.median_score:
         return None
@@ -120,7 +120,7 @@ def _far_worse_than_searched(facts: Facts) -> str | None:
     )
 
 
-def _all_tie(facts: Facts) -> str | None:
+def _all_tie(facts: ResultFacts) -> str | None:
     fewest = 2 if facts.state == "succeeded" else _FEWEST_TIED_WHILE_RUNNING
     if facts.succeeded < fewest or facts.best_score != facts.worst_score:
         return None
@@ -130,7 +130,7 @@ def _all_tie(facts: Facts) -> str | None:
     )
 
 
-def _sampler_raised(facts: Facts) -> str | None:
+def _sampler_raised(facts: ResultFacts) -> str | None:
     if not facts.sampler_errors:
         return None
     times = "once" if facts.sampler_errors == 1 else f"{facts.sampler_errors} times"

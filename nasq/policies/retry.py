@@ -81,7 +81,7 @@ class Escalation(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Decision:
+class NextStep:
     """What the ledger does with a trial whose attempt has ended."""
 
     state: NextState
@@ -92,7 +92,7 @@ class Decision:
 
 def decide(
     cause: Cause, reason: str | None, charged: int, max_attempts: int, retry: Retry | None = None
-) -> Decision:
+) -> NextStep:
     """Decide a trial's next state, by `RULES`, after an attempt has ended for `cause`.
 
     `charged` is how many earlier attempts count against `max_attempts`. With `retry`, the trial runs again
@@ -101,5 +101,5 @@ def decide(
     rule = RULES[cause]._replace(state="queued", charged=retry == "charged") if retry else RULES[cause]
     if rule.charged and charged + 1 >= max_attempts:
         spent = f"no attempts left (max_attempts is {max_attempts}): {reason}"
-        return Decision("failed", spent, rule.charged, rule.precedence)
-    return Decision(rule.state, reason, rule.charged, rule.precedence)
+        return NextStep("failed", spent, rule.charged, rule.precedence)
+    return NextStep(rule.state, reason, rule.charged, rule.precedence)

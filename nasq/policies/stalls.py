@@ -19,7 +19,7 @@ _TRAINING_IN_SEARCH_TRIALS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class History:
+class Baseline:
     """What a trial's silence is compared with. Each `longest` is of silences that have ended well."""
 
     longest_of_peers: float | None = None
@@ -48,19 +48,19 @@ def shortest_stall(lease_seconds: float) -> float:
 
 
 def has_stalled(silence: float, usual: float | None, lease_seconds: float) -> bool:
-    """Whether a trial has been silent for far longer than is `usual`; see `History.usual`."""
+    """Whether a trial has been silent for far longer than is `usual`; see `Baseline.usual`."""
     return silence > _flagged_after(usual, lease_seconds)
 
 
-def restarted_after(history: History, lease_seconds: float) -> float:
+def restarted_after(baseline: Baseline, lease_seconds: float) -> float:
     """Return the silence after which a trial with no `stall_timeout` is stopped.
 
     It is never shorter than the work that the restart would lose.
     """
-    first = _RESTART_FACTOR * _flagged_after(history.usual, lease_seconds)
-    if history.usual is None:
-        first = max(first, _TRAINING_IN_SEARCH_TRIALS * (history.longest_of_search or 0))
-    return max(first * float(_GROWTH**history.stalls), history.unsaved)
+    first = _RESTART_FACTOR * _flagged_after(baseline.usual, lease_seconds)
+    if baseline.usual is None:
+        first = max(first, _TRAINING_IN_SEARCH_TRIALS * (baseline.longest_of_search or 0))
+    return max(first * float(_GROWTH**baseline.stalls), baseline.unsaved)
 
 
 def is_hopeless(silence: float, stalls: int, lease_seconds: float) -> bool:

@@ -98,7 +98,7 @@ class SilenceTracker(Observer):
         known = read(self._lease)
         if self._lease.gang:
             silence = min(silence, known.seconds)
-        history = stalls.History(
+        baseline = stalls.Baseline(
             longest_of_peers=known.longest_of_peers,
             longest_of_search=known.longest_of_search,
             own_longest=self._longest_ended,
@@ -106,22 +106,22 @@ class SilenceTracker(Observer):
             unsaved=0 if self._has_checkpoints else now - silence - self._started,
             stalls=known.stalls,
         )
-        self.outcome = self.outcome or self._outcome(silence, history)
-        if not stalls.has_stalled(silence, history.usual, self._lease_seconds):
+        self.outcome = self.outcome or self._outcome(silence, baseline)
+        if not stalls.has_stalled(silence, baseline.usual, self._lease_seconds):
             self.warning = ""
         elif not self.warning:
             self.warning = (
                 f"seems to have stalled: no output and no report for over {describe_duration(silence)}"
             )
 
-    def _outcome(self, silence: float, history: stalls.History) -> Outcome | None:
+    def _outcome(self, silence: float, baseline: stalls.Baseline) -> Outcome | None:
         if self._timeout:
             return outcomes.stalled(self._timeout) if silence >= self._timeout else None
         silence = min(silence, time.monotonic() - self._worked_at)
-        if silence < stalls.restarted_after(history, self._lease_seconds):
+        if silence < stalls.restarted_after(baseline, self._lease_seconds):
             return None
-        if stalls.is_hopeless(silence, history.stalls, self._lease_seconds):
-            return outcomes.stalled_for_good(silence, history.stalls + 1)
+        if stalls.is_hopeless(silence, baseline.stalls, self._lease_seconds):
+            return outcomes.stalled_for_good(silence, baseline.stalls + 1)
         return outcomes.seems_to_hang(silence)
 
     def _look_at_files(self) -> None:
