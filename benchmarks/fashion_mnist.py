@@ -17,9 +17,10 @@ from pathlib import Path
 from typing import Any
 
 import nasq
-from nasq.client.pilot import pilot_of
-from nasq.client.pilot_text import pilot_lines, read_pilot
+from nasq.client.pilot import read_pilot
 from nasq.ledger.records import TrialRecord
+from nasq.pilot.job import pilot_of
+from nasq.pilot.text import pilot_lines
 from nasq.spec.job import StageName
 from nasq.templates.write import write_template
 

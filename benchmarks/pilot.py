@@ -9,7 +9,7 @@ from scipy.stats import kendalltau
 from benchmarks.search.tables import NB201, table
 from nasq import NasJobSpec
 from nasq.analysis.pilot import kendall, verdict
-from nasq.client.pilot import REPEATS, pilot_architectures, pilot_of
+from nasq.pilot.job import REPEATS, pilot_architectures, pilot_of
 
 
 def architectures(space: dict[str, list[str]], count: int, seed: int) -> list[dict[str, str]]:

@@ -224,6 +224,9 @@ class Machine:
 class ProposingClient(nasq.Client):
     """Also makes a job's first proposals, as a second coordinator would, so that tests need not wait."""
 
+    def __init__(self, connection):
+        self._connection = connection
+
     def submit(self, *arguments, **options):
         job, connection = super().submit(*arguments, **options), self._connection
         connection.send(Proposer(connection.ledger).propose(job.id))
@@ -240,10 +243,10 @@ class Fleet(Machine):
         self.start_redis()
         files = s3.settings(prefix=self.mark) if s3 else {}
         self.env |= {f"NASQ_{name.upper()}": value for name, value in files.items()}
-        settings = Settings(_env_file=None, home=folder / "home", **files)
+        settings = Settings(home=folder / "home", **files)
         self.connection = Connection(self.url, settings)
         self.ledger = self.connection.ledger
-        self.client = ProposingClient._over(self.connection)
+        self.client = ProposingClient(self.connection)
 
     def start_redis(self, *options, inside=()):
         options = ["--port", self.port, "--requirepass", PASSWORD, *(options or ["--bind", "127.0.0.1"])]

@@ -10,10 +10,10 @@ from functools import partial
 
 import pytest
 
-from nasq.client.restore import restore
 from nasq.errors import InputError, NasqError
 from nasq.ledger import backup, backup_file, loader
 from nasq.ledger.connection import LedgerConnection
+from nasq.restore import restore
 from tests import stepper
 from tests.format_support.dump import dump_redis, load_redis
 from tests.harness import NASQ, ROOT, Fleet, job_spec, until

@@ -151,6 +151,25 @@ def test_importing_nasq_and_asking_for_help_load_nothing_heavy(machine):
     assert not loaded & {"tensorflow", "scipy", "numpy", "celery", "pydantic", "redis"}
 
 
+def test_a_command_loads_no_large_library_that_it_does_not_need(ready):
+    job = ready.run(job_spec(2)).id
+    never = {"apprise", "numpy", "scipy", "moocore", "obstore", "psutil", "jinja2", "dateutil"}
+    for_jobs_and_files = {"celery", "ruamel", "packaging"}
+    unwanted = {
+        ("list",): for_jobs_and_files,
+        ("show", job): for_jobs_and_files,
+        ("workers",): for_jobs_and_files,
+        ("logs", job, 1): {"rich", *for_jobs_and_files},
+        ("download", job, "winner"): {"rich", *for_jobs_and_files},
+        ("check", ready.write(job_spec(2))): {"celery", "redis", "rich"},
+    }
+    for arguments, libraries in unwanted.items():
+        said = ready.nasq("-X", "importtime", "-m", "nasq", *arguments, program=[sys.executable]).err()
+        loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in said.splitlines()}
+        assert "pydantic" in loaded
+        assert not loaded & (never | libraries), arguments
+
+
 def test_check_names_the_files_to_send_and_a_missing_function(machine, tmp_path):
     (code := tmp_path / "code").mkdir()
     for name, text in {

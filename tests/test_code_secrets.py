@@ -6,7 +6,7 @@ import json
 import pytest
 
 import nasq
-from nasq.client.code import pack_code
+from nasq.checks.code import pack_code
 from nasq.settings import load_settings
 from tests.harness import free_port, job_spec
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import nasq
-from nasq.client.code import pack_code
+from nasq.checks.code import pack_code
 from nasq.settings import load_settings
 from tests.harness import NASQ, Fleet, job_spec
 

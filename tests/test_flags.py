@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
-from nasq.client.mistakes import likely_mistakes
+from nasq.checks.mistakes import likely_mistakes
 from nasq.launchers.flags import UnsendableError
 from nasq.launchers.placeholders import filled_command
 from nasq.spec.space import Space

@@ -10,7 +10,7 @@ import optuna
 import pytest
 
 import nasq
-from nasq.client.mistakes import likely_mistakes
+from nasq.checks.mistakes import likely_mistakes
 from nasq.runtime import suggestions
 from nasq.samplers.learned.space import SpaceLearner
 from tests.harness import TRIALS, job_spec

@@ -12,7 +12,7 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 import nasq
-from nasq.client.mistakes import likely_mistakes
+from nasq.checks.mistakes import likely_mistakes
 from nasq.runtime.function import _report_result
 from nasq.runtime.values import as_step, printed_number
 from nasq.worker.attempt.outcome.left_out import first_mentioned

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import nasq
-from nasq.client.mistakes import likely_mistakes
+from nasq.checks.mistakes import likely_mistakes
 from nasq.job_code.bundle import unpack
 from nasq.job_code.packing import pack
 from nasq.templates.write import write_template

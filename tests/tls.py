@@ -38,7 +38,7 @@ class TlsFleet(Fleet):
         self.client.close()
         self.connection = Connection(self.url, settings)
         self.ledger = self.connection.ledger
-        self.client = ProposingClient._over(self.connection)
+        self.client = ProposingClient(self.connection)
 
     def present(self, identity):
         """Give Redis another certificate."""

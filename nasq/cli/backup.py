@@ -58,9 +58,9 @@ def backup(file: Path, local: bool) -> None:
 @options.local
 def restore(file: Path, overwrite: bool, take_over: bool, local: bool) -> None:
     """Bring back the jobs that `nasq backup` saved in FILE. Workers may stay up."""
-    from nasq.client.restore import restore
     from nasq.ledger import backup_file
     from nasq.ledger.borrowing import BORROWED_FILES, HOW_TO_TAKE_OVER
+    from nasq.restore import restore
 
     saved = backup_file.read(file.expanduser())
     with _redis(local) as (url, where):
@@ -129,6 +129,3 @@ def _redis(local: bool) -> Iterator[tuple[str, str]]:
 def _contents(header: "BackupHeader") -> str:
     jobs = f"{header.jobs:,} job{'s' * (header.jobs != 1)} ({header.active_jobs:,} unfinished)"
     return f"{jobs} and {header.trials:,} trial{'s' * (header.trials != 1)}"
-
-
-COMMANDS = (backup, restore, store)

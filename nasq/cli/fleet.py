@@ -116,11 +116,11 @@ def workers(as_json: bool, local: bool) -> None:
     """List the live workers, and how many trials wait in each queue."""
     from nasq.cli.documents import print_json
     from nasq.cli.tables import print_workers
+    from nasq.client.workers import read_workers
 
-    with options.open_client(local) as client:
-        live, read = client.workers(), client._connection.ledger.read
-        depths = read.depths(None)
-        warnings = read.warnings()
+    with options.open_connection(local) as connection:
+        read = connection.ledger.read
+        live, depths, warnings = read_workers(connection), read.depths(None), read.warnings()
     print_json(live) if as_json else print_workers(live, depths)
     for warning in warnings:
         click.echo(f"Warning: {warning}", err=True)
@@ -139,6 +139,3 @@ def drain(name: str, undo: bool, local: bool) -> None:
         running = sum(each.running for each in client.workers() if each.name == name)
     said = "takes trials again" if undo else f"takes no more trials; slots still in use: {running}"
     click.echo(printable(f"Worker {name} {said}"))
-
-
-COMMANDS = (worker, coordinator, workers, drain)

@@ -23,28 +23,34 @@ from nasq.worker.host.capabilities import cores, find_capabilities
 
 @contextmanager
 def run_to_end(
-    spec: NasJobSpec, start: Callable[[Client], Job], slots: int | None, **hardware: Any
+    spec: NasJobSpec, restart: Callable[[Client], Job] | None = None, *, slots: int | None, **hardware: Any
 ) -> Iterator[Job]:
     """Run a job on this machine, showing its progress, and yield the job once it has ended.
 
-    This starts an embedded fleet (a coordinator and a worker) for `spec`. `start` gets that fleet's client,
-    and must submit or restart the job and return it.
+    This starts an embedded fleet (a coordinator and a worker) for `spec`. The job is submitted to it, unless
+    `restart` is given: that gets the fleet's client, and must restart a stored job and return it.
 
     Ctrl-C cancels the job. A second Ctrl-C kills the trials without waiting for them to exit. The loss of the
     terminal or of an output pipe does not stop the job, and does not change the command's exit status.
     """
     _outlive_the_terminal()
     jobs = spec.stages().values()
+    uses_gpus = any(each.gpu_count for each in jobs)
+    if not uses_gpus and not any(map(hardware.get, ("gpus", "accelerator", "gpu_memory"))):
+        hardware["gpus"] = []  # the driver need not be asked
     capabilities = find_capabilities(**hardware, needed={each.tool for each in jobs if not each.requirements})
     chosen = Slots(slots) if slots else default_run_slots(spec, capabilities.gpus, cores())
     check_fit(spec, capabilities, chosen)
-    if not any(each.gpu_count for each in jobs):  # hide the GPUs, which take seconds to test
+    if not uses_gpus:  # hide the GPUs, which take seconds to test
         capabilities = replace(capabilities, named_gpus=[], driver=Driver())
     settings = load_settings()
     for number in (signal.SIGINT, signal.SIGTERM):  # a shell's background commands start with SIGINT ignored
         signal.signal(number, signal.default_int_handler)
     with open_fleet(settings, capabilities, chosen) as client:
-        job = start(client)
+        if restart:
+            job = restart(client)
+        else:
+            job = client.submit(spec)
         print_deadline(job.summary())
         try:
             job.wait(progress=True)

@@ -174,6 +174,3 @@ def delete(id: str, local: bool) -> None:
         label = options.label(job)
         job.delete()
     click.echo(f"Job {label}: deleted")
-
-
-COMMANDS = (wait, show, list_jobs, logs, download, cancel, pause, update, delete)

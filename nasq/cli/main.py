@@ -18,16 +18,10 @@ def nasq() -> None:
     """Neural architecture search on your own machines. Start with `nasq demo`."""
 
 
-for _command in (
-    *start.COMMANDS,
-    *run.COMMANDS,
-    *jobs.COMMANDS,
-    *ui.COMMANDS,
-    *fleet.COMMANDS,
-    *specs.COMMANDS,
-    *backup.COMMANDS,
-):
-    nasq.add_command(_command)
+for _module in (backup, fleet, jobs, run, specs, start, ui):
+    for _member in vars(_module).values():
+        if isinstance(_member, click.Command):
+            nasq.add_command(_member)
 
 
 def main() -> None:

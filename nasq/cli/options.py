@@ -111,16 +111,16 @@ def open_connection(local: bool) -> "Connection":
 
 
 def open_client(local: bool) -> "Client":
-    from nasq.client.client import Client
+    from nasq.client.client import client_on
 
-    return Client._over(open_connection(local))
+    return client_on(open_connection(local))
 
 
 @contextmanager
 def open_job(id: str, local: bool, *, to_change: bool = False, unique: bool = False) -> Iterator["Job"]:
     """Connect, and yield the job that `id` names. If there is none, the error says where it looked.
 
-    `to_change` and `unique` are those of `find_job`.
+    With `to_change`, someone else's job needs its whole id. `unique` is that of `find_job`.
     """
     from nasq.client.job import Job
     from nasq.client.lookup import find_job
@@ -138,7 +138,9 @@ def open_job(id: str, local: bool, *, to_change: bool = False, unique: bool = Fa
             has_run_locally = (connection.settings.home / "fleets").is_dir()
             hint = "; for one from `nasq run`, add --local" if has_run_locally else ""
             raise InputError(f"the fleet has no job {id!r}; `nasq list` shows the jobs{hint}") from None
-        yield Job(connection, *found)
+        if to_change and found.why_read_only:
+            raise InputError(found.why_read_only)
+        yield Job(connection, found.id)
 
 
 def label(job: "Job") -> str:

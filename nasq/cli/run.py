@@ -2,17 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import nasq
 from nasq._util.text import number
 from nasq.cli import options
 from nasq.errors import NasqError
-
-if TYPE_CHECKING:
-    from nasq.client.client import Client
-    from nasq.client.job import Job
 
 
 @click.command()
@@ -34,7 +31,7 @@ def demo(slots: int | None, output: Path) -> None:
 
     spec = demo_spec()
     output.mkdir(parents=True, exist_ok=True)
-    with run_to_end(spec, lambda client: client.submit(spec), slots) as job:
+    with run_to_end(spec, slots=slots) as job:
         retrying, report = connection_of(job).poll, output / "report.html"
         retrying(lambda: print_job(job, most=5))
         retrying(lambda: write_report(job, report))
@@ -56,10 +53,9 @@ def demo(slots: int | None, output: Path) -> None:
 def run(file: Path, as_json: bool, **hardware: Any) -> None:
     """Run a job on this machine, with an embedded fleet. Ctrl-C cancels."""
     from nasq.cli.foreground import run_to_end
-    from nasq.spec.job import NasJobSpec
 
-    spec = NasJobSpec.from_file(file)
-    with run_to_end(spec, lambda client: client.submit(spec), **hardware) as job:
+    spec = nasq.NasJobSpec.from_file(file)
+    with run_to_end(spec, **hardware) as job:
         _print_and_exit(job, as_json)
 
 
@@ -68,11 +64,9 @@ def run(file: Path, as_json: bool, **hardware: Any) -> None:
 def submit(file: Path) -> None:
     """Send a job to the fleet at NASQ_REDIS_URL, and print its id."""
     from nasq.cli.notes import print_deadline
-    from nasq.client.client import Client
-    from nasq.spec.job import NasJobSpec
 
-    spec = NasJobSpec.from_file(file)
-    with Client() as client:
+    spec = nasq.NasJobSpec.from_file(file)
+    with nasq.Client() as client:
         job = client.submit(spec)
         click.echo(job.id)
         summary = job.summary()
@@ -114,15 +108,14 @@ def resume(
     from nasq.cli.documents import print_job_json
     from nasq.cli.foreground import run_to_end
     from nasq.cli.notes import print_deadline
-    from nasq.spec.job import NasJobSpec
 
-    new = None if update is None else NasJobSpec.from_file(update)
+    new = None if update is None else nasq.NasJobSpec.from_file(update)
     if retry_failed and new is None:
         click.echo("Using the code as it was submitted; add --update JOB.yaml to send changes", err=True)
 
     keep = {"keep_checkpoints": keep_checkpoints, "keep_scores": keep_scores}
 
-    def start(client: "Client") -> "Job":
+    def start(client: "nasq.Client") -> "nasq.Job":
         resumed = client.job(job.id)
         resumed.resume(max_trial_count, new, retry_failed, **keep)
         return resumed
@@ -151,7 +144,7 @@ def promote(id: str, trial: int, local: bool, **hardware: Any) -> None:
 
     trained: list[int] = []
 
-    def start(client: "Client") -> "Job":
+    def start(client: "nasq.Client") -> "nasq.Job":
         restarted = client.job(job.id)
         trained.append(restarted.promote(trial).id)
         click.echo(trained[0])
@@ -201,7 +194,7 @@ def rerun(
     sys.exit(1 if status else 0)
 
 
-def _print_and_exit(job: "Job", as_json: bool) -> None:
+def _print_and_exit(job: "nasq.Job", as_json: bool) -> None:
     from nasq.cli.documents import print_job_json
     from nasq.cli.notes import print_doubts
     from nasq.cli.tables import print_job
@@ -214,6 +207,3 @@ def _print_and_exit(job: "Job", as_json: bool) -> None:
         click.echo(f"\nFor the best trial's files: nasq download {job.id} winner")
     print_doubts(summary)
     sys.exit(0 if summary.state == "succeeded" else 1)
-
-
-COMMANDS = (demo, run, submit, resume, promote, rerun)

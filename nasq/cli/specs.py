@@ -8,15 +8,13 @@ from contextlib import nullcontext, suppress
 from datetime import datetime
 from pathlib import Path
 from random import Random
-from typing import TYPE_CHECKING
 
 import click
 
+import nasq
+from nasq._util.text import describe_deadline, describe_duration
 from nasq.cli import options
 from nasq.errors import InputError
-
-if TYPE_CHECKING:
-    from nasq.spec.job import NasJobSpec
 
 _FILES_NAMED = 10
 
@@ -27,21 +25,17 @@ def check(file: Path) -> None:
     """Validate a job file without running it."""
     from decimal import Decimal
 
-    from nasq.client.code import pack_code
-    from nasq.client.mistakes import warn_of_likely_mistakes
-    from nasq.notices.urls import check_urls
+    from nasq.checks.code import pack_code
+    from nasq.checks.start import check_can_start
     from nasq.settings import load_settings
-    from nasq.spec.job import NasJobSpec
     from nasq.spec.objective import describe_goals
 
-    spec = NasJobSpec.from_file(file)
+    spec = nasq.NasJobSpec.from_file(file)
     try:
-        spec.check_deadline()
-        check_urls([url.get_secret_value() for url in spec.notify], "notify")
+        check_can_start(spec)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
     code = pack_code(spec, load_settings())
-    warn_of_likely_mistakes(spec)
     count = spec.space_size
     size = "endless" if count is None else f"{count:,}" if count < 10**18 else f"{Decimal(count):.3e}"
     size = "learned from the objective" if spec.learns_space and count is None else size
@@ -62,7 +56,7 @@ def _listed(names: list[str]) -> str:
     return (", ".join(names[:_FILES_NAMED]) or "none") + more
 
 
-def _example_commands(spec: "NasJobSpec") -> Iterator[str]:
+def _example_commands(spec: "nasq.NasJobSpec") -> Iterator[str]:
     """Yield each stage's command, as it would run for one architecture."""
     from nasq.launchers.flags import UnsendableError
     from nasq.launchers.placeholders import OWN_NAMES, filled_command
@@ -77,10 +71,8 @@ def _example_commands(spec: "NasJobSpec") -> Iterator[str]:
                 yield f"Example {stage} command: {shlex.join(words)}"
 
 
-def _describe_budgets(spec: "NasJobSpec") -> Iterator[str]:
+def _describe_budgets(spec: "nasq.NasJobSpec") -> Iterator[str]:
     """Yield the lines that say how many trials a job runs, and within what time and GPU hours."""
-    from nasq._util.text import describe_deadline, describe_duration
-
     if spec.measure and spec.measures_first and (spec.search.max_trial_count or spec.measure.max_trial_count):
         yield f"Measure trials: at most {min(spec.measure_limit, spec.space_size or spec.measure_limit):,}"
     elif spec.measures_on_request:
@@ -155,6 +147,3 @@ def schema() -> None:
     from nasq.spec.schema import job_schema
 
     click.echo(json.dumps(job_schema(), indent=2))
-
-
-COMMANDS = (check, import_file, schema)

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+import nasq
 from nasq.cli import options
 from nasq.errors import InputError
 
@@ -54,19 +55,19 @@ def pilot(file: Path, architectures: int, as_json: bool, local: bool, **hardware
     It runs on the fleet at NASQ_REDIS_URL, or else on this machine, for which the hardware options are.
     """
     from nasq.cli.foreground import run_to_end
-    from nasq.client.pilot import pilot_of
-    from nasq.client.pilot_text import pilot_json, pilot_lines, read_pilot
+    from nasq.client.pilot import read_pilot
     from nasq.display.text import printable
-    from nasq.spec.job import NasJobSpec
+    from nasq.pilot.job import pilot_of
+    from nasq.pilot.text import pilot_json, pilot_lines
 
-    original = NasJobSpec.from_file(file)
+    original = nasq.NasJobSpec.from_file(file)
     try:
         spec = pilot_of(original, architectures)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
     with ExitStack() as stack:
         if options.uses_embedded_store(local):
-            job = stack.enter_context(run_to_end(spec, lambda client: client.submit(spec), **hardware))
+            job = stack.enter_context(run_to_end(spec, **hardware))
         else:
             job = stack.enter_context(options.open_client(local)).submit(spec)
             click.echo(
@@ -80,6 +81,3 @@ def pilot(file: Path, architectures: int, as_json: bool, local: bool, **hardware
         click.echo(printable(": ".join(filter(None, [f"Pilot {job.id} {summary.state}", summary.reason]))))
         click.echo("\n".join(pilot_lines(result) if result else ()))
     sys.exit(0 if summary.state == "succeeded" else 1)
-
-
-COMMANDS = (init, pilot)

@@ -5,15 +5,13 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import nasq
 from nasq.cli import options
 from nasq.errors import InputError
-
-if TYPE_CHECKING:
-    from nasq.client.job import Job
 
 
 def _listen_options(port: int, setting: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -88,7 +86,7 @@ def report(id: str, output: Path | None, tensorboard: Path | None, local: bool) 
             click.echo(f"Report: {path}")
 
 
-def write_report(job: "Job", path: Path) -> None:
+def write_report(job: "nasq.Job", path: Path) -> None:
     from nasq.client.job import connection_of
     from nasq.web.views.job import report
 
@@ -115,6 +113,3 @@ def flower(address: str, port: int, local: bool) -> None:
             raise InputError("NASQ_FLOWER_AUTH: expected user:password, without a comma")
         _print_url("Flower", address, port)
         serve_flower(connection.ledger, address, port, auth)
-
-
-COMMANDS = (dashboard, report, flower)

@@ -5,11 +5,10 @@ import re
 from datetime import datetime
 from typing import Any
 
-from nasq.client.code import pack_code
+from nasq.checks.code import pack_code
+from nasq.client.admission import admit, check_can_resume
 from nasq.client.connection import Connection
 from nasq.client.delete import delete_job
-from nasq.client.limits import check_can_start, check_leaves_room
-from nasq.client.mistakes import warn_of_likely_mistakes
 from nasq.client.reasons import why_could_deadlock
 from nasq.client.stores import check_files_are_own
 from nasq.client.submit import checked_architecture
@@ -114,14 +113,11 @@ class JobChanges:
         if summary.state != "running":
             if summary.counts["search"]["succeeded"] and not keep_scores:
                 check_scores_comparable(job, current, spec)
-            check_can_start(spec, summary)
-        connection.admit(spec)
-        if summary.state != "running":
-            check_leaves_room(connection, spec, job)
+            check_can_resume(spec, summary)
+            admit(connection, spec, job)
         code, files = None, []
         if update is not None:
             code = pack_code(spec, connection.settings)
-            warn_of_likely_mistakes(spec)
             name_environments(spec, code, job)
             files = _changed_files(read, job, code)
         changed = None if spec is current else spec

@@ -48,7 +48,7 @@ def find_job(read: Queries, text: object, *, to_change: bool = False, unique: bo
     """Find the job that `text` stands for.
 
     A name comes before the start of an id. It means the user's newest job of that name. If the user has none,
-    it means the newest job of the one owner who has some, and that is refused with `to_change`.
+    it means the newest job of the one owner who has some, with a warning unless that is `to_change`.
     With `unique`, text that could stand for several of the user's jobs is refused too.
     """
     named, prefixed = read.find(text) if isinstance(text, str) and text else ([], [])
@@ -73,19 +73,9 @@ def find_job(read: Queries, text: object, *, to_change: bool = False, unique: bo
             f"{text!r} could mean any of {len(found)} jobs: {_listed(found)}; give more of the id"
         )
     job = found[0]
-    if job != text and job not in own:
-        return _by_start_of_id(job, read.spec(job), to_change)
+    if job != text and not is_own(read.spec(job)):  # a mistyped name can be the start of an id
+        return Found(job, f"job {job} belongs to {_owner(read.spec(job))}; to change it, give its whole id")
     return Found(job)
-
-
-def _by_start_of_id(job: str, spec: NasJobSpec, to_change: bool) -> Found:
-    """A short or mistyped name can be the start of an id, so that is not enough to change another's job."""
-    if is_own(spec):
-        return Found(job)
-    refusal = f"job {job} belongs to {_owner(spec)}; to change it, give its whole id"
-    if to_change:
-        raise InputError(refusal)
-    return Found(job, refusal)
 
 
 def _of_another_owner(name: str, newest_by_owner: dict[str, str], to_change: bool) -> Found:
@@ -94,11 +84,9 @@ def _of_another_owner(name: str, newest_by_owner: dict[str, str], to_change: boo
         jobs = _listed([f"{job} of {owner}" for owner, job in newest_by_owner.items()])
         raise InputError(f"{lack}, and several others have: {jobs}; give the id")
     [(owner, job)] = newest_by_owner.items()
-    refusal = f"{lack}, and job {job} belongs to {owner}; to change that one, give its id"
-    if to_change:
-        raise InputError(refusal)
-    log.warning("Using job %s of %s, since %s", job, owner, lack)
-    return Found(job, refusal)
+    if not to_change:
+        log.warning("Using job %s of %s, since %s", job, owner, lack)
+    return Found(job, f"{lack}, and job {job} belongs to {owner}; to change that one, give its id")
 
 
 def _owner(spec: NasJobSpec) -> str:

@@ -9,7 +9,7 @@ from nasq.ledger.records import JobSummary, TrialRecord
 from nasq.scheduling.explain import blocked_stages
 from nasq.scheduling.waiting import WaitingReasons
 from nasq.scheduling.waiting_trainers import could_deadlock
-from nasq.spec.job import NasJobSpec
+from nasq.spec.job import NasJobSpec, StageName
 
 
 def summary_with_reasons(connection: Connection, job: str) -> JobSummary:
@@ -24,11 +24,19 @@ def summary_with_reasons(connection: Connection, job: str) -> JobSummary:
         reasons.append("it is paused; `nasq resume` continues it")
     else:
         for stage, need in blocked_stages(summary, spec, fleet).items():
-            if summary.counts[stage]["queued"]:
+            if _waits_for_stage(summary, spec, stage):
                 reasons.append(f"the {stage} stage {need}")
     if not fleet.has_coordinator(summary.fleet):
         reasons.append(NO_COORDINATOR)
     return summary.model_copy(update={"reason": "; ".join(filter(None, reasons)) or None})
+
+
+def _waits_for_stage(job: JobSummary, spec: NasJobSpec, stage: StageName) -> bool:
+    if any(any(counts.values()) for counts in job.counts.values()):
+        return job.counts[stage]["queued"] > 0
+    if spec.measures_first:  # the coordinator has yet to make the first trials
+        return stage == "measure"
+    return stage == "search"
 
 
 def with_waiting_reasons(connection: Connection, job: str, trials: list[TrialRecord]) -> list[TrialRecord]:

@@ -1,16 +1,61 @@
-"""Prepare a new job: its id, its owner, and the architectures that the user wants to try first."""
+"""Check a new job, and store it in the ledger."""
 
+import logging
 import secrets
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
+from nasq.checks.code import pack_code
+from nasq.checks.start import check_can_start
+from nasq.client.admission import admit
+from nasq.client.connection import Connection
 from nasq.client.lookup import find_job, login
+from nasq.client.warm_start import check_not_exhausted, earlier_results
 from nasq.errors import InputError
-from nasq.ledger.queries import Queries
+from nasq.job_code.requirements import name_environments
+from nasq.ledger.connection import NoSuchJob
+from nasq.pilot.job import pilot_architectures
 from nasq.runtime.suggestions import BY_USER
 from nasq.spec.distributions import reject_value, short_json
-from nasq.spec.job import NasJobSpec
+from nasq.spec.job import NasJobSpec, source_job
 from nasq.spec.values import Params, fingerprint, plain
+
+log = logging.getLogger(__name__)
+
+
+def submit_job(connection: Connection, given: Any, first: Iterable[Params]) -> str:
+    """Start a job, and return its id. See `Client.submit`."""
+    read, spec = connection.ledger.read, NasJobSpec.checked(given)
+    set_owner(spec)
+    check_can_start(spec)
+    architectures = _checked_first(spec, first)
+    if spec.pilot and not architectures:
+        architectures = pilot_architectures(spec, spec.pilot)
+    try:
+        spec.warm_start = [find_job(read, text).id for text in spec.warm_start]
+        earlier = earlier_results(spec, read)
+        if earlier and not architectures:
+            check_not_exhausted(spec, earlier)
+    except InputError as error:
+        raise InputError(f"warm_start: {error}") from None
+    admit(connection, spec)
+    for warning in read.warnings():
+        log.warning("Warning: %s", warning)
+    code = pack_code(spec, connection.settings)
+    source = source_job(given)
+    with suppress(NoSuchJob):
+        if source and read.code_version(source).digest != code.digest:
+            log.warning(
+                f"Warning: this sends the code that is in {spec.code} now, which is not what job {source} "
+                "ran. For that, set spec.code = job.download(FOLDER, code=True)"
+            )
+    job = new_job_id()
+    name_environments(spec, code, job)
+    connection.send(
+        connection.ledger.client.create(job, connection.fleet, spec, code, architectures, earlier)
+    )
+    return job
 
 
 def new_job_id() -> str:
@@ -25,14 +70,6 @@ def set_owner(spec: NasJobSpec) -> None:
         spec.owner = spec.submitter
 
 
-def warm_start_ids(spec: NasJobSpec, read: Queries) -> list[str]:
-    """Return the whole ids of the jobs in `spec.warm_start`."""
-    try:
-        return [find_job(read, text).id for text in spec.warm_start]
-    except InputError as error:
-        raise InputError(f"warm_start: {error}") from None
-
-
 def checked_architecture(spec: NasJobSpec, params: Any, *path: str | int) -> Params:
     """Validate an architecture that a user has written. For an Optuna objective, any part of one will do."""
     if not spec.learns_space:
@@ -45,7 +82,7 @@ def checked_architecture(spec: NasJobSpec, params: Any, *path: str | int) -> Par
     return params | {BY_USER: True}
 
 
-def checked_first(spec: NasJobSpec, first: Iterable[Params]) -> list[Params]:
+def _checked_first(spec: NasJobSpec, first: Iterable[Params]) -> list[Params]:
     """Validate the architectures that the user wants to try first, and drop duplicates."""
     if isinstance(first, dict):
         raise InputError("first: expected a list of architectures; put this one in a list")

@@ -3,7 +3,6 @@
 import logging
 
 from nasq.errors import InputError
-from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.queries import Queries
 from nasq.samplers.base import History, Result
 from nasq.samplers.registry import sampler_for
@@ -17,10 +16,7 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Result]:
     """Read the results of the jobs in `spec.warm_start` that apply to this job's space and metric."""
     earlier: list[Result] = []
     for job in dict.fromkeys(spec.warm_start):
-        try:
-            old, trials = read.spec(job), list(read.trials(job))
-        except NoSuchJob as error:
-            raise InputError(f"warm_start: {error}") from None
+        old, trials = read.spec(job), list(read.trials(job))
         ended = sorted((trial for trial in trials if trial.completion), key=lambda t: t.completion or 0)
         rejected = [
             t for t in trials if old.measures_first and (t.stage, t.state) == ("measure", "infeasible")
@@ -32,22 +28,16 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Result]:
             for each in (rejected, ended)
         )
         if not kept and old.learns_space and old.metric.goal != spec.metric.goal:
-            raise InputError(
-                f"warm_start: job {job} has the goal {old.metric.goal}, and this one {spec.metric.goal}"
-            )
+            raise InputError(f"job {job} has the goal {old.metric.goal}, and this one {spec.metric.goal}")
         if not kept:
             raise InputError(
-                f"warm_start: none of the {len(ended)} ended search trials of job {job} "
+                f"none of the {len(ended)} ended search trials of job {job} "
                 f"can be used; they failed, lie outside this space or have no value for {spec.metric.name!r}"
             )
         if len(kept) < len(ended):
             log.warning(
-                "The warm start uses %d of job %s's %d search trials; the others failed, "
-                "lie outside this space or have no value for %r",
-                len(kept),
-                job,
-                len(ended),
-                spec.metric.name,
+                f"The warm start uses {len(kept)} of job {job}'s {len(ended)} search trials; the others "
+                f"failed, lie outside this space or have no value for {spec.metric.name!r}"
             )
         earlier += of_measuring + kept
     return earlier
@@ -56,4 +46,4 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Result]:
 def check_not_exhausted(spec: NasJobSpec, earlier: list[Result]) -> None:
     """Raise InputError if the earlier results leave the sampler nothing to propose."""
     if not sampler_for(spec).propose(History(earlier), 1):
-        raise InputError("warm_start: every architecture of this space has been tried; widen the space")
+        raise InputError("every architecture of this space has been tried; widen the space")

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from nasq._util.timer import RepeatingTimer
-from nasq.client.client import Client
+from nasq.client.client import Client, client_on
 from nasq.embedded.connection import EmbeddedConnection
 from nasq.embedded.services import ServiceProcess
 from nasq.errors import InputError, NasqError, did_you_mean
@@ -83,7 +83,7 @@ def open_fleet(settings: Settings, capabilities: Capabilities, slots: Slots) -> 
     """
     for warning in capabilities.gpu_warnings:
         log.warning("Warning: %s", warning)
-    return Client._over(EmbeddedFleet(settings, capabilities, slots))
+    return client_on(EmbeddedFleet(settings, capabilities, slots))
 
 
 def check_fit(spec: NasJobSpec, capabilities: Capabilities, slots: Slots) -> None:

@@ -14,7 +14,7 @@ from nasq.ledger.records import AttemptRecord, JobSummary, RoundRecord, TrialRec
 from nasq.ledger.redis_checks import risks
 from nasq.ledger.snapshot import FleetSnapshot, Holder
 from nasq.policies.promotion import Completion
-from nasq.spec.job import NasJobSpec, Origin, StageName
+from nasq.spec.job import NasJobSpec, StageName, stored_spec
 
 _PAGE = 500
 _POINTS_IN_A_PAGE = 2000
@@ -48,9 +48,7 @@ class Queries:
         return JobSummary._from_hash(self._run("queries.summary", job=job))
 
     def spec(self, job: str) -> NasJobSpec:
-        spec = NasJobSpec.model_validate(json.loads(self._run("queries.spec", job=job)["spec"]))
-        spec._origin = Origin(job)
-        return spec
+        return stored_spec(json.loads(self._run("queries.spec", job=job)["spec"]), job)
 
     def trial(self, job: str, trial: int) -> TrialRecord | None:
         return next(self.trials(job, after=trial - 1, page=1), None)

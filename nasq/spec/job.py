@@ -334,3 +334,17 @@ class NasJobSpec(Spec):
         every, top = self.train.frequency, self.train.max_parallel_trial_count
         rounds, remainder = divmod(self.most_search_trials(), every)
         return rounds * min(top, every) + min(top, remainder)
+
+
+def stored_spec(fields: dict[str, Any], job: str) -> NasJobSpec:
+    """Validate the spec that is stored for a job, and note for `source_job` where it is from."""
+    spec = NasJobSpec.model_validate(fields)
+    spec._origin = Origin(job)
+    return spec
+
+
+def source_job(given: object) -> str | None:
+    """Return the id of the job from which a spec was read, or None for anything else."""
+    if isinstance(given, NasJobSpec):
+        return given._origin.job
+    return None

@@ -18,7 +18,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from nasq.client.client import Client
+from nasq.client.client import client_on
 from nasq.client.connection import Connection
 from nasq.client.download import outputs
 from nasq.client.job import Job
@@ -113,7 +113,7 @@ class Dashboard:
 
     def _job(self, request: Request) -> Job:
         self._connection.clean_up_dead_fleets()
-        return Client._over(self._connection).job(request.path_params["job"])
+        return client_on(self._connection).job(request.path_params["job"])
 
 
 def serve(

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 from nasq.analysis.importance import importances
 from nasq.client.connection import Connection
 from nasq.client.job import Job, connection_of
-from nasq.client.pilot_text import pilot_lines, read_pilot
+from nasq.client.pilot import read_pilot
 from nasq.client.reasons import with_waiting_reasons
 from nasq.display import text as display
 from nasq.ledger.records import JobSummary, TrialRecord
+from nasq.pilot.text import pilot_lines
 from nasq.spec.job import StageName
 from nasq.spec.values import Params
 from nasq.web.serialize import curves, is_final, known_goals, trial_row

@@ -6,8 +6,8 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from nasq.client.client import Client
 from nasq.client.connection import Connection
+from nasq.client.workers import read_workers
 from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.records import JobState
 
@@ -56,7 +56,7 @@ def render_metrics(connection: Connection) -> bytes:
     slots = gauge("slots", "A live worker's slots", "worker")
     busy = gauge("slots_busy", "A live worker's slots that trials hold", "worker")
     used = gauge("gpu_booked_ratio", "The share of a GPU that trials hold", "worker", "gpu")
-    for worker in Client._over(connection).workers():
+    for worker in read_workers(connection):
         slots.labels(worker.name).inc(worker.slots)  # names can repeat
         busy.labels(worker.name).inc(worker.running)
         for gpu in worker.gpus:

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from contextlib import suppress
 
-from nasq.client.client import Client
+from nasq.client.client import client_on
 from nasq.client.connection import Connection
 from nasq.display.text import queue_rows
 from nasq.ledger.connection import NoSuchJob
@@ -18,7 +18,7 @@ _MOST_QUEUED_READ = 200
 
 def overview_update(connection: Connection, page: int) -> PageUpdate:
     """Return the front page's content. Active jobs come first, then the newest; `page` counts from 1."""
-    client, read = Client._over(connection), connection.ledger.read
+    client, read = client_on(connection), connection.ledger.read
     active = {each.job for each in read.active()}
     jobs = sorted(client.jobs(), key=lambda job: job.id in active)[::-1]
     page = min(page, math.ceil(len(jobs) / _JOBS_PER_PAGE) or 1)

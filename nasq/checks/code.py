@@ -4,6 +4,7 @@ import logging
 import os
 from pathlib import Path
 
+from nasq.checks.mistakes import likely_mistakes
 from nasq.job_code.bundle import Bundle
 from nasq.job_code.credentials import MAY_HOLD_SECRETS
 from nasq.job_code.packing import pack
@@ -15,11 +16,13 @@ log = logging.getLogger(__name__)
 
 
 def pack_code(spec: NasJobSpec, settings: Settings) -> Bundle:
-    """Pack a job's code folder, and check each stage's `requirements` in it."""
+    """Pack a job's code folder, check each stage's `requirements` in it, and warn of likely mistakes."""
     urls = [url.get_secret_value() for url in spec.notify] + settings.notify.split()
     code = pack(spec.code, [settings.home, settings.artifact_folder], spec.include, urls)
     _warn_of_named_secrets(code)
     check_requirements(spec, code)
+    for mistake in dict.fromkeys(likely_mistakes(spec)):
+        log.warning("Warning: %s", mistake)
     return code
 
 

@@ -1,13 +1,11 @@
 """Show a pilot's result as text and as JSON."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 from nasq._util.text import describe_duration
 from nasq.analysis.pilot import GOOD_TAU, MIN_ARCHITECTURES, Tau
-from nasq.client.job import Job
-from nasq.client.pilot import PilotResult, pilot_result
+from nasq.pilot.result import PilotResult
 
 _STEPS_SHOWN = 10
 _ADVICE = {
@@ -34,16 +32,6 @@ _ADVICE = {
 }
 
 
-def read_pilot(job: Job) -> PilotResult | None:
-    """Return a job's result as a pilot, or None if it is no pilot or has not ended."""
-    spec = job.spec
-    return (
-        pilot_result(spec, spec.pilot, job.trials(), job.steps)
-        if spec.pilot and not job.summary().active
-        else None
-    )
-
-
 def pilot_json(result: PilotResult) -> dict[str, Any]:
     return {
         "verdict": result.verdict,
@@ -52,7 +40,7 @@ def pilot_json(result: PilotResult) -> dict[str, Any]:
         **_tau_fields(result.tau),
         "steps": [{"step": step, **_tau_fields(tau)} for step, tau in result.tau_by_step.items()],
         "noise": {stage: each and each._asdict() for stage, each in result.noise.items()},
-        "cost": {stage: asdict(each) for stage, each in result.cost.items()},
+        "cost": {stage: each._asdict() for stage, each in result.cost.items()},
         "search_trials": result.search_trials,
     }
 

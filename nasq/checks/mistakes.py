@@ -1,12 +1,11 @@
 """Find likely mistakes in a valid job. They are not errors: workers may have what this machine lacks."""
 
-import logging
 import time
 from collections.abc import Iterator
 from datetime import datetime
 from random import Random
 
-from nasq.client.code_mistakes import mistakes_in_code
+from nasq.checks.code_mistakes import mistakes_in_code
 from nasq.errors import did_you_mean
 from nasq.launchers.flags import UnsendableError
 from nasq.launchers.placeholders import OWN_NAMES, filled_command, likely_placeholders, presence
@@ -17,14 +16,7 @@ from nasq.spec.space import Branch, Node, Repeat, Space
 from nasq.spec.trial import TrialJobSpec
 from nasq.spec.values import Params, flatten
 
-log = logging.getLogger(__name__)
-
 _SAMPLES = 30
-
-
-def warn_of_likely_mistakes(spec: NasJobSpec) -> None:
-    for mistake in dict.fromkeys(likely_mistakes(spec)):
-        log.warning("Warning: %s", mistake)
 
 
 def likely_mistakes(spec: NasJobSpec) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Check a job on this machine, before it is sent to a fleet."""

@@ -1,0 +1,86 @@
+"""Judge a pilot by its trials."""
+
+import math
+import statistics
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from nasq.analysis.pilot import Noise, Tau, Verdict, kendall, kendall_by_step, noise, verdict
+from nasq.ledger.records import TrialRecord
+from nasq.runtime.suggestions import REPEAT
+from nasq.spec.job import NasJobSpec, Pilot, StageName
+
+_MOST_STEPS = 100
+
+
+class Cost(NamedTuple):
+    """The mean cost of a stage's succeeded trials."""
+
+    seconds: float
+    gpu_hours: float
+
+
+class PilotResult(NamedTuple):
+    architectures: int
+    """How many have a value in both stages."""
+    tau: Tau | None
+    tau_by_step: dict[float, Tau]
+    noise: dict[StageName, Noise | None]
+    cost: dict[StageName, Cost]
+    search_trials: dict[str, int]
+    """How many search trials each of the job's budgets would buy, by the budget's field."""
+    verdict: Verdict
+
+
+def pilot_result(
+    spec: NasJobSpec,
+    pilot: Pilot,
+    trials: list[TrialRecord],
+    steps_of: Callable[[int], Mapping[float, Mapping[str, float]]],
+) -> PilotResult:
+    """Judge a pilot by its trials so far."""
+    done = {
+        trial.id: (trial, trial.value)
+        for trial in trials
+        if trial.state == "succeeded" and trial.value is not None
+    }
+    pairs = [
+        (done[trial.search_trial], value)
+        for trial, value in done.values()
+        if trial.search_trial in done and REPEAT not in trial.proposal
+    ]
+    tau = kendall([(cheap, full) for (_, cheap), full in pairs])
+    curves = [(_curve(steps_of(trial.id), spec.metric.name), full) for (trial, _), full in pairs]
+    repeated = next((trial.params for trial, _ in done.values() if REPEAT in trial.proposal), None)
+    noises: dict[StageName, Noise | None] = {}
+    costs = {}
+    for stage, job in spec.stages().items():
+        own = [(trial, value) for trial, value in done.values() if trial.stage == stage]
+        if stage != "measure":
+            repeats = [value for trial, value in own if trial.params == repeated]
+            noises[stage] = noise(repeats, [value for trial, value in own if REPEAT not in trial.proposal])
+        if seconds := [each.seconds for each in trials if (each.stage, each.state) == (stage, "succeeded")]:
+            mean = statistics.fmean(seconds)
+            costs[stage] = Cost(mean, mean * (job.gpus or job.gpu_count) * job.replicas / 3600)
+    bought = _search_trials(pilot, costs, spec.search.max_parallel_trial_count)
+    judged = verdict(len(pairs), tau, list(noises.values()))
+    return PilotResult(len(pairs), tau, kendall_by_step(curves), noises, costs, bought, judged)
+
+
+def _curve(steps: Mapping[float, Mapping[str, float]], metric: str) -> dict[float, float]:
+    """Return a metric by step. Of a long curve, keep evenly spaced steps that include the last."""
+    points = [(step, values[metric]) for step, values in steps.items() if metric in values]
+    return dict(points[:: -math.ceil(len(points) / _MOST_STEPS) or -1])
+
+
+def _search_trials(pilot: Pilot, costs: Mapping[StageName, Cost], parallel: int) -> dict[str, int]:
+    """Estimate the search trials within each budget, after one round of training, with slots for all."""
+    bought = {"max_trial_count": pilot.max_trial_count} if pilot.max_trial_count else {}
+    if (search := costs.get("search")) and (train := costs.get("train")) and search.seconds:
+        if pilot.seconds:
+            bought["deadline"] = parallel * int((pilot.seconds - train.seconds) / search.seconds)
+        if pilot.max_gpu_hours and search.gpu_hours:
+            bought["max_gpu_hours"] = int(
+                (pilot.max_gpu_hours - pilot.trained * train.gpu_hours) / search.gpu_hours
+            )
+    return {budget: max(count, 0) for budget, count in bought.items()}
