@@ -101,9 +101,9 @@ def store(move: bool, take_over: bool, local: bool) -> None:
         if move:
             move_fleet(connection)
         if take_over:
-            ledger.joining.take_over()
-        recorded = ledger.joining.store()
-        borrowing = ledger.joining.borrowed().keys() & ledger.read.jobs()
+            ledger.stores.take_over()
+        recorded = ledger.stores.recorded()
+        borrowing = ledger.stores.borrowed().keys() & ledger.read.jobs()
     click.echo(printable(f"The fleet's artifact store: {recorded.place if recorded else 'none is recorded'}"))
     click.echo(f"Jobs whose files belong to another ledger: {len(borrowing)}")
 

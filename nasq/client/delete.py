@@ -15,7 +15,7 @@ def delete_job(connection: Connection, job: str) -> None:
     """Delete a job that has ended. Files that this client cannot reach are left to the workers that can."""
     ledger = connection.ledger.client
     in_s3, uses_s3 = connection.ledger.read.summary(job).in_s3, connection.settings.uses_s3
-    borrowed = connection.ledger.joining.borrowed()[job]
+    borrowed = connection.ledger.stores.borrowed()[job]
     if in_s3 and not uses_s3 and not borrowed:
         raise InputError(f"job {job} has its files in S3; set NASQ_ARTIFACTS to its workers' bucket")
     while not ledger.can_delete(job):

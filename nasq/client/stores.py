@@ -4,8 +4,8 @@ from nasq.artifacts.base import STORE_ID_FILE, ArtifactStore, MissingError
 from nasq.client.connection import Connection
 from nasq.errors import InputError
 from nasq.ledger.borrowing import why_not_run
-from nasq.ledger.joining_ops import FleetStore
 from nasq.ledger.messages import SHARED_FLEET
+from nasq.ledger.store_ops import FleetStore
 
 
 def store_id(store: ArtifactStore) -> str | None:
@@ -19,12 +19,12 @@ def store_id(store: ArtifactStore) -> str | None:
 def check_files_are_own(connection: Connection, job: str) -> None:
     """Raise InputError if a job would run in a store in which its files are borrowed."""
     ledger = connection.ledger
-    borrowed = ledger.joining.borrowed()[job]
+    borrowed = ledger.stores.borrowed()[job]
     if not borrowed:
         return
     used: set[str | None] = {worker.store for worker in ledger.read.fleet().workers(connection.fleet)}
     if not used:
-        recorded = ledger.joining.store()
+        recorded = ledger.stores.recorded()
         used = {recorded.id if recorded else store_id(connection.artifacts)}
     if used & borrowed:
         local = "" if connection.fleet == SHARED_FLEET else " with --local"
@@ -38,4 +38,4 @@ def move_fleet(connection: Connection) -> None:
     for worker in connection.ledger.read.fleet().workers(SHARED_FLEET):
         if worker.store != new.id:
             raise InputError(f"first stop worker {worker.name}, which keeps files in {worker.artifacts}")
-    connection.ledger.joining.record_store(new, replace=True)
+    connection.ledger.stores.record(new, replace=True)

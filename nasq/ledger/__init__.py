@@ -10,6 +10,7 @@ from nasq.ledger.notice_ops import NoticeOps
 from nasq.ledger.package_ops import PackageOps
 from nasq.ledger.queries import Queries
 from nasq.ledger.scheduler_ops import SchedulerOps
+from nasq.ledger.store_ops import StoreOps
 from nasq.ledger.url import RedisUrl
 from nasq.ledger.worker_ops import WorkerOps
 
@@ -31,6 +32,7 @@ class Ledger:
         ensure_format(self._connection, upgrade)
         self.read = Queries(self._connection)
         self.client = ClientOps(self._connection)
+        self.stores = StoreOps(self._connection)
         self.joining = JoiningOps(self._connection)
         self.worker = WorkerOps(self._connection)
         self.scheduler = SchedulerOps(self._connection)

@@ -9,8 +9,8 @@ from itertools import count
 from nasq.artifacts.base import STORE_ID_FILE
 from nasq.errors import InputError
 from nasq.ledger import Ledger
-from nasq.ledger.joining_ops import FleetStore
 from nasq.ledger.messages import SHARED_FLEET
+from nasq.ledger.store_ops import FleetStore
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.1
 
 def check_store(ledger: Ledger, own: FleetStore, shown: str) -> None:
     """Raise InputError if the shared fleet has another artifact store than `own`, which is at `shown`."""
-    recorded = ledger.joining.store()
+    recorded = ledger.stores.recorded()
     places = {worker.store: worker.artifacts for worker in ledger.read.fleet().workers(SHARED_FLEET)}
     if recorded:
         places = {recorded.id: recorded.place}
@@ -43,7 +43,7 @@ def check_store(ledger: Ledger, own: FleetStore, shown: str) -> None:
 def join_store(ledger: Ledger, store: FleetStore, shown: str) -> None:
     """Raise InputError unless a store is the shared fleet's. The first worker's store becomes that."""
     check_store(ledger, store, shown)
-    if ledger.joining.record_store(store).id != store.id:  # another worker has just been the first
+    if ledger.stores.record(store).id != store.id:  # another worker has just been the first
         check_store(ledger, store, shown)
 
 

@@ -1,23 +1,10 @@
--- The commands that settle a shared fleet's artifact store and its workers' names, and whose files a job has.
+-- The commands that give a starting worker its name.
 
 local Store = require('lib.store')
 
 local call, num = Store.call, Store.num
 
 local Joining = {}
-
--- Read the fleet's artifact store. Record `store` first if there is none yet, or with `replace`.
--- Input: optionally store, as JSON, and replace    Output: {store}, if there is one
-function Joining.fleet_store(_, args)
-  if args.store then call(args.replace and 'SET' or 'SETNX', 'nasq:members:store', args.store) end
-  return {store = call('GET', 'nasq:members:store') or nil}
-end
-
--- Output: {borrowed}, each as "JOB STORE"
-function Joining.borrowed() return {borrowed = call('HKEYS', 'nasq:borrowed')} end
-
--- Make all borrowed files this ledger's own.
-function Joining.take_over() call('UNLINK', 'nasq:borrowed') end
 
 -- Return the live or starting worker that has a name, as {id, seen_at}, unless it is among the `dead`.
 local function holder_of(name, dead)
