@@ -15,14 +15,20 @@ from nasq.spec.job import NasJobSpec
 log = logging.getLogger(__name__)
 
 
+def checked_code(spec: NasJobSpec, settings: Settings) -> Bundle:
+    """Pack a job's code, and warn of the likely mistakes in it and in the job."""
+    code = pack_code(spec, settings)
+    for mistake in dict.fromkeys(likely_mistakes(spec)):
+        log.warning("Warning: %s", mistake)
+    return code
+
+
 def pack_code(spec: NasJobSpec, settings: Settings) -> Bundle:
-    """Pack a job's code folder, check each stage's `requirements` in it, and warn of likely mistakes."""
+    """Pack a job's code folder, and check each stage's `requirements` in it."""
     urls = [url.get_secret_value() for url in spec.notify] + settings.notify.split()
     code = pack(spec.code, [settings.home, settings.artifact_folder], spec.include, urls)
     _warn_of_named_secrets(code)
     check_requirements(spec, code)
-    for mistake in dict.fromkeys(likely_mistakes(spec)):
-        log.warning("Warning: %s", mistake)
     return code
 
 

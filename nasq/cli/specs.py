@@ -25,7 +25,7 @@ def check(file: Path) -> None:
     """Validate a job file without running it."""
     from decimal import Decimal
 
-    from nasq.checks.code import pack_code
+    from nasq.checks.code import checked_code
     from nasq.checks.start import check_can_start
     from nasq.settings import load_settings
     from nasq.spec.objective import describe_goals
@@ -35,7 +35,7 @@ def check(file: Path) -> None:
         check_can_start(spec)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
-    code = pack_code(spec, load_settings())
+    code = checked_code(spec, load_settings())
     count = spec.space_size
     size = "endless" if count is None else f"{count:,}" if count < 10**18 else f"{Decimal(count):.3e}"
     size = "learned from the objective" if spec.learns_space and count is None else size

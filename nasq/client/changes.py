@@ -5,7 +5,7 @@ import re
 from datetime import datetime
 from typing import Any
 
-from nasq.checks.code import pack_code
+from nasq.checks.code import checked_code
 from nasq.client.admission import admit, check_can_resume
 from nasq.client.connection import Connection
 from nasq.client.delete import delete_job
@@ -117,7 +117,7 @@ class JobChanges:
             admit(connection, spec, job)
         code, files = None, []
         if update is not None:
-            code = pack_code(spec, connection.settings)
+            code = checked_code(spec, connection.settings)
             name_environments(spec, code, job)
             files = _changed_files(read, job, code)
         changed = None if spec is current else spec

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from nasq.checks.code import pack_code
+from nasq.checks.code import checked_code
 from nasq.checks.start import check_can_start
 from nasq.client.admission import admit
 from nasq.client.connection import Connection
@@ -42,7 +42,7 @@ def submit_job(connection: Connection, given: Any, first: Iterable[Params]) -> s
     admit(connection, spec)
     for warning in read.warnings():
         log.warning("Warning: %s", warning)
-    code = pack_code(spec, connection.settings)
+    code = checked_code(spec, connection.settings)
     source = source_job(given)
     with suppress(NoSuchJob):
         if source and read.code_version(source).digest != code.digest:
