@@ -20,6 +20,9 @@ _fleet = click.option("--fleet", default="", hidden=True, help="The embedded fle
 def _log_to_stderr() -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", level=logging.WARNING)
     logging.getLogger("nasq").setLevel(logging.INFO)
+    # The format shows none of these, and a slot logs twice for each trial. See the logging HOWTO.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None
 
 
 def _restart_with_forks_allowed() -> None:

@@ -26,6 +26,7 @@ from nasq.spec.trial import TrialJobSpec
 from nasq.worker.attempt.capture.metrics import Metrics
 from nasq.worker.attempt.capture.printed import LineBuffer
 from nasq.worker.attempt.launch.env_vars import inheritance
+from nasq.worker.attempt.launch.exec_limits import exceeded_limit
 from nasq.worker.attempt.launch.processes import Program
 from nasq.worker.attempt.launch.programs import RankFolders, RankTask, best_for_objective, plan_programs
 from nasq.worker.environments.cache import EnvironmentCache
@@ -152,7 +153,8 @@ def _run(program: Program, cwd: Path, metrics: Metrics) -> int:
             program.command, cwd=cwd, env=program.env, stdout=pipes[0], stderr=pipes[1]
         )
     except OSError as error:
-        raise NasqError(f"cannot start {program.command[0]}: {error.strerror}") from None
+        too_long = exceeded_limit(program.command, program.env)
+        raise NasqError(too_long or f"cannot start {program.command[0]}: {error.strerror}") from None
     handlers = {
         signal.SIGINT: signal.signal(
             signal.SIGINT, lambda *_: None

@@ -5,16 +5,14 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from nasq._util.files import has_files, is_empty_folder
 from nasq.artifacts.folder import FolderStore
 from nasq.artifacts.links import CopyRule
 from nasq.compat.protocols import PROTOCOLS
-from nasq.guard.process import Exit, GuardedProcess
-from nasq.launchers.base import Launch, Request
+from nasq.guard.process import Exit
+from nasq.launchers.base import Request
 from nasq.launchers.custom import modules_to_preload
 from nasq.launchers.flags import UnsendableError
 from nasq.launchers.registry import launchers
@@ -37,7 +35,7 @@ from nasq.worker.attempt.capture.curves import pack_curves
 from nasq.worker.attempt.capture.metrics import Metrics
 from nasq.worker.attempt.capture.recall import recall_earlier_attempts
 from nasq.worker.attempt.launch.exec_limits import exceeded_limit
-from nasq.worker.attempt.launch.processes import TICK_SECONDS, Interruption, ProcessTrees, Program
+from nasq.worker.attempt.launch.processes import TICK_SECONDS, Interruption, Program, run_programs
 from nasq.worker.attempt.launch.programs import (
     Planned,
     RankFolders,
@@ -52,6 +50,7 @@ from nasq.worker.attempt.observers.flower import FlowerReporter
 from nasq.worker.attempt.observers.gpus import AttemptGpus
 from nasq.worker.attempt.observers.latency_relay import LatencyRelay, fetch_model
 from nasq.worker.attempt.observers.pruning import Pruning
+from nasq.worker.attempt.observers.ranks import OtherRanks
 from nasq.worker.attempt.observers.silence import SilenceTracker
 from nasq.worker.attempt.observers.timings import AttemptTimings
 from nasq.worker.attempt.outcome import outcomes
@@ -68,23 +67,10 @@ _HEAD_START_SECONDS = 0.75
 """Rank 0 gets SIGTERM this much earlier than the other ranks, whose exit could crash it before it saves."""
 
 
-@dataclass(frozen=True)
-class Launched:
-    """A trial's running processes and how they were launched. `Attempt.launch` returns it for `monitor`."""
-
-    request: Request
-    launch: Launch
-    code: Path
-    rendezvous: GuardedProcess | None
-    running: ProcessTrees
-    after_prepare: list[Program]
-    """The trial's programs if `running` is the job's `prepare` command, and otherwise empty."""
-
-
 class Attempt:
     """A single run of a trial that this worker has claimed, or one rank of that run if it is distributed.
 
-    `run` calls the phases in order: `prepare`, `rendezvous`, `launch`, `monitor` and `finalize`. They run on
+    `run` calls the phases in order: `prepare`, `rendezvous`, `launch`, `judge` and `finalize`. They run on
     the slot's main thread. The lease renewer has a thread, and so has the artifact sync with S3. Whatever
     else watches the trial is an `Observer`. `announce` sends a status to Flower.
     """
@@ -213,33 +199,34 @@ class Attempt:
             resources=self._resources,
         )
 
-    def launch(self, code: Path, peers: Peers) -> Launched:
-        """Open the log and start the trial's programs, or first the job's `prepare` command if it has one."""
-        context, job, launcher = self._context, self._job, launchers()[self._job.tool]
-        self._open_log()
-        try:
-            request, launch, programs, variables = self._plan(code, peers)
-        except UnsendableError as error:
-            raise Interruption(outcomes.trial_error(str(error))) from None
-        if (modules := modules_to_preload(launcher, request, launch)) is not None:
-            per_attempt = {*variables, *launcher.per_attempt} - {"NASQ_JOB_ID", "CUDA_DEVICE_ORDER"}
-            programs[0] = context.fork_servers.attach(
-                programs[0], modules, code, per_attempt, self._capture.add_note, self._renewer.check
-            )
-        first = [Program(job.prepare, programs[0].env, "prepare")] if job.prepare else programs
-        running = self._start(first, code)
-        return Launched(request, launch, code, peers.rendezvous, running, programs if job.prepare else [])
-
-    def monitor(self, launched: Launched) -> Outcome:
-        """Wait for the trial's programs to end, and judge the result.
+    def launch(self, code: Path, peers: Peers) -> Outcome:
+        """Run the job's `prepare` command if it has one, then the trial's programs, and judge the result.
 
         Raises:
             Interruption: The worker stopped the programs, as for a cancel, pruning or a timeout.
         """
-        started = time.monotonic()
-        program, ended = self._wait(launched.running, launched)
-        if launched.after_prepare and ended.status == 0 and not ended.abandoned:
-            program, ended = self._wait(self._start(launched.after_prepare, launched.code), launched)
+        context, job, launcher = self._context, self._job, launchers()[self._job.tool]
+        self._open_log()
+        request, launch, programs, variables = self._plan(code, peers)
+        modules = modules_to_preload(launcher, request, launch)
+        if modules is not None:
+            per_attempt = {*variables, *launcher.per_attempt} - {"NASQ_JOB_ID", "CUDA_DEVICE_ORDER"}
+            programs[0] = context.fork_servers.attach(
+                programs[0], modules, code, per_attempt, self._capture.add_note, self._renewer.check
+            )
+        if self._lease.gang:
+            self._observers.append(OtherRanks(request, launch, peers, self._renewer))
+        steps, started = [programs], time.monotonic()
+        if job.prepare:
+            steps.insert(0, [Program(job.prepare, programs[0].env, "prepare")])
+        for step in steps:
+            program, ended = self._run_step(step, code, has_command=bool(launch.command))
+            if ended.status != 0 or ended.abandoned:
+                break
+        return self.judge(request, program, ended, time.monotonic() - started)
+
+    def judge(self, request: Request, program: Program, ended: Exit, seconds_run: float) -> Outcome:
+        """Return the outcome of a trial whose `program` has ended by itself."""
         if ended.status == 0 and not program.role and self._expected and self._expected.is_scored:
             self._capture.add_report(self._protocol.final_report(self._metrics.value is not None))
         too_long = ended.not_started and exceeded_limit(program.command, program.env)
@@ -247,7 +234,7 @@ class Attempt:
             return outcomes.trial_error(too_long)
         patience = seconds_to_wait(
             ended,
-            time.monotonic() - started,
+            seconds_run,
             is_unsignalled=self._metrics.is_unsignalled,
             is_restart=self._lease.attempt > 1,
         )
@@ -259,7 +246,7 @@ class Attempt:
             ended,
             self._metrics,
             output,
-            explanation=launcher.explain(launched.request, output) if ended.status else None,
+            explanation=launcher.explain(request, output) if ended.status else None,
             expected=self._expected,
             program=program.command[0],
             role=program.role,
@@ -310,7 +297,7 @@ class Attempt:
             peers = self.rendezvous()
             # The log must be complete before it is stored.
             with closing(self._capture):
-                outcome = self._run_programs(code, peers)
+                outcome = self._run_observed(code, peers)
                 for observer in self._observers:
                     outcome = observer.after_exit(outcome)
                 for warning in self._metrics.warnings():
@@ -320,12 +307,14 @@ class Attempt:
         except Exception as error:
             return error
 
-    def _run_programs(self, code: Path, peers: Peers) -> Outcome:
+    def _run_observed(self, code: Path, peers: Peers) -> Outcome:
         with ExitStack() as until_exit:
             for observer in self._observers:
                 observer.before_launch(until_exit)
             try:
-                return self.monitor(self.launch(code, peers))
+                return self.launch(code, peers)
+            except UnsendableError as error:
+                return outcomes.trial_error(str(error))
             except Interruption as interruption:
                 return interruption.outcome
 
@@ -399,26 +388,24 @@ class Attempt:
         if warning:
             self._capture.add_line(warning)
 
-    def _start(self, programs: list[Program], code: Path) -> ProcessTrees:
-        context = self._context
-        return ProcessTrees(
-            programs, code, grace=context.grace_seconds, lease_seconds=context.member.lease_seconds
-        )
-
-    def _wait(self, running: ProcessTrees, launched: Launched) -> tuple[Program, Exit]:
-        lease = self._lease
-        slow_tick = min(self._context.member.lease_seconds / 32, 0.5)
+    def _run_step(self, programs: list[Program], code: Path, *, has_command: bool) -> tuple[Program, Exit]:
+        context, lease = self._context, self._lease
+        slow_tick = min(context.member.lease_seconds / 32, 0.5)
         with self._silence:
-            return running.wait(
+            return run_programs(
+                programs,
+                code,
                 self._capture,
+                grace=context.grace_seconds,
+                lease_seconds=context.member.lease_seconds,
                 timeout=self._job.timeout,
-                on_tick=partial(self._on_tick, launched),
+                on_tick=self._on_tick,
                 while_stopping=self._sync.while_stopping,
-                delay=_HEAD_START_SECONDS if lease.rank and launched.launch.command else 0,
+                delay=_HEAD_START_SECONDS if lease.rank and has_command else 0,
                 tick=TICK_SECONDS if lease.gang or self._pruner else slow_tick,
             )
 
-    def _on_tick(self, launched: Launched) -> Interruption | None:
+    def _on_tick(self) -> Interruption | None:
         """Report the running trial's new progress, and check whether to stop it. Called periodically.
 
         Return an `Interruption` if its programs must stop, and otherwise None.
@@ -428,12 +415,6 @@ class Attempt:
             if outcome:
                 return Interruption(outcome)
         self._renewer.renew_if_trial_reported()
-        launch = launched.launch
-        if (launch.follows or not launch.command) and self._renewer.status == "done":
-            return Interruption(outcomes.RANK_NOT_NEEDED)
-        if launched.rendezvous and launched.rendezvous.has_ended():
-            transport = launched.request.transport
-            return Interruption(outcomes.rendezvous_ended(is_mpi=bool(transport and transport.mpiexec)))
         status = self._renewer.status
         if status == "stopped" and self._pruning.may_end_by_itself() and not self._context.is_stopping():
             return None

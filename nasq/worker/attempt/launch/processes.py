@@ -42,20 +42,40 @@ class Interruption(Exception):
         """Whether a program that fails on its own, before it is stopped, decides the outcome instead."""
 
 
-class ProcessTrees:
-    """The running programs of one rank of a trial, with one pipe for all their output.
+def run_programs(
+    programs: list[Program],
+    cwd: Path,
+    capture: Capture,
+    *,
+    grace: float,
+    lease_seconds: float,
+    timeout: float | None,
+    on_tick: Callable[[], Interruption | None],
+    while_stopping: Callable[[], None],
+    delay: float,
+    tick: float,
+) -> tuple[Program, Exit]:
+    """Run a rank's programs until the first of them ends, and return that program and how it ended.
 
-    Each program runs under a guard: a parent process that kills it and its children if the worker dies. The
-    constructor starts the programs, and `wait` must follow, since it also cleans up. `grace` is the seconds
-    from SIGTERM to SIGKILL.
+    Each runs under a guard, and `grace` is the seconds from SIGTERM to SIGKILL. No process is left running
+    when this returns or raises.
+
+    Output and exits are seen at once. Every `tick` seconds, the metrics file is read and `on_tick` is
+    called. If that returns an `Interruption`, SIGTERM follows `delay` seconds later, `while_stopping`
+    is called on each tick from then on, and the `Interruption` is raised once the programs have ended.
     """
+    started, processes = time.monotonic(), []
 
-    def __init__(self, programs: list[Program], cwd: Path, *, grace: float, lease_seconds: float) -> None:
-        self._programs = programs
-        self._processes: list[GuardedProcess] = []
-        self._output, writer = os.pipe()
-        with ExitStack() as cleanup, FileIO(writer, "w"):
-            cleanup.callback(os.close, self._output)
+    def next_interruption() -> Interruption | None:
+        if capture.is_flooded():
+            return Interruption(flooded(FLOOD_BYTES), at_once=True)
+        if timeout and time.monotonic() - started > timeout:
+            return Interruption(timed_out(timeout))
+        return on_tick()
+
+    output, writer = os.pipe()
+    with FileIO(output), ExitStack() as cleanup:
+        with FileIO(writer, "w"):
             for each in programs:
                 process = GuardedProcess(
                     each.command,
@@ -68,50 +88,17 @@ class ProcessTrees:
                     guard=each.fork_server,
                 )
                 cleanup.callback(process.kill)
-                self._processes.append(process)
-            self._cleanup = cleanup.pop_all()
-        self._started = time.monotonic()
-
-    def wait(
-        self,
-        capture: Capture,
-        *,
-        timeout: float | None,
-        on_tick: Callable[[], Interruption | None],
-        while_stopping: Callable[[], None],
-        delay: float,
-        tick: float,
-    ) -> tuple[Program, Exit]:
-        """Wait for the first program to end, and return that program and its exit status.
-
-        No process is left running when this returns or raises.
-
-        Output and exits are seen at once. Every `tick` seconds, the metrics file is read and `on_tick` is
-        called. If that returns an `Interruption`, SIGTERM follows `delay` seconds later, `while_stopping`
-        is called on each tick from then on, and the `Interruption` is raised once the programs have ended.
-        """
-
-        def next_interruption() -> Interruption | None:
-            if capture.is_flooded():
-                return Interruption(flooded(FLOOD_BYTES), at_once=True)
-            if timeout and time.monotonic() - self._started > timeout:
-                return Interruption(timed_out(timeout))
-            return on_tick()
-
-        processes = self._processes
-        with self._cleanup:
-            stopped = _follow(
-                processes, self._output, capture, next_interruption, while_stopping, delay, tick
-            )
-            first = next(index for index, process in enumerate(processes) if process.has_ended())
-        while capture.read_reports():
-            if capture.is_flooded():
-                raise Interruption(flooded(FLOOD_BYTES), at_once=True)
-        ended = processes[first].wait()
-        capture.read_last_lines(is_finished=not stopped and ended.status == 0)
-        if stopped and not (stopped.unless_failed and ended.status and not ended.stopped):
-            raise stopped
-        return self._programs[first], ended
+                processes.append(process)
+        stopped = _follow(processes, output, capture, next_interruption, while_stopping, delay, tick)
+        first = next(index for index, process in enumerate(processes) if process.has_ended())
+    while capture.read_reports():
+        if capture.is_flooded():
+            raise Interruption(flooded(FLOOD_BYTES), at_once=True)
+    ended = processes[first].wait()
+    capture.read_last_lines(is_finished=not stopped and ended.status == 0)
+    if stopped and not (stopped.unless_failed and ended.status and not ended.stopped):
+        raise stopped
+    return programs[first], ended
 
 
 def _follow(
