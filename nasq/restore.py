@@ -42,8 +42,10 @@ def restore(url: str, saved: Backup, *, overwrite: bool, embedded: bool, take_ov
         connection.check_server()
         loans = with_loans(saved, set(backup.marks(connection)), embedded=embedded, take_over=take_over)
         earlier = backup.restore(connection, loans.backup, overwrite=overwrite, stale_keys=_CELERY_KEYS)
-    upgrade = Upgrade(backup_folder=None, even_if_in_use=True)
-    with closing(Ledger(url, upgrade)) as ledger, closing(OutboxRunner(ledger)) as outboxes:
+    with (
+        closing(Ledger(url, Upgrade(backup_folder=None))) as ledger,
+        closing(OutboxRunner(ledger)) as outboxes,
+    ):
         fleets = {member.fleet for member in ledger.read.fleet().live}
         if not embedded:
             fleets.add(SHARED_FLEET)

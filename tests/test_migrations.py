@@ -3,11 +3,18 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
+from redis import Redis
 
 import nasq
+from nasq._util.locks import FileLock
+from nasq.embedded.connection import EmbeddedConnection
+from nasq.embedded.redis_server import EmbeddedRedis
 from nasq.ledger import Ledger, Upgrade, backup_file, from_format_1, from_format_2, loader, migrations
+from nasq.settings import load_settings
 from tests.harness import ROOT, until
 from tests.old_stores import OldStore, contents, release_folder
 
@@ -89,22 +96,44 @@ def test_a_process_that_has_lost_the_lock_writes_nothing_more(fleet, monkeypatch
     assert seen
 
 
-def test_only_a_coordinator_upgrades_a_ledger_that_an_old_fleet_still_uses(fleet):
+def test_only_a_coordinator_upgrades_a_fleets_ledger(fleet):
     OldStore(fleet, 1)
-    member = fleet.redis.zrange("nasq:members:expiry", 0, 0)[0]
-
-    def heartbeat():
-        fleet.redis.zadd("nasq:members:expiry", {member: (time.time() + 3) * 1000})
-
-    heartbeat()
-    refused = fleet.start("list")
-    until(lambda: heartbeat() or refused.poll() is not None)
-    assert "still runs that release; stop the fleet's workers and coordinator" in refused.err()
+    before = contents(fleet.redis)
+    for command in (["list"], ["worker", "--tools=custom"]):
+        assert "start `nasq coordinator` of this release" in fleet.nasq(*command, status=1).err()
     assert "is from an older release" in fleet.nasq("worker", "--check", "--tools=custom", status=1).out()
-    assert (refused.returncode, fleet.redis.get("nasq:format")) == (1, b"1")
-    fleet.redis.zadd("nasq:members:expiry", {member: (time.time() + 600) * 1000})
+    assert contents(fleet.redis) == before
     fleet.coordinator()
     assert len(fleet.client.jobs()) == 6
+
+
+def test_a_process_that_may_not_upgrade_waits_for_an_upgrade_that_is_under_way(fleet, monkeypatch):
+    OldStore(fleet, 1)
+    pauses = []
+
+    def finish_upgrade(seconds):
+        pauses.append(seconds)
+        monkeypatch.setattr(migrations, "time", time)
+        fleet.redis.delete("nasq:upgrade:lock")
+        upgrade(fleet)
+
+    fleet.redis.set("nasq:upgrade:lock", "another process's")
+    monkeypatch.setattr(migrations, "time", SimpleNamespace(sleep=finish_upgrade))
+    Ledger(fleet.url).close()
+    assert len(pauses) == 1
+
+
+def test_the_embedded_store_is_upgraded_only_once_no_search_runs_in_it(tmp_path):
+    settings = load_settings().model_copy(update={"home": tmp_path / "home"})
+    with closing(EmbeddedRedis(settings.home)) as server, Redis.from_url(server.url) as redis:
+        redis.set("nasq:format", 2)
+        folder = settings.home / "fleets" / "0123abcd"
+        folder.mkdir(parents=True)
+        with FileLock(folder / "alive.lock"), pytest.raises(nasq.NasqError, match="stop what still runs"):
+            EmbeddedConnection(settings)
+        assert redis.get("nasq:format") == b"2"
+        EmbeddedConnection(settings).close()
+        assert int(redis.get("nasq:format")) == loader.FORMAT
 
 
 def test_old_attempts_get_the_causes_that_their_reasons_show(fleet):
@@ -180,7 +209,7 @@ def test_an_upgrade_first_saves_the_ledger_in_a_private_file_and_says_where(flee
     OldStore(fleet, ledger_format)
     fleet.nasq("backup", "by-hand")
     by_hand = backup_file.read(fleet.folder / "by-hand")
-    said = fleet.nasq("list").err()
+    said = fleet.coordinator().err()
     [file] = backups(fleet)
     assert f"before the upgrade, to {file}\n" in said
     assert (file.stat().st_mode & 0o777, file.parent.stat().st_mode & 0o777) == (0o600, 0o700)
@@ -195,12 +224,11 @@ def values(saved):
     return {key: sorted(value) if kind in ("hash", "set") else value for key, kind, value in entries}
 
 
-@pytest.mark.parametrize("command", [["list"], ["coordinator"], ["worker", "--tools=custom"]], ids=str)
-def test_an_upgrade_whose_backup_cannot_be_written_changes_nothing(fleet, command):
+def test_an_upgrade_whose_backup_cannot_be_written_changes_nothing(fleet):
     OldStore(fleet, 2)
     before = contents(fleet.redis)
     (obstacle := fleet.folder / "home" / "backups").touch()
-    said = fleet.nasq(*command, status=1).err()
+    said = fleet.nasq("coordinator", status=1).err()
     assert f"was not upgraded, since it must be backed up first: cannot create {obstacle}: " in said
     assert contents(fleet.redis) == before
 

@@ -1,20 +1,20 @@
-"""Today's nasq with the stores of earlier releases, and with the first one's processes and programs."""
+"""Today's nasq with the stores of earlier releases, and with the first one's programs."""
 
 import json
 import re
 import sys
 from contextlib import closing, contextmanager
 
-import psutil
 import pytest
 from click.testing import CliRunner
 
 import nasq
 from nasq.cli.main import nasq as cli
-from tests.format_support.dump import dump_folder, encode
+from nasq.ledger import Ledger, Upgrade
+from tests.format_support.dump import encode
 from tests.format_support.observe import downloaded, observe
-from tests.harness import ROOT, Fleet, until
-from tests.old_stores import OldStore, contents, expire_if_the_clock_is_behind, release_folder
+from tests.harness import Fleet, until
+from tests.old_stores import OldStore, expire_if_the_clock_is_behind, release_folder
 from tests.rules import assert_follows_the_rules
 from tests.web import fetch, start_dashboard
 
@@ -28,7 +28,7 @@ RUNNING_JOBS = {1: ["killed"], 2: ["measured", "killed"]}
 
 
 def connect(fleet):
-    """Return a new client of today's nasq. Connecting upgrades an older ledger."""
+    """Return a new client of today's nasq."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(fleet.folder)  # away from any .env
         for name, value in fleet.env.items():
@@ -43,6 +43,7 @@ def opened_store(request, tmp_path_factory):
     s3 = request.getfixturevalue("s3") if kind == "s3" else None
     with closing(Fleet(tmp_path_factory.mktemp("upgrade"), lease=3, s3=s3)) as fleet:
         store = OldStore(fleet, int(ledger_format), s3)
+        Ledger(fleet.url, Upgrade(fleet.connection.settings.backup_folder)).close()
         with connect(fleet) as store.client:
             yield store
 
@@ -55,7 +56,7 @@ def start_workers(fleet):
 
 @pytest.fixture(params=STORES)
 def opened(request, tmp_path_factory):
-    """An old store that today's client has opened. No worker or coordinator runs."""
+    """An old store that has been upgraded, with a client. No worker or coordinator runs."""
     with opened_store(request, tmp_path_factory) as store:
         yield store
 
@@ -264,76 +265,6 @@ def test_old_jobs_that_ran_again_are_deleted_without_a_trace(finished):
 def release(tmp_path_factory):
     """A folder with the first release's files."""
     return release_folder(1, tmp_path_factory)
-
-
-def upgrade(fleet):
-    connect(fleet).close()
-    assert int(fleet.redis.get("nasq:format")) > 1
-
-
-def write_old_job(fleet):
-    """Write a job file that every release reads, whose one trial pauses on a worker that has GATES."""
-    args = {"name": "old", "scores": [1], "epochs": 2, "paused": [0]}
-    job = {"function": "model:train", "args": args}
-    spec = {
-        "code": str(ROOT / "tests" / "format_support" / "code"),
-        "metric": {"name": "score"},
-        "space": {"x": [0]},
-        "search": {"max_trial_count": 1, "max_parallel_trial_count": 1, "job": job},
-    }
-    (fleet.folder / "job.json").write_text(json.dumps(spec))
-    return "job.json"
-
-
-def test_the_releases_client_worker_and_coordinator_say_to_upgrade_and_change_nothing(fleet, release):
-    store = OldStore(fleet, 1)
-    upgrade(fleet)
-    before, files = contents(fleet.redis), dump_folder(fleet.folder / "home" / "artifacts")
-    for command in (
-        ["submit", write_old_job(fleet)],
-        ["delete", store.id("succeeded")],
-        ["worker", "--tools=custom", "--gpus=0", "--accelerator=nvidia-tesla-t4"],
-        ["coordinator"],
-    ):
-        said = fleet.nasq(*command, status=1, env={"PYTHONPATH": str(release)}).err()
-        assert "reads up to format 1; upgrade nasq" in said
-        assert contents(fleet.redis) == before
-    assert dump_folder(fleet.folder / "home" / "artifacts") == files
-
-
-def test_the_releases_worker_changes_nothing_if_the_ledger_is_upgraded_during_its_trial(fleet, release):
-    old = {"PYTHONPATH": str(release), "GATES": str(fleet.gates)}
-    fleet.redis.flushdb()
-    job = fleet.nasq("submit", write_old_job(fleet), env=old).out().strip()
-    worker = fleet.wait_until_ready(fleet.start("worker", "--tools=custom", env=old))
-    until(lambda: fleet.redis.exists(f"nasq:job:{job}:trial:1:steps"))
-
-    # No client upgrades beside a live old worker, so this one is frozen and its heartbeat made to look old.
-    frozen = [psutil.Process(worker.pid), *psutil.Process(worker.pid).children()]
-    for process in frozen:
-        process.suspend()
-    try:
-        until(lambda: all(process.status() == psutil.STATUS_STOPPED for process in frozen))
-        [member] = fleet.redis.zrange("nasq:members:expiry", 0, -1)
-        fleet.redis.zadd("nasq:members:expiry", {member: 1})
-        upgrade(fleet)
-        before = contents(fleet.redis)
-    finally:
-        for process in frozen:
-            process.resume()
-
-    until(lambda: "upgrade nasq" in worker.err())
-    fleet.open("old-search", 0)
-    until(lambda: not fleet.trial_processes())
-    worker.terminate()
-    worker.wait(60)
-    after = contents(fleet.redis)
-    for keys in (before, after):
-        keys.pop("_kombu.binding_deadlines", None)  # Celery renews these while the worker lives
-    gone = before.keys() - after.keys()
-    control_queues = "_kombu.binding.celery.pidbox"  # Celery's list of them, which holds only this worker's
-    assert not [key for key in gone - {control_queues} if f"nasq.worker-{member.decode()}" not in key]
-    assert after == {key: value for key, value in before.items() if key not in gone}
 
 
 def write_readme_files(release, folder):

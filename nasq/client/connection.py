@@ -38,10 +38,12 @@ class Connection:
     fleet, which a client starts for itself, override `admit`, `clean_up_dead_fleets` and `close`.
     """
 
-    def __init__(self, url: str, settings: Settings, fleet: str = SHARED_FLEET) -> None:
+    def __init__(
+        self, url: str, settings: Settings, fleet: str = SHARED_FLEET, upgrade: Upgrade | None = None
+    ) -> None:
         self.settings = settings
         self.fleet = fleet
-        self._ledger: Ledger | None = Ledger(settings.fleet_url(url), Upgrade(settings.backup_folder))
+        self._ledger: Ledger | None = Ledger(settings.fleet_url(url), upgrade)
         self.spec_at = lru_cache(_SPECS_KEPT)(lambda job, revision: self.ledger.read.spec(job))
         """Return a job's spec, which is read again only at a new revision. Do not change it."""
 

@@ -49,7 +49,7 @@ class Coordinator:
             lease_seconds=lease,
         )
         check_urls(urls := settings.notify.split(), "NASQ_NOTIFY")
-        self._ledger = Ledger(settings.fleet_url(), Upgrade(settings.backup_folder, even_if_in_use=True))
+        self._ledger = Ledger(settings.fleet_url(), Upgrade(settings.backup_folder))
         self._outboxes = OutboxRunner(self._ledger)
         self._outboxes.dispatcher.check_permissions()
         self._proposer = Proposer(self._ledger)

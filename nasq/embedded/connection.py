@@ -7,6 +7,7 @@ from nasq._util.locks import FileLock
 from nasq.client.connection import Connection
 from nasq.embedded.redis_server import EmbeddedRedis
 from nasq.errors import NasqError
+from nasq.ledger import Upgrade
 from nasq.ledger.messages import SHARED_FLEET
 from nasq.settings import Settings
 from nasq.spec.job import NasJobSpec
@@ -25,7 +26,7 @@ class EmbeddedConnection(Connection):
         self._ledger = None
         try:
             self._fleets.mkdir(exist_ok=True)
-            super().__init__(self._redis.url, settings.embedded(), fleet)
+            super().__init__(self._redis.url, settings.embedded(), fleet, self._upgrade_if_unused(settings))
             self.clean_up_dead_fleets()
         except BaseException:
             EmbeddedConnection.close(self)
@@ -48,6 +49,13 @@ class EmbeddedConnection(Connection):
     def close(self) -> None:
         super().close()
         self._redis.close()
+
+    def _upgrade_if_unused(self, settings: Settings) -> Upgrade | None:
+        """Allow an upgrade of an older ledger, unless it would stop a search that is running."""
+        with self._redis.mutex():
+            if all(FileLock(path).is_free() for path in self._fleets.glob("*/alive.lock")):
+                return Upgrade(settings.backup_folder)
+        return None
 
     def _liveness_lock(self, fleet: str) -> FileLock:
         return FileLock(self._fleets / fleet / "alive.lock")

@@ -37,8 +37,10 @@ class OlderFormat(NasqError):
     """The ledger must be upgraded before this release can use it, or is being upgraded."""
 
     def __init__(self, shown_address: str) -> None:
-        self.summary = f"the ledger at {shown_address} is from an older release of nasq"
-        super().__init__(f"{self.summary}; start `nasq coordinator` of this release to upgrade it")
+        super().__init__(
+            f"the ledger at {shown_address} is from an older release of nasq; stop what still runs that "
+            "release, and for a shared fleet start `nasq coordinator` of this release to upgrade it"
+        )
 
 
 class Reply(dict[str, Any]):

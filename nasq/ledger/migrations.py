@@ -6,7 +6,6 @@ done. It applies small transactions, each of which also records how far it has c
 next goes on from there.
 """
 
-import json
 import logging
 import secrets
 import time
@@ -37,48 +36,35 @@ _MIGRATIONS: dict[int, Callable[[Redis, str], Iterator[Transaction]]] = {
 
 
 class Upgrade(NamedTuple):
-    """Permission to upgrade a ledger of an older format."""
+    """Permission to upgrade a ledger of an older format. That stops any older process that still uses it."""
 
     backup_folder: Path | None
     """Where to save the ledger first. None is for a ledger that has just come from a backup."""
-    even_if_in_use: bool = False
-    """Whether to upgrade while a worker or coordinator of an older release is alive."""
 
 
 def ensure_format(connection: LedgerConnection, upgrade: Upgrade | None) -> None:
     """Check that the ledger has this release's format, and upgrade it if needed and `upgrade` allows.
 
-    Blocks until the upgrade is done. Raises NasqError if the ledger cannot be brought to this format.
+    Blocks while any process upgrades it. Raises NasqError if the ledger cannot be brought to this format.
     """
-    give_up_at = None
     while True:
         try:
             connection.run("queries.ping", grows=False)
             return
-        except OlderFormat as older:
-            if upgrade is None:
-                raise
+        except OlderFormat:
             with connection.plain() as redis:
-                live = [] if upgrade.even_if_in_use or redis.exists(_PROGRESS) else _live_members(redis)
-                if not live:
+                if upgrade:
                     _try_to_upgrade(connection, redis, upgrade.backup_folder)
-                elif give_up_at is None:  # a member that was killed counts as alive until its lease ends
-                    give_up_at = time.monotonic() + max(seconds for _, seconds in live) + 1
-                    log.warning("%s; waiting to see whether its fleet still runs", older.summary)
-                elif time.monotonic() > give_up_at:
-                    raise NasqError(
-                        f"{older.summary}, and {live[0][0]} still runs that release; stop the fleet's "
-                        "workers and coordinator, then start them with this release"
-                    ) from None
+                elif not _is_being_upgraded(redis):
+                    raise
         time.sleep(_POLL_SECONDS)
 
 
-def _live_members(redis: Redis) -> list[tuple[str, float]]:
-    """Return the name of each live worker and coordinator, and the seconds until it counts as gone."""
-    now = redis.time()[0] * 1000
-    members = redis.hgetall("nasq:members")
-    live = redis.zrangebyscore("nasq:members:expiry", now + 1000, "+inf", withscores=True)
-    return [(json.loads(members[id])["name"], (expiry - now) / 1000) for id, expiry in live if id in members]
+def _is_being_upgraded(redis: Redis) -> bool:
+    """Return whether another process is upgrading the ledger, or has just finished."""
+    if redis.exists(_LOCK):
+        return True
+    return int(redis.get(_STAMP) or 0) == loader.FORMAT and not redis.exists(_PROGRESS)
 
 
 def _try_to_upgrade(connection: LedgerConnection, redis: Redis, backup_folder: Path | None) -> None:

@@ -15,7 +15,7 @@ from nasq._util.timer import RepeatingTimer
 from nasq.artifacts import open_store
 from nasq.artifacts.layout import is_s3_store
 from nasq.errors import InputError, NasqError, UnreachableError
-from nasq.ledger import Ledger, Upgrade
+from nasq.ledger import Ledger
 from nasq.ledger.members import Member, gpu_troubles
 from nasq.ledger.messages import SHARED_FLEET, TrialStatus
 from nasq.ledger.store_ops import FleetStore
@@ -68,7 +68,7 @@ class Worker:
         self._signalled = False
         self._trouble: str | None = None
         artifacts = open_store(settings)
-        self._ledger = ledger = Ledger(settings.fleet_url(), Upgrade(settings.backup_folder))
+        self._ledger = ledger = Ledger(settings.fleet_url())
         store = {"store": artifacts.ensure_id(), "artifacts": artifacts.shown}
         self._outboxes = OutboxRunner(ledger)
         self._outboxes.dispatcher.check_permissions()
