@@ -8,7 +8,7 @@ import pytest
 import nasq
 from nasq.analysis.correlation import spearman
 from nasq.ledger.messages import HistoryCursor
-from nasq.samplers.base import Result
+from nasq.samplers.base import Evaluation
 from nasq.samplers.warm_start import transfer_results
 from tests.harness import command, job_spec, until
 from tests.rules import assert_follows_the_rules
@@ -152,13 +152,13 @@ def test_earlier_results_are_judged_as_the_new_job_would():
     old = job_spec(size=9, constraints=[{"metric": "size", "max": 5}])
     new = job_spec(size=7, constraints=[{"metric": "size", "min": 2, "max": 7}])
     results = [
-        Result({"x": 0}, "succeeded", {"score": 1, "size": 1}),
-        Result({"x": 1}, "stopped", {"score": 1, "size": 3, "other": 0}),
-        Result({"x": 2}, "failed", {"score": 1, "size": 3}),
-        Result({"x": 3}, "infeasible", {"size": 6}),
-        Result({"x": 4}, "infeasible", {"size": 8}),
-        Result({"x": 5}, "infeasible", {}),
-        Result({"x": 8}, "succeeded", {"score": 1, "size": 3}),
+        Evaluation({"x": 0}, "succeeded", {"score": 1, "size": 1}),
+        Evaluation({"x": 1}, "stopped", {"score": 1, "size": 3, "other": 0}),
+        Evaluation({"x": 2}, "failed", {"score": 1, "size": 3}),
+        Evaluation({"x": 3}, "infeasible", {"size": 6}),
+        Evaluation({"x": 4}, "infeasible", {"size": 8}),
+        Evaluation({"x": 5}, "infeasible", {}),
+        Evaluation({"x": 8}, "succeeded", {"score": 1, "size": 3}),
     ]
     assert [(each.params["x"], *each[1:4]) for each in transfer_results(results, old, new)] == [
         (0, "infeasible", {"score": 1, "size": 1}, True),
@@ -176,7 +176,7 @@ def test_a_result_from_before_a_decision_was_added_or_removed_is_only_a_hint():
         "blocks": [{"op": {"kind": "conv", "kernel": 5}}, {"op": {"kind": "pool"}}],
     }
     new = job_spec(space=WHOLE_GRAMMAR, algorithm="bayes")
-    [hint] = transfer_results([Result(params, "succeeded", {"score": 1})], new, new)
+    [hint] = transfer_results([Evaluation(params, "succeeded", {"score": 1})], new, new)
     assert not hint.exact
     assert new.space.architecture(hint.params) == hint.params
     assert (hint.params["lr"], hint.params["blocks"][0]["op"]["kernel"], len(hint.params["blocks"])) == (

@@ -232,7 +232,7 @@ def test_a_trial_is_reproduced_from_the_code_that_it_ran(ready, project, tmp_pat
     file.write_text((original := file.read_text()).replace("+ noise", "+ 5"))
     ready.client.submit(job.spec).cancel()
     assert f"not what job {job.id} ran" in caplog.text
-    job.resume(update=spec.with_budget(2))
+    job.resume(update=spec.with_trial_count(2))
     job.wait(60)
     first, second = job.trials()
     assert (0 < first.value < 1, second.value, job.summary().git_dirty) == (True, 5, True)

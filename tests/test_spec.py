@@ -316,7 +316,7 @@ def test_the_trial_count_may_be_left_out_only_if_a_budget_ends_the_search(tmp_pa
 
 def test_an_update_may_change_budgets_and_notify_whose_urls_are_never_shown(tmp_path):
     text = f"deadline: 1h\nmax_gpu_hours: 2\nnotify: json://localhost/SECRET\n{JOB}    stall_timeout: 30m\n"
-    spec = apply_update(read(tmp_path, JOB), read(tmp_path, text)).with_budget(50)
+    spec = apply_update(read(tmp_path, JOB), read(tmp_path, text)).with_trial_count(50)
     assert (spec.deadline, spec.max_gpu_hours, spec.train.job.stall_timeout) == (3600, 2, 1800)
     assert [url.get_secret_value() for url in spec.notify] == ["json://localhost/SECRET"]
     assert "SECRET" not in f"{spec} {spec!r} {spec.model_dump()} {spec.model_dump_json()}"

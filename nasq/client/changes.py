@@ -109,7 +109,7 @@ class JobChanges:
         if update is not None:
             spec = _updated(read, current, NasJobSpec.checked(update))
         if max_trial_count is not None:
-            spec = spec.with_budget(max_trial_count)
+            spec = spec.with_trial_count(max_trial_count)
         if summary.state != "running":
             if summary.counts["search"]["succeeded"] and not keep_scores:
                 check_scores_comparable(job, current, spec)

@@ -4,7 +4,7 @@ import logging
 
 from nasq.errors import InputError
 from nasq.ledger.queries import Queries
-from nasq.samplers.base import History, Result
+from nasq.samplers.base import Evaluation, History
 from nasq.samplers.registry import sampler_for
 from nasq.samplers.warm_start import transfer_results
 from nasq.spec.job import NasJobSpec
@@ -12,9 +12,9 @@ from nasq.spec.job import NasJobSpec
 log = logging.getLogger(__name__)
 
 
-def earlier_results(spec: NasJobSpec, read: Queries) -> list[Result]:
+def earlier_results(spec: NasJobSpec, read: Queries) -> list[Evaluation]:
     """Read the results of the jobs in `spec.warm_start` that apply to this job's space and metric."""
-    earlier: list[Result] = []
+    earlier: list[Evaluation] = []
     for job in dict.fromkeys(spec.warm_start):
         old, trials = read.spec(job), list(read.trials(job))
         ended = sorted((trial for trial in trials if trial.completion), key=lambda t: t.completion or 0)
@@ -23,7 +23,7 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Result]:
         ]
         of_measuring, kept = (
             transfer_results(
-                (Result(t.params, t.state, t.metrics, True, t.suggested) for t in each), old, spec
+                (Evaluation(t.params, t.state, t.metrics, True, t.suggested) for t in each), old, spec
             )
             for each in (rejected, ended)
         )
@@ -43,7 +43,7 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Result]:
     return earlier
 
 
-def check_not_exhausted(spec: NasJobSpec, earlier: list[Result]) -> None:
+def check_not_exhausted(spec: NasJobSpec, earlier: list[Evaluation]) -> None:
     """Raise InputError if the earlier results leave the sampler nothing to propose."""
     if not sampler_for(spec).propose(History(earlier), 1):
         raise InputError("every architecture of this space has been tried; widen the space")

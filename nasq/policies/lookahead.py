@@ -28,6 +28,6 @@ def batch_size(lookahead: int, room: int, remaining: int) -> int:
     """Return how many architectures to sample now.
 
     That is one for each of the `room` trials that could start, plus `lookahead` in advance. It is capped at
-    `remaining`, the number of trials left in the job's budget, and at `_MOST_PROPOSALS`.
+    `remaining`, the number of trials that the job's count still allows, and at `_MOST_PROPOSALS`.
     """
     return min(max(room, 0) + lookahead, remaining, _MOST_PROPOSALS)

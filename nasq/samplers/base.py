@@ -9,7 +9,7 @@ MEASURED = "measured"
 """The state of the result of a measure trial that has succeeded. Its architecture is yet to be trained."""
 
 
-class Result(NamedTuple):
+class Evaluation(NamedTuple):
     """The outcome of a measure or search trial that has ended. Cancelled trials have no result."""
 
     params: Params
@@ -31,7 +31,7 @@ class History:
     """
 
     def __init__(self, earlier: Iterable[Iterable[Any]] = ()) -> None:
-        self.results = [Result(*fields) for fields in earlier]
+        self.results = [Evaluation(*fields) for fields in earlier]
         """The results taken over from earlier jobs (a warm start), then this job's own as they ended."""
         self.earlier_count = len(self.results)
         self.pending: dict[int, Params] = {}
@@ -48,7 +48,7 @@ class History:
         self, trial: int, state: str, metrics: Mapping[str, float], suggested: Mapping[str, Any] | None = None
     ) -> None:
         """Add the result of a pending architecture. It stays pending if it has only been `MEASURED`."""
-        self.results.append(Result(self.pending[trial], state, metrics, True, suggested or {}))
+        self.results.append(Evaluation(self.pending[trial], state, metrics, True, suggested or {}))
         if state != MEASURED:
             del self.pending[trial]
 

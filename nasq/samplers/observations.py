@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nasq._util.pareto import fronts
-from nasq.samplers.base import MEASURED, History, Result
+from nasq.samplers.base import MEASURED, Evaluation, History
 from nasq.samplers.encoding.genome import Array, Genome
 from nasq.spec.job import NasJobSpec
 from nasq.spec.objective import violation
@@ -81,7 +81,7 @@ class Observations:
         fitness[feasible] = -ranks
         return fitness
 
-    def _summarize(self, result: Result) -> tuple[list[float], bool, bool, list[float]]:
+    def _summarize(self, result: Evaluation) -> tuple[list[float], bool, bool, list[float]]:
         """Return what one trial's result adds to the arrays.
 
         That is: its values of the objectives, whether it is feasible, whether it is broken (it failed,

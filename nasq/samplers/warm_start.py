@@ -8,7 +8,7 @@ from random import Random
 from typing import Any
 
 from nasq.errors import InputError
-from nasq.samplers.base import Result
+from nasq.samplers.base import Evaluation
 from nasq.spec.distributions import Choice, Float, Int
 from nasq.spec.job import NasJobSpec
 from nasq.spec.objective import violation
@@ -16,7 +16,7 @@ from nasq.spec.space import Branch, Node, Repeat, Space, flat_decisions
 from nasq.spec.values import Params, fingerprint, flatten
 
 
-def transfer_results(results: Iterable[Result], old: NasJobSpec, new: NasJobSpec) -> list[Result]:
+def transfer_results(results: Iterable[Evaluation], old: NasJobSpec, new: NasJobSpec) -> list[Evaluation]:
     """Convert the results of the job `old` so that the sampler of the job `new` can learn from them.
 
     Results that say nothing about the new job are dropped, and the rest are checked against the new
@@ -41,11 +41,11 @@ def transfer_results(results: Iterable[Result], old: NasJobSpec, new: NasJobSpec
         no_longer_infeasible = result.state == "infeasible" and state != "infeasible"
         is_whole = state == "infeasible" or all(math.isfinite(metrics.get(n, math.nan)) for n in objectives)
         exact = is_whole and not no_longer_infeasible and fingerprint(params) == fingerprint(given)
-        kept.append(Result(params, state, metrics, exact, suggested))
+        kept.append(Evaluation(params, state, metrics, exact, suggested))
     return kept
 
 
-def _renamed(result: Result, old: NasJobSpec, new: NasJobSpec) -> Result:
+def _renamed(result: Evaluation, old: NasJobSpec, new: NasJobSpec) -> Evaluation:
     """Give an Optuna objective's values the new job's names. In Optuna they have only positions."""
     old_names = {each.name for each in old.all_objectives}
     pairs = zip(old.all_objectives, new.all_objectives, strict=False) if old.learns_space else ()
@@ -74,7 +74,7 @@ def _nested(params: Params) -> Params:
     return nested
 
 
-def _new_state(result: Result, old: NasJobSpec, new: NasJobSpec) -> str | None:
+def _new_state(result: Evaluation, old: NasJobSpec, new: NasJobSpec) -> str | None:
     """Return the state, such as `infeasible`, that an old job's trial would have had in the new job.
 
     Return None if the result is of no use to the new job. A failed trial is of no use, because the cause may

@@ -75,6 +75,15 @@ class Spec(BaseModel):
         return data
 
 
+def as_list(given: object) -> list[Any]:
+    """Return the values of a field that takes a list, one value, or nothing."""
+    if isinstance(given, list | tuple):
+        return list(given)
+    if given is None:
+        return []
+    return [given]
+
+
 def one_of(*names: str) -> BeforeValidator:
     """Return a validator that accepts any of `names` in any letter case, and returns it in lower case."""
 

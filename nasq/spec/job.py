@@ -21,7 +21,7 @@ from nasq.errors import InputError
 from nasq.spec.deadline import Deadline
 from nasq.spec.distributions import Choice, Float, Int
 from nasq.spec.errors import explain
-from nasq.spec.fields import Count, Duration, Integer, Real, Spec, Text, one_of, refuse
+from nasq.spec.fields import Count, Duration, Integer, Real, Spec, Text, as_list, one_of, refuse
 from nasq.spec.objective import Constraint, MetricSpec
 from nasq.spec.space import Space, flat_decisions
 from nasq.spec.stage_settings import MeasureTrialSpec, SearchTrialSpec, TrainTrialSpec
@@ -126,18 +126,13 @@ class NasJobSpec(Spec):
     """Set by `nasq pilot`."""
     _origin: Origin = PrivateAttr(default_factory=Origin)
 
-    @field_validator("warm_start", "include", mode="before")
-    @classmethod
-    def _one_or_several(cls, given: Any) -> Any:
-        if given is None:
-            return []
-        return given if isinstance(given, list | tuple) else [given]
+    _one_or_several = field_validator("warm_start", "include", mode="before")(as_list)
 
     @field_validator("notify", mode="before")
     @classmethod
     def _urls(cls, given: Any) -> list[SecretStr]:
         """Accept one URL or a list of them. No error quotes a value, because a URL holds a secret."""
-        urls = given if isinstance(given, list | tuple) else [] if given is None else [given]
+        urls = as_list(given)
         if len(urls) > _MAX_NOTIFY_URLS:
             refuse(f"has {len(urls)} URLs, and the limit is {_MAX_NOTIFY_URLS}")
         texts = [url.get_secret_value() if isinstance(url, SecretStr) else url for url in urls]
@@ -147,7 +142,7 @@ class NasJobSpec(Spec):
         return [SecretStr(text.strip()) for text in texts]
 
     @model_validator(mode="after")
-    def _has_a_budget(self) -> Self:
+    def _has_a_limit(self) -> Self:
         if self.max_gpu_hours and not any(job.gpu_count for job in self.stages().values()):
             refuse("is set, but no stage uses GPUs; add gpus to a stage's job", "max_gpu_hours")
         if self.search.max_trial_count is None and self.deadline is None:
@@ -303,7 +298,7 @@ class NasJobSpec(Spec):
         runners_up = _RUNNERS_UP if self.train.inherit_checkpoints else 0
         return max(keep or 0, self.train.max_parallel_trial_count + runners_up)
 
-    def with_budget(self, max_trial_count: int) -> Self:
+    def with_trial_count(self, max_trial_count: int) -> Self:
         """Return a copy with another `search.max_trial_count`."""
         data = self.model_dump()
         data["search"]["max_trial_count"] = max_trial_count

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from nasq.errors import InputError
-from nasq.spec.fields import Integer, Real, Spec, refuse
+from nasq.spec.fields import Integer, Real, Spec, as_list, refuse
 from nasq.spec.memory import Memory, describe_memory
 from nasq.spec.tools import ToolType, accelerator_name
 
@@ -68,7 +68,7 @@ class ResourceRequest(Spec):
     @field_validator("labels", mode="plain", json_schema_input_type=str | list[str])
     @classmethod
     def _labels(cls, given: Any) -> list[str]:
-        labels = given if isinstance(given, list | tuple) else [] if given is None else [given]
+        labels = as_list(given)
         if len(labels) > _MOST_NAMES:
             raise ValueError(f"has {len(labels)} labels, and the limit is {_MOST_NAMES}")
         return sorted(set(map(label_name, labels)))

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import cast
 
 from nasq.runtime.suggestions import SERIAL, draw, place_of, values_of, without_markers
-from nasq.samplers.base import MEASURED, History, Result, Sampler
+from nasq.samplers.base import MEASURED, Evaluation, History, Sampler
 from nasq.samplers.learned.space import Decision, LearnedSpace, SpaceLearner
 from nasq.samplers.random import RandomSampler
 from nasq.spec.job import NasJobSpec
@@ -74,7 +74,7 @@ class LearnedSpaceSampler:
         for result in history.results[len(self._known.results) :]:
             asked = values_of(result.suggested)
             params = self._space.known(asked) if asked else self._expected(result.params)
-            self._known.results.append(Result(params, result.state, result.metrics, result.exact))
+            self._known.results.append(Evaluation(params, result.state, result.metrics, result.exact))
             self._seen.update([fingerprint(params)] if result.exact else [])
 
     def _expected(self, proposal: Params) -> Params:
