@@ -1,5 +1,6 @@
 """The folder store by itself: whose a folder is, links that no worker has handled, and clean-up."""
 
+import hashlib
 import os
 import shutil
 import time
@@ -231,3 +232,17 @@ def test_an_attempt_whose_worker_wakes_late_takes_no_files_from_a_later_one(stor
         started(store, SECOND, OURS)
     in_use.release()
     assert (first / "checkpoints").is_dir()
+
+
+@pytest.mark.parametrize("size", [0, 1, 500_000])
+def test_a_download_keeps_a_files_time_and_mode_and_gives_its_digest(store, tmp_path, size):
+    file, content = started(store, FIRST, OURS) / "output" / "sub" / "model", os.urandom(size)
+    file.parent.mkdir()
+    file.write_bytes(content)
+    file.chmod(0o475)
+    os.utime(file, ns=(0, 10**18 + 1000))
+    digests = store.download(OutputSource(FIRST, OURS, []), tmp_path / "out").digests
+    assert digests == {"sub": "folder", "sub/model": hashlib.sha256(content).hexdigest()}
+    copy = tmp_path / "out" / "sub" / "model"
+    assert copy.read_bytes() == content
+    assert (copy.stat().st_mode & 0o777, copy.stat().st_mtime_ns) == (0o675, 10**18 + 1000)
