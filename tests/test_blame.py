@@ -21,7 +21,8 @@ def evidence(failed_on="", alternatives="", histories=(), **changes):
     """What is known when a trial has failed on worker a, after 10 seconds."""
     usual = {"running": {}, "with_free_slots": list("bcd"), "succeeded": 1, "failed": 0, "deferred": 0}
     by_name = {each.worker: each for each in histories}
-    return Evidence("KeyError: 1", 10, list(failed_on), list(alternatives), by_name, **usual | changes)
+    workers = {"failed_on": list(failed_on), "alternatives": list(alternatives), "histories": by_name}
+    return Evidence(reason="KeyError: 1", seconds=10, **workers, **usual | changes)
 
 
 ALL_FAIL = {"succeeded": 0, "failed": 2}

@@ -7,6 +7,7 @@ import pytest
 
 from tests.driver import H200, T4
 from tests.harness import causes, command, job_spec, running, until
+from tests.stepper import place
 from tests.test_gpu_memory import GB, holding
 from tests.test_real_gpus import devices
 
@@ -52,8 +53,10 @@ def test_a_gpu_in_exclusive_mode_has_one_trial_unless_mps_runs(fleet, driver, ba
     env = driver.has("0 GX 15360 GPU-aaaa Tesla T4") | {"CUDA_MPS_PIPE_DIRECTORY": str(driver.folder)}
     fleet.worker("box", bare, slots=2, env=env)
     job = fleet.client.submit(job_spec(2, job={"gpus": 0.25}, args=fleet.held()))
+    until(lambda: [trial.gate for trial in job.trials()].count(None) >= at_once)
     until(lambda: all(trial.state == "running" or trial.gate == "parked" for trial in job.trials()))
-    assert len(job.trials(state="running")) == at_once
+    place(fleet)
+    assert [trial.gate for trial in job.trials(state="queued")] == ["parked"] * (2 - at_once)
     fleet.open("search", 0, 1)
     assert job.wait(60).counts["search"]["succeeded"] == 2
 

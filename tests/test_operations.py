@@ -113,11 +113,12 @@ def test_a_redis_that_could_lose_jobs_is_warned_of(fleet):
 
 def test_workers_and_their_trials_outlast_a_full_redis(hasty):
     services = [hasty.coordinator(), hasty.worker("only", slots=2)]
+    other = hasty.client.submit(job_spec(1, job={"tool": "mpi"}))
+    until(lambda: hasty.redis.copy("nasq.mpi.cpu:9", "message"))
     job = hasty.client.submit(job_spec(1, args=hasty.held(), train=(1, 1)))
     running(job, 1)
-    other = hasty.client.submit(job_spec(1, job={"tool": "mpi"}))
     hasty.redis.config_set("maxmemory", 1)
-    hasty.redis.rename("nasq.mpi.cpu:9", "nasq.custom.cpu:9")  # a message that it cannot note as taken
+    hasty.redis.rename("message", "nasq.custom.cpu:9")  # a message that it cannot note as taken
     until(lambda: not hasty.redis.exists("nasq.custom.cpu:9") and "takes no writes" in services[1].err())
     hasty.redis.config_set("maxmemory", 0)
     other.cancel()

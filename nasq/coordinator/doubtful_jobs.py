@@ -8,9 +8,7 @@ from nasq.ledger.connection import NoSuchJob
 
 def notice_doubts(ledger: Ledger, fleet: str) -> None:
     """Look at each active job of a fleet once. The notice of a job's end has its doubts too."""
-    for active in ledger.read.active():
-        if active.fleet != fleet:
-            continue
+    for active in ledger.read.active(fleet):
         with suppress(NoSuchJob):
             job = ledger.read.summary(active.job)
             if job.state in ("running", "paused"):

@@ -12,7 +12,7 @@ from nasq.spec.trial import TrialJobSpec
 
 def fail_unbuildable_jobs(ledger: Ledger, outboxes: OutboxRunner, fleet: str) -> None:
     """Look at each active job of a fleet once."""
-    jobs = [job for job in ledger.read.active() if job.has_requirements and job.fleet == fleet]
+    jobs = [job for job in ledger.read.active(fleet) if job.has_requirements]
     if not jobs:
         return
     snapshot = ledger.read.fleet()

@@ -3,14 +3,14 @@
 import logging
 import math
 import time
-from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 
 from nasq.errors import UnreachableError
 from nasq.ledger import Ledger
+from nasq.ledger.budget_ops import BudgetFacts
 from nasq.ledger.connection import NoSuchJob
 from nasq.ledger.members import WHOLE_GPU, Member
-from nasq.ledger.messages import BudgetFacts
 from nasq.ledger.snapshot import FleetSnapshot
 from nasq.policies import budget
 from nasq.policies.promotion import top_of
@@ -39,16 +39,17 @@ class Planner:
     def plan_all(self) -> None:
         """Plan every job that has a budget. Every few seconds, also estimate the end of every job."""
         estimate = time.monotonic() - self._estimated_at >= _ESTIMATE_EVERY_SECONDS
-        active = [each for each in self._ledger.read.active() if each.fleet == self._fleet]
-        if not (jobs := [each.job for each in active if estimate or each.has_budget]):
+        jobs = [each.job for each in self._ledger.read.active(self._fleet) if estimate or each.has_budget]
+        if not jobs:
             return
         if estimate:
             self._estimated_at = time.monotonic()
         fleet = self._ledger.read.fleet()
         for job in jobs:
             try:
-                with suppress(NoSuchJob):
-                    self._plan(job, fleet, estimate)
+                self._plan(job, fleet, estimate)
+            except NoSuchJob:
+                continue
             except UnreachableError:
                 raise
             except Exception:  # one job's trouble must not cost the others their deadlines
@@ -60,13 +61,10 @@ class Planner:
         facts = _facts(stored, spec, fleet, self._fleet)
         plan = budget.plan(facts) if spec.deadline or spec.max_gpu_hours else budget.Plan()
         if plan != budget.Plan() and (stored.is_running or (stored.has_spared and plan.limit_reached)):
-            if reason := plan.limit_reached or plan.stop_sampling:
-                log.info(
-                    "Job %s %s its %s",
-                    job,
-                    "reached" if plan.limit_reached else "ends its search for",
-                    reason,
-                )
+            if plan.limit_reached:
+                log.info("Job %s reached its %s", job, plan.limit_reached)
+            elif plan.stop_sampling:
+                log.info("Job %s ends its search for its %s", job, plan.stop_sampling)
             if plan.restart_sampling:
                 log.info("Job %s has room to search again", job)
             self._outboxes.apply(self._ledger.budget.apply(job, plan, stored))
@@ -89,29 +87,18 @@ def _facts(stored: BudgetFacts, spec: NasJobSpec, fleet: FleetSnapshot, fleet_id
         for name, stage in stages.items()
     }
     leaders = {each.id: each for each in stored.leaders}
-    return budget.Facts(
-        seconds_elapsed=max(stored.seconds_elapsed, 0),
-        seconds_left=stored.seconds_left,
-        gpu_hours=stored.gpu_hours,
+    return replace(
+        stored,
         max_gpu_hours=spec.max_gpu_hours,
-        sampling_stopped=stored.sampling_stopped,
-        was_restarted=stored.was_restarted,
-        has_more_to_try=stored.has_more_to_try,
-        is_kept_open=stored.is_kept_open,
-        trials_left=stored.trials_left,
-        completions=stored.completions,
         measure=by_name.get("measure"),
         search=by_name["search"],
         train=by_name.get("train"),
         frequency=spec.train.frequency if spec.train else None,
         share_of_others=_share_of_others(stored, spec, fleet, workers),
-        open_trials=stored.open_trials,
         top=[
             leaders[id]
             for id in top_of(stored.candidates, spec.train.max_parallel_trial_count if spec.train else 0)
         ],
-        search_seconds=stored.search_seconds,
-        trainings=stored.trainings,
     )
 
 

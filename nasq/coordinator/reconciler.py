@@ -84,10 +84,9 @@ class Reconciler:
             return self._is_advancing(job) or advance_id(job) in waiting(COORDINATOR_QUEUE)
 
         faults = []
-        for active in self._ledger.read.active():
-            if active.fleet == self._fleet:
-                with suppress(NoSuchJob):
-                    faults += of_job(active.job)
+        for active in self._ledger.read.active(self._fleet):
+            with suppress(NoSuchJob):
+                faults += of_job(active.job)
         return faults
 
     def _repair(self, fault: Fault) -> Outbox:

@@ -24,10 +24,9 @@ class StuckJobs:
         """Look at every active job once. Call it a few times in each lease period."""
         now, fleet = time.monotonic(), self._ledger.read.fleet()
         found: dict[tuple[str, str], str] = {}
-        for active in self._ledger.read.active():
-            if active.fleet == self._fleet:
-                with suppress(NoSuchJob):
-                    found |= self._holdup(active.job, fleet)
+        for active in self._ledger.read.active(self._fleet):
+            with suppress(NoSuchJob):
+                found |= self._holdup(active.job, fleet)
         self._since = {key: self._since.get(key, now) for key in found}
         for (job, subject), reason in found.items():
             if now - self._since[job, subject] >= self._seconds:

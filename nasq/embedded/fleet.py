@@ -14,7 +14,8 @@ from nasq.embedded.connection import EmbeddedConnection
 from nasq.embedded.services import ServiceProcess
 from nasq.errors import InputError, NasqError, did_you_mean
 from nasq.ledger.members import Gpu, Member
-from nasq.scheduling.explain import Shortage, find_shortage
+from nasq.scheduling.allocation import can_hold, has_labels
+from nasq.scheduling.bookings import Bookings
 from nasq.scheduling.slots import Slots, default_local_slots
 from nasq.scheduling.waiting_trainers import could_deadlock
 from nasq.settings import Settings, load_settings
@@ -94,8 +95,9 @@ def check_fit(spec: NasJobSpec, capabilities: Capabilities, slots: Slots) -> Non
     worker = capabilities.member("", "", "", slots, 0)
     for stage, job in spec.stages().items():
         job = job.model_copy(update={"requirements_digest": job.requirements and "unknown"})
-        if shortage := find_shortage(job, [worker.as_if_built(job)]):
-            raise InputError(f"{stage}.job.{_describe_shortage(shortage, job, capabilities, worker)}")
+        built = worker.as_if_built(job)
+        if not can_hold(job, [built]):
+            raise InputError(f"{stage}.job.{_describe_shortage(job, capabilities, built)}")
     if spec.measure and could_deadlock(spec, [], [worker]):
         needed = spec.search.max_parallel_trial_count * spec.search.job.replicas + spec.measure.job.replicas
         advice = f"give this machine {needed} slots, or lower search.max_parallel_trial_count"
@@ -107,14 +109,12 @@ def check_fit(spec: NasJobSpec, capabilities: Capabilities, slots: Slots) -> Non
         )
 
 
-def _describe_shortage(
-    shortage: Shortage, job: ResourceRequest, capabilities: Capabilities, worker: Member
-) -> str:
+def _describe_shortage(job: ResourceRequest, capabilities: Capabilities, worker: Member) -> str:
     """Return an error message that says which resource a job needs and this machine lacks.
 
     It starts with the job file's key that asks for the resource: such as `tool` or `gpus`.
     """
-    if shortage.resource == "tool":
+    if not worker.has(job.environment):
         if unserved := capabilities.unserved.get(job.tool):
             return (
                 f"tool: this machine cannot run {job.tool}: {unserved.cause}; "
@@ -123,13 +123,13 @@ def _describe_shortage(
             )
         known = [*capabilities.tools, *capabilities.unserved]
         return f"tool: no launcher for {job.tool} is installed; {did_you_mean(job.tool, known)}"
-    if shortage.resource == "labels":
+    if not has_labels(worker, job):
         options = " ".join(f"--label {label}" for label in job.labels)
         return f"labels: this machine was not given these labels; if it suits the job, add {options}"
-    if shortage.resource == "slots":
-        slots = worker.slots if job.gpu_count else worker.cpu_slots or worker.slots
+    slots = Bookings().free_slots(job, worker)
+    if slots < job.replicas:
         return f"replicas: needs {job.replicas} slots at once, but there are {slots}"
-    if shortage.resource == "transport":
+    if job.replicas > 1 and job.tool in worker.alone:
         return f"replicas: must be 1 here, since {worker.alone[job.tool]}"
     each = f" for each of {job.replicas} replicas" if job.replicas > 1 else ""
     models = ", ".join(_describe_gpu(gpu, job) for gpu in capabilities.gpus)

@@ -1,16 +1,52 @@
 """The commands that keep a job within its deadline and GPU hours: `lua/commands/budget.lua`."""
 
+from dataclasses import dataclass
+from functools import cache
+
+from pydantic import TypeAdapter
+
 from nasq.ledger import encoding
 from nasq.ledger.connection import Commands
-from nasq.ledger.messages import BudgetFacts, Outbox
-from nasq.policies.budget_facts import Plan
+from nasq.ledger.messages import Items, Outbox, Table
+from nasq.policies.blame import WorkerHistory
+from nasq.policies.budget_facts import Facts, Leader, Plan
+from nasq.policies.promotion import Completion
+
+
+@dataclass(frozen=True, kw_only=True)
+class BudgetFacts(Facts):
+    """The facts that the ledger has of a job, and those from which the planner works out the others."""
+
+    revision: int
+    """A number that changes with the job's spec."""
+    started_at: int
+    """When the job was started or last resumed, in milliseconds."""
+    is_running: bool
+    is_paused: bool
+    has_spared: bool
+    """Whether the job has failed, and left some train trials to finish."""
+    blamed: Table[Items[WorkerHistory]]
+    """By stage, the histories of the workers that are blamed for its failures."""
+    gpus_held: float
+    """How many GPUs its running trials have booked."""
+    candidates: list[Completion]
+    """The search trials from which the top is chosen."""
+    leaders: list[Leader]
+    """More about the same trials."""
+
+
+@cache
+def _adapter() -> TypeAdapter[BudgetFacts]:
+    return TypeAdapter(BudgetFacts)
 
 
 class BudgetOps(Commands):
     """Reads what the budget policy needs to know of a job, and carries out its plan."""
 
     def facts(self, job: str) -> BudgetFacts:
-        return BudgetFacts.model_validate(self._run("budget.facts", job=job, grows=False))
+        found = self._run("budget.facts", job=job, grows=False)
+        empty_lists: dict[str, object] = {name: [] for name in found if found[name] == {}}  # see `Items`
+        return _adapter().validate_python(found | empty_lists)
 
     def apply(self, job: str, plan: Plan, facts: BudgetFacts) -> Outbox:
         """Carry out a plan that was made from `facts`, unless the job has been resumed or updated since."""

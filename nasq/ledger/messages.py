@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Json, SecretStr, SkipValidation
 
 from nasq.policies.blame import Blame, WorkerHistory
-from nasq.policies.budget_facts import Leader, OpenTrial
 from nasq.policies.promotion import Completion
 from nasq.policies.pruning import RungReport
 from nasq.policies.result import Result
@@ -336,18 +335,6 @@ class Silence(Message):
     """How many of the trial's attempts have stalled."""
 
 
-class FailureEvidence(Message):
-    """What the ledger knows of whose fault a failure is. See `Evidence` in `policies/blame.py`."""
-
-    failed_on: Json[list[str]] = []
-    histories: Items[WorkerHistory]
-    running: Table[float]
-    seconds: float
-    deferred: int
-    succeeded: int
-    failed: int
-
-
 class Outcome(Message):
     """How an attempt, or one rank of it, ended. `policies/retry.py` says what follows from each cause."""
 
@@ -455,39 +442,6 @@ class RoundWork(Message):
     undecided: bool = False
     review: Review | None = None
     can_fire: bool = False
-
-
-class BudgetFacts(Message):
-    """What the ledger tells the budget policy of a job. See `Facts` in `policies/budget_facts.py`."""
-
-    revision: int
-    """A number that changes with the job's spec."""
-    started_at: int
-    """When the job was started or last resumed, in milliseconds."""
-    is_running: bool
-    is_paused: bool
-    has_spared: bool
-    """Whether the job has failed, and left some train trials to finish."""
-    blamed: Table[Items[WorkerHistory]]
-    """By stage, the histories of the workers that are blamed for its failures."""
-    seconds_elapsed: float
-    seconds_left: float | None = None
-    gpu_hours: float
-    gpus_held: float
-    """How many GPUs its running trials have booked."""
-    sampling_stopped: bool
-    was_restarted: bool
-    has_more_to_try: bool
-    is_kept_open: bool
-    trials_left: int | None = None
-    completions: int
-    open_trials: Items[OpenTrial]
-    candidates: Items[Completion]
-    """The search trials from which the top is chosen."""
-    leaders: Items[Leader]
-    """More about the same trials."""
-    search_seconds: Items[float]
-    trainings: Items[tuple[float, float]]
 
 
 class Notice(Message):

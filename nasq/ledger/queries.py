@@ -9,10 +9,11 @@ from pydantic import TypeAdapter
 
 from nasq.analysis.curves import Points, unpack
 from nasq.ledger.connection import LedgerConnection, NoSuchJob
-from nasq.ledger.messages import ActiveJob, CodeVersion, FailureEvidence, TrialStatus
+from nasq.ledger.messages import ActiveJob, CodeVersion, TrialStatus
 from nasq.ledger.records import AttemptRecord, JobSummary, RoundRecord, TrialRecord, TrialState, attempts_of
 from nasq.ledger.redis_checks import risks
 from nasq.ledger.snapshot import FleetSnapshot, Holder
+from nasq.policies.blame import Evidence
 from nasq.policies.promotion import Completion
 from nasq.spec.job import NasJobSpec, StageName, stored_spec
 
@@ -40,9 +41,10 @@ class Queries:
         found = self._run("queries.find", text=text)
         return list(found["named"]), list(found["prefixed"])
 
-    def active(self) -> list[ActiveJob]:
-        """Return the jobs that have anything left to do."""
-        return [ActiveJob.model_validate(job) for job in self._run("queries.active")["jobs"]]
+    def active(self, fleet: str | None = None) -> list[ActiveJob]:
+        """Return the jobs that have anything left to do, in one fleet or in all."""
+        jobs = map(ActiveJob.model_validate, self._run("queries.active")["jobs"])
+        return [job for job in jobs if fleet in (None, job.fleet)]
 
     def summary(self, job: str) -> JobSummary:
         return JobSummary._from_hash(self._run("queries.summary", job=job))
@@ -130,9 +132,10 @@ class Queries:
             if cursor == "0":
                 return unpack(reply.data) | points, reply["files"].split()
 
-    def failure_evidence(self, job: str, trial: int) -> FailureEvidence:
+    def failure_evidence(self, job: str, trial: int) -> Evidence:
         """Return where a trial has failed before, and how its stage has gone on each worker."""
-        return FailureEvidence.model_validate(self._run("queries.failure_evidence", job=job, trial=trial))
+        found = self._run("queries.failure_evidence", job=job, trial=trial)
+        return TypeAdapter(Evidence).validate_python(found | {"failed_on": json.loads(found["failed_on"])})
 
     def log_tail(self, job: str, trial: int, attempt: int, rank: int) -> tuple[bytes, int]:
         """Return the last bytes of a log, and the length of the whole log."""

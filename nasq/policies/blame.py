@@ -6,7 +6,7 @@ from that stage of the job for a while. A success of its own clears a worker.
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -50,23 +50,23 @@ class WorkerHistory(NamedTuple):
         return 0 <= self.failed_ago < min(max(self.blamed_for, shortest), longest)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Evidence:
     """What is known when an attempt fails, before that failure is recorded. Workers are given by name."""
 
-    reason: str
+    reason: str = ""
     """The cause of this failure."""
     seconds: float
     """How long this attempt ran."""
     failed_on: list[str]
     """The workers on which this trial has failed before."""
-    alternatives: list[str]
+    alternatives: Sequence[str] = ()
     """The other workers that could run it. None of them is barred now, or has failed it."""
     histories: Mapping[str, WorkerHistory]
     """The stage's history on each worker that has ended an attempt of it."""
     running: Mapping[str, float]
     """For each worker that runs other trials of the stage, the seconds that the oldest has run."""
-    with_free_slots: list[str]
+    with_free_slots: Sequence[str] = ()
     succeeded: int
     failed: int
     """How many trials of the stage have succeeded, and how many have failed."""

@@ -74,7 +74,7 @@ class Facts:
     """
     completions: int = 0
     measure: StageFacts | None = None
-    search: StageFacts
+    search: StageFacts = StageFacts(parallel=1, gpus=0, capacity=1)
     train: StageFacts | None = None
     frequency: int | None = None
     """The job's `train.frequency`."""

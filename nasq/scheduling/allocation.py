@@ -67,6 +67,13 @@ def most_replicas(
     return max((len(free_allocations(request, group, Bookings(foreign))) for group in groups), default=0)
 
 
+def can_hold(
+    request: ResourceRequest, workers: list[Member], foreign: Mapping[str, int] | None = None
+) -> bool:
+    """Whether these workers could run a trial if they had no others."""
+    return most_replicas(request, workers, foreign) >= request.replicas
+
+
 def capacity(
     request: ResourceRequest, workers: list[Member], foreign: Mapping[str, int] | None = None
 ) -> int:
@@ -95,7 +102,7 @@ def gpus_booked(request: ResourceRequest, workers: list[Member]) -> float:
 def largest_share(request: ResourceRequest, workers: list[Member]) -> float:
     """Return the largest part of a GPU that the workers could give to every replica at once."""
     for sharers in range(1, request.replicas):
-        if most_replicas(request.model_copy(update={"gpus": 1 / sharers}), workers) >= request.replicas:
+        if can_hold(request.model_copy(update={"gpus": 1 / sharers}), workers):
             return 1 / sharers
     return 1 / request.replicas
 
@@ -114,7 +121,7 @@ def on_largest_gpus(
         largest = request.model_copy(
             update={"gpu_memory": max(int(_SAME_SIZE * size), request.gpu_memory or 0)}
         )
-        if most_replicas(largest, workers) >= request.replicas:
+        if can_hold(largest, workers):
             return largest
     return request
 

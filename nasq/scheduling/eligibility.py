@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from nasq.ledger.members import Member
 from nasq.ledger.messages import PendingTrial
 from nasq.policies.blame import WorkerHistory
-from nasq.scheduling.allocation import can_serve, most_replicas
+from nasq.scheduling.allocation import can_hold, can_serve
 from nasq.spec.resources import ResourceRequest
 
 _PATIENCE_IN_LEASES = 2
@@ -21,7 +21,7 @@ def unbarred(workers: list[Member], histories: Iterable[WorkerHistory]) -> list[
 def alternatives(request: ResourceRequest, workers: list[Member], avoided: Collection[str]) -> list[Member]:
     """Return the workers, other than those named, that could run a trial. Empty if they cannot hold it."""
     others = [worker for worker in workers if worker.name not in avoided and can_serve(worker, request)]
-    return others if most_replicas(request, others) >= request.replicas else []
+    return others if can_hold(request, others) else []
 
 
 def eligible(request: ResourceRequest, workers: list[Member], trial: PendingTrial) -> list[Member]:

@@ -1,8 +1,6 @@
 """Explain why the workers cannot run a trial, even if they had no other. Nothing here does I/O."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
 
 from nasq.ledger.members import Member
 from nasq.ledger.records import JobSummary
@@ -10,42 +8,15 @@ from nasq.ledger.snapshot import FleetSnapshot
 from nasq.scheduling.allocation import (
     ONE_MACHINE_ONLY,
     builders,
+    can_hold,
     can_serve,
-    has_labels,
     most_replicas,
     suitable_gpus,
 )
-from nasq.scheduling.bookings import Bookings, share_of
+from nasq.scheduling.bookings import share_of
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.memory import describe_memory
 from nasq.spec.resources import ResourceRequest
-
-
-@dataclass(frozen=True)
-class Shortage:
-    """Why a set of idle workers cannot hold all the replicas of a trial."""
-
-    resource: Literal["tool", "labels", "slots", "transport", "gpus"]
-    """The first of these that is lacking. `transport`: too few slots can communicate with each other."""
-    most_replicas: int
-    """How many of the replicas the workers can hold."""
-
-
-def find_shortage(request: ResourceRequest, workers: list[Member]) -> Shortage | None:
-    """Find the resource that the workers lack for a trial even when idle. Return None if the trial fits."""
-    most = most_replicas(request, workers)
-    if most >= request.replicas:
-        return None
-    with_tool = [worker for worker in workers if worker.has(request.environment)]
-    slots = sum(Bookings().free_slots(request, worker) for worker in with_tool if has_labels(worker, request))
-    if slots < request.replicas:
-        return Shortage("slots" if slots else "labels" if with_tool else "tool", most)
-    without_gpus = ResourceRequest(tool=request.tool, replicas=request.replicas, labels=request.labels)
-    unlimited = [
-        worker.model_copy(update={"cpu_slots": None, "tools": [request.tool]}) for worker in with_tool
-    ]
-    fits_without_gpus = most_replicas(without_gpus, unlimited) >= request.replicas
-    return Shortage("gpus" if fits_without_gpus else "transport", most)
 
 
 def blocked_stages(job: JobSummary, spec: NasJobSpec, fleet: FleetSnapshot) -> dict[StageName, str]:
@@ -73,17 +44,17 @@ def shortfall(request: ResourceRequest, workers: list[Member], foreign: Mapping[
 
     `foreign` has the bytes of each GPU's memory that programs outside nasq hold.
     """
-    if request.requirements_digest and find_shortage(request, workers):
+    if request.requirements_digest and not can_hold(request, workers):
         unready = [worker for worker in builders(request, workers) if not worker.has(request.environment)]
         workers = [worker.as_if_built(request) for worker in workers]
-        if not find_shortage(request, workers):
+        if can_hold(request, workers):
             return _waits_for_environment(request.environment, unready)
     able = [worker for worker in workers if can_serve(worker, request)]
-    shortage = find_shortage(request, workers)
-    if shortage is None:
-        if find_shortage(request, willing := [worker for worker in able if not worker.trouble]) is None:
-            if not foreign or most_replicas(request, willing, foreign) >= request.replicas:
-                return None
+    if can_hold(request, workers):
+        willing = [worker for worker in able if not worker.trouble]
+        if can_hold(request, willing, foreign):
+            return None
+        if can_hold(request, willing):
             cause = foreign_use(request, willing, foreign) or "processes outside nasq hold too much of it"
             return f"waits for GPU memory, since {cause}"
         paused = next(worker for worker in able if worker.trouble)
@@ -98,7 +69,7 @@ def shortfall(request: ResourceRequest, workers: list[Member], foreign: Mapping[
         lack = _near_miss(request, workers) or "no live worker has that"
         return f"{needs}, and {lack if workers else 'no worker is running'}"
     environment = request.environment
-    causes = [f"{needs}, and the workers can hold only {shortage.most_replicas}"]
+    causes = [f"{needs}, and the workers can hold only {most_replicas(request, workers)}"]
     causes += [f"on {w.name}, {w.alone[environment]}" for w in able if environment in w.alone][:1]
     transports = {worker.transports.get(environment) for worker in able if environment not in worker.alone}
     if len(transports) > 1:

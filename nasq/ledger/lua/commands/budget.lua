@@ -47,11 +47,11 @@ local function add_trainings(facts, job, stage)
   end
 end
 
--- Input: job    Output: see BudgetFacts in messages.py. It takes longer with the trials that have not ended.
+-- Input: job    Output: see BudgetFacts in budget_ops.py. It takes longer with the trials that have not ended.
 function Budget.facts(job)
   local usage = Usage.of_job(job)
   local facts = {
-    revision = job.revision, started_at = job.started_at, seconds_elapsed = (Store.now - job.started_at) / 1000,
+    revision = job.revision, started_at = job.started_at, seconds_elapsed = math.max(Store.now - job.started_at, 0) / 1000,
     is_running = job.state == 'running', is_paused = job.paused ~= nil, has_spared = job.spared ~= nil,
     seconds_left = job.deadline and (job.deadline - Store.now) / 1000, gpu_hours = usage.gpu_hours, gpus_held = usage.gpus,
     sampling_stopped = job.stopped_for ~= nil, completions = num(job.completions),
@@ -114,9 +114,7 @@ local function carry_out(job, plan)
   end
   for _, id in ipairs(plan.train_now) do
     local parent = Store.trial(job, id)
-    local latest = parent and Trainings.latest(job, parent)
-    local needs_training = not latest or Trainings.is_outdated(job, latest)
-    if parent and parent.state == 'succeeded' and needs_training then Trainings.create(job, parent) end
+    if parent and parent.state == 'succeeded' and not Trainings.current(job, parent) then Trainings.create(job, parent) end
   end
 end
 

@@ -85,8 +85,8 @@ function Client.promote(job, args)
       newest ~= parent.id and '; the newest trial of its architecture is ' .. newest or ''
     )}
   end
-  local trial = Trainings.latest(job, parent)
-  if not trial or (Trials.has_ended(trial) and (trial.state ~= 'succeeded' or Trainings.is_outdated(job, trial))) then
+  local trial = Trainings.current(job, parent)
+  if not trial or (Trials.has_ended(trial) and trial.state ~= 'succeeded') then
     if not Jobs.is_active(job) then set(job, {fleet = args.fleet}) end
     trial = Trainings.create(job, parent)
     Deliveries.enter_fleet(job)

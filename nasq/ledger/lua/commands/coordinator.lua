@@ -236,7 +236,7 @@ function Coordinator.expire(job, args)
   elseif Trials.has_ended(trial) then
     Deliveries.answer_header(job, trial)
   end
-  return {retention = Contenders.has(job, trial) and Contenders.retention(job) or nil}
+  return {retention = Contenders.retention_after(job, trial)}
 end
 
 -- Send a trial again whose message was lost.

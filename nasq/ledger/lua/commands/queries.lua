@@ -198,11 +198,12 @@ function Queries.silence(job, args)
   }
 end
 
--- Input: job, trial    Output: see FailureEvidence in messages.py. It takes longer with the fleet's size.
+-- Input: job, trial    Output: see Evidence in policies/blame.py. It takes longer with the fleet's size.
 function Queries.failure_evidence(job, args)
   local trial = Store.trial(job, args.trial)
   local stage = Stages.of(job, trial)
-  local running = {}
+  local running, histories = {}, {}
+  for _, history in ipairs(Histories.of_stage(job, stage.name)) do histories[history.worker] = history end
   for _, id in ipairs(Store.members(job.key .. ':in:running')) do
     local name, worker, since = unpack(call('HMGET', job.key .. ':trial:' .. id, 'stage', 'worker', 'attempt_at'))
     if name == stage.name and id ~= tostring(trial.id) then
@@ -210,7 +211,7 @@ function Queries.failure_evidence(job, args)
     end
   end
   return {
-    failed_on = trial.failed_on, histories = Histories.of_stage(job, stage.name), running = running,
+    failed_on = trial.failed_on or '[]', histories = histories, running = running,
     seconds = (Store.now - num(trial.attempt_at)) / 1000, deferred = num(job.deferred),
     succeeded = Trials.count(job, stage, 'succeeded'), failed = Trials.count(job, stage, 'failed'),
   }

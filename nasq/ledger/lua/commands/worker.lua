@@ -165,7 +165,7 @@ function Worker.finish(job, args, log_tail)
   end
   return {
     status = Attempts.trial_status(job, trial), discards = Artifacts.take_discards(args.store),
-    retention = not trial.discarded and Contenders.has(job, trial) and Contenders.retention(job) or nil,
+    retention = Contenders.retention_after(job, trial),
   }
 end
 

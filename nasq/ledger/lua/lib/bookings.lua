@@ -79,13 +79,6 @@ function Bookings.unbook(record)
   Outbox.place = Store.exists('nasq:pending')
 end
 
--- The changes that remove a booking's fields from a trial.
-function Bookings.cleared()
-  return {
-    holder = false, gpus = false, shares = false, gpu_model = false, cpu_slot = false, machine = false, trains = false,
-  }
-end
-
 -- Return how many GPUs these records hold together. A share counts as that share.
 function Bookings.gpu_count(records)
   local sum = 0

@@ -28,8 +28,6 @@ function Contenders.reset(job)
   end
 end
 
-function Contenders.has(job, trial) return call('HEXISTS', job.key .. ':contenders', trial.id) == 1 end
-
 -- Return whether the trial was one.
 function Contenders.remove(job, id) return call('HDEL', job.key .. ':contenders', id) == 1 end
 
@@ -66,6 +64,12 @@ end
 -- Return all that the retention policy needs, or nil if the job has no contenders.
 function Contenders.retention(job)
   return job.keep and {keep = job.keep, contenders = list(job), undecided = Rounds.undecided(job)}
+end
+
+-- Return the same if a trial that has ended is a contender, and so may have pushed others out.
+function Contenders.retention_after(job, trial)
+  if trial.discarded or call('HEXISTS', job.key .. ':contenders', trial.id) == 0 then return nil end
+  return Contenders.retention(job)
 end
 
 -- Return enough for a worker to see that its own trial is outranked, which spares most trials a second call.

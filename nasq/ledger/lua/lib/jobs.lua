@@ -198,7 +198,7 @@ function Jobs.complete_trial(job, trial, result, is_outranked)
   end
   if score then
     call('ZADD', job.key .. ':ranking:' .. stage.name, score, Trials.ranking_member(trial.id, trial.completion))
-  elseif state == 'failed' or (state ~= 'succeeded' and Trials.count(job, stage, 'failed') == 0) then
+  elseif state == 'failed' or (state ~= 'succeeded' and (trial.parent or Trials.count(job, stage, 'failed') == 0)) then
     set(job, {['last_unsuccessful_' .. stage.name] = trial.id})
   end
   if state == 'failed' then call('ZADD', job.key .. ':retryable', trial.id, trial.id) end

@@ -76,9 +76,10 @@ function Leases.release(job, trial)
   end
   call('ZREM', job.key .. ':leases', trial.id)
   if trial.preempted then call('SREM', 'nasq:preempted', job.id .. ':' .. trial.id) end
-  local changes = Bookings.cleared()
-  changes.token, changes.preempted = false, false
-  set(trial, changes)
+  set(trial, {
+    token = false, preempted = false,
+    holder = false, gpus = false, shares = false, gpu_model = false, cpu_slot = false, machine = false, trains = false,
+  })
 end
 
 return Leases

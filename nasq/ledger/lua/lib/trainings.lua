@@ -51,16 +51,21 @@ function Trainings.drop(job, trial)
 end
 
 -- Whether a train trial has a result, or has failed, under an older version.
-function Trainings.is_outdated(job, trial)
+local function is_outdated(job, trial)
   return (trial.state == 'succeeded' or is_unsuccessful(trial)) and not Versions.is_current(job, trial)
+end
+
+-- Return a sampled trial's latest train trial, or nil if it has none or that is outdated.
+function Trainings.current(job, parent)
+  local latest = Trainings.latest(job, parent)
+  if latest and not is_outdated(job, latest) then return latest end
 end
 
 -- Return the training that counts for the trial at a place of the top, or nil if it needs one. The leader is trained
 -- again under a new version, and with several objectives so is the whole top.
 function Trainings.of_top(job, parent, place)
-  local latest = Trainings.latest(job, parent)
-  if latest and (place == 1 or job.objectives) and Trainings.is_outdated(job, latest) then return nil end
-  return latest
+  if place == 1 or job.objectives then return Trainings.current(job, parent) end
+  return Trainings.latest(job, parent)
 end
 
 function Trainings.has_given_up(job) return num(job.unsuccessful_trainings) >= MOST_UNSUCCESSFUL_IN_A_ROW end
@@ -86,7 +91,6 @@ function Trainings.complete(job, trial, score)
     return note_drop(job, trial, tonumber(score))
   end
   Store.add(job, 'unsuccessful_trainings', 1)
-  set(job, {['last_unsuccessful_' .. trial.stage] = trial.id})
   if job.state == 'running' and not Trainings.has_given_up(job) then Store.add(job, 'vacancies', 1) end
 end
 

@@ -3,11 +3,12 @@
 import os
 import tempfile
 import time
+from dataclasses import replace
 
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.messages import Lease, Outcome
 from nasq.ledger.snapshot import FleetSnapshot
-from nasq.policies.blame import Evidence, assign_blame
+from nasq.policies.blame import assign_blame
 from nasq.scheduling.allocation import allocate
 from nasq.scheduling.bookings import Bookings
 from nasq.scheduling.eligibility import alternatives
@@ -25,22 +26,18 @@ def with_blame(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcom
     if outcome.cause in ("trial_error", "worker_error") and (fault := _own_fault(context, lease, outcome)):
         outcome = worker_broken(f"on worker {name}, {fault}")
     found = context.retry(read.failure_evidence, lease.job, lease.trial)
-    barred = [each.worker for each in found.histories if each.is_barred(context.member.lease_seconds)]
+    barred = [
+        each.worker for each in found.histories.values() if each.is_barred(context.member.lease_seconds)
+    ]
     avoided = {name, *found.failed_on, *barred}
     fleet = _fleet_after_heartbeats(context, lease, avoided)
     workers = fleet.available_workers(context.member.fleet)
     booked, one_replica = Bookings.of_fleet(fleet), lease.resources.model_copy(update={"replicas": 1})
-    evidence = Evidence(
+    evidence = replace(
+        found,
         reason=outcome.reason or "",
-        failed_on=found.failed_on,
         alternatives=[w.name for w in alternatives(lease.resources, workers, avoided)],
-        histories={history.worker: history for history in found.histories},
-        seconds=found.seconds,
-        running=found.running,
         with_free_slots=[w.name for w in workers if allocate(one_replica, [w], booked)],
-        deferred=found.deferred,
-        succeeded=found.succeeded,
-        failed=found.failed,
     )
     return outcome.model_copy(update={"blame": assign_blame(outcome.cause, name, evidence)})
 
