@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nasq import __version__
-from nasq._util.timer import RepeatingTimer
+from nasq._util.timer import RepeatingTimer, check_interval
 from nasq.coordinator.doubtful_jobs import notice_doubts
 from nasq.coordinator.failed_builds import fail_unbuildable_jobs
 from nasq.coordinator.job_threads import JobThreads
@@ -58,9 +58,9 @@ class Coordinator:
         self._timers: list[RepeatingTimer] = [
             Heartbeat(self._ledger, self._outboxes, self.member, settings.heartbeat_file),
             RepeatingTimer(min(lease, 60), self._warn),
-            RepeatingTimer(min(lease / 8, 1), Planner(self._ledger, self._outboxes, fleet).plan_all),
-            RepeatingTimer(min(lease / 8, 1), self._notifier.send_due),
-            RepeatingTimer(min(lease / 8, 0.5), lambda: preempt(self._ledger, fleet)),
+            RepeatingTimer(check_interval(lease, 1), Planner(self._ledger, self._outboxes, fleet).plan_all),
+            RepeatingTimer(check_interval(lease, 1), self._notifier.send_due),
+            RepeatingTimer(check_interval(lease, 0.5), lambda: preempt(self._ledger, fleet)),
             RepeatingTimer(
                 min(lease / 4, 1), lambda: fail_unbuildable_jobs(self._ledger, self._outboxes, fleet)
             ),
@@ -70,7 +70,7 @@ class Coordinator:
         self._warned: list[str] = []
         if reconcile:
             reconciler = Reconciler(self._ledger, self._outboxes, fleet, lease, self._advances.is_busy)
-            self._timers.append(RepeatingTimer(min(lease / 8, 1), reconciler.reconcile))
+            self._timers.append(RepeatingTimer(check_interval(lease, 1), reconciler.reconcile))
 
     def serve(self) -> int:
         try:

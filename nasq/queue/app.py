@@ -126,6 +126,7 @@ def make_app(address: RedisUrl) -> Celery:
         },
         redis_socket_timeout=30,
         redis_socket_connect_timeout=5,
+        redis_socket_keepalive=bool(address.host),  # a Unix socket refuses this option
         result_backend_always_retry=True,
         result_chord_expires=0,
         result_expires=3600,

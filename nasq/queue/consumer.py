@@ -48,8 +48,8 @@ class Service(Protocol):
 
 
 class WorkerService(Service, Protocol):
-    def on_rank(self, job: str, trial: int, rank: int) -> None:
-        """Handle the message that starts rank 1 or higher of a distributed trial. Rank 0 uses `on_trial`."""
+    def on_trial(self, job: str, trial: int, rank: int = 0) -> TrialStatus:
+        """Handle the Celery message of a trial, or of one rank of a distributed trial."""
 
     def on_slot_exit(self) -> None:
         """Called in a pool process that is about to end."""
@@ -117,7 +117,7 @@ def consume_trials(app: Celery, service: WorkerService) -> int:
     """
 
     def run_rank(job: str, trial: int, rank: int) -> None:
-        service.on_rank(job, trial, rank)
+        service.on_trial(job, trial, rank)
 
     app.task(name=RANK_TASK, shared=False)(run_rank)
     signals.worker_process_shutdown.connect(lambda **_: service.on_slot_exit(), weak=False)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-from nasq._util.timer import RepeatingTimer
+from nasq._util.timer import RepeatingTimer, check_interval
 from nasq.artifacts import open_store
 from nasq.artifacts.layout import is_s3_store
 from nasq.errors import InputError, NasqError, UnreachableError
@@ -46,7 +46,7 @@ log = logging.getLogger(__name__)
 class Worker:
     """Consumes trial messages, sends the heartbeat, and watches this machine's GPUs and disks.
 
-    The queue's consumer calls the `on_` methods. `on_trial`, `on_rank` and `on_slot_exit` run in a pool
+    The queue's consumer calls the `on_` methods. `on_trial` and `on_slot_exit` run in a pool
     process, and the others in the main process.
     """
 
@@ -102,7 +102,7 @@ class Worker:
             self._heartbeat.tick_now,
         )
         self._environment_timers = [
-            RepeatingTimer(min(settings.lease_seconds / 8, 2), self._refresh_environments),
+            RepeatingTimer(check_interval(settings.lease_seconds, 2), self._refresh_environments),
             RepeatingTimer(2 * settings.lease_seconds, on_this_machine.evict),
         ]
         context = WorkerContext(
@@ -169,11 +169,14 @@ class Worker:
     def on_shutdown(self) -> None:
         self._stopping[0] = 1
 
-    def on_trial(self, job: str, trial: int) -> TrialStatus:
-        return self._run(job, trial, 0)
-
-    def on_rank(self, job: str, trial: int, rank: int) -> None:
-        self._run(job, trial, rank)
+    def on_trial(self, job: str, trial: int, rank: int = 0) -> TrialStatus:
+        # A supervisor may signal the whole process group. Survive that, to give the trial its grace period.
+        previous = _signal.signal(signal.SIGTERM, self._note_signal)
+        try:
+            return self._slot.run(job, trial, rank)
+        finally:
+            _signal.signal(signal.SIGTERM, previous)
+            self._signalled = False
 
     def on_slot_exit(self) -> None:
         self._slot.close()
@@ -187,15 +190,6 @@ class Worker:
             if worker.id in killed:
                 self._outboxes.remove_member(worker)
         return reserve_name(self._ledger, identity, lease_seconds, killed)
-
-    def _run(self, job: str, trial: int, rank: int) -> TrialStatus:
-        # A supervisor may signal the whole process group. Survive that, to give the trial its grace period.
-        previous = _signal.signal(signal.SIGTERM, self._note_signal)
-        try:
-            return self._slot.run(job, trial, rank)
-        finally:
-            _signal.signal(signal.SIGTERM, previous)
-            self._signalled = False
 
     def _current_member(self) -> Member | None:
         """Return this worker's record for the next heartbeat, or None once it is stopping.
