@@ -302,9 +302,7 @@ def _meddle(rig: Rig, with_each_queue: str) -> Struck:
         return count"""
     own = [member.own_queue for member in rig.fleet.ledger.read.fleet().live]
     queues = [
-        name + end
-        for name in ("nasq.coordinator", "nasq.custom.cpu", *own)
-        for end in ("", ":3", ":6", ":8", ":9")
+        name + end for name in ("nasq.coordinator", "nasq.custom.cpu", *own) for end in ("", ":3", ":6", ":9")
     ]
     messages = 0
     for turn in range(500):
