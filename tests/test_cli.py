@@ -161,7 +161,7 @@ def test_a_command_loads_no_large_library_that_it_does_not_need(ready):
         ("workers",): for_jobs_and_files,
         ("logs", job, 1): {"rich", *for_jobs_and_files},
         ("download", job, "winner"): {"rich", *for_jobs_and_files},
-        ("check", ready.write(job_spec(2))): {"celery", "redis", "rich"},
+        ("check", ready.write(job_spec(2))): {"celery", "redis", "rich", "packaging"},
     }
     for arguments, libraries in unwanted.items():
         said = ready.nasq("-X", "importtime", "-m", "nasq", *arguments, program=[sys.executable]).err()

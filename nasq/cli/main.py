@@ -11,11 +11,18 @@ from nasq import __version__
 from nasq.cli import backup, fleet, jobs, options, run, specs, start, ui
 from nasq.errors import InputError, NasqError
 
+_QUICK_COMMANDS = ("check", "download", "list", "logs", "show", "submit", "workers")
+"""These start no trial, which would inherit their variables."""
+
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__)
-def nasq() -> None:
+@click.pass_context
+def nasq(context: click.Context) -> None:
     """Neural architecture search on your own machines. Start with `nasq demo`."""
+    if context.invoked_subcommand in _QUICK_COMMANDS:
+        # pydantic would look for plugins in the metadata of every installed package.
+        os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
 
 
 for _module in (backup, fleet, jobs, run, specs, start, ui):

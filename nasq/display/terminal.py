@@ -35,7 +35,7 @@ def new_table(*headers: str) -> Table:
 
 
 def print_parts(*parts: Text | Table) -> None:
-    console = Console(width=None if sys.stdout.isatty() else 200)
+    console = Console(width=None if sys.stdout.isatty() else 200, markup=False, emoji=False)
     with console.capture() as printed:
         for part in parts:
             console.print(part)

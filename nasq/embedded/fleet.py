@@ -14,6 +14,7 @@ from nasq.embedded.connection import EmbeddedConnection
 from nasq.embedded.services import ServiceProcess
 from nasq.errors import InputError, NasqError, did_you_mean
 from nasq.ledger.members import Gpu, Member
+from nasq.ledger.messages import Outbox
 from nasq.scheduling.allocation import can_hold, has_labels
 from nasq.scheduling.bookings import Bookings
 from nasq.scheduling.slots import Slots, default_local_slots
@@ -221,6 +222,7 @@ class EmbeddedFleet(EmbeddedConnection):
             self._services.append(
                 ServiceProcess([*arguments, f"--fleet={self.fleet}"], env, folder, self._grace)
             )
+        self.send(Outbox())  # imports Celery while they start
         deadline = time.monotonic() + _START_SECONDS
         while not (
             (fleet := self.ledger.read.fleet()).workers(self.fleet) and fleet.has_coordinator(self.fleet)
@@ -229,7 +231,7 @@ class EmbeddedFleet(EmbeddedConnection):
                 service.raise_if_stopped()
             if time.monotonic() > deadline:
                 raise NasqError(f"the embedded fleet did not start within {_START_SECONDS} s")
-            time.sleep(0.02)
+            time.sleep(0.01)
         self._supervisor.start()
 
     def _restart_dead_services(self) -> None:

@@ -290,6 +290,7 @@ class JobSummary(Record):
     fleet: str = _internal()
     revision: int = _internal()
     in_s3: bool = _internal(False)
+    has_train_stage: bool = _internal(False)
     trouble: str | None = _internal(None)
     doubts: dict[str, str] = _internal({})
     out_of_memory_trials: int = _internal(0)
@@ -297,10 +298,10 @@ class JobSummary(Record):
 
     @classmethod
     def _from_hash(cls, fields: dict[str, Any]) -> Self:
-        stages = dict.fromkeys([*(each["name"] for each in json.loads(fields["stages"])), "train"])
+        names = [each["name"] for each in json.loads(fields["stages"])]
         counts = {
             stage: {state: fields.get(f"{stage}:{state}", 0) for state in get_args(TrialState)}
-            for stage in stages
+            for stage in [*names, "train"]
         }
         best = fields.get("best") and TrialRecord._from_hash(fields["best"])
         faults = [
@@ -314,6 +315,7 @@ class JobSummary(Record):
             if f"{stage}_peaks" in fields
         }
         decoded = {"counts": counts, "best": best, "worker_faults": faults, "budget": budget, "peaks": peaks}
+        decoded["has_train_stage"] = "train" in names
         decoded["state"] = "paused" if "paused" in fields else fields["state"]
         decoded["doubts"] = found = doubts(_DOUBT_FACTS.validate_python(fields["doubt_facts"]))
         decoded["reason"] = "; ".join(filter(None, [fields.get("reason"), *found.values()])) or None
