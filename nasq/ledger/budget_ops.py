@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from nasq.ledger import encoding
 from nasq.ledger.connection import Commands
 from nasq.ledger.messages import Items, Outbox, Table
-from nasq.policies.blame import WorkerHistory
+from nasq.policies.blame import WorkerTally
 from nasq.policies.budget_facts import Facts, Leader, Plan
 from nasq.policies.promotion import Completion
 
@@ -25,8 +25,8 @@ class BudgetFacts(Facts):
     is_paused: bool
     has_spared: bool
     """Whether the job has failed, and left some train trials to finish."""
-    blamed: Table[Items[WorkerHistory]]
-    """By stage, the histories of the workers that are blamed for its failures."""
+    blamed: Table[Items[WorkerTally]]
+    """By stage, the tallies of the workers that are blamed for its failures."""
     gpus_held: float
     """How many GPUs its running trials have booked."""
     candidates: list[Completion]

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Json, SecretStr, SkipValidation
 
-from nasq.policies.blame import Blame, WorkerHistory
+from nasq.policies.blame import Blame, WorkerTally
 from nasq.policies.promotion import Completion
 from nasq.policies.pruning import RungReport
 from nasq.policies.result import Result
@@ -243,8 +243,8 @@ class PendingTrial(JobRef):
     """The names of the workers on which it has failed."""
     failed_ago: float = 0
     """The seconds since it last failed."""
-    histories: Items[WorkerHistory] = []
-    """Its stage's history on each worker. Unless it has failed, only on those that are blamed."""
+    tallies: Items[WorkerTally] = []
+    """Its stage's tally on each worker. Unless it has failed, only on those that are blamed."""
     request: Json[ResourceRequest]
     kind: str
     """The same for its job's trials that ask for the same resources, and failed on the same workers."""

@@ -306,7 +306,7 @@ class JobSummary(Record):
         best = fields.get("best") and TrialRecord._from_hash(fields["best"])
         faults = [
             each | {"failures": each["excused"], "barred": "blamed_for" in each}
-            for each in sorted(fields.get("histories", []), key=itemgetter("worker", "stage"))
+            for each in sorted(fields.get("tallies", []), key=itemgetter("worker", "stage"))
         ]
         budget = None if "uncounted" in fields else fields["budget"]
         peaks = {

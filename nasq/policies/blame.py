@@ -22,7 +22,7 @@ _MOST_DEFERRED, _MOST_DEFERRED_WITHOUT_SUCCESS = 8, 2
 _SHORTEST_BAR_IN_LEASES, _LONGEST_BAR_IN_LEASES = 2, 20
 
 
-class WorkerHistory(NamedTuple):
+class WorkerTally(NamedTuple):
     """How one stage of a job has gone on one worker. Times are in seconds."""
 
     worker: str
@@ -62,8 +62,8 @@ class Evidence:
     """The workers on which this trial has failed before."""
     alternatives: Sequence[str] = ()
     """The other workers that could run it. None of them is barred now, or has failed it."""
-    histories: Mapping[str, WorkerHistory]
-    """The stage's history on each worker that has ended an attempt of it."""
+    tallies: Mapping[str, WorkerTally]
+    """The stage's tally on each worker that has ended an attempt of it."""
     running: Mapping[str, float]
     """For each worker that runs other trials of the stage, the seconds that the oldest has run."""
     with_free_slots: Sequence[str] = ()
@@ -75,7 +75,7 @@ class Evidence:
 
     def works_on(self, worker: str) -> bool:
         """Whether a worker's latest attempt succeeded, or one there has far outlasted the failed one."""
-        has_succeeded = worker in self.histories and not self.histories[worker].failures
+        has_succeeded = worker in self.tallies and not self.tallies[worker].failures
         return has_succeeded or self.running.get(worker, 0) > 2 * self.seconds + 1
 
 
@@ -99,14 +99,14 @@ def assign_blame(cause: Cause, worker: str, evidence: Evidence) -> Blame | None:
 
     None means that it has diverged, and that this is taken to be the architecture's doing.
     """
-    history = evidence.histories.get(worker)
-    is_blamed = history is not None and history.blamed_for is not None
+    tally = evidence.tallies.get(worker)
+    is_blamed = tally is not None and tally.blamed_for is not None
     if cause == "diverged":  # many architectures do, so one other worker's word is enough
         is_in_doubt = evidence.alternatives and (is_blamed or not evidence.failed_on)
         return _try_elsewhere(worker, evidence) if is_in_doubt else None
     if cause == "worker_broken":
         return Blame(worker, "known")
-    if cause in ("timeout", "stalled") and (not history or history.failures < _SLOW_WORKER_FAILURES):
+    if cause in ("timeout", "stalled") and (not tally or tally.failures < _SLOW_WORKER_FAILURES):
         return Blame(worker, "no")
     if evidence.alternatives and (cause == "worker_unfit" or _is_in_doubt(worker, evidence)):
         return _try_elsewhere(worker, evidence)
@@ -121,8 +121,8 @@ def _try_elsewhere(worker: str, evidence: Evidence) -> Blame:
 
 def _is_in_doubt(worker: str, evidence: Evidence) -> bool:
     """Whether a trial that has just failed on `worker` might succeed on one of the alternatives."""
-    histories = evidence.histories
-    if worker in histories and histories[worker].blamed_for is not None:
+    tallies = evidence.tallies
+    if worker in tallies and tallies[worker].blamed_for is not None:
         return True
     if worker in evidence.failed_on or len(evidence.failed_on) + 1 >= _MOST_WORKERS:
         return False
@@ -130,7 +130,7 @@ def _is_in_doubt(worker: str, evidence: Evidence) -> bool:
     if not evidence.failed_on:
         return some_work or not _has_broken_code(evidence)
     # Several workers can be broken in the same way, as when they are on one machine.
-    some_are_untried = len(histories) < _MOST_WORKERS and not set(evidence.alternatives) <= set(histories)
+    some_are_untried = len(tallies) < _MOST_WORKERS and not set(evidence.alternatives) <= set(tallies)
     return (some_work or some_are_untried) and not (evidence.works_on(worker) and _has_failed_alike(evidence))
 
 
@@ -139,13 +139,13 @@ def _has_failed_alike(evidence: Evidence) -> bool:
 
     Errors are alike if their reasons start the same, as with an exception's name.
     """
-    earlier, kind = map(evidence.histories.get, evidence.failed_on), evidence.reason.partition(":")[0]
+    earlier, kind = map(evidence.tallies.get, evidence.failed_on), evidence.reason.partition(":")[0]
     unblamed = [each for each in earlier if not each or each.blamed_for is None]
     return len(unblamed) > 1 or any(not each or each.reason.partition(":")[0] == kind for each in unblamed)
 
 
 def _has_broken_code(evidence: Evidence) -> bool:
     """Whether a stage has no success, and the other workers last failed with this error, numbers aside."""
-    others = [evidence.histories[name].reason for name in evidence.alternatives if name in evidence.histories]
+    others = [evidence.tallies[name].reason for name in evidence.alternatives if name in evidence.tallies]
     is_common = {re.sub(r"\d+", "", reason) for reason in others} == {re.sub(r"\d+", "", evidence.reason)}
     return is_common and not evidence.succeeded and evidence.failed >= _BROKEN_CODE_FAILURES

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from nasq.ledger.members import Member
 from nasq.ledger.messages import PendingTrial
-from nasq.policies.blame import WorkerHistory
+from nasq.policies.blame import WorkerTally
 from nasq.scheduling.allocation import can_hold, can_serve
 from nasq.spec.resources import ResourceRequest
 
@@ -12,9 +12,9 @@ _PATIENCE_IN_LEASES = 2
 """How long a trial that has failed waits for the workers on which it is most likely to succeed."""
 
 
-def unbarred(workers: list[Member], histories: Iterable[WorkerHistory]) -> list[Member]:
-    """Return the workers that are not barred, given the histories of one stage of a job."""
-    by_name = {history.worker: history for history in histories}
+def unbarred(workers: list[Member], tallies: Iterable[WorkerTally]) -> list[Member]:
+    """Return the workers that are not barred, given the tallies of one stage of a job."""
+    by_name = {tally.worker: tally for tally in tallies}
     return [w for w in workers if not (w.name in by_name and by_name[w.name].is_barred(w.lease_seconds))]
 
 
@@ -31,17 +31,17 @@ def eligible(request: ResourceRequest, workers: list[Member], trial: PendingTria
     other that is not blamed, including one that it failed on if that has had a success since. If no such
     workers can hold it, it may go to any that is not barred.
     """
-    if not trial.failed_on and not trial.histories:
+    if not trial.failed_on and not trial.tallies:
         return workers
-    allowed = unbarred(workers, trial.histories)
+    allowed = unbarred(workers, trial.tallies)
     if not trial.failed_on or not allowed:
         return allowed
-    failing = {each.worker for each in trial.histories if each.failures}
-    blamed = {each.worker for each in trial.histories if each.blamed_for is not None}
+    failing = {each.worker for each in trial.tallies if each.failures}
+    blamed = {each.worker for each in trial.tallies if each.blamed_for is not None}
     failed_on = set(trial.failed_on)
     if abs(trial.failed_ago) < _PATIENCE_IN_LEASES * allowed[0].lease_seconds:
         choices = [failed_on | failing, failed_on | blamed, failed_on]
     else:
-        failed_on -= {each.worker for each in trial.histories if each.cleared_ago < trial.failed_ago}
+        failed_on -= {each.worker for each in trial.tallies if each.cleared_ago < trial.failed_ago}
         choices = [failed_on | blamed, failed_on]
     return next(filter(None, (alternatives(request, allowed, avoided) for avoided in choices)), allowed)

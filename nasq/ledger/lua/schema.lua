@@ -35,7 +35,7 @@
 --   :notify                      string  its notice URLs as JSON, which the spec leaves out
 --   :packages                    string  the versions that its machines install, as JSON; see policies/packages.py
 --   :notices                     hash    name -> a notice; see lib/notices.lua
---   :histories                   hash    "STAGE WORKER" -> how that stage has gone there; see lib/histories.lua
+--   :histories                   hash    "STAGE WORKER" -> how that stage has gone there; see lib/tallies.lua
 --   :trial:T                     hash    a trial
 --   :trial:T:attempts            list    a JSON record of each attempt that has ended
 --   :trial:T:steps               hash    "STEP METRIC" -> value, for those that are not yet in `:curves`

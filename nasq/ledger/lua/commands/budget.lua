@@ -2,7 +2,7 @@
 -- policies/budget.py makes the plan.
 
 local Contenders = require('lib.contenders')
-local Histories = require('lib.histories')
+local Tallies = require('lib.tallies')
 local Jobs = require('lib.jobs')
 local Proposals = require('lib.proposals')
 local Rounds = require('lib.rounds')
@@ -58,7 +58,7 @@ function Budget.facts(job)
     has_more_to_try = Jobs.has_more_to_try(job), is_kept_open = job.kept_open ~= nil, was_restarted = job.restarted ~= nil,
     open_trials = {}, candidates = {}, leaders = {}, search_seconds = {}, trainings = {}, blamed = {},
   }
-  for _, stage in ipairs(Stages.all(job)) do facts.blamed[stage.name] = Histories.blamed(job, stage.name) end
+  for _, stage in ipairs(Stages.all(job)) do facts.blamed[stage.name] = Tallies.blamed(job, stage.name) end
   local measuring = job.stopped_for and 0 or num(job.measuring)
   if job.exhausted then
     facts.trials_left = math.min(Proposals.count(job), Proposals.remaining(job)) + measuring

@@ -5,7 +5,7 @@ local Configuration = require('lib.configuration')
 local Contenders = require('lib.contenders')
 local Deliveries = require('lib.deliveries')
 local Fleet = require('lib.fleet')
-local Histories = require('lib.histories')
+local Tallies = require('lib.tallies')
 local Jobs = require('lib.jobs')
 local Pending = require('lib.pending')
 local Progress = require('lib.progress')
@@ -92,14 +92,14 @@ local function doubt_facts(job, best)
   return facts
 end
 
--- Input: job    Output: the job's fields, with {best, budget, active, trouble, usage, histories, doubt_facts}
+-- Input: job    Output: the job's fields, with {best, budget, active, trouble, usage, tallies, doubt_facts}
 -- `best` is the best trial of the last stage that has a succeeded one. It takes longer with the running trials.
 function Queries.summary(job)
   local best
   for _, stage in ipairs(Stages.all(job)) do best = best_of(job, stage.name, 1)[1] or best end
   job.best, job.budget, job.active = best and Store.trial(job, best), Proposals.budget(job), Jobs.is_active(job)
   job.usage, job.doubt_facts = Usage.of_job(job), doubt_facts(job, job.best)
-  job.histories = job.has_excused and Histories.list(job, function(history) return history.excused > 0 end)
+  job.tallies = job.has_excused and Tallies.list(job, function(tally) return tally.excused > 0 end)
   for _, id in ipairs(job.troubled and Store.members(job.key .. ':in:running') or {}) do
     local reason = not job.trouble and call('HGET', job.key .. ':trial:' .. id, 'reason')
     if reason then job.trouble = 'trial ' .. id .. ' ' .. reason end
@@ -202,8 +202,8 @@ end
 function Queries.failure_evidence(job, args)
   local trial = Store.trial(job, args.trial)
   local stage = Stages.of(job, trial)
-  local running, histories = {}, {}
-  for _, history in ipairs(Histories.of_stage(job, stage.name)) do histories[history.worker] = history end
+  local running, tallies = {}, {}
+  for _, tally in ipairs(Tallies.of_stage(job, stage.name)) do tallies[tally.worker] = tally end
   for _, id in ipairs(Store.members(job.key .. ':in:running')) do
     local name, worker, since = unpack(call('HMGET', job.key .. ':trial:' .. id, 'stage', 'worker', 'attempt_at'))
     if name == stage.name and id ~= tostring(trial.id) then
@@ -211,7 +211,7 @@ function Queries.failure_evidence(job, args)
     end
   end
   return {
-    failed_on = trial.failed_on or '[]', histories = histories, running = running,
+    failed_on = trial.failed_on or '[]', tallies = tallies, running = running,
     seconds = (Store.now - num(trial.attempt_at)) / 1000, deferred = num(job.deferred),
     succeeded = Trials.count(job, stage, 'succeeded'), failed = Trials.count(job, stage, 'failed'),
   }

@@ -8,7 +8,7 @@ local Contenders = require('lib.contenders')
 local Deliveries = require('lib.deliveries')
 local Fleet = require('lib.fleet')
 local Gangs = require('lib.gangs')
-local Histories = require('lib.histories')
+local Tallies = require('lib.tallies')
 local Jobs = require('lib.jobs')
 local Leases = require('lib.leases')
 local Pending = require('lib.pending')
@@ -29,7 +29,7 @@ local function can_start_here(job, trial, worker)
   local resources = Stages.resources(job, trial)
   return resources.gpus == 0 and Pending.is_empty() and Deliveries.suits_shared_queue(job, trial)
     and job.fleet == worker.fleet and Store.contains(worker.queues, resources.carrier) -- the message may be outdated
-    and not trial.failed_on and not Histories.is_blamed(job, trial.stage, worker.name)
+    and not trial.failed_on and not Tallies.is_blamed(job, trial.stage, worker.name)
     and not Fleet.is_draining(worker) and Bookings.fit({{worker = worker, gpus = {}}})
 end
 

@@ -8,7 +8,7 @@ local Artifacts = require('lib.artifacts')
 local Bookings = require('lib.bookings')
 local Contenders = require('lib.contenders')
 local Deliveries = require('lib.deliveries')
-local Histories = require('lib.histories')
+local Tallies = require('lib.tallies')
 local Jobs = require('lib.jobs')
 local Leases = require('lib.leases')
 local Schema = require('schema')
@@ -152,9 +152,9 @@ function Attempts.finish(job, trial, result, is_outranked)
   if result.cause == 'stalled' then Store.add(trial, 'stalls', 1) end
   local has_diverged = trial.step and not trial.value
   if result.blame then
-    Histories.note_failure(job, trial, result.blame, result.reason)
+    Tallies.note_failure(job, trial, result.blame, result.reason)
   elseif result.state == 'succeeded' or (result.cause == 'pruned' and not has_diverged) then
-    Histories.note_success(job, trial, workers_of(trial))
+    Tallies.note_success(job, trial, workers_of(trial))
     if trial.peak_gpu_memory then note_peak(job, trial) end
   end
   if result.state == 'queued' then

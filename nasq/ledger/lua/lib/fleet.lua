@@ -3,7 +3,7 @@
 local Bookings = require('lib.bookings')
 local Deliveries = require('lib.deliveries')
 local Expiries = require('lib.expiries')
-local Histories = require('lib.histories')
+local Tallies = require('lib.tallies')
 local Leases = require('lib.leases')
 local Pending = require('lib.pending')
 local Schema = require('schema')
@@ -46,11 +46,11 @@ local function describe_pending(job, trial, parked)
     needs_largest_gpu = trial.needs_largest_gpu, has_run = trial.attempts ~= nil,
     is_parked = trial.gate == Schema.Gate.PARKED and not trial.token, -- a cancelled attempt may still be stopping
     slots_held = (Store.num(job[stage.name .. ':running']) + on_their_way) * stage.resources.replicas,
-    last_start = job[stage.name .. '_last_start'], histories = Histories.blamed(job, stage.name),
+    last_start = job[stage.name .. '_last_start'], tallies = Tallies.blamed(job, stage.name),
   }
   if trial.failed_on then
     described.failed_on, described.failed_ago = trial.failed_on, (Store.now - trial.failed_at) / 1000
-    described.histories = Histories.of_stage(job, stage.name)
+    described.tallies = Tallies.of_stage(job, stage.name)
   end
   return described
 end

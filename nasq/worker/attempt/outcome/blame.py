@@ -26,9 +26,7 @@ def with_blame(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcom
     if outcome.cause in ("trial_error", "worker_error") and (fault := _own_fault(context, lease, outcome)):
         outcome = worker_broken(f"on worker {name}, {fault}")
     found = context.retry(read.failure_evidence, lease.job, lease.trial)
-    barred = [
-        each.worker for each in found.histories.values() if each.is_barred(context.member.lease_seconds)
-    ]
+    barred = [each.worker for each in found.tallies.values() if each.is_barred(context.member.lease_seconds)]
     avoided = {name, *found.failed_on, *barred}
     fleet = _fleet_after_heartbeats(context, lease, avoided)
     workers = fleet.available_workers(context.member.fleet)
