@@ -23,7 +23,7 @@ from nasq.errors import NasqError
 )
 def demo(slots: int | None, output: Path) -> None:
     """Search for a network that reads handwritten digits, and train the best."""
-    from nasq.cli.foreground import run_to_end
+    from nasq.cli.foreground import foreground_fleet, run_to_end
     from nasq.cli.tables import print_job
     from nasq.cli.ui import write_report
     from nasq.client.job import connection_of
@@ -31,7 +31,8 @@ def demo(slots: int | None, output: Path) -> None:
 
     spec = demo_spec()
     output.mkdir(parents=True, exist_ok=True)
-    with run_to_end(spec, slots=slots) as job:
+    with foreground_fleet(spec, slots) as client:
+        job = run_to_end(client.submit(spec))
         retrying, report = connection_of(job).poll, output / "report.html"
         retrying(lambda: print_job(job, most=5))
         retrying(lambda: write_report(job, report))
@@ -52,11 +53,11 @@ def demo(slots: int | None, output: Path) -> None:
 @options.as_json
 def run(file: Path, as_json: bool, **hardware: Any) -> None:
     """Run a job on this machine, with an embedded fleet. Ctrl-C cancels."""
-    from nasq.cli.foreground import run_to_end
+    from nasq.cli.foreground import foreground_fleet, run_to_end
 
     spec = nasq.NasJobSpec.from_file(file)
-    with run_to_end(spec, **hardware) as job:
-        _print_and_exit(job, as_json)
+    with foreground_fleet(spec, **hardware) as client:
+        _print_and_exit(run_to_end(client.submit(spec)), as_json)
 
 
 @click.command()
@@ -106,7 +107,7 @@ def resume(
     that fleet.
     """
     from nasq.cli.documents import print_job_json
-    from nasq.cli.foreground import run_to_end
+    from nasq.cli.foreground import foreground_fleet, run_to_end
     from nasq.cli.notes import print_deadline
 
     new = None if update is None else nasq.NasJobSpec.from_file(update)
@@ -114,16 +115,12 @@ def resume(
         click.echo("Using the code as it was submitted; add --update JOB.yaml to send changes", err=True)
 
     keep = {"keep_checkpoints": keep_checkpoints, "keep_scores": keep_scores}
-
-    def start(client: "nasq.Client") -> "nasq.Job":
-        resumed = client.job(job.id)
-        resumed.resume(max_trial_count, new, retry_failed, **keep)
-        return resumed
-
     with options.open_job(id, local, to_change=True) as job:
         if options.uses_embedded_store(local) and job.state != "paused":
-            with run_to_end(new or job.spec, start, **hardware) as resumed:
-                _print_and_exit(resumed, as_json)
+            with foreground_fleet(new or job.spec, **hardware) as client:
+                job = client.job(job.id)
+                job.resume(max_trial_count, new, retry_failed, **keep)
+                _print_and_exit(run_to_end(job), as_json)
         else:
             job.resume(max_trial_count, new, retry_failed, **keep)
             print_job_json(job) if as_json else click.echo(f"Job {options.label(job)}: {job.state}")
@@ -140,22 +137,18 @@ def promote(id: str, trial: int, local: bool, **hardware: Any) -> None:
 
     On the embedded store this starts a fleet and waits, unless the job is running.
     """
-    from nasq.cli.foreground import run_to_end
-
-    trained: list[int] = []
-
-    def start(client: "nasq.Client") -> "nasq.Job":
-        restarted = client.job(job.id)
-        trained.append(restarted.promote(trial).id)
-        click.echo(trained[0])
-        return restarted
+    from nasq.cli.foreground import foreground_fleet, run_to_end
 
     with options.open_job(id, local, to_change=True) as job:
         if not options.uses_embedded_store(local) or job.summary().active:
             click.echo(job.promote(trial).id)
             return
-        with run_to_end(job.spec, start, **hardware):
-            if (result := job.trial(trained[0])).state != "succeeded":
+        with foreground_fleet(job.spec, **hardware) as client:
+            job = client.job(job.id)
+            trained = job.promote(trial).id
+            click.echo(trained)
+            result = run_to_end(job).trial(trained)
+            if result.state != "succeeded":
                 raise NasqError(f"train trial {result.id}: {result.state}: {result.reason}")
 
 

@@ -3,7 +3,6 @@
 import json
 import shlex
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +53,7 @@ def pilot(file: Path, architectures: int, as_json: bool, local: bool, **hardware
 
     It runs on the fleet at NASQ_REDIS_URL, or else on this machine, for which the hardware options are.
     """
-    from nasq.cli.foreground import run_to_end
+    from nasq.cli.foreground import foreground_fleet, run_to_end
     from nasq.client.pilot import read_pilot
     from nasq.display.text import printable
     from nasq.pilot.job import pilot_of
@@ -65,15 +64,20 @@ def pilot(file: Path, architectures: int, as_json: bool, local: bool, **hardware
         spec = pilot_of(original, architectures)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
-    with ExitStack() as stack:
+    if options.uses_embedded_store(local):
+        client = foreground_fleet(spec, **hardware)
+    else:
+        client = options.open_client(local)
+    with client:
+        job = client.submit(spec)
         if options.uses_embedded_store(local):
-            job = stack.enter_context(run_to_end(spec, **hardware))
+            run_to_end(job)
         else:
-            job = stack.enter_context(options.open_client(local)).submit(spec)
             click.echo(
                 f"Ctrl-C leaves the pilot running; `nasq show {job.id}` then has its result.", err=True
             )
-        summary, result = job.wait(progress=not options.uses_embedded_store(local)), read_pilot(job)
+            job.wait(progress=True)
+        summary, result = job.wait(), read_pilot(job)
     if as_json:
         about = {"id": job.id, "state": summary.state, "reason": summary.reason}
         click.echo(json.dumps(about | (pilot_json(result) if result else {}), indent=2))

@@ -51,7 +51,7 @@ def _columns_and_rows(
         | ({} if front is None else {"on_front": trial.id in front})
         | {f"metrics.{name}": value for name, value in trial.metrics.items()}
         | {f"attributes.{name}": value for name, value in trial.attributes.items()}
-        | {f"params.{path}": value for path, value in flatten(trial.params).items() if not _is_nested(value)}
+        | {f"params.{path}": value for path, value in leaves(trial.params).items()}
         for trial in trials
     ]
     own = [*_FIELDS, *([] if front is None else ["on_front"])]
@@ -105,8 +105,11 @@ def as_html(job: JobSummary, metric: str, leaders: list[TrialRecord]) -> str:
     )
 
 
-def _is_nested(value: Any) -> bool:
-    return isinstance(value, dict | list) and bool(value)
+def leaves(params: dict[str, Any]) -> dict[str, Any]:
+    """Return the parameters of an architecture by path, without the lists and dicts that hold others."""
+    return {
+        path: each for path, each in flatten(params).items() if not (isinstance(each, dict | list) and each)
+    }
 
 
 def _cell(value: Any) -> Any:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from nasq._util.files import replacing
+from nasq.display.export import leaves
 from nasq.errors import InputError, NasqError
 from nasq.ledger.records import TrialRecord
-from nasq.spec.values import flatten
 
 Steps = Mapping[float, Mapping[str, float]]
 
@@ -52,14 +52,9 @@ def _events(trial: TrialRecord, steps: Steps, scale: int) -> Iterator[Any]:
         )
 
     time = trial.started_at.timestamp() if trial.started_at else 0
-    leaves = {
-        path: each
-        for path, each in flatten(trial.params).items()
-        if not (each and isinstance(each, dict | list))
-    }
     params = {
         path: each if isinstance(each, str | int | float) else json.dumps(each)
-        for path, each in leaves.items()
+        for path, each in leaves(trial.params).items()
     }
     # Without the first of these, TensorBoard takes its columns from all runs, whose parameters may differ.
     _, start, end = hparams({"nasq.stage": trial.stage, "nasq.state": trial.state, **params}, {})
