@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 from nasq.errors import NasqError
-from nasq.spec.objective import Points as Points
+from nasq.spec.objective import Points
 
 log = logging.getLogger(__name__)
 

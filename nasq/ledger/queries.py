@@ -7,7 +7,7 @@ from functools import partial
 
 from pydantic import TypeAdapter
 
-from nasq.analysis.curves import Points, unpack
+from nasq.analysis.curves import unpack
 from nasq.ledger.connection import LedgerConnection, NoSuchJob
 from nasq.ledger.messages import ActiveJob, CodeVersion, TrialStatus
 from nasq.ledger.records import AttemptRecord, JobSummary, RoundRecord, TrialRecord, TrialState, attempts_of
@@ -16,6 +16,7 @@ from nasq.ledger.snapshot import FleetSnapshot, Holder
 from nasq.policies.blame import Evidence
 from nasq.policies.promotion import Completion
 from nasq.spec.job import NasJobSpec, StageName, stored_spec
+from nasq.spec.objective import Points
 
 _PAGE = 500
 _POINTS_IN_A_PAGE = 2000

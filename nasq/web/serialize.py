@@ -6,11 +6,11 @@ from datetime import datetime
 from typing import Any
 
 from nasq._util.text import without_escapes
-from nasq.analysis.curves import Points, by_metric, downsample
+from nasq.analysis.curves import by_metric, downsample
 from nasq.display import text as display
 from nasq.ledger.records import AttemptRecord, TrialRecord
 from nasq.spec.job import NasJobSpec
-from nasq.spec.objective import MetricSpec
+from nasq.spec.objective import MetricSpec, Points
 
 _CURVE_BUCKETS = 150
 _TEXT_LENGTH = 300

@@ -12,11 +12,11 @@ from itertools import islice
 from typing import Self
 
 from nasq._util.timer import RepeatingTimer, check_interval
-from nasq.analysis.curves import Points
 from nasq.errors import UnreachableError
 from nasq.ledger.messages import GpuPeak, Lease, LeaseStatus, Outcome, Progress
 from nasq.ledger.worker_ops import WorkerOps
 from nasq.policies.pruning import Pruner
+from nasq.spec.objective import Points
 from nasq.worker.attempt.capture.capture import Capture
 from nasq.worker.attempt.launch.processes import Interruption
 from nasq.worker.attempt.observers.silence import SilenceTracker
