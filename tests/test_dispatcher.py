@@ -12,7 +12,7 @@ from nasq.spec.stages import Priority
 def test_a_trials_message_is_the_one_that_celery_would_send(fleet):
     delivery = Delivery(job="job", fleet="", trial=7, stage="search", queue="queue", priority=Priority.NORMAL)
     with closing(Dispatcher(fleet.ledger.address)) as dispatcher:
-        dispatcher.deliver(delivery)
+        dispatcher.deliver([delivery])
         dispatcher.app.send_task(
             TRIAL_TASKS["search"],
             kwargs={"job": "job", "trial": 7},

@@ -23,15 +23,12 @@ def _start(fleet: Fleet, *arguments: object) -> psutil.Process:
     return psutil.Process(fleet.wait_until_ready(fleet.start(*arguments)).pid)
 
 
-def _submit_whole(fleet: Fleet, count: int, block: dict[str, Any]) -> str:
-    """Submit a job whose trials may all run at once, and wait until it has them."""
-    id = submit(fleet, job("empty", count, count, block))
-    until(lambda: fleet.redis.zcard(f"nasq:job:{id}:open") == count)
-    return id
-
-
 def _completions(fleet: Fleet, id: str) -> int:
     return int(fleet.redis.hget(f"nasq:job:{id}", "completions") or 0)
+
+
+def _parked(fleet: Fleet, id: str) -> int:
+    return int(fleet.redis.zcard(f"nasq:job:{id}:pending:search"))
 
 
 def _rate(fleet: Fleet, *ids: str) -> float:
@@ -68,8 +65,10 @@ def _after_cancel(fleet: Fleet) -> Figures:
     """A job of one trial, behind 6,000 queued trials of jobs that were cancelled."""
     _start(fleet, "coordinator")
     for _ in range(12):
-        fleet.nasq("cancel", _submit_whole(fleet, 500, {}))
-    id = _submit_whole(fleet, 1, {})
+        id = submit(fleet, job("empty", 500, 500, {}))
+        until(lambda: fleet.redis.llen("nasq.custom.cpu:9") >= 500)
+        fleet.nasq("cancel", id)
+    id = submit(fleet, job("empty", 1, 1, {}))
     _start(fleet, "worker", "--slots", 2, "--tools", "custom")
     began = time.monotonic()
     until(lambda: _completions(fleet, id), 600)
@@ -84,8 +83,8 @@ def _parking(fleet: Fleet) -> Figures:
     figures = {}
     for count in (100, 400):
         before = sum(sum(each.cpu_times()[:2]) for each in processes)
-        id = _submit_whole(fleet, count, _sleeping(600, gpus=1))
-        until(lambda: not fleet.redis.keys("nasq.custom.gpu*"), 600, pause=0.1)
+        id = submit(fleet, job("empty", count, count, _sleeping(600, gpus=1)))
+        until(lambda id=id, count=count: _parked(fleet, id) == count - 1, 600, pause=0.1)
         figures[f"CPU seconds to park {count} trials"] = (
             sum(sum(each.cpu_times()[:2]) for each in processes) - before
         )

@@ -105,8 +105,7 @@ class Dispatcher:
         with self._translated():
             for dropped in outbox.dropped_chords:
                 self.app.backend.forget_chord(dropped)
-            for delivery in outbox.deliveries:
-                self.deliver(delivery)
+            self.deliver(outbox.deliveries)
             if outbox.chord:
                 self._fire(outbox.chord)
             if job := outbox.advance:
@@ -115,27 +114,27 @@ class Dispatcher:
                     names.ADVANCE_TASK, kwargs={"job": job.job}, queue=queue, task_id=advance_id(job.job)
                 )
 
-    def deliver(self, delivery: Delivery) -> None:
-        """Send one trial's message. Celery's `send_task` would take a tenth of a quick trial's time."""
-        name, options = _trial_task(delivery)
-        queue, priority = options.pop("queue"), options.pop("priority")
-        shown = {"argsrepr": "()", "kwargsrepr": repr(options["kwargs"])}
-        task = self.app.amqp.as_task_v2(
-            name=name, ignore_result=True, create_sent_event=True, **shown, **options
-        )
+    def deliver(self, deliveries: list[Delivery]) -> None:
+        """Send trials' messages. Celery's `send_task` would take a tenth of a quick trial's time."""
+        if not deliveries:
+            return
+        by_list, events = defaultdict(list), []
+        for name, options in map(_trial_task, deliveries):
+            queue, priority = options.pop("queue"), options.pop("priority")
+            shown = {"argsrepr": "()", "kwargsrepr": repr(options["kwargs"])}
+            task = self.app.amqp.as_task_v2(
+                name=name, ignore_result=True, create_sent_event=True, **shown, **options
+            )
+            by_list[list_of(queue, priority)].append(_as_kombu_stores(task, queue, priority))
+            route = {"queue": queue, "exchange": "", "routing_key": queue}
+            events.append({**task.sent_event, **route, "timestamp": time.time()})
         with self._translated():
-            self._redis.lpush(list_of(queue, priority), _as_kombu_stores(task, queue, priority))
-        event = {
-            **task.sent_event,
-            "queue": queue,
-            "exchange": "",
-            "routing_key": queue,
-            "timestamp": time.time(),
-        }
+            for key, messages in by_list.items():
+                self._redis.lpush(key, *messages)
         if self._events:
-            self._events.add([event])
+            self._events.add(events)
         else:
-            announce_sent(self.app, [event])
+            announce_sent(self.app, events)
 
     def withdraw(self, messages: list[Delivery]) -> None:
         """Take messages out of their queues."""

@@ -38,8 +38,8 @@ class OutboxRunner:
     def _place_and_publish(self, outbox: Outbox, caller: Member | None) -> None:
         self.dispatcher.withdraw(outbox.withdrawn)
         if outbox.place:  # first, or the trials released with them would take the room that they wait for
-            for delivery in place(self._ledger, caller):
-                self.dispatcher.deliver(delivery)
+            for deliveries in place(self._ledger, caller):
+                self.dispatcher.deliver(deliveries)
         self.dispatcher.publish(outbox)
 
     def claim(
@@ -56,11 +56,11 @@ class OutboxRunner:
             return self.claim(job, trial, rank, worker, token, reviewed=True)
         is_placed_here = False
         if outbox.place:
-            for each in place(self._ledger, worker):
-                if (each.job, each.trial, each.rank, each.queue) == (job, trial, rank, worker.own_queue):
-                    is_placed_here = True
-                else:
-                    self.dispatcher.deliver(each)
+            this = (job, trial, rank, worker.own_queue)
+            for batch in place(self._ledger, worker):
+                others = [each for each in batch if (each.job, each.trial, each.rank, each.queue) != this]
+                self.dispatcher.deliver(others)
+                is_placed_here |= len(others) < len(batch)
         if is_placed_here:
             return self.claim(job, trial, rank, worker, token, reviewed)
         return answer

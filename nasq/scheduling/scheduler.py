@@ -21,8 +21,8 @@ _MOST_CONFLICTS = 10
 """After this many placements that other processes overtook, the rest is left to them and the reconciler."""
 
 
-def place(ledger: Ledger, caller: Member | None = None) -> Iterator[Delivery]:
-    """Book slots and GPUs for every parked trial that fits now, and yield the messages for their workers.
+def place(ledger: Ledger, caller: Member | None = None) -> Iterator[list[Delivery]]:
+    """Book slots and GPUs for every parked trial that fits now, and yield their messages in batches.
 
     Of equal workers, `caller` is chosen, since any other may have died after its last heartbeat.
     """
@@ -35,7 +35,7 @@ def place(ledger: Ledger, caller: Member | None = None) -> Iterator[Delivery]:
         if not placements:
             return
         all_placed, outbox = ledger.scheduler.place(placements, fleet)
-        yield from outbox.deliveries
+        yield outbox.deliveries
         if not all_placed:
             conflicts += 1
         elif not more_may_fit:
