@@ -49,6 +49,8 @@ def claim(fleet, job, trial, gpus=(), token=None, lease=60, share=1):
     answer = ledger.worker.claim(*arguments)[0]
     if not is_member:
         ledger.scheduler.leave(WORKER)
+    if not (snapshot.live or snapshot.gone):  # leave no trace of it
+        fleet.redis.delete("nasq:members:roster")
     return answer
 
 
