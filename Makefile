@@ -38,7 +38,7 @@ lint: $(READY) luacheck
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	luacheck --quiet nasq/ledger/lua nasq/ledger/backup_lua
+	luacheck --quiet nasq/ledger/lua nasq/ledger/backup/lua
 
 install: $(READY)
 	@sh scripts/get-redis.sh $(VENV)

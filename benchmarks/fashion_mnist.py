@@ -18,7 +18,7 @@ from typing import Any
 
 import nasq
 from nasq.client.pilot import read_pilot
-from nasq.ledger.records import TrialRecord
+from nasq.model.records import TrialRecord
 from nasq.pilot.job import pilot_of
 from nasq.pilot.text import pilot_lines
 from nasq.spec.job import StageName

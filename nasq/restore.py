@@ -4,12 +4,13 @@ import logging
 from contextlib import closing
 from typing import NamedTuple
 
-from nasq.ledger import Ledger, Upgrade, backup
-from nasq.ledger.backup_file import Backup
-from nasq.ledger.borrowing import with_loans
+from nasq.ledger import Ledger, Upgrade
+from nasq.ledger.backup import transfer
+from nasq.ledger.backup.backup_file import Backup
+from nasq.ledger.backup.borrowing import with_loans
 from nasq.ledger.connection import LedgerConnection
-from nasq.ledger.messages import SHARED_FLEET
 from nasq.ledger.url import RedisUrl
+from nasq.model.base import SHARED_FLEET
 from nasq.queue.outbox import OutboxRunner
 
 log = logging.getLogger(__name__)
@@ -40,8 +41,8 @@ def restore(url: str, saved: Backup, *, overwrite: bool, embedded: bool, take_ov
     """
     with closing(LedgerConnection(RedisUrl.parse(url))) as connection:
         connection.check_server()
-        loans = with_loans(saved, set(backup.marks(connection)), embedded=embedded, take_over=take_over)
-        earlier = backup.restore(connection, loans.backup, overwrite=overwrite, stale_keys=_CELERY_KEYS)
+        loans = with_loans(saved, set(transfer.marks(connection)), embedded=embedded, take_over=take_over)
+        earlier = transfer.restore(connection, loans.backup, overwrite=overwrite, stale_keys=_CELERY_KEYS)
     with (
         closing(Ledger(url, Upgrade(backup_folder=None))) as ledger,
         closing(OutboxRunner(ledger)) as outboxes,

@@ -7,9 +7,8 @@ from itertools import combinations, count
 
 from hypothesis import strategies as st
 
-from nasq.ledger.members import Gpu, Member
-from nasq.ledger.messages import PendingTrial
-from nasq.ledger.snapshot import Booking, FleetSnapshot, RunningTrial
+from nasq.model.fleet import Booking, FleetSnapshot, PendingTrial, RunningTrial
+from nasq.model.members import Gpu, Member
 from nasq.scheduling.fair_share import in_turn
 from nasq.scheduling.pending import place_pending
 from nasq.spec.resources import ResourceRequest

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from nasq.ledger.members import WHOLE_GPU
+from nasq.model.members import WHOLE_GPU
 
 
 def assert_consistent(fleet, job, workers):

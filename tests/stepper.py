@@ -3,8 +3,11 @@
 import secrets
 
 from nasq.coordinator.proposer import Proposer
-from nasq.ledger.members import WHOLE_GPU, Allocation, Gpu, GpuShare, Member
-from nasq.ledger.messages import Outbox, Outcome, PendingTrial, Progress, TrialStatus
+from nasq.model.fleet import PendingTrial
+from nasq.model.lease import TrialStatus
+from nasq.model.members import WHOLE_GPU, Allocation, Gpu, GpuShare, Member
+from nasq.model.outbox import Outbox
+from nasq.model.progress import Outcome, Progress
 from nasq.policies.result import Result
 
 BROKEN = Outcome(cause="trial_error", reason="broken")

@@ -12,8 +12,8 @@ import pytest
 
 import nasq
 from nasq.artifacts.layout import AttemptId
-from nasq.ledger.members import Member
-from nasq.ledger.messages import Lease
+from nasq.model.lease import Lease
+from nasq.model.members import Member
 from tests.harness import Fleet, command, free_port, is_alive, job_spec, running, until
 from tests.seaweed import KEYS
 from tests.web import fetch, start_dashboard

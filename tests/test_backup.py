@@ -11,7 +11,8 @@ from functools import partial
 import pytest
 
 from nasq.errors import InputError, NasqError
-from nasq.ledger import backup, backup_file, loader
+from nasq.ledger import loader
+from nasq.ledger.backup import backup_file, transfer
 from nasq.ledger.connection import LedgerConnection
 from nasq.restore import restore
 from tests import stepper
@@ -23,7 +24,7 @@ from tests.rules import assert_follows_the_rules
 
 def take(fleet):
     with closing(LedgerConnection(fleet.ledger.address)) as connection:
-        return backup.take(connection)
+        return transfer.take(connection)
 
 
 def put_back(fleet, saved, overwrite=False):
@@ -141,13 +142,13 @@ def test_a_job_that_is_submitted_during_a_restore_is_not_removed(empty, monkeypa
     saved, submitted = take(empty), []
     empty.redis.flushall()
 
-    batches = backup._batches
+    batches = transfer._batches
 
     def after_a_submit(groups):
         submitted.append(empty.client.submit(job_spec()).id)
         return batches(groups)
 
-    monkeypatch.setattr(backup, "_batches", after_a_submit)
+    monkeypatch.setattr(transfer, "_batches", after_a_submit)
     with pytest.raises(InputError, match="already has 1 job,"):
         put_back(empty, saved)
     assert empty.ledger.read.jobs() == submitted

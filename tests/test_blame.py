@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nasq.ledger.messages import PendingTrial
+from nasq.model.fleet import PendingTrial
 from nasq.policies.blame import Blame, Evidence, WorkerTally, assign_blame
 from nasq.policies.retry import decide
 from nasq.policies.stalls import has_stalled

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from nasq.artifacts.base import STORE_ID_FILE
-from nasq.ledger.messages import Outcome
+from nasq.model.progress import Outcome
 from nasq.policies.blame import Blame
 from tests.harness import Fleet, job_spec, running, slot_of, tree_of, until
 from tests.rules import assert_follows_the_rules

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from nasq.ledger.members import Gpu
+from nasq.model.members import Gpu
 from nasq.scheduling.slots import default_local_slots, default_run_slots, default_worker_slots
 from tests.harness import PASSWORD, free_port, job_spec
 

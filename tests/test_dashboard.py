@@ -7,7 +7,7 @@ from typing import get_args
 import pytest
 from playwright.sync_api import expect
 
-from nasq.ledger.records import TrialState
+from nasq.model.records import TrialState
 from tests.browser import chromium, drawn, tab
 from tests.harness import job_spec, running, until
 from tests.web import start_dashboard

@@ -3,7 +3,7 @@
 import json
 from contextlib import closing
 
-from nasq.ledger.messages import Delivery
+from nasq.model.outbox import Delivery
 from nasq.queue.app import TRIAL_TASKS, MessagePriority, list_of
 from nasq.queue.dispatcher import Dispatcher
 from nasq.spec.stages import Priority

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from nasq.ledger.members import Gpu
+from nasq.model.members import Gpu
 from nasq.spec.tools import ToolType
 from nasq.worker.gpus.frameworks import check_frameworks
 from nasq.worker.host.probe import Tool

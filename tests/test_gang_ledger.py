@@ -7,8 +7,9 @@ from random import Random
 
 import pytest
 
-from nasq.ledger.members import WHOLE_GPU
-from nasq.ledger.messages import Gathering, Lease, Outcome, Progress
+from nasq.model.lease import Gathering, Lease
+from nasq.model.members import WHOLE_GPU
+from nasq.model.progress import Outcome, Progress
 from nasq.policies.result import Result
 from tests.harness import job_spec, unended
 from tests.invariants import assert_consistent

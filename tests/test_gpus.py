@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from nasq import InputError
-from nasq.ledger.members import WHOLE_GPU, Gpu, Member
+from nasq.model.members import WHOLE_GPU, Gpu, Member
 from nasq.scheduling.allocation import allocate, free_allocations
 from nasq.scheduling.bookings import Bookings
 from nasq.spec.tools import ToolType

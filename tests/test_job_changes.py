@@ -1,6 +1,6 @@
 """Changes to running jobs in the ledger, at moments that real workers seldom hit."""
 
-from nasq.ledger.messages import Progress
+from nasq.model.progress import Progress
 from nasq.policies.budget_facts import Plan
 from nasq.scheduling.scheduler import preempt
 from tests.harness import job_spec

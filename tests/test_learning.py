@@ -7,7 +7,7 @@ import pytest
 
 import nasq
 from nasq.analysis.correlation import spearman
-from nasq.ledger.messages import HistoryCursor
+from nasq.model.history import HistoryCursor
 from nasq.samplers.base import Evaluation
 from nasq.samplers.warm_start import transfer_results
 from tests.harness import command, job_spec, until

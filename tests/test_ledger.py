@@ -7,10 +7,12 @@ import pytest
 
 import nasq
 from nasq.coordinator.faults import Fault, FaultDebouncer
-from nasq.ledger.members import WHOLE_GPU
-from nasq.ledger.messages import Lease, Outcome, Progress, Review
-from nasq.ledger.queries import Queries
+from nasq.ledger.commands.queries import Queries
 from nasq.ledger.url import RedisUrl
+from nasq.model.lease import Lease
+from nasq.model.members import WHOLE_GPU
+from nasq.model.progress import Outcome, Progress
+from nasq.model.rounds import Review
 from nasq.policies.budget import Plan
 from nasq.policies.result import Result
 from nasq.policies.retry import Escalation

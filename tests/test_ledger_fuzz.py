@@ -6,7 +6,9 @@ from random import Random
 
 import pytest
 
-from nasq.ledger.messages import Gathering, Lease, Outbox, Outcome, Progress
+from nasq.model.lease import Gathering, Lease
+from nasq.model.outbox import Outbox
+from nasq.model.progress import Outcome, Progress
 from nasq.policies.pruning import Pruner
 from nasq.policies.result import Reports
 from nasq.scheduling.scheduler import preempt

@@ -6,8 +6,8 @@ import pytest
 
 from nasq.coordinator.job_threads import JobThreads
 from nasq.coordinator.proposer import Proposer
-from nasq.ledger.members import Member
-from nasq.ledger.messages import Progress
+from nasq.model.members import Member
+from nasq.model.progress import Progress
 from tests.harness import job_spec, running, unended, until
 from tests.stepper import BROKEN, WORKER, claim, finish
 from tests.trials.weekend import curve

@@ -13,7 +13,10 @@ import nasq
 from nasq._util.locks import FileLock
 from nasq.embedded.connection import EmbeddedConnection
 from nasq.embedded.redis_server import EmbeddedRedis
-from nasq.ledger import Ledger, Upgrade, backup_file, from_format_1, from_format_2, loader, migrations
+from nasq.ledger import Ledger, Upgrade, loader
+from nasq.ledger.backup import backup_file
+from nasq.ledger.migrations import from_format_1, from_format_2
+from nasq.ledger.migrations import upgrade as migrations
 from nasq.settings import load_settings
 from tests.harness import ROOT, until
 from tests.old_stores import OldStore, contents, release_folder

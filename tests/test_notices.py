@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 import nasq
-from nasq.ledger.messages import Notice
+from nasq.model.jobs import Notice
 from nasq.notices.text import compose
 from tests.harness import Fleet, job_spec, resumable, running, until
 from tests.web import fetch, start_dashboard

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import nasq
 from nasq.client.choice import as_constraints, best_within
-from nasq.ledger.records import TrialRecord
+from nasq.model.records import TrialRecord
 from nasq.policies.promotion import Completion, front_of, top_of
 from nasq.policies.pruning import Pruner, RungPeers, RungScore, reason_to_prune
 from nasq.policies.retention import evicted, is_outranked

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nasq.ledger.messages import PendingTrial
+from nasq.model.fleet import PendingTrial
 from nasq.policies.promotion import Completion, superseded, top_of
 from nasq.policies.pruning import Pruner, RungPeers, RungScore, reason_to_prune, rung_of
 from nasq.policies.retention import OpenRound, evicted, is_outranked

@@ -6,8 +6,8 @@ from random import Random
 
 import psutil
 
-from nasq.ledger.members import Member
-from nasq.ledger.messages import Outcome, Progress
+from nasq.model.members import Member
+from nasq.model.progress import Outcome, Progress
 from nasq.policies.result import Result
 from tests.harness import command, job_spec, resumable, running, tree_of, until, wait_until_gone
 from tests.rules import assert_follows_the_rules, most_at_once

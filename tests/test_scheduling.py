@@ -8,9 +8,8 @@ import pytest
 from nasq import NasqError, TrialJobSpec
 from nasq.launchers.base import Replica, Request, Transport
 from nasq.launchers.registry import launchers
-from nasq.ledger.members import Gpu, Member
-from nasq.ledger.messages import PendingTrial
-from nasq.ledger.snapshot import FleetSnapshot
+from nasq.model.fleet import FleetSnapshot, PendingTrial
+from nasq.model.members import Gpu, Member
 from nasq.scheduling.allocation import most_replicas
 from nasq.scheduling.pending import place_pending
 from nasq.spec.resources import ResourceRequest

@@ -2,7 +2,8 @@
 
 import pytest
 
-from nasq.ledger.messages import Lease, Progress
+from nasq.model.lease import Lease
+from nasq.model.progress import Progress
 from nasq.scheduling.scheduler import preempt
 from tests.harness import job_spec, running, until
 from tests.stepper import claim, finish, member, place

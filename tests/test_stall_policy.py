@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nasq.ledger.messages import Silence
+from nasq.model.progress import Silence
 from nasq.policies.stalls import Baseline, is_hopeless, restarted_after
 from nasq.worker.attempt.capture.capture import Capture
 from nasq.worker.attempt.observers.silence import SilenceTracker

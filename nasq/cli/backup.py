@@ -11,7 +11,7 @@ from nasq.cli import options
 from nasq.errors import NasqError
 
 if TYPE_CHECKING:
-    from nasq.ledger.backup_file import BackupHeader
+    from nasq.ledger.backup.backup_file import BackupHeader
 
 _file = click.argument("file", type=click.Path(path_type=Path, readable=False))
 
@@ -25,8 +25,8 @@ def backup(file: Path, local: bool) -> None:
     It includes the jobs' code, but not the trials' checkpoints and models. It replaces an earlier backup in
     FILE.
     """
-    from nasq.ledger import backup_file
-    from nasq.ledger.backup import take
+    from nasq.ledger.backup import backup_file
+    from nasq.ledger.backup.transfer import take
     from nasq.ledger.connection import LedgerConnection
     from nasq.ledger.url import RedisUrl
 
@@ -58,8 +58,8 @@ def backup(file: Path, local: bool) -> None:
 @options.local
 def restore(file: Path, overwrite: bool, take_over: bool, local: bool) -> None:
     """Bring back the jobs that `nasq backup` saved in FILE. Workers may stay up."""
-    from nasq.ledger import backup_file
-    from nasq.ledger.borrowing import BORROWED_FILES, HOW_TO_TAKE_OVER
+    from nasq.ledger.backup import backup_file
+    from nasq.ledger.backup.borrowing import BORROWED_FILES, HOW_TO_TAKE_OVER
     from nasq.restore import restore
 
     saved = backup_file.read(file.expanduser())

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from nasq.client.job import Job, ids_on_front
 from nasq.client.pilot import read_pilot
 from nasq.display.export import as_csv
-from nasq.ledger.records import TrialRecord
+from nasq.model.records import TrialRecord
 from nasq.pilot.text import pilot_json
 from nasq.spec.job import StageName
 

@@ -9,7 +9,7 @@ from nasq.artifacts.downloads import MARKER, other_names
 from nasq.cli.notes import note_on_best, print_doubts, print_note
 from nasq.client.job import Job, connection_of
 from nasq.display.text import commit
-from nasq.ledger.records import TrialRecord
+from nasq.model.records import TrialRecord
 
 
 def download_code(job: Job, trial: TrialRecord | None, folder: Path) -> None:

@@ -5,7 +5,7 @@ import click
 from nasq._util.text import describe_deadline
 from nasq.client.job import Job, connection_of
 from nasq.display.text import printable
-from nasq.ledger.records import JobSummary
+from nasq.model.records import JobSummary
 
 
 def note_on_best(job: Job, summary: JobSummary) -> str | None:

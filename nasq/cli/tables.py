@@ -14,7 +14,7 @@ from nasq.client.job import Job, connection_of
 from nasq.client.pilot import read_pilot
 from nasq.display import text as display
 from nasq.display.terminal import coloured_state, new_table, print_parts, text
-from nasq.ledger.records import JobSummary, RoundRecord, TrialRecord, WorkerRecord
+from nasq.model.records import JobSummary, RoundRecord, TrialRecord, WorkerRecord
 from nasq.pilot.text import pilot_lines
 from nasq.spec.job import NasJobSpec
 from nasq.spec.objective import describe_goals

@@ -6,7 +6,7 @@ from nasq.checks.start import check_can_start
 from nasq.client.connection import Connection
 from nasq.client.reasons import why_could_deadlock
 from nasq.errors import InputError
-from nasq.ledger.records import JobSummary
+from nasq.model.records import JobSummary
 from nasq.spec.job import NasJobSpec
 
 log = logging.getLogger(__name__)

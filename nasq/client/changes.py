@@ -16,9 +16,9 @@ from nasq.client.versions import changed_code_files, changed_stages
 from nasq.errors import InputError
 from nasq.job_code.bundle import Bundle
 from nasq.job_code.requirements import name_environments
+from nasq.ledger.commands.queries import Queries
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.queries import Queries
-from nasq.ledger.records import JobSummary
+from nasq.model.records import JobSummary
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.update import apply_update, check_scores_comparable, with_limits
 from nasq.spec.values import Params

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 
 from nasq.errors import InputError, NasqError, did_you_mean
-from nasq.ledger.queries import Queries
-from nasq.ledger.records import TrialRecord
+from nasq.ledger.commands.queries import Queries
+from nasq.model.records import TrialRecord
 from nasq.policies.promotion import Completion, front_of
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.objective import Constraint, scores_of, violation

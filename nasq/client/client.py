@@ -9,7 +9,7 @@ from nasq.client.job import Job
 from nasq.client.lookup import find_job
 from nasq.client.workers import read_workers
 from nasq.errors import InputError, did_you_mean
-from nasq.ledger.records import WorkerRecord
+from nasq.model.records import WorkerRecord
 from nasq.settings import load_settings
 from nasq.spec.job import NasJobSpec
 from nasq.spec.values import Params

@@ -15,7 +15,8 @@ from nasq.artifacts import open_store
 from nasq.artifacts.base import ArtifactStore
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger import Ledger, Upgrade
-from nasq.ledger.messages import SHARED_FLEET, Outbox
+from nasq.model.base import SHARED_FLEET
+from nasq.model.outbox import Outbox
 from nasq.settings import Settings
 from nasq.spec.job import NasJobSpec
 

@@ -6,7 +6,7 @@ import time
 from nasq.client.connection import POLL_SECONDS, Connection
 from nasq.client.stores import store_id
 from nasq.errors import InputError, NasqError
-from nasq.ledger.borrowing import BORROWED_FILES
+from nasq.ledger.backup.borrowing import BORROWED_FILES
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from nasq.artifacts.layout import AttemptId, architecture_digest
 from nasq.client.connection import Connection
 from nasq.errors import InputError, NasqError
 from nasq.job_code.bundle import CODE_MARKER, Bundle, unpack
-from nasq.ledger.messages import CodeVersion
-from nasq.ledger.queries import Queries
-from nasq.ledger.records import TrialRecord
+from nasq.ledger.commands.queries import Queries
+from nasq.model.jobs import CodeVersion
+from nasq.model.records import TrialRecord
 
 log = logging.getLogger(__name__)
 

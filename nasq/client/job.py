@@ -18,7 +18,7 @@ from nasq.client.logs import read_log
 from nasq.client.reasons import summary_with_reasons, with_waiting_reasons
 from nasq.display.export import as_dataframe, as_html
 from nasq.errors import InputError, NasqError, did_you_mean
-from nasq.ledger.records import Agreement, JobState, JobSummary, RoundRecord, TrialRecord, TrialState
+from nasq.model.records import Agreement, JobState, JobSummary, RoundRecord, TrialRecord, TrialState
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.values import Params
 

@@ -9,7 +9,7 @@ from nasq.artifacts.base import MissingError
 from nasq.artifacts.layout import AttemptId, architecture_digest
 from nasq.client.connection import POLL_SECONDS, Connection
 from nasq.errors import InputError, NasqError
-from nasq.ledger.records import TrialRecord
+from nasq.model.records import TrialRecord
 
 _UPLOAD_WAIT_SECONDS = 5
 """When streaming a log, how long to wait for a part that the worker has not yet uploaded."""

@@ -7,8 +7,8 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from nasq.errors import InputError
+from nasq.ledger.commands.queries import Queries
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.queries import Queries
 from nasq.spec.job import NasJobSpec
 
 log = logging.getLogger(__name__)

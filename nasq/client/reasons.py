@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from nasq.client.connection import Connection
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.members import NO_COORDINATOR, Member
-from nasq.ledger.records import JobSummary, TrialRecord
+from nasq.model.members import NO_COORDINATOR, Member
+from nasq.model.records import JobSummary, TrialRecord
 from nasq.scheduling.explain import blocked_stages
 from nasq.scheduling.waiting import WaitingReasons
 from nasq.scheduling.waiting_trainers import could_deadlock

@@ -3,9 +3,9 @@
 from nasq.artifacts.base import STORE_ID_FILE, ArtifactStore, MissingError
 from nasq.client.connection import Connection
 from nasq.errors import InputError
-from nasq.ledger.borrowing import why_not_run
-from nasq.ledger.messages import SHARED_FLEET
-from nasq.ledger.store_ops import FleetStore
+from nasq.ledger.backup.borrowing import why_not_run
+from nasq.ledger.commands.stores import FleetStore
+from nasq.model.base import SHARED_FLEET
 
 
 def store_id(store: ArtifactStore) -> str | None:

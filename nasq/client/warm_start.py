@@ -3,7 +3,7 @@
 import logging
 
 from nasq.errors import InputError
-from nasq.ledger.queries import Queries
+from nasq.ledger.commands.queries import Queries
 from nasq.samplers.base import Evaluation, History
 from nasq.samplers.registry import sampler_for
 from nasq.samplers.warm_start import transfer_results

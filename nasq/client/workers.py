@@ -4,11 +4,11 @@ from collections import defaultdict
 from contextlib import suppress
 
 from nasq.client.connection import Connection
+from nasq.ledger.commands.queries import Queries
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.members import WHOLE_GPU, Gpu
-from nasq.ledger.queries import Queries
-from nasq.ledger.records import GpuRecord, WorkerRecord
-from nasq.ledger.snapshot import FleetSnapshot
+from nasq.model.fleet import FleetSnapshot
+from nasq.model.members import WHOLE_GPU, Gpu
+from nasq.model.records import GpuRecord, WorkerRecord
 
 
 def read_workers(connection: Connection) -> list[WorkerRecord]:

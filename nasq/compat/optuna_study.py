@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from nasq.errors import InputError, NasqError, did_you_mean
-from nasq.ledger.imported import ImportedTrial
-from nasq.ledger.records import TrialState
+from nasq.ledger.commands.imported import ImportedTrial
+from nasq.model.records import TrialState
 from nasq.runtime import suggestions
 from nasq.runtime.values import as_json, as_number
 from nasq.spec.job import NasJobSpec

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.members import Member
+from nasq.model.members import Member
 from nasq.queue.outbox import OutboxRunner
 from nasq.scheduling.allocation import builders
 from nasq.spec.trial import TrialJobSpec

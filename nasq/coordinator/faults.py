@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from nasq.ledger.messages import JobHealth, SentMessage
+from nasq.model.health import JobHealth, SentMessage
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from nasq._util.retry import retry_while_unreachable
 from nasq.errors import NasqError
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.messages import Notice
+from nasq.model.jobs import Notice
 from nasq.notices.text import NoticeText, compose
 from nasq.notices.urls import send
 

@@ -8,10 +8,10 @@ from functools import lru_cache
 
 from nasq.errors import UnreachableError
 from nasq.ledger import Ledger
-from nasq.ledger.budget_ops import BudgetFacts
+from nasq.ledger.commands.budget import BudgetFacts
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.members import WHOLE_GPU, Member
-from nasq.ledger.snapshot import FleetSnapshot
+from nasq.model.fleet import FleetSnapshot
+from nasq.model.members import WHOLE_GPU, Member
 from nasq.policies import budget
 from nasq.policies.promotion import top_of
 from nasq.queue.outbox import OutboxRunner

@@ -4,7 +4,8 @@ import logging
 from functools import lru_cache
 
 from nasq.ledger import Ledger
-from nasq.ledger.messages import HistoryCursor, HistoryPage, Outbox
+from nasq.model.history import HistoryCursor, HistoryPage
+from nasq.model.outbox import Outbox
 from nasq.policies.lookahead import batch_size
 from nasq.samplers.base import MEASURED, History
 from nasq.samplers.registry import sampler_for

@@ -10,7 +10,8 @@ from nasq.coordinator.faults import Fault, FaultDebouncer, diagnose
 from nasq.errors import UnreachableError
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.messages import COORDINATOR_QUEUE, JobRef, Outbox
+from nasq.model.base import JobRef
+from nasq.model.outbox import COORDINATOR_QUEUE, Outbox
 from nasq.queue.app import task_id
 from nasq.queue.dispatcher import advance_id
 from nasq.queue.outbox import OutboxRunner

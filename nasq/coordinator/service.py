@@ -19,8 +19,9 @@ from nasq.coordinator.stuck_jobs import StuckJobs
 from nasq.errors import UnreachableError
 from nasq.ledger import Ledger, Upgrade
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.members import Member
-from nasq.ledger.messages import Outbox, TrialStatus
+from nasq.model.lease import TrialStatus
+from nasq.model.members import Member
+from nasq.model.outbox import Outbox
 from nasq.notices.urls import check_urls
 from nasq.queue.consumer import consume_coordination
 from nasq.queue.heartbeat import Heartbeat

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.snapshot import FleetSnapshot
+from nasq.model.fleet import FleetSnapshot
 from nasq.scheduling.explain import blocked_stages
 
 _STUCK_AFTER_LEASES = 20

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from nasq._util.text import number
 from nasq.display import text as display
 from nasq.errors import NasqError
-from nasq.ledger.records import JobSummary, TrialRecord
+from nasq.model.records import JobSummary, TrialRecord
 from nasq.spec.values import flatten
 
 if TYPE_CHECKING:

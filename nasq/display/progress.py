@@ -13,7 +13,7 @@ from nasq._util.streams import lossy
 from nasq._util.text import describe_duration, number
 from nasq.display import text as display
 from nasq.display.terminal import text
-from nasq.ledger.records import JobSummary, TrialRecord
+from nasq.model.records import JobSummary, TrialRecord
 
 _ROWS = 12
 

@@ -8,7 +8,7 @@ from typing import Any
 from nasq._util.files import replacing
 from nasq.display.export import leaves
 from nasq.errors import InputError, NasqError
-from nasq.ledger.records import TrialRecord
+from nasq.model.records import TrialRecord
 
 Steps = Mapping[float, Mapping[str, float]]
 

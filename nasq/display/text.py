@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from nasq._util.text import describe_deadline, describe_duration, number, without_escapes
-from nasq.ledger.members import gpu_troubles
-from nasq.ledger.records import Agreement, GpuRecord, JobSummary, TrialRecord, WorkerFault, WorkerRecord
+from nasq.model.members import gpu_troubles
+from nasq.model.records import Agreement, GpuRecord, JobSummary, TrialRecord, WorkerFault, WorkerRecord
 from nasq.policies.packing import better_packing
 from nasq.spec.job import NasJobSpec
 from nasq.spec.memory import describe_memory

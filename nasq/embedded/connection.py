@@ -8,7 +8,7 @@ from nasq.client.connection import Connection
 from nasq.embedded.redis_server import EmbeddedRedis
 from nasq.errors import NasqError
 from nasq.ledger import Upgrade
-from nasq.ledger.messages import SHARED_FLEET
+from nasq.model.base import SHARED_FLEET
 from nasq.settings import Settings
 from nasq.spec.job import NasJobSpec
 

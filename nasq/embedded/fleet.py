@@ -13,8 +13,8 @@ from nasq.client.client import Client, client_on
 from nasq.embedded.connection import EmbeddedConnection
 from nasq.embedded.services import ServiceProcess
 from nasq.errors import InputError, NasqError, did_you_mean
-from nasq.ledger.members import Gpu, Member
-from nasq.ledger.messages import Outbox
+from nasq.model.members import Gpu, Member
+from nasq.model.outbox import Outbox
 from nasq.scheduling.allocation import can_hold, has_labels
 from nasq.scheduling.bookings import Bookings
 from nasq.scheduling.slots import Slots, default_local_slots

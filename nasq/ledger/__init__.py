@@ -1,18 +1,18 @@
 """The ledger: the only record of every job, in Redis. `lua/schema.lua` lists its keys."""
 
-from nasq.ledger.budget_ops import BudgetOps
-from nasq.ledger.client_ops import ClientOps
+from nasq.ledger.commands.budget import BudgetOps
+from nasq.ledger.commands.client import ClientOps
+from nasq.ledger.commands.coordinator import CoordinatorOps
+from nasq.ledger.commands.joining import JoiningOps
+from nasq.ledger.commands.notices import NoticeOps
+from nasq.ledger.commands.packages import PackageOps
+from nasq.ledger.commands.queries import Queries
+from nasq.ledger.commands.scheduler import SchedulerOps
+from nasq.ledger.commands.stores import StoreOps
+from nasq.ledger.commands.worker import WorkerOps
 from nasq.ledger.connection import LedgerConnection
-from nasq.ledger.coordinator_ops import CoordinatorOps
-from nasq.ledger.joining_ops import JoiningOps
-from nasq.ledger.migrations import Upgrade, ensure_format
-from nasq.ledger.notice_ops import NoticeOps
-from nasq.ledger.package_ops import PackageOps
-from nasq.ledger.queries import Queries
-from nasq.ledger.scheduler_ops import SchedulerOps
-from nasq.ledger.store_ops import StoreOps
+from nasq.ledger.migrations.upgrade import Upgrade, ensure_format
 from nasq.ledger.url import RedisUrl
-from nasq.ledger.worker_ops import WorkerOps
 
 __all__ = ["Ledger", "Upgrade"]
 

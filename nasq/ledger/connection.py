@@ -16,10 +16,10 @@ from redis.retry import Retry
 from nasq._util.certificates import untrusted_certificate
 from nasq.errors import InputError, NasqError, UnreachableError
 from nasq.ledger import loader, redis_checks
-from nasq.ledger.messages import Outbox
-from nasq.ledger.snapshot import RosterCache
+from nasq.ledger.roster import RosterCache
 from nasq.ledger.tls import check_scheme
 from nasq.ledger.url import RedisUrl
+from nasq.model.outbox import Outbox
 
 _TEMPORARY_ERRORS = ("BUSY", "MISCONF", "LOADING", "MASTERDOWN")
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from nasq._util.text import number
 from nasq.display import text as display
-from nasq.ledger.messages import Notice
-from nasq.ledger.records import JobSummary
+from nasq.model.jobs import Notice
+from nasq.model.records import JobSummary
 from nasq.notices.urls import Level
 
 _CHAT_MARKUP = re.compile(r"(?<=<)(?=[!@#]|\w+:)|(?<=@)(?=\w)|(?<=\])(?=\()")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from nasq.analysis.pilot import Noise, Tau, Verdict, kendall, kendall_by_step, noise, verdict
-from nasq.ledger.records import TrialRecord
+from nasq.model.records import TrialRecord
 from nasq.runtime.suggestions import REPEAT
 from nasq.spec.job import NasJobSpec, Pilot, StageName
 

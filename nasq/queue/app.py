@@ -6,9 +6,9 @@ from typing import Any
 from celery import Celery
 from celery.backends.redis import RedisBackend, ResultConsumer
 
-from nasq.ledger.members import Member
-from nasq.ledger.messages import COORDINATOR_QUEUE
 from nasq.ledger.url import RedisUrl
+from nasq.model.members import Member
+from nasq.model.outbox import COORDINATOR_QUEUE
 
 TRIAL_TASKS = {"measure": "nasq.measure_trial", "search": "nasq.search_trial", "train": "nasq.train_trial"}
 RANK_TASK = "nasq.rank"

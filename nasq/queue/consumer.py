@@ -14,8 +14,10 @@ from celery.exceptions import Ignore, SecurityWarning
 from celery.worker.consumer import Consumer
 
 from nasq.errors import NasqError
-from nasq.ledger.members import Member
-from nasq.ledger.messages import COORDINATOR_QUEUE, SHARED_FLEET, TrialStatus
+from nasq.model.base import SHARED_FLEET
+from nasq.model.lease import TrialStatus
+from nasq.model.members import Member
+from nasq.model.outbox import COORDINATOR_QUEUE
 from nasq.queue.app import (
     ADVANCE_TASK,
     CLOSE_ROUND_TASK,

@@ -20,8 +20,8 @@ from kombu.exceptions import OperationalError
 
 from nasq._util.batches import Batches
 from nasq.errors import UnreachableError
-from nasq.ledger.messages import COORDINATOR_QUEUE, Chord, ChordRef, Delivery, Outbox
 from nasq.ledger.url import RedisUrl
+from nasq.model.outbox import COORDINATOR_QUEUE, Chord, ChordRef, Delivery, Outbox
 from nasq.queue import app as names
 from nasq.queue.app import MessagePriority, list_of, lists_of, make_app, queue_of, task_id
 from nasq.queue.permissions import check_permissions

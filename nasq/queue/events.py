@@ -8,8 +8,8 @@ from celery import Celery
 from kombu.exceptions import OperationalError
 
 from nasq._util.text import number
-from nasq.ledger.members import Member
-from nasq.ledger.messages import TrialStatus
+from nasq.model.lease import TrialStatus
+from nasq.model.members import Member
 from nasq.queue.app import node_name, task_id
 
 

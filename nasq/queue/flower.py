@@ -25,7 +25,7 @@ from tornado.options import options
 
 from nasq.errors import NasqError
 from nasq.ledger import Ledger
-from nasq.ledger.queries import Queries
+from nasq.ledger.commands.queries import Queries
 from nasq.queue.app import make_app
 from nasq.queue.events import event_fields
 from nasq.queue.permissions import check_permissions

@@ -7,7 +7,7 @@ from pathlib import Path
 from nasq._util.timer import RepeatingTimer
 from nasq.errors import NasqError
 from nasq.ledger import Ledger
-from nasq.ledger.members import Member
+from nasq.model.members import Member
 from nasq.queue.outbox import OutboxRunner
 
 

@@ -6,8 +6,10 @@ from contextlib import suppress
 from nasq.errors import UnreachableError
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.members import Member
-from nasq.ledger.messages import Gathering, Lease, Outbox, Review, TrialStatus
+from nasq.model.lease import Gathering, Lease, TrialStatus
+from nasq.model.members import Member
+from nasq.model.outbox import Outbox
+from nasq.model.rounds import Review
 from nasq.queue.dispatcher import Dispatcher
 from nasq.scheduling.scheduler import place
 

@@ -7,7 +7,7 @@ import redis
 from celery import Celery
 
 from nasq.errors import NasqError
-from nasq.ledger.messages import COORDINATOR_QUEUE
+from nasq.model.outbox import COORDINATOR_QUEUE
 
 # Redis answers from its ACL, and runs none of the commands.
 _SCRIPT = "#!lua flags=no-writes\nreturn redis.acl_check_cmd(unpack(ARGV))"

@@ -17,7 +17,7 @@ from nasq.compat.protocols import PROTOCOLS
 from nasq.errors import InputError, NasqError
 from nasq.job_code.bundle import unpack
 from nasq.launchers.registry import launchers
-from nasq.ledger.records import TrialRecord
+from nasq.model.records import TrialRecord
 from nasq.policies.result import Reports
 from nasq.rerun.packages import jobs_python
 from nasq.runtime.script import python_arguments

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from itertools import product
 
-from nasq.ledger.members import WHOLE_GPU, Allocation, Gpu, GpuShare, Member
+from nasq.model.members import WHOLE_GPU, Allocation, Gpu, GpuShare, Member
 from nasq.scheduling.bookings import Bookings, share_of
 from nasq.spec.resources import ResourceRequest
 

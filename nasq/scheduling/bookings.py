@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from copy import copy
 from typing import Self
 
-from nasq.ledger.members import WHOLE_GPU, Allocation, Gpu, GpuShare, Member
-from nasq.ledger.snapshot import Booking, FleetSnapshot
+from nasq.model.fleet import Booking, FleetSnapshot
+from nasq.model.members import WHOLE_GPU, Allocation, Gpu, GpuShare, Member
 from nasq.spec.resources import ResourceRequest
 
 _FILLED = 0.5

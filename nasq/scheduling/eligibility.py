@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
-from nasq.ledger.members import Member
-from nasq.ledger.messages import PendingTrial
+from nasq.model.fleet import PendingTrial
+from nasq.model.members import Member
 from nasq.policies.blame import WorkerTally
 from nasq.scheduling.allocation import can_hold, can_serve
 from nasq.spec.resources import ResourceRequest

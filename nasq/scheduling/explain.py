@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from nasq.ledger.members import Member
-from nasq.ledger.records import JobSummary
-from nasq.ledger.snapshot import FleetSnapshot
+from nasq.model.fleet import FleetSnapshot
+from nasq.model.members import Member
+from nasq.model.records import JobSummary
 from nasq.scheduling.allocation import (
     ONE_MACHINE_ONLY,
     builders,

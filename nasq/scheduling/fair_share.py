@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from nasq.ledger.messages import PendingTrial
+from nasq.model.fleet import PendingTrial
 
 
 def in_turn(pending: list[PendingTrial]) -> list[PendingTrial]:

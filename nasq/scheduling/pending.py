@@ -8,9 +8,8 @@ Reservations are not stored: each placement works them out again.
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from nasq.ledger.members import Allocation, Member
-from nasq.ledger.messages import PendingTrial
-from nasq.ledger.snapshot import FleetSnapshot
+from nasq.model.fleet import FleetSnapshot, PendingTrial
+from nasq.model.members import Allocation, Member
 from nasq.scheduling.allocation import (
     allocate,
     awaited_allocations,

@@ -4,9 +4,8 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Iterable
 
-from nasq.ledger.members import Allocation
-from nasq.ledger.messages import PendingTrial
-from nasq.ledger.snapshot import FleetSnapshot, RunningTrial
+from nasq.model.fleet import FleetSnapshot, PendingTrial, RunningTrial
+from nasq.model.members import Allocation
 from nasq.scheduling.allocation import allocate
 from nasq.scheduling.bookings import Bookings
 from nasq.scheduling.fair_share import in_turn

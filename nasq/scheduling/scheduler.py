@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.members import Member
-from nasq.ledger.messages import Delivery
+from nasq.model.members import Member
+from nasq.model.outbox import Delivery
 from nasq.scheduling.pending import place_pending
 from nasq.scheduling.preemption import choose_preemptions
 

@@ -6,7 +6,7 @@ it may use.
 
 from typing import NamedTuple
 
-from nasq.ledger.members import Gpu, Member
+from nasq.model.members import Gpu, Member
 from nasq.scheduling.allocation import capacity
 from nasq.spec.job import NasJobSpec
 from nasq.spec.memory import GB

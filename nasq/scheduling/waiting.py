@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 
-from nasq.ledger.records import JobSummary, TrialRecord
-from nasq.ledger.snapshot import FleetSnapshot
+from nasq.model.fleet import FleetSnapshot
+from nasq.model.records import JobSummary, TrialRecord
 from nasq.scheduling.allocation import allocate, can_serve, on_largest_gpus
 from nasq.scheduling.bookings import Bookings
 from nasq.scheduling.explain import blocked_stages, foreign_use, shortfall

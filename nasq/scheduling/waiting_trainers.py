@@ -5,7 +5,7 @@ Such a trainer keeps its slot and GPUs while it waits, so the job would then nev
 
 from collections.abc import Sequence
 
-from nasq.ledger.members import Member
+from nasq.model.members import Member
 from nasq.scheduling.allocation import allocate
 from nasq.scheduling.bookings import Bookings
 from nasq.spec.job import NasJobSpec

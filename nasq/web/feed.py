@@ -14,7 +14,7 @@ from nasq.client.job import Job, connection_of
 from nasq.client.pilot import read_pilot
 from nasq.client.reasons import with_waiting_reasons
 from nasq.display import text as display
-from nasq.ledger.records import JobSummary, TrialRecord
+from nasq.model.records import JobSummary, TrialRecord
 from nasq.pilot.text import pilot_lines
 from nasq.spec.job import StageName
 from nasq.spec.values import Params

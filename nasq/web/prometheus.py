@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from nasq.client.connection import Connection
 from nasq.client.workers import read_workers
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.records import JobState
+from nasq.model.records import JobState
 
 
 def render_metrics(connection: Connection) -> bytes:

@@ -21,7 +21,7 @@ from markupsafe import Markup
 
 from nasq._util.text import describe_duration, number, without_escapes
 from nasq.display import text as display
-from nasq.ledger.records import TrialState
+from nasq.model.records import TrialState
 from nasq.spec.memory import describe_memory
 
 _STATIC = Path(__file__).with_name("static")

@@ -8,7 +8,7 @@ from typing import Any
 from nasq._util.text import without_escapes
 from nasq.analysis.curves import by_metric, downsample
 from nasq.display import text as display
-from nasq.ledger.records import AttemptRecord, TrialRecord
+from nasq.model.records import AttemptRecord, TrialRecord
 from nasq.spec.job import NasJobSpec
 from nasq.spec.objective import MetricSpec, Points
 

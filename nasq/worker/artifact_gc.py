@@ -6,7 +6,7 @@ from contextlib import suppress
 from nasq._util.batches import Batches
 from nasq.artifacts.base import ArtifactStore
 from nasq.errors import NasqError, UnreachableError
-from nasq.ledger.worker_ops import WorkerOps
+from nasq.ledger.commands.worker import WorkerOps
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from nasq.artifacts import open_store
 from nasq.errors import NasqError
 from nasq.launchers.registry import launchers
 from nasq.ledger import Ledger
-from nasq.ledger.members import NO_COORDINATOR
-from nasq.ledger.messages import SHARED_FLEET
-from nasq.ledger.store_ops import FleetStore
+from nasq.ledger.commands.stores import FleetStore
+from nasq.model.base import SHARED_FLEET
+from nasq.model.members import NO_COORDINATOR
 from nasq.queue.dispatcher import Dispatcher
 from nasq.settings import Settings
 from nasq.worker.gpus.health import GpuHealth, GpuStatus

@@ -8,8 +8,8 @@ from nasq._util.retry import retry_while_unreachable
 from nasq._util.timer import check_interval
 from nasq.artifacts.base import ArtifactStore
 from nasq.ledger import Ledger
-from nasq.ledger.members import Member
-from nasq.ledger.messages import Outbox
+from nasq.model.members import Member
+from nasq.model.outbox import Outbox
 from nasq.spec.resources import ResourceRequest
 from nasq.spec.tools import ToolType
 from nasq.worker.attempt.launch.forkserver_pool import ForkServerPool

@@ -9,8 +9,8 @@ from itertools import count
 from nasq.artifacts.base import STORE_ID_FILE
 from nasq.errors import InputError
 from nasq.ledger import Ledger
-from nasq.ledger.messages import SHARED_FLEET
-from nasq.ledger.store_ops import FleetStore
+from nasq.ledger.commands.stores import FleetStore
+from nasq.model.base import SHARED_FLEET
 
 log = logging.getLogger(__name__)
 

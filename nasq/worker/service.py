@@ -16,9 +16,10 @@ from nasq.artifacts import open_store
 from nasq.artifacts.layout import is_s3_store
 from nasq.errors import InputError, NasqError, UnreachableError
 from nasq.ledger import Ledger
-from nasq.ledger.members import Member, gpu_troubles
-from nasq.ledger.messages import SHARED_FLEET, TrialStatus
-from nasq.ledger.store_ops import FleetStore
+from nasq.ledger.commands.stores import FleetStore
+from nasq.model.base import SHARED_FLEET
+from nasq.model.lease import TrialStatus
+from nasq.model.members import Member, gpu_troubles
 from nasq.queue.consumer import consume_trials
 from nasq.queue.heartbeat import Heartbeat
 from nasq.queue.outbox import OutboxRunner

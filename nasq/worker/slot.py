@@ -10,7 +10,8 @@ from functools import lru_cache, partial
 from nasq._util.background import BackgroundExecutor
 from nasq.errors import UnreachableError
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.messages import Gathering, Lease, Outcome, Progress, TrialStatus
+from nasq.model.lease import Gathering, Lease, TrialStatus
+from nasq.model.progress import Outcome, Progress
 from nasq.queue.events import announce
 from nasq.queue.outbox import OutboxRunner
 from nasq.spec.job import NasJobSpec

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from nasq.ledger.messages import SHARED_FLEET
+from nasq.model.base import SHARED_FLEET
 from tests.gpu.card import FRAMEWORKS, GIB, PYTHON, has
 from tests.harness import ROOT, job_spec
 

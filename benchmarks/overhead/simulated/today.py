@@ -7,8 +7,9 @@ from timer import SteppedTimer
 
 from nasq.artifacts.layout import AttemptFiles, AttemptId
 from nasq.ledger import Ledger
-from nasq.ledger.members import Gpu, Member
-from nasq.ledger.messages import Lease, Outcome, Progress
+from nasq.model.lease import Lease
+from nasq.model.members import Gpu, Member
+from nasq.model.progress import Outcome, Progress
 from nasq.policies.result import Result
 from nasq.queue.app import lists_of
 from nasq.queue.outbox import OutboxRunner

@@ -3,14 +3,14 @@
 --
 -- KEYS
 -- nasq:format                    string  the version of this layout
--- nasq:upgrade, :upgrade:lock    hash    how far an upgrade has come, and who runs it; see migrations.py
+-- nasq:upgrade, :upgrade:lock    hash    how far an upgrade has come, and who runs it; see migrations/upgrade.py
 -- nasq:jobs                      zset    every job, by when it was submitted
 -- nasq:active                    set     jobs with anything left to do
 -- nasq:members                   hash    workers and coordinators: id -> JSON
 -- nasq:members:expiry            zset    the same ids, by when they count as gone
 -- nasq:members:roster            hash    version, which changes with any member; longest_lease of any member
 -- nasq:members:draining          set     the names of the workers that take no more trials
--- nasq:members:store             string  the shared fleet's artifact store, as JSON; see store_ops.py
+-- nasq:members:store             string  the shared fleet's artifact store, as JSON; see commands/stores.py
 -- nasq:members:name:NAME         string  the starting worker that has reserved a name, as JSON; it expires
 -- nasq:borrowed                  hash    "JOB STORE" -> the marks of the ledger that owns those files; see borrowing.py
 -- nasq:members:foreign, ...:idle hash    GPU -> bytes; `held` and `when_idle` of policies/foreign_memory.py

@@ -8,8 +8,8 @@ from nasq.client.client import client_on
 from nasq.client.connection import Connection
 from nasq.display.text import queue_rows
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.members import WHOLE_GPU
-from nasq.ledger.snapshot import Holder
+from nasq.model.fleet import Holder
+from nasq.model.members import WHOLE_GPU
 from nasq.web.render import PageUpdate, fragments
 
 _JOBS_PER_PAGE = 50

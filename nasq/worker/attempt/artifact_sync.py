@@ -19,8 +19,9 @@ from nasq.artifacts.links import AttemptLinks, CopyRule
 from nasq.artifacts.reuse import files_folder
 from nasq.artifacts.s3.snapshot import open_for_writing
 from nasq.errors import NasqError, UnreachableError
-from nasq.ledger.borrowing import why_not_run
-from nasq.ledger.messages import Lease, Outcome, Progress
+from nasq.ledger.backup.borrowing import why_not_run
+from nasq.model.lease import Lease
+from nasq.model.progress import Outcome, Progress
 from nasq.worker.attempt.launch.processes import Interruption
 from nasq.worker.attempt.lease import LIVE_TAIL_BYTES, LeaseRenewer, Trouble, final_tail_bytes
 from nasq.worker.attempt.outcome.outcomes import LEASE_LOST

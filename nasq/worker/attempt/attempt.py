@@ -16,7 +16,8 @@ from nasq.launchers.base import Request
 from nasq.launchers.custom import modules_to_preload
 from nasq.launchers.flags import UnsendableError
 from nasq.launchers.registry import launchers
-from nasq.ledger.messages import Lease, Outcome, Progress, TrialStatus
+from nasq.model.lease import Lease, TrialStatus
+from nasq.model.progress import Outcome, Progress
 from nasq.policies.pruning import Pruner
 from nasq.policies.result import Reports
 from nasq.scheduling.slots import replicas_at_once
@@ -45,7 +46,7 @@ from nasq.worker.attempt.launch.programs import (
 )
 from nasq.worker.attempt.lease import LeaseRenewer, Trouble, final_tail_bytes
 from nasq.worker.attempt.observers.base import Observed, Observer
-from nasq.worker.attempt.observers.feasibility import Feasibility
+from nasq.worker.attempt.observers.feasibility import FeasibilityCheck
 from nasq.worker.attempt.observers.flower import FlowerReporter
 from nasq.worker.attempt.observers.gpus import AttemptGpus
 from nasq.worker.attempt.observers.latency_relay import LatencyRelay, fetch_model
@@ -127,7 +128,7 @@ class Attempt:
         self._pruning = Pruning(observed, self._pruner, self._renewer)
         self._observers: list[Observer] = [
             self._silence,
-            Feasibility(observed, spec.constraints if is_first else []),
+            FeasibilityCheck(observed, spec.constraints if is_first else []),
             self._gpus,
             AttemptTimings(observed),
             self._pruning,

@@ -13,8 +13,9 @@ from typing import Self
 
 from nasq._util.timer import RepeatingTimer, check_interval
 from nasq.errors import UnreachableError
-from nasq.ledger.messages import GpuPeak, Lease, LeaseStatus, Outcome, Progress
-from nasq.ledger.worker_ops import WorkerOps
+from nasq.ledger.commands.worker import WorkerOps
+from nasq.model.lease import Lease, LeaseStatus
+from nasq.model.progress import GpuPeak, Outcome, Progress
 from nasq.policies.pruning import Pruner
 from nasq.spec.objective import Points
 from nasq.worker.attempt.capture.capture import Capture

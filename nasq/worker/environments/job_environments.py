@@ -23,8 +23,8 @@ from nasq.job_code.requirements import read_requirements
 from nasq.launchers.registry import launchers
 from nasq.ledger import Ledger
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.members import BuildFailure, Gpu, Member
-from nasq.ledger.messages import ActiveJob
+from nasq.model.jobs import ActiveJob
+from nasq.model.members import BuildFailure, Gpu, Member
 from nasq.policies.packages import agreement, with_pins
 from nasq.scheduling.allocation import builders
 from nasq.spec.resources import ResourceRequest

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from nasq.errors import InputError, last_line
-from nasq.ledger.members import Gpu
+from nasq.model.members import Gpu
 from nasq.spec.tools import accelerator_name
 from nasq.worker.gpus.driver import Driver, GpuInfo
 from nasq.worker.host.subprocesses import run_briefly

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import psutil
 
-from nasq.ledger.members import WHOLE_GPU, Gpu
-from nasq.ledger.messages import Outbox
-from nasq.ledger.scheduler_ops import GpuUse, SchedulerOps
+from nasq.ledger.commands.scheduler import GpuUse, SchedulerOps
+from nasq.model.members import WHOLE_GPU, Gpu
+from nasq.model.outbox import Outbox
 from nasq.policies.foreign_memory import Foreign, estimate
 from nasq.worker.gpus.driver import GpuInfo
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from nasq.errors import last_line
 from nasq.launchers.registry import launchers
-from nasq.ledger.members import Gpu
+from nasq.model.members import Gpu
 from nasq.policies.out_of_memory import out_of_memory_error
 from nasq.spec.tools import ToolType
 from nasq.worker.attempt.launch.env_vars import ALLOCATE_ON_DEMAND

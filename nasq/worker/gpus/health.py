@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import dataclass, field, replace
 
-from nasq.ledger.members import Gpu
+from nasq.model.members import Gpu
 from nasq.worker.gpus.discovery import ask_driver
 from nasq.worker.gpus.driver import Driver, GpuInfo
 from nasq.worker.gpus.frameworks import FrameworkReport, check_frameworks

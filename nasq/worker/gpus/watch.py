@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pynvml
 
-from nasq.ledger.members import Gpu
-from nasq.ledger.messages import GpuPeak
+from nasq.model.members import Gpu
+from nasq.model.progress import GpuPeak
 from nasq.worker.gpus.driver import list_devices, processes_on, used_memory
 from nasq.worker.host.subprocesses import is_descendant
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from nasq import __version__
 from nasq.errors import InputError, did_you_mean
 from nasq.launchers.registry import launchers
-from nasq.ledger.members import Gpu, Member
+from nasq.model.members import Gpu, Member
 from nasq.scheduling.slots import Slots
 from nasq.spec.memory import MB, parse_memory
 from nasq.spec.resources import label_name

@@ -47,7 +47,7 @@ local function add_trainings(facts, job, stage)
   end
 end
 
--- Input: job    Output: see BudgetFacts in budget_ops.py. It takes longer with the trials that have not ended.
+-- Input: job    Output: see BudgetFacts in commands/budget.py. It takes longer with the trials that have not ended.
 function Budget.facts(job)
   local usage = Usage.of_job(job)
   local facts = {

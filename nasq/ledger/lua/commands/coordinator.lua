@@ -21,7 +21,7 @@ local call, num, set = Store.call, Store.num, Store.set
 
 local Coordinator = {}
 
--- Return a cursor for the job's history up to so many trials and results; see HistoryCursor in messages.py.
+-- Return a cursor for the job's history up to so many trials and results; see HistoryCursor in model/history.py.
 local function history_cursor(job, trials, results)
   local completed = results > 0 and call('LINDEX', select(2, Proposals.results(job)), results - 1) or 0
   local created_at = call('HGET', job.key .. ':trial:' .. trials, 'created_at') or ''
@@ -47,7 +47,7 @@ end
 
 -- Read what has happened since a cursor.
 -- Input:  job, cursor, most
--- Output: see HistoryPage in messages.py; it is empty unless proposals are wanted
+-- Output: see HistoryPage in model/history.py; it is empty unless proposals are wanted
 function Coordinator.history(job, args)
   local known = args.cursor
   local page = {cursor = known, started = {}, ended = {}, wanted = Proposals.are_wanted(job)}
@@ -92,7 +92,7 @@ function Coordinator.propose(job, args)
 end
 
 -- Begin to advance a job, and read what its rounds need next. Any later change asks the coordinator again.
--- Input: job    Output: see RoundWork in messages.py
+-- Input: job    Output: see RoundWork in model/rounds.py
 function Coordinator.round_work(job)
   set(job, {asked_at = false})
   return {undecided = Rounds.any_undecided(job), review = Rounds.due_review(job), can_fire = Rounds.ready(job) ~= nil}
@@ -175,7 +175,7 @@ local function is_overdue(job)
 end
 
 -- Read whatever about a job might need a repair.
--- Input: job    Output: see JobHealth in messages.py
+-- Input: job    Output: see JobHealth in model/health.py
 function Coordinator.health(job)
   local health = {job = job.id, now = Store.now, sent = {}, overdue = is_overdue(job)}
   if Jobs.needs_coordinator(job) then
@@ -202,7 +202,7 @@ local function has_expired(job, trial)
 end
 
 -- Read what the retry policy needs to know of an expired lease.
--- Input: job, trial    Output: {expired}, see ExpiredLease in messages.py; or nothing if the lease has not expired
+-- Input: job, trial    Output: {expired}, see ExpiredLease in model/health.py; or nothing if the lease has not expired
 function Coordinator.expired_lease(job, args)
   local trial = Store.trial(job, args.trial)
   if not has_expired(job, trial) then return end

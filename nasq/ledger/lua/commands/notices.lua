@@ -4,7 +4,7 @@ local Notices = require('lib.notices')
 
 local Commands = {}
 
--- Input: fleet, pause_ms    Output: {notices}, see Notice in messages.py
+-- Input: fleet, pause_ms    Output: {notices}, see Notice in model/jobs.py
 function Commands.take(_, args) return {notices = Notices.take(args.fleet, args.pause_ms)} end
 
 -- Input: job, name, destination, wanted

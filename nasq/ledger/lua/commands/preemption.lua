@@ -38,7 +38,7 @@ end
 
 -- Read the running trials that a pending trial outranks, and any others that are stopping and so make room anyway.
 -- It takes longer with their number.
--- Input: fleet, roster    Output: nothing if there are none; or {running, fleet}, see snapshot.py
+-- Input: fleet, roster    Output: nothing if there are none; or {running, fleet}, see model/fleet.py
 function Preemption.candidates(_, args)
   local highest, jobs, outranked, running = highest_pending_priority(args.fleet), {}, {}, {}
   for _, id in ipairs(highest > -math.huge and call('SMEMBERS', 'nasq:active') or {}) do

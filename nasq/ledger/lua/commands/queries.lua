@@ -40,7 +40,7 @@ function Queries.find(_, args)
   return {named = named, prefixed = prefixed}
 end
 
--- Output: {jobs}, those with anything left to do; see ActiveJob in messages.py
+-- Output: {jobs}, those with anything left to do; see ActiveJob in model/jobs.py
 function Queries.active()
   local jobs, fields = {}, {'fleet', 'deadline', 'max_gpu_hours', 'has_requirements', 'revision', 'started_at'}
   for i, id in ipairs(call('SMEMBERS', 'nasq:active')) do
@@ -110,7 +110,7 @@ end
 -- Input: job    Output: {spec}, as JSON
 function Queries.spec(job) return {spec = call('GET', job.key .. ':spec')} end
 
--- Input: job; optionally updates    Output: see CodeVersion in messages.py
+-- Input: job; optionally updates    Output: see CodeVersion in model/jobs.py
 function Queries.code_version(job, args) return Configuration.version(job, args.updates or num(job.updates)) end
 
 local function listed(job, ids)
@@ -188,7 +188,7 @@ function Queries.curves(job, args)
   return {cursor = cursor, steps = steps, files = trial.curve_files or ''}, call('GET', trial.key .. ':curves')
 end
 
--- Input: job, trial    Output: see Silence in messages.py
+-- Input: job, trial    Output: see Silence in model/progress.py
 function Queries.silence(job, args)
   local trial = Store.trial(job, args.trial)
   local since = math.max(num(trial.last_output_at), num(trial.attempt_at))
@@ -248,7 +248,7 @@ function Queries.depths()
   return {depths = depths}
 end
 
--- Output: {holders}, the trials that hold slots; see Holder in snapshot.py. It takes longer with their number.
+-- Output: {holders}, the trials that hold slots; see Holder in model/fleet.py. It takes longer with their number.
 function Queries.holders()
   local holders = {}
   for _, id in ipairs(call('SMEMBERS', 'nasq:active')) do
@@ -262,7 +262,7 @@ function Queries.holders()
 end
 
 -- Input:  roster, the version that the caller has; with_pending, to also read the head of the pending queue
--- Output: see FleetSnapshot in snapshot.py. It takes longer with the fleet's size.
+-- Output: see FleetSnapshot in model/fleet.py. It takes longer with the fleet's size.
 function Queries.fleet(_, args) return Fleet.snapshot(args.roster, args.with_pending and Pending.HEAD) end
 
 return Queries

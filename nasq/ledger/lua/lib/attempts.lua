@@ -41,7 +41,7 @@ function Attempts.start(job, trial, worker_name)
   })
 end
 
--- Return what a worker needs to run the attempt; see Lease in messages.py. `booking` is the trial or an allocation.
+-- Return what a worker needs to run the attempt; see Lease in model/lease.py. `booking` is the trial or an allocation.
 function Attempts.lease(job, trial, booking)
   local stage, measurement = Stages.of(job, trial), Stages.measurement(job, trial)
   return {

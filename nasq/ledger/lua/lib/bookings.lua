@@ -55,7 +55,7 @@ function Bookings.book(record, wanted, trains)
   })
 end
 
--- Describe what a record holds; see Booking in snapshot.py.
+-- Describe what a record holds; see Booking in model/fleet.py.
 function Bookings.describe(record)
   local shares, amounts = {}, cjson.decode(record.shares)
   for i, id in ipairs(cjson.decode(record.gpus)) do shares[id] = amounts[i] end

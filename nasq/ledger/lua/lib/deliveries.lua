@@ -16,7 +16,7 @@ function Deliveries.live_chord(job, trial)
   return round and round.state == 'training' and round.chord == trial.chord and trial.chord or nil
 end
 
--- Return a trial's place in the chord that waits for it, or nil; see Header in messages.py.
+-- Return a trial's place in the chord that waits for it, or nil; see Header in model/outbox.py.
 function Deliveries.header(job, trial)
   if not Deliveries.live_chord(job, trial) then return nil end
   return {job = job.id, fleet = job.fleet, round = num(trial.round), chord = trial.chord, index = num(trial.index)}

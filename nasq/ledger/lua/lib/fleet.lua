@@ -36,7 +36,7 @@ function Fleet.bookings_of(job, trial)
   return bookings
 end
 
--- See PendingTrial in messages.py. `parked` is how many trials of its job and stage are in the pending queue.
+-- See PendingTrial in model/fleet.py. `parked` is how many trials of its job and stage are in the pending queue.
 local function describe_pending(job, trial, parked)
   local stage = Stages.of(job, trial)
   local on_their_way = call('ZCARD', Deliveries.due_key(job, stage.name)) - parked
@@ -69,7 +69,7 @@ local function add_pending(snapshot, most)
   end
 end
 
--- See FleetSnapshot in snapshot.py. The members are left out if the caller has their `known_version`. With
+-- See FleetSnapshot in model/fleet.py. The members are left out if the caller has their `known_version`. With
 -- `most_pending`, it has that many pending trials of each kind. It takes longer with the fleet's size.
 function Fleet.snapshot(known_version, most_pending)
   local version, longest_lease = unpack(call('HMGET', 'nasq:members:roster', 'version', 'longest_lease'))

@@ -57,7 +57,7 @@ function Leases.held(trial, args)
   return booking and booking.token == args.token and booking or nil
 end
 
--- See LeaseStatus in messages.py.
+-- See LeaseStatus in model/lease.py.
 function Leases.status(trial)
   if trial.state ~= 'running' or trial.ending then return 'cancelled' end
   return trial.score and 'done' or trial.halted and 'stopped' or trial.preempted and 'preempted' or 'keep'

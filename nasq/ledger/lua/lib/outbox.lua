@@ -1,4 +1,4 @@
--- The messages that the caller must publish once this call returns; see Outbox in messages.py.
+-- The messages that the caller must publish once this call returns; see Outbox in model/outbox.py.
 -- If they are lost, the reconciler finds out what is missing.
 
 return {deliveries = {}, dropped_chords = {}, withdrawn = {}}

@@ -105,7 +105,7 @@ function Rounds.may_supersede(trial)
   return trial.round and trial.state == 'queued' and not trial.attempts and not trial.by_hand
 end
 
--- Return the review that is due, or nil; see Review in messages.py. One is due after each completion.
+-- Return the review that is due, or nil; see Review in model/rounds.py. One is due after each completion.
 function Rounds.due_review(job)
   if not job.skip_superseded or Store.num(job.reviewed) >= Store.num(job.completions) then return nil end
   local stage = Stages.promoted(job)

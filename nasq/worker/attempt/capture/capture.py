@@ -9,7 +9,7 @@ from io import FileIO
 from pathlib import Path
 
 from nasq.artifacts.layout import LogPart
-from nasq.ledger.messages import Progress
+from nasq.model.progress import Progress
 from nasq.policies.pruning import Pruner
 from nasq.worker.attempt.capture.metrics import Metrics
 from nasq.worker.attempt.capture.printed import LineBuffer

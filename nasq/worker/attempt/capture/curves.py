@@ -4,7 +4,7 @@ import logging
 
 from nasq.analysis.curves import by_metric, pack, pack_within
 from nasq.errors import NasqError
-from nasq.ledger.messages import Lease
+from nasq.model.lease import Lease
 from nasq.spec.objective import Points
 from nasq.worker.attempt.artifact_sync import attempt_id
 from nasq.worker.context import WorkerContext

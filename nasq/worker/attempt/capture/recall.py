@@ -9,7 +9,7 @@ from nasq.analysis.curves import read_files
 from nasq.artifacts.claim import stamp_of
 from nasq.artifacts.folder import FolderStore
 from nasq.artifacts.layout import architecture_digest, is_foreign
-from nasq.ledger.messages import Lease
+from nasq.model.lease import Lease
 from nasq.policies.result import Reports
 from nasq.worker.attempt.artifact_sync import attempt_id
 from nasq.worker.attempt.capture.capture import LOG_HEAD_BYTES

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from nasq.guard.forkserver_client import ForkServer
 from nasq.guard.process import Exit, GuardedProcess
-from nasq.ledger.messages import Outcome
+from nasq.model.progress import Outcome
 from nasq.worker.attempt.capture.capture import FLOOD_BYTES, Capture
 from nasq.worker.attempt.outcome.outcomes import flooded, timed_out
 

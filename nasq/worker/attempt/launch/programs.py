@@ -11,8 +11,8 @@ from nasq.launchers.base import Launch, Request
 from nasq.launchers.placeholders import OWN_NAMES
 from nasq.launchers.protocol import LaunchContext, TrialProtocol
 from nasq.launchers.registry import launchers
-from nasq.ledger.queries import Queries
-from nasq.ledger.records import TrialRecord
+from nasq.ledger.commands.queries import Queries
+from nasq.model.records import TrialRecord
 from nasq.runtime.suggestions import BY_USER, REPEAT, place_of, values_of, without_markers
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.space import flat_decisions

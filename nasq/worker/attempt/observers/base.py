@@ -3,7 +3,8 @@
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from nasq.ledger.messages import Lease, Outcome
+from nasq.model.lease import Lease
+from nasq.model.progress import Outcome
 from nasq.spec.job import NasJobSpec
 from nasq.spec.stages import Stage
 from nasq.worker.attempt.capture.capture import Capture

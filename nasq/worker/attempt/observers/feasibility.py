@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from nasq.ledger.messages import Outcome
+from nasq.model.progress import Outcome
 from nasq.spec.objective import Constraint
 from nasq.worker.attempt.observers.base import Observed, Observer
 from nasq.worker.attempt.outcome import outcomes
 
 
-class Feasibility(Observer):
+class FeasibilityCheck(Observer):
     """Checks `constraints` against the metrics that no later step can change."""
 
     def __init__(self, attempt: Observed, constraints: Sequence[Constraint]) -> None:

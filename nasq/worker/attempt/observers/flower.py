@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from nasq._util.timer import RepeatingTimer
-from nasq.ledger.messages import TrialStatus
+from nasq.model.lease import TrialStatus
 from nasq.worker.attempt.lease import LeaseRenewer
 from nasq.worker.attempt.observers.base import Observed, Observer
 

@@ -8,9 +8,9 @@ from functools import cached_property
 import psutil
 
 from nasq._util.timer import check_interval
-from nasq.ledger.members import WHOLE_GPU, Gpu, Member
-from nasq.ledger.messages import GpuPeak, Outcome
-from nasq.ledger.scheduler_ops import GpuUse
+from nasq.ledger.commands.scheduler import GpuUse
+from nasq.model.members import WHOLE_GPU, Gpu, Member
+from nasq.model.progress import GpuPeak, Outcome
 from nasq.policies.out_of_memory import escalate, out_of_memory_error
 from nasq.policies.packing import jax_fraction
 from nasq.scheduling.allocation import largest_share, on_largest_gpus

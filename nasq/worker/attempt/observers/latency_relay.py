@@ -12,8 +12,8 @@ from nasq.artifacts.base import MissingError
 from nasq.compat.vertex.latency import exported_model, write_answer
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.connection import NoSuchJob
-from nasq.ledger.messages import Outcome
-from nasq.ledger.records import TrialRecord
+from nasq.model.progress import Outcome
+from nasq.model.records import TrialRecord
 from nasq.worker.attempt.artifact_sync import LocalSync, S3Sync, attempt_id
 from nasq.worker.attempt.lease import Trouble
 from nasq.worker.attempt.observers.base import Observed, Observer

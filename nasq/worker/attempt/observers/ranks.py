@@ -1,7 +1,7 @@
 """End one rank of a gang because of what has become of the others."""
 
 from nasq.launchers.base import Launch, Request
-from nasq.ledger.messages import Outcome
+from nasq.model.progress import Outcome
 from nasq.worker.attempt.lease import LeaseRenewer
 from nasq.worker.attempt.observers.base import Observer
 from nasq.worker.attempt.outcome import outcomes

@@ -9,7 +9,8 @@ from itertools import chain, islice
 from nasq._util.files import has_files
 from nasq._util.text import describe_duration
 from nasq.artifacts.layout import AttemptFiles
-from nasq.ledger.messages import Lease, Outcome, Silence
+from nasq.model.lease import Lease
+from nasq.model.progress import Outcome, Silence
 from nasq.policies import stalls
 from nasq.worker.attempt.capture.capture import Capture
 from nasq.worker.attempt.observers.base import Observer

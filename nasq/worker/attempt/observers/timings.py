@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 from nasq._util.timer import RepeatingTimer
 from nasq.compat.vertex.latency import LATENCY
-from nasq.ledger.members import Member
-from nasq.ledger.messages import Outcome
+from nasq.model.members import Member
+from nasq.model.progress import Outcome
 from nasq.policies.timings import limited_timings, ranked_timings, too_slow
 from nasq.scheduling.allocation import builders
 from nasq.spec.job import NasJobSpec

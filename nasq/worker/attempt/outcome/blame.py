@@ -6,8 +6,9 @@ import time
 from dataclasses import replace
 
 from nasq.errors import NasqError, UnreachableError
-from nasq.ledger.messages import Lease, Outcome
-from nasq.ledger.snapshot import FleetSnapshot
+from nasq.model.fleet import FleetSnapshot
+from nasq.model.lease import Lease
+from nasq.model.progress import Outcome
 from nasq.policies.blame import assign_blame
 from nasq.scheduling.allocation import allocate
 from nasq.scheduling.bookings import Bookings

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from nasq._util.timer import RepeatingTimer
 from nasq.errors import NasqError, UnreachableError
-from nasq.ledger.messages import Lease, Outcome, Progress
+from nasq.model.lease import Lease
+from nasq.model.progress import Outcome, Progress
 from nasq.worker.attempt.launch.processes import Interruption
 from nasq.worker.attempt.outcome import outcomes
 from nasq.worker.attempt.outcome.blame import with_blame

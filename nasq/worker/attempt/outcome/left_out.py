@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from nasq.ledger.messages import Lease, Outcome
+from nasq.model.lease import Lease
+from nasq.model.progress import Outcome
 from nasq.worker.context import WorkerContext
 
 _NOT_FOUND = re.compile(

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from nasq._util.text import describe_duration, without_escapes
 from nasq.guard.process import Exit
-from nasq.ledger.messages import Lease, Outcome
+from nasq.model.lease import Lease
+from nasq.model.progress import Outcome
 from nasq.policies.retry import Escalation
 from nasq.spec.memory import describe_memory
 from nasq.spec.objective import Constraint, scores_of, violation

@@ -6,7 +6,7 @@ It must always write exactly format 3. So it works on the stored values, and use
 import json
 from collections.abc import Iterator
 
-from nasq.ledger.migration_types import Command, Redis, Transaction
+from nasq.ledger.migrations.transactions import Command, Redis, Transaction
 
 _TRIALS_AT_ONCE = 200
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from nasq.job_code.bundle import Bundle
-from nasq.ledger import encoding
+from nasq.ledger.commands import encoding
+from nasq.ledger.commands.imported import ImportedTrial, encode_imported
 from nasq.ledger.connection import Commands
-from nasq.ledger.imported import ImportedTrial, encode_imported
-from nasq.ledger.messages import Outbox
+from nasq.model.outbox import Outbox
 from nasq.spec.job import NasJobSpec
 from nasq.spec.values import Params
 

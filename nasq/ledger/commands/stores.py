@@ -8,10 +8,10 @@ from typing import Self
 from nasq.artifacts.base import ArtifactStore
 from nasq.artifacts.layout import is_s3_store
 from nasq.ledger.connection import LedgerConnection
-from nasq.ledger.messages import Message
+from nasq.model.base import FrozenModel
 
 
-class FleetStore(Message):
+class FleetStore(FrozenModel):
     """The artifact store that all workers of a shared fleet use."""
 
     id: str

@@ -1,6 +1,6 @@
 """Write and read the file that holds a backup of the ledger.
 
-The file is gzipped lines: a header as JSON, one line for each Redis key as `backup_lua/decode.lua` gives it,
+The file is gzipped lines: a header as JSON, one line for each Redis key as `backup/lua/decode.lua` gives it,
 and the SHA-256 of all the lines before.
 """
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from nasq.ledger.messages import Message
+from nasq.model.base import FrozenModel
 from nasq.spec.resources import ResourceRequest, queue_name
 from nasq.spec.tools import accelerator_matches
 
@@ -14,7 +14,7 @@ WHOLE_GPU = 10**9
 """One GPU, in the unit in which shares are booked. It is so fine that rounding never overbooks by 1 MB."""
 
 
-class Gpu(Message):
+class Gpu(FrozenModel):
     """One GPU or MIG instance of a worker. Memory is in bytes."""
 
     id: str
@@ -70,7 +70,7 @@ class Gpu(Message):
         return f"{name}: {self.accelerator or 'model unknown'}{size}{cap}{trust}"
 
 
-class BuildFailure(Message):
+class BuildFailure(FrozenModel):
     """Why a worker could not build the environment for a job's `requirements`."""
 
     cause: str
@@ -78,7 +78,7 @@ class BuildFailure(Message):
     """The `started_at` of the newest job that wanted it. For a later job, the worker tries again."""
 
 
-class Member(Message):
+class Member(FrozenModel):
     """A worker or a coordinator, as its heartbeat describes it. A coordinator has no slots."""
 
     id: str

@@ -18,7 +18,7 @@ from redis import OutOfMemoryError, RedisError
 
 from nasq.errors import InputError, NasqError
 from nasq.ledger import loader
-from nasq.ledger.backup_file import Backup, BackupHeader
+from nasq.ledger.backup.backup_file import Backup, BackupHeader
 from nasq.ledger.connection import LedgerConnection
 from nasq.ledger.redis_checks import refuse_eviction
 
@@ -110,7 +110,7 @@ def restore(
 
 @cache
 def _script(name: str) -> str:
-    return (files("nasq.ledger") / "backup_lua" / f"{name}.lua").read_text("utf-8")
+    return (files("nasq.ledger.backup") / "lua" / f"{name}.lua").read_text("utf-8")
 
 
 def _refuse_newer(what: str, found: int) -> None:

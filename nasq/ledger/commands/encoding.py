@@ -11,8 +11,8 @@ from typing import Any
 
 from nasq.artifacts.layout import is_s3_store
 from nasq.job_code.bundle import Bundle
-from nasq.ledger.members import GpuShare, Member
-from nasq.ledger.messages import Outcome, Progress
+from nasq.model.members import GpuShare, Member
+from nasq.model.progress import Outcome, Progress
 from nasq.policies import retry
 from nasq.policies.lookahead import lookahead, measured_ahead
 from nasq.policies.pruning import RungReport

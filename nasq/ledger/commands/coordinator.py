@@ -3,21 +3,15 @@
 import json
 from typing import Any, Literal
 
-from nasq.ledger import encoding
+from nasq.ledger.commands import encoding
+from nasq.ledger.commands.queries import Queries
+from nasq.ledger.commands.worker import evict
 from nasq.ledger.connection import Commands
-from nasq.ledger.messages import (
-    ExpiredLease,
-    HistoryCursor,
-    HistoryPage,
-    JobHealth,
-    Outbox,
-    Outcome,
-    Review,
-    RoundWork,
-    UndecidedRound,
-)
-from nasq.ledger.queries import Queries
-from nasq.ledger.worker_ops import evict
+from nasq.model.health import ExpiredLease, JobHealth
+from nasq.model.history import HistoryCursor, HistoryPage
+from nasq.model.outbox import Outbox
+from nasq.model.progress import Outcome
+from nasq.model.rounds import Review, RoundWork, UndecidedRound
 from nasq.policies.promotion import superseded, top_of
 from nasq.spec.values import Params
 

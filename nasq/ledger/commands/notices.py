@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from nasq.ledger import encoding
+from nasq.ledger.commands import encoding
 from nasq.ledger.connection import Commands
-from nasq.ledger.messages import Notice
+from nasq.model.jobs import Notice
 
 
 class NoticeOps(Commands):

@@ -7,22 +7,15 @@ from pydantic import TypeAdapter
 
 from nasq.artifacts.layout import manifest_serial
 from nasq.errors import UnreachableError
-from nasq.ledger import encoding
+from nasq.ledger.commands import encoding
+from nasq.ledger.commands.decoding import trial_record
 from nasq.ledger.connection import Commands, LedgerConnection, NoSuchJob, Reply
-from nasq.ledger.members import Member
-from nasq.ledger.messages import (
-    Gathering,
-    Lease,
-    LeaseStatus,
-    Outbox,
-    Outcome,
-    Progress,
-    Retention,
-    Review,
-    Silence,
-    TrialStatus,
-)
-from nasq.ledger.records import TrialRecord
+from nasq.model.lease import Gathering, Lease, LeaseStatus, Retention, TrialStatus
+from nasq.model.members import Member
+from nasq.model.outbox import Outbox
+from nasq.model.progress import Outcome, Progress, Silence
+from nasq.model.records import TrialRecord
+from nasq.model.rounds import Review
 from nasq.policies.pruning import RungPeers, RungScore
 from nasq.policies.retention import evicted, is_outranked
 
@@ -134,7 +127,7 @@ class WorkerOps(Commands):
         """
         reply = self._run("worker.request_measurement", **_holder(lease), input=model)
         found = reply.get("measurement")
-        return TrialRecord._from_hash(found) if found else None, reply.outbox
+        return trial_record(found) if found else None, reply.outbox
 
     def share_machine(self, lease: Lease) -> Outbox:
         """Let other trials run beside one that had its machine to itself only for a timing."""

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from nasq.ledger.migration_types import Command, Redis, Transaction
+from nasq.ledger.migrations.transactions import Command, Redis, Transaction
 
 Fields = dict[str, str]
 Json = dict[str, Any]

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from functools import partial
 
-from nasq.ledger import encoding
+from nasq.ledger.commands import encoding
 from nasq.ledger.connection import LedgerConnection
-from nasq.ledger.messages import Message
+from nasq.model.base import FrozenModel
 
 
-class NameHolder(Message):
+class NameHolder(FrozenModel):
     """A worker that has a name. Times are milliseconds on Redis's clock."""
 
     id: str

@@ -8,11 +8,13 @@ from functools import partial
 from pydantic import TypeAdapter
 
 from nasq.analysis.curves import unpack
+from nasq.ledger.commands.decoding import attempts_of, job_summary, round_record, trial_record
 from nasq.ledger.connection import LedgerConnection, NoSuchJob
-from nasq.ledger.messages import ActiveJob, CodeVersion, TrialStatus
-from nasq.ledger.records import AttemptRecord, JobSummary, RoundRecord, TrialRecord, TrialState, attempts_of
 from nasq.ledger.redis_checks import risks
-from nasq.ledger.snapshot import FleetSnapshot, Holder
+from nasq.model.fleet import FleetSnapshot, Holder
+from nasq.model.jobs import ActiveJob, CodeVersion
+from nasq.model.lease import TrialStatus
+from nasq.model.records import AttemptRecord, JobSummary, RoundRecord, TrialRecord, TrialState
 from nasq.policies.blame import Evidence
 from nasq.policies.promotion import Completion
 from nasq.spec.job import NasJobSpec, StageName, stored_spec
@@ -48,7 +50,7 @@ class Queries:
         return [job for job in jobs if fleet in (None, job.fleet)]
 
     def summary(self, job: str) -> JobSummary:
-        return JobSummary._from_hash(self._run("queries.summary", job=job))
+        return job_summary(self._run("queries.summary", job=job))
 
     def spec(self, job: str) -> NasJobSpec:
         return stored_spec(json.loads(self._run("queries.spec", job=job)["spec"]), job)
@@ -62,7 +64,7 @@ class Queries:
         """Yield the trials whose ids are above `after`, in order. Each page is read when it is reached."""
         size = min(page, _PAGE)
         while found := self._run("queries.trials", job=job, state=state, after=after, most=size)["trials"]:
-            yield from map(TrialRecord._from_hash, found)
+            yield from map(trial_record, found)
             if len(found) < size:
                 return
             after = found[-1]["id"]
@@ -70,7 +72,7 @@ class Queries:
     def trials_by_id(self, job: str, ids: list[int]) -> Iterator[TrialRecord]:
         for first in range(0, len(ids), _PAGE):
             found = self._run("queries.trials_by_id", job=job, ids=ids[first : first + _PAGE])["trials"]
-            yield from map(TrialRecord._from_hash, found)
+            yield from map(trial_record, found)
 
     def leaders(self, job: str, stage: StageName, most: int) -> list[TrialRecord]:
         """Return a stage's best succeeded trials by the job's metric alone, the best first.
@@ -78,7 +80,7 @@ class Queries:
         Train trials of a newer version come before those of an older one.
         """
         found = self._run("queries.leaders", job=job, stage=stage, most=most)["trials"]
-        return list(map(TrialRecord._from_hash, found))
+        return list(map(trial_record, found))
 
     def candidates(self, job: str, most: int, *, for_training: bool = False) -> list[Completion]:
         """Return some search trials, among which are the Pareto front and the best `most`.
@@ -108,7 +110,7 @@ class Queries:
         rounds: list[RoundRecord] = []
         while True:
             found = self._run("queries.rounds", job=job, after=after, most=_PAGE)["rounds"]
-            rounds += map(RoundRecord._from_hash, found)
+            rounds += map(round_record, found)
             if len(found) < _PAGE:
                 return rounds
             after = rounds[-1].number

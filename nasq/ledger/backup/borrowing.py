@@ -9,7 +9,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from nasq.ledger.backup_file import Backup
+from nasq.ledger.backup.backup_file import Backup
 
 BORROWED_FILES = "belong to the ledger that was backed up"
 """What messages say of borrowed files."""

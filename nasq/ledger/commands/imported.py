@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from nasq.ledger import encoding
-from nasq.ledger.records import TrialState
+from nasq.ledger.commands import encoding
+from nasq.model.records import TrialState
 from nasq.runtime.suggestions import values_of
 from nasq.spec.job import NasJobSpec
 from nasq.spec.objective import scores_of

@@ -1,14 +1,14 @@
 """A snapshot of the workers, their bookings and the head of the pending queue: `lua/lib/fleet.lua`."""
 
-from functools import lru_cache
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Json
 
-from nasq.ledger.members import Member
-from nasq.ledger.messages import Items, Message, PendingTrial, Table
-
-_DRAINING = "it is draining"
+from nasq.model.base import FrozenModel, Items, JobRef, Table
+from nasq.model.members import Member
+from nasq.policies.blame import WorkerTally
+from nasq.spec.resources import ResourceRequest
+from nasq.spec.stages import Priority
 
 
 def _as_table(given: Any) -> Any:
@@ -19,7 +19,7 @@ def _as_table(given: Any) -> Any:
 Counters = Annotated[dict[str, int], BeforeValidator(_as_table)]
 
 
-class Booking(Message):
+class Booking(FrozenModel):
     """What one replica of a trial holds."""
 
     worker: str
@@ -31,7 +31,37 @@ class Booking(Message):
     job_priority: int = 0
 
 
-class FleetSnapshot(Message):
+class PendingTrial(JobRef):
+    """A trial in the pending queue, with the facts by which the scheduler orders and places it."""
+
+    trial: int
+    job_priority: int = 0
+    priority: Priority
+    has_run: bool = False
+    slots_held: int = 0
+    """How many slots its job's trials of the same stage hold, or are about to."""
+    last_start: int = 0
+    """When its job last started a trial of that stage, in milliseconds."""
+    needs_largest_gpu: bool = False
+    """Whether it has run out of memory with a GPU to itself."""
+    failed_on: Json[list[str]] = []
+    """The names of the workers on which it has failed."""
+    failed_ago: float = 0
+    """The seconds since it last failed."""
+    tallies: Items[WorkerTally] = []
+    """Its stage's tally on each worker. Unless it has failed, only on those that are blamed."""
+    request: Json[ResourceRequest]
+    kind: str
+    """The same for its job's trials that ask for the same resources, and failed on the same workers."""
+    is_parked: bool = True
+    """False while a cancelled attempt of it is still stopping."""
+    times_alone: bool = False
+    """Whether it is exclusive for the sake of a timing, though its job has not asked for that."""
+    has_more_behind: bool = False
+    """Whether it is the last trial of its kind that was read, though more of them wait."""
+
+
+class FleetSnapshot(FrozenModel):
     """The workers and coordinators on one Redis at one moment, and the slots and GPUs that trials hold.
 
     It covers every fleet (group of workers and coordinators), including the embedded ones that commands such
@@ -75,7 +105,7 @@ class FleetSnapshot(Message):
         return any(member.fleet == fleet and not member.slots for member in self.live)
 
 
-class RunningTrial(Message):
+class RunningTrial(FrozenModel):
     """A trial that holds slots, with the facts by which the scheduler chooses which trials to preempt."""
 
     job: str
@@ -90,7 +120,7 @@ class RunningTrial(Message):
     bookings: list[Booking]
 
 
-class Holder(Message):
+class Holder(FrozenModel):
     """A trial that holds slots, with its job's name and owner."""
 
     job: str
@@ -98,42 +128,3 @@ class Holder(Message):
     owner: str | None = None
     trial: int
     bookings: Items[Booking]
-
-
-class Roster(NamedTuple):
-    """The members of all fleets, as of one version of their list. Redis sends it only when it has changed."""
-
-    version: str = ""
-    members: tuple[Member, ...] = ()
-
-
-class RosterCache:
-    """Holds the last roster that a process has read. It is safe to share between threads."""
-
-    def __init__(self) -> None:
-        self.roster = Roster()
-
-    def snapshot(self, known: Roster, reply: dict[str, Any]) -> FleetSnapshot:
-        """Build a snapshot from the reply to a request that named the version of `known`."""
-        if "members" in reply:
-            members = (_parse_member(each, frozenset(reply["draining"])) for each in reply["members"])
-            self.roster = known = Roster(
-                reply.get("version", ""), tuple(sorted(members, key=_smallest_first))
-            )
-        expired = set(reply["expired"])
-        live = [member for member in known.members if member.id not in expired]
-        gone = [member for member in known.members if member.id in expired]
-        return FleetSnapshot.model_validate(reply | {"live": live, "gone": gone})
-
-
-@lru_cache(maxsize=4096)
-def _parse_member(text: str, draining: frozenset[str]) -> Member:
-    member = Member.model_validate_json(text)
-    if member.slots and member.name in draining:
-        return member.model_copy(update={"draining": True, "trouble": _DRAINING})
-    return member
-
-
-def _smallest_first(member: Member) -> tuple[int, str]:
-    """Order workers as the scheduler tries them, so that large GPUs stay free for large trials."""
-    return member.largest_gpu, member.id

@@ -18,9 +18,11 @@ from redis import WatchError
 
 from nasq._util.timer import RepeatingTimer
 from nasq.errors import NasqError
-from nasq.ledger import backup, backup_file, from_format_1, from_format_2, loader
+from nasq.ledger import loader
+from nasq.ledger.backup import backup_file, transfer
 from nasq.ledger.connection import LedgerConnection, OlderFormat
-from nasq.ledger.migration_types import Command, Redis, Transaction
+from nasq.ledger.migrations import from_format_1, from_format_2
+from nasq.ledger.migrations.transactions import Command, Redis, Transaction
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +99,7 @@ def _back_up(connection: LedgerConnection, redis: Redis, token: bytes, folder: P
     renewal = RepeatingTimer(_LOCK_MILLISECONDS / 1000 / 5, renew_lock)
     renewal.start()
     try:
-        saved = backup.take(connection)
+        saved = transfer.take(connection)
         try:
             path = backup_file.write_new(folder, saved)
         except NasqError as error:

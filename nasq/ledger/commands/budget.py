@@ -5,9 +5,10 @@ from functools import cache
 
 from pydantic import TypeAdapter
 
-from nasq.ledger import encoding
+from nasq.ledger.commands import encoding
 from nasq.ledger.connection import Commands
-from nasq.ledger.messages import Items, Outbox, Table
+from nasq.model.base import Items, Table
+from nasq.model.outbox import Outbox
 from nasq.policies.blame import WorkerTally
 from nasq.policies.budget_facts import Facts, Leader, Plan
 from nasq.policies.promotion import Completion

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from nasq.ledger import encoding
+from nasq.ledger.commands import encoding
 from nasq.ledger.connection import Commands
-from nasq.ledger.members import Allocation, Member
-from nasq.ledger.messages import Outbox, PendingTrial
-from nasq.ledger.snapshot import FleetSnapshot, RunningTrial
+from nasq.model.fleet import FleetSnapshot, PendingTrial, RunningTrial
+from nasq.model.members import Allocation, Member
+from nasq.model.outbox import Outbox
 from nasq.policies.foreign_memory import Foreign
 
 

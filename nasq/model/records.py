@@ -1,34 +1,17 @@
 """Jobs, trials, rounds and workers as users read them."""
 
-import json
-from datetime import UTC, datetime
-from operator import itemgetter
-from typing import Any, Literal, Self, get_args
+from datetime import datetime
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field
 
-from nasq.artifacts.layout import is_s3_store
-from nasq.policies.doubts import ResultFacts, doubts
 from nasq.policies.packing import StagePeak
 from nasq.policies.retry import Cause
-from nasq.runtime.suggestions import values_of, without_markers
 from nasq.spec.job import StageName
 from nasq.spec.resources import ResourceRequest
 
 TrialState = Literal["queued", "running", "succeeded", "stopped", "infeasible", "failed", "cancelled"]
 JobState = Literal["running", "paused", "succeeded", "failed", "cancelled"]
-
-_DOUBT_FACTS = TypeAdapter(ResultFacts)
-_JSON_FIELDS_OF_A_TRIAL = {
-    "params",
-    "suggested",
-    "attributes",
-    "metrics",
-    "step",
-    "warnings",
-    "failed_on",
-    "saved",
-}
 
 
 class Record(BaseModel):
@@ -42,14 +25,6 @@ def _internal(default: Any = ...) -> Any:
     if isinstance(default, list | dict):  # pydantic would copy it slowly for each record
         return Field(default_factory=default.copy, exclude=True, repr=False)
     return Field(default, exclude=True, repr=False)
-
-
-def _times(fields: dict[str, Any]) -> dict[str, datetime]:
-    return {
-        name: datetime.fromtimestamp(int(fields[name]) / 1000, UTC)
-        for name in ("created_at", "started_at", "ended_at", "last_output_at", "deadline", "eta")
-        if name in fields
-    }
 
 
 class AttemptRecord(Record):
@@ -148,59 +123,6 @@ class TrialRecord(Record):
     """With S3, the keys of the manifests that list the trial's files."""
     in_s3: bool = _internal(False)
 
-    @classmethod
-    def _from_hash(cls, fields: dict[str, Any]) -> Self:
-        decoded: dict[str, Any] = fields | _times(fields)
-        for name in _JSON_FIELDS_OF_A_TRIAL & fields.keys():
-            decoded[name] = json.loads(fields[name])
-        proposal = decoded["params"]
-        decoded.update(
-            proposal=proposal,
-            params=values_of(decoded.get("suggested", {})) or without_markers(proposal),
-            metrics=decoded.get("metrics", {}),
-            version=fields.get("version", 1) if "started_at" in fields else None,
-            children=fields.get("children", "").split(),
-            workers=_workers(fields),
-            search_trial=fields.get("parent"),
-            seconds=round(float(fields.get("seconds_so_far") or fields.get("seconds", 0)), 3),
-            leased="token" in fields,
-            saved=[manifest["key"] for manifest in decoded.get("saved", [])],
-            in_s3=is_s3_store(fields.get("stores", "").rpartition(" ")[2]),
-        )
-        if "resources" in fields:
-            decoded["resources"] = json.loads(json.loads(fields["resources"])["request"])
-        return cls.model_validate(decoded)
-
-
-def _workers(trial: dict[str, Any]) -> list[str]:
-    alone = [trial["worker"]] if "worker" in trial else []
-    return list(json.loads(trial["workers"])) if "workers" in trial else alone
-
-
-def attempts_of(trial: dict[str, Any], ended: list[str]) -> list[AttemptRecord]:
-    """Build the record of each attempt of a trial, including one that is under way.
-
-    `trial` is the trial's Redis hash, and `ended` holds the JSON records of the attempts that have ended.
-    """
-    records = list(map(json.loads, ended))
-    if "attempt_at" in trial:
-        running = trial["state"] == "running"
-        current = {
-            "number": trial["attempts"],
-            "workers": _workers(trial),
-            "resources": json.loads(trial["running_with"]),
-            "started_at": trial["attempt_at"],
-            "state": "running" if running else "queued",
-            "reason": trial.get("reason" if running else "cancelled_for"),
-        }
-        records.append(current)
-    return [
-        AttemptRecord.model_validate(
-            each | _times(each) | {"state": each["state"].replace("queued", "interrupted")}
-        )
-        for each in records
-    ]
-
 
 class RoundRecord(Record):
     """A round, in which the best search trials so far are trained.
@@ -219,11 +141,6 @@ class RoundRecord(Record):
     promoted: list[int]
     state: Literal["waiting", "training", "closed", "cancelled"]
     closed_by: Literal["chord", "reconciler"] | None = None
-
-    @classmethod
-    def _from_hash(cls, fields: dict[str, Any]) -> Self:
-        lists = {name: fields[name].split() for name in ("top", "promoted")}
-        return cls.model_validate({**fields, **lists, "number": fields["id"]})
 
 
 class Usage(Record):
@@ -295,31 +212,6 @@ class JobSummary(Record):
     doubts: dict[str, str] = _internal({})
     out_of_memory_trials: int = _internal(0)
     peaks: dict[StageName, StagePeak] = _internal({})
-
-    @classmethod
-    def _from_hash(cls, fields: dict[str, Any]) -> Self:
-        names = [each["name"] for each in json.loads(fields["stages"])]
-        counts = {
-            stage: {state: fields.get(f"{stage}:{state}", 0) for state in get_args(TrialState)}
-            for stage in [*names, "train"]
-        }
-        best = fields.get("best") and TrialRecord._from_hash(fields["best"])
-        faults = [
-            each | {"failures": each["excused"], "barred": "blamed_for" in each}
-            for each in sorted(fields.get("tallies", []), key=itemgetter("worker", "stage"))
-        ]
-        budget = None if "uncounted" in fields else fields["budget"]
-        peaks = {
-            stage: [fields[f"{stage}_{name}"] for name in ("peaks", "peak_gpu_memory", "gpu_capacity")]
-            for stage in counts
-            if f"{stage}_peaks" in fields
-        }
-        decoded = {"counts": counts, "best": best, "worker_faults": faults, "budget": budget, "peaks": peaks}
-        decoded["has_train_stage"] = "train" in names
-        decoded["state"] = "paused" if "paused" in fields else fields["state"]
-        decoded["doubts"] = found = doubts(_DOUBT_FACTS.validate_python(fields["doubt_facts"]))
-        decoded["reason"] = "; ".join(filter(None, [fields.get("reason"), *found.values()])) or None
-        return cls.model_validate({**fields, **_times(fields), **decoded})
 
 
 class Agreement(Record):

@@ -1,0 +1,1 @@
+"""Copy the ledger to a file, and put such a copy back."""

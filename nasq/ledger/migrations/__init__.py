@@ -1,0 +1,1 @@
+"""Upgrade a ledger that an earlier release wrote."""
