@@ -20,9 +20,12 @@ def did_you_mean(name: object, known: Iterable[str]) -> str:
     """Return a hint for an error about an unknown name: a similar known name, or else a list of them all."""
     names = list(known)
     by_lower = {each.lower(): each for each in names}
-    if close := difflib.get_close_matches(str(name).lower(), by_lower, n=1):
+    close = difflib.get_close_matches(str(name).lower(), by_lower, n=1)
+    if close:
         return f"did you mean {by_lower[close[0]]!r}?"
-    return f"expected one of: {', '.join(names)}" if names else "none is expected here"
+    if names:
+        return f"expected one of: {', '.join(names)}"
+    return "none is expected here"
 
 
 def last_line(output: str) -> str:

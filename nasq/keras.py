@@ -47,7 +47,9 @@ class _Fits:
 
     @property
     def epochs(self) -> int:
-        return self.ends[-1] if self.ends else 0
+        if not self.ends:
+            return 0
+        return self.ends[-1]
 
     @property
     def lacks_last_value(self) -> bool:
@@ -185,7 +187,9 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
     def _inherit(self, weights: ModelWeights) -> None:
         """In a train trial, load the weights that the search trial's training left."""
         folder = self._fits.training.search_folder
-        checkpoint = _read(folder) if folder else None
+        checkpoint = None
+        if folder:
+            checkpoint = _read(folder)
         if folder is None or checkpoint is None:
             return
         keras_state.load_without_optimizer(self.model, folder / checkpoint.name)
@@ -338,11 +342,14 @@ def _zero_inputs(model: Any) -> Any:
         return np.zeros((1, *tensor.shape[1:]), getattr(tensor.dtype, "name", tensor.dtype))
 
     try:
-        if isinstance(named := getattr(model, "input", None), dict):
+        named = getattr(model, "input", None)
+        if isinstance(named, dict):
             return {name: like(tensor) for name, tensor in named.items()}
         first, *others = map(like, model.inputs)
     except (AttributeError, TypeError, ValueError):
         raise ValueError(
             "the model's inputs are not numbers of a fixed shape; give report_cost `inputs`"
         ) from None
-    return [first, *others] if others else first
+    if others:
+        return [first, *others]
+    return first

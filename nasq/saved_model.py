@@ -47,9 +47,10 @@ def measure(trial: Trial) -> dict[str, float]:
     }
     # Copying the outputs waits for the device.
     latency = median_milliseconds(lambda: [output.numpy() for output in function(**inputs).values()])
-    memory = (
-        tf.config.experimental.get_memory_info("GPU:0")["peak"] if has_gpu else _peak_process_bytes() - before
-    )
+    if has_gpu:
+        memory = tf.config.experimental.get_memory_info("GPU:0")["peak"]
+    else:
+        memory = _peak_process_bytes() - before
     return {"latency_ms": latency, "model_memory_mb": max(memory / 2**20, 1)}
 
 

@@ -106,7 +106,9 @@ class Settings(BaseModel):
     @property
     def artifact_folder(self) -> Path:
         """The folder of the artifact store. With S3 this is the default folder, which is then unused."""
-        return Path(self.artifacts) if self.artifacts and not self.uses_s3 else self.home / "artifacts"
+        if self.artifacts and not self.uses_s3:
+            return Path(self.artifacts)
+        return self.home / "artifacts"
 
     @property
     def backup_folder(self) -> Path:
@@ -127,11 +129,14 @@ class Settings(BaseModel):
         instead of the bucket. The bucket belongs to the shared fleet at that URL, and may be down whenever
         that fleet is.
         """
-        return self.model_copy(update={"artifacts": None}) if self.uses_s3 and self.redis_url else self
+        if self.uses_s3 and self.redis_url:
+            return self.model_copy(update={"artifacts": None})
+        return self
 
     def s3_access(self) -> S3Access | None:
         """Return the validated S3 location and credentials, or None if the artifact store is a folder."""
-        if not (url := _S3_URL.fullmatch(self.artifacts or "")):
+        url = _S3_URL.fullmatch(self.artifacts or "")
+        if not url:
             return None
         key, secret, token = self.aws_access_key, self.aws_secret_key, self.aws_session_token
         if self.s3_access_key or self.s3_secret_key:

@@ -72,7 +72,10 @@ def epochs(trial: Trial, count: int, /, **stateful: Any) -> Iterator[int]:
 def _unwrapped(part: Any) -> Any:
     """Return the module inside `torch.compile` and data parallelism, which another stage may not use."""
     while isinstance(part, _PARALLEL) or hasattr(part, "_orig_mod"):
-        part = part.module if isinstance(part, _PARALLEL) else part._orig_mod
+        if isinstance(part, _PARALLEL):
+            part = part.module
+        else:
+            part = part._orig_mod
     return part
 
 
@@ -217,11 +220,20 @@ def report_cost(trial: Trial, model: Any, inputs: Any) -> dict[str, float]:
         median time of a forward pass in milliseconds.
     """
     devices = list(dict.fromkeys(tensor.device for tensor in chain(model.parameters(), model.buffers())))
-    named = dict(inputs) if isinstance(inputs, Mapping) else {}
-    positional = list(inputs) if isinstance(inputs, tuple) else [] if named else [inputs]
+    named = {}
+    if isinstance(inputs, Mapping):
+        named = dict(inputs)
+    if isinstance(inputs, tuple):
+        positional = list(inputs)
+    else:
+        positional = []
+        if not named:
+            positional = [inputs]
 
     def moved(value: Any) -> Any:
-        return value.to(devices[0]) if devices and torch.is_tensor(value) else value
+        if devices and torch.is_tensor(value):
+            return value.to(devices[0])
+        return value
 
     positional, named = list(map(moved, positional)), {name: moved(value) for name, value in named.items()}
     devices += [each.device for each in chain(positional, named.values()) if torch.is_tensor(each)]

@@ -32,7 +32,10 @@ def grant_access(root: Path) -> list[Path]:
         path = paths.pop()
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             mode = path.lstat().st_mode
-            needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
+            if stat.S_ISDIR(mode):
+                needed = stat.S_IRWXU
+            else:
+                needed = stat.S_IRUSR
             if stat.S_ISLNK(mode):
                 links.append(path)
             elif mode & needed != needed:
@@ -53,7 +56,8 @@ def remove_tree(path: Path) -> None:
         path.unlink(missing_ok=True)
     elif _remove_folder(path):
         grant_access(path)
-        if errors := _remove_folder(path):
+        errors = _remove_folder(path)
+        if errors:
             raise errors[0]
 
 
@@ -68,7 +72,8 @@ def _remove_folder(folder: Path) -> list[OSError]:
     errors = []
 
     def note(_function: object, path: str, _error: object) -> None:
-        if isinstance(error := sys.exception(), OSError) and not isinstance(error, FileNotFoundError):
+        error = sys.exception()
+        if isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
             errors.append(OSError(error.errno, error.strerror, os.fspath(path)))
 
     shutil.rmtree(folder, onerror=note)

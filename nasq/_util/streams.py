@@ -27,7 +27,9 @@ class _LossyFile(io.FileIO):
             if not self._any_error and (error.errno not in _READER_GONE or self._is_regular()):
                 raise
             return memoryview(data).nbytes
-        return memoryview(data).nbytes if written is None and self._any_error else written
+        if written is None and self._any_error:
+            return memoryview(data).nbytes
+        return written
 
     def _is_regular(self) -> bool:
         return stat.S_ISREG(os.fstat(self.fileno()).st_mode)

@@ -15,7 +15,9 @@ def number(value: float | None) -> str:
     """Format a metric's value with 5 significant digits, or with all that it has before the point."""
     if value is None:
         return ""
-    return f"{value:,.0f}" if 10**4 <= abs(value) < 10**15 else f"{value:,.5g}"
+    if 10**4 <= abs(value) < 10**15:
+        return f"{value:,.0f}"
+    return f"{value:,.5g}"
 
 
 def describe_deadline(at: datetime) -> str:
@@ -23,7 +25,10 @@ def describe_deadline(at: datetime) -> str:
     local = at.astimezone()
     offset = timezone(local.utcoffset() or timedelta()).tzname(None)
     name = local.tzname() or ""
-    zone = f"{name} ({offset})" if name.isalpha() and name != offset else offset
+    if name.isalpha() and name != offset:
+        zone = f"{name} ({offset})"
+    else:
+        zone = offset
     clock = f"{local:%A %Y-%m-%d %H:%M:%S}".removesuffix(":00")
     left = (at - datetime.now(UTC)).total_seconds()
     return f"{clock} {zone}, " + (
@@ -36,5 +41,7 @@ def describe_duration(seconds: float) -> str:
     for large, size, small, step in (("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1)):
         count, rest = divmod(round(seconds / step) * step, size)
         if count and round(seconds) >= size:
-            return f"{count}{large} {rest // step}{small}" if rest else f"{count}{large}"
+            if rest:
+                return f"{count}{large} {rest // step}{small}"
+            return f"{count}{large}"
     return f"{round(seconds)}s"

@@ -69,7 +69,8 @@ def importances(space: Space | None, results: Sequence[tuple[Params, float]]) ->
     while columns and len(found) < _MAX_REPORTED and residuals @ residuals > 1e-9 * total:
         fits = {name: _fit(each, residuals, degrees_of_freedom) for name, each in columns.items()}
         name = min(fits, key=lambda name: (fits[name].p_value, -fits[name].gain))
-        if (fit := fits[name]).p_value > _MAX_P_VALUE:
+        fit = fits[name]
+        if fit.p_value > _MAX_P_VALUE:
             break
         own = columns.pop(name)
         # Ridge regression, which shrinks the effects of rare values.
@@ -189,4 +190,6 @@ def _is_number(value: Any) -> bool:
 
 
 def _label(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False)

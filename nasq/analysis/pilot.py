@@ -43,7 +43,9 @@ class Noise(NamedTuple):
     def ratio(self) -> float:
         if not self.between_seeds:
             return 0
-        return self.between_seeds / self.between_architectures if self.between_architectures else math.inf
+        if self.between_architectures:
+            return self.between_seeds / self.between_architectures
+        return math.inf
 
 
 def kendall(pairs: Sequence[tuple[float, float]]) -> Tau | None:
@@ -97,10 +99,14 @@ def noise(repeats: Sequence[float], architectures: Sequence[float]) -> Noise | N
 def verdict(count: int, tau: Tau | None, noises: Sequence[Noise | None]) -> Verdict:
     """Decide what to advise, given how many architectures have both scores, and each stage's noise."""
     if tau is None:
-        return "too_few" if count < MIN_ARCHITECTURES else "equal_scores"
+        if count < MIN_ARCHITECTURES:
+            return "too_few"
+        return "equal_scores"
     ratio = max((each.ratio for each in noises if each), default=0)
     if tau.is_good and (ratio < 1 or tau.low >= GOOD_TAU):
         return "go_ahead"
     if ratio >= _NOISY:
         return "noise"
-    return "uncertain" if tau.value >= _HOPEFUL_TAU else "train_longer"
+    if tau.value >= _HOPEFUL_TAU:
+        return "uncertain"
+    return "train_longer"

@@ -53,7 +53,8 @@ def claim(folder: Path, stamp: Stamp, *, patience: float, confirm: Callable[[], 
 def _create(folder: Path, stamp: Stamp) -> FileLock | None:
     """Create the folder and its locked marker in one atomic step. Return None if the folder is taken."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    (draft := _unused_name(folder)).mkdir()
+    draft = _unused_name(folder)
+    draft.mkdir()
     lock = FileLock(draft / str(stamp))
     try:
         lock.acquire(shared=True)
@@ -73,13 +74,15 @@ def _evict(folder: Path, stamp: Stamp, *, is_overdue: bool) -> bool:
     if not turn.acquire(wait=False):
         return False
     try:
-        if (owner := stamp_of(folder)) == stamp:
+        owner = stamp_of(folder)
+        if owner == stamp:
             return True
         if owner and not is_overdue and not FileLock(folder / str(owner)).is_free():
             return False
         if not owner and (not folder.exists() or stamp_of(folder)):  # another rank is replacing it
             return True
-        folder.rename(evicted := _unused_name(folder))
+        evicted = _unused_name(folder)
+        folder.rename(evicted)
     finally:
         turn.release()
     try_remove_tree(evicted)

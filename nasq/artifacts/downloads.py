@@ -71,7 +71,9 @@ def replace_download(target: Path, staged: Path, digests: Digests, about: Mappin
     for name in list(_in_existing_folders(target, new)):
         if not _is_to_be_written(target, name, new[name], old):
             del new[name]
-    marker_before = (target / MARKER).read_bytes() if (target / MARKER).exists() else None
+    marker_before = None
+    if (target / MARKER).exists():
+        marker_before = (target / MARKER).read_bytes()
     moves: list[tuple[Path, Path]] = []
     try:
         # If this process is killed from here on, the next download must still know the files of both.

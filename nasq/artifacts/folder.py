@@ -58,7 +58,9 @@ class FolderStore(ArtifactStore):
             (self.root / key).touch()  # empty, so that a worker can start on a full disk and wait for space
             self.read(key)
             self.remove([key])
-            return (id_file.read_text() or None) if id_file in self.root.iterdir() else None
+            if id_file not in self.root.iterdir():
+                return None
+            return id_file.read_text() or None
         except OSError as error:
             raise self._write_error(error) from None
 
@@ -93,13 +95,17 @@ class FolderStore(ArtifactStore):
 
         def find_earlier() -> Path | None:
             homes = {folder and folder.parent for folder in map(newest, FOLDERS)}
-            return homes.pop() if len(homes) == 1 else None
+            if len(homes) != 1:
+                return None
+            return homes.pop()
 
         if attempt.number > 1:
             if is_superseded(root):
                 raise NasqError(f"a later attempt has the files of {root.parent}")
-            if in_use := reuse_files(root, find_earlier, stray=stray):
-                grant_access(home := files_folder(root))
+            in_use = reuse_files(root, find_earlier, stray=stray)
+            if in_use:
+                home = files_folder(root)
+                grant_access(home)
                 AttemptLinks(home).repair()
                 return in_use
         inherited = parent and self._newest(*parent, CHECKPOINTS)
@@ -107,7 +113,8 @@ class FolderStore(ArtifactStore):
             folder = root / name
             for number in range(1, since.get(name, 1)):
                 try_remove_tree(self.root / replace(attempt, number=number).folder / name)
-            if earlier := newest(name):
+            earlier = newest(name)
+            if earlier:
                 grant_access(earlier.parent)
                 if not stray:
                     with suppress(FileNotFoundError):  # another rank has just moved it
@@ -147,7 +154,8 @@ class FolderStore(ArtifactStore):
             raise MissingError(f"{self.root / key} is not there") from None
 
     def write(self, key: str, data: bytes) -> None:
-        (path := self.root / key).parent.mkdir(parents=True, exist_ok=True)
+        path = self.root / key
+        path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft:
             draft.write_bytes(data)
 
@@ -177,7 +185,8 @@ class FolderStore(ArtifactStore):
                     yield Output(path, file.stat().st_size, partial(_open_and_read, file))
 
     def copy_checkpoints(self, source: OutputSource, target: Path) -> None:
-        if not (found := self._newest(source.attempt, source.architecture, CHECKPOINTS)):
+        found = self._newest(source.attempt, source.architecture, CHECKPOINTS)
+        if not found:
             raise MissingError(f"{self.root / source.attempt.folder / CHECKPOINTS} is not there")
         _copy_atomically(found, target / CHECKPOINTS, AttemptLinks(found.parent).detach_checkpoints)
 
@@ -216,7 +225,8 @@ class FolderStore(ArtifactStore):
             stamp, links = stamp_of(own), AttemptLinks(root := files_folder(own))
             if is_foreign(stamp, source.architecture) or is_foreign(stamp_of(root), source.architecture):
                 raise MissingError(f"{root} holds the files of another architecture")
-            if not (output := links.target(root / OUTPUT)).is_dir():
+            output = links.target(root / OUTPUT)
+            if not output.is_dir():
                 raise MissingError(f"{root / OUTPUT} is not there")
             if not follows(output):
                 raise NasqError(f"{root / OUTPUT} is a link to {output}, which was not stored")

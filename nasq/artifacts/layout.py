@@ -43,7 +43,9 @@ class Stamp:
     def named(cls, name: str) -> "Stamp | None":
         """Parse the text that `str` gives for a stamp. Return None for any other text."""
         found = _STAMP.fullmatch(name)
-        return cls(int(found[1]), found[2]) if found else None
+        if not found:
+            return None
+        return cls(int(found[1]), found[2])
 
     def __str__(self) -> str:
         return f"stamp-{self.started_at}-{self.architecture}"
@@ -151,8 +153,13 @@ class LogPart:
 
     @property
     def key(self) -> str:
-        name = f"{self.log}.{self.stamp}" if self.stamp else self.log
-        return f"{name}.from-{self.start}" if self.start else name
+        if self.stamp:
+            name = f"{self.log}.{self.stamp}"
+        else:
+            name = self.log
+        if self.start:
+            return f"{name}.from-{self.start}"
+        return name
 
     @property
     def end(self) -> int:

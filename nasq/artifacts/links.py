@@ -65,7 +65,8 @@ class CopyRule:
         below = (Path(parent, name) for parent, folders, files in os.walk(target) for name in folders + files)
         for path in below if target.is_dir() else [target]:
             with suppress(FileNotFoundError):
-                if (info := path.lstat()).st_ctime < self.started:
+                info = path.lstat()
+                if info.st_ctime < self.started:
                     size, count = size + info.st_size, count + 1
             if size > self.bytes_left or count > self.files_left:
                 self.too_large.append(target)
@@ -180,15 +181,18 @@ class AttemptLinks:
 
     def _outward_links(self) -> Iterator[Path]:
         """Make the folders accessible and the links between them relative. Yield the other links."""
-        if not (links := [link for name in FOLDERS for link in grant_access(self._given_root / name)]):
+        links = [link for name in FOLDERS for link in grant_access(self._given_root / name)]
+        if not links:
             return
         links = sorted(self.root / link.relative_to(self._given_root) for link in links)
         for link in links:
             with suppress(FileNotFoundError):  # another rank has removed it
-                if own := self._own_path(link):
+                own = self._own_path(link)
+                if own:
                     _relink(link, own)
         for link in filter(Path.is_symlink, links):
-            if not self.is_own(target := self.target(link)):
+            target = self.target(link)
+            if not self.is_own(target):
                 yield link
             elif link.is_symlink() and link.readlink().is_absolute():
                 _relink(link, target)
@@ -198,7 +202,8 @@ class AttemptLinks:
         job, trial, _ = self._given_root.parts[-3:]
         pattern = rf"/{re.escape(job)}/{trial}/attempt-\d+/(({'|'.join(FOLDERS)})(/.*)?)$"
         with suppress(OSError):  # it is no link, or no longer
-            if found := re.search(pattern, str(link.readlink()), re.DOTALL):
+            found = re.search(pattern, str(link.readlink()), re.DOTALL)
+            if found:
                 return self.root / found[1]
         return None
 

@@ -34,12 +34,17 @@ def reuse_files(
     this decides for all. `stray` means that an earlier attempt's processes may have outlived their worker.
     """
     with trial_lock(attempt_folder):
-        if not (record := attempt_folder / _FILES_OF).exists():
+        record = attempt_folder / _FILES_OF
+        if not record.exists():
             earlier = find_earlier()
-            chosen = earlier if earlier and _is_unused(earlier, stray) else attempt_folder
+            if earlier and _is_unused(earlier, stray):
+                chosen = earlier
+            else:
+                chosen = attempt_folder
             with replacing(record) as draft:
                 draft.write_text(str(_number(chosen)))
-        if (chosen := files_folder(attempt_folder)) == attempt_folder or not (marker := _marker(chosen)):
+        chosen = files_folder(attempt_folder)
+        if chosen == attempt_folder or not (marker := _marker(chosen)):
             return None
         marker.acquire(shared=True)
         return marker
@@ -65,7 +70,8 @@ def has_process(folder: Path) -> bool:
 
 
 def _is_unused(attempt_folder: Path, stray: bool) -> bool:
-    if not (marker := _marker(attempt_folder)) or not marker.is_free():
+    marker = _marker(attempt_folder)
+    if not marker or not marker.is_free():
         return False
     return not stray or not (_is_on_the_network(attempt_folder) or has_process(attempt_folder))
 
@@ -83,7 +89,9 @@ def _is_on_the_network(folder: Path) -> bool:
 
 def _marker(attempt_folder: Path) -> FileLock | None:
     stamp = stamp_of(attempt_folder)
-    return FileLock(attempt_folder / str(stamp)) if stamp else None
+    if not stamp:
+        return None
+    return FileLock(attempt_folder / str(stamp))
 
 
 def _number(attempt_folder: Path) -> int:

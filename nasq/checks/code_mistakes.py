@@ -42,7 +42,9 @@ def _script_name(job: TrialJobSpec) -> str | None:
     words = job.command or [""]
     name = (python_arguments(words if words[0] == "python" else ["python", *words]) or [""])[0]
     is_local = name.endswith(".py") and not (name.startswith(("/", "~")) or "{" in name or job.prepare)
-    return name if is_local else None
+    if not is_local:
+        return None
+    return name
 
 
 def _in_script(spec: NasJobSpec, stage: StageName, name: str) -> Iterator[str]:
@@ -50,7 +52,9 @@ def _in_script(spec: NasJobSpec, stage: StageName, name: str) -> Iterator[str]:
     job, script = spec.stages()[stage], spec.code.expanduser() / name
     if not script.is_file():
         known = sorted(path.name for path in script.parent.glob("*.py"))
-        hint = f"; {did_you_mean(script.name, known):.300}" if known else ""
+        hint = ""
+        if known:
+            hint = f"; {did_you_mean(script.name, known):.300}"
         yield f"the code folder has no {name}{hint}"
         return
     if not job.metric_patterns:  # it was written for nasq
@@ -74,14 +78,17 @@ def _prunes(spec: NasJobSpec, objective: str) -> bool:
 def _source_of(spec: NasJobSpec, function: str) -> str | None:
     """Read the module of `function`, or return None if the code folder lacks it."""
     file = spec.code.expanduser() / f"{function.partition(':')[0].replace('.', '/')}.py"
-    return file.read_text(errors="replace") if file.is_file() else None
+    if not file.is_file():
+        return None
+    return file.read_text(errors="replace")
 
 
 def _why_not_found(spec: NasJobSpec, function: str) -> str | None:
     """Explain why `function`, given as `MODULE:NAME`, seems to be missing, or return None."""
     module, _, name = function.partition(":")
     top, name = module.partition(".")[0], name.partition(".")[0]
-    if (text := _source_of(spec, function)) is not None:
+    text = _source_of(spec, function)
+    if text is not None:
         if not re.search(rf"\b{name}\b|import \*|def __getattr__", text):
             known = re.findall(r"(?m)^def +([^ (]+)", text)
             return f"{module.rpartition('.')[2]}.py has no {name!r}; {did_you_mean(name, known)}"

@@ -56,7 +56,8 @@ def _in_space(node: Node, path: str) -> Iterator[str]:
         advice = f"to multiply by it, list the {len(listed)} values: [{', '.join(listed)}]"
         could_be_factor = 1 < len(listed) < len(values)
         if node.count() == 1:
-            advice = advice if could_be_factor else "make the step smaller, or leave it out"
+            if not could_be_factor:
+                advice = "make the step smaller, or leave it out"
             cause = f"since step {node.step:g} is added to it"
             yield f"{path}: has only one value, {node.low:g}, {cause}; {advice}"
         elif node.log and could_be_factor and float(listed[-1]) == node.high and node.step != node.low:
@@ -73,7 +74,11 @@ def _in_placeholders(space: Space, job: TrialJobSpec) -> Iterator[str]:
     rng = Random(0)
     samples: list[Params] = [space.sample(rng) for _ in range(_SAMPLES)]
     for name in (name for word in job.command for name in likely_placeholders(word)):
-        if (found := "always" if name in OWN_NAMES else presence(space, name)) == "never":
+        if name in OWN_NAMES:
+            found = "always"
+        else:
+            found = presence(space, name)
+        if found == "never":
             known = dict.fromkeys([*(path for params in samples for path in flatten(params)), *OWN_NAMES])
             hint = did_you_mean(name, known)
             yield f"command: {{{name}}} names no parameter, so it stays as it is; {hint:.300}"

@@ -36,7 +36,9 @@ def backup(file: Path, local: bool) -> None:
         connection.check_server()
         taken = take(connection)
     if not taken.header.jobs:  # after Redis has lost its data, this would replace the last good backup
-        unset = ", and NASQ_REDIS_URL is not set" if options.uses_embedded_store(local) and not local else ""
+        unset = ""
+        if options.uses_embedded_store(local) and not local:
+            unset = ", and NASQ_REDIS_URL is not set"
         raise NasqError(f"{where} has no jobs{unset}, so {file} was not written")
     backup_file.write(file, taken)
     click.echo(f"Saved {_contents(taken.header)} from {where} to {file} ({file.stat().st_size:,} bytes)")

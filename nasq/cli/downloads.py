@@ -35,7 +35,9 @@ def download_outputs(
         click.echo(said)
         others = other_names(target)
         if others:
-            more = f" and {len(others) - 1} more" if len(others) > 1 else ""
+            more = ""
+            if len(others) > 1:
+                more = f" and {len(others) - 1} more"
             print_note(f"Not from this download, and left there: {others[0]}{more}")
         for warning in trial.warnings:
             print_note(f"Warning about trial {trial.id}: {warning}")

@@ -76,7 +76,9 @@ def worker(
         sys.exit(_check(settings, address, hardware))
     settings.fleet_url()  # fail on a missing URL before the slow imports of the tools
     capabilities = find_capabilities(**hardware, probe_level="import")
-    chosen = Slots(slots, cpu_slots) if slots else None
+    chosen = None
+    if slots:
+        chosen = Slots(slots, cpu_slots)
     sys.exit(Worker(settings, fleet, capabilities, name, chosen, address).serve())
 
 
@@ -93,7 +95,9 @@ def _check(settings: "Settings", address: str | None, hardware: dict[str, Any]) 
         click.echo(f"{click.style(f'{level:8}', fg=_COLOURS.get(level))} {subject:11} {printable(found)}")
         failures += level == "FAILED"
     click.echo(f"\n{failures} of the checks failed." if failures else "\nThis machine can be a worker.")
-    return 1 if failures else 0
+    if not failures:
+        return 0
+    return 1
 
 
 @click.command()
@@ -124,7 +128,10 @@ def workers(as_json: bool, local: bool) -> None:
     with options.open_connection(local) as connection:
         read = connection.ledger.read
         live, depths, warnings = read_workers(connection), read.depths(None), read.warnings()
-    print_json(live) if as_json else print_workers(live, depths)
+    if as_json:
+        print_json(live)
+    else:
+        print_workers(live, depths)
     for warning in warnings:
         click.echo(f"Warning: {warning}", err=True)
 
@@ -140,5 +147,8 @@ def drain(name: str, undo: bool, local: bool) -> None:
     with options.open_client(local) as client:
         client.drain(name, undo)
         running = sum(each.running for each in client.workers() if each.name == name)
-    said = "takes trials again" if undo else f"takes no more trials; slots still in use: {running}"
+    if undo:
+        said = "takes trials again"
+    else:
+        said = f"takes no more trials; slots still in use: {running}"
     click.echo(printable(f"Worker {name} {said}"))

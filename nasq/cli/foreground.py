@@ -31,7 +31,10 @@ def foreground_fleet(spec: NasJobSpec, slots: int | None, **hardware: Any) -> Cl
     if not uses_gpus and not any(map(hardware.get, ("gpus", "accelerator", "gpu_memory"))):
         hardware["gpus"] = []  # the driver need not be asked
     capabilities = find_capabilities(**hardware, needed={each.tool for each in jobs if not each.requirements})
-    chosen = Slots(slots) if slots else default_run_slots(spec, capabilities.gpus, cores())
+    if slots:
+        chosen = Slots(slots)
+    else:
+        chosen = default_run_slots(spec, capabilities.gpus, cores())
     check_fit(spec, capabilities, chosen)
     if not uses_gpus:  # hide the GPUs, which take seconds to test
         capabilities = replace(capabilities, named_gpus=[], driver=Driver())
@@ -50,7 +53,9 @@ def run_to_end(job: Job) -> Job:
         job.wait(progress=True)
     except KeyboardInterrupt:
         job.cancel()
-        local = " --local" if connection_of(job).settings.redis_url else ""
+        local = ""
+        if connection_of(job).settings.redis_url:
+            local = " --local"
         click.echo(f"Cancelled. To carry on: nasq resume {job.id}{local}", err=True)
         job.wait()
     return job

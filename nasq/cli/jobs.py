@@ -55,7 +55,10 @@ def list_jobs(as_json: bool, local: bool) -> None:
 
     with options.open_client(local) as client:
         jobs = [job.summary() for job in client.jobs()]
-    print_json(jobs) if as_json else print_jobs(jobs)
+    if as_json:
+        print_json(jobs)
+    else:
+        print_jobs(jobs)
 
 
 @click.command()

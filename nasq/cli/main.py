@@ -42,7 +42,9 @@ def main() -> None:
         click.echo(f"nasq: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
-        where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        where = ""
+        if error.filename:
+            where = f"{os.fsdecode(error.filename)}: "
         click.echo(f"nasq: {where}{error.strerror or error}", err=True)
         sys.exit(1)
     finally:

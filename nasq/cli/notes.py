@@ -13,7 +13,10 @@ def note_on_best(job: Job, summary: JobSummary) -> str | None:
     if summary.best is None:
         return None
     if summary.best.stage == "search":
-        cause = "no train trial has succeeded" if summary.has_train_stage else "the job has no train stage"
+        if summary.has_train_stage:
+            cause = "no train trial has succeeded"
+        else:
+            cause = "the job has no train stage"
         return f"The best trial is a search trial: {cause}."
     if summary.active or (job.agreement().spearman or 0) < 0:
         return None

@@ -21,7 +21,9 @@ _USUAL_GC_THRESHOLDS = gc.get_threshold()
 
 
 def comma_separated(context: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
-    return None if text is None else [item.strip() for item in text.split(",") if item.strip()]
+    if text is None:
+        return None
+    return [item.strip() for item in text.split(",") if item.strip()]
 
 
 def _paths_by_tool(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -136,7 +138,9 @@ def open_job(id: str, local: bool, *, to_change: bool = False, unique: bool = Fa
                 where = f"there is no job {id!r} in the embedded store, and NASQ_REDIS_URL is not set"
                 raise InputError(where) from None
             has_run_locally = (connection.settings.home / "fleets").is_dir()
-            hint = "; for one from `nasq run`, add --local" if has_run_locally else ""
+            hint = ""
+            if has_run_locally:
+                hint = "; for one from `nasq run`, add --local"
             raise InputError(f"the fleet has no job {id!r}; `nasq list` shows the jobs{hint}") from None
         if to_change and found.why_read_only:
             raise InputError(found.why_read_only)

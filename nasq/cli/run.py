@@ -36,7 +36,8 @@ def demo(slots: int | None, output: Path) -> None:
         retrying, report = connection_of(job).poll, output / "report.html"
         retrying(lambda: print_job(job, most=5))
         retrying(lambda: write_report(job, report))
-        if (state := retrying(lambda: job.state)) != "succeeded":
+        state = retrying(lambda: job.state)
+        if state != "succeeded":
             raise NasqError(f"the demo's job ended as {state}; see {report}")
         model = retrying(lambda: job.download(output)) / "model.keras"
     correct, images = held_out_accuracy(model)
@@ -110,7 +111,9 @@ def resume(
     from nasq.cli.foreground import foreground_fleet, run_to_end
     from nasq.cli.notes import print_deadline
 
-    new = None if update is None else nasq.NasJobSpec.from_file(update)
+    new = None
+    if update is not None:
+        new = nasq.NasJobSpec.from_file(update)
     if retry_failed and new is None:
         click.echo("Using the code as it was submitted; add --update JOB.yaml to send changes", err=True)
 
@@ -123,7 +126,10 @@ def resume(
                 _print_and_exit(run_to_end(job), as_json)
         else:
             job.resume(max_trial_count, new, retry_failed, **keep)
-            print_job_json(job) if as_json else click.echo(f"Job {options.label(job)}: {job.state}")
+            if as_json:
+                print_job_json(job)
+            else:
+                click.echo(f"Job {options.label(job)}: {job.state}")
             print_deadline(job.summary())
 
 
@@ -174,11 +180,10 @@ def rerun(
         status, metrics = rerun_trial(job, record, capabilities, debug=pdb)
     for name, value in metrics.values.items():
         recorded = record.metrics.get(name)
-        note = (
-            "as recorded"
-            if value == recorded
-            else f"recorded: {number(None) if recorded is None else recorded}"
-        )
+        if value == recorded:
+            note = "as recorded"
+        else:
+            note = f"recorded: {number(None) if recorded is None else recorded}"
         click.echo(printable(f"{name}: {value} ({note})"))
     for note in filter(
         None, [*metrics.complaints, metrics.pruned, metrics.rejection and f"rejected: {metrics.rejection}"]

@@ -37,8 +37,15 @@ def check(file: Path) -> None:
         raise InputError(f"{file}: {error}") from None
     code = checked_code(spec, load_settings())
     count = spec.space_size
-    size = "endless" if count is None else f"{count:,}" if count < 10**18 else f"{Decimal(count):.3e}"
-    size = "learned from the objective" if spec.learns_space and count is None else size
+    if count is None:
+        size = "endless"
+    else:
+        if count < 10**18:
+            size = f"{count:,}"
+        else:
+            size = f"{Decimal(count):.3e}"
+    if spec.learns_space and count is None:
+        size = "learned from the objective"
     click.echo(f"{file} is valid")
     click.echo(f"Goal: {describe_goals(spec.all_objectives)}")
     click.echo(f"Architectures in the space: {size}")
@@ -47,12 +54,15 @@ def check(file: Path) -> None:
     click.echo(f"Code: {spec.code}, {len(code.data) / 1000:,.1f} kB packed")
     click.echo(f"Files sent to workers, largest first: {_listed(code.names())}")
     masked = [f"the notify URLs in {name}" for name in code.masked]
-    if not_sent := [*masked, *code.left_out]:
+    not_sent = [*masked, *code.left_out]
+    if not_sent:
         click.echo(f"Not sent: {', '.join(not_sent)}")
 
 
 def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _FILES_NAMED:,} more" if len(names) > _FILES_NAMED else ""
+    more = ""
+    if len(names) > _FILES_NAMED:
+        more = f" and {len(names) - _FILES_NAMED:,} more"
     return (", ".join(names[:_FILES_NAMED]) or "none") + more
 
 
@@ -80,7 +90,9 @@ def _describe_budgets(spec: "nasq.NasJobSpec") -> Iterator[str]:
     if spec.search.max_trial_count is None:
         yield "Search trials: as many as the budget allows"
     else:
-        at_most = "at most " if spec.deadline or spec.max_gpu_hours else ""
+        at_most = ""
+        if spec.deadline or spec.max_gpu_hours:
+            at_most = "at most "
         yield f"Search trials: {at_most}{spec.most_search_trials():,}"
     if spec.train and spec.search.max_trial_count is None:
         yield f"Train trials: at most {spec.train.max_parallel_trial_count:,} in each round"
@@ -132,10 +144,13 @@ def _import_study(storage: str, name: str | None, local: bool) -> None:
     study = read_study(storage, name)
     set_owner(study.spec)
     with options.open_connection(local) as connection:
-        connection.ledger.client.import_trials(job := new_job_id(), study.spec, study.trials)
+        job = new_job_id()
+        connection.ledger.client.import_trials(job, study.spec, study.trials)
     click.echo(job)
     states = Counter(trial.state for trial in study.trials)
-    left_out = f"; {study.unfinished} unfinished left out" if study.unfinished else ""
+    left_out = ""
+    if study.unfinished:
+        left_out = f"; {study.unfinished} unfinished left out"
     click.echo(
         f"Trials: {', '.join(f'{count} {state}' for state, count in states.items())}{left_out}", err=True
     )

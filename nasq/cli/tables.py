@@ -50,7 +50,8 @@ def _job_parts(job: Job, state: Any, most: int) -> Iterator[Text | Table]:
                 f"Best {stage} trials", read.leaders(job.id, stage, most), metrics, count
             )
     yield from _rounds_table(read.rounds(job.id, after=-most))
-    if pilot := read_pilot(job):
+    pilot = read_pilot(job)
+    if pilot:
         yield from map(text, ["", *pilot_lines(pilot)])
     elif (agreement := job.agreement()).pairs:
         yield from map(text, ["", *display.agreement(agreement).splitlines()])
@@ -77,18 +78,20 @@ def _heading(summary: JobSummary, spec: NasJobSpec) -> Iterator[Text]:
 def _closing_notes(job: Job, summary: JobSummary, spec: NasJobSpec, most: int) -> Iterator[str]:
     if any(trial.attempts for trial in job.trials(state="failed", limit=most)):
         yield f"For a trial's output: nasq logs {job.id} TRIAL"
-    if count := summary.out_of_memory_trials:
+    count = summary.out_of_memory_trials
+    if count:
         yield f"Trials that ran out of GPU memory, and ran again with more: {count}"
     yield from display.packing_advice(summary, spec)
-    if note := note_on_best(job, summary):
+    note = note_on_best(job, summary)
+    if note:
         yield note
 
 
 def _spread(trials: list[TrialRecord], most: int) -> list[TrialRecord]:
     """Return at most so many evenly spaced trials, with the first and the last."""
-    return (
-        trials if len(trials) <= most else [trials[i * (len(trials) - 1) // (most - 1)] for i in range(most)]
-    )
+    if len(trials) <= most:
+        return trials
+    return [trials[i * (len(trials) - 1) // (most - 1)] for i in range(most)]
 
 
 def print_jobs(jobs: list[JobSummary]) -> None:
@@ -96,7 +99,9 @@ def print_jobs(jobs: list[JobSummary]) -> None:
     for job in jobs:
         submitted = job.created_at.astimezone().strftime("%Y-%m-%d %H:%M")
         about = (job.id, text(job.name), text(job.owner), str(job.priority))
-        held_up = [text(job.reason[:200], "yellow")] if job.active and job.reason else []
+        held_up = []
+        if job.active and job.reason:
+            held_up = [text(job.reason[:200], "yellow")]
         progress = Text("\n").join([text(display.tally(job)), *held_up])
         table.add_row(*about, coloured_state(job.state), submitted, progress)
     print_parts(table if jobs else text("No jobs."))
@@ -122,7 +127,10 @@ def print_workers(workers: list[WorkerRecord], depths: Counter[str]) -> None:
             click.echo(display.printable(f"{worker.name} {trouble}"))  # not wrapped: it may end in a command
     queues = new_table("queue", "trials waiting", "workers")
     for row in display.queue_rows(workers, depths):
-        serving = text(row.workers) if row.workers else text("none", "red")
+        if row.workers:
+            serving = text(row.workers)
+        else:
+            serving = text("none", "red")
         queues.add_row(text(row.name), str(row.waiting_trials), serving)
     if queues.rows:
         print_parts(text(""), queues)
@@ -142,10 +150,14 @@ def _trials_table(
             *([text(trial.reason, "yellow")] if trial.reason else []),
             *(text(warning, "yellow") for warning in trial.warnings),
         ]
-        time = describe_duration(trial.seconds) if trial.attempts else ""
+        time = ""
+        if trial.attempts:
+            time = describe_duration(trial.seconds)
         values = (number(trial.value), *(number(trial.metrics.get(name)) for name in metrics[1:]))
         table.add_row(str(trial.id), display.stage(trial), *values, time, Text("\n").join(about))
-    shown = f" ({len(trials)} of {count})" if count > len(trials) else ""
+    shown = ""
+    if count > len(trials):
+        shown = f" ({len(trials)} of {count})"
     yield from (text(""), text(title + shown, "bold"), table)
 
 

@@ -77,7 +77,9 @@ def report(id: str, output: Path | None, tensorboard: Path | None, local: bool) 
     with options.open_job(id, local) as job:
         if tensorboard:
             scale = write_runs(tensorboard.expanduser() / job.id, job.trials(), job.steps)
-            note = f", with each step times {scale}, since some are not whole" if scale > 1 else ""
+            note = ""
+            if scale > 1:
+                note = f", with each step times {scale}, since some are not whole"
             click.echo(f"Written{note}. To look at it: tensorboard --logdir {shlex.quote(str(tensorboard))}")
         if output or not tensorboard:
             write_report(

@@ -120,7 +120,9 @@ class JobChanges:
             code = checked_code(spec, connection.settings)
             name_environments(spec, code, job)
             files = _changed_files(read, job, code)
-        changed = None if spec is current else spec
+        changed = None
+        if spec is not current:
+            changed = spec
         stages = changed_stages(current, spec, files)
         outbox = self._write.resume(
             job, connection.fleet, changed, code, retry_failed, stages, keep_checkpoints
@@ -165,8 +167,14 @@ def _changed_files(read: Queries, job: str, code: Bundle) -> list[str]:
 def _describe_new_version(stages: list[StageName], files: list[str], keep_checkpoints: bool) -> str:
     cause = "the job block"
     if files:
-        cause = files[0] if len(files) == 1 else f"{files[0]} and {len(files) - 1} more"
-    start = "from their checkpoints" if keep_checkpoints else "from the start"
+        if len(files) == 1:
+            cause = files[0]
+        else:
+            cause = f"{files[0]} and {len(files) - 1} more"
+    if keep_checkpoints:
+        start = "from their checkpoints"
+    else:
+        start = "from the start"
     return f"New version of {' and '.join(stages)}, since {cause} changed. Unfinished trials run {start}"
 
 

@@ -34,12 +34,18 @@ def as_constraints(lower: Limits, upper: Limits) -> list[Constraint]:
             raise InputError(f"{side}: expected a dict such as {{'latency_ms': 5}}, not {limits!r:.80}")
         for name, limit in (limits or {}).items():
             try:
-                number = math.nan if isinstance(limit, bool) else float(limit)
+                if isinstance(limit, bool):
+                    number = math.nan
+                else:
+                    number = float(limit)
             except (TypeError, ValueError):
                 number = math.nan
             if math.isnan(number):
                 raise InputError(f"{side}: the limit of {name!r} must be a number, not {limit!r:.80}")
-            low, high = (number, None) if side == "min" else (None, number)
+            if side == "min":
+                low, high = (number, None)
+            else:
+                low, high = (None, number)
             constraints.append(Constraint.model_construct(metric=name, min=low, max=high))
     return constraints
 
@@ -60,7 +66,8 @@ def best_within(
     )
     trained = [trial for trial in ranked if trial.stage == "train"]
     trained.sort(key=lambda trial: -(trial.version or 1))
-    if not (models := trained or ranked):
+    models = trained or ranked
+    if not models:
         return None
     reported = dict.fromkeys(name for trial in models for name in trial.metrics)
     for name in (limit.metric for limit in limits if limit.metric not in reported):
@@ -73,7 +80,8 @@ def best_within(
         f"no {nearest.stage} trial of job {job} meets the limits; the nearest is trial {nearest.id}: {why}"
     )
     promoted = {trial.search_trial for trial in trained}
-    if untrained := next((t for t in ranked if t.id not in promoted and not _excess(t, limits)), None):
+    untrained = next((t for t in ranked if t.id not in promoted and not _excess(t, limits)), None)
+    if untrained:
         message += f". Search trial {untrained.id} meets them; to train it: nasq promote {job} {untrained.id}"
     raise NasqError(message)
 
@@ -88,5 +96,8 @@ def _excess(trial: TrialRecord, limits: list[Constraint]) -> float:
         )
         if limit.violation(value):
             distance = abs(value - (bound or 0)) / (abs(bound or 0) or 1)
-            total += distance if math.isfinite(distance) else math.inf
+            if math.isfinite(distance):
+                total += distance
+            else:
+                total += math.inf
     return total

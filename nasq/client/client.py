@@ -107,7 +107,10 @@ class Client:
             was_draining, outbox = ledger.scheduler.drain(name, not undo)
             self._connection.send(outbox)
         if name not in names and not was_draining:
-            hint = did_you_mean(name, names) if names else "no worker is running"
+            if names:
+                hint = did_you_mean(name, names)
+            else:
+                hint = "no worker is running"
             raise InputError(f"there is no live worker {name!r}; {hint}")
 
     def close(self) -> None:

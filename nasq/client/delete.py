@@ -22,7 +22,9 @@ def delete_job(connection: Connection, job: str) -> None:
         time.sleep(POLL_SECONDS)  # until the job's last attempts stop, or their leases expire
     # The bucket may not exist until a worker has started. The files go first, so that an error keeps the job.
     # In a restored copy they are left to the workers, since only the ledger knows where the copy has written.
-    store = _delete_files(connection, job) if in_s3 == uses_s3 and not borrowed else None
+    store = None
+    if in_s3 == uses_s3 and not borrowed:
+        store = _delete_files(connection, job)
     while (workers := ledger.delete(job, store)) is None:
         time.sleep(POLL_SECONDS)
     if borrowed:

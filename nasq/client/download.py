@@ -58,7 +58,8 @@ def download_code(connection: Connection, job: str, trial: TrialRecord | None, t
     code = Bundle("", read.code(code_of(read, job, trial).digest or ""))
     try:
         for name, content in zip(names := code.names(), code.read(names), strict=True):
-            if (path := target / name).is_file() and path.read_bytes() != content:
+            path = target / name
+            if path.is_file() and path.read_bytes() != content:
                 raise InputError(
                     f"cannot download to {target}: its {name} would be overwritten; give a new folder"
                 )

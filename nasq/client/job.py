@@ -101,7 +101,8 @@ class Job:
             NasqError: None of those trials meets the limits. The message names the nearest.
         """
         read = self._connection.ledger.read
-        if limits := as_constraints(min, max):
+        limits = as_constraints(min, max)
+        if limits:
             return best_within(self.id, self.spec, read.trials(self.id, "succeeded"), limits)
         return read.summary(self.id).best
 
@@ -122,7 +123,9 @@ class Job:
         if stage not in (None, "search", "train"):
             raise InputError(f"stage: expected search or train, not {stage!r:.80}")
         read = partial(read_front, self._connection.ledger.read, self.id, self.spec)
-        return read(stage) if stage else read("train") or read("search")
+        if stage:
+            return read(stage)
+        return read("train") or read("search")
 
     def trials(
         self,
@@ -152,7 +155,9 @@ class Job:
         for name, given, known in (("stage", stage, StageName), ("state", state, TrialState)):
             if given not in (None, *get_args(known)):
                 raise InputError(f"unknown {name} {given!r}; {did_you_mean(given, get_args(known))}")
-        page = {"page": limit} if limit and not stage else {}
+        page = {}
+        if limit and not stage:
+            page = {"page": limit}
         trials = self._connection.ledger.read.trials(self.id, state, after, **page)
         wanted = islice((trial for trial in trials if stage in (None, trial.stage)), limit)
         return with_waiting_reasons(self._connection, self.id, list(wanted))
@@ -169,9 +174,9 @@ class Job:
         Raises:
             InputError: The job has no such trial.
         """
-        found = (
-            self._connection.ledger.read.trial(self.id, id) if type(id) is int and 0 < id < 10**12 else None
-        )
+        found = None
+        if type(id) is int and 0 < id < 10**12:
+            found = self._connection.ledger.read.trial(self.id, id)
         if found is None:
             raise InputError(f"job {self.id} has no trial {id!r}")
         return with_waiting_reasons(self._connection, self.id, [found])[0]
@@ -245,7 +250,9 @@ class Job:
             UnreachableError: Redis has not answered for 5 minutes, or does not answer at the timeout.
         """
         began = time.monotonic()
-        deadline = None if timeout is None else began + timeout
+        deadline = None
+        if timeout is not None:
+            deadline = began + timeout
 
         def read_and_show() -> JobSummary:
             summary = self.summary()
@@ -261,7 +268,9 @@ class Job:
             while (summary := self._connection.poll(read_and_show, deadline)).active:
                 now = time.monotonic()
                 if deadline is not None and now >= deadline:
-                    why = f": {summary.reason}" if summary.reason else ""
+                    why = ""
+                    if summary.reason:
+                        why = f": {summary.reason}"
                     raise TimeoutError(f"job {self.id} has not finished after {timeout:g} s{why}")
                 time.sleep(min(0.01 + (now - began) / 20, POLL_SECONDS))  # a short job is noticed sooner
         return summary

@@ -35,7 +35,10 @@ def read_log(
         reader = _LogReader(connection, trial, AttemptId(job, trial.id, number, rank))
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         while True:
-            latest, tail = connection.poll(read_state) if follow else read_state()
+            if follow:
+                latest, tail = connection.poll(read_state)
+            else:
+                latest, tail = read_state()
             yield from map(
                 decoder.decode,
                 reader.read(*tail, growing=follow and latest.leased and latest.attempts == number),
@@ -69,7 +72,10 @@ def _check_attempt_and_rank(
     if rank != 0:
         ranks = max(trial.ranks, connection.ledger.read.spec(job).stages()[trial.stage].replicas)
         if type(rank) is not int or not 0 <= rank < ranks:
-            has = f"its ranks are 0 to {ranks - 1}" if ranks > 1 else "it runs as one process, rank 0"
+            if ranks > 1:
+                has = f"its ranks are 0 to {ranks - 1}"
+            else:
+                has = "it runs as one process, rank 0"
             raise InputError(f"trial {trial.id} has no rank {rank!r}; {has}")
     if attempt is not None and not 1 <= attempt <= trial.attempts:
         raise InputError(

@@ -51,7 +51,10 @@ def find_job(read: Queries, text: object, *, to_change: bool = False, unique: bo
     it means the newest job of the one owner who has some, with a warning unless that is `to_change`.
     With `unique`, text that could stand for several of the user's jobs is refused too.
     """
-    named, prefixed = read.find(text) if isinstance(text, str) and text else ([], [])
+    if isinstance(text, str) and text:
+        named, prefixed = read.find(text)
+    else:
+        named, prefixed = ([], [])
     own = []
     others: dict[str, str] = {}
     for job in reversed(named):

@@ -66,7 +66,9 @@ def why_could_deadlock(
                 others.append(connection.spec_at(active.job, active.revision))
     if not could_deadlock(spec, others, workers):
         return None
-    whose = "" if could_deadlock(spec, [], workers) else ", with those of other jobs,"
+    whose = ""
+    if not could_deadlock(spec, [], workers):
+        whose = ", with those of other jobs,"
     return (
         f"trainers that wait for their latency{whose} could fill every slot or GPU that can measure, and "
         "then none would be measured; lower search.max_parallel_trial_count, or give the measure stage a "

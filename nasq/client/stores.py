@@ -27,7 +27,9 @@ def check_files_are_own(connection: Connection, job: str) -> None:
         recorded = ledger.stores.recorded()
         used = {recorded.id if recorded else store_id(connection.artifacts)}
     if used & borrowed:
-        local = "" if connection.fleet == SHARED_FLEET else " with --local"
+        local = ""
+        if connection.fleet != SHARED_FLEET:
+            local = " with --local"
         raise InputError(why_not_run(job) + local)
 
 

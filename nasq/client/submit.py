@@ -75,7 +75,8 @@ def checked_architecture(spec: NasJobSpec, params: Any, *path: str | int) -> Par
     if not spec.learns_space:
         return spec.space.architecture(params, *path)
     try:
-        if not isinstance(params := plain(params), dict):
+        params = plain(params)
+        if not isinstance(params, dict):
             raise ValueError(f"expected a mapping, not {short_json(params)}")
     except ValueError as error:
         reject_value(path, str(error))

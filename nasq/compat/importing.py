@@ -79,7 +79,10 @@ def import_job(
             job, or if a `NasJob` needs `command` or `warm_start` and it is not given.
     """
     try:
-        words = shlex.split(command) if isinstance(command, str) else list(command or ())
+        if isinstance(command, str):
+            words = shlex.split(command)
+        else:
+            words = list(command or ())
     except ValueError:
         raise InputError(f"command: {command!r} has a quotation mark that is not closed") from None
     data, lines = read_document(Path(path), _EXPECTED)
@@ -101,7 +104,10 @@ def import_job(
         ]
     document.drop_unread()
     try:
-        NasJobSpec.model_validate(fields) if "search" in fields else Space.model_validate(fields["space"])
+        if "search" in fields:
+            NasJobSpec.model_validate(fields)
+        else:
+            Space.model_validate(fields["space"])
     except ValidationError as error:
         raise InputError(explain(error, f"{path}, as a nasq job", {})) from None
     return ImportedJob(fields, list(dict.fromkeys(source.notes)))

@@ -40,7 +40,10 @@ def read_study(storage: str, name: str | None) -> ImportedStudy:
         opened = _open(optuna, storage, shown)
         names = optuna.get_all_study_names(opened)
         if name not in names and (name is not None or len(names) != 1):
-            hint = did_you_mean(name or "", names) if names else "it has none"
+            if names:
+                hint = did_you_mean(name or "", names)
+            else:
+                hint = "it has none"
             raise InputError(
                 f"{shown} has no study {name!r}; {hint}" if name else f"{shown}: add --study NAME; {hint}"
             )
@@ -50,7 +53,8 @@ def read_study(storage: str, name: str | None) -> ImportedStudy:
     except InputError:
         raise
     except Exception as error:  # each database's driver has errors of its own
-        cause = str(getattr(root := error.__cause__ or error, "orig", root)).partition("\n")[0]
+        root = error.__cause__ or error
+        cause = str(getattr(root, "orig", root)).partition("\n")[0]
         raise InputError(
             f"cannot read Optuna's studies from {shown}: {cause.replace(storage, shown)}"
         ) from None
@@ -78,7 +82,8 @@ def _open(optuna: Any, storage: str, shown: str) -> Any:
     on_disk = re.fullmatch(r"sqlite(?:\+\w+)?:///(?!file:)([^?]*).*", storage)
     if "://" in storage and not on_disk:
         return optuna.storages.RDBStorage(storage, skip_table_creation=True)
-    if not (path := Path(unquote(on_disk[1]) if on_disk else storage).expanduser()).is_file():
+    path = Path(unquote(on_disk[1]) if on_disk else storage).expanduser()
+    if not path.is_file():
         raise InputError(f"{shown}: there is no file {path.absolute()}")
     with path.open("rb") as file:
         start = file.read(len(SQLITE_HEADER))

@@ -60,7 +60,11 @@ class _SpaceConverter:
         for element in container["elements"] if _kind(container) in ("Template", "Space") else [container]:
             location = element["location"].text()
             path = _joined(parent_path, location)
-            if (name := "/" + _escaped(path) if absolute else _escaped(location)) in space:
+            if absolute:
+                name = "/" + _escaped(path)
+            else:
+                name = _escaped(location)
+            if name in space:
                 element["location"].refuse(f"{location!r} is given twice")
             space[name] = self._decision(element, path)
         return space
@@ -68,16 +72,21 @@ class _SpaceConverter:
     def _decision(self, element: Field, path: str) -> Any:
         """Convert one PyGlove `Float` or `Choices` to the simplest nasq parameter with the same values."""
         self._count_decision(element)
-        if (kind := _kind(element)) == "Float":
+        kind = _kind(element)
+        if kind == "Float":
             low, high = (element[end].required().number() for end in ("min_value", "max_value"))
-            if (scale := element["scale"].text()) not in ("", "linear", "log"):
+            scale = element["scale"].text()
+            if scale not in ("", "linear", "log"):
                 element["scale"].note("left out; values are drawn evenly")
             return {"type": "float", "low": low, "high": high, "log": scale == "log"}
         if kind != "Choices":
             element["_type"].refuse(f"a {kind} cannot be searched; expected Choices or Float")
         candidates = list(element["candidates"].required())
         labels, values = _labels(element, len(candidates))
-        picks = element["num_choices"].integer(1) if element["num_choices"].is_given else 1
+        if element["num_choices"].is_given:
+            picks = element["num_choices"].integer(1)
+        else:
+            picks = 1
         distinct, ordered = element["distinct"].flag(True), not element["sorted"].flag()
         if distinct and picks > len(candidates):
             element["num_choices"].refuse(f"is {picks}, but there are only {len(candidates)} candidates")
@@ -85,9 +94,9 @@ class _SpaceConverter:
             self.decisions(each, f"{path}[={i}/{len(labels)}]", absolute=False)
             for i, each in enumerate(candidates)
         ]
-        single_pick = (
-            {"type": "branch", "options": dict(zip(labels, inner, strict=True))} if any(inner) else values
-        )
+        single_pick: object = values
+        if any(inner):
+            single_pick = {"type": "branch", "options": dict(zip(labels, inner, strict=True))}
         if picks == 1:
             return single_pick
         if ordered and not distinct:
@@ -112,7 +121,10 @@ class _SpaceConverter:
             candidates picked so far.
             """
             left, here = picks - len(earlier) - 1, f"{path}[{len(earlier)}]"
-            first = 0 if ordered or not earlier else earlier[-1] + distinct
+            if ordered or not earlier:
+                first = 0
+            else:
+                first = earlier[-1] + distinct
             last = len(labels) - (left if distinct and not ordered else 0)
             options = {}
             for index in range(first, last):
@@ -158,7 +170,9 @@ def _escaped(path: str) -> str:
     """Convert a PyGlove path to a valid parameter name for a nasq search space."""
     name = re.sub(r"[%/{}]|^k(?=ind$)|^[.]", lambda found: f"%{ord(found[0]):02X}", path).replace(".", "/")
     # Unescaped, these two names would make the space look like a decision that lacks its type.
-    return f"%{ord(name[0]):02X}{name[1:]}" if name in ("values", "options") else name or "%"
+    if name in ("values", "options"):
+        return f"%{ord(name[0]):02X}{name[1:]}"
+    return name or "%"
 
 
 def _joined(parent_path: str, location: str) -> str:
@@ -175,7 +189,9 @@ def _pyglove_items(node: Node, value: Any, path: str) -> Iterator[tuple[str, Any
     """Yield the PyGlove path and the PyGlove value of each parameter that an architecture uses."""
     if isinstance(node, Space):
         for name, part in node.root.items():
-            location = "" if name == "%" else unquote(name.removeprefix("/").replace("/", "."))
+            location = ""
+            if name != "%":
+                location = unquote(name.removeprefix("/").replace("/", "."))
             yield from _pyglove_items(part, value[name], _joined("" if name[0] == "/" else path, location))
     elif isinstance(node, Repeat):
         for index, item in enumerate(value):

@@ -56,9 +56,12 @@ class Field:
             for key, part in parts
             if _normalized_key(key) == _normalized_key(name)
         ]
-        if len(given := [each for each in found if each._value is not None]) > 1:
+        given = [each for each in found if each._value is not None]
+        if len(given) > 1:
             given[1].refuse("is given twice, under two names")
-        return given[0] if given else Field(self._source, None, (*self._path, name))
+        if given:
+            return given[0]
+        return Field(self._source, None, (*self._path, name))
 
     def __iter__(self) -> Iterator["Field"]:
         if not isinstance(self._value, list | None):
@@ -84,14 +87,19 @@ class Field:
         value = self.raw()
         if isinstance(value, dict | list):
             self.refuse("expected text")
-        return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+        if value is None:
+            return ""
+        if isinstance(value, bool):
+            return str(value).lower()
+        return str(value)
 
     def integer(self, minimum: int = 0) -> int:
         """Return the value as an integer of at least `minimum`. The file may write it as a string.
 
         Protobuf's JSON format does that for 64-bit integers.
         """
-        if (number := self.number()) < minimum or not number.is_integer():
+        number = self.number()
+        if number < minimum or not number.is_integer():
             self.required().refuse(f"expected a whole number from {minimum}, not {self._value!r:.80}")
         return int(number)
 
@@ -100,13 +108,19 @@ class Field:
         try:
             return float(self.text() or 0)
         except ValueError:
-            comma = "has a comma; write numbers like 1500 or 0.5" if "," in self.text() else "is not a number"
+            if "," in self.text():
+                comma = "has a comma; write numbers like 1500 or 0.5"
+            else:
+                comma = "is not a number"
             self.refuse(f"{self._value!r:.80} {comma}")
 
     def flag(self, default: bool = False) -> bool:
-        if (text := self.text().lower()) not in ("", "true", "false"):
+        text = self.text().lower()
+        if text not in ("", "true", "false"):
             self.refuse(f"expected true or false, not {self._value!r:.80}")
-        return text == "true" if text else default
+        if text:
+            return text == "true"
+        return default
 
     def enum(self, names: Mapping[int, str]) -> str:
         """Return the name of an enum value, which the file may give by name or by number."""

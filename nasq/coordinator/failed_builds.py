@@ -21,7 +21,8 @@ def fail_unbuildable_jobs(ledger: Ledger, outboxes: OutboxRunner, fleet: str) ->
     for job in jobs if any(worker.build_failures for worker in workers) else ():
         with suppress(NoSuchJob):
             for name, stage in ledger.read.spec(job.job).stages().items():
-                if cause := common_failure(stage, workers, job.started_at):
+                cause = common_failure(stage, workers, job.started_at)
+                if cause:
                     reason = f"{name}.job.requirements: {cause}"
                     outboxes.apply(
                         ledger.coordinator.fail_for_environment(job.job, name, job.started_at, reason)
@@ -34,5 +35,8 @@ def common_failure(stage: TrialJobSpec, workers: list[Member], started_at: int) 
     failures = [failure for worker in tried if (failure := worker.build_failures.get(stage.environment))]
     if not tried or sum(failure.jobs_until >= started_at for failure in failures) < len(tried):
         return None
-    who = f"worker {tried[0].name} cannot" if len(tried) == 1 else f"none of {len(tried)} workers can"
+    if len(tried) == 1:
+        who = f"worker {tried[0].name} cannot"
+    else:
+        who = f"none of {len(tried)} workers can"
     return f"{who} install {stage.requirements}: {failures[0].cause}"

@@ -36,6 +36,7 @@ class JobThreads:
 
     def _take_request(self, job: str) -> bool:
         with self._lock:
-            if due := self._repeat.pop(job):
+            due = self._repeat.pop(job)
+            if due:
                 self._repeat[job] = False
             return due

@@ -60,7 +60,8 @@ class Notifier:
         read = self._ledger.read
         text = compose(notice, read.summary(notice.job), read.spec(notice.job).metric.name)
         for digest, url in unsent.items():
-            if (key := (notice.job, notice.name, digest)) not in self._sending:
+            key = (notice.job, notice.name, digest)
+            if key not in self._sending:
                 self._sending[key] = threading.Thread(
                     target=self._send, args=[notice, url, text, list(unsent)], daemon=True
                 )

@@ -59,7 +59,10 @@ class Planner:
         stored = self._ledger.budget.facts(job)
         spec = self._spec(job, stored.revision)
         facts = _facts(stored, spec, fleet, self._fleet)
-        plan = budget.plan(facts) if spec.deadline or spec.max_gpu_hours else budget.Plan()
+        if spec.deadline or spec.max_gpu_hours:
+            plan = budget.plan(facts)
+        else:
+            plan = budget.Plan()
         if plan != budget.Plan() and (stored.is_running or (stored.has_spared and plan.limit_reached)):
             if plan.limit_reached:
                 log.info("Job %s reached its %s", job, plan.limit_reached)

@@ -46,7 +46,8 @@ class _JobSampler:
         self._cursor = HistoryCursor()
 
     def propose(self) -> Outbox:
-        if not (page := self._read_history()).wanted:
+        page = self._read_history()
+        if not page.wanted:
             return Outbox()
         count = batch_size(page.lookahead, page.room, page.remaining)
         failure = None

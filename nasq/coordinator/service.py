@@ -49,7 +49,8 @@ class Coordinator:
             nasq_version=__version__,
             lease_seconds=lease,
         )
-        check_urls(urls := settings.notify.split(), "NASQ_NOTIFY")
+        urls = settings.notify.split()
+        check_urls(urls, "NASQ_NOTIFY")
         self._ledger = Ledger(settings.fleet_url(), Upgrade(settings.backup_folder))
         self._outboxes = OutboxRunner(self._ledger)
         self._outboxes.dispatcher.check_permissions()

@@ -117,9 +117,11 @@ def _cell(value: Any) -> Any:
     if isinstance(value, bool | dict | list):
         return json.dumps(value)
     if isinstance(value, str):  # a spreadsheet would run these as formulas
-        return (
-            f"'{value}" if value[:1] in ("\t", "\r") or value.lstrip()[:1] in ("=", "+", "-", "@") else value
-        )
+        if value[:1] in ("\t", "\r") or value.lstrip()[:1] in ("=", "+", "-", "@"):
+            return f"'{value}"
+        return value
     if value == float("-inf"):
         return "'-inf"
-    return value.isoformat() if hasattr(value, "isoformat") else value
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    return value

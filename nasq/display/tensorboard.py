@@ -28,7 +28,8 @@ def write_runs(folder: Path, trials: Sequence[TrialRecord], steps_of: Callable[[
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for trial in trials:
-            (run := folder / f"{trial.stage}-{trial.id}").mkdir(exist_ok=True)
+            run = folder / f"{trial.stage}-{trial.id}"
+            run.mkdir(exist_ok=True)
             with replacing(run.absolute() / "events.out.tfevents.nasq") as draft:
                 writer = RecordWriter(str(draft))
                 for event in _events(trial, steps_of(trial.id), scale):
@@ -51,7 +52,9 @@ def _events(trial: TrialRecord, steps: Steps, scale: int) -> Iterator[Any]:
             wall_time=time, step=max(min(round(step * scale), 2**62), -(2**62)), summary=Summary(value=points)
         )
 
-    time = trial.started_at.timestamp() if trial.started_at else 0
+    time = 0.0
+    if trial.started_at:
+        time = trial.started_at.timestamp()
     params = {
         path: each if isinstance(each, str | int | float) else json.dumps(each)
         for path, each in leaves(trial.params).items()

@@ -28,8 +28,13 @@ def stage(trial: TrialRecord) -> str:
 
     A version above 1 follows it.
     """
-    name = f"train of {trial.search_trial}" if trial.stage == "train" else trial.stage
-    return f"{name}, version {trial.version}" if (trial.version or 1) > 1 else name
+    if trial.stage == "train":
+        name = f"train of {trial.search_trial}"
+    else:
+        name = trial.stage
+    if (trial.version or 1) > 1:
+        return f"{name}, version {trial.version}"
+    return name
 
 
 def architecture(value: Any, outermost: bool = True) -> str:
@@ -39,25 +44,35 @@ def architecture(value: Any, outermost: bool = True) -> str:
     if isinstance(value, float):
         return f"{value:.3g}"
     if not isinstance(value, dict):
-        return value if isinstance(value, str) else json.dumps(value)
-    kind = value["kind"] if isinstance(value.get("kind"), str) and not outermost else ""
+        if isinstance(value, str):
+            return value
+        return json.dumps(value)
+    kind = ""
+    if isinstance(value.get("kind"), str) and not outermost:
+        kind = value["kind"]
     inside = " ".join(f"{k}={architecture(v, False)}" for k, v in value.items() if not (kind and k == "kind"))
     if outermost:
         return inside
-    return kind if kind and not inside else f"{kind}({inside})"
+    if kind and not inside:
+        return kind
+    return f"{kind}({inside})"
 
 
 def counts(job: JobSummary) -> str:
     """Count a job's trials, as in `search 12/40 (1 failed), train 2/4`."""
     search, train = job.counts["search"], job.counts["train"]
     others = ", ".join(f"{search[s]} {s}" for s in ("stopped", "infeasible", "failed") if search[s])
-    budget = "" if job.budget is None else f"/{job.budget}"
+    budget = ""
+    if job.budget is not None:
+        budget = f"/{job.budget}"
     parts = [f"search {job.completions}{budget}" + (f" ({others})" if others else "")]
-    if measure := job.counts.get("measure"):
+    measure = job.counts.get("measure")
+    if measure:
         others = ", ".join(f"{measure[s]} {s}" for s in ("infeasible", "failed") if measure[s])
         done = measure["succeeded"] + measure["infeasible"] + measure["failed"]
         parts.insert(0, f"measure {done}" + (f" ({others})" if others else ""))
-    if total := sum(train.values()) - train["cancelled"]:
+    total = sum(train.values()) - train["cancelled"]
+    if total:
         done = total - train["queued"] - train["running"]
         parts.append(f"train {done}/{total}" + (f" ({train['failed']} failed)" if train["failed"] else ""))
     return ", ".join(parts)
@@ -74,12 +89,18 @@ def usage(job: JobSummary) -> str:
     slots = f"{_hours(job.usage.slot_hours)} slot hours"
     if not job.usage.gpu_hours and not job.max_gpu_hours:
         return slots
-    limit = f" of {job.max_gpu_hours:g}" if job.max_gpu_hours else ""
+    limit = ""
+    if job.max_gpu_hours:
+        limit = f" of {job.max_gpu_hours:g}"
     return f"{_hours(job.usage.gpu_hours)}{limit} GPU hours, {slots}"
 
 
 def _hours(hours: float) -> str:
-    return f"{hours:.0f}" if hours >= 100 else f"{hours:.3g}" if hours >= 0.1 else f"{hours:.3f}"
+    if hours >= 100:
+        return f"{hours:.0f}"
+    if hours >= 0.1:
+        return f"{hours:.3g}"
+    return f"{hours:.3f}"
 
 
 def time_left(end: datetime) -> str:
@@ -132,17 +153,23 @@ def packing_advice(job: JobSummary, spec: NasJobSpec) -> list[str]:
 
 def place(trial: TrialRecord) -> str:
     """Say where a trial runs, as in `on box-1 (nvidia-l4), attempt 2`."""
-    model = f" ({trial.accelerator})" if trial.accelerator else ""
-    attempt = f", attempt {trial.attempts}" if trial.attempts > 1 else ""
+    model = ""
+    if trial.accelerator:
+        model = f" ({trial.accelerator})"
+    attempt = ""
+    if trial.attempts > 1:
+        attempt = f", attempt {trial.attempts}"
     return f"on {', '.join(dict.fromkeys(trial.workers))}{model}{attempt}"
 
 
 def gpu(record: GpuRecord) -> str:
     """Describe a GPU, as in `0 nvidia-l4, 22.5 GB (25% booked, and 3 GB by other programs)`."""
-    memory = f", {describe_memory(record.memory)}" if record.memory else ""
-    foreign = (
-        f", and {describe_memory(record.foreign_memory)} by other programs" if record.foreign_memory else ""
-    )
+    memory = ""
+    if record.memory:
+        memory = f", {describe_memory(record.memory)}"
+    foreign = ""
+    if record.foreign_memory:
+        foreign = f", and {describe_memory(record.foreign_memory)} by other programs"
     return f"{record.device[:12]} {record.accelerator or 'gpu'}{memory} ({record.used:.0%} booked{foreign})"
 
 
@@ -153,7 +180,10 @@ def labels(worker: WorkerRecord) -> str:
 def worker_fault(fault: WorkerFault) -> str:
     """Describe a worker that is at fault for some of a job's failed attempts."""
     attempts = f"{fault.failures} {fault.stage} attempt{'s' * (fault.failures != 1)}"
-    now = "is barred, after failing" if fault.barred else "works again, after failing"
+    if fault.barred:
+        now = "is barred, after failing"
+    else:
+        now = "works again, after failing"
     return f"Worker {fault.worker} {now} {attempts} at no cost to the job: {fault.reason}"
 
 
@@ -167,9 +197,9 @@ def troubles(worker: WorkerRecord) -> list[str]:
 
     Each is a phrase to print after the worker's name, such as `takes no trials: REASON`.
     """
-    lines = (
-        [f"{'is' if worker.takes_trials else 'takes no trials:'} {worker.trouble}"] if worker.trouble else []
-    )
+    lines = []
+    if worker.trouble:
+        lines = [f"{'is' if worker.takes_trials else 'takes no trials:'} {worker.trouble}"]
     return lines + gpu_troubles(worker.gpu_trouble, [gpu.trouble for gpu in worker.gpus])
 
 
@@ -194,7 +224,10 @@ def agreement(found: Agreement) -> str:
     """
     over = f"{found.pairs} trained architecture{'s' * (found.pairs != 1)}"
     if found.spearman is None:
-        cause = "at least 3 are needed" if found.pairs < 3 else "one stage gave them all the same value"
+        if found.pairs < 3:
+            cause = "at least 3 are needed"
+        else:
+            cause = "one stage gave them all the same value"
         return f"Rank agreement of search and train values: unknown from {over}; {cause}."
     return (
         f"Rank agreement of search and train values: {found.spearman:.2f} (Spearman) over {over}.\n"

@@ -37,11 +37,13 @@ def find_damage(data: bytes) -> Damage | None:
     valid = at = 0
     in_transaction = False
     while at < len(text):
-        if not (count := _COUNT.match(text, at)):
+        count = _COUNT.match(text, at)
+        if not count:
             return Damage(valid, bool(_UNFINISHED_LINE.fullmatch(text, at)))
         at = count.end()
         for index in range(int(count[1])):
-            if not (length := _LENGTH.match(text, at)):
+            length = _LENGTH.match(text, at)
+            if not length:
                 return Damage(valid, bool(_UNFINISHED_LINE.fullmatch(text, at)))
             start, at = length.end(), length.end() + int(length[1]) + 2
             if at > len(text):  # with more commands after it, it is the length that is wrong
@@ -52,12 +54,15 @@ def find_damage(data: bytes) -> Damage | None:
                 in_transaction = name == b"MULTI"
         if not in_transaction:
             valid = at
-    return Damage(valid, True) if valid < len(data) else None
+    if valid < len(data):
+        return Damage(valid, True)
+    return None
 
 
 def ends_in_zeros(folder: Path) -> bool:
     """Return whether the newest append-only file of the Redis in `folder` ends in a zero byte."""
-    if not (path := _newest_file(folder)):
+    path = _newest_file(folder)
+    if not path:
         return False
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - 1, 0))
@@ -70,7 +75,8 @@ def repair(folder: Path) -> bool:
     Return whether there was one. Raise NasqError, and change nothing, if the file has any other damage.
     Redis must not be running.
     """
-    if not (path := _newest_file(folder)) or not (damage := find_damage(data := path.read_bytes())):
+    path = _newest_file(folder)
+    if not path or not (damage := find_damage(data := path.read_bytes())):
         return False
     if not damage.only_the_end:
         raise damage_error(
@@ -107,6 +113,10 @@ def damage_error(folder: Path, cause: str, *more_advice: str) -> NasqError:
 def _newest_file(folder: Path) -> Path | None:
     """Return the file to which Redis appends: the last incremental one in its manifest, if that exists."""
     manifest = folder / _FILES / "appendonly.aof.manifest"
-    text = manifest.read_text(errors="replace") if manifest.exists() else ""
-    names = re.findall(r"^file ([\w.]+) seq \d+ type i\b", text, re.MULTILINE)
-    return path if names and (path := folder / _FILES / names[-1]).exists() else None
+    text = ""
+    if manifest.exists():
+        text = manifest.read_text(errors="replace")
+    names: list[str] = re.findall(r"^file ([\w.]+) seq \d+ type i\b", text, re.MULTILINE)
+    if names and (path := folder / _FILES / names[-1]).exists():
+        return path
+    return None

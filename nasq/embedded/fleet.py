@@ -74,7 +74,10 @@ def local(
         gpu_memory=[gpu_memory] if isinstance(gpu_memory, str | int | float) else gpu_memory,
         labels=[labels] if isinstance(labels, str) else labels,
     )
-    chosen = Slots(slots) if slots else default_local_slots(capabilities.gpus, cores())
+    if slots:
+        chosen = Slots(slots)
+    else:
+        chosen = default_local_slots(capabilities.gpus, cores())
     return open_fleet(load_settings(), capabilities, chosen)
 
 
@@ -116,7 +119,8 @@ def _describe_shortage(job: ResourceRequest, capabilities: Capabilities, worker:
     It starts with the job file's key that asks for the resource: such as `tool` or `gpus`.
     """
     if not worker.has(job.environment):
-        if unserved := capabilities.unserved.get(job.tool):
+        unserved = capabilities.unserved.get(job.tool)
+        if unserved:
             return (
                 f"tool: this machine cannot run {job.tool}: {unserved.cause}; "
                 "install it, list it in `requirements`, "
@@ -132,7 +136,9 @@ def _describe_shortage(job: ResourceRequest, capabilities: Capabilities, worker:
         return f"replicas: needs {job.replicas} slots at once, but there are {slots}"
     if job.replicas > 1 and job.tool in worker.alone:
         return f"replicas: must be 1 here, since {worker.alone[job.tool]}"
-    each = f" for each of {job.replicas} replicas" if job.replicas > 1 else ""
+    each = ""
+    if job.replicas > 1:
+        each = f" for each of {job.replicas} replicas"
     models = ", ".join(_describe_gpu(gpu, job) for gpu in capabilities.gpus)
     has = f"these GPUs: {models}" if models else "no GPU"
     causes = [capabilities.driver_trouble, *(gpu.trouble for gpu in capabilities.gpus)]
@@ -145,7 +151,9 @@ def _describe_shortage(job: ResourceRequest, capabilities: Capabilities, worker:
 
 
 def _describe_gpu(gpu: Gpu, job: ResourceRequest) -> str:
-    memory = f" with {describe_memory(gpu.capacity)}" if job.gpu_memory and gpu.capacity else ""
+    memory = ""
+    if job.gpu_memory and gpu.capacity:
+        memory = f" with {describe_memory(gpu.capacity)}"
     return (gpu.accelerator or "unknown model") + memory
 
 

@@ -143,7 +143,8 @@ def _redis_server() -> str:
     """Find redis-server or valkey-server, beside this interpreter or on PATH."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
     for name in ("redis-server", "valkey-server"):
-        if found := shutil.which(name, path=path):
+        found = shutil.which(name, path=path)
+        if found:
             return str(Path(found).absolute())
     if sys.platform == "darwin":
         command = "brew install redis"

@@ -57,7 +57,8 @@ def hazard(before: OpenResources) -> str | None:
     The result is a phrase to follow "importing MODULE", such as "leaves a process running".
     """
     now = OpenResources.now()
-    if cause := hazard_among(sorted(now.files - before.files)):
+    cause = hazard_among(sorted(now.files - before.files))
+    if cause:
         return cause
     if now.shared_memory - before.shared_memory:
         return "leaves shared memory, such as a lock of multiprocessing, which trials would share"
@@ -66,7 +67,8 @@ def hazard(before: OpenResources) -> str | None:
     if descendants():
         return "leaves a process running"
     # Fork once before counting threads: fork-safe libraries, such as OpenBLAS, stop theirs at a fork.
-    if not (child := os.fork()):
+    child = os.fork()
+    if not child:
         os._exit(0)
     os.waitpid(child, 0)
     deadline = time.monotonic() + _SETTLE_SECONDS  # a joined thread stays listed for a moment

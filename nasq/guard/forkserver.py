@@ -32,7 +32,8 @@ def preload(modules: list[str]) -> str | None:
             import_module(module)
         except BaseException as error:
             return f"preloading {module} raised {type(error).__name__}: {error}"[:500]
-        if cause := hazard(before):
+        cause = hazard(before)
+        if cause:
             return f"importing {module} {cause}"
     return None
 
@@ -48,14 +49,16 @@ def main(idle: float, modules: list[str]) -> None:
     set_process_name("nasq-template")
     original_env, original_modules = dict(os.environ), set(sys.modules)
     sys.argv = sys.argv[:1]  # for code that parses arguments as it is imported
-    if cause := preload(modules):
+    cause = preload(modules)
+    if cause:
         owner.sendall(json.dumps(cause).encode() + b"\n")
         os._exit(1)
     forked_child = ForkedChild(original_env, original_modules, modules, list(open_files()))
     guard = Guard(owner)
 
     def start(request: dict[str, Any]) -> int:
-        if not (child := guard.fork()):
+        child = guard.fork()
+        if not child:
             become_root()
             set_process_name("nasq-trial")
             forked_child.run(request["command"], request["cwd"], request["env"])

@@ -106,16 +106,20 @@ class ForkServer:
             if time.monotonic() > deadline:
                 raise Unforkable(f"preloading took over {preload_timeout:g} s")
             ready = select.select(sources, [], [], _TICK_SECONDS)[0]
-            printed = os.read(output, 65_536) if output in ready else b""
+            printed = b""
+            if output in ready:
+                printed = os.read(output, 65_536)
             on_output(printed)
             if output in ready and not printed:
                 sources.remove(output)
             elif ready and not printed:
-                if not (more := self.control.recv(65_536)):
+                more = self.control.recv(65_536)
+                if not more:
                     ended = self._process.wait()
                     raise Unforkable(
                         f"the fork server ended: {ended.not_started or f'status {ended.status}'}"
                     )
                 reply += more
-        if cause := json.loads(reply):
+        cause = json.loads(reply)
+        if cause:
             raise Unforkable(cause)

@@ -95,7 +95,8 @@ def _program_guard(reuse: bool) -> _ProgramGuard:
     If `reuse` is true and an idle guard is still alive, return that one. Otherwise start a new one.
     """
     while reuse and _idle_guards:
-        if (guard := _idle_guards.pop()).process.poll() is None:
+        guard = _idle_guards.pop()
+        if guard.process.poll() is None:
             return guard
         guard.release(abandoned=True)
     return _ProgramGuard(reuse)
@@ -170,7 +171,8 @@ class GuardedProcess:
 
         Frequent calls are cheap.
         """
-        if (now := time.monotonic()) >= self._next_heartbeat:
+        now = time.monotonic()
+        if now >= self._next_heartbeat:
             self._next_heartbeat = now + self._heartbeat_interval
             self._send(b".")
 
@@ -190,7 +192,10 @@ class GuardedProcess:
                     line += received
             if not line:
                 self._guard.kill_orphans()
-            self._exit = Exit(**json.loads(line)) if line else Exit(abandoned=True)
+            if line:
+                self._exit = Exit(**json.loads(line))
+            else:
+                self._exit = Exit(abandoned=True)
             self._guard.release(abandoned=self._exit.abandoned)
         return self._exit
 

@@ -59,7 +59,10 @@ class Guard:
             with socket.socket(fileno=files[0]) as channel:
                 self._sockets.append(channel)
                 request = _read_request(channel)
-                result = self._run(start, request, channel) if request else {"abandoned": True}
+                if request:
+                    result = self._run(start, request, channel)
+                else:
+                    result = {"abandoned": True}
                 self._sockets.pop()
                 self._redirect_streams(self._devnull, self._devnull)
                 with contextlib.suppress(OSError):
@@ -72,7 +75,8 @@ class Guard:
         # Block signals, or an immediate SIGTERM would run the guard's handler in the child and be lost.
         blocked = _signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED_SIGNALS)
         try:
-            if not (child := os.fork()):
+            child = os.fork()
+            if not child:
                 signal.set_wakeup_fd(-1)
                 for number, handler in self._handlers.items():
                     _signal.signal(number, handler or _signal.SIG_DFL)
@@ -92,7 +96,8 @@ class Guard:
         deadline = idle and time.monotonic() + idle
         while True:
             wait = deadline and max(deadline - time.monotonic(), 0)
-            if not (readable := select.select([self._owner, self._signals], [], [], wait)[0]):
+            readable = select.select([self._owner, self._signals], [], [], wait)[0]
+            if not readable:
                 return []
             if self._signals not in readable:
                 files = array("i")
@@ -130,7 +135,8 @@ def _read_request(channel: socket.socket) -> dict[str, Any]:
     """Read one line of JSON from the socket. Return an empty dict if the socket closes first."""
     line = b""
     while not line.endswith(b"\n"):  # peek, so that the bytes after the line are left for `watch`
-        if not (peeked := channel.recv(65536, socket.MSG_PEEK)):
+        peeked = channel.recv(65536, socket.MSG_PEEK)
+        if not peeked:
             return {}
         line += channel.recv(peeked.find(b"\n") + 1 or len(peeked))
     return dict(json.loads(line))

@@ -80,11 +80,10 @@ class Tree:
             while (dead := os.waitpid(-1, os.WNOHANG))[0]:
                 if dead[0] == self.root:
                     wait_status = dead[1]
-                    self.status = (
-                        -os.WTERMSIG(wait_status)
-                        if os.WIFSIGNALED(wait_status)
-                        else os.WEXITSTATUS(wait_status)
-                    )
+                    if os.WIFSIGNALED(wait_status):
+                        self.status = -os.WTERMSIG(wait_status)
+                    else:
+                        self.status = os.WEXITSTATUS(wait_status)
                     self.ended_at = time.monotonic()
         except ChildProcessError:
             return False

@@ -81,7 +81,8 @@ def _within_limits(folder: Path, found: Iterator[Path]) -> list[Path]:
         sizes[file] = file.stat().st_size
         if len(sizes) > MAX_FILES:
             raise InputError(f"code: {folder} has more than {MAX_FILES:,} files; {_SIZE_ADVICE}")
-    if (total := sum(sizes.values())) > MAX_BYTES:
+    total = sum(sizes.values())
+    if total > MAX_BYTES:
         largest = sorted(sizes, key=lambda file: -sizes[file])[:3]
         names = ", ".join(f"{file.relative_to(folder)} ({sizes[file] / 1e6:.1f} MB)" for file in largest)
         raise InputError(
@@ -112,7 +113,8 @@ class _Walk:
             return
         if ancestors and (folder / ".git").exists():
             skipped = _ignored(folder) | skipped
-        if downloaded := downloaded_paths(folder):
+        downloaded = downloaded_paths(folder)
+        if downloaded:
             only_downloaded = _only_downloaded(folder, downloaded)
             skipped = dict.fromkeys(only_downloaded, "`nasq download` wrote it" + _HOW_TO_SEND) | skipped
         if ancestors and (folder / CODE_MARKER).exists():
@@ -182,7 +184,9 @@ def _git_state(folder: Path, sent: set[Path]) -> tuple[str | None, bool]:
 def _ignored(folder: Path) -> dict[Path, str]:
     """Return the paths in a folder that git ignores, each with that cause. Without git, there are none."""
     listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
-    names = _git(folder, *listing) if _git(folder, "check-ignore", "-q", ".") is None else None
+    names = None
+    if _git(folder, "check-ignore", "-q", ".") is None:
+        names = _git(folder, *listing)
     if names is None:
         # The folder is in no repository, or in one that ignores it. Apply only its own .gitignore files.
         with tempfile.TemporaryDirectory() as empty:

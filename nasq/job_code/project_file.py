@@ -22,7 +22,9 @@ def table(document: Table, *keys: str) -> Table:
     """Return a nested table, or an empty one if it is absent or something else."""
     for key in keys:
         found = document.get(key)
-        document = found if isinstance(found, dict) else {}
+        document = {}
+        if isinstance(found, dict):
+            document = found
     return document
 
 

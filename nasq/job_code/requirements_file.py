@@ -49,7 +49,9 @@ class Line:
     def kind(self) -> Kind | None:
         if self.option:
             return _KINDS.get(self.option)
-        return "package" if self.location else None
+        if not self.location:
+            return None
+        return "package"
 
 
 def decoded(content: bytes) -> str:
@@ -68,7 +70,9 @@ def location_in(requirement: str) -> str:
     if name:
         return _AFTER_LOCATION.sub("", requirement[name.end() :], count=1)
     location = _AFTER_LOCATION.sub("", requirement, count=1)
-    return location if _LOOKS_LIKE_LOCATION.search(location) else ""
+    if not _LOOKS_LIKE_LOCATION.search(location):
+        return ""
+    return location
 
 
 def _entries(text: str) -> Iterator[tuple[int, str]]:

@@ -21,12 +21,17 @@ class UnsendableError(InputError):
 
 def as_word(value: Any) -> str:
     """Return text as it is, and any other value as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False)
 
 
 def flag_words(flags: Flags, space: Space, params: Params, named: set[str]) -> list[str]:
     """Return the words for each active parameter, except those that the dotted paths in `named` stand for."""
-    write = _argparse_words if flags == "argparse" else _hydra_words
+    if flags == "argparse":
+        write = _argparse_words
+    else:
+        write = _hydra_words
     return [word for path, value in _parameters(space, params, "", named) for word in write(path, value)]
 
 
@@ -47,14 +52,18 @@ def _parameters(node: Node | None, value: Any, path: str, named: set[str]) -> It
 def _argparse_words(path: str, value: Any) -> list[str]:
     option = f"--{path}"
     if value is None or isinstance(value, bool):
-        return [option] if value else []
+        if not value:
+            return []
+        return [option]
     is_plain_list = isinstance(value, list) and not any(isinstance(item, dict | list) for item in value)
     items = value if is_plain_list else [value]
     if "--" in items:
         raise UnsendableError(f"{path}: argparse takes the text -- for the end of the options")
     if len(items) == 1:
         word = as_word(items[0])
-        return [f"{option}={word}"] if word.startswith(("-", "@")) else [option, word]
+        if word.startswith(("-", "@")):
+            return [f"{option}={word}"]
+        return [option, word]
     for item in items:
         if isinstance(item, str) and item.startswith("-") and not re.fullmatch(r"-(\d*\.?\d+)?", item):
             raise UnsendableError(f"{path}: argparse would take {item!r:.80} in a list for an option")
@@ -63,7 +72,9 @@ def _argparse_words(path: str, value: Any) -> list[str]:
 
 def _without_exponent(value: Any) -> str | None:
     """Write a negative float in plain digits, since argparse takes `-1e-05` for an option."""
-    return format(Decimal(repr(value)), "f") if isinstance(value, float) and value < 0 else None
+    if isinstance(value, float) and value < 0:
+        return format(Decimal(repr(value)), "f")
+    return None
 
 
 def _hydra_words(path: str, value: Any) -> list[str]:

@@ -12,7 +12,9 @@ class Caffe(Mpi):
 
     def command(self, request: Request) -> list[str]:
         first, *rest = super().command(request)
-        return ["caffe", "train", "-solver", first, *rest] if first.endswith(".prototxt") else [first, *rest]
+        if first.endswith(".prototxt"):
+            return ["caffe", "train", "-solver", first, *rest]
+        return [first, *rest]
 
 
 class Caffe2(Custom):
@@ -34,4 +36,6 @@ class Cntk(Mpi):
 
     def command(self, request: Request) -> list[str]:
         first, *rest = super().command(request)
-        return ["cntk", f"configFile={first}", *rest] if first.endswith((".cntk", ".bs")) else [first, *rest]
+        if first.endswith((".cntk", ".bs")):
+            return ["cntk", f"configFile={first}", *rest]
+        return [first, *rest]

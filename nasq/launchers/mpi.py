@@ -74,7 +74,10 @@ def _with_rank_wrapper(command: list[str]) -> list[str]:
     """
     index = 1
     while index < len(command) and re.fullmatch(r"-[bBOsuvq]+|-[WX].*", command[index]):
-        index += 2 if command[index] in ("-W", "-X") else 1
+        if command[index] in ("-W", "-X"):
+            index += 2
+        else:
+            index += 1
     if index >= len(command) or re.match(r"-(?![mc]$)", command[index]):
         return command
     return [*command[:index], "-m", "nasq_rank", *command[index:]]

@@ -59,14 +59,22 @@ def presence(node: Node, path: str) -> Presence:
         return "always"
     name, _, rest = path.partition(".")
     if isinstance(node, Space):
-        return presence(node.root[name], rest) if name in node.root else "never"
+        if name in node.root:
+            return presence(node.root[name], rest)
+        return "never"
     if isinstance(node, Branch):
-        return "always" if path == "kind" else _of_any([presence(o, path) for o in node.options.values()])
+        if path == "kind":
+            return "always"
+        return _of_any([presence(o, path) for o in node.options.values()])
     if isinstance(node, Choice):
         return _in_values(node.values, path)
-    index = int(name) if re.fullmatch(r"0|[1-9][0-9]{0,8}", name) else None
+    index = None
+    if re.fullmatch(r"0|[1-9][0-9]{0,8}", name):
+        index = int(name)
     if isinstance(node, Subset) and index is not None and index < node.size:
-        return _in_values(node.values, rest) if rest else "always"
+        if rest:
+            return _in_values(node.values, rest)
+        return "always"
     if isinstance(node, Repeat) and index is not None and index < node.max:
         return _of_any([presence(node.of, rest), *(["never"] if index >= node.min else [])])  # type: ignore[list-item]
     return "never"
@@ -77,4 +85,6 @@ def _in_values(values: list[Any], path: str) -> Presence:
 
 
 def _of_any(cases: list[Presence]) -> Presence:
-    return cases[0] if len(set(cases)) == 1 else "sometimes"
+    if len(set(cases)) == 1:
+        return cases[0]
+    return "sometimes"

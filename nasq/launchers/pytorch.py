@@ -28,5 +28,7 @@ class PyTorch(Custom):
         if request.world_size > 1:  # by which libraries know that their ranks have been started for them
             env["TORCHELASTIC_RUN_ID"] = "nasq"
         interface = request.interface
-        defaults = {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface} if interface else {}
+        defaults = {}
+        if interface:
+            defaults = {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
         return Launch(self.command(request), {name: str(value) for name, value in env.items()}, defaults)

@@ -25,7 +25,8 @@ def launchers() -> dict[ToolType, Launcher]:
     found: dict[ToolType, Launcher] = {ToolType(launcher.__name__): launcher() for launcher in built_in}
     for entry in entry_points(group="nasq.launchers"):
         try:
-            if not isinstance(launcher := entry.load()(), Launcher):
+            launcher = entry.load()()
+            if not isinstance(launcher, Launcher):
                 raise TypeError("it is not a subclass of nasq.launchers.Launcher")
             found[ToolType(entry.name)] = launcher
         except Exception as error:  # another package's fault must not stop the other tools

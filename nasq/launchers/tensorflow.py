@@ -21,9 +21,9 @@ class TensorFlow(Custom):
     preload = ("tensorflow", "keras")
 
     def ports(self, job: TrialJobSpec) -> int:
-        return (
-            _FIRST_PS_PORT + math.ceil(job.parameter_servers / job.replicas) if job.parameter_servers else 1
-        )
+        if job.parameter_servers:
+            return _FIRST_PS_PORT + math.ceil(job.parameter_servers / job.replicas)
+        return 1
 
     def launch(self, request: Request) -> Launch:
         command = self.command(request)

@@ -29,7 +29,10 @@ class NoSuchJob(InputError):
 
     def __init__(self, job: object, similar: str | None = None) -> None:
         self.similar = similar
-        hint = f"did you mean {similar!r}?" if similar else "`nasq list` shows the jobs"
+        if similar:
+            hint = f"did you mean {similar!r}?"
+        else:
+            hint = "`nasq list` shows the jobs"
         super().__init__(f"there is no job {job!r}; {hint}")
 
 
@@ -197,10 +200,14 @@ class LedgerConnection:
             yield
         except redis.AuthenticationError:
             given = urlsplit(self.address.for_redis).password
-            cause = "refused the password" if given else "needs a password, as in redis://:PASSWORD@HOST"
+            if given:
+                cause = "refused the password"
+            else:
+                cause = "needs a password, as in redis://:PASSWORD@HOST"
             raise NasqError(f"{where} {cause}; check NASQ_REDIS_URL") from None
         except (redis.ConnectionError, redis.TimeoutError, OSError) as error:
-            if unverified := re.search(r"certificate verify failed: (.*?)\.? \(", str(error)):
+            unverified = re.search(r"certificate verify failed: (.*?)\.? \(", str(error))
+            if unverified:
                 raise untrusted_certificate(where, unverified[1], was_trusted=self._was_reached) from None
             cause = str(error).rstrip(".").rpartition(". ")[2]
             raise UnreachableError(f"cannot reach {where}: {cause}") from None

@@ -50,12 +50,14 @@ def risks(info: Mapping[str, Any], address: str) -> list[str]:
             f"{where} keeps nothing on disk but any snapshots, so a crash loses all since the last one; "
             "set appendonly yes"
         )
-    if (limit := info.get("maxmemory")) and info["used_memory"] > _NEARLY_FULL * limit:
+    limit = info.get("maxmemory")
+    if limit and info["used_memory"] > _NEARLY_FULL * limit:
         found.append(
             f"{where} has used over {_NEARLY_FULL:.0%} of its maxmemory, at which all jobs pause; "
             "raise that, or delete old jobs"
         )
-    if (machine := info.get("total_system_memory")) and info["used_memory"] > _MOST_OF_THE_MACHINE * machine:
+    machine = info.get("total_system_memory")
+    if machine and info["used_memory"] > _MOST_OF_THE_MACHINE * machine:
         found.append(
             f"{where} uses over {_MOST_OF_THE_MACHINE:.0%} of its machine's {machine / 2**30:.1f} GiB of "
             "memory, and can need twice as much while it rewrites its files; delete old jobs, or add memory"

@@ -70,4 +70,6 @@ def _credentials(parts: SplitResult, query: dict[str, str]) -> str:
         unquote(parts.username or "") or in_query[0],
         unquote(parts.password or "") or in_query[1],
     )
-    return f"{quote(user, safe='')}:{quote(password, safe='')}@" if user or password else ""
+    if user or password:
+        return f"{quote(user, safe='')}:{quote(password, safe='')}@"
+    return ""

@@ -13,7 +13,9 @@ from nasq.spec.stages import Priority
 
 def _as_table(given: Any) -> Any:
     """Convert a hash as Redis gives it, a list of fields and values."""
-    return dict(zip(given[::2], given[1::2], strict=True)) if isinstance(given, list) else given
+    if isinstance(given, list):
+        return dict(zip(given[::2], given[1::2], strict=True))
+    return given
 
 
 Counters = Annotated[dict[str, int], BeforeValidator(_as_table)]

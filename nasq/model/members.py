@@ -63,9 +63,15 @@ class Gpu(FrozenModel):
         return not accelerators or any(accelerator_matches(each, model, self.memory) for each in accelerators)
 
     def describe(self) -> str:
-        size = f", {self.memory / 2**30:.0f} GiB" if self.memory else ""
-        cap = f", capped at {self.memory_cap / 2**30:.3g} GiB" if self.memory_cap else ""
-        trust = "" if self.real else ", declared and not checked"
+        size = ""
+        if self.memory:
+            size = f", {self.memory / 2**30:.0f} GiB"
+        cap = ""
+        if self.memory_cap:
+            cap = f", capped at {self.memory_cap / 2**30:.3g} GiB"
+        trust = ""
+        if not self.real:
+            trust = ", declared and not checked"
         name = self.device if self.parent or self.index is None else self.index
         return f"{name}: {self.accelerator or 'model unknown'}{size}{cap}{trust}"
 
@@ -135,7 +141,10 @@ class Member(FrozenModel):
         """
         if self.reserved:
             return []
-        hardware = ["cpu", "gpu"] if self.gpus or self.gpu_trouble else ["cpu"]
+        if self.gpus or self.gpu_trouble:
+            hardware = ["cpu", "gpu"]
+        else:
+            hardware = ["cpu"]
         return [queue_name(tool, each) for tool in self.tools for each in hardware]
 
     def served_queues(self, in_use: Iterable[str]) -> list[str]:
@@ -169,7 +178,9 @@ class Member(FrozenModel):
         return self.model_copy(update={"environments": [*self.environments, request.environment]})
 
     def working_gpus(self, environment: str, accelerators: Sequence[str] = ()) -> list[Gpu]:
-        gpus = [] if environment in self.gpu_trouble else self.gpus
+        gpus = []
+        if environment not in self.gpu_trouble:
+            gpus = self.gpus
         return [gpu for gpu in gpus if not gpu.trouble and gpu.is_model(accelerators)]
 
     @property

@@ -23,7 +23,9 @@ class NoticeText(NamedTuple):
 def compose(notice: Notice, job: JobSummary, metric: str) -> NoticeText:
     """Return the text of a notice. `metric` is the name of the metric that ranks the job's trials."""
     reason, worker = _plain(notice.reason), _plain(notice.worker)
-    where = " --local" if job.fleet else ""
+    where = ""
+    if job.fleet:
+        where = " --local"
     show = f"nasq show {job.id}{where}"
     level: Level = "warning"
     match notice.kind:

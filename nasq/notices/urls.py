@@ -19,7 +19,10 @@ def check_urls(urls: list[str], place: str) -> None:
         with _unlogged_apprise() as apprise:
             if apprise.Apprise.instantiate(url) is not None:
                 continue
-            which = f"URL {number} of {len(urls)}" if len(urls) > 1 else "the URL"
+            if len(urls) > 1:
+                which = f"URL {number} of {len(urls)}"
+            else:
+                which = "the URL"
             raise InputError(f"{place}: {which} {_what_is_wrong(url, apprise.plugins.N_MGR)}")
 
 

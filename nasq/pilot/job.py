@@ -21,7 +21,11 @@ def pilot_of(spec: NasJobSpec, architectures: int) -> NasJobSpec:
             "train: is missing; a pilot compares the search stage's scores with the train stage's"
         )
     spec.check_deadline()
-    left = spec.deadline.timestamp() - time.time() if isinstance(spec.deadline, datetime) else spec.deadline
+    left: float | None
+    if isinstance(spec.deadline, datetime):
+        left = spec.deadline.timestamp() - time.time()
+    else:
+        left = spec.deadline
     count = min(architectures, spec.space_size or architectures)
     fields, total = spec.model_dump(), count + REPEATS
     fields["search"] |= {"max_trial_count": total, "max_failed_trial_count": None, "early_stopping": None}

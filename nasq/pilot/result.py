@@ -59,7 +59,8 @@ def pilot_result(
         if stage != "measure":
             repeats = [value for trial, value in own if trial.params == repeated]
             noises[stage] = noise(repeats, [value for trial, value in own if REPEAT not in trial.proposal])
-        if seconds := [each.seconds for each in trials if (each.stage, each.state) == (stage, "succeeded")]:
+        seconds = [each.seconds for each in trials if (each.stage, each.state) == (stage, "succeeded")]
+        if seconds:
             mean = statistics.fmean(seconds)
             costs[stage] = Cost(mean, mean * (job.gpus or job.gpu_count) * job.replicas / 3600)
     bought = _search_trials(pilot, costs, spec.search.max_parallel_trial_count)
@@ -75,8 +76,11 @@ def _curve(steps: Mapping[float, Mapping[str, float]], metric: str) -> dict[floa
 
 def _search_trials(pilot: Pilot, costs: Mapping[StageName, Cost], parallel: int) -> dict[str, int]:
     """Estimate the search trials within each budget, after one round of training, with slots for all."""
-    bought = {"max_trial_count": pilot.max_trial_count} if pilot.max_trial_count else {}
-    if (search := costs.get("search")) and (train := costs.get("train")) and search.seconds:
+    bought = {}
+    if pilot.max_trial_count:
+        bought = {"max_trial_count": pilot.max_trial_count}
+    search = costs.get("search")
+    if search and (train := costs.get("train")) and search.seconds:
         if pilot.seconds:
             bought["deadline"] = parallel * int((pilot.seconds - train.seconds) / search.seconds)
         if pilot.max_gpu_hours and search.gpu_hours:

@@ -61,10 +61,14 @@ def pilot_lines(result: PilotResult) -> Iterator[str]:
             spread = f"{each.between_architectures:.3g} between architectures"
             yield f"Noise of the {stage} stage: {each.between_seeds:.3g} between seeds, against {spread}"
     for stage, cost in result.cost.items():
-        gpu_hours = f", or {cost.gpu_hours:.3g} GPU hours" if cost.gpu_hours else ""
+        gpu_hours = ""
+        if cost.gpu_hours:
+            gpu_hours = f", or {cost.gpu_hours:.3g} GPU hours"
         yield f"A {stage} trial takes {describe_duration(cost.seconds)}{gpu_hours}"
     for budget, count in result.search_trials.items():
-        about = "" if budget == "max_trial_count" else "up to about "
+        about = ""
+        if budget != "max_trial_count":
+            about = "up to about "
         yield f"The job's {budget} allows {about}{count:,} search trials"
     yield ""
     yield _ADVICE[result.verdict]

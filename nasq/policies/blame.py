@@ -103,7 +103,9 @@ def assign_blame(cause: Cause, worker: str, evidence: Evidence) -> Blame | None:
     is_blamed = tally is not None and tally.blamed_for is not None
     if cause == "diverged":  # many architectures do, so one other worker's word is enough
         is_in_doubt = evidence.alternatives and (is_blamed or not evidence.failed_on)
-        return _try_elsewhere(worker, evidence) if is_in_doubt else None
+        if not is_in_doubt:
+            return None
+        return _try_elsewhere(worker, evidence)
     if cause == "worker_broken":
         return Blame(worker, "known")
     if cause in ("timeout", "stalled") and (not tally or tally.failures < _SLOW_WORKER_FAILURES):
@@ -115,7 +117,10 @@ def assign_blame(cause: Cause, worker: str, evidence: Evidence) -> Blame | None:
 
 def _try_elsewhere(worker: str, evidence: Evidence) -> Blame:
     has_slot_soon = not {*evidence.running, *evidence.with_free_slots}.isdisjoint(evidence.alternatives)
-    most = _MOST_DEFERRED if evidence.succeeded else _MOST_DEFERRED_WITHOUT_SUCCESS
+    if evidence.succeeded:
+        most = _MOST_DEFERRED
+    else:
+        most = _MOST_DEFERRED_WITHOUT_SUCCESS
     return Blame(worker, "if_it_succeeds", "free", defer=not has_slot_soon and evidence.deferred < most)
 
 

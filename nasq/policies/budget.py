@@ -47,7 +47,8 @@ _STOPPING_SECONDS = 12.0
 def plan(facts: Facts) -> Plan:
     """Decide what to do now to a running job that has a budget. Call it about once a second."""
     left, forecast = _left(facts), Forecast(facts)
-    if spent := _exceeded(Spending(), left):
+    spent = _exceeded(Spending(), left)
+    if spent:
         if spent == "deadline" or not facts.train or facts.train.gpus:
             return Plan(limit_reached=spent)
         # Trainings that use no GPUs may go on after the search has spent the GPU hours.
@@ -61,7 +62,8 @@ def plan(facts: Facts) -> Plan:
         return replace(_finish(forecast, left), keep_open=_keep_open(facts))
     if _fits_whole(forecast, left):
         return Plan()
-    if budget := _exceeded(_needed_after_stop(forecast), left):
+    budget = _exceeded(_needed_after_stop(forecast), left)
+    if budget:
         return Plan(stop_sampling=budget)
     if facts.trainings:
         return Plan(supersede=_superseded(forecast))
@@ -78,12 +80,17 @@ def eta(facts: Facts) -> float | None:
     pace = rest or Spending(1, _gpus_in_use(facts))
     if facts.max_gpu_hours and pace.gpu_seconds:
         seconds = min(seconds, pace.seconds * left.gpu_seconds / pace.gpu_seconds)
-    return max(seconds, 0) if seconds < math.inf else None
+    if seconds < math.inf:
+        return max(seconds, 0)
+    return None
 
 
 def _whole(facts: Facts) -> Spending:
     """Return the job's budgets. One that is not set is infinite."""
-    seconds = math.inf if facts.seconds_left is None else facts.seconds_elapsed + facts.seconds_left
+    if facts.seconds_left is None:
+        seconds = math.inf
+    else:
+        seconds = facts.seconds_elapsed + facts.seconds_left
     return Spending(seconds, (facts.max_gpu_hours or math.inf) * 3600)
 
 
@@ -110,7 +117,9 @@ def _exceeded(cost: Spending, left: Spending) -> Budget | None:
     """Name a budget of which `cost` needs more than is left, or return None if it fits."""
     if cost.seconds > left.seconds:
         return "deadline"
-    return "max_gpu_hours" if cost.gpu_seconds > left.gpu_seconds else None
+    if cost.gpu_seconds > left.gpu_seconds:
+        return "max_gpu_hours"
+    return None
 
 
 def _fits_whole(forecast: Forecast, left: Spending) -> bool:
@@ -129,7 +138,9 @@ def _reserve(forecast: Forecast, margin: float) -> Spending:
     most = _whole(facts).times(_MAX_RESERVE)
     if not facts.trainings:
         return Spending(most.seconds, most.gpu_seconds if facts.train.gpus else 0)
-    arrivals = 0 if forecast.searches_left == 0 else 1 + int(forecast.newcomers(len(forecast.searches)))
+    arrivals = 0
+    if forecast.searches_left != 0:
+        arrivals = 1 + int(forecast.newcomers(len(forecast.searches)))
     running = [each for each in forecast.of_top + forecast.outside_top if each.running]
     waiting = [forecast.newcomer] * arrivals + [each for each in forecast.of_top if not each.running]
     all_of_them = forecast.cost(running + waiting[: facts.train.parallel], margin)
@@ -139,7 +150,10 @@ def _reserve(forecast: Forecast, margin: float) -> Spending:
 
 def _needed_after_stop(forecast: Forecast) -> Spending:
     """Return what the last search trials and the last trainings need, if sampling stops now."""
-    margin = _LATER_STOP_MARGIN if forecast.facts.was_restarted else _STOP_MARGIN
+    if forecast.facts.was_restarted:
+        margin = _LATER_STOP_MARGIN
+    else:
+        margin = _STOP_MARGIN
     return forecast.last_searches().plus(_reserve(forecast, margin))
 
 
@@ -161,7 +175,9 @@ def _keep_open(facts: Facts) -> bool | None:
     """
     is_guess = facts.train is not None and not facts.trainings
     wanted = is_guess and facts.has_more_to_try and bool(facts.open_trials)
-    return None if wanted == facts.is_kept_open else wanted
+    if wanted == facts.is_kept_open:
+        return None
+    return wanted
 
 
 def _early_training(forecast: Forecast, left: Spending) -> tuple[int, ...]:
@@ -184,14 +200,17 @@ def _superseded(forecast: Forecast) -> dict[int, str]:
         for trial in forecast.trains
         if trial.round and trial.parent is not None and not trial.started and not trial.by_hand
     }
-    return superseded(waiting, [each.id for each in facts.top], facts.train.parallel) if facts.train else {}
+    if not facts.train:
+        return {}
+    return superseded(waiting, [each.id for each in facts.top], facts.train.parallel)
 
 
 def _finish(forecast: Forecast, left: Spending) -> Plan:
     """Plan a job whose sampling has stopped."""
     supersede = _superseded(forecast)
     if forecast.searches:
-        if budget := _exceeded(_reserve(forecast, _FIT_MARGIN), left):
+        budget = _exceeded(_reserve(forecast, _FIT_MARGIN), left)
+        if budget:
             reason = f"{budget}: too little is left to train its architecture"
             return Plan(supersede=supersede, cancel={trial.id: reason for trial in forecast.searches})
         return Plan(supersede=supersede, train_now=_early_training(forecast, left))
@@ -218,7 +237,9 @@ def _choose(
     others = [each for each in forecast.outside_top if each.trial and each.trial.id not in gone]
     wanted = sorted(forecast.of_top, key=lambda each: not each.running) + others
     best = next((each.id for each in facts.top if each.train_state not in ("failed", "infeasible")), None)
-    furthest = None if facts.trainings else max(wanted, key=lambda each: each.seconds_run, default=None)
+    furthest = None
+    if not facts.trainings:
+        furthest = max(wanted, key=lambda each: each.seconds_run, default=None)
     kept = [each for each in wanted if each.parent == best or each is furthest]
     dropped = {}
     for training in [each for each in wanted if each not in kept]:
@@ -242,7 +263,9 @@ def _why_not(forecast: Forecast, training: TrainRun, kept: list[TrainRun], left:
         return _exceeded(cost([*kept, training]), left)
     if not forecast.facts.trainings:  # its length is a guess, so only the last GPU hours are kept from it
         is_scarce = left.gpu_seconds < _whole(forecast.facts).gpu_seconds * _LAST_GPU_HOURS
-        return "max_gpu_hours" if is_scarce and forecast.cost([training], _FIT_MARGIN).gpu_seconds else None
+        if is_scarce and forecast.cost([training], _FIT_MARGIN).gpu_seconds:
+            return "max_gpu_hours"
+        return None
     if training.length * _HOPELESS_MARGIN - training.seconds_run > left.seconds:
         return "deadline"
     return _exceeded(cost([*kept, training]), Spending(*map(max, left, cost(kept))))

@@ -41,7 +41,9 @@ class TrainRun(NamedTuple):
 
     @property
     def seconds_run(self) -> float:
-        return self.trial.seconds if self.trial else 0
+        if not self.trial:
+            return 0
+        return self.trial.seconds
 
     def seconds_left(self, margin: float) -> float:
         """Return the time that it still needs, if it takes `margin` times as long as predicted."""
@@ -140,7 +142,9 @@ class Forecast:
     def last_searches(self) -> Spending:
         """Return what it takes to finish the search trials that have started, and one that starts now."""
         lengths = sorted(self.facts.search_seconds)
-        slow = lengths[len(lengths) * 9 // 10] if lengths else 0
+        slow = 0.0
+        if lengths:
+            slow = lengths[len(lengths) * 9 // 10]
         work = slow + sum(_rest(slow, trial.seconds) for trial in self.searches if trial.started)
         return Spending(slow + _START_SECONDS, work * self.facts.search.gpus)
 
@@ -151,8 +155,12 @@ class Forecast:
     @cached_property
     def searches_left(self) -> int | None:
         """How many search trials have yet to end, or None if only a budget limits them."""
-        more = 0 if self.facts.sampling_stopped else self.facts.trials_left
-        return None if more is None else more + len(self.searches)
+        more: int | None = 0
+        if not self.facts.sampling_stopped:
+            more = self.facts.trials_left
+        if more is None:
+            return None
+        return more + len(self.searches)
 
     def rest_of_search(self) -> Spending | None:
         """Return what the remaining search trials take, or None if their number or length is unknown."""
@@ -192,4 +200,6 @@ class Forecast:
 
 
 def _round_of(training: TrainRun) -> int | None:
-    return training.trial.round if training.trial else None
+    if not training.trial:
+        return None
+    return training.trial.round

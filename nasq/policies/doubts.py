@@ -121,7 +121,10 @@ def _far_worse_than_searched(facts: ResultFacts) -> str | None:
 
 
 def _all_tie(facts: ResultFacts) -> str | None:
-    fewest = 2 if facts.state == "succeeded" else _FEWEST_TIED_WHILE_RUNNING
+    if facts.state == "succeeded":
+        fewest = 2
+    else:
+        fewest = _FEWEST_TIED_WHILE_RUNNING
     if facts.succeeded < fewest or facts.best_score != facts.worst_score:
         return None
     return (
@@ -133,5 +136,8 @@ def _all_tie(facts: ResultFacts) -> str | None:
 def _sampler_raised(facts: ResultFacts) -> str | None:
     if not facts.sampler_errors:
         return None
-    times = "once" if facts.sampler_errors == 1 else f"{facts.sampler_errors} times"
+    if facts.sampler_errors == 1:
+        times = "once"
+    else:
+        times = f"{facts.sampler_errors} times"
     return f"the sampler has failed {times}, and those proposals were drawn at random ({facts.sampler_error})"

@@ -24,6 +24,9 @@ def estimate(previous: Foreign, *, used: int, booked: int, identified: int) -> F
     `used` is all the memory in use, and `booked` the most that trials had booked during the reading.
     `identified` is what processes hold that are known not to be trials.
     """
-    when_idle = min(previous.when_idle, used) if booked else used
+    if booked:
+        when_idle = min(previous.when_idle, used)
+    else:
+        when_idle = used
     held = max(when_idle, used - booked, identified)
     return Foreign(held - held % _STEP, when_idle - when_idle % _STEP)

@@ -20,7 +20,9 @@ def measured_ahead(spec: NasJobSpec) -> int:
 
     They keep training slots from waiting. They are few, since they were chosen without the newest results.
     """
-    measuring = spec.measure.max_parallel_trial_count if spec.measure else 0
+    measuring = 0
+    if spec.measure:
+        measuring = spec.measure.max_parallel_trial_count
     return max(-(-spec.search.max_parallel_trial_count // 2), measuring)
 
 

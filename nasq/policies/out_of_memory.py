@@ -65,7 +65,9 @@ def out_of_memory_error(output: str, *, is_crowded: bool) -> str | None:
 def _last_exception(output: str) -> str:
     """Return the output from its last exception on, or nothing if it has none."""
     starts = [found.start() for found in _EXCEPTION.finditer(output) if not found[0].endswith(_WRAPPERS)]
-    return output[starts[-1] :] if starts else ""
+    if not starts:
+        return ""
+    return output[starts[-1] :]
 
 
 def escalate(
@@ -81,7 +83,9 @@ def escalate(
     """
     if request.shares_gpu:  # it may only have been a neighbour's victim
         larger = request.model_copy(update={"gpus": most_gpus})
-        return Escalation(larger) if most_gpus > request.gpus else None
+        if most_gpus > request.gpus:
+            return Escalation(larger)
+        return None
     if had < largest:
         return Escalation(request, needs_largest_gpu=True, charged=was_on_largest)
     return None

@@ -39,7 +39,9 @@ def better_packing(request: ResourceRequest, peak: StagePeak) -> Packing | None:
     gigabytes = max(math.ceil(_MARGIN * peak.memory / GB), 1)
     booked = max(request.gpus * peak.capacity, request.gpu_memory or 0)
     would_fit, fit_now = peak.capacity // (gigabytes * GB), max(int(peak.capacity / booked + 1e-9), 1)
-    return Packing(gigabytes, would_fit) if would_fit >= 2 * fit_now else None
+    if would_fit >= 2 * fit_now:
+        return Packing(gigabytes, would_fit)
+    return None
 
 
 def jax_fraction(*, booked: int, free: int, total: int) -> float:

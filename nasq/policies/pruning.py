@@ -72,7 +72,11 @@ def rung_of(step: float, rule: EarlyStopping) -> int | None:
 
 
 def _score(objective: MetricSpec, value: float | None) -> float:
-    return math.nan if value is None else objective.score(value) if math.isfinite(value) else math.inf
+    if value is None:
+        return math.nan
+    if math.isfinite(value):
+        return objective.score(value)
+    return math.inf
 
 
 def _standing(reached: RungScore, peers: RungPeers) -> tuple[int, int]:
@@ -133,7 +137,9 @@ class Pruner:
     def next_rung(self, step: float | None) -> int:
         """Return the first step after `step` at which trials are compared."""
         rung = rung_of(step or 0, self._rule)
-        return rung * self._rule.factor if rung else self._rule.first_step
+        if rung:
+            return rung * self._rule.factor
+        return self._rule.first_step
 
     def report(self, reports: Reports, new_points: Points) -> RungReport | None:
         """Return the trial's scores at the rungs that it has newly reached, or None if it has no steps."""

@@ -181,7 +181,9 @@ class Reports:
     def take_new_points(self) -> Points:
         """Return the points that have come since the last call, or all points if `drops` has risen."""
         new, self._new = self._new, {}
-        return self.points() if new is None else new
+        if new is None:
+            return self.points()
+        return new
 
     @property
     def is_full(self) -> bool:
@@ -212,7 +214,10 @@ class Reports:
         for name, value in own.items():
             if name in self._unknown or self._measured.get(name) == value:
                 continue
-            shown = self.other_name(name) if name in self._measured else name
+            if name in self._measured:
+                shown = self.other_name(name)
+            else:
+                shown = name
             metrics[shown] = value
             if name not in finals:
                 steps[shown] = chosen[name]

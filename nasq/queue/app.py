@@ -35,7 +35,9 @@ def queue_of(fleet: str, queue: str) -> str:
     A fleet is a group of workers and coordinators. The temporary (embedded) fleets that nasq starts for local
     runs share one Redis, so each needs queues of its own.
     """
-    return f"{queue}@{fleet}" if fleet else queue
+    if fleet:
+        return f"{queue}@{fleet}"
+    return queue
 
 
 def task_id(job: str, trial: int) -> str:
@@ -52,7 +54,9 @@ def node_name(member: Member) -> str:
 
 def list_of(queue: str, priority: int) -> str:
     """Return the Redis list in which Celery keeps a queue's messages of one priority."""
-    return f"{queue}:{priority}" if priority else queue
+    if priority:
+        return f"{queue}:{priority}"
+    return queue
 
 
 def lists_of(queue: str) -> list[str]:

@@ -108,7 +108,8 @@ class Dispatcher:
             self.deliver(outbox.deliveries)
             if outbox.chord:
                 self._fire(outbox.chord)
-            if job := outbox.advance:
+            job = outbox.advance
+            if job:
                 queue = queue_of(job.fleet, COORDINATOR_QUEUE)
                 self.app.send_task(
                     names.ADVANCE_TASK, kwargs={"job": job.job}, queue=queue, task_id=advance_id(job.job)

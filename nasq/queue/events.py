@@ -15,16 +15,22 @@ from nasq.queue.app import node_name, task_id
 
 def caption(trial: int, status: TrialStatus) -> str:
     """Describe a trial in one line, such as `succeeded, accuracy=0.97 (digits, trial 12, round 2)`."""
-    value = "" if status.value is None else f", {status.metric}={number(status.value)}"
+    value = ""
+    if status.value is not None:
+        value = f", {status.metric}={number(status.value)}"
     place = [status.name, f"trial {trial}", status.round and f"round {status.round}"]
-    reason = f": {status.reason}" if status.reason else ""
+    reason = ""
+    if status.reason:
+        reason = f": {status.reason}"
     text = f"{status.state}{value} ({', '.join(map(str, filter(None, place)))}){reason}"
     return re.sub(r"\s+", " ", text)[:500]
 
 
 def event_fields(trial: int, status: TrialStatus) -> dict[str, str | None]:
     """Return the fields of a trial's event. Flower shows `failed` as FAILURE, and other states by name."""
-    cause = {"exception": status.reason} if status.state == "failed" else {}
+    cause = {}
+    if status.state == "failed":
+        cause = {"exception": status.reason}
     return {"type": f"task-{status.state}", "result": caption(trial, status), **cause}
 
 

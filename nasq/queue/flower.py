@@ -57,7 +57,9 @@ def serve_flower(ledger: Ledger, address: str, port: int, auth: str | None) -> N
     command.extract_settings()
     command.setup_logging()
     flower = Flower(capp=app, options=options, ledger=ledger.read, **settings)
-    prefix = f"/{options.url_prefix.strip('/')}" if options.url_prefix else ""
+    prefix = ""
+    if options.url_prefix:
+        prefix = f"/{options.url_prefix.strip('/')}"
     flower.add_handlers(
         ".*", [(f"{prefix}/broker", _BrokerPage), (f"{prefix}/api/queues/length", _BrokerApi)]
     )
@@ -81,7 +83,8 @@ async def _correct_tasks(state: Any, read: Queries) -> None:
     with suppress(NasqError):  # Redis is down
         shown = [(id, name) for id, (name, _) in quiet.items()]
         for id, fields in await IOLoop.current().run_in_executor(None, _missed_events, read, shown):
-            if (task := state.tasks.get(id)) and (task.state, task.timestamp) == quiet[id]:
+            task = state.tasks.get(id)
+            if task and (task.state, task.timestamp) == quiet[id]:
                 about = {"hostname": task.worker.hostname if task.worker else "nasq", "clock": task.clock}
                 state.event(Event(uuid=id, local_received=time.time(), **about, **fields))
 

@@ -74,7 +74,9 @@ def rerun_trial(job: Job, trial: TrialRecord, machine: Capabilities, *, debug: b
         peers = single_replica(launchers()[task.job.tool].ports(task.job), resources)
         variables = {"NASQ_PDB": "1", "HYDRA_FULL_ERROR": "1"} if debug else {}  # or Hydra swallows it
         main = plan_programs(task, folders, tool, peers, protocol, inherited, variables).programs[0]
-        status = _run(Program(task.job.prepare, main.env), folders.code, metrics) if task.job.prepare else 0
+        status = 0
+        if task.job.prepare:
+            status = _run(Program(task.job.prepare, main.env), folders.code, metrics)
         status = status or _run(_debuggable(main, task.job, tool) if debug else main, folders.code, metrics)
         for line in folders.metrics_file.read_text(errors="replace").splitlines():
             metrics.read_report(line)
@@ -82,7 +84,9 @@ def rerun_trial(job: Job, trial: TrialRecord, machine: Capabilities, *, debug: b
 
 
 def _measured(job: Job, trial: TrialRecord) -> dict[str, float]:
-    return job.trial(trial.measurement).metrics if trial.measurement else {}
+    if not trial.measurement:
+        return {}
+    return job.trial(trial.measurement).metrics
 
 
 def _task(job: Job, trial: TrialRecord, spec: NasJobSpec, machine: Capabilities) -> RankTask:
@@ -115,7 +119,8 @@ def _task(job: Job, trial: TrialRecord, spec: NasJobSpec, machine: Capabilities)
 def _tool(job: TrialJobSpec, python: str) -> Tool:
     if job.tool not in launchers():
         raise InputError(f"no launcher for {job.tool} is installed here")
-    if isinstance(tool := examine(launchers()[job.tool], python, "find"), Unserved):
+    tool = examine(launchers()[job.tool], python, "find")
+    if isinstance(tool, Unserved):
         advice = f"install it, or name another interpreter with --python {job.tool}=PATH"
         raise InputError(f"this machine cannot run {job.tool}: {tool.cause}; {advice}")
     return tool
@@ -125,7 +130,8 @@ def _folders(root: Path, task: RankTask, code: bytes) -> RankFolders:
     files = AttemptFiles.under(root, AttemptId(task.job_id, task.trial, 1))
     files.output.mkdir(parents=True)
     unpack(code, root / "code")
-    (metrics_file := root / "metrics.jsonl").touch()
+    metrics_file = root / "metrics.jsonl"
+    metrics_file.touch()
     return RankFolders(
         code=root / "code",
         files=files,

@@ -105,7 +105,8 @@ class ForkedChild:
 
     def _run_exit_steps(self, cwd: str) -> None:
         """Do what the interpreter does at exit, except the slow teardown of the preloaded libraries."""
-        if threading := sys.modules.get("threading"):
+        threading = sys.modules.get("threading")
+        if threading:
             threading._shutdown()
         atexit._run_exitfuncs()
         imported = islice(reversed(sys.modules.values()), max(len(sys.modules) - self._module_count, 0))

@@ -67,7 +67,8 @@ def _report_result(trial: Trial, result: Any) -> None:
     """Record what a function has returned: metrics by name, or the value of the job's metric."""
     if isinstance(result, (list, tuple)) and len(result) == 1 and not hasattr(result, "_asdict"):
         [result] = result  # as from Lightning's `validate`
-    if (metrics := _by_name(result)) is not None:
+    metrics = _by_name(result)
+    if metrics is not None:
         trial._report_final(metrics)
     elif result is not None and trial.stage == "measure":  # a number would pass for the job's metric
         raise TypeError(f"a measure function must return a dict, such as {{'latency_ms': {result!r:.40}}}")
@@ -83,7 +84,9 @@ def _by_name(result: Any) -> Mapping[str, Any] | None:
         return {name: getattr(result, name) for name in result.__dataclass_fields__}
     if hasattr(result, "_asdict"):
         return dict(result._asdict())
-    return dict(result) if type(result).__name__ == "Series" and len(result) > 1 else None
+    if type(result).__name__ == "Series" and len(result) > 1:
+        return dict(result)
+    return None
 
 
 def _could_be_score(result: Any) -> bool:

@@ -72,7 +72,8 @@ class LateSettings:
             self._original_set(environ, name, value)
 
         def hooked_import(name: str, *args: Any, **kwargs: Any) -> Any:
-            if (library := name.partition(".")[0]) in self._preloaded or library in self._dependencies:
+            library = name.partition(".")[0]
+            if library in self._preloaded or library in self._dependencies:
                 self._before_import(library)
             if not self._preloaded and builtins.__import__ is hooked_import:
                 builtins.__import__, self._environ.__setitem__ = self._original_import, self._original_set
@@ -88,7 +89,10 @@ class LateSettings:
         while frame:
             if frame.f_code.co_filename.startswith(self._cwd + os.sep):
                 return frame.f_code.co_filename[len(self._cwd) + 1 :]
-            frame = None if frame.f_code.co_name == "<module>" else frame.f_back
+            if frame.f_code.co_name == "<module>":
+                frame = None
+            else:
+                frame = frame.f_back
         return None
 
     def _before_import(self, library: str) -> None:
@@ -108,4 +112,7 @@ class LateSettings:
         if library in self._preloaded:
             self._dependencies.clear()  # after a cold start, this import might have loaded them too
         self._dependencies.discard(library)
-        self._preloaded -= _IMPORTED_TOGETHER if library in _IMPORTED_TOGETHER else {library}
+        if library in _IMPORTED_TOGETHER:
+            self._preloaded -= _IMPORTED_TOGETHER
+        else:
+            self._preloaded -= {library}

@@ -22,7 +22,9 @@ class LightningWeights(ModuleWeights):
         self._trainer = trainer
         self._strategy = {each.__name__ for each in type(trainer.strategy).__mro__}
         self._hides_weights = bool(self._strategy & {"FSDPStrategy", "XLAFSDPStrategy", "DeepSpeedStrategy"})
-        modules = {} if self._hides_weights else {_MODULE: trainer.lightning_module}
+        modules = {}
+        if not self._hides_weights:
+            modules = {_MODULE: trainer.lightning_module}
         super().__init__(modules, trainer.is_global_zero)
 
     def check_can_save(self) -> None:

@@ -39,7 +39,8 @@ def call_objective(objective: Callable[[Any], Any], trial: Trial) -> None:
     if optuna_trial._steps_when_told == len(optuna_trial._steps):
         trial._write({PRUNE: "stopped early: the objective returned when should_prune told it to stop"})
         return
-    if unused := [name for name in optuna_trial._enqueued if name not in optuna_trial.params]:
+    unused = [name for name in optuna_trial._enqueued if name not in optuna_trial.params]
+    if unused:
         print(f"nasq: the objective has not asked for the enqueued {', '.join(unused)}", file=sys.stderr)
     unasked = [name for name in optuna_trial._fixed if name not in optuna_trial.params]
     if unasked and optuna_trial._must_ask:
@@ -108,7 +109,10 @@ class OptunaTrial:
         self._declared, self._enqueued, self._best = declared, enqueued, best
         self._fixed, self._is_whole, self._must_ask = fixed, is_whole, must_ask
         self._seed, self._place = trial.seed if seed is None else seed, place
-        self._answer_file = None if trial._is_extra_rank else answer_file
+        if trial._is_extra_rank:
+            self._answer_file = None
+        else:
+            self._answer_file = answer_file
         self._params: dict[str, Any] = {}
         self._arguments: dict[str, tuple[str, dict[str, Any]]] = {}
         self._user_attrs: dict[str, Any] = {}
@@ -161,17 +165,22 @@ class OptunaTrial:
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
         if name not in self._params:
-            if not (choices := list(choices)):
+            choices = list(choices)
+            if not choices:
                 raise ValueError(f"{name}: there are no choices")
             distribution = suggestions.choice(choices)
             value = self._value(name, distribution)
             index = suggestions.index_of(value, distribution["values"])
-            self._params[name] = value if index is None else choices[index]
+            if index is None:
+                self._params[name] = value
+            else:
+                self._params[name] = choices[index]
             self._arguments[name] = ("CategoricalDistribution", {"choices": choices})
         return self._params[name]
 
     def report(self, value: float, step: int) -> None:
-        if (number := as_step(step)) is None:
+        number = as_step(step)
+        if number is None:
             raise TypeError(f"step must be a finite number, not {step!r:.80}")
         if number not in self._steps:  # Optuna keeps a step's first value
             self._steps.add(number)
@@ -199,7 +208,10 @@ class OptunaTrial:
         """Keep a value in the trial's `attributes`. A number is also a metric, which a job can limit."""
         self._user_attrs[key] = value
         is_reserved = key in ("step", next(iter(self._trial._objectives)))
-        number = None if is_reserved or isinstance(value, (bool, str)) else as_number(value)
+        if is_reserved or isinstance(value, (bool, str)):
+            number = None
+        else:
+            number = as_number(value)
         if number is not None:
             self._trial._report_final({key: number})
         self._trial._write({ATTRIBUTES: {str(key): as_json(value)}})

@@ -24,10 +24,15 @@ def python_arguments(command: list[str]) -> list[str] | None:
 
     The option `-u` is dropped, since trials run unbuffered anyway. Any other option gives None.
     """
-    arguments = command[2:] if command[1:2] == ["-u"] else command[1:]
+    if command[1:2] == ["-u"]:
+        arguments = command[2:]
+    else:
+        arguments = command[1:]
     is_module = len(arguments) > 1 and arguments[0] == "-m"
     is_script = bool(arguments) and arguments[0].endswith(".py") and not arguments[0].startswith("-")
-    return arguments if is_module or is_script else None
+    if is_module or is_script:
+        return arguments
+    return None
 
 
 def new_main_module() -> ModuleType:

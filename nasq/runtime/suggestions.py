@@ -89,7 +89,9 @@ def can_extend_to(distribution: Mapping[str, Any], value: Any) -> bool:
 
 def place_of(proposal: Mapping[str, Any], job_seed: int) -> tuple[int, int] | None:
     """Return the job's seed and the serial number of a proposal that leaves everything to the trial."""
-    return (job_seed, proposal[SERIAL]) if SERIAL in proposal else None
+    if SERIAL not in proposal:
+        return None
+    return (job_seed, proposal[SERIAL])
 
 
 def draw(distribution: Mapping[str, Any], name: str, seed: int, place: Sequence[int] | None = None) -> Any:
@@ -100,7 +102,10 @@ def draw(distribution: Mapping[str, Any], name: str, seed: int, place: Sequence[
     """
     share, is_choice = Random(f"{seed}:{name}").random(), distribution["type"] == "choice"
     if place:
-        parts = len(distribution["values"]) if is_choice else _PARTS_OF_A_RANGE
+        if is_choice:
+            parts = len(distribution["values"])
+        else:
+            parts = _PARTS_OF_A_RANGE
         cycle, position = divmod(place[1], parts)
         rng = Random(f"{place[0]}:{name}:{cycle}")
         order = sorted(range(parts), key=lambda _: rng.random())  # `shuffle` may differ between Pythons
@@ -109,7 +114,9 @@ def draw(distribution: Mapping[str, Any], name: str, seed: int, place: Sequence[
         return distribution["values"][int(share * len(distribution["values"]))]
     low, high, step = distribution["low"], distribution["high"], distribution["step"]
     if distribution["log"]:
-        margin = 0.5 if distribution["type"] == "int" else 0
+        margin = 0.0
+        if distribution["type"] == "int":
+            margin = 0.5
         value = math.exp((1 - share) * math.log(low - margin) + share * math.log(high + margin))
         return min(max(round(value) if margin else value, low), high)
     if not step:

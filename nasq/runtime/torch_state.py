@@ -75,7 +75,9 @@ def save(state: Any, path: Path, is_first_rank: bool) -> None:
         if not _is_shard(tensor):
             return tensor
         gathered = tensor.full_tensor()
-        return gathered.cpu() if is_first_rank else None
+        if not is_first_rank:
+            return None
+        return gathered.cpu()
 
     state = _map_tensors(whole, state)
     if is_first_rank:

@@ -28,7 +28,9 @@ def matched_text(found: re.Match[str]) -> str:
     """
     whole = _NUMBER.match(found.string, max(found.start(1), 0))
     is_open = found.end(1) == found.end() and "(?=" not in found.re.pattern
-    return whole[0] if whole and is_open and whole.end() > found.end() else found[1]
+    if whole and is_open and whole.end() > found.end():
+        return whole[0]
+    return found[1]
 
 
 def why_no_number(given: object) -> str:
@@ -54,7 +56,9 @@ def printed_number(text: str, name: str) -> float | None:
         text = text.replace(",", "")
     with suppress(ValueError, ZeroDivisionError):
         part, slash, whole = text.partition("/")
-        return float(part) / int(whole) if slash else float(text)
+        if slash:
+            return float(part) / int(whole)
+        return float(text)
     return None
 
 
@@ -62,26 +66,32 @@ def as_step(given: Any) -> float | None:
     """Return a step, as an int if it is whole, or None if it is no finite number. `3/10` is step 3."""
     if isinstance(given, str):
         given = _bare(given.partition("/")[0])
-        given = given.replace(",", "") if _THOUSANDS.fullmatch(given) else given
+        if _THOUSANDS.fullmatch(given):
+            given = given.replace(",", "")
     with suppress(TypeError):
         return operator.index(given)
     number = as_number(given)
     if number is None or not math.isfinite(number):
         return None
-    return int(number) if number.is_integer() else number
+    if number.is_integer():
+        return int(number)
+    return number
 
 
 def best_step(curve: Mapping[float, float], goal: str) -> float | None:
     """Return the step with a curve's best finite value, or None if it has none. The earliest wins a tie."""
     sign = -1 if goal == "maximize" else 1
     finite = [(sign * value, step) for step, value in curve.items() if math.isfinite(value)]
-    return min(finite)[1] if finite else None
+    if not finite:
+        return None
+    return min(finite)[1]
 
 
 def as_number(value: Any) -> float | None:
     """Convert a number, its text, or a tensor or an array of one number to a float. Otherwise return None."""
     with suppress(TypeError, ValueError, OverflowError, RuntimeError):
-        value = value.numpy() if not hasattr(value, "item") and hasattr(value, "numpy") else value
+        if not hasattr(value, "item") and hasattr(value, "numpy"):
+            value = value.numpy()
         return float(value.item() if hasattr(value, "item") else value)
     return None
 
@@ -89,7 +99,9 @@ def as_number(value: Any) -> float | None:
 def as_json(value: Any, depth: int = _MAX_DEPTH) -> Any:
     """Convert any value to JSON's types. NaN and infinity become null, and an unknown object its text."""
     if isinstance(value, float):
-        return float(value) if math.isfinite(value) else None
+        if not math.isfinite(value):
+            return None
+        return float(value)
     if value is None or isinstance(value, (int, str)):
         return value
     shape = getattr(value, "shape", ())

@@ -41,7 +41,8 @@ class ModelBasedSampler(ABC):
             seed = Random(f"{self.spec.seed}:{len(history.seen)}:{len(history.results)}").getrandbits(128)
             for row in self.candidates(history, count, np.random.default_rng(seed)):
                 params = self.genome.decode(row)
-                if (key := fingerprint(params)) not in history.seen:
+                key = fingerprint(params)
+                if key not in history.seen:
                     proposals.setdefault(key, params)
                 if len(proposals) == count:
                     break

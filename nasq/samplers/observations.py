@@ -39,7 +39,8 @@ class Observations:
 
     def update(self, history: History) -> None:
         """Append the results that the history has gained since the last call."""
-        if not (new := history.results[(known := len(self)) :]):
+        new = history.results[(known := len(self)) :]
+        if not new:
             return
         rows = self._genome.encode(result.params for result in new)
         values, feasible, broken, constraint_values = zip(*map(self._summarize, new), strict=True)
@@ -75,7 +76,8 @@ class Observations:
         ranks, ranked = np.full(feasible.sum(), _MOST_RANKED), 0
         for rank, front in enumerate(fronts(-values[feasible])):
             ranks[front] = rank
-            if (ranked := ranked + len(front)) >= _MOST_RANKED:
+            ranked = ranked + len(front)
+            if ranked >= _MOST_RANKED:
                 break
         fitness = np.full(len(values), -np.inf)
         fitness[feasible] = -ranks

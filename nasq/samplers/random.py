@@ -35,7 +35,8 @@ class RandomSampler:
         """Draw an architecture that is neither seen nor proposed. Return None if the space is exhausted."""
 
         def is_new(params: Params) -> bool:
-            return (key := fingerprint(params)) not in seen and key not in proposals
+            key = fingerprint(params)
+            return key not in seen and key not in proposals
 
         taken, size = len(seen) + len(proposals), self._size
         if size is not None and taken >= size:
@@ -43,7 +44,8 @@ class RandomSampler:
         # Seeded by position, so that the order does not depend on how proposals are batched.
         rng = Random(f"{self._seed}:{taken}")
         draws = (self._space.sample(rng) for _ in range(self._DRAWS if size is None else 20))
-        if (drawn := next(filter(is_new, draws), None)) is not None or size is None:
+        drawn = next(filter(is_new, draws), None)
+        if drawn is not None or size is None:
             return drawn
         # The unseen architectures are rarely drawn, so scan in order: among any `taken + 1`, one is new.
         start = rng.randrange(size)

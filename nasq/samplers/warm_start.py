@@ -29,12 +29,21 @@ def transfer_results(results: Iterable[Evaluation], old: NasJobSpec, new: NasJob
     names = {*objectives, *(constraint.metric for constraint in new.constraints)}
     for result in results:
         result = _renamed(result, old, new)
-        if (state := _new_state(result, old, new)) is None:
+        state = _new_state(result, old, new)
+        if state is None:
             continue
-        suggested = result.suggested or _as_suggestions(result.params, old.space) if new.learns_space else {}
-        given = _nested(result.params) if old.learns_space and not new.learns_space else result.params
+        suggested: Mapping[str, Any] = {}
+        if new.learns_space:
+            suggested = result.suggested or _as_suggestions(result.params, old.space)
+        if old.learns_space and not new.learns_space:
+            given = _nested(result.params)
+        else:
+            given = result.params
         try:
-            params = given if new.learns_space else new.space.check(_adapt(given, new.space, rng), ())
+            if new.learns_space:
+                params = given
+            else:
+                params = new.space.check(_adapt(given, new.space, rng), ())
         except InputError:  # the new space does not allow one of the values
             continue
         metrics = {name: value for name, value in result.metrics.items() if name in names}
@@ -85,8 +94,12 @@ def _new_state(result: Evaluation, old: NasJobSpec, new: NasJobSpec) -> str | No
     if violation(new.constraints, result.metrics):
         return "infeasible"
     if result.state == "infeasible":
-        return "stopped" if violation(old.constraints, result.metrics) else "infeasible"
-    return result.state if math.isfinite(result.metrics.get(new.metric.name, math.nan)) else None
+        if violation(old.constraints, result.metrics):
+            return "stopped"
+        return "infeasible"
+    if not math.isfinite(result.metrics.get(new.metric.name, math.nan)):
+        return None
+    return result.state
 
 
 def _adapt(value: Any, node: Node, rng: Random) -> Any:

@@ -33,17 +33,22 @@ def builders(request: ResourceRequest, workers: list[Member]) -> list[Member]:
 
 def has_labels(worker: Member, request: ResourceRequest) -> bool:
     """Whether a worker has all of a trial's labels and, if it is reserved, the trial names one of them."""
-    return all(label in worker.labels for label in request.labels) if request.labels else not worker.reserved
+    if request.labels:
+        return all(label in worker.labels for label in request.labels)
+    return not worker.reserved
 
 
 def suitable_gpus(request: ResourceRequest, worker: Member) -> list[Gpu]:
     """Return the GPUs of a worker that a replica could use if they were idle."""
-    if not (count := request.gpu_count):
+    count = request.gpu_count
+    if not count:
         return []
     gpus, memory = worker.working_gpus(request.environment, request.accelerators), request.gpu_memory
     # CUDA shows a process only one MIG instance.
     gpus = [gpu for gpu in gpus if count == 1 or not gpu.parent]
-    return [gpu for gpu in gpus if gpu.capacity >= memory] if memory else gpus
+    if memory:
+        return [gpu for gpu in gpus if gpu.capacity >= memory]
+    return gpus
 
 
 def compatible_groups(request: ResourceRequest, workers: list[Member]) -> list[list[Member]]:
@@ -51,7 +56,9 @@ def compatible_groups(request: ResourceRequest, workers: list[Member]) -> list[l
     groups = defaultdict(list)
     for worker in workers:
         if can_serve(worker, request) and (request.replicas == 1 or request.environment not in worker.alone):
-            transport = worker.transports.get(request.environment) if request.replicas > 1 else None
+            transport = None
+            if request.replicas > 1:
+                transport = worker.transports.get(request.environment)
             groups[transport, transport == ONE_MACHINE_ONLY and worker.machine].append(worker)
     return list(groups.values())
 
@@ -95,7 +102,10 @@ def gpus_booked(request: ResourceRequest, workers: list[Member]) -> float:
         return request.gpus * request.replicas
     shares = [share_of(request, gpu).share for worker in workers for gpu in suitable_gpus(request, worker)]
     # Each GPU runs trials in inverse proportion to the share that they take of it.
-    mean = len(shares) / sum(WHOLE_GPU / share for share in shares) if shares else 1
+    if shares:
+        mean = len(shares) / sum(WHOLE_GPU / share for share in shares)
+    else:
+        mean = 1
     return mean * request.replicas
 
 
@@ -188,7 +198,10 @@ def awaited_allocations(
 
     def distance(allocation: Allocation) -> tuple[int, int, int]:
         worker = allocation.worker
-        in_the_way = booked.slots_by_machine if request.exclusive else booked.exclusive
+        if request.exclusive:
+            in_the_way = booked.slots_by_machine
+        else:
+            in_the_way = booked.exclusive
         slots = booked.slots[worker.id] + own.slots[worker.id] - worker.slots
         return in_the_way[worker.kernel], sum(map(excess, allocation.gpus)), slots
 

@@ -29,7 +29,9 @@ def share_of(request: ResourceRequest, gpu: Gpu, foreign: int = 0) -> GpuShare:
     if foreign and (capacity := gpu.capacity):
         free = gpu.capacity_beside(foreign)
         if gpu.one_process or not request.shares_gpu:
-            limit = WHOLE_GPU if free >= (request.gpu_memory or (1 - _FILLED) * capacity) else 0
+            limit = 0
+            if free >= (request.gpu_memory or (1 - _FILLED) * capacity):
+                limit = WHOLE_GPU
         elif request.gpu_memory or free < (1 - _NEGLIGIBLE) * capacity:
             limit = free * WHOLE_GPU // capacity
     return GpuShare(gpu.id, share, limit, gpu.accelerator)

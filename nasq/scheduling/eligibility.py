@@ -21,7 +21,9 @@ def unbarred(workers: list[Member], tallies: Iterable[WorkerTally]) -> list[Memb
 def alternatives(request: ResourceRequest, workers: list[Member], avoided: Collection[str]) -> list[Member]:
     """Return the workers, other than those named, that could run a trial. Empty if they cannot hold it."""
     others = [worker for worker in workers if worker.name not in avoided and can_serve(worker, request)]
-    return others if can_hold(request, others) else []
+    if not can_hold(request, others):
+        return []
+    return others
 
 
 def eligible(request: ResourceRequest, workers: list[Member], trial: PendingTrial) -> list[Member]:

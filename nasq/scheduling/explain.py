@@ -61,9 +61,13 @@ def shortfall(request: ResourceRequest, workers: list[Member], foreign: Mapping[
         if paused.draining:
             return f"waits for worker {paused.name}, which is drained; `nasq drain --undo` brings it back"
         return f"waits for worker {paused.name}, where {paused.trouble}"
-    needs = f"needs {request.replicas} slots at once, each" if request.replicas > 1 else "needs a worker"
+    if request.replicas > 1:
+        needs = f"needs {request.replicas} slots at once, each"
+    else:
+        needs = "needs a worker"
     needs += f" with {request.describe()}"
-    if trouble := _gpu_trouble(request, workers):
+    trouble = _gpu_trouble(request, workers)
+    if trouble:
         return f"{needs}, and {trouble}"
     if not able:
         lack = _near_miss(request, workers) or "no live worker has that"
@@ -81,7 +85,8 @@ def shortfall(request: ResourceRequest, workers: list[Member], foreign: Mapping[
 
 def _waits_for_environment(environment: str, unready: list[Member]) -> str:
     worker = min(unready, key=lambda each: environment in each.build_failures)
-    if failure := worker.build_failures.get(environment):
+    failure = worker.build_failures.get(environment)
+    if failure:
         return f"waits for its requirements, which worker {worker.name} cannot install: {failure.cause}"
     return f"waits for worker {worker.name} to install its requirements"
 

@@ -51,8 +51,10 @@ def place_pending(fleet: FleetSnapshot) -> tuple[list[Placement], bool]:
     """
     reservations, placements = _Reservations(fleet), []
     for trial in in_turn(fleet.pending):
-        if allocations := reservations.take(trial):
-            placements += [(trial, allocations)] if trial.is_parked else []
+        allocations = reservations.take(trial)
+        if allocations:
+            if trial.is_parked:
+                placements += [(trial, allocations)]
             if trial.has_more_behind:
                 return placements, True
     return placements, False
@@ -100,7 +102,9 @@ class _Reservations:
         if kind not in self._needs:
             self._needs[kind] = need_of(trial, fleet)
         need = self._needs[kind]
-        allocations = None if kind in self._blocked else allocate(*need, self._bookings)
+        allocations = None
+        if kind not in self._blocked:
+            allocations = allocate(*need, self._bookings)
         if allocations and self._unreserved:
             allocations = allocate(*need, self.bookings())
         if allocations:

@@ -31,7 +31,9 @@ def choose_preemptions(fleet: FleetSnapshot, running: list[RunningTrial]) -> lis
     while more := _for_each_in_turn(fleet, _without(bookings, victims), _other_than(running, victims)):
         preemptions += more
         victims += [victim for _, each in more for victim in each]
-    spared = _not_needed(fleet, bookings, victims) if victims else []
+    spared = []
+    if victims:
+        spared = _not_needed(fleet, bookings, victims)
     return [(trial, needed) for trial, each in preemptions if (needed := _other_than(each, spared))]
 
 
@@ -49,7 +51,9 @@ def _for_each_in_turn(
             continue
         need = need_of(trial, fleet)
         lower = [each for each in candidates if each.is_stopping or each.job_priority < trial.job_priority]
-        victims = None if blocked[kind] else _fewest(need, bookings, lower)
+        victims = None
+        if not blocked[kind]:
+            victims = _fewest(need, bookings, lower)
         if victims is None:
             blocked[kind] += 1
             reserve(need, bookings)
@@ -102,13 +106,16 @@ def _fewest(need: Need, bookings: Bookings, candidates: list[RunningTrial]) -> l
     counts = range(len(candidates) + 1)
     enough = bisect_left(counts, True, key=lambda count: bool(room_without(candidates[:count])))
     victims = candidates[:enough]
-    if not (allocations := room_without(victims)):
+    allocations = room_without(victims)
+    if not allocations:
         return None
     machines = {each.worker.kernel for each in allocations}
     near = [each for each in victims if any(bookings.machine_of(one) in machines for one in each.bookings)]
-    victims = near if room_without(near) else victims
+    if room_without(near):
+        victims = near
     for victim in reversed(victims):
-        if room_without(others := [each for each in victims if each is not victim]):
+        others = [each for each in victims if each is not victim]
+        if room_without(others):
             victims = others
     return victims
 

@@ -28,12 +28,16 @@ class Slots(NamedTuple):
 
 def default_worker_slots(gpus: list[Gpu]) -> Slots:
     """Return the slots of `nasq worker`: enough to pack each GPU, and one more for each for CPU trials."""
-    return Slots(len(gpus) + _gpu_slots(gpus), len(gpus)) if gpus else Slots(1)
+    if gpus:
+        return Slots(len(gpus) + _gpu_slots(gpus), len(gpus))
+    return Slots(1)
 
 
 def default_local_slots(gpus: list[Gpu], cores: int) -> Slots:
     """Return the slots of `nasq.local()`: those of a worker, or without GPUs one for each core, up to 4."""
-    return default_worker_slots(gpus) if gpus else Slots(min(cores, _MOST_LOCAL_CPU_SLOTS))
+    if gpus:
+        return default_worker_slots(gpus)
+    return Slots(min(cores, _MOST_LOCAL_CPU_SLOTS))
 
 
 def default_run_slots(spec: NasJobSpec, gpus: list[Gpu], cores: int) -> Slots:
@@ -45,7 +49,10 @@ def default_run_slots(spec: NasJobSpec, gpus: list[Gpu], cores: int) -> Slots:
     stages = stages_of(spec).values()
     usable = sum(stage.parallel * stage.job.replicas for stage in stages)
     cpu = max(min(usable, max(cores, len(gpus))), *(stage.job.replicas for stage in stages))
-    total = min(usable, cpu + _gpu_slots(gpus)) if any(stage.job.gpu_count for stage in stages) else cpu
+    if any(stage.job.gpu_count for stage in stages):
+        total = min(usable, cpu + _gpu_slots(gpus))
+    else:
+        total = cpu
     return Slots(total, cpu if cpu < total else None)
 
 

@@ -29,13 +29,16 @@ class WaitingReasons:
         if self._job.state == "paused":
             return "waits for its job, which is paused"
         reason = self._blocked.get(trial.stage) or self._for_its_turn(trial) or self._for_room(trial)
-        return f"{reason}; its last attempt ended: {trial.requeued_for}" if trial.requeued_for else reason
+        if trial.requeued_for:
+            return f"{reason}; its last attempt ended: {trial.requeued_for}"
+        return reason
 
     def _for_its_turn(self, trial: TrialRecord) -> str | None:
         """Say what a trial waits for, unless that is room on a worker."""
         stage = self._stages[trial.stage]
         if trial.gate == "gathering":
-            if (replicas := stage.job.replicas) == 1:
+            replicas = stage.job.replicas
+            if replicas == 1:
                 return "has its slot, and waits for its worker to answer"
             return f"has its {replicas} slots, and waits for their workers to answer"
         if trial.leased:
@@ -86,12 +89,16 @@ class WaitingReasons:
 
 
 def _room(trial: TrialRecord, request: ResourceRequest) -> str:
-    labelled = f" with the label {' and '.join(request.labels)}" if request.labels else ""
+    labelled = ""
+    if request.labels:
+        labelled = f" with the label {' and '.join(request.labels)}"
     if request.exclusive:
         return f"a machine{labelled} to itself"
     where = labelled and f" on a worker{labelled}"
     if request.replicas > 1:
-        gpus = " and their GPUs" if request.gpu_count else ""
+        gpus = ""
+        if request.gpu_count:
+            gpus = " and their GPUs"
         return f"{request.replicas} slots{gpus}{where} to be free at once"
     if trial.gate != "parked" or not request.gpu_count:
         return f"a free slot{where}"

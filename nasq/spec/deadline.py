@@ -49,13 +49,16 @@ def _in_range(seconds: float) -> float:
 
 
 def _from_text(text: str) -> float | datetime:
-    if (seconds := parse_duration(text)) is not None:
+    seconds = parse_duration(text)
+    if seconds is not None:
         return _in_range(seconds)
     if re.fullmatch(r"20\d\d[01]\d[0-3]\d\d*|\d{10,}", text):
         raise ValueError(f"{text:.80} could be a date or a number of seconds; {_ADVICE}")
     if re.fullmatch(r"\d+([.,]\d+)?", text):
         raise ValueError(f"{text:.80} has no unit; {_ADVICE}")
-    found = _TIME.fullmatch(text) if len(text) <= 200 else None
+    found = None
+    if len(text) <= 200:
+        found = _TIME.fullmatch(text)
     if found and not found["date"]:
         raise ValueError(f"{text!r} has no date, and could be a time of day or a duration; {_ADVICE}")
     day = _date(found["date"] if found else text[:200])
@@ -104,14 +107,16 @@ def _zone(text: str | None) -> tzinfo | None:
     name = text.strip("()[] ")
     if name.upper() in ("Z", "UTC", "GMT"):
         return UTC
-    if (offset := _OFFSET.fullmatch(name)) and int(offset[2]) < 24:
+    offset = _OFFSET.fullmatch(name)
+    if offset and int(offset[2]) < 24:
         size = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
         return timezone(-size if offset[1] == "-" else size)
     advice = "name a zone like Europe/Berlin or UTC, or an offset like +01:00"
     if re.fullmatch(r"[A-Za-z]{1,4}T", name, re.IGNORECASE):
         raise ValueError(f"an abbreviation such as {name} can stand for several offsets from UTC; {advice}")
     known = {each.lower(): each for each in available_timezones() if "/" in each}
-    if key := known.get(name.lower().replace(" ", "_")):
+    key = known.get(name.lower().replace(" ", "_"))
+    if key:
         return ZoneInfo(key)
     raise ValueError(f"{name!r} is not a time zone that this machine knows; {advice}")
 

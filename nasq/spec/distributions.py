@@ -32,13 +32,16 @@ def reject_value(path: FieldPath, cause: str) -> NoReturn:
 def short_json(value: Any) -> str:
     """Format a value as JSON for an error message, cut to 200 characters."""
     text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 200 else text[:200] + "..."
+    if len(text) <= 200:
+        return text
+    return text[:200] + "..."
 
 
 def _distinct(values: list[Any]) -> list[Any]:
     seen = set()
     for index, value in enumerate(values):
-        if (key := fingerprint(value)) in seen:
+        key = fingerprint(value)
+        if key in seen:
             refuse(f"{short_json(value)} is listed twice", index)
         seen.add(key)
     return values
@@ -149,12 +152,16 @@ class _Range(Spec):
 
     def count(self) -> int | None:
         if self.step is None:
-            return 1 if self.low == self.high else None
+            if self.low != self.high:
+                return None
+            return 1
         return (_exact(self.high) - _exact(self.low)) // _exact(self.step) + 1
 
     def at(self, index: int) -> float:
         value = _exact(self.low) + index * _exact(self.step or 0)
-        return int(value) if isinstance(self, Int) else float(value)
+        if isinstance(self, Int):
+            return int(value)
+        return float(value)
 
     def sample(self, rng: Random) -> float:
         count = self.count()
@@ -163,7 +170,10 @@ class _Range(Spec):
         quantile = rng.random()
         if self.log:
             # A step is drawn for the whole interval up to the next step, so the last needs an interval too.
-            top = self.at(count - 1) + self.step if count and self.step else self.high
+            if count and self.step:
+                top = self.at(count - 1) + self.step
+            else:
+                top = self.high
             value = math.exp((1 - quantile) * math.log(self.low) + quantile * math.log(top))
         else:
             value = (1 - quantile) * self.low + quantile * self.high

@@ -56,4 +56,6 @@ def cause(problem: ErrorDetails) -> str:
         return _CAUSES[problem["type"]]
     text = problem["msg"].removeprefix("Input ").split(", unable to")[0]
     given = problem["input"]
-    return f"{text} (got {given!r:.80})" if isinstance(given, str | int | float | None) else text
+    if isinstance(given, str | int | float | None):
+        return f"{text} (got {given!r:.80})"
+    return text

@@ -118,7 +118,8 @@ def _seconds(value: object) -> object:
         return value.total_seconds()
     if not isinstance(_number(value), str):
         return value
-    if (seconds := parse_duration(str(value))) is not None:
+    seconds = parse_duration(str(value))
+    if seconds is not None:
         return seconds
     try:
         return float(str(value))

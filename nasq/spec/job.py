@@ -39,7 +39,10 @@ _RUNNERS_UP = 4
 def _id_or_name(job: Any) -> str:
     if isinstance(job, str) and job and "://" not in job:  # a URL has strayed from `notify`
         return job
-    hint = "put it in quotes" if isinstance(job, int | float) else "`nasq list` shows the jobs"
+    if isinstance(job, int | float):
+        hint = "put it in quotes"
+    else:
+        hint = "`nasq list` shows the jobs"
     raise ValueError(f"{job!r:.80} is not a job's id; {hint}")
 
 
@@ -161,8 +164,12 @@ class NasJobSpec(Spec):
     def _check_objectives(self) -> Self:
         names = [each.name for each in self.all_objectives]
         for index, name in enumerate(names[1:]):
-            if (first := names.index(name)) <= index:
-                known = "an objective" if first else "the job's metric, which is its first objective"
+            first = names.index(name)
+            if first <= index:
+                if first:
+                    known = "an objective"
+                else:
+                    known = "the job's metric, which is its first objective"
                 refuse(f"{name!r} is already {known}", "objectives", index, "name")
             if "goal" not in self.objectives[index].model_fields_set:
                 refuse("is missing; give minimize or maximize", "objectives", index, "goal")
@@ -275,7 +282,9 @@ class NasJobSpec(Spec):
     @property
     def space_size(self) -> int | None:
         """The number of architectures, or None if they are endless or not known in advance."""
-        return None if self.learns_space and self.algorithm != "grid" else self.space.count()
+        if self.learns_space and self.algorithm != "grid":
+            return None
+        return self.space.count()
 
     @property
     def measure_limit(self) -> int:
@@ -295,7 +304,9 @@ class NasJobSpec(Spec):
             return None
         if not self.train:
             return keep or 3
-        runners_up = _RUNNERS_UP if self.train.inherit_checkpoints else 0
+        runners_up = 0
+        if self.train.inherit_checkpoints:
+            runners_up = _RUNNERS_UP
         return max(keep or 0, self.train.max_parallel_trial_count + runners_up)
 
     def with_trial_count(self, max_trial_count: int) -> Self:

@@ -106,7 +106,10 @@ def _parse(text: str, path: str, is_json: bool, expected: str) -> tuple[dict[str
             root = yaml.compose(text)
     except json.JSONDecodeError as error:
         comma = re.search(r"\d+,\d+$", text[max(error.pos - 40, 0) : error.pos + 1])
-        cause = f"a number has a comma; {_NUMBER_ADVICE}" if comma else f"not valid JSON: {error.msg}"
+        if comma:
+            cause = f"a number has a comma; {_NUMBER_ADVICE}"
+        else:
+            cause = f"not valid JSON: {error.msg}"
         raise InputError(f"{path}:{error.lineno}: {cause}") from None
     except MarkedYAMLError as error:
         cause = " ".join(filter(None, [error.context and f"{error.context}:", error.problem]))
@@ -240,7 +243,9 @@ class _NodeConverter:
         except (ValueError, LookupError):
             self._refuse(node, path, f"{node.value!r:.80} cannot be read as {kind}")
         number = {"int": _Int, "float": _Float}.get(kind)
-        return number(value).written(node.value) if number else value
+        if number:
+            return number(value).written(node.value)
+        return value
 
     def _text(self, node: Node, path: tuple[str | int, ...]) -> str:
         self._characters += len(node.value)

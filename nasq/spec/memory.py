@@ -19,7 +19,8 @@ def parse_memory(given: object) -> int:
         ValueError: If there is no unit, or the amount is below 1 MB or beyond any GPU's.
     """
     text = str(given).strip()
-    if found := re.fullmatch(r"(\d{1,15}(?:\.\d*)?|\.\d+)\s*([mgt])i?b?", text, re.IGNORECASE):
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d*)?|\.\d+)\s*([mgt])i?b?", text, re.IGNORECASE)
+    if found:
         size = round(float(found[1]) * _UNITS[found[2].lower()])
     elif isinstance(given, int) and given >= MB:
         size = int(given)
@@ -34,7 +35,9 @@ def parse_memory(given: object) -> int:
 
 def describe_memory(size: int) -> str:
     """Format a number of bytes, as in `6 GB`, `79.6 GB` or `512 MB`."""
-    return f"{round(size / GB, 1):g} GB" if size >= GB else f"{size / MB:.0f} MB"
+    if size >= GB:
+        return f"{round(size / GB, 1):g} GB"
+    return f"{size / MB:.0f} MB"
 
 
 Memory = Annotated[int, BeforeValidator(parse_memory, json_schema_input_type=int | str)]

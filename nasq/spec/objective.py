@@ -48,7 +48,9 @@ class MetricSpec(Spec):
 
     def score(self, value: float) -> float:
         """Convert a value of the metric to a score, for which lower is always better."""
-        return -value if self.goal == "maximize" else value
+        if self.goal == "maximize":
+            return -value
+        return value
 
 
 def scores_of(objectives: Iterable[MetricSpec], metrics: Mapping[str, float]) -> list[float]:

@@ -21,7 +21,9 @@ def _is_name(given: object) -> bool:
 
 def label_name(given: object) -> str:
     """Return a worker's label in lower case. Raises InputError if it is not a valid label."""
-    name = str(given).strip().lower() if _is_name(given) else ""
+    name = ""
+    if _is_name(given):
+        name = str(given).strip().lower()
     if not re.fullmatch(r"\w[\w.=/:+-]{0,63}", name):
         raise InputError(f"{given!r:.80} is not a label; use one word, such as imagenet or rack-2")
     return name
@@ -57,7 +59,9 @@ class ResourceRequest(Spec):
     @classmethod
     def _models(cls, given: Any) -> str | list[str] | None:
         if given is None or _is_name(given):
-            return None if given is None else accelerator_name(str(given))
+            if given is None:
+                return None
+            return accelerator_name(str(given))
         if not isinstance(given, list | tuple) or not 0 < len(given) <= _MOST_NAMES:
             raise ValueError(f"expected a GPU model such as h100, or a list of 1 to {_MOST_NAMES} models")
         for index, name in enumerate(given):
@@ -82,7 +86,9 @@ class ResourceRequest(Spec):
     @property
     def accelerators(self) -> list[str]:
         """The GPU models of which any will do. It is empty if every model will."""
-        return [self.accelerator] if isinstance(self.accelerator, str) else self.accelerator or []
+        if isinstance(self.accelerator, str):
+            return [self.accelerator]
+        return self.accelerator or []
 
     @property
     def environment(self) -> str:
@@ -112,10 +118,14 @@ class ResourceRequest(Spec):
     def describe(self) -> str:
         """Say what one replica needs, as in `tool custom, label imagenet and 2 h100 GPUs`."""
         needs = [f"tool {self.tool}", *(f"label {label}" for label in self.labels)]
-        kind = f"{' or '.join(self.accelerators)} " if self.accelerator else ""
+        kind = ""
+        if self.accelerator:
+            kind = f"{' or '.join(self.accelerators)} "
         memory = self.gpu_memory and describe_memory(self.gpu_memory)
         if self.gpus:
-            each = f" with {memory} free" if memory else ""
+            each = ""
+            if memory:
+                each = f" with {memory} free"
             needs.append(f"{self.gpus:g} {kind}GPU{'s' if self.gpus > 1 else ''}{each}")
         elif memory:
             needs.append(f"{memory} of {kind}GPU memory")

@@ -72,13 +72,16 @@ class Space(RootModel[dict[str, Node]]):
 
     @model_validator(mode="after")
     def _not_too_many(self) -> Self:
-        if (decisions := _count_decisions(self)) > MAX_DECISIONS:
+        decisions = _count_decisions(self)
+        if decisions > MAX_DECISIONS:
             raise ValueError(f"has up to {decisions:,} decisions; the limit is {MAX_DECISIONS:,}")
         return self
 
     def count(self) -> int | None:
         counts = [node.count() for node in self.root.values()]
-        return None if None in counts else math.prod(count for count in counts if count)
+        if None in counts:
+            return None
+        return math.prod(count for count in counts if count)
 
     def at(self, index: int) -> Params:
         return dict(zip(self.root, _combination_at(list(self.root.values()), index), strict=True))
@@ -166,7 +169,9 @@ class Branch(Spec):
 
     def count(self) -> int | None:
         counts = [option.count() for option in self.options.values()]
-        return None if None in counts else sum(count for count in counts if count)
+        if None in counts:
+            return None
+        return sum(count for count in counts if count)
 
     def at(self, index: int) -> Params:
         for kind, option in self.options.items():
@@ -195,9 +200,10 @@ def flat_decisions(
     """Return a space's decisions by their dotted paths through nested spaces."""
     found: dict[str, Choice | Int | Float | Subset | Repeat | Branch] = {}
     for name, node in space.root.items():
-        found |= (
-            flat_decisions(node, f"{prefix}{name}.") if isinstance(node, Space) else {prefix + name: node}
-        )
+        if isinstance(node, Space):
+            found |= flat_decisions(node, f"{prefix}{name}.")
+        else:
+            found |= {prefix + name: node}
     return found
 
 

@@ -79,7 +79,11 @@ class SearchTrialSpec(Spec):
     @field_validator("early_stopping", mode="before")
     @classmethod
     def _on_or_off(cls, given: Any) -> Any:
-        return {} if given is True else None if given is False else given
+        if given is True:
+            return {}
+        if given is False:
+            return None
+        return given
 
     @field_validator("keep_files", mode="wrap")
     @classmethod

@@ -17,7 +17,8 @@ def write_template(template: str, framework: str, folder: Path) -> list[str]:
         "train.py": _HERE / "shared" / f"{framework}_train.py",
         "data.py": _HERE / "shared" / "data.py",
     }
-    if existing := [name for name in sources if os.path.lexists(folder / name)]:
+    existing = [name for name in sources if os.path.lexists(folder / name)]
+    if existing:
         raise InputError(
             f"{folder} already has {', '.join(existing)}, so nothing was written; give a new folder"
         )

@@ -60,22 +60,23 @@ class Dashboard:
     def _overview(self, request: Request) -> Response:
         self._connection.clean_up_dead_fleets()
         update = overview_update(self._connection, _number(request, "page") or 1)
-        return (
-            _as_json(update)
-            if _wants_update(request)
-            else HTMLResponse(page("overview", update, title="Jobs"))
-        )
+        if _wants_update(request):
+            return _as_json(update)
+        return HTMLResponse(page("overview", update, title="Jobs"))
 
     def _metrics(self, request: Request) -> Response:
         self._connection.clean_up_dead_fleets()
         return Response(render_metrics(self._connection), media_type=CONTENT_TYPE_LATEST)
 
     def _asset(self, request: Request) -> Response:
-        if not (path := self._assets.get(request.path_params["name"])):
+        path = self._assets.get(request.path_params["name"])
+        if not path:
             raise HTTPException(404)
         response = FileResponse(path, stat_result=path.stat())
         unchanged = request.headers.get("if-none-match") == response.headers["etag"]
-        return Response(status_code=304) if unchanged else response
+        if unchanged:
+            return Response(status_code=304)
+        return response
 
     def _job_page(self, request: Request) -> Response:
         feed = self._feed(self._job(request).id, self._connection.ledger.read.server_run())
@@ -155,7 +156,9 @@ def _number(request: Request, name: str) -> int | None:
     text = request.path_params.get(name, request.query_params.get(name))
     if text is not None and not (text.isdecimal() and len(text) < 12):
         raise InputError(f"{name}: expected a whole number, not {text!r:.40}")
-    return None if text is None else int(text)
+    if text is None:
+        return None
+    return int(text)
 
 
 def _error_response(request: Request, error: Exception) -> Response:
@@ -163,7 +166,13 @@ def _error_response(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, text = error.status_code, error.detail
     else:
-        status = 404 if isinstance(error, InputError) else 503 if isinstance(error, UnreachableError) else 409
+        if isinstance(error, InputError):
+            status = 404
+        else:
+            if isinstance(error, UnreachableError):
+                status = 503
+            else:
+                status = 409
         text = str(error)
     if _wants_update(request) or request.url.path == "/metrics":
         return PlainTextResponse(text.encode(errors="replace"), status)

@@ -26,7 +26,9 @@ class AuthMiddleware:
 
     def __init__(self, app: ASGIApp, auth: str | None) -> None:
         self._app = app
-        self._token = base64.b64encode(auth.encode(errors="surrogateescape")) if auth else None
+        self._token: bytes | None = None
+        if auth:
+            self._token = base64.b64encode(auth.encode(errors="surrogateescape"))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.monotonic()
@@ -36,7 +38,10 @@ class AuthMiddleware:
                 # Pages poll less often when their requests take longer.
                 took = f"work;dur={1000 * (time.monotonic() - began):.1f}"
                 # On Back, a browser shows any page that it has stored without asking whether it is current.
-                caching = "private, no-cache" if scope["path"].startswith("/static/") else "no-store"
+                if scope["path"].startswith("/static/"):
+                    caching = "private, no-cache"
+                else:
+                    caching = "no-store"
                 own = {"Server-Timing": took, "Cache-Control": caching}
                 MutableHeaders(scope=message).update(_HEADERS | own)
             await send(message)

@@ -91,7 +91,9 @@ class JobFeed:
             if summary.active or "now" not in self._parts:  # the timeline draws running trials up to now
                 self._put("now", round(time.time() * 1000))
             epoch, _, number = cursor.partition("-")
-            known = int(number) if epoch == self._epoch and number.isdecimal() and len(number) < 18 else 0
+            known = 0
+            if epoch == self._epoch and number.isdecimal() and len(number) < 18:
+                known = int(number)
             changed = takewhile(lambda part: part[1][0] > known, reversed(self._parts.items()))
             parts = ",".join(f'"{name}":{text}' for name, (_, text) in changed)
             return News(summary, running, self._pilot, f"{{{parts}}}", f"{self._epoch}-{self._version}")
@@ -126,7 +128,11 @@ class JobFeed:
         if progress != self._judged:
             self._put("front", [trial.id for trial in self.job.front()] if self.objectives[1:] else [])
             self._put("kept", self._kept_search_trials())
-            self._pilot = list(filter(None, pilot_lines(pilot))) if (pilot := read_pilot(self.job)) else []
+            pilot = read_pilot(self.job)
+            if pilot:
+                self._pilot = list(filter(None, pilot_lines(pilot)))
+            else:
+                self._pilot = []
             self._judged = progress
 
     def _kept_search_trials(self) -> list[int] | None:
@@ -168,6 +174,7 @@ class JobFeed:
             self._put("decisions", [each._asdict() for each in importances(self._space, self._results)])
             self._fitted_count = len(self._results)
             self._refit_at = time.monotonic() + _REFIT_PAUSE_FACTOR * (time.thread_time() - began)
-        if (trained := summary.counts["train"]["succeeded"]) != self._trained:
+        trained = summary.counts["train"]["succeeded"]
+        if trained != self._trained:
             self._put("agreement", display.agreement(self.job.agreement()) if trained else "")
             self._trained = trained

@@ -56,11 +56,15 @@ class PageUpdate:
 
 def _time_element(time: datetime | None) -> Markup:
     """Return an empty `<time>` element, which the page's script fills in the reader's time zone."""
-    return Markup('<time datetime="{}"></time>').format(time.isoformat()) if time else Markup()
+    if time:
+        return Markup('<time datetime="{}"></time>').format(time.isoformat())
+    return Markup()
 
 
 def _scalar(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
+    if isinstance(value, str):
+        return value
+    return json.dumps(value)
 
 
 _templates = Environment(

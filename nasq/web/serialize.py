@@ -70,14 +70,18 @@ def _attempts(
     """
     if trial.attempts == 1 and trial.state not in ("queued", "cancelled"):
         return [trial]
-    return read_attempts(trial.id) if trial.attempts else []
+    if not trial.attempts:
+        return []
+    return read_attempts(trial.id)
 
 
 def _leaderboard_group(trial: TrialRecord) -> int:
     """Return 0 for a succeeded train trial, 1 for a succeeded search trial, and 2 for any other trial."""
     if trial.state != "succeeded" or trial.stage == "measure":
         return 2
-    return 0 if trial.stage == "train" else 1
+    if trial.stage == "train":
+        return 0
+    return 1
 
 
 def curves(values: Points, first: str, most: int | None = None) -> list[dict[str, Any]]:
@@ -95,8 +99,12 @@ def curves(values: Points, first: str, most: int | None = None) -> list[dict[str
 
 
 def _milliseconds(time: datetime | None) -> int | None:
-    return round(time.timestamp() * 1000) if time else None
+    if not time:
+        return None
+    return round(time.timestamp() * 1000)
 
 
 def _truncate(text: str) -> str:
-    return text if len(text) <= _TEXT_LENGTH else f"{text[:_TEXT_LENGTH]}…"
+    if len(text) <= _TEXT_LENGTH:
+        return text
+    return f"{text[:_TEXT_LENGTH]}…"

@@ -46,7 +46,10 @@ class ArtifactCollector:
     def _delete(self, trials: list[tuple[str, int]]) -> None:
         for job, trial in trials:
             try:
-                self._store.discard(job, trial) if trial else self._store.delete(job)
+                if trial:
+                    self._store.discard(job, trial)
+                else:
+                    self._store.delete(job)
             except (NasqError, OSError) as error:
                 log.warning("The unwanted files of job %s, trial %d stay for now: %s", job, trial, error)
                 if isinstance(error, UnreachableError):  # the others would wait for the store in vain

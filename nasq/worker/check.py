@@ -73,7 +73,8 @@ def _redis(settings: Settings) -> _Results:
         fleet = ledger.read.fleet()
         yield "ok", f"{ledger.address.shown}; live workers: {len(fleet.workers(SHARED_FLEET))}"
         warnings = ledger.read.warnings() + ([] if fleet.has_coordinator(SHARED_FLEET) else [NO_COORDINATOR])
-    if other := next((each for each in fleet.live if each.lease_seconds != settings.lease_seconds), None):
+    other = next((each for each in fleet.live if each.lease_seconds != settings.lease_seconds), None)
+    if other:
         warnings.append(
             f"NASQ_LEASE_SECONDS is {settings.lease_seconds:g} here and {other.lease_seconds:g} on "
             f"{other.name}; use one value for the whole fleet"
@@ -93,7 +94,8 @@ def _artifacts(settings: Settings, reached: bool) -> _Results:
 
 def _scratch(settings: Settings) -> _Results:
     try:
-        (folder := settings.home / "work").mkdir(parents=True, exist_ok=True)
+        folder = settings.home / "work"
+        folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
             file.write(b"test")
     except OSError as error:

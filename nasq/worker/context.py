@@ -49,7 +49,9 @@ class WorkerContext:
 
     def tool_for(self, request: ResourceRequest) -> Tool:
         """Return the interpreter for a trial: its tool's, or that of the environment built for its job."""
-        return self.environments.tool(request) if request.requirements_digest else self.tools[request.tool]
+        if request.requirements_digest:
+            return self.environments.tool(request)
+        return self.tools[request.tool]
 
     def gpu_warning(self, request: ResourceRequest) -> str | None:
         if request.requirements_digest:

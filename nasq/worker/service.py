@@ -91,7 +91,9 @@ class Worker:
         self._heartbeat = Heartbeat(
             ledger, self._outboxes, self.member, settings.heartbeat_file, self._current_member
         )
-        stored = [] if settings.uses_s3 else [settings.artifact_folder]
+        stored = []
+        if not settings.uses_s3:
+            stored = [settings.artifact_folder]
         self._disks = Disks([*stored, self._workspace.folder], pause_seconds=10 * settings.lease_seconds)
         inherited = cache(partial(inheritance, dict(os.environ), settings.withheld_variables, cores()))
         on_this_machine = EnvironmentCache(settings.home, inherited(1))
@@ -140,7 +142,8 @@ class Worker:
             self._workspace.remove()
 
     def on_ready(self) -> None:
-        if real := [gpu for gpu in self._gpus.status.gpus if gpu.real]:
+        real = [gpu for gpu in self._gpus.status.gpus if gpu.real]
+        if real:
             with suppress(NasqError):  # the timer measures again
                 self._foreign_memory.measure(real, lambda: ask_driver().devices)
         for timer in (self._heartbeat, *self._environment_timers):
@@ -199,16 +202,16 @@ class Worker:
         """
         self._workspace.sweep()
         folder = self._disks.low_on_space()
-        trouble = f"the disk of {folder} is full" if folder else None
+        trouble = None
+        if folder:
+            trouble = f"the disk of {folder} is full"
         if trouble != self._trouble:
             log.warning("%s", f"Taking no trials, since {trouble}" if trouble else "Taking trials again")
         self._trouble = trouble
         member = self.member.model_copy(update={"trouble": trouble} | self._gpu_fields())
-        return (
-            None
-            if self._stopping[0]
-            else self._environments.described_in(member, self._gpus.status.driver_trouble)
-        )
+        if self._stopping[0]:
+            return None
+        return self._environments.described_in(member, self._gpus.status.driver_trouble)
 
     def _refresh_environments(self) -> None:
         with suppress(UnreachableError):  # the heartbeat logs it

@@ -51,7 +51,9 @@ class Slot:
         with suppress(UnreachableError, NoSuchJob):
             if not self._leave_if_stopping() and not self._context.disks.low_on_space():
                 claimed = self._claim(job, trial, rank)
-                return claimed if isinstance(claimed, TrialStatus) else self._run_and_finish(claimed)
+                if isinstance(claimed, TrialStatus):
+                    return claimed
+                return self._run_and_finish(claimed)
             self._outboxes.apply(self._ledger.worker.pass_on(job, trial, self._member))
             while self._context.disks.low_on_space() and not self._context.is_stopping():
                 time.sleep(self._context.retry_seconds)  # so that this slot takes no other message
@@ -88,7 +90,9 @@ class Slot:
             self._sender.submit(partial(self._outboxes.apply, outbox))
         else:
             self._outboxes.apply(outbox, caller=self._member)
-        cause = f" again ({outcome.cause})" if status.state == "queued" else ""
+        cause = ""
+        if status.state == "queued":
+            cause = f" again ({outcome.cause})"
         log.info("%s: %s", name, "ended" if lease.rank else status.state + cause)
         if discards:
             self._collector.delete_later(discards)
@@ -108,6 +112,7 @@ class Slot:
 
         Call this before the slot becomes free, or the scheduler could give the slot to a distributed trial.
         """
-        if stopping := self._context.is_stopping():
+        stopping = self._context.is_stopping()
+        if stopping:
             self._outboxes.apply(self._ledger.scheduler.leave(self._member))
         return stopping

@@ -57,7 +57,10 @@ class Bucket:
             return bytes(found.bytes())
 
     def write(self, key: str, data: bytes) -> None:
-        client = self._client if len(data) <= SMALL_BYTES else self._patient_client
+        if len(data) <= SMALL_BYTES:
+            client = self._client
+        else:
+            client = self._patient_client
         with self._translate_errors("write"):
             client.put(key, data, use_multipart=False)
 

@@ -41,7 +41,8 @@ def translate(error: str, operation: Operation, where: str, was_reached: bool = 
     if re.match(r"Generic Config error|Generic S3 error: Invalid encryption", error):
         cause = error.partition(": ")[2].partition("\n")[0]
         return InputError(f"cannot use {where}: an AWS_* environment variable has a bad value: {cause}")
-    if refused := re.search(r"InvalidCertificate\((.*)", error, re.DOTALL):
+    refused = re.search(r"InvalidCertificate\((.*)", error, re.DOTALL)
+    if refused:
         return untrusted_certificate(where, _innermost(refused[1]), was_trusted=was_reached)
     if re.search("HTTP request (was sent )?to (an )?HTTPS", error):
         return NasqError(

@@ -55,7 +55,8 @@ class Manifest:
         """
         try:
             fields = json.loads(data)
-            if (found := fields["format"]) > FORMAT:
+            found = fields["format"]
+            if found > FORMAT:
                 raise NasqError(
                     f"{name} has format {found}, and this nasq reads up to {FORMAT}; upgrade nasq"
                 )
@@ -122,7 +123,9 @@ def flattened(entries: Entries, folder: str, above: tuple[str, ...] = ()) -> Ent
     def entry_of(item: Item) -> Entry:
         if item.kind == "file":
             return entries[item.real]
-        return Entry("folder") if item.kind == "folder" else Entry("link", item.real)
+        if item.kind == "folder":
+            return Entry("folder")
+        return Entry("link", item.real)
 
     items = walk(folder, lambda parent: (_item(entries, path) for path in children[parent]), above)
     return {path: entry_of(item) for path, item in items}

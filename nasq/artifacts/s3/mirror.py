@@ -71,7 +71,10 @@ class Mirror:
         empty.
         """
         entries = self._store.entries(saved)
-        self._inherited = checkpoints_of(entries) if checkpoints_only else entries
+        if checkpoints_only:
+            self._inherited = checkpoints_of(entries)
+        else:
+            self._inherited = entries
         try_remove_tree(self._root)
         for name in FOLDERS:
             (self._root / name).mkdir(parents=True)
@@ -136,7 +139,8 @@ class Mirror:
         parts = self._local.logs(self._attempt.job, self._attempt.trial)
         if parts and parts[-1].end - self.log_sent > min_bytes:
             for part in parts:
-                if (start := max(part.start, self.log_sent)) < part.end:
+                start = max(part.start, self.log_sent)
+                if start < part.end:
                     data = self._local.read(part.key, start - part.start)
                     self._store.write(LogPart(part.log, start, stamp=self._stamp).key, data)
                     self.log_sent = start + len(data)
@@ -181,7 +185,8 @@ class Mirror:
         entries = {p: self._stored[p, n] if p in files else Entry(n.kind, n.link) for p, n in nodes.items()}
         inherited = {path: entry for path, entry in entries.items() if entry == self._inherited.get(path)}
         manifest = Manifest(inherited, {path: entries[path] for path in entries if path not in inherited})
-        self._store.write(key := self._new_key("manifest.json"), manifest.encode())
+        key = self._new_key("manifest.json")
+        self._store.write(key, manifest.encode())
         self._commit_uncertain = True
         self._commit(key)
         self.manifest, self._commit_uncertain = key, False

@@ -86,7 +86,9 @@ def snapshot(root: Path, known: Mapping[str, Node], staging: Path) -> tuple[Node
     for count in range(1, _PASSES_WHILE_NAMES_CHANGE + 1):
         found, latest = scan(root), {**known, **copied}
         changed = [path for path, node in found.items() if node.kind == "file" and node != latest.get(path)]
-        writing = open_for_writing() if changed else {}
+        writing = {}
+        if changed:
+            writing = open_for_writing()
         try:
             new_copies = {
                 path: taken

@@ -163,7 +163,8 @@ def _answer_with_id() -> None:
 
 def _ensure_id(access: S3Access) -> str:
     store = S3Store(access)
-    if known := store.probe():
+    known = store.probe()
+    if known:
         return known
     store.bucket.create(STORE_ID_FILE, f"{S3_STORE_PREFIX}{secrets.token_hex(4)}".encode())
     return store.bucket.read(STORE_ID_FILE).decode()

@@ -34,17 +34,21 @@ def is_batch_job(document: Field) -> bool:
 def batch_job(document: Field) -> dict[str, Any]:
     """Convert a Batch AI job. It has no search space, so it becomes a nasq job with one trial."""
     properties = _properties(document)
-    if len(given := _settings(properties)) != 1:
+    given = _settings(properties)
+    if len(given) != 1:
         properties.refuse(f"needs exactly one of {', '.join(_TOOLS)}")
     [(tool, settings)] = given.items()
     nodes = properties["nodeCount"].integer(1)
     job: dict[str, Any] = {"protocol": "batchai", "tool": tool, **_program(tool, settings, nodes)}
-    if line := properties["jobPreparation"]["commandLine"].text():
+    line = properties["jobPreparation"]["commandLine"].text()
+    if line:
         job["prepare"] = [*SHELL, line]
         properties["jobPreparation"].note("runs before each rank of each trial, and on the worker itself")
-    if env := _environment(properties, settings, tool):
+    env = _environment(properties, settings, tool)
+    if env:
         job["env"] = env
-    if limit := properties["constraints"]["maxWallClockTime"]:
+    limit = properties["constraints"]["maxWallClockTime"]
+    if limit:
         job["timeout"] = _seconds(limit)
     properties["toolType"].raw()  # only in API responses, and implied by the settings
     _add_notes(properties, job)
@@ -58,7 +62,9 @@ def batch_job(document: Field) -> dict[str, Any]:
 
 def _properties(document: Field) -> Field:
     """Return the job's properties, which are either under `properties` or at the top level."""
-    return document["properties"] if document["properties"].is_given else document
+    if document["properties"].is_given:
+        return document["properties"]
+    return document
 
 
 def _settings(properties: Field) -> dict[str, Field]:
@@ -74,12 +80,12 @@ def _program(tool: str, settings: Field, nodes: int) -> dict[str, Any]:
     if tool in ("custom", "mpi"):
         return job | {"command": _command([], settings["commandLine"].required())}
     settings["languageType"].raw()  # implied by the kind of file that the settings name
-    if (config := settings["configFilePath"]) and tool in ("caffe", "cntk"):
-        start = (
-            ["caffe", "train", "-solver", config.text()]
-            if tool == "caffe"
-            else ["cntk", f"configFile={config.text()}"]
-        )
+    config = settings["configFilePath"]
+    if config and tool in ("caffe", "cntk"):
+        if tool == "caffe":
+            start = ["caffe", "train", "-solver", config.text()]
+        else:
+            start = ["cntk", f"configFile={config.text()}"]
     else:
         start = [
             settings["pythonInterpreterPath"].text() or "python",
@@ -89,7 +95,11 @@ def _program(tool: str, settings: Field, nodes: int) -> dict[str, Any]:
         return job | {"command": _command(start, settings["commandLineArgs"])}
     job["command"] = _command(start, settings["masterCommandLineArgs"])
     count = settings["parameterServerCount"]
-    if servers := count.integer() if count.is_given else int(replicas > 1):
+    if count.is_given:
+        servers = count.integer()
+    else:
+        servers = int(replicas > 1)
+    if servers:
         job["parameter_servers"] = servers
     roles = {
         WORKER_COMMAND: ("workerCommandLineArgs", replicas > 1),
@@ -98,7 +108,8 @@ def _program(tool: str, settings: Field, nodes: int) -> dict[str, Any]:
     commands = {
         role: _command(start, settings[key]) for role, (key, runs) in roles.items() if runs and settings[key]
     }
-    if others := {role: words for role, words in commands.items() if words != job["command"]}:
+    others = {role: words for role, words in commands.items() if words != job["command"]}
+    if others:
         job["args"] = others
     return job
 
@@ -129,9 +140,8 @@ def _environment(properties: Field, settings: Field, tool: str) -> dict[str, str
     """Return the job's environment variables, with those for its input and output directories."""
     env = {}
     for listed in (properties["inputDirectories"], properties["outputDirectories"]):
-        if repeated := [
-            id for id, count in Counter(each["id"].text() for each in listed).items() if count > 1
-        ]:
+        repeated = [id for id, count in Counter(each["id"].text() for each in listed).items() if count > 1]
+        if repeated:
             listed.refuse(f"the id {repeated[0]!r} is given twice")
     for each in properties["inputDirectories"]:
         env[f"AZ_BATCHAI_INPUT_{each['id'].required().text()}"] = each["path"].required().text()

@@ -48,7 +48,10 @@ class BatchAi(TrialProtocol):
             if command[:2] != SHELL:
                 command = [_expanded(str(word), {**context.env, **env}) for word in command]
             job = request.job.model_copy(update={"command": command, "parameter_servers": 0})
-            filled = replace(request, params={}, placeholders={}) if command[:2] == SHELL else request
+            if command[:2] == SHELL:
+                filled = replace(request, params={}, placeholders={})
+            else:
+                filled = request
             base = launcher.launch(replace(filled, job=job))
             return replace(base, env=base.env | env)
 

@@ -70,7 +70,8 @@ def nas_job(
     search, train = algorithm["searchTrialSpec"].required(), algorithm["trainTrialSpec"]
     blocks = [search["searchTrialJobSpec"].required()]
     stage = _stage(blocks[0], command)
-    if measure := _measure_stage(blocks[0], stage["command"]):
+    measure = _measure_stage(blocks[0], stage["command"])
+    if measure:
         job["measure"] = measure
     job["search"] = {
         "max_trial_count": search["maxTrialCount"].integer(1),
@@ -88,7 +89,8 @@ def nas_job(
             "job": _stage(blocks[1], command),
         }
     timeouts = [(_seconds(block["scheduling"]["timeout"]), block) for block in blocks]
-    if longest := max(seconds for seconds, _ in timeouts):
+    longest = max(seconds for seconds, _ in timeouts)
+    if longest:
         job["timeout"] = longest
     for block in [block for seconds, block in timeouts if 0 < seconds < longest]:
         block["scheduling"]["timeout"].note(
@@ -102,14 +104,22 @@ def _search_fields(spec: Field, algorithm: Field, earlier: NasJobSpec | None) ->
 
     If the job resumes the job `earlier`, any of the three that it omits is taken from `earlier`.
     """
-    known = earlier.model_dump(mode="json") if earlier else {}
+    known = {}
+    if earlier:
+        known = earlier.model_dump(mode="json")
     metric, how, space = algorithm["metric"], algorithm["multiTrialAlgorithm"], spec["searchSpaceSpec"]
     found: dict[str, Any] = {name: known[name] for name in ("metric", "algorithm", "space") if name in known}
     if metric or not earlier:
-        goal = "minimize" if metric["goal"].enum(_GOALS) == "MINIMIZE" else "maximize"
+        if metric["goal"].enum(_GOALS) == "MINIMIZE":
+            goal = "minimize"
+        else:
+            goal = "maximize"
         found["metric"] = {"name": metric["metricId"].required().text(), "goal": goal}
     if how or not earlier:
-        found["algorithm"] = "grid" if how.enum(_ALGORITHMS) == "GRID_SEARCH" else "reinforce"
+        if how.enum(_ALGORITHMS) == "GRID_SEARCH":
+            found["algorithm"] = "grid"
+        else:
+            found["algorithm"] = "reinforce"
     if space or not earlier:
         found["space"] = space_of(space.embedded(read_embedded(space.required().text(), space.refuse)))
     return found
@@ -126,9 +136,15 @@ def _stage(block: Field, entry_point: list[str] | None) -> dict[str, Any]:
     job: dict[str, Any] = {"protocol": "vertex", **(first := _replica(pools[0], entry_point))}
     counts = [max(pool["replicaCount"].integer(), 1) if pool else 0 for pool in pools[:3]] + [0, 0]
     for role, pool in enumerate(pools[1:3], 1):
-        other = _replica(pool, entry_point or first["command"]) if pool else first
-        same = ("command", "env") if role == 2 else ("command", "env", "gpus", "accelerator")
-        if differing := [name for name in same if other.get(name) != first.get(name)]:
+        if pool:
+            other = _replica(pool, entry_point or first["command"])
+        else:
+            other = first
+        same = ["command", "env"]
+        if role != 2:
+            same += ["gpus", "accelerator"]
+        differing = [name for name in same if other.get(name) != first.get(name)]
+        if differing:
             pool.note(
                 f"its own {' and '.join(differing)} left out; every replica uses the first pool's settings"
             )
@@ -160,7 +176,8 @@ def _measure_stage(block: Field, command: list[str]) -> dict[str, Any] | None:
         if name.startswith("-") and not re.fullmatch(r"0*\.?0*|false|none", value, re.IGNORECASE)
     }
     if not any(name in flags for name in _LATENCY_FLAGS):
-        if name := next((name for name in flags if "latency" in name), None):
+        name = next((name for name in flags if "latency" in name), None)
+        if name:
             block.note(
                 f"its trainer has --{name}; if it waits for model_latency.json, add a measure stage with "
                 "`input: saved_model`, or it will wait in vain"
@@ -182,7 +199,8 @@ def _measure_stage(block: Field, command: list[str]) -> dict[str, Any] | None:
 
 def _replica(pool: Field, entry_point: list[str] | None) -> dict[str, Any]:
     """Convert one worker pool to the command, the environment and the GPUs of a replica."""
-    if (package := pool["pythonPackageSpec"]) and not pool["containerSpec"]:
+    package = pool["pythonPackageSpec"]
+    if package and not pool["containerSpec"]:
         task, program = package, ["python", "-m", package["pythonModule"].required().text()]
         package["executorImageUri"].drop(NO_IMAGES_NOTE)
         package["packageUris"].drop("put the package's source beside the job file")
@@ -201,7 +219,8 @@ def _replica(pool: Field, entry_point: list[str] | None) -> dict[str, Any]:
                 "the trainer must find this folder itself; to train a nasq job's trials, use `nasq promote`"
             )
     replica: dict[str, Any] = {"command": program + [word.text() for word in task["args"]]}
-    if env := read_env(task["env"]):
+    env = read_env(task["env"])
+    if env:
         replica["env"] = env
     machine = pool["machineSpec"]
     kind, count = machine["acceleratorType"].enum(_ACCELERATORS), machine["acceleratorCount"].integer()

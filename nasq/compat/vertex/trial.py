@@ -84,7 +84,9 @@ class Vertex(TrialProtocol):
 
         This is how a Vertex AI trainer rejects an architecture.
         """
-        return "" if has_value else json.dumps({REJECT: "the trainer ended without reporting the metric"})
+        if has_value:
+            return ""
+        return json.dumps({REJECT: "the trainer ended without reporting the metric"})
 
 
 def _task_env(request: Request, pool: int, index: int, trial: str) -> dict[str, str]:
@@ -110,7 +112,9 @@ def _expanded(env: Mapping[str, str], service: Mapping[str, str]) -> dict[str, s
     done: dict[str, str] = {}
 
     def value(found: re.Match[str]) -> str:
-        return found[0][1:] if found[1] else done.get(found[2], service.get(found[2], found[0]))
+        if found[1]:
+            return found[0][1:]
+        return done.get(found[2], service.get(found[2], found[0]))
 
     for name, text in env.items():
         done[name] = re.sub(r"\$(\$?)\((\w+)\)", value, text)

@@ -94,7 +94,9 @@ class ClientOps(Commands):
             slow=True,
             is_new_work=True,
         )
-        return None if "stale" in reply else reply.outbox
+        if "stale" in reply:
+            return None
+        return reply.outbox
 
     def resume(
         self,
@@ -135,4 +137,6 @@ class ClientOps(Commands):
         delete them from any other. Returns the name of a worker that has used each such store.
         """
         reply = self._run("client.delete", job=job, dry=False, store=emptied_store, grows=False, slow=True)
-        return None if "stopping" in reply else sorted(reply["workers"])
+        if "stopping" in reply:
+            return None
+        return sorted(reply["workers"])

@@ -68,7 +68,8 @@ class CoordinatorOps(Commands):
         If there is no such round, promote runners-up in place of the trainings that had no success. Nothing
         changes if another process has already done so.
         """
-        if not (found := self._run("coordinator.undecided_round", job=job, grows=False)):
+        found = self._run("coordinator.undecided_round", job=job, grows=False)
+        if not found:
             return Outbox()
         undecided = UndecidedRound.model_validate(found)
         round = undecided.round
@@ -116,7 +117,8 @@ class CoordinatorOps(Commands):
 
         The retry policy decides whether the trial runs again, and the retention policy which files are kept.
         """
-        if not (found := self._run("coordinator.expired_lease", job=job, trial=trial)):
+        found = self._run("coordinator.expired_lease", job=job, trial=trial)
+        if not found:
             return Outbox()
         lease = ExpiredLease.model_validate(found["expired"])
         lost = Outcome(cause="worker_lost", reason=f"worker {lease.worker} was lost")

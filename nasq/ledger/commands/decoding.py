@@ -63,8 +63,12 @@ def trial_record(fields: dict[str, Any]) -> TrialRecord:
 
 
 def _workers(trial: dict[str, Any]) -> list[str]:
-    alone = [trial["worker"]] if "worker" in trial else []
-    return list(json.loads(trial["workers"])) if "workers" in trial else alone
+    alone = []
+    if "worker" in trial:
+        alone = [trial["worker"]]
+    if "workers" in trial:
+        return list(json.loads(trial["workers"]))
+    return alone
 
 
 def attempts_of(trial: dict[str, Any], ended: list[str]) -> list[AttemptRecord]:
@@ -108,7 +112,9 @@ def job_summary(fields: dict[str, Any]) -> JobSummary:
         each | {"failures": each["excused"], "barred": "blamed_for" in each}
         for each in sorted(fields.get("tallies", []), key=itemgetter("worker", "stage"))
     ]
-    budget = None if "uncounted" in fields else fields["budget"]
+    budget = None
+    if "uncounted" not in fields:
+        budget = fields["budget"]
     peaks = {
         stage: [fields[f"{stage}_{name}"] for name in ("peaks", "peak_gpu_memory", "gpu_capacity")]
         for stage in counts
@@ -116,7 +122,10 @@ def job_summary(fields: dict[str, Any]) -> JobSummary:
     }
     decoded = {"counts": counts, "best": best, "worker_faults": faults, "budget": budget, "peaks": peaks}
     decoded["has_train_stage"] = "train" in names
-    decoded["state"] = "paused" if "paused" in fields else fields["state"]
+    if "paused" in fields:
+        decoded["state"] = "paused"
+    else:
+        decoded["state"] = fields["state"]
     decoded["doubts"] = found = doubts(_DOUBT_FACTS.validate_python(fields["doubt_facts"]))
     decoded["reason"] = "; ".join(filter(None, [fields.get("reason"), *found.values()])) or None
     return JobSummary.model_validate({**fields, **_times(fields), **decoded})

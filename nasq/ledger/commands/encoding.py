@@ -44,7 +44,9 @@ def milliseconds(seconds: float) -> int:
 
 def ago(moment: float | None) -> int | None:
     """Return the milliseconds since a value of `time.monotonic`, which mean the same on every machine."""
-    return None if moment is None else milliseconds(time.monotonic() - moment)
+    if moment is None:
+        return None
+    return milliseconds(time.monotonic() - moment)
 
 
 def architecture(params: Params) -> Arguments:
@@ -189,7 +191,12 @@ def result(outcome: Outcome, charged: int, max_attempts: int) -> Arguments:
     that the ledger could store only in part.
     """
     blame, escalation = outcome.blame, outcome.escalation
-    again = blame.retry if blame else "charged" if escalation and escalation.charged else None
+    if blame:
+        again = blame.retry
+    else:
+        again = None
+        if escalation and escalation.charged:
+            again = "charged"
     decision = retry.decide(outcome.cause, outcome.reason, charged, max_attempts, outcome.retry or again)
     if decision.state in ("failed", "infeasible") and not decision.reason:
         raise ValueError(f"a trial that is {decision.state} needs a reason")

@@ -29,7 +29,9 @@ class ImportedTrial:
 
 
 def encode_imported(trial: ImportedTrial, spec: NasJobSpec) -> encoding.Arguments:
-    scores = scores_of(spec.all_objectives, trial.metrics) if trial.state == "succeeded" else []
+    scores = []
+    if trial.state == "succeeded":
+        scores = scores_of(spec.all_objectives, trial.metrics)
     started, ended = (encoding.milliseconds(each.timestamp()) for each in (trial.started_at, trial.ended_at))
     value = trial.metrics.get(spec.metric.name, math.nan)
     fields = {

@@ -34,7 +34,9 @@ class JoiningOps:
             hold_ms=encoding.milliseconds(seconds),
             dead=list(dead),
         ).get("holder")
-        return NameHolder.model_validate(holder) if holder else None
+        if not holder:
+            return None
+        return NameHolder.model_validate(holder)
 
     def release_name(self, name: str, worker: str) -> None:
         self._run("joining.release_name", name=name, id=worker)

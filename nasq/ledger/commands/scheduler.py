@@ -35,7 +35,8 @@ class SchedulerOps(Commands):
     def preemption_candidates(self, fleet: str) -> tuple[FleetSnapshot, list[RunningTrial]] | None:
         """Return a snapshot and the running trials that a pending trial outranks, or None without any."""
         known = self._connection.rosters.roster
-        if not (found := self._run("preemption.candidates", fleet=fleet, roster=known.version, grows=False)):
+        found = self._run("preemption.candidates", fleet=fleet, roster=known.version, grows=False)
+        if not found:
             return None
         running = list(map(RunningTrial.model_validate, found["running"]))
         return self._connection.rosters.snapshot(known, found["fleet"]), running

@@ -35,7 +35,9 @@ class StoreOps:
     def recorded(self) -> FleetStore | None:
         """Return the fleet's store, or None if no worker has joined yet."""
         found = self._run("stores.fleet_store").get("store")
-        return FleetStore.model_validate_json(found) if found else None
+        if not found:
+            return None
+        return FleetStore.model_validate_json(found)
 
     def record(self, store: FleetStore, *, replace: bool = False) -> FleetStore:
         """Make a store the fleet's if that has none, or with `replace`. Return the one that it then has."""

@@ -222,7 +222,8 @@ def evict(connection: LedgerConnection, job: str, reply: Reply, store: str | Non
     """
     if "retention" in reply:
         retention = Retention.model_validate(reply["retention"])
-        if trials := evicted(retention.contenders, retention.keep, retention.undecided):
+        trials = evicted(retention.contenders, retention.keep, retention.undecided)
+        if trials:
             with suppress(NoSuchJob, UnreachableError):
                 return _discards(
                     connection.run("worker.evict", job=job, trials=trials, store=store, grows=False)
@@ -245,7 +246,9 @@ def _result(lease: Lease, outcome: Outcome) -> encoding.Arguments:
 
 
 def _is_outranked(outcome: Outcome, retention: Retention | None) -> bool:
-    scores = () if outcome.score is None else (outcome.score, *outcome.other_scores)
+    scores: tuple[float, ...] = ()
+    if outcome.score is not None:
+        scores = (outcome.score, *outcome.other_scores)
     return retention is not None and is_outranked(scores, retention.contenders, retention.keep)
 
 

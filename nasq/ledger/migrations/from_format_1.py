@@ -88,7 +88,8 @@ def _job(redis: Redis, key: str, job: Fields, spec: Json) -> list[Command]:
             commands.append(("HSET", f"{key}:contenders", trial, f"{completion} {score!r}"))
     if job["state"] == "failed":  # the trials that were left to finish, for the job's timeout
         running = (id.decode() for id in redis.zrange(f"{key}:in:running", 0, -1))
-        if spared := [id for id in running if redis.hget(f"{key}:trial:{id}", "stage") == b"train"]:
+        spared = [id for id in running if redis.hget(f"{key}:trial:{id}", "stage") == b"train"]
+        if spared:
             commands.append(("HSET", key, "spared", " ".join(spared)))
     return commands
 
@@ -186,7 +187,9 @@ def _interruption(reason: str) -> str:
         return "cancelled"
     if reason == "its worker was stopped":
         return "worker_stopped"
-    return "worker_lost" if reason.endswith(" was lost") else "worker_unfit"
+    if reason.endswith(" was lost"):
+        return "worker_lost"
+    return "worker_unfit"
 
 
 def _final_cause(state: str, reason: str) -> str:
@@ -198,7 +201,9 @@ def _final_cause(state: str, reason: str) -> str:
     own = re.sub(r"^rank \d+ on .*?: ", "", reason)
     if re.match(r"cannot start |worker .* could not (run it|store its files): ", own):
         return "worker_error"
-    return "timeout" if own.startswith("timed out after ") else "trial_error"
+    if own.startswith("timed out after "):
+        return "timeout"
+    return "trial_error"
 
 
 def _manifest(key: str) -> dict[str, object]:

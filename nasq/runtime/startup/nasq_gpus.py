@@ -27,7 +27,9 @@ def among_booked(wanted: str, booked: str) -> str:
         print(f"nasq: {_VISIBLE}={wanted} is ignored, since the stage's job has no `gpus`", file=sys.stderr)
     chosen: "list[str]" = []  # noqa: UP037
     for name in names[: len(own)]:
-        start = int(name) % len(own) if name.isdecimal() else 0
+        start = 0
+        if name.isdecimal():
+            start = int(name) % len(own)
         unused = [each for each in own[start:] + own[:start] if each not in chosen]
         chosen.append(unused[0])
     return ",".join(chosen)

@@ -58,7 +58,10 @@ class _Finder:
 
             def run_and_wrap(module: Any) -> None:
                 run(module)
-                wrap = _wrap_accelerate if name == "accelerate.state" else _wrap_lightning
+                if name == "accelerate.state":
+                    wrap = _wrap_accelerate
+                else:
+                    wrap = _wrap_lightning
                 wrap(getattr(module, _CLASSES[name]))
 
             spec.loader.exec_module = run_and_wrap

@@ -48,7 +48,9 @@ def _columns(gene: Gene, room: int) -> list[Column]:
     if gene.kind == "label":
         labels = min(size, _MAX_LABELS, max(room, 3))
         return [Column("label", position, labels) for position in range(labels)]
-    knots = min(size, _KNOTS) if room > _KNOTS else 0
+    knots = 0
+    if room > _KNOTS:
+        knots = min(size, _KNOTS)
     return [Column("linear"), *(Column("knot", position, knots) for position in range(knots))]
 
 

@@ -77,7 +77,9 @@ class HypervolumeImprovement:
         for model, fit in zip(models, fits, strict=True):
             targets, first = np.unique(fit.targets, return_index=True)
             values = model.observed()[fit.chosen][first]
-            predicted = fit.posterior.at(typical).means if model.is_quality else None
+            predicted = None
+            if model.is_quality:
+                predicted = fit.posterior.at(typical).means
             self._axes.append(_axis(targets, utilities(values), predicted))
             columns.append(np.interp(model.observed()[feasible], values, targets) if len(values) else [])
         self._front = np.empty((0, len(fits)))
@@ -126,7 +128,10 @@ def _axis(targets: Array, utility: Array, typical: Array | None) -> _Axis:
     worst, good, best = targets[0], np.quantile(targets, _MOST_BELOW_TYPICAL), targets[-1]
     slope_above = (1 - np.interp(good, targets, utility)) / (best - good or 1)
     line = ([worst - _FAR, *targets, best + _FAR], [-_FAR / (best - worst), *utility, 1 + _FAR * slope_above])
-    start = worst - _COST_MARGIN if typical is None else min(np.quantile(typical, _TYPICAL), good)
+    if typical is None:
+        start = worst - _COST_MARGIN
+    else:
+        start = min(np.quantile(typical, _TYPICAL), good)
     grid = np.append(np.linspace(start, best, 24), best + np.linspace(0, 2, 12)[1:] ** 2)
     worths = np.interp(grid, *line)
     if start <= worst:

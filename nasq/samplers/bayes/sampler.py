@@ -73,7 +73,10 @@ class BayesSampler(ModelBasedSampler):
             return
         # These count as observed at their predicted means, so that exploration does not return to them.
         has_no_value = np.isnan(observations.values[:, 0]) & ~observations.is_measurement
-        avoided = observations.broken if self.spec.measures_first else has_no_value
+        if self.spec.measures_first:
+            avoided = observations.broken
+        else:
+            avoided = has_no_value
         assumed = np.vstack([observations.rows[avoided], pending])[-_MAX_ASSUMED:]
         posteriors, improvement = self._fit_objectives(assumed, pending[-_MAX_ASSUMED:])
         log_weight = self._feasibility_weight(rejections=(has_no_value & ~observations.broken).sum())
@@ -87,7 +90,8 @@ class BayesSampler(ModelBasedSampler):
         rows = self._optimize_acquisition(acquisition, taken, count, rng)
         yield from rows[:1]
         # Each further row is chosen as if the previous ones had been observed, so the batch is diverse.
-        points = features.transform(rows := rows[: 100 + 2 * count])
+        rows = rows[: 100 + 2 * count]
+        points = features.transform(rows)
         predictions, log_weights = [each.at(points) for each in posteriors], log_weight(points)
         index = 0
         for _ in range(len(rows) - 1):
@@ -142,8 +146,12 @@ class BayesSampler(ModelBasedSampler):
         if self._tradeoff_models:
             return 1
         final = self.observations.final()
-        stalled = len(final) - 1 - self.observations.fitness(final).argmax() if len(final) else 0
-        return _STALLED_EXPLORATION if rng.random() < min(stalled / _PATIENCE, 0.5) else _EXPLORATION
+        stalled = 0
+        if len(final):
+            stalled = len(final) - 1 - int(self.observations.fitness(final).argmax())
+        if rng.random() < min(stalled / _PATIENCE, 0.5):
+            return _STALLED_EXPLORATION
+        return _EXPLORATION
 
     def _optimize_acquisition(
         self, acquisition: Callable[[Array], Array], taken: Array, count: int, rng: np.random.Generator
@@ -155,7 +163,9 @@ class BayesSampler(ModelBasedSampler):
         genome, observations = self.genome, self.observations
         rows, values = observations.rows[:0], np.empty(0)
         fitness = observations.fitness(slice(None))
-        on_front = (fitness == 0).sum() if self._tradeoff_models else 0
+        on_front = 0
+        if self._tradeoff_models:
+            on_front = (fitness == 0).sum()
         top_rows = observations.rows[np.argsort(-fitness, kind="stable")[: max(_TOP_RESULTS, on_front)]]
 
         def mutations(parents: Array, size: int) -> Array:

@@ -150,7 +150,9 @@ def utilities(values: Array) -> Array:
 
     Positive costs count by their ratios, so that halving a latency is worth the same at any latency.
     """
-    return -np.log(-values) if (values < 0).all() else values
+    if (values < 0).all():
+        return -np.log(-values)
+    return values
 
 
 class BoundedModel(Surrogate):
@@ -167,7 +169,8 @@ class BoundedModel(Surrogate):
 
         Return None if the quantity has been the same in all results so far.
         """
-        if np.isnan(observed := self.observed()).all() or np.nanmin(observed) == np.nanmax(observed):
+        observed = self.observed()
+        if np.isnan(observed).all() or np.nanmin(observed) == np.nanmax(observed):
             return None
         posterior, chosen, _ = self.fit(self._observations.rows[:0])
         low, high = _standardize(self.transform(self.bounds), self.transform(observed[chosen]))
@@ -211,7 +214,10 @@ class ConstraintModel(BoundedModel):
         self._index = index
         low, high = constraint.min, constraint.max
         self.bounds = np.array([-np.inf if low is None else low, np.inf if high is None else high])
-        self._unit = max(abs(low or 0), abs(high or 0), 1e-30) if low or high else 1
+        if low or high:
+            self._unit = max(abs(low or 0), abs(high or 0), 1e-30)
+        else:
+            self._unit = 1
 
     def observed(self) -> Array:
         return self._observations.constraint_values[:, self._index].clip(-1e250, 1e250)

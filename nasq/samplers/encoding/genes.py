@@ -67,7 +67,10 @@ class Layout:
         self.genes: list[Gene] = []
         self.subsets: list[tuple[slice, int]] = []
         """For each unordered subset: the slice of its member genes, and how many of them must be 1."""
-        self.codec = self._learned(space) if isinstance(space, LearnedSpace) else self._node(space, None)
+        if isinstance(space, LearnedSpace):
+            self.codec = self._learned(space)
+        else:
+            self.codec = self._node(space, None)
 
     def _add(self, gene: Gene) -> int:
         self.genes.append(gene)
@@ -85,11 +88,9 @@ class Layout:
         if isinstance(node, Branch):
             return self._branch(node, condition)
         if isinstance(node, Subset):
-            return (
-                self._ordered_subset(node, condition)
-                if node.ordered and node.size
-                else self._subset(node, condition)
-            )
+            if node.ordered and node.size:
+                return self._ordered_subset(node, condition)
+            return self._subset(node, condition)
         if isinstance(node, Choice):
             return self._choice(node.values, condition)
         return self._range(node, condition)
@@ -108,7 +109,8 @@ class Layout:
         parts: dict[str, tuple[int, Codec]] = {}
         for name, node in space.decisions.items():
             condition = None
-            if rule := space.rules.get(name):
+            rule = space.rules.get(name)
+            if rule:
                 (index, codec), parent = parts[rule.parent], space.decisions[rule.parent]
                 size = parent.count() or 1
                 values = (codec.read([position] * (index + 1)) for position in range(size))
@@ -198,7 +200,8 @@ class Layout:
 
     def _choice(self, values: list[Any], condition: Condition | None) -> Codec:
         numbers = all(type(value) in (int, float) for value in values)
-        values = sorted(values) if numbers else values
+        if numbers:
+            values = sorted(values)
         indexes = {fingerprint(value): index for index, value in enumerate(values)}
         gene_index = self._add(
             Gene("number" if numbers else "label", len(values), fingerprint(values), condition)
@@ -211,7 +214,9 @@ class Layout:
 
     def _range(self, node: Int | Float, condition: Condition | None) -> Codec:
         size, step = node.count(), node.step or 1
-        relative_step = step / node.low if node.log and size else 0
+        relative_step = 0.0
+        if node.log and size:
+            relative_step = step / node.low
         gene_index = self._add(Gene("number", size, node.model_dump_json(), condition, relative_step))
         # Halved, so that the distance between any two floats is finite.
         low, high = (math.log(end) if node.log else end / 2 for end in (node.low, node.high))

@@ -39,7 +39,10 @@ class LearnedSpaceSampler:
         known.seen = self._seen | history.seen | set(map(fingerprint, known.pending.values()))
         proposals: list[Params] = []
         for attempt in range(_TRIES if self._space.decisions else 0):
-            sampler = self._sampler if attempt < _TRIES_WITH_THE_MODEL else RandomSampler(self._known_spec)
+            if attempt < _TRIES_WITH_THE_MODEL:
+                sampler = self._sampler
+            else:
+                sampler = RandomSampler(self._known_spec)
             batch = sampler.propose(known, wanted := count - len(proposals))
             known.seen.update(map(fingerprint, batch))
             proposals += [params for params in batch if not self._would_repeat(params)]
@@ -61,7 +64,8 @@ class LearnedSpaceSampler:
 
     def _read(self, history: History) -> None:
         """Learn from the new results, and pass them on in terms of the learned space."""
-        if not (new := history.results[self._results_read :]):
+        new = history.results[self._results_read :]
+        if not new:
             return
         for index, result in enumerate(new, self._results_read):
             is_own = index >= history.earlier_count
@@ -69,11 +73,15 @@ class LearnedSpaceSampler:
             if is_own and result.state not in ("failed", MEASURED):
                 self._tried[tuple(result.suggested)].add(fingerprint(values_of(result.suggested)))
         self._results_read = len(history.results)
-        if (space := self._learner.space()) != self._space or [*space.decisions] != [*self._space.decisions]:
+        space = self._learner.space()
+        if space != self._space or [*space.decisions] != [*self._space.decisions]:
             self._start_over(space)
         for result in history.results[len(self._known.results) :]:
             asked = values_of(result.suggested)
-            params = self._space.known(asked) if asked else self._expected(result.params)
+            if asked:
+                params = self._space.known(asked)
+            else:
+                params = self._expected(result.params)
             self._known.results.append(Evaluation(params, result.state, result.metrics, result.exact))
             self._seen.update([fingerprint(params)] if result.exact else [])
 

@@ -76,10 +76,14 @@ class SpaceLearner:
         The ranges of this job's own trials replace those of a warm start.
         """
         for place, (name, each) in enumerate(suggested.items()):
-            earlier = None if is_own and name not in self._asked_by_own else self._distributions.get(name)
-            self._distributions[name] = (
-                _union(earlier, each["distribution"]) if earlier else each["distribution"]
-            )
+            if is_own and name not in self._asked_by_own:
+                earlier = None
+            else:
+                earlier = self._distributions.get(name)
+            if earlier:
+                self._distributions[name] = _union(earlier, each["distribution"])
+            else:
+                self._distributions[name] = each["distribution"]
             self._last_place[name] = max(self._last_place.get(name, 0), place)
         self._asked_by_own.update(suggested if is_own else ())
         if is_finished:
@@ -97,7 +101,8 @@ class SpaceLearner:
                 decisions[name] = self._declared.get(name) or _TYPES[given["type"]].model_validate(given)
         rules: dict[str, Dependency] = {}
         for name in decisions:
-            if rule := self._rule_for(name, decisions):
+            rule = self._rule_for(name, decisions)
+            if rule:
                 rules[name] = rule
         return LearnedSpace(decisions | dict(self._declared), rules)
 
@@ -120,7 +125,9 @@ class SpaceLearner:
                 absent = set[str]().union(*(values.get(parent, ()) for values in lacking))
                 if present.isdisjoint(absent):
                     found.append((not absent, count, Dependency(parent, _extended(node, present, absent))))
-        return min(found, key=lambda each: each[:2])[2] if found else None
+        if not found:
+            return None
+        return min(found, key=lambda each: each[:2])[2]
 
 
 def _extended(parent: Decision, present: set[str], absent: set[str]) -> frozenset[str]:
@@ -141,7 +148,9 @@ def _union(one: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
         values = {fingerprint(value): value for value in (*one["values"], *other["values"])}
         return one | {"values": list(values.values())}
     are_ints = one["type"] == other["type"] == "int"
-    step = one["step"] if one["step"] and one["step"] == other["step"] else None
+    step = None
+    if one["step"] and one["step"] == other["step"]:
+        step = one["step"]
     offset = (one["low"] - other["low"]) / (step or 1)
     is_same_grid = step and abs(offset - round(offset)) < 1e-8
     return {

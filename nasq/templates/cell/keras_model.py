@@ -18,7 +18,8 @@ def build(params: dict[str, Any], shape: tuple[int, ...] = (32, 32, 3), classes:
         layers.Conv2D(channels, 3, padding="same", use_bias=False)(layers.Rescaling(1 / 255)(inputs))
     )
     for stage in range(3):
-        x = reduce(x) if stage else x
+        if stage:
+            x = reduce(x)
         for _ in range(params["cells"]):
             x = cell(x, params["edges"])
     x = layers.GlobalAveragePooling2D()(layers.ReLU()(normalize(x)))
@@ -37,7 +38,9 @@ def operation(x: Any, name: str) -> Any:
     if name == "avg_pool_3x3":
         return layers.AveragePooling2D(3, 1, padding="same")(x)
     if name in ("none", "skip_connect"):
-        return layers.Rescaling(0.0)(x) if name == "none" else x
+        if name == "none":
+            return layers.Rescaling(0.0)(x)
+        return x
     return convolve(x, x.shape[-1], {"nor_conv_1x1": 1, "nor_conv_3x3": 3}[name])
 
 

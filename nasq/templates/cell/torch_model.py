@@ -57,7 +57,9 @@ def operation(channels: int, name: str) -> Any:
     if name == "avg_pool_3x3":
         return nn.AvgPool2d(3, 1, padding=1, count_include_pad=False)
     if name in ("none", "skip_connect"):
-        return Zero() if name == "none" else nn.Identity()
+        if name == "none":
+            return Zero()
+        return nn.Identity()
     return convolution(channels, channels, {"nor_conv_1x1": 1, "nor_conv_3x3": 3}[name])
 
 

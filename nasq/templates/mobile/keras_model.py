@@ -30,7 +30,8 @@ def build(params: dict[str, Any], shape: tuple[int, ...] = (32, 32, 3), classes:
             x, stride = layers.MaxPooling2D(stride)(x), 1
         for repeat in range(block["repeats"]):
             x = layer(x, block, 1 if repeat else stride)
-    x = convolve(x, params["head"], 1) if params["head"] else x
+    if params["head"]:
+        x = convolve(x, params["head"], 1)
     pooling = params.get("pooling", "average")
     if pooling == "average":
         x = layers.GlobalAveragePooling2D()(x)
@@ -48,9 +49,14 @@ def layer(x: Any, block: dict[str, Any], stride: int) -> Any:
     if block["op"] == "bsconv":
         y = excite(layers.Activation("silu")(normalize(depthwise(pointwise(x)))), squeezed)
     else:
-        y = convolve(x, inputs * block["expansion"], 1) if block["expansion"] > 1 else x
+        if block["expansion"] > 1:
+            y = convolve(x, inputs * block["expansion"], 1)
+        else:
+            y = x
         y = normalize(pointwise(excite(layers.ReLU(6.0)(normalize(depthwise(y))), squeezed)))
-    return x + y if stride == 1 and inputs == block["filters"] else y
+    if stride == 1 and inputs == block["filters"]:
+        return x + y
+    return y
 
 
 def excite(x: Any, squeezed: int) -> Any:

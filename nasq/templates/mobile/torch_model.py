@@ -40,7 +40,10 @@ def build(params: dict[str, Any], shape: tuple[int, ...] = (32, 32, 3), classes:
     elif pooling == "depthwise":
         weigh = nn.Conv2d(channels, channels, (height, width), groups=channels, bias=False)
         parts += [weigh, nn.BatchNorm2d(channels)]
-    features = channels * height * width if pooling == "flatten" else channels
+    if pooling == "flatten":
+        features = channels * height * width
+    else:
+        features = channels
     return nn.Sequential(*parts, nn.Flatten(), nn.Linear(features, classes)).train()
 
 
@@ -72,7 +75,9 @@ class Layer(nn.Module):
             )
 
     def forward(self, x: Any) -> Any:
-        return x + self.main(x) if self.has_shortcut else self.main(x)
+        if self.has_shortcut:
+            return x + self.main(x)
+        return self.main(x)
 
 
 class Excitation(nn.Sequential):

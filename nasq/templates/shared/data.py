@@ -20,7 +20,9 @@ def load(part: str) -> tuple[Any, Any, list[str]]:
 
     The images are bytes, of shape (count, SIZE, SIZE, 3), in a shuffled order. No trial loads "test".
     """
-    return draw_shapes(part) if FOLDER is None else read_folder(Path(FOLDER).expanduser(), part)
+    if FOLDER is None:
+        return draw_shapes(part)
+    return read_folder(Path(FOLDER).expanduser(), part)
 
 
 def read_folder(folder: Path, part: str) -> tuple[Any, Any, list[str]]:

@@ -25,8 +25,11 @@ def overview_update(connection: Connection, page: int) -> PageUpdate:
     summaries, waits = [], []
     for job in jobs[(page - 1) * _JOBS_PER_PAGE : page * _JOBS_PER_PAGE]:
         with suppress(NoSuchJob):
-            summaries.append(summary := job.summary())
-            queued = job.trials(state="queued", limit=_MOST_QUEUED_READ) if summary.active else []
+            summary = job.summary()
+            summaries.append(summary)
+            queued = []
+            if summary.active:
+                queued = job.trials(state="queued", limit=_MOST_QUEUED_READ)
             for reason, count in Counter(trial.reason for trial in queued).most_common(5):
                 waits.append((summary, f"{count}{' or more' * (len(queued) == _MOST_QUEUED_READ)}", reason))
     workers, depths = client.workers(), read.depths(None)

@@ -30,8 +30,12 @@ def trial_update(
     trial, spec, attempts = job.trial(id), job.spec, connection.ledger.read.attempts(job.id, id)
     if rank is None:
         reason = next((each.reason for each in attempts if each.number == (attempt or trial.attempts)), None)
-        failed = _FAILED_RANK.match(reason or "") if trial.ranks > 1 else None
-        rank = int(failed[1]) if failed else 0
+        failed = None
+        if trial.ranks > 1:
+            failed = _FAILED_RANK.match(reason or "")
+        rank = 0
+        if failed:
+            rank = int(failed[1])
     log, skipped = end_of_log(connection, job.id, trial, attempt, rank, _LOG_BYTES)
     files, no_files = [], "The trial has saved nothing in its output folder."
     final = is_final(trial) and trial.stage == "train"  # any other may yet be promoted, or lose its files

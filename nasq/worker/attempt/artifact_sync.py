@@ -51,7 +51,10 @@ def missing_checkpoints(lease: Lease, checkpoints: Path) -> str | None:
     source = lease.files.source
     if not source or has_files(checkpoints):
         return None
-    cause = "they were not kept" if source.discarded else "it saved none, or they are in another store"
+    if source.discarded:
+        cause = "they were not kept"
+    else:
+        cause = "it saved none, or they are in another store"
     return f"it started without the checkpoints of search trial {source.trial}, since {cause}"
 
 
@@ -115,7 +118,9 @@ class LocalSync:
         if reused:
             self._in_use.callback(reused.release)
             self.files = self.files.moved_to(files_folder(folder))
-        return _lost_files(lease, f"they are not in {self._store.shown}") if is_lost else []
+        if not is_lost:
+            return []
+        return _lost_files(lease, f"they are not in {self._store.shown}")
 
     def while_stopping(self) -> None:
         pass
@@ -176,9 +181,10 @@ class S3Sync:
         files, warnings = self._lease.files, []
         if files.in_other_stores and not files.saved:
             warnings = _lost_files(self._lease, "none was saved")
-        if folder := self._folders.enter_context(
+        folder = self._folders.enter_context(
             self._context.workspace.trial_folder(attempt_id(self._lease), files.stray)
-        ):
+        )
+        if folder:
             self._mirror.keep_files_in(folder)
         manifests = files.saved or (files.source.saved if files.source else [])
         saved = [manifest.key for manifest in manifests]
@@ -243,7 +249,8 @@ class S3Sync:
             raise Interruption(LEASE_LOST, at_once=True)
 
     def _save_while_running(self) -> None:
-        if (started := time.monotonic()) < self._next_save_at or self._open_files:
+        started = time.monotonic()
+        if started < self._next_save_at or self._open_files:
             return
         try:
             self._mirror.save_log(min_bytes=LIVE_TAIL_BYTES // 2)

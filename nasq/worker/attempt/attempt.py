@@ -93,14 +93,19 @@ class Attempt:
         self._trial_started = time.time() - lease.trial_age_ms / 1000
 
         is_first = lease.rank == 0  # only its metrics count
-        self._expected = expected_of(spec, stage) if is_first else None
+        self._expected = None
+        if is_first:
+            self._expected = expected_of(spec, stage)
         self._pruner = None
         if is_first and stage.source == "sampler" and spec.search.early_stopping:
             self._pruner = Pruner(spec, spec.search.early_stopping)
         self._metrics = self._new_metrics()
         self._metrics.attributes, self._metrics.suggested = lease.attributes, lease.suggested
         store, id = context.artifacts, attempt_id(lease)
-        root = store.root if isinstance(store, FolderStore) else context.workspace.attempt_folder()
+        if isinstance(store, FolderStore):
+            root = store.root
+        else:
+            root = context.workspace.attempt_folder()
         if isinstance(store, FolderStore) and is_first:  # so that it lasts as the checkpoints do
             self._metrics_file = root / id.reports
         else:
@@ -152,7 +157,9 @@ class Attempt:
                 outcome = self.finalize(self._run_trial())
                 if self._lease.rank == 0 and self._renewer.status != "lost":
                     pack_curves(self._context, self._lease, self._metrics.reports.points())
-                has_output = has_files(self._sync.files.output) if self._lease.stage == "train" else None
+                has_output = None
+                if self._lease.stage == "train":
+                    has_output = has_files(self._sync.files.output)
             has_diverged = not math.isfinite(self._metrics.value or 0)
             outcome = conclude(self._context, self._lease, outcome, has_diverged=has_diverged)
         progress = self._renewer.unsent_progress(final_tail_bytes(outcome))
@@ -177,7 +184,8 @@ class Attempt:
             recall_earlier_attempts(context, lease, self._metrics.reports, self._new_metrics)
         if lease.has_outdated_measurement:
             self._capture.warn("its measured metrics are from an older version of the measure stage")
-        if warning := missing_checkpoints(lease, self._sync.files.checkpoints):
+        warning = missing_checkpoints(lease, self._sync.files.checkpoints)
+        if warning:
             self._capture.warn(warning)
         return code
 
@@ -272,7 +280,10 @@ class Attempt:
         worker = self._context.member.name
         if isinstance(result, OSError) and result.errno in (errno.ENOSPC, errno.EDQUOT):
             return self._requeue_for_full_disk()
-        outcome = result if isinstance(result, Outcome) else outcome_of_error(result, worker, "run it")
+        if isinstance(result, Outcome):
+            outcome = result
+        else:
+            outcome = outcome_of_error(result, worker, "run it")
         if outcome.state == "failed" and (disk := self._context.disks.full()):
             if not fills(self._sync.files.output.parent, disk):
                 return self._requeue_for_full_disk()
@@ -422,5 +433,7 @@ class Attempt:
         return self._renewer.interruption(status)
 
     def _requeue_for_full_disk(self) -> Outcome:
-        to_be_freed = size_of(self._sync.files.output.parent) if isinstance(self._sync, S3Sync) else 0
+        to_be_freed = 0
+        if isinstance(self._sync, S3Sync):
+            to_be_freed = size_of(self._sync.files.output.parent)
         return outcomes.disk_full(self._context.member.name, self._context.disks.record_full(to_be_freed))

@@ -33,7 +33,9 @@ _MOST_STEPS_IN_A_CALL = 2000
 
 def final_tail_bytes(outcome: Outcome) -> int:
     """Return how many bytes from the end of the log to keep in Redis, once an attempt has ended."""
-    return 1_000 if outcome.cause in ("succeeded", "pruned") else 16_000
+    if outcome.cause in ("succeeded", "pruned"):
+        return 1_000
+    return 16_000
 
 
 def _state_in(progress: Progress) -> object:
@@ -156,11 +158,14 @@ class LeaseRenewer:
             return Interruption(PRUNED)
         if status == "preempted":
             return Interruption(PREEMPTED)
-        return Interruption(WORKER_STOPPING) if self._is_stopping() else None
+        if not self._is_stopping():
+            return None
+        return Interruption(WORKER_STOPPING)
 
     def check(self, status: LeaseStatus | None = None) -> None:
         """Raise `Interruption` if the attempt must stop."""
-        if interruption := self.interruption(status):
+        interruption = self.interruption(status)
+        if interruption:
             raise interruption
 
     def unsent_progress(self, tail_bytes: int) -> Progress:
@@ -176,8 +181,11 @@ class LeaseRenewer:
         self._unsent_steps.update(progress.steps)
         steps = dict(islice(self._unsent_steps.items(), _MOST_STEPS_IN_A_CALL))
         update: dict[str, object] = {"steps": steps, "gpu_peak": self._gpu_peak()}
-        if silence := self._silence:
-            wrote_at = silence.wrote_at if silence.wrote_at != self._sent_wrote_at else None
+        silence = self._silence
+        if silence:
+            wrote_at = None
+            if silence.wrote_at != self._sent_wrote_at:
+                wrote_at = silence.wrote_at
             update |= {"wrote_at": wrote_at, "longest_silence": silence.longest}
         return progress.model_copy(update=update)
 
@@ -190,7 +198,8 @@ class LeaseRenewer:
             # After an outage, the other ranks need time to tell the ledger that they have written.
             if self._silence and time.monotonic() - self._last_outage > self._lease_seconds:
                 self._silence.check(self._ledger.silence, rank_0_has_succeeded=self._status == "done")
-            if (trouble := self.trouble) != self._sent_trouble:
+            trouble = self.trouble
+            if trouble != self._sent_trouble:
                 stalled = bool(self._silence and self._silence.warning)
                 progress = progress.model_copy(update={"trouble": trouble, "stalled": stalled})
             if self._lease.gang and self._is_stopping():  # so that every rank gets its grace period

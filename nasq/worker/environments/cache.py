@@ -56,7 +56,9 @@ class EnvironmentCache:
         """
         if requirements.mistakes:
             raise BuildError(requirements.mistakes[0])
-        owner = job if requirements.uses_outside_files else None
+        owner = None
+        if requirements.uses_outside_files:
+            owner = job
 
         def folder_for(pins: Pins) -> Path:
             return self._folder / short_hash(requirements.digest, owner, pins, os.path.realpath(base_python))

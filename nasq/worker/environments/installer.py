@@ -52,7 +52,10 @@ class Installer:
         for path, text in requirements.texts.items():
             (root / path).write_bytes(text.encode())
         file = root / requirements.path
-        self._cwd = file.parent if requirements.is_project else root
+        if requirements.is_project:
+            self._cwd = file.parent
+        else:
+            self._cwd = root
         self._file = f"./{file.relative_to(self._cwd)}"
 
     def resolve(self, agreed: AgreedPins) -> Resolution:

@@ -35,8 +35,6 @@ def _message(output: str) -> str:
     """Return uv's error as one line. Of a long one, such as a compiler's, keep the start and the end."""
     lines = [line for line in output.splitlines() if not _PROGRESS.match(line)]
     text = " ".join(re.sub("[\u00d7\u2500-\u257f\u25b6]", " ", " ".join(lines)).split())
-    return (
-        text
-        if len(text) <= _MAX_MESSAGE
-        else f"{text[: _MAX_MESSAGE // 3]} ... {text[-2 * _MAX_MESSAGE // 3 :]}"
-    )
+    if len(text) <= _MAX_MESSAGE:
+        return text
+    return f"{text[: _MAX_MESSAGE // 3]} ... {text[-2 * _MAX_MESSAGE // 3 :]}"

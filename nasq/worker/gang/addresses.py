@@ -51,7 +51,8 @@ def _addresses(endpoints: list[Endpoint]) -> list[str]:
     for address, endpoint in zip(addresses, endpoints, strict=True):
         if address.is_loopback:
             raise NasqError(f"ranks on other machines cannot reach worker {endpoint.worker} at {address}")
-        if (owner := owners.setdefault(address, endpoint)).network != endpoint.network:
+        owner = owners.setdefault(address, endpoint)
+        if owner.network != endpoint.network:
             raise NasqError(
                 f"workers {owner.worker} and {endpoint.worker} are on different machines, but both have the "
                 f"address {address}; give each an --address, and a container its host's network"

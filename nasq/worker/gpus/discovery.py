@@ -43,7 +43,9 @@ def choose_gpus(
     `named` is the value of `--gpus`. If it is None, `visible`, the value of CUDA_VISIBLE_DEVICES, decides. A
     GPU in `named` that the driver does not list is accepted as a "declared" GPU, and is never checked.
     """
-    tag = accelerator_name(accelerator) if accelerator else None
+    tag = None
+    if accelerator:
+        tag = accelerator_name(accelerator)
 
     def real(info: GpuInfo) -> Gpu:
         return Gpu(
@@ -80,7 +82,10 @@ def with_memory(gpus: list[Gpu], sizes: Sequence[int]) -> list[Gpu]:
     """
     if not sizes:
         return gpus
-    each = list(sizes) * len(gpus) if len(sizes) == 1 else sizes
+    if len(sizes) == 1:
+        each = list(sizes) * len(gpus)
+    else:
+        each = list(sizes)
     sized = []
     for gpu, size in zip(gpus, each, strict=False):
         if gpu.memory:
@@ -99,7 +104,8 @@ def selection_warnings(
     visible, warnings = env.get("CUDA_VISIBLE_DEVICES"), []
     allowed, problem = _allowed(devices, visible)
     for selector in named or ():
-        if not (found := _named(devices, selector)):
+        found = _named(devices, selector)
+        if not found:
             warnings.append(f"--gpus names {selector}, which the driver does not list; it is taken on trust")
         elif any(info not in allowed for info in found):
             warnings.append(f"--gpus names {selector}, which CUDA_VISIBLE_DEVICES={visible} leaves out")
@@ -141,7 +147,8 @@ def _allowed(devices: list[GpuInfo], visible: str | None) -> tuple[list[GpuInfo]
     chosen: list[GpuInfo] = []
     problem = None
     for selector in (selector.strip() for selector in visible.removesuffix(",").split(",")):
-        if not (found := _named(devices, selector)):
+        found = _named(devices, selector)
+        if not found:
             problem = f"ends at {selector!r}, which names no single GPU; CUDA ignores the rest too"
             break
         if any(info in chosen for info in found):
@@ -165,4 +172,6 @@ def _named(devices: list[GpuInfo], selector: str) -> list[GpuInfo]:
 def _model(info: GpuInfo) -> str | None:
     """Return the name by which jobs request this GPU model, in lower case with hyphens: `nvidia-...`."""
     name = re.sub(r"[^a-z0-9]+", "-", info.model.lower()).strip("-")
-    return accelerator_name(f"nvidia-{name.removeprefix('nvidia-')}"[:64]) if name else None
+    if not name:
+        return None
+    return accelerator_name(f"nvidia-{name.removeprefix('nvidia-')}"[:64])

@@ -57,7 +57,9 @@ class GpuInfo:
     @property
     def device(self) -> str:
         """Its name in CUDA_VISIBLE_DEVICES. CUDA refuses a UUID without a prefix, such as a Jetson's."""
-        return self.uuid if self.uuid.startswith(_CUDA_PREFIXES) else str(self.index)
+        if self.uuid.startswith(_CUDA_PREFIXES):
+            return self.uuid
+        return str(self.index)
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,9 @@ def query(uuids: list[str], indexes: list[int]) -> Driver:
         loaded = error.value not in (pynvml.NVML_ERROR_DRIVER_NOT_LOADED, pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
         return Driver(trouble=f"the NVIDIA driver does not work {_explained(error)}", loaded=loaded)
     working = [info.device for info in devices if info.uuid in uuids and not info.trouble]
-    return _with_cuda(Driver(devices), working) if working else Driver(devices)
+    if working:
+        return _with_cuda(Driver(devices), working)
+    return Driver(devices)
 
 
 def list_devices() -> list[GpuInfo]:
@@ -108,7 +112,8 @@ def _devices_at(index: int) -> list[GpuInfo]:
             return [_with_modes(info, handle)]
         instances = []
         for number in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
-            if instance := _optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, number):
+            instance = _optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, number)
+            if instance:
                 instances.append(replace(_read_info(index, instance), parent=info.uuid))
     except pynvml.NVMLError as error:
         return [GpuInfo(index, "", "", trouble=f"GPU {index} cannot be read {_explained(error)}")]
@@ -118,11 +123,14 @@ def _devices_at(index: int) -> list[GpuInfo]:
 def _read_info(index: int, handle: Any) -> GpuInfo:
     uuid, model = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
     info = GpuInfo(index, uuid, model, processes=processes_on(handle))
-    if not (memory := _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)):
+    memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    if not memory:
         return info
     # The first version of this call counts the driver's own memory as used. Old drivers have no second.
     newer = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
-    reserved = newer.reserved if newer else 0
+    reserved = 0
+    if newer:
+        reserved = newer.reserved
     used = max(memory.total - memory.free - reserved, 0)
     return replace(info, memory=memory.total, reserved=reserved, used=used)
 
@@ -151,7 +159,9 @@ def _mps_runs() -> bool:
 def used_memory(handle: Any) -> int:
     """Return the bytes that are in use on a GPU, or 0 if the driver does not tell, as with shared memory."""
     memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    return int(memory.used) if memory else 0
+    if not memory:
+        return 0
+    return int(memory.used)
 
 
 def processes_on(handle: Any) -> list[tuple[int, int]]:
@@ -197,7 +207,8 @@ def _with_cuda(driver: Driver, devices: list[str]) -> Driver:
     except OSError:  # only a warning, since a job's own LD_LIBRARY_PATH may lead to it
         advice = "in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility"
         return replace(driver, warning=f"the driver's libcuda.so.1 cannot be loaded; {advice}")
-    if status := cuda.cuInit(0):
+    status = cuda.cuInit(0)
+    if status:
         name = ctypes.c_char_p()
         cuda.cuGetErrorName(status, ctypes.byref(name))
         cause = (name.value or b"").decode() or f"error {status}"

@@ -42,7 +42,10 @@ class ForeignMemory:
                     used = info.memory or used
                 # A trial that ended during the reading may still be in it.
                 most = max(before[gpu.id].load, load) - own.get(gpu.id, 0)
-                booked = used + 1 if most >= WHOLE_GPU else max(most, 0) * gpu.capacity // WHOLE_GPU
+                if most >= WHOLE_GPU:
+                    booked = used + 1
+                else:
+                    booked = max(most, 0) * gpu.capacity // WHOLE_GPU
                 identified = sum(size for pid, size in info.processes if _is_outside_nasq(pid))
                 foreign = estimate(foreign, used=used, booked=booked, identified=identified)
             if foreign != after[gpu.id].foreign:

@@ -109,7 +109,9 @@ def _test(python: str, module: str, gpu: Gpu, used: int | None) -> _TestResult:
         or (is_crowded and cause == _TOO_SLOW)
         or (computes and not _has_room(gpu, used_after))
     )
-    return _TestResult(None, is_known=False) if was_busy else _TestResult(cause)
+    if was_busy:
+        return _TestResult(None, is_known=False)
+    return _TestResult(cause)
 
 
 def _has_room(gpu: Gpu, used: int | None) -> bool:

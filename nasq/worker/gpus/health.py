@@ -47,7 +47,8 @@ class GpuHealth:
     def refresh(self) -> list[GpuInfo]:
         """Update `status`, and return what the driver has said of each device."""
         driver = ask_driver(self.status.gpus)
-        if trouble := driver.trouble:
+        trouble = driver.trouble
+        if trouble:
             self._checked = []
             self.status = GpuStatus(
                 self.status.gpus, dict.fromkeys(self._capabilities.tools, trouble), driver_trouble=trouble

@@ -87,7 +87,9 @@ class GpuWatch:
 
 
 def _higher(peak: GpuPeak | None, memory: int, gpu: Gpu) -> GpuPeak | None:
-    return GpuPeak(memory=memory, capacity=gpu.capacity) if memory > (peak.memory if peak else 0) else peak
+    if memory > (peak.memory if peak else 0):
+        return GpuPeak(memory=memory, capacity=gpu.capacity)
+    return peak
 
 
 def _is_the_trials(pid: int) -> bool:

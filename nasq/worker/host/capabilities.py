@@ -64,11 +64,16 @@ class Capabilities:
         The error is ignored if the user listed GPUs with `--gpus` and the machine shows no sign of a real
         GPU.
         """
-        return None if self.named_gpus and not self.driver.loaded else self.driver.trouble
+        if self.named_gpus and not self.driver.loaded:
+            return None
+        return self.driver.trouble
 
     @property
     def gpu_warnings(self) -> list[str]:
-        ignored = [] if self.driver_trouble or not self.driver.trouble else [self.driver.trouble]
+        if self.driver_trouble or not self.driver.trouble:
+            ignored = []
+        else:
+            ignored = [self.driver.trouble]
         return [
             *ignored,
             *selection_warnings(self.driver.devices, os.environ, self.named_gpus),
@@ -150,7 +155,9 @@ def find_capabilities(
     for any tool, or only for `tools` if that is given without `builds_for_any_tool`.
     """
     given = {_tool(name, "python"): _interpreter(path) for name, path in (python or {}).items()}
-    wanted = None if tools is None else {_tool(name, "tools") for name in tools}
+    wanted = None
+    if tools is not None:
+        wanted = {_tool(name, "tools") for name in tools}
     sizes, names = list(map(_size, gpu_memory or ())), sorted(set(map(label_name, labels)))
     if reserved and not names:
         raise InputError(
@@ -200,7 +207,9 @@ def _hides_all_gpus() -> bool:
 
 def cores() -> int:
     """Return how many CPU cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def _size(given: object) -> int:
@@ -219,6 +228,7 @@ def _tool(name: str, option: str) -> ToolType:
 
 
 def _interpreter(path: str) -> str:
-    if not (found := shutil.which(Path(path).expanduser())):
+    found = shutil.which(Path(path).expanduser())
+    if not found:
         raise InputError(f"python: {path} is not a program")
     return str(Path(found).absolute())  # not resolved: a virtual environment's python is a link

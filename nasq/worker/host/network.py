@@ -75,7 +75,9 @@ def address_towards(host: str | None) -> str | None:
     with suppress(OSError, UnicodeError), socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.connect((host or "127.0.0.1", 9))
         address: str = probe.getsockname()[0]
-        return None if IPv4Address(address).is_loopback else address
+        if IPv4Address(address).is_loopback:
+            return None
+        return address
     return None
 
 

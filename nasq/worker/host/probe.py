@@ -37,7 +37,9 @@ class Tool:
             through = (
                 self.transport.mpiexec and f"{MPI_NAMES[self.transport.kind]} ({self.transport.mpiexec})"
             )
-            only = ", on this machine only" if self.transport.kind == "openmpi" else ""
+            only = ""
+            if self.transport.kind == "openmpi":
+                only = ", on this machine only"
             return f"{self.python}; ranks meet through {through or 'Gloo'}{only}"
         return self.python + (f", with one replica only: {self.alone}" if self.alone else "")
 
@@ -78,11 +80,9 @@ def examine(launcher: Launcher, python: str, probe_level: ProbeLevel) -> Tool | 
         cause = f"mpi4py uses {MPI_NAMES[str(library)]}, but {first.mpiexec} is {MPI_NAMES[first.kind]}'s"
     else:
         cause = f"no mpiexec of MPICH or Open MPI is beside {python} or on PATH"
-    return (
-        Unserved(cause, broken=bool(first))
-        if type(launcher) is Mpi and probe_level != "trust"
-        else Tool(python, alone=cause)
-    )
+    if type(launcher) is Mpi and probe_level != "trust":
+        return Unserved(cause, broken=bool(first))
+    return Tool(python, alone=cause)
 
 
 def _probe(python: str, question: dict[str, object]) -> dict[str, Any]:
@@ -96,7 +96,10 @@ def _probe(python: str, question: dict[str, object]) -> dict[str, Any]:
             return dict(json.loads(last_line(done.stdout)))
         except (ValueError, TypeError):
             pass
-    cause = "it does not answer" if done is None else last_line(done.stderr) or f"status {done.returncode}"
+    if done is None:
+        cause = "it does not answer"
+    else:
+        cause = last_line(done.stderr) or f"status {done.returncode}"
     return {"error": f"cannot be asked for its modules: {cause}"}
 
 
@@ -104,7 +107,10 @@ def _mpi_launchers(python: str) -> Iterator[tuple[Literal["mpich", "openmpi"], s
     """Yield each mpiexec beside the interpreter and then on PATH, with the kind of MPI that it belongs to."""
     for folder in (str(Path(python).parent), os.environ.get("PATH", os.defpath)):
         for mpiexec in filter(None, (shutil.which(name, path=folder) for name in _LAUNCHERS)):
-            version = done.stdout if (done := run_briefly([mpiexec, "--version"], _SECONDS)) else ""
+            done = run_briefly([mpiexec, "--version"], _SECONDS)
+            version = ""
+            if done:
+                version = done.stdout
             if "HYDRA" in version:
                 yield "mpich", mpiexec
             elif "Open MPI" in version or "OpenRTE" in version:

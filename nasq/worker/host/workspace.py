@@ -106,7 +106,9 @@ class Workspace:
         if not folder.exists():
             return folder
         try_remove_tree(folder)
-        return folder if not folder.exists() else self.attempt_folder()
+        if not folder.exists():
+            return folder
+        return self.attempt_folder()
 
     def remove(self) -> None:
         with self._sweep_lock():
@@ -118,7 +120,8 @@ class Workspace:
         for slot in self.folder.glob("slot-*"):
             if not psutil.pid_exists(int(slot.name.removeprefix("slot-"))):
                 try_remove_tree(slot)
-        if (lock := self._sweep_lock()).acquire(wait=False):
+        lock = self._sweep_lock()
+        if lock.acquire(wait=False):
             try:
                 for trial in self.folder.parent.glob("trial-*"):
                     if FileLock(trial / "alive.lock").is_free():
@@ -141,7 +144,8 @@ def _slot_folder(workspace: Path, pid: int) -> Path:
 
 def link_runtime(parent: Path) -> Path:
     """Make a folder for a trial's PYTHONPATH, which gives it `import nasq` and no other library."""
-    (runtime := parent / "runtime").mkdir()
+    runtime = parent / "runtime"
+    runtime.mkdir()
     (runtime / "nasq").symlink_to(Path(__file__).parents[2], target_is_directory=True)
     return runtime
 

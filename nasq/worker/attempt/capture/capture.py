@@ -89,7 +89,9 @@ class MetricsFile:
             return None
         self._offset += len(data)
         self._last = (self._last + data)[-4096:]
-        return self._lines.feed(data) if data else None
+        if not data:
+            return None
+        return self._lines.feed(data)
 
     def last_line(self) -> list[str]:
         return self._lines.flush()
@@ -199,7 +201,9 @@ class Capture:
     def latest(self) -> Mapping[str, float]:
         """Return the metrics of the trial's result so far."""
         with self._lock:
-            return self.metrics.values if self.log.was_opened else {}
+            if not self.log.was_opened:
+                return {}
+            return self.metrics.values
 
     def settled(self) -> Mapping[str, float]:
         """Return the metrics that no later step can change."""

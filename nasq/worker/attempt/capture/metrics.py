@@ -90,7 +90,8 @@ class Metrics:
 
     def read_report(self, line: str) -> None:
         """Parse one line of the metrics file."""
-        if not (line := self._translate_report(line.lstrip("\ufeff").strip())):
+        line = self._translate_report(line.lstrip("\ufeff").strip())
+        if not line:
             return
         try:
             report = json.loads(line)
@@ -157,14 +158,18 @@ class Metrics:
             self.error = self.error or error
         if report.pop(SHOULD_PRUNE, None):
             self.prune_requests += 1
-        if isinstance(suggested := report.pop(SUGGESTED, None), dict):
+        suggested = report.pop(SUGGESTED, None)
+        if isinstance(suggested, dict):
             self.suggested = self.suggested | suggested
-        if isinstance(attributes := report.pop(ATTRIBUTES, None), dict):
+        attributes = report.pop(ATTRIBUTES, None)
+        if isinstance(attributes, dict):
             for name, value in attributes.items():
                 self._keep(name, value)
 
     def _step(self, given: object) -> float | None:
-        step = None if isinstance(given, bool) else as_step(given)
+        step = None
+        if not isinstance(given, bool):
+            step = as_step(given)
         if step is None and given is not None:
             self._warn(f"step {given!r:.40} is not a number")
         return step
@@ -172,10 +177,8 @@ class Metrics:
     def _keep(self, name: str, given: object) -> None:
         """Keep a value as an attribute, if there is room."""
         attributes = self.attributes | {name: as_json(given)}
-        if (
-            len(text := json.dumps(attributes, ensure_ascii=False).encode(errors="replace"))
-            > MAX_ATTRIBUTE_BYTES
-        ):
+        text = json.dumps(attributes, ensure_ascii=False).encode(errors="replace")
+        if len(text) > MAX_ATTRIBUTE_BYTES:
             self._warn(f"{name:.80} is not kept: attributes may have {MAX_ATTRIBUTE_BYTES:,} bytes in all")
         else:
             self.attributes = json.loads(text)

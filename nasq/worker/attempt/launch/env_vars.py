@@ -30,7 +30,9 @@ def inheritance(
         if name not in withheld and not name.upper().startswith(_FLEET_PREFIXES)
     }
     # Each library would otherwise start a thread for every core, in every slot.
-    share = dict.fromkeys(_THREAD_COUNTS, str(max(cores // slots, 1))) if slots > 1 else {}
+    share = {}
+    if slots > 1:
+        share = dict.fromkeys(_THREAD_COUNTS, str(max(cores // slots, 1)))
     return share | env
 
 
@@ -46,7 +48,9 @@ def environment(
     Later sources override earlier ones: the launcher's defaults, the worker's variables, the job's `env`,
     `variables`, and the launcher's own variables.
     """
-    sharing = ALLOCATE_ON_DEMAND if request.job.shares_gpu else {}
+    sharing = {}
+    if request.job.shares_gpu:
+        sharing = ALLOCATE_ON_DEMAND
     env = {"PYTHONUNBUFFERED": "1", **sharing, **launch.defaults, **inherited}
     env["PATH"] = _search_path(request.python, env.get("PATH", os.defpath))
     env |= {**request.job.env, **variables, **launch.env}

@@ -122,7 +122,8 @@ def _follow(
         exits = [process.fileno() for process in (processes[:1] if stopped else processes)]
         ready = select.select(outputs + exits, [], [], max(next_tick - time.monotonic(), 0))[0]
         if output in ready:
-            if data := os.read(output, 65_536):
+            data = os.read(output, 65_536)
+            if data:
                 capture.add_output(data)
             else:
                 outputs.clear()

@@ -75,11 +75,9 @@ class Planned(NamedTuple):
 
 def best_for_objective(read: Queries, job_id: str, spec: NasJobSpec) -> TrialRecord | None:
     """Read the best search trial so far for an Optuna objective, whose `trial.study` shows it."""
-    return (
-        next(iter(read.leaders(job_id, "search", 1)), None)
-        if spec.learns_space and not spec.objectives
-        else None
-    )
+    if spec.learns_space and not spec.objectives:
+        return next(iter(read.leaders(job_id, "search", 1)), None)
+    return None
 
 
 def plan_programs(
@@ -136,7 +134,9 @@ def _params(task: RankTask) -> Params:
     if not task.spec.learns_space:
         return without_markers(task.proposal)
     proposal, asked = without_markers(task.proposal), values_of(task.suggested)
-    return flatten(proposal) | asked if task.job.protocol == "optuna" else asked or proposal
+    if task.job.protocol == "optuna":
+        return flatten(proposal) | asked
+    return asked or proposal
 
 
 def _trial_variables(task: RankTask, request: Request, folders: RankFolders) -> dict[str, str]:

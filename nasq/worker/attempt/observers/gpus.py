@@ -47,7 +47,9 @@ class AttemptGpus(Observer):
         """Return the part of each GPU that JAX may use, or None if their memory is not known."""
         fractions = []
         for gpu in self._booked:
-            total = psutil.virtual_memory().total if gpu.shares_main_memory else gpu.memory
+            total = gpu.memory
+            if gpu.shares_main_memory:
+                total = psutil.virtual_memory().total
             if total:
                 booked = round(self._shares[gpu.id] * gpu.capacity / WHOLE_GPU)
                 free = total - gpu.reserved - self._foreign.get(gpu.id, 0)
@@ -100,7 +102,8 @@ class AttemptGpus(Observer):
         fleet = context.retry(context.ledger.read.fleet)
         is_crowded = request.shares_gpu or any(id in fleet.foreign for id in lease.gpus)
         is_crowded = is_crowded or any(gpu.parent for gpu in self._booked)  # a MIG instance is a part too
-        if not (error := out_of_memory_error(output, is_crowded=is_crowded)):
+        error = out_of_memory_error(output, is_crowded=is_crowded)
+        if not error:
             return failure
         workers = fleet.workers(context.member.fleet)
         if not lease.needs_largest_gpu:  # after an outage of Redis, healthy workers count as gone for a while

@@ -92,7 +92,9 @@ class SilenceTracker(Observer):
         if rank_0_has_succeeded:
             self._watched_from = min(self._watched_from, now)
         since, shortest = self._since, stalls.shortest_stall(self._lease_seconds)
-        silence = 0 if since is None else now - max(since, self._watched_from)
+        silence = 0.0
+        if since is not None:
+            silence = now - max(since, self._watched_from)
         if silence < min(shortest, self._timeout or shortest):
             self.warning = ""
             return
@@ -117,7 +119,9 @@ class SilenceTracker(Observer):
 
     def _outcome(self, silence: float, baseline: stalls.Baseline) -> Outcome | None:
         if self._timeout:
-            return outcomes.stalled(self._timeout) if silence >= self._timeout else None
+            if silence >= self._timeout:
+                return outcomes.stalled(self._timeout)
+            return None
         silence = min(silence, time.monotonic() - self._worked_at)
         if silence < stalls.restarted_after(baseline, self._lease_seconds):
             return None

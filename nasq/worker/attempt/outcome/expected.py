@@ -29,7 +29,9 @@ class Expected(NamedTuple):
 def expected_of(spec: NasJobSpec, stage: Stage) -> Expected:
     constraints = spec.constraints
     if stage.measures:
-        required = {LATENCY: "which the trainer waits for"} if stage.source == "request" else {}
+        required = {}
+        if stage.source == "request":
+            required = {LATENCY: "which the trainer waits for"}
     else:
         required = {spec.metric.name: ""} | {each.name: "which is an objective" for each in spec.objectives}
     if stage.source == "sampler":

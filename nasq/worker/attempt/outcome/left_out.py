@@ -15,10 +15,12 @@ _NOT_FOUND = re.compile(
 
 def with_left_out_files(context: WorkerContext, lease: Lease, failure: Outcome, output: str) -> Outcome:
     """Return `failure`, with a hint if its reason or `output` misses a file that was not sent."""
-    if not (lines := list(filter(_NOT_FOUND.search, [failure.reason or "", *output.splitlines()]))):
+    lines = list(filter(_NOT_FOUND.search, [failure.reason or "", *output.splitlines()]))
+    if not lines:
         return failure
     left_out = context.retry(context.ledger.read.code_version, lease.job).left_out
-    if not (name := first_mentioned(left_out, "\n".join(lines))):
+    name = first_mentioned(left_out, "\n".join(lines))
+    if not name:
         return failure
     hint = f"{name} was not sent with the job's code, since {left_out[name]}"
     return failure.model_copy(update={"reason": f"{failure.reason}; {hint}"})

@@ -64,7 +64,13 @@ def out_of_memory(error: str, escalation: Escalation | None, had: int | None) ->
 
     `had` is the bytes of the GPU that it had to itself: 0 if they are not known, and None if it had a share.
     """
-    where = "a shared GPU" if had is None else f"a GPU of {describe_memory(had)}" if had else "a whole GPU"
+    if had is None:
+        where = "a shared GPU"
+    else:
+        if had:
+            where = f"a GPU of {describe_memory(had)}"
+        else:
+            where = "a whole GPU"
     if not escalation:
         return infeasible(f"out of memory on {where}, and no larger one can run it: {error}")
     reason = _short(f"out of memory on {where}: {error[:200]}")
@@ -154,10 +160,13 @@ def rendezvous_ended(*, is_mpi: bool) -> Outcome:
 def check_constraints(constraints: Sequence[Constraint], values: Mapping[str, float]) -> Outcome | None:
     """Return an infeasible outcome if a value breaks a constraint, and otherwise None."""
     finite = {name: value for name, value in values.items() if math.isfinite(value)}
-    if reason := violation(constraints, finite):
+    reason = violation(constraints, finite)
+    if reason:
         return infeasible(reason)
     reason = violation(constraints, values)
-    return diverged(reason) if reason else None
+    if not reason:
+        return None
+    return diverged(reason)
 
 
 def judge(
@@ -190,7 +199,9 @@ def judge(
     if ended.status or role:
         how = (f"{role}: " if role else "") + _describe_exit(ended.status or 0, output) + _log_excerpt(output)
         return trial_error(explanation or metrics.error or how, ended.at)
-    return _judge_metrics(metrics, expected) if expected else succeeded()
+    if expected:
+        return _judge_metrics(metrics, expected)
+    return succeeded()
 
 
 def _judge_metrics(metrics: Metrics, expected: Expected) -> Outcome:
@@ -198,7 +209,8 @@ def _judge_metrics(metrics: Metrics, expected: Expected) -> Outcome:
     values = metrics.values
     late = {each.metric: metrics.reports.first_after_result(each.metric) for each in expected.constraints}
     limited = {name: value for name, value in late.items() if value is not None} | dict(values)
-    if broken := check_constraints(expected.constraints, limited):
+    broken = check_constraints(expected.constraints, limited)
+    if broken:
         return broken
     for name in expected.names:
         if name in expected.required and name not in values:
@@ -210,7 +222,8 @@ def _judge_metrics(metrics: Metrics, expected: Expected) -> Outcome:
                 _why_none(metrics, name),
             ]
             return trial_error("; ".join(filter(None, parts)))
-        if not math.isfinite(value := values.get(name, 0)):
+        value = values.get(name, 0)
+        if not math.isfinite(value):
             return diverged(f"the last value of {name!r} is {value}")
     if not expected.is_scored:
         return succeeded(0)
@@ -269,9 +282,12 @@ def _describe_exit(status: int, output: str) -> str:
 
 
 def _log_excerpt(output: str) -> str:
-    output = _HYDRA_DETAILS.sub("", output) if "HYDRA_FULL_ERROR=1" in output else output
+    if "HYDRA_FULL_ERROR=1" in output:
+        output = _HYDRA_DETAILS.sub("", output)
     lines = [line.strip() for line in without_escapes(output).splitlines()]
     last = [line[-250:] for line in lines if re.search(r"\w", line)][-3:]
     if last and re.match(r"\S+: error: ", last[-1]):  # argparse, which prints its usage first
         last = last[-1:]
-    return f"; its output ends: {' | '.join(last)}" if last else ""
+    if not last:
+        return ""
+    return f"; its output ends: {' | '.join(last)}"
