@@ -16,7 +16,7 @@ import click
 import psutil
 
 from tests.harness import NASQ, Fleet, command, job_spec, until
-from tests.seaweed import KEYS, Seaweed
+from tests.support.seaweed import KEYS, Seaweed
 
 TRIAL = """
 if [ "$NASQ_ATTEMPT" = 1 ]; then head -c "$0" /dev/urandom >"$NASQ_CHECKPOINT_DIR/model"; sleep 600; fi

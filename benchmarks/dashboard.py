@@ -14,9 +14,9 @@ from playwright.sync_api import Browser
 
 import nasq
 from benchmarks.overhead.rig import redis_alone
-from tests.browser import chromium, drawn, tab
 from tests.harness import TRIALS, Fleet, until
-from tests.web import start_dashboard
+from tests.support.browser import chromium, drawn, tab
+from tests.support.web import start_dashboard
 
 LOADS = 5
 WINDOWS = 4

@@ -18,8 +18,8 @@ import click
 
 from benchmarks.overhead.rig import job, rate, stamps
 from tests.harness import Fleet, command, job_spec
-from tests.seaweed import Seaweed
-from tests.tls import Authority, TlsFleet
+from tests.support.seaweed import Seaweed
+from tests.support.tls import Authority, TlsFleet
 
 SLOTS = 2
 TARGET = 0.8

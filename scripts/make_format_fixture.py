@@ -4,7 +4,7 @@ Run `.venv/bin/python scripts/make_format_fixture.py N` after `make test-tools` 
 It takes about three minutes. Ids and times differ from run to run, so run it only to add a case.
 
 The script extracts the release's commit and starts itself again with that on PYTHONPATH. From then on, `nasq`
-and `tests` are the commit's, apart from `tests.format_support`.
+and `tests` are the commit's, apart from `tests.format_support` and `tests.support`.
 """
 
 import gzip
@@ -33,6 +33,7 @@ def start_again_in_the_release(ledger_format):
         source.mkdir()
         release["extract_release"](ROOT, release["COMMITS"][ledger_format], source)
         shutil.copytree(SUPPORT, source / "tests" / "format_support", dirs_exist_ok=True)
+        shutil.copytree(ROOT / "tests" / "support", source / "tests" / "support", dirs_exist_ok=True)
         (source / ".tools").symlink_to(ROOT / ".tools")
         # The host's name goes into members, GPU ids and Celery's messages.
         (source / "sitecustomize.py").write_text(
@@ -49,7 +50,7 @@ def make_store(ledger_format, name, folder, s3):
     from tests.format_support.observe import observe
     from tests.format_support.scenario import Scenario
     from tests.harness import Fleet
-    from tests.web import fetch, start_dashboard
+    from tests.support.web import fetch, start_dashboard
 
     fixtures = ROOT / "tests" / f"format_{ledger_format}"
     fixtures.mkdir(exist_ok=True)
@@ -98,7 +99,7 @@ def write(path, value, depth, folder):
 
 def make_stores(ledger_format, folder):
     import nasq
-    from tests.seaweed import Seaweed
+    from tests.support.seaweed import Seaweed
 
     assert Path(nasq.__file__).is_relative_to(folder), f"{nasq.__file__} is not the release's"
     assert socket.gethostname() == NEUTRAL_HOST

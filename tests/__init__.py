@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.invariants", "tests.rules")
+pytest.register_assert_rewrite("tests.support.invariants", "tests.support.rules")

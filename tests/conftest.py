@@ -5,11 +5,11 @@ from contextlib import closing
 import pytest
 from hypothesis import settings
 
-from tests.driver import Driver, compile_library
 from tests.harness import Fleet, Machine, tool_python
-from tests.hosts import TwoHosts
-from tests.seaweed import Seaweed
-from tests.walks import FRAMEWORKS
+from tests.support.driver import Driver, compile_library
+from tests.support.hosts import TwoHosts
+from tests.support.seaweed import Seaweed
+from tests.support.walks import FRAMEWORKS
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # tests run side by side, and idle BLAS threads spin
 
@@ -85,7 +85,7 @@ def framework(request):
 
 @pytest.fixture(scope="module")
 def walkers(tmp_path_factory):
-    """A fleet for the trials of `tests/walks.py`."""
+    """A fleet for the trials of `tests/support/walks.py`."""
     with closing(Fleet(tmp_path_factory.mktemp("fleet"))) as fleet:
         fleet.coordinator()
         python = f"--python=pytorch={tool_python('pytorch')}"

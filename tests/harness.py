@@ -21,6 +21,7 @@ from nasq.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 TRIALS = ROOT / "tests" / "trials"
+SCORE = {"score": r"score=(\S+)"}
 NASQ = (sys.executable, "-m", "nasq")
 PASSWORD = "s3cret-of-the-tests"
 
@@ -63,6 +64,14 @@ def installed(name):
     """Return the path of a program that `make test-system` installs from conda-forge."""
     found = shutil.which(name, path=f"{ROOT}/.tools/programs/bin{os.pathsep}{os.environ['PATH']}")
     return found or pytest.skip(f"{name} is missing; `make test-system` installs it if it finds conda")
+
+
+def script(*words, **more):
+    return command("python", *words, flags="argparse", metric_patterns=SCORE, **more)
+
+
+def states(job):
+    return [trial.state for trial in job.trials()]
 
 
 def job_spec(

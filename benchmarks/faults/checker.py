@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks.faults import recovery
 from benchmarks.faults.journal import is_of, surviving
 from benchmarks.faults.recovery import BROKEN, of_kind, trials_of
-from tests.rules import expected_rounds
+from tests.support.rules import expected_rounds
 
 Json = dict[str, Any]
 

@@ -13,7 +13,7 @@ import psutil
 
 import nasq
 from tests.harness import NASQ, PASSWORD, Fleet, free_port, until
-from tests.seaweed import Seaweed
+from tests.support.seaweed import Seaweed
 
 HUB = "10.78.0.1"
 WORKERS = ("w1", "w2", "w3")

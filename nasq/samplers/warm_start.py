@@ -1,7 +1,7 @@
 """Adapt an earlier job's results to a new job, whose space or constraints may differ."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import reduce
 from random import Random

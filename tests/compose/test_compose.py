@@ -16,8 +16,8 @@ import nasq
 from nasq.settings import load_settings
 from tests.compose.stack import Stack
 from tests.harness import ROOT, command, job_spec, until
-from tests.rules import assert_follows_the_rules
-from tests.web import api, fetch
+from tests.support.rules import assert_follows_the_rules
+from tests.support.web import api, fetch
 
 pytestmark = pytest.mark.timeout(3600)  # the first build downloads TensorFlow
 

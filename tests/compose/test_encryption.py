@@ -12,7 +12,7 @@ import pytest
 from tests.compose.stack import Stack
 from tests.format_support.release import COMMITS, has_release
 from tests.harness import ROOT, Machine, command, job_spec, until
-from tests.web import fetch
+from tests.support.web import fetch
 
 pytestmark = pytest.mark.timeout(3600)
 

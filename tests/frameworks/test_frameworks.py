@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.examples import example, train
 from tests.harness import command, job_spec, tool_python
+from tests.support.examples import example, train
 
 
 @pytest.mark.parametrize("recipe", ["chainer", "cntk", "caffe", "caffe2", "pytorch", "horovod-mpi"])

@@ -1,4 +1,4 @@
-"""The four helpers through restarts, beyond what `tests/test_helper_restarts.py` covers."""
+"""The four helpers through restarts, beyond what `tests/helpers/test_restarts.py` covers."""
 
 import re
 import subprocess
@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.harness import ROOT
-from tests.walks import (
+from tests.support.walks import (
     LATE,
     LOSSES,
     assert_models_have_their_values,

@@ -1,13 +1,19 @@
-"""Plain PyTorch, Lightning and Hugging Face's Trainer, beyond what `tests/test_trainers.py` covers."""
+"""Plain PyTorch, Lightning and the Trainer, beyond what `tests/helpers/test_trainers.py` covers."""
 
 import re
 from contextlib import closing
 
 import pytest
 
-from tests.examples import example, train
 from tests.harness import ROOT, Fleet, job_spec, running
-from tests.trainers import example_job, optimizer_steps, pytorch_worker, survives_a_killed_worker, until_held
+from tests.support.examples import example, train
+from tests.support.trainers import (
+    example_job,
+    optimizer_steps,
+    pytorch_worker,
+    survives_a_killed_worker,
+    until_held,
+)
 
 DDP = {"devices": 2, "strategy": "ddp"}
 

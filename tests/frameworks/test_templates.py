@@ -17,7 +17,7 @@ import pytest
 import nasq
 from nasq.templates.write import write_template
 from tests.harness import ROOT, TRIALS, tool_python
-from tests.rules import dominates
+from tests.support.rules import dominates
 
 pytestmark = pytest.mark.timeout(3600)
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.examples import example, train
 from tests.gpu.card import CODE, FRAMEWORKS, PYTHON, gpu_job, has, needs
 from tests.harness import command, job_spec
+from tests.support.examples import example, train
 
 
 def results(job):

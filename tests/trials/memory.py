@@ -1,4 +1,4 @@
-"""A trial that takes memory on a make-believe GPU, in the way that `tests/nvidia.c` reads."""
+"""A trial that takes memory on a make-believe GPU, in the way that `tests/support/nvidia.c` reads."""
 
 import fcntl
 import os
