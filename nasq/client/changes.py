@@ -165,12 +165,12 @@ def _changed_files(read: Queries, job: str, code: Bundle) -> list[str]:
 
 
 def _describe_new_version(stages: list[StageName], files: list[str], keep_checkpoints: bool) -> str:
-    cause = "the job block"
-    if files:
-        if len(files) == 1:
-            cause = files[0]
-        else:
-            cause = f"{files[0]} and {len(files) - 1} more"
+    if not files:
+        cause = "the job block"
+    elif len(files) == 1:
+        cause = files[0]
+    else:
+        cause = f"{files[0]} and {len(files) - 1} more"
     if keep_checkpoints:
         start = "from their checkpoints"
     else:
@@ -183,5 +183,6 @@ def _why_spent(job: JobSummary) -> str:
         cause = f"it has had its {job.budget} search trials. To add more, raise max_trial_count"
     else:
         cause = f"{job.reason}. To search on, submit a new job with this one in its warm_start"
-    has_failures = any(counts["failed"] for counts in job.counts.values())
-    return cause + ("; to run its failed trials again, use retry-failed" if has_failures else "")
+    if any(counts["failed"] for counts in job.counts.values()):
+        cause += "; to run its failed trials again, use retry-failed"
+    return cause

@@ -34,19 +34,15 @@ def as_constraints(lower: Limits, upper: Limits) -> list[Constraint]:
             raise InputError(f"{side}: expected a dict such as {{'latency_ms': 5}}, not {limits!r:.80}")
         for name, limit in (limits or {}).items():
             try:
-                if isinstance(limit, bool):
-                    number = math.nan
-                else:
-                    number = float(limit)
+                number = float(limit)
             except (TypeError, ValueError):
                 number = math.nan
-            if math.isnan(number):
+            if math.isnan(number) or isinstance(limit, bool):
                 raise InputError(f"{side}: the limit of {name!r} must be a number, not {limit!r:.80}")
             if side == "min":
-                low, high = (number, None)
+                constraints.append(Constraint.model_construct(metric=name, min=number, max=None))
             else:
-                low, high = (None, number)
-            constraints.append(Constraint.model_construct(metric=name, min=low, max=high))
+                constraints.append(Constraint.model_construct(metric=name, min=None, max=number))
     return constraints
 
 
@@ -70,8 +66,10 @@ def best_within(
     if not models:
         return None
     reported = dict.fromkeys(name for trial in models for name in trial.metrics)
-    for name in (limit.metric for limit in limits if limit.metric not in reported):
-        raise InputError(f"no {models[0].stage} trial has reported {name!r}; {did_you_mean(name, reported)}")
+    for limit in limits:
+        if limit.metric not in reported:
+            hint = did_you_mean(limit.metric, reported)
+            raise InputError(f"no {models[0].stage} trial has reported {limit.metric!r}; {hint}")
     nearest = min(models, key=lambda trial: _excess(trial, limits))
     if not _excess(nearest, limits):
         return nearest
@@ -90,14 +88,12 @@ def _excess(trial: TrialRecord, limits: list[Constraint]) -> float:
     """Return how far a trial is outside the limits, as the sum of its relative distances from them."""
     total = 0.0
     for limit in limits:
-        value, bound = (
-            trial.metrics.get(limit.metric, math.nan),
-            limit.min if limit.max is None else limit.max,
-        )
-        if limit.violation(value):
-            distance = abs(value - (bound or 0)) / (abs(bound or 0) or 1)
-            if math.isfinite(distance):
-                total += distance
-            else:
-                total += math.inf
+        value = trial.metrics.get(limit.metric, math.nan)
+        if not limit.violation(value):
+            continue
+        bound = limit.max or limit.min or 0  # each has only one side
+        distance = abs(value - bound) / (abs(bound) or 1)
+        if not math.isfinite(distance):
+            return math.inf
+        total += distance
     return total

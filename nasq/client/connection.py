@@ -1,7 +1,4 @@
-"""The connection that a `Client` shares with its `Job` objects.
-
-It gives access to the ledger (the record of all jobs, in Redis) and the artifact store (the trials' files).
-"""
+"""The connection to the ledger and the artifact store, which a `Client` shares with its `Job` objects."""
 
 import logging
 import math
@@ -33,7 +30,7 @@ _T = TypeVar("_T")
 
 
 class Connection:
-    """A client's connection to a fleet: the workers and coordinators that share one Redis.
+    """A client's connection to a fleet.
 
     This class is for a shared fleet, which runs independently of this process. The subclasses for an embedded
     fleet, which a client starts for itself, override `admit`, `clean_up_dead_fleets` and `close`.
@@ -68,10 +65,7 @@ class Connection:
         return OutboxRunner(self.ledger)
 
     def send(self, outbox: Outbox) -> None:
-        """Do the work that follows a change to a job in Redis: schedule trials and publish Celery messages.
-
-        `outbox` lists that work, and is returned by the ledger command that made the change.
-        """
+        """Apply a ledger command's outbox: schedule trials and publish Celery messages."""
         self.outboxes.apply(outbox)
 
     def poll(self, read: Callable[[], _T], deadline: float | None = None) -> _T:
@@ -80,7 +74,8 @@ class Connection:
         This lets a caller that follows a job survive a restart of Redis. `deadline`, a value of
         `time.monotonic`, ends the retries sooner.
         """
-        give_up_at, warned = min(time.monotonic() + _OUTAGE_SECONDS, deadline or math.inf), False
+        give_up_at = min(time.monotonic() + _OUTAGE_SECONDS, deadline or math.inf)
+        warned = False
 
         def call() -> _T:
             self.clean_up_dead_fleets()

@@ -25,8 +25,10 @@ def delete_job(connection: Connection, job: str) -> None:
     store = None
     if in_s3 == uses_s3 and not borrowed:
         store = _delete_files(connection, job)
-    while (workers := ledger.delete(job, store)) is None:
+    workers = ledger.delete(job, store)
+    while workers is None:
         time.sleep(POLL_SECONDS)
+        workers = ledger.delete(job, store)
     if borrowed:
         log.warning("The files that job %s had before the restore stay, since they %s.", job, BORROWED_FILES)
     elif workers:

@@ -44,7 +44,8 @@ def copy_checkpoints(connection: Connection, job: str, trial: TrialRecord, targe
 
 def code_of(read: Queries, job: str, trial: TrialRecord | None) -> CodeVersion:
     """Return the code and the spec with which a trial last started, or without one the job's current ones."""
-    version = read.code_version(job, trial.updates if trial and trial.attempts else None)
+    updates = trial.updates if trial and trial.attempts else None
+    version = read.code_version(job, updates)
     if version.digest is None:
         raise NasqError(f"job {job} was imported from Optuna, so nasq does not have its code")
     if not version.is_wanted_one:
@@ -57,7 +58,8 @@ def download_code(connection: Connection, job: str, trial: TrialRecord | None, t
     read = connection.ledger.read
     code = Bundle("", read.code(code_of(read, job, trial).digest or ""))
     try:
-        for name, content in zip(names := code.names(), code.read(names), strict=True):
+        names = code.names()
+        for name, content in zip(names, code.read(names), strict=True):
             path = target / name
             if path.is_file() and path.read_bytes() != content:
                 raise InputError(
@@ -127,8 +129,9 @@ def _check_has_files(connection: Connection, job: str, trial: TrialRecord) -> No
 
 
 def _files_not_found(trial: TrialRecord, cause: str) -> NasqError:
+    place = "bucket" if trial.in_s3 else "folder"
     return NasqError(
         f"cannot find the files of trial {trial.id}: {cause}; set NASQ_ARTIFACTS to the "
-        f"{'bucket' if trial.in_s3 else 'folder'} that worker {trial.worker} writes to. If it is set so, the "
+        f"{place} that worker {trial.worker} writes to. If it is set so, the "
         "files are gone, as can happen when Redis comes back from an older copy"
     )

@@ -150,7 +150,9 @@ class Job:
             InputError: `stage` or `state` is unknown, or `after` or `limit` is not an integer from 0.
         """
         for option, number in (("after", after), ("limit", limit)):
-            if not (type(number) is int and 0 <= number < 10**12) and (option, number) != ("limit", None):
+            if option == "limit" and number is None:
+                continue
+            if type(number) is not int or not 0 <= number < 10**12:
                 raise InputError(f"{option}: expected a whole number from 0, not {number!r}")
         for name, given, known in (("stage", stage, StageName), ("state", state, TrialState)):
             if given not in (None, *get_args(known)):
@@ -265,7 +267,10 @@ class Job:
                 from nasq.display.progress import progress_display  # only this needs rich
 
                 show = stack.enter_context(progress_display(self.trials))
-            while (summary := self._connection.poll(read_and_show, deadline)).active:
+            while True:
+                summary = self._connection.poll(read_and_show, deadline)
+                if not summary.active:
+                    return summary
                 now = time.monotonic()
                 if deadline is not None and now >= deadline:
                     why = ""
@@ -273,7 +278,6 @@ class Job:
                         why = f": {summary.reason}"
                     raise TimeoutError(f"job {self.id} has not finished after {timeout:g} s{why}")
                 time.sleep(min(0.01 + (now - began) / 20, POLL_SECONDS))  # a short job is noticed sooner
-        return summary
 
     def logs(self, trial: int, attempt: int | None = None, rank: int = 0) -> str:
         """Read what a trial has printed so far.

@@ -18,10 +18,10 @@ _UPLOAD_WAIT_SECONDS = 5
 def read_log(
     connection: Connection, job: str, trial: TrialRecord, attempt: int | None, rank: int, *, follow: bool
 ) -> Iterator[str]:
-    """Yield the log of one of a trial's processes (`rank`), in pieces of text.
+    """Yield the log of one rank of a trial, in pieces of text.
 
-    `attempt` selects one run of the trial, by default the latest. With `follow`, keep yielding new output
-    until that attempt ends, and then, if no `attempt` was given, continue with any later attempts.
+    `attempt` is by default the latest. With `follow`, keep yielding new output until that attempt ends, and
+    then, if no `attempt` was given, continue with any later attempts.
     """
     _check_attempt_and_rank(connection, job, trial, attempt, rank)
 
@@ -39,10 +39,8 @@ def read_log(
                 latest, tail = connection.poll(read_state)
             else:
                 latest, tail = read_state()
-            yield from map(
-                decoder.decode,
-                reader.read(*tail, growing=follow and latest.leased and latest.attempts == number),
-            )
+            growing = follow and latest.leased and latest.attempts == number
+            yield from map(decoder.decode, reader.read(*tail, growing=growing))
             expects_more = latest.leased or (attempt is None and latest.state == "queued")
             if not follow or not expects_more or latest.attempts > number:
                 return follow and attempt is None and latest.attempts > number
@@ -84,7 +82,7 @@ def _check_attempt_and_rank(
 
 
 class _LogReader:
-    """An incremental reader of the log that one process wrote in one run of a trial, from byte `offset`."""
+    """An incremental reader of the log of one rank of an attempt, from byte `offset`."""
 
     def __init__(
         self, connection: Connection, trial: TrialRecord, attempt: AttemptId, offset: int = 0

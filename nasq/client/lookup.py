@@ -54,7 +54,7 @@ def find_job(read: Queries, text: object, *, to_change: bool = False, unique: bo
     if isinstance(text, str) and text:
         named, prefixed = read.find(text)
     else:
-        named, prefixed = ([], [])
+        named, prefixed = [], []
     own = []
     others: dict[str, str] = {}
     for job in reversed(named):
@@ -97,7 +97,10 @@ def _owner(spec: NasJobSpec) -> str:
 
 
 def _listed(jobs: list[str]) -> str:
-    return ", ".join(jobs[:_IDS_LISTED]) + (" and more" if len(jobs) > _IDS_LISTED else "")
+    listed = ", ".join(jobs[:_IDS_LISTED])
+    if len(jobs) > _IDS_LISTED:
+        listed += " and more"
+    return listed
 
 
 def _similar(read: Queries, text: str) -> str | None:
@@ -105,5 +108,9 @@ def _similar(read: Queries, text: str) -> str | None:
     known: dict[str, str] = {}
     for job in read.jobs()[-_JOBS_COMPARED:]:
         with suppress(NoSuchJob):
-            known |= {job: job, (name := read.summary(job).name).lower(): name}
-    return next((known[each] for each in get_close_matches(text.lower(), known, n=1, cutoff=0.7)), None)
+            name = read.summary(job).name
+            known |= {job: job, name.lower(): name}
+    matches = get_close_matches(text.lower(), known, n=1, cutoff=0.7)
+    if not matches:
+        return None
+    return known[matches[0]]

@@ -47,7 +47,13 @@ def with_waiting_reasons(connection: Connection, job: str, trials: list[TrialRec
     summary = read.summary(job)
     spec = connection.spec_at(job, summary.revision)
     reasons = WaitingReasons(summary, spec, read.fleet(with_pending=True))
-    return [t.model_copy(update={"reason": reasons.of(t)}) if t.state == "queued" else t for t in trials]
+    explained = []
+    for trial in trials:
+        if trial.state == "queued":
+            explained.append(trial.model_copy(update={"reason": reasons.of(trial)}))
+        else:
+            explained.append(trial)
+    return explained
 
 
 def why_could_deadlock(

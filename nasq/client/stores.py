@@ -25,7 +25,10 @@ def check_files_are_own(connection: Connection, job: str) -> None:
     used: set[str | None] = {worker.store for worker in ledger.read.fleet().workers(connection.fleet)}
     if not used:
         recorded = ledger.stores.recorded()
-        used = {recorded.id if recorded else store_id(connection.artifacts)}
+        if recorded:
+            used = {recorded.id}
+        else:
+            used = {store_id(connection.artifacts)}
     if used & borrowed:
         local = ""
         if connection.fleet != SHARED_FLEET:

@@ -4,6 +4,7 @@ import logging
 
 from nasq.errors import InputError
 from nasq.ledger.commands.queries import Queries
+from nasq.model.records import TrialRecord
 from nasq.samplers.base import Evaluation, History
 from nasq.samplers.registry import sampler_for
 from nasq.samplers.warm_start import transfer_results
@@ -21,12 +22,8 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Evaluation]:
         rejected = [
             t for t in trials if old.measures_first and (t.stage, t.state) == ("measure", "infeasible")
         ]
-        of_measuring, kept = (
-            transfer_results(
-                (Evaluation(t.params, t.state, t.metrics, True, t.suggested) for t in each), old, spec
-            )
-            for each in (rejected, ended)
-        )
+        of_measuring = transfer_results(map(_evaluation, rejected), old, spec)
+        kept = transfer_results(map(_evaluation, ended), old, spec)
         if not kept and old.learns_space and old.metric.goal != spec.metric.goal:
             raise InputError(f"job {job} has the goal {old.metric.goal}, and this one {spec.metric.goal}")
         if not kept:
@@ -41,6 +38,10 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Evaluation]:
             )
         earlier += of_measuring + kept
     return earlier
+
+
+def _evaluation(trial: TrialRecord) -> Evaluation:
+    return Evaluation(trial.params, trial.state, trial.metrics, True, trial.suggested)
 
 
 def check_not_exhausted(spec: NasJobSpec, earlier: list[Evaluation]) -> None:
