@@ -49,7 +49,7 @@ class OutputSource(NamedTuple):
     """What a store needs to find a trial's output folder."""
 
     attempt: AttemptId
-    """The trial's latest run."""
+    """The trial's latest attempt."""
     architecture: str
     """The trial's `architecture_digest`, which a store in a folder compares with that of the files."""
     saved: list[str]
@@ -80,9 +80,9 @@ class ArtifactStore(ABC):
     def logs(self, job: str, trial: int, architecture: str | None = None) -> list[LogPart]:
         """List the stored pieces of a trial's logs, sorted by log and then by byte offset.
 
-        Each rank of each attempt (one run of the trial) has its own log, which may be stored as several
-        files. With `architecture`, the trial's `architecture_digest`, logs that another architecture wrote
-        under this trial's id are left out.
+        Each rank of each attempt has its own log, which may be stored as several files. With `architecture`,
+        the trial's `architecture_digest`, logs that another architecture wrote under this trial's id are left
+        out.
         """
 
     @abstractmethod

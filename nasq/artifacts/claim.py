@@ -1,4 +1,4 @@
-"""Claim the folder `JOB/TRIAL/attempt-N` for one attempt (one run of a trial).
+"""Claim the folder `JOB/TRIAL/attempt-N` for one attempt.
 
 When Redis comes back from an older copy, trial ids and attempt numbers are given out again, so the folder may
 exist and belong to another architecture. An empty file in each folder, its marker, therefore has the
@@ -22,7 +22,10 @@ _POLL_SECONDS = 0.1
 def stamp_of(folder: Path) -> Stamp | None:
     """Return the stamp of the attempt that a folder belongs to. None if it is missing or has no marker."""
     with suppress(FileNotFoundError, NotADirectoryError):
-        return next(filter(None, (Stamp.named(path.name) for path in folder.iterdir())), None)
+        for path in folder.iterdir():
+            stamp = Stamp.named(path.name)
+            if stamp:
+                return stamp
     return None
 
 
@@ -39,15 +42,17 @@ def claim(folder: Path, stamp: Stamp, *, patience: float, confirm: Callable[[], 
     during the wait, and must raise unless the caller still holds its lease.
     """
     deadline = time.monotonic() + patience
-    while not (lock := _create(folder, stamp)):
+    while True:
+        lock = _create(folder, stamp)
+        if lock:
+            return lock
         if stamp_of(folder) == stamp:  # another rank has created it
             lock = FileLock(folder / str(stamp))
             lock.acquire(shared=True)
-            break
+            return lock
         confirm()
         if not _evict(folder, stamp, is_overdue=time.monotonic() > deadline):
             time.sleep(_POLL_SECONDS)
-    return lock
 
 
 def _create(folder: Path, stamp: Stamp) -> FileLock | None:

@@ -76,7 +76,7 @@ class FolderStore(ArtifactStore):
         parent: tuple[AttemptId, str] | None,
         since: Mapping[str, int] = {},
     ) -> FileLock | None:
-        """Give an attempt (one run), which has claimed its folder, an output and a checkpoint folder.
+        """Give an attempt, which has claimed its folder, an output and a checkpoint folder.
 
         If the trial has run before, they have the files of the previous attempt. Otherwise they start with a
         copy of the checkpoints of `parent`, another trial's last attempt and its architecture, if that is
@@ -94,10 +94,10 @@ class FolderStore(ArtifactStore):
             return self._newest(previous, architecture, name, since.get(name, 1))
 
         def find_earlier() -> Path | None:
-            homes = {folder and folder.parent for folder in map(newest, FOLDERS)}
-            if len(homes) != 1:
+            output, checkpoints = newest(OUTPUT), newest(CHECKPOINTS)
+            if not output or not checkpoints or output.parent != checkpoints.parent:
                 return None
-            return homes.pop()
+            return output.parent
 
         if attempt.number > 1:
             if is_superseded(root):
@@ -108,7 +108,9 @@ class FolderStore(ArtifactStore):
                 grant_access(home)
                 AttemptLinks(home).repair()
                 return in_use
-        inherited = parent and self._newest(*parent, CHECKPOINTS)
+        inherited = None
+        if parent:
+            inherited = self._newest(*parent, CHECKPOINTS)
         for name in FOLDERS:
             folder = root / name
             for number in range(1, since.get(name, 1)):
@@ -222,7 +224,8 @@ class FolderStore(ArtifactStore):
             return links.is_own(path) or (is_unchanged and not is_in_workspace(path))
 
         try:
-            stamp, links = stamp_of(own), AttemptLinks(root := files_folder(own))
+            stamp, root = stamp_of(own), files_folder(own)
+            links = AttemptLinks(root)
             if is_foreign(stamp, source.architecture) or is_foreign(stamp_of(root), source.architecture):
                 raise MissingError(f"{root} holds the files of another architecture")
             output = links.target(root / OUTPUT)
@@ -253,8 +256,7 @@ class FolderStore(ArtifactStore):
     def _newest(self, last: AttemptId, architecture: str, name: str, first: int = 1) -> Path | None:
         """Return the trial's most recent folder called `name` that has the trial's architecture, or None.
 
-        Each attempt (one run of the trial) has its own folders. The search goes backwards from the attempt
-        `last`, to the attempt numbered `first`.
+        The search goes backwards from the attempt `last`, to the attempt numbered `first`.
         """
         for number in range(last.number, first - 1, -1):
             folder = self.root / replace(last, number=number).folder / name
@@ -312,9 +314,10 @@ def _copy_atomically(source: Path, target: Path, adjust: Callable[[Path], None] 
         adjust(temporary.resolve())
         temporary.rename(target)
     except OSError as error:
-        if not target.is_dir():  # copytree keeps only the text of its errors
-            raise (
-                OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) if "[Errno 28]" in str(error) else error
-            ) from None
+        if target.is_dir():
+            return
+        if "[Errno 28]" in str(error):  # copytree keeps only the text of its errors
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
+        raise error from None
     finally:
         try_remove_tree(temporary)

@@ -1,4 +1,4 @@
-"""The paths of the files of an attempt (one run of a trial) in the artifact store.
+"""The paths of an attempt's files in the artifact store.
 
 They are the same in a folder and in S3. This module does no I/O.
 """
@@ -58,7 +58,7 @@ def is_foreign(stamp: Stamp | None, architecture: str) -> bool:
 
 @dataclass(frozen=True)
 class AttemptId:
-    """Identifies one rank of one attempt (one run of a trial). Attempts are numbered from 1."""
+    """Identifies one rank of one attempt. Attempts are numbered from 1."""
 
     job: str
     trial: int
@@ -67,7 +67,7 @@ class AttemptId:
 
     @property
     def folder(self) -> str:
-        """The path in the artifact store of the folder for this run of the trial, which all ranks share."""
+        """The path in the artifact store of the attempt's folder, which all ranks share."""
         return f"{self.job}/{self.trial}/attempt-{self.number}"
 
     @property
@@ -153,13 +153,12 @@ class LogPart:
 
     @property
     def key(self) -> str:
+        key = self.log
         if self.stamp:
-            name = f"{self.log}.{self.stamp}"
-        else:
-            name = self.log
+            key += f".{self.stamp}"
         if self.start:
-            return f"{name}.from-{self.start}"
-        return name
+            key += f".from-{self.start}"
+        return key
 
     @property
     def end(self) -> int:

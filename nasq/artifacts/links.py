@@ -1,4 +1,4 @@
-"""Handle the symbolic links in the output and checkpoint folders of an attempt (one run of a trial).
+"""Handle the symbolic links in the output and checkpoint folders of an attempt.
 
 Those two folders may be renamed when the trial restarts, and its working folder goes to the next trial.
 So links between the two folders are made relative, and links that lead out of them are replaced by copies.
@@ -62,8 +62,7 @@ class CopyRule:
         if target in self.too_large:
             return False
         size = count = 0
-        below = (Path(parent, name) for parent, folders, files in os.walk(target) for name in folders + files)
-        for path in below if target.is_dir() else [target]:
+        for path in _paths_in(target):
             with suppress(FileNotFoundError):
                 info = path.lstat()
                 if info.st_ctime < self.started:
@@ -74,6 +73,16 @@ class CopyRule:
         self.bytes_left -= size
         self.files_left -= count
         return True
+
+
+def _paths_in(target: Path) -> Iterator[Path]:
+    """Yield everything below `target`, or `target` itself if it is no folder."""
+    if not target.is_dir():
+        yield target
+        return
+    for parent, folders, files in os.walk(target):
+        for name in folders + files:
+            yield Path(parent, name)
 
 
 class AttemptLinks:
@@ -141,10 +150,8 @@ class AttemptLinks:
                     copied[str(shown)] = str(target)
             except (PermissionError, FileNotFoundError) as error:
                 notes.append(f"{shown} stays a link: cannot copy {error.filename}: {error.strerror}")
-        if copied and not (checkpoints := self.root / CHECKPOINTS).is_symlink():
-            checkpoints.mkdir(exist_ok=True)
-            with replacing(checkpoints / f"{COPIED_LINKS}{secrets.token_hex(4)}") as draft:
-                draft.write_text(json.dumps(copied))
+        if copied:
+            self._record_copies(copied)
         return notes + [
             f"the link to {target} is not copied: it has over {MAX_OLD_BYTES // 10**6} MB or "
             f"{MAX_OLD_FILES:,} files that this trial did not write"
@@ -166,6 +173,15 @@ class AttemptLinks:
             elif self.is_own(target) or is_in_workspace(target):
                 link.unlink()
 
+    def _record_copies(self, copied: dict[str, str]) -> None:
+        """Write down the targets of the links that copies have replaced, for `repair`."""
+        checkpoints = self.root / CHECKPOINTS
+        if checkpoints.is_symlink():
+            return
+        checkpoints.mkdir(exist_ok=True)
+        with replacing(checkpoints / f"{COPIED_LINKS}{secrets.token_hex(4)}") as draft:
+            draft.write_text(json.dumps(copied))
+
     def _is_own_or(self, admits: Callable[[Path], bool], path: Path) -> bool:
         return self.is_own(path) or admits(path)
 
@@ -174,7 +190,11 @@ class AttemptLinks:
 
         An output's link into a scratch folder is always put back, so that `repair` removes it.
         """
-        if copy.is_relative_to(self.root / OUTPUT) if is_in_workspace(target) else target.exists():
+        if is_in_workspace(target):
+            puts_back = copy.is_relative_to(self.root / OUTPUT)
+        else:
+            puts_back = target.exists()
+        if puts_back:
             try_remove_tree(copy)
             with suppress(FileExistsError):  # another rank has done it
                 copy.symlink_to(target)

@@ -44,9 +44,11 @@ def reuse_files(
             with replacing(record) as draft:
                 draft.write_text(str(_number(chosen)))
         chosen = files_folder(attempt_folder)
-        if chosen == attempt_folder or not (marker := _marker(chosen)):
+        if chosen == attempt_folder:
             return None
-        marker.acquire(shared=True)
+        marker = _marker(chosen)
+        if marker:
+            marker.acquire(shared=True)
         return marker
 
 

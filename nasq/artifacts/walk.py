@@ -34,7 +34,8 @@ def walk(
             if item.kind == "folder":
                 below = followed
                 if item.is_link:
-                    below = set() if followed is None else followed
+                    if below is None:
+                        below = set()
                     if item.real in below or any(is_within(folder, item.real) for folder in way):
                         continue
                     below.add(item.real)

@@ -19,6 +19,7 @@ from nasq.errors import NasqError
 from nasq.settings import S3Access
 
 if TYPE_CHECKING:
+    from obstore import GetOptions
     from obstore.store import ClientConfig, S3Config, S3Credential
 
 SMALL_BYTES = 1 << 20
@@ -52,9 +53,11 @@ class Bucket:
             return {each["path"]: each["size"] for each in self._client.list(prefix).collect()}
 
     def read(self, key: str, start: int = 0) -> bytes:
+        options: GetOptions = {}
+        if start:
+            options["range"] = {"offset": start}
         with self._translate_errors("read"):
-            found = self._patient_client.get(key, options={"range": {"offset": start}} if start else {})
-            return bytes(found.bytes())
+            return bytes(self._patient_client.get(key, options=options).bytes())
 
     def write(self, key: str, data: bytes) -> None:
         if len(data) <= SMALL_BYTES:
@@ -80,7 +83,8 @@ class Bucket:
         with source.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             if size <= _PART_BYTES:
-                self.write(key, data := file.read())
+                data = file.read()
+                self.write(key, data)
                 return len(data)
             errors: list[Exception] = []
 
@@ -192,7 +196,9 @@ class Bucket:
     def _translate_errors(self, operation: Operation) -> Iterator[None]:
         """Convert obstore's errors to nasq's, and refuse to run in a forked process, where it would hang."""
         access = self._access
-        where = access.url + (f" at {access.endpoint}" if access.endpoint else "")
+        where = access.url
+        if access.endpoint:
+            where += f" at {access.endpoint}"
         if _owner_pid not in ([], [os.getpid()]):
             raise NasqError(
                 f"{where} cannot be used in a fork of a process that has used it; "

@@ -59,9 +59,12 @@ def translate(error: str, operation: Operation, where: str, was_reached: bool = 
         if "redirect" in error.lower():
             return NasqError(f"{where} answered with a redirect; check NASQ_S3_ENDPOINT and AWS_REGION")
         causes = re.findall(r'message: "([^"]+)"|(TimedOut)', error)
-        return UnreachableError(f"cannot reach {where}" + (f": {''.join(causes[-1])}" if causes else ""))
+        if not causes:
+            return UnreachableError(f"cannot reach {where}")
+        return UnreachableError(f"cannot reach {where}: {''.join(causes[-1])}")
     named = re.search(r"<Code>(\w+)", error)
-    return _from_response(int(found[1]), named[1] if named else "".join(found.groups()), operation, where)
+    code = named[1] if named else found[1] + found[2]
+    return _from_response(int(found[1]), code, operation, where)
 
 
 def _innermost(reason: str) -> str:

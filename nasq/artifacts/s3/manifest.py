@@ -1,15 +1,14 @@
 """Manifests, which list the S3 objects that hold one rank's outputs and checkpoints at one moment.
 
-Objects are never overwritten, and the ledger (the job's record in Redis) says which manifests are current. So
-a trial's files change atomically, and only the worker that holds the trial's lease can change them. This
-module does no I/O.
+Objects are never overwritten, and the ledger says which manifests are current. So a trial's files change
+atomically, and only the worker that holds the trial's lease can change them. This module does no I/O.
 """
 
 import json
 import posixpath
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from nasq.artifacts.layout import CHECKPOINTS, COPIED_LINKS, FOLDERS, OUTPUT
 from nasq.artifacts.walk import Item, is_within, walk
@@ -60,12 +59,7 @@ class Manifest:
                 raise NasqError(
                     f"{name} has format {found}, and this nasq reads up to {FORMAT}; upgrade nasq"
                 )
-            return cls(
-                *(
-                    {_checked_path(p): Entry(**e) for p, e in fields[part].items()}
-                    for part in ("inherited", "own")
-                )
-            )
+            return cls(_decoded_entries(fields["inherited"]), _decoded_entries(fields["own"]))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise NasqError(f"{name} is damaged: {error}") from None
 
@@ -75,7 +69,7 @@ class Manifest:
 
 
 def merged(by_rank: list[Manifest]) -> Entries:
-    """Merge the file lists (manifests) of a trial's ranks into one mapping from path to entry.
+    """Merge the manifests of a trial's ranks into one mapping from path to entry.
 
     A path that any rank removed is dropped. If several ranks wrote one path, the lowest rank wins.
     """
@@ -88,8 +82,10 @@ def merged(by_rank: list[Manifest]) -> Entries:
     for manifest in reversed(by_rank):
         entries |= manifest.own
     for path in list(entries):  # one rank may have removed the folder in which another wrote
-        while "/" in (path := posixpath.dirname(path)):
-            entries.setdefault(path, Entry("folder"))
+        folder = posixpath.dirname(path)
+        while "/" in folder:
+            entries.setdefault(folder, Entry("folder"))
+            folder = posixpath.dirname(folder)
     return {path: entry for path, entry in entries.items() if _has_folders_above(path, entries)}
 
 
@@ -99,7 +95,8 @@ def checkpoints_of(entries: Entries) -> Entries:
     for path, entry in entries.items():
         if not is_within(path, CHECKPOINTS) or path.startswith(f"{CHECKPOINTS}/{COPIED_LINKS}"):
             continue
-        if entry.kind != "link" or not is_within((item := _item(entries, path)).real, OUTPUT):
+        item = _item(entries, path)
+        if not item.is_link or not is_within(item.real, OUTPUT):
             found[path] = entry
         elif item.kind == "file":
             found[path] = entries[item.real]
@@ -138,16 +135,26 @@ def _item(entries: Entries, path: str) -> Item:
     if entry.kind != "link":
         return Item(name, path, entry.kind)
     real = posixpath.normpath(posixpath.join(parent, entry.target))
-    kind = "folder" if real in FOLDERS else entries.get(real, entry).kind
-    return Item(name, real, "unfollowed" if kind == "link" else kind, True)
+    if real in FOLDERS:
+        return Item(name, real, "folder", is_link=True)
+    target = entries.get(real)
+    if target is None or target.kind == "link":
+        return Item(name, real, "unfollowed", is_link=True)
+    return Item(name, real, target.kind, is_link=True)
 
 
 def _has_folders_above(path: str, entries: Entries) -> bool:
     """Return whether all ancestors of a path are folders, so that nothing is written through a link."""
-    while path := path.rpartition("/")[0]:
-        if path in entries and entries[path].kind != "folder":
+    folder = path.rpartition("/")[0]
+    while folder:
+        if folder in entries and entries[folder].kind != "folder":
             return False
+        folder = folder.rpartition("/")[0]
     return True
+
+
+def _decoded_entries(fields: dict[str, Any]) -> Entries:
+    return {_checked_path(path): Entry(**entry) for path, entry in fields.items()}
 
 
 def _checked_path(path: str) -> str:

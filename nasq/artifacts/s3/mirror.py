@@ -18,7 +18,7 @@ class Mirror:
     """Keeps the S3 copy of one rank's output folder, checkpoint folder and log up to date.
 
     Each save uploads the changed files and a manifest, which lists all of the files. It then commits the
-    manifest by calling `commit`, which records the manifest's key in the ledger (the job's record in Redis).
+    manifest by calling `commit`, which records the manifest's key in the ledger.
     `check` is called during transfers. Both callbacks raise if the trial should stop.
 
     After an error, any call can be repeated, and continues from where it stopped.
@@ -43,7 +43,7 @@ class Mirror:
         self._check = check
         self._serial = count(1)
         self._inherited: Entries = {}
-        """The manifest entries of the files that `restore` downloaded when this run of the trial began."""
+        """The manifest entries of the files that `restore` downloaded when this attempt began."""
         self._committed: Nodes = {}
         """The state of the local files at the last commit."""
         self._stored: dict[tuple[str, Node], Entry] = {}
@@ -149,7 +149,7 @@ class Mirror:
         """Delete the S3 objects that this mirror uploaded or restored, and that its last save does not need.
 
         Objects that belong to another trial are never deleted. With `earlier_attempts`, also delete the
-        unneeded objects from earlier runs of this trial.
+        unneeded objects from earlier attempts of this trial.
         """
         if self._commit_uncertain:
             return
@@ -182,7 +182,12 @@ class Mirror:
         transfer_all(
             upload, {path: node.size for path, node in files.items() if (path, node) not in self._stored}
         )
-        entries = {p: self._stored[p, n] if p in files else Entry(n.kind, n.link) for p, n in nodes.items()}
+        entries: Entries = {}
+        for path, node in nodes.items():
+            if node.kind == "file":
+                entries[path] = self._stored[path, node]
+            else:
+                entries[path] = Entry(node.kind, node.link)
         inherited = {path: entry for path, entry in entries.items() if entry == self._inherited.get(path)}
         manifest = Manifest(inherited, {path: entries[path] for path in entries if path not in inherited})
         key = self._new_key("manifest.json")

@@ -62,11 +62,10 @@ def _walk(root: Path, folder: str) -> Iterator[tuple[str, Node]]:
             info = child.lstat()
             if stat.S_ISLNK(info.st_mode):
                 target = Path(os.path.realpath(child))
-                is_own = any(target.is_relative_to(root / name) for name in FOLDERS)
-                yield (
-                    path,
-                    Node("link", os.path.relpath(target, child.parent) if is_own else str(child.readlink())),
-                )
+                if any(target.is_relative_to(root / name) for name in FOLDERS):
+                    yield path, Node("link", os.path.relpath(target, child.parent))
+                else:
+                    yield path, Node("link", str(child.readlink()))
             elif stat.S_ISDIR(info.st_mode):
                 yield path, Node("folder")
                 yield from _walk(root, path)
@@ -89,12 +88,12 @@ def snapshot(root: Path, known: Mapping[str, Node], staging: Path) -> tuple[Node
         writing = {}
         if changed:
             writing = open_for_writing()
+        new_copies = {}
         try:
-            new_copies = {
-                path: taken
-                for path in changed
-                if (taken := _copy(root / path, found[path], latest.get(path), writing, staging))
-            }
+            for path in changed:
+                taken = _copy(root / path, found[path], latest.get(path), writing, staging)
+                if taken:
+                    new_copies[path] = taken
         except FileNotFoundError:  # the file that replaced it is missing from this scan, so scan again
             state = dict(known)
             continue
@@ -102,11 +101,12 @@ def snapshot(root: Path, known: Mapping[str, Node], staging: Path) -> tuple[Node
             if path in copies:
                 copies[path].unlink()
             copied[path], copies[path], latest[path] = node, copy, node
-        state = {
-            path: latest[path] if node.kind == "file" else node
-            for path, node in found.items()
-            if node.kind != "file" or path in latest
-        }
+        state = {}
+        for path, node in found.items():
+            if node.kind != "file":
+                state[path] = node
+            elif path in latest:
+                state[path] = latest[path]
         if state == known or (not new_copies and found.keys() == last_names):
             break
         # A copy can be newer than the scan, and refer to a file that the scan did not see or did not copy.
