@@ -75,13 +75,18 @@ def restore(file: Path, overwrite: bool, take_over: bool, local: bool) -> None:
     for job in restored.continuing:
         click.echo(f"Job {job} goes on from there")
     for job in restored.cancelled:
-        command = f"nasq resume {job}{' --local' if local else ''}"
+        command = f"nasq resume {job}"
+        if local:
+            command += " --local"
         click.echo(f"Job {job} is stopped, since its fleet is not here; continue it with: {command}")
     click.echo("Checkpoints, models and other artifacts are not in a backup, and were left as they are.")
     if restored.borrowing:
+        how = HOW_TO_TAKE_OVER
+        if local:
+            how += " with --local"
         click.echo(
             f"This is a copy: its jobs' files {BORROWED_FILES}, and are only read here. To run those jobs, "
-            f"use another NASQ_ARTIFACTS, or {HOW_TO_TAKE_OVER}{' with --local' if local else ''}."
+            f"use another NASQ_ARTIFACTS, or {how}."
         )
 
 
@@ -106,7 +111,8 @@ def store(move: bool, take_over: bool, local: bool) -> None:
             ledger.stores.take_over()
         recorded = ledger.stores.recorded()
         borrowing = ledger.stores.borrowed().keys() & ledger.read.jobs()
-    click.echo(printable(f"The fleet's artifact store: {recorded.place if recorded else 'none is recorded'}"))
+    place = recorded.place if recorded else "none is recorded"
+    click.echo(printable(f"The fleet's artifact store: {place}"))
     click.echo(f"Jobs whose files belong to another ledger: {len(borrowing)}")
 
 
@@ -129,5 +135,7 @@ def _redis(local: bool) -> Iterator[tuple[str, str]]:
 
 
 def _contents(header: "BackupHeader") -> str:
-    jobs = f"{header.jobs:,} job{'s' * (header.jobs != 1)} ({header.active_jobs:,} unfinished)"
-    return f"{jobs} and {header.trials:,} trial{'s' * (header.trials != 1)}"
+    from nasq.display.text import plural
+
+    jobs = f"{header.jobs:,} {plural('job', header.jobs)} ({header.active_jobs:,} unfinished)"
+    return f"{jobs} and {header.trials:,} {plural('trial', header.trials)}"

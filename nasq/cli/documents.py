@@ -38,7 +38,9 @@ def print_job_json(job: Job, state: Any = None) -> None:
     for stage in get_args(StageName):
         document[f"{stage}_trials"] = [_trial_fields(trial) for trial in trials if trial.stage == stage]
     pilot = read_pilot(job)
-    document.update(rounds=job.rounds(), agreement=job.agreement(), pilot=pilot and pilot_json(pilot))
+    document.update(rounds=job.rounds(), agreement=job.agreement(), pilot=None)
+    if pilot:
+        document["pilot"] = pilot_json(pilot)
     print_json(document)
 
 

@@ -13,17 +13,25 @@ from nasq.model.records import TrialRecord
 
 
 def download_code(job: Job, trial: TrialRecord | None, folder: Path) -> None:
-    job.download(folder, trial.id if trial else None, code=True)
-    version = connection_of(job).ledger.read.code_version(job.id, trial.updates if trial else None)
-    whose, known = f"trial {trial.id}" if trial else f"job {job.id}", commit(**version.git)
-    click.echo(f"Downloaded the code of {whose}{f' ({known})' if known else ''} to {folder}")
+    if trial:
+        job.download(folder, trial.id, code=True)
+        whose, updates = f"trial {trial.id}", trial.updates
+    else:
+        job.download(folder, code=True)
+        whose, updates = f"job {job.id}", None
+    version = connection_of(job).ledger.read.code_version(job.id, updates)
+    known = commit(**version.git)
+    if known:
+        whose += f" ({known})"
+    click.echo(f"Downloaded the code of {whose} to {folder}")
 
 
 def download_outputs(
     job: Job, trial: TrialRecord | None, folder: Path, limited: list[str], is_best: bool
 ) -> None:
-    """`limited` names the metrics that the user gave limits for."""
-    target = job.download(folder, trial.id if trial else None)
+    """Download a trial's output folder, and say so. `limited` names the metrics that the user has limited."""
+    trial_id = trial.id if trial else None
+    target = job.download(folder, trial_id)
     if trial:
         said = f"Downloaded {trial.stage} trial {trial.id}"
         if limited:

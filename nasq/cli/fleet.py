@@ -93,11 +93,13 @@ def _check(settings: "Settings", address: str | None, hardware: dict[str, Any]) 
     failures = 0
     for level, subject, found in check_machine(settings, capabilities, named, address):
         click.echo(f"{click.style(f'{level:8}', fg=_COLOURS.get(level))} {subject:11} {printable(found)}")
-        failures += level == "FAILED"
-    click.echo(f"\n{failures} of the checks failed." if failures else "\nThis machine can be a worker.")
-    if not failures:
-        return 0
-    return 1
+        if level == "FAILED":
+            failures += 1
+    if failures:
+        click.echo(f"\n{failures} of the checks failed.")
+        return 1
+    click.echo("\nThis machine can be a worker.")
+    return 0
 
 
 @click.command()

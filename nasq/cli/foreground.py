@@ -1,4 +1,4 @@
-"""Run a job to its end on an embedded fleet: a Redis, a coordinator and a worker on this machine."""
+"""Run a job to its end on an embedded fleet, and show its progress."""
 
 import signal
 import sys

@@ -36,13 +36,15 @@ def show(id: str, state: str | None, as_json: bool, as_csv: bool, local: bool) -
 
     if as_json and as_csv:
         raise click.UsageError("give --json or --csv, not both")
+    if state:
+        state = state.lower()
     with options.open_job(id, local) as job:
         if as_json:
-            print_job_json(job, state and state.lower())
+            print_job_json(job, state)
         elif as_csv:
-            print_job_csv(job, state and state.lower())
+            print_job_csv(job, state)
         else:
-            print_job(job, state and state.lower())
+            print_job(job, state)
 
 
 @click.command("list")
@@ -71,8 +73,11 @@ def list_jobs(as_json: bool, local: bool) -> None:
 def logs(id: str, trial: int, follow: bool, attempt: int | None, rank: int, local: bool) -> None:
     """Print a trial's output."""
     with options.open_job(id, local) as job:
-        for piece in job.follow_logs(trial, attempt, rank) if follow else [job.logs(trial, attempt, rank)]:
-            click.echo(piece, nl=False)
+        if follow:
+            for piece in job.follow_logs(trial, attempt, rank):
+                click.echo(piece, nl=False)
+        else:
+            click.echo(job.logs(trial, attempt, rank), nl=False)
 
 
 def _limits(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, float]:
@@ -83,7 +88,9 @@ def _limits(context: click.Context, option: click.Parameter, given: tuple[str, .
         if name in limits:
             raise click.BadParameter(f"{name!r} is given twice")
         try:
-            limits[name] = float(number if name else "")
+            if not name:
+                raise ValueError(text)
+            limits[name] = float(number)
         except ValueError:
             raise click.BadParameter(f"expected METRIC=NUMBER, as in latency_ms=2.5, not {text!r}") from None
     return limits
@@ -129,11 +136,10 @@ def cancel(id: str, trial: int | None, local: bool) -> None:
     """Stop a job, or one trial. `nasq resume` continues a job."""
     with options.open_job(id, local, to_change=True) as job:
         job.cancel(trial)
-        click.echo(
-            f"Job {options.label(job)}: {job.state}"
-            if trial is None
-            else f"Trial {trial} of job {options.label(job)}: cancelled"
-        )
+        if trial is None:
+            click.echo(f"Job {options.label(job)}: {job.state}")
+        else:
+            click.echo(f"Trial {trial} of job {options.label(job)}: cancelled")
 
 
 @click.command()

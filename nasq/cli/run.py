@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 import nasq
-from nasq._util.text import number
 from nasq.cli import options
 from nasq.errors import NasqError
 
@@ -182,12 +181,15 @@ def rerun(
         recorded = record.metrics.get(name)
         if value == recorded:
             note = "as recorded"
+        elif recorded is None:
+            note = "recorded: "
         else:
-            note = f"recorded: {number(None) if recorded is None else recorded}"
+            note = f"recorded: {recorded}"
         click.echo(printable(f"{name}: {value} ({note})"))
-    for note in filter(
-        None, [*metrics.complaints, metrics.pruned, metrics.rejection and f"rejected: {metrics.rejection}"]
-    ):
+    notes = [*metrics.complaints, metrics.pruned]
+    if metrics.rejection:
+        notes.append(f"rejected: {metrics.rejection}")
+    for note in filter(None, notes):
         print_note(f"nasq: {note}")
     sys.exit(1 if status else 0)
 
@@ -200,7 +202,8 @@ def _print_and_exit(job: "nasq.Job", as_json: bool) -> None:
 
     # The result of a long job must not be lost to a restart of Redis just as the job ends.
     summary = connection_of(job).poll(job.summary)
-    connection_of(job).poll(lambda: print_job_json(job) if as_json else print_job(job))
+    print_result = print_job_json if as_json else print_job
+    connection_of(job).poll(lambda: print_result(job))
     if summary.state == "succeeded" and not as_json:
         click.echo(f"\nFor the best trial's files: nasq download {job.id} winner")
     print_doubts(summary)

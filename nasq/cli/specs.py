@@ -4,7 +4,7 @@ import json
 import shlex
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from pathlib import Path
 from random import Random
@@ -37,15 +37,14 @@ def check(file: Path) -> None:
         raise InputError(f"{file}: {error}") from None
     code = checked_code(spec, load_settings())
     count = spec.space_size
-    if count is None:
-        size = "endless"
-    else:
-        if count < 10**18:
-            size = f"{count:,}"
-        else:
-            size = f"{Decimal(count):.3e}"
-    if spec.learns_space and count is None:
+    if count is None and spec.learns_space:
         size = "learned from the objective"
+    elif count is None:
+        size = "endless"
+    elif count < 10**18:
+        size = f"{count:,}"
+    else:
+        size = f"{Decimal(count):.3e}"
     click.echo(f"{file} is valid")
     click.echo(f"Goal: {describe_goals(spec.all_objectives)}")
     click.echo(f"Architectures in the space: {size}")
@@ -60,10 +59,10 @@ def check(file: Path) -> None:
 
 
 def _listed(names: list[str]) -> str:
-    more = ""
+    listed = ", ".join(names[:_FILES_NAMED]) or "none"
     if len(names) > _FILES_NAMED:
-        more = f" and {len(names) - _FILES_NAMED:,} more"
-    return (", ".join(names[:_FILES_NAMED]) or "none") + more
+        listed += f" and {len(names) - _FILES_NAMED:,} more"
+    return listed
 
 
 def _example_commands(spec: "nasq.NasJobSpec") -> Iterator[str]:
@@ -89,11 +88,10 @@ def _describe_budgets(spec: "nasq.NasJobSpec") -> Iterator[str]:
         yield "Measure trials: one for each model that a trainer exports"
     if spec.search.max_trial_count is None:
         yield "Search trials: as many as the budget allows"
+    elif spec.deadline or spec.max_gpu_hours:
+        yield f"Search trials: at most {spec.most_search_trials():,}"
     else:
-        at_most = ""
-        if spec.deadline or spec.max_gpu_hours:
-            at_most = "at most "
-        yield f"Search trials: {at_most}{spec.most_search_trials():,}"
+        yield f"Search trials: {spec.most_search_trials():,}"
     if spec.train and spec.search.max_trial_count is None:
         yield f"Train trials: at most {spec.train.max_parallel_trial_count:,} in each round"
     else:
@@ -130,7 +128,10 @@ def import_file(
             raise click.UsageError("--command and --warm-start are not for an Optuna study")
         _import_study(source, study, local)
         return
-    with options.open_job(warm_start, local) if warm_start else nullcontext() as earlier:
+    with ExitStack() as stack:
+        earlier = None
+        if warm_start:
+            earlier = stack.enter_context(options.open_job(warm_start, local))
         imported = import_job(source, command=command, warm_start=earlier)
     click.echo(imported.text.encode(), nl=False)
     for note in imported.notes:
@@ -148,12 +149,10 @@ def _import_study(storage: str, name: str | None, local: bool) -> None:
         connection.ledger.client.import_trials(job, study.spec, study.trials)
     click.echo(job)
     states = Counter(trial.state for trial in study.trials)
-    left_out = ""
+    counts = ", ".join(f"{count} {state}" for state, count in states.items())
     if study.unfinished:
-        left_out = f"; {study.unfinished} unfinished left out"
-    click.echo(
-        f"Trials: {', '.join(f'{count} {state}' for state, count in states.items())}{left_out}", err=True
-    )
+        counts += f"; {study.unfinished} unfinished left out"
+    click.echo(f"Trials: {counts}", err=True)
 
 
 @click.command()

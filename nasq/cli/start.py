@@ -29,7 +29,8 @@ def init(template: str, folder: Path, framework: str) -> None:
     """
     from nasq.templates.write import write_template
 
-    names = write_template(template, framework, folder := folder.expanduser())
+    folder = folder.expanduser()
+    names = write_template(template, framework, folder)
     click.echo(f"Wrote {', '.join(names)} to {folder}. For your own images, set FOLDER in data.py. Next:")
     click.echo(f"  cd {shlex.quote(str(folder))}\n  nasq run job.yaml")
     click.echo(f"  nasq download {template} winner\n  python train.py winner")
@@ -79,9 +80,14 @@ def pilot(file: Path, architectures: int, as_json: bool, local: bool, **hardware
             job.wait(progress=True)
         summary, result = job.wait(), read_pilot(job)
     if as_json:
-        about = {"id": job.id, "state": summary.state, "reason": summary.reason}
-        click.echo(json.dumps(about | (pilot_json(result) if result else {}), indent=2))
+        document = {"id": job.id, "state": summary.state, "reason": summary.reason}
+        if result:
+            document |= pilot_json(result)
+        click.echo(json.dumps(document, indent=2))
     else:
         click.echo(printable(": ".join(filter(None, [f"Pilot {job.id} {summary.state}", summary.reason]))))
-        click.echo("\n".join(pilot_lines(result) if result else ()))
+        if result:
+            click.echo("\n".join(pilot_lines(result)))
+        else:
+            click.echo()
     sys.exit(0 if summary.state == "succeeded" else 1)

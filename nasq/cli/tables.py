@@ -53,8 +53,10 @@ def _job_parts(job: Job, state: Any, most: int) -> Iterator[Text | Table]:
     pilot = read_pilot(job)
     if pilot:
         yield from map(text, ["", *pilot_lines(pilot)])
-    elif (agreement := job.agreement()).pairs:
-        yield from map(text, ["", *display.agreement(agreement).splitlines()])
+    else:
+        agreement = job.agreement()
+        if agreement.pairs:
+            yield from map(text, ["", *display.agreement(agreement).splitlines()])
     for other in ("running", "queued", "failed", "infeasible", "cancelled"):
         count = sum(counts[other] for counts in summary.counts.values())
         if count:
@@ -78,9 +80,8 @@ def _heading(summary: JobSummary, spec: NasJobSpec) -> Iterator[Text]:
 def _closing_notes(job: Job, summary: JobSummary, spec: NasJobSpec, most: int) -> Iterator[str]:
     if any(trial.attempts for trial in job.trials(state="failed", limit=most)):
         yield f"For a trial's output: nasq logs {job.id} TRIAL"
-    count = summary.out_of_memory_trials
-    if count:
-        yield f"Trials that ran out of GPU memory, and ran again with more: {count}"
+    if summary.out_of_memory_trials:
+        yield f"Trials that ran out of GPU memory, and ran again with more: {summary.out_of_memory_trials}"
     yield from display.packing_advice(summary, spec)
     note = note_on_best(job, summary)
     if note:
@@ -95,16 +96,18 @@ def _spread(trials: list[TrialRecord], most: int) -> list[TrialRecord]:
 
 
 def print_jobs(jobs: list[JobSummary]) -> None:
+    if not jobs:
+        print_parts(text("No jobs."))
+        return
     table = new_table("id", "name", "owner", "priority", "state", "submitted", "progress")
     for job in jobs:
         submitted = job.created_at.astimezone().strftime("%Y-%m-%d %H:%M")
         about = (job.id, text(job.name), text(job.owner), str(job.priority))
-        held_up = []
+        progress = [text(display.tally(job))]
         if job.active and job.reason:
-            held_up = [text(job.reason[:200], "yellow")]
-        progress = Text("\n").join([text(display.tally(job)), *held_up])
-        table.add_row(*about, coloured_state(job.state), submitted, progress)
-    print_parts(table if jobs else text("No jobs."))
+            progress.append(text(job.reason[:200], "yellow"))
+        table.add_row(*about, coloured_state(job.state), submitted, Text("\n").join(progress))
+    print_parts(table)
 
 
 def print_workers(workers: list[WorkerRecord], depths: Counter[str]) -> None:
@@ -121,7 +124,10 @@ def print_workers(workers: list[WorkerRecord], depths: Counter[str]) -> None:
             slots,
             gpus,
         )
-    print_parts(table if workers else text("No worker is running."))
+    if workers:
+        print_parts(table)
+    else:
+        print_parts(text("No worker is running."))
     for worker in workers:
         for trouble in display.troubles(worker):
             click.echo(display.printable(f"{worker.name} {trouble}"))  # not wrapped: it may end in a command
@@ -144,28 +150,29 @@ def _trials_table(
         return
     table = new_table("trial", "stage", *metrics, "time", "architecture")
     for trial in trials:
-        about = [
-            text(display.architecture(trial.params)),
-            *([text(display.place(trial), "dim")] if trial.state == "running" else []),
-            *([text(trial.reason, "yellow")] if trial.reason else []),
-            *(text(warning, "yellow") for warning in trial.warnings),
-        ]
+        about = [text(display.architecture(trial.params))]
+        if trial.state == "running":
+            about.append(text(display.place(trial), "dim"))
+        if trial.reason:
+            about.append(text(trial.reason, "yellow"))
+        about.extend(text(warning, "yellow") for warning in trial.warnings)
         time = ""
         if trial.attempts:
             time = describe_duration(trial.seconds)
         values = (number(trial.value), *(number(trial.metrics.get(name)) for name in metrics[1:]))
         table.add_row(str(trial.id), display.stage(trial), *values, time, Text("\n").join(about))
-    shown = ""
     if count > len(trials):
-        shown = f" ({len(trials)} of {count})"
-    yield from (text(""), text(title + shown, "bold"), table)
+        title += f" ({len(trials)} of {count})"
+    yield from (text(""), text(title, "bold"), table)
 
 
 def _rounds_table(rounds: list[RoundRecord]) -> Iterator[Text | Table]:
     table = new_table("round", "after", "top", "promoted", "state")
     for each in rounds:
         top, promoted = (" ".join(map(str, ids)) or "-" for ids in (each.top, each.promoted))
-        state = each.state + (f" by {each.closed_by}" if each.closed_by == "reconciler" else "")
+        state: str = each.state
+        if each.closed_by == "reconciler":
+            state += " by reconciler"
         table.add_row(str(each.number), str(each.after), top, promoted, state)
     if rounds:
         yield from (text(""), text("Rounds", "bold"), table)

@@ -35,7 +35,9 @@ def _check_password(service: str, address: str, setting: str, auth: str | None) 
 
 
 def _print_url(service: str, address: str, port: int) -> None:
-    click.echo(f"{service}: http://{f'[{address}]' if ':' in address else address}:{port}", err=True)
+    if ":" in address:  # IPv6
+        address = f"[{address}]"
+    click.echo(f"{service}: http://{address}:{port}", err=True)
 
 
 @click.command()
@@ -82,9 +84,9 @@ def report(id: str, output: Path | None, tensorboard: Path | None, local: bool) 
                 note = f", with each step times {scale}, since some are not whole"
             click.echo(f"Written{note}. To look at it: tensorboard --logdir {shlex.quote(str(tensorboard))}")
         if output or not tensorboard:
-            write_report(
-                job, path := output or Path(f"nasq-{job.id}.html" if "/" in id else f"nasq-{id}.html")
-            )
+            name = job.id if "/" in id else id
+            path = output or Path(f"nasq-{name}.html")
+            write_report(job, path)
             click.echo(f"Report: {path}")
 
 

@@ -23,6 +23,13 @@ def printable(value: object) -> str:
     return _CONTROL.sub(" ", without_escapes(str(value)))
 
 
+def plural(noun: str, count: int) -> str:
+    """Return a regular noun in the form that goes with `count`."""
+    if count == 1:
+        return noun
+    return f"{noun}s"
+
+
 def stage(trial: TrialRecord) -> str:
     """Return the name of a trial's stage, or `train of 12` for a train trial made from search trial 12.
 
@@ -179,7 +186,7 @@ def labels(worker: WorkerRecord) -> str:
 
 def worker_fault(fault: WorkerFault) -> str:
     """Describe a worker that is at fault for some of a job's failed attempts."""
-    attempts = f"{fault.failures} {fault.stage} attempt{'s' * (fault.failures != 1)}"
+    attempts = f"{fault.failures} {fault.stage} {plural('attempt', fault.failures)}"
     if fault.barred:
         now = "is barred, after failing"
     else:
@@ -222,7 +229,7 @@ def agreement(found: Agreement) -> str:
 
     If the correlation is unknown, say why.
     """
-    over = f"{found.pairs} trained architecture{'s' * (found.pairs != 1)}"
+    over = f"{found.pairs} trained {plural('architecture', found.pairs)}"
     if found.spearman is None:
         if found.pairs < 3:
             cause = "at least 3 are needed"
