@@ -61,7 +61,10 @@ def _from_text(text: str) -> float | datetime:
         found = _TIME.fullmatch(text)
     if found and not found["date"]:
         raise ValueError(f"{text!r} has no date, and could be a time of day or a duration; {_ADVICE}")
-    day = _date(found["date"] if found else text[:200])
+    if found:
+        day = _date(found["date"])
+    else:
+        day = _date(text[:200])
     if day is None:
         raise ValueError(f"{text!r:.80} is not a valid time or duration; {_ADVICE}")
     if not found:
@@ -75,7 +78,10 @@ def _from_text(text: str) -> float | datetime:
 def _date(text: str) -> date | None:
     """Return the date that `text` names, or None if it names none. Two possible dates raise a ValueError."""
     weekday = _WEEKDAY.match(text)
-    words = re.sub(r"(?<=\d)(st|nd|rd|th)\b|[-/.,]", " ", text[weekday.end() if weekday else 0 :]).split()
+    rest = text
+    if weekday:
+        rest = text[weekday.end() :]
+    words = re.sub(r"(?<=\d)(st|nd|rd|th)\b|[-/.,]", " ", rest).split()
     readings: set[date] = set()
     for form in _DATE_FORMATS:
         with suppress(ValueError):
@@ -83,8 +89,10 @@ def _date(text: str) -> date | None:
     if len(readings) > 1:
         first, second = sorted(readings)
         raise ValueError(f"{text!r} could be {first} or {second}; write the one that you mean in that form")
-    day = next(iter(readings), None)
-    if day and weekday and weekday[1].title() != f"{day:%a}":
+    if not readings:
+        return None
+    day = readings.pop()
+    if weekday and weekday[1].title() != f"{day:%a}":
         raise ValueError(f"{text!r} names the wrong weekday: {day} is a {day:%A}")
     return day
 
@@ -96,7 +104,9 @@ def _time_of_day(found: re.Match[str]) -> timedelta:
     if minute > 59 or second >= 60 or (hour, minute, second) > (24, 0, 0) or (found["half"] and hour > 12):
         raise ValueError(f"{found[0]!r} has no valid time of day; {_ADVICE}")
     if found["half"]:
-        hour = hour % 12 + (12 if found["half"].lower() == "p" else 0)
+        hour %= 12
+        if found["half"].lower() == "p":
+            hour += 12
     return timedelta(hours=hour, minutes=minute, seconds=second)
 
 
@@ -110,7 +120,9 @@ def _zone(text: str | None) -> tzinfo | None:
     offset = _OFFSET.fullmatch(name)
     if offset and int(offset[2]) < 24:
         size = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
-        return timezone(-size if offset[1] == "-" else size)
+        if offset[1] == "-":
+            size = -size
+        return timezone(size)
     advice = "name a zone like Europe/Berlin or UTC, or an offset like +01:00"
     if re.fullmatch(r"[A-Za-z]{1,4}T", name, re.IGNORECASE):
         raise ValueError(f"an abbreviation such as {name} can stand for several offsets from UTC; {advice}")

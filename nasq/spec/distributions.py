@@ -1,4 +1,4 @@
-"""The basic decisions (searchable parameters) of a search space: choice, int, float and subset.
+"""The basic decisions of a search space: choice, int, float and subset.
 
 Every node of a space, here and in `space.py`, has the same four methods:
 
@@ -95,7 +95,9 @@ class Subset(Spec):
         return self
 
     def count(self) -> int:
-        return (math.perm if self.ordered else math.comb)(len(self.values), self.size)
+        if self.ordered:
+            return math.perm(len(self.values), self.size)
+        return math.comb(len(self.values), self.size)
 
     def at(self, index: int) -> list[Any]:
         picked: list[Any] = []
@@ -126,7 +128,9 @@ class Subset(Spec):
         reject_value(path, f"expected a list of {self.size} different values, not {short_json(value)}")
 
     def _values_at(self, positions: list[int]) -> list[Any]:
-        return [self.values[i] for i in (positions if self.ordered else sorted(positions))]
+        if not self.ordered:
+            positions = sorted(positions)
+        return [self.values[i] for i in positions]
 
 
 class _Range(Spec):

@@ -44,8 +44,12 @@ def hide_urls(message: str) -> str:
 
 def format_error(source: str, lines: Lines, path: tuple[str | int, ...], text: str) -> str:
     """Format `source:line: path: text`. A field that is not in the file gets its nearest parent's line."""
-    line = next((lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in lines), None)
-    return ": ".join(filter(None, [f"{source}:{line}" if line else source, dotted(path), text]))
+    nearest = path
+    while nearest and nearest not in lines:
+        nearest = nearest[:-1]
+    if nearest:
+        source = f"{source}:{lines[nearest]}"
+    return ": ".join(filter(None, [source, dotted(path), text]))
 
 
 def cause(problem: ErrorDetails) -> str:

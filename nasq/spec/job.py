@@ -138,11 +138,14 @@ class NasJobSpec(Spec):
         urls = as_list(given)
         if len(urls) > _MAX_NOTIFY_URLS:
             refuse(f"has {len(urls)} URLs, and the limit is {_MAX_NOTIFY_URLS}")
-        texts = [url.get_secret_value() if isinstance(url, SecretStr) else url for url in urls]
-        for index, text in enumerate(texts):
-            if not isinstance(text, str) or not text.strip():
+        checked = []
+        for index, url in enumerate(urls):
+            if isinstance(url, SecretStr):
+                url = url.get_secret_value()
+            if not isinstance(url, str) or not url.strip():
                 refuse("expected a URL, as text; in YAML, put it in quotes", index)
-        return [SecretStr(text.strip()) for text in texts]
+            checked.append(SecretStr(url.strip()))
+        return checked
 
     @model_validator(mode="after")
     def _has_a_limit(self) -> Self:
@@ -188,21 +191,25 @@ class NasJobSpec(Spec):
     def _searchable(self) -> Self:
         if self.learns_space:
             self._check_optuna()
-        elif others := [name for name, job in self.stages().items() if job.protocol == "optuna"]:
-            refuse("optuna needs `protocol: optuna` in search.job too", others[0], "job", "protocol")
-        elif "space" not in self.model_fields_set:
-            refuse(
-                "is missing"
-                + ("; an Optuna objective needs `protocol: optuna`" if self.search.job.function else ""),
-                "space",
-            )
-        elif not self.space.root:
-            refuse("needs at least one decision", "space")
+        else:
+            self._check_written_space()
         if self.algorithm == "grid" and self.space.count() is None:
             refuse(
                 "grid needs a finite space; give every float a step, or use another algorithm", "algorithm"
             )
         return self
+
+    def _check_written_space(self) -> None:
+        for name, job in self.stages().items():
+            if job.protocol == "optuna":
+                refuse("optuna needs `protocol: optuna` in search.job too", name, "job", "protocol")
+        if "space" not in self.model_fields_set:
+            cause = "is missing"
+            if self.search.job.function:
+                cause += "; an Optuna objective needs `protocol: optuna`"
+            refuse(cause, "space")
+        if not self.space.root:
+            refuse("needs at least one decision", "space")
 
     def _check_optuna(self) -> None:
         for name, node in flat_decisions(self.space).items():
@@ -289,8 +296,9 @@ class NasJobSpec(Spec):
     @property
     def measure_limit(self) -> int:
         """The number of measure trials after which the job measures no more architectures."""
-        given = self.measure and self.measure.max_trial_count
-        return given or _MEASUREMENTS_PER_SEARCH_TRIAL * self.search.trial_limit
+        if self.measure and self.measure.max_trial_count:
+            return self.measure.max_trial_count
+        return _MEASUREMENTS_PER_SEARCH_TRIAL * self.search.trial_limit
 
     @property
     def learns(self) -> bool:
@@ -304,10 +312,10 @@ class NasJobSpec(Spec):
             return None
         if not self.train:
             return keep or 3
-        runners_up = 0
+        needed = self.train.max_parallel_trial_count
         if self.train.inherit_checkpoints:
-            runners_up = _RUNNERS_UP
-        return max(keep or 0, self.train.max_parallel_trial_count + runners_up)
+            needed += _RUNNERS_UP
+        return max(keep or 0, needed)
 
     def with_trial_count(self, max_trial_count: int) -> Self:
         """Return a copy with another `search.max_trial_count`."""
@@ -321,7 +329,9 @@ class NasJobSpec(Spec):
         if isinstance(spec, str | Path):
             return cls.from_file(spec)
         try:
-            return cls.model_validate(spec.model_dump(warnings=False) if isinstance(spec, cls) else spec)
+            if isinstance(spec, cls):
+                spec = spec.model_dump(warnings=False)
+            return cls.model_validate(spec)
         except ValidationError as error:
             raise InputError(explain(error, "job", {})) from None
 

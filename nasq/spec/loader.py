@@ -79,9 +79,11 @@ def empty_list_in(text: str, name: str, key: str) -> str:
             entries = YAML(typ="safe", pure=True).compose(text).value
         for found, value in entries:
             if found.value == key:
-                is_block_list = isinstance(value, SequenceNode) and not value.flow_style
-                end = (value.value[-1] if is_block_list else value).end_mark.index
-                changed = f"{text[: found.end_mark.index]}: []{text[len(text[:end].rstrip()) :]}"
+                last_node = value
+                if isinstance(value, SequenceNode) and not value.flow_style:
+                    last_node = value.value[-1]
+                end = len(text[: last_node.end_mark.index].rstrip())
+                changed = f"{text[: found.end_mark.index]}: []{text[end:]}"
                 if read_mapping(changed, name) == wanted:
                     return changed
     raise InputError(f"{name}: {key} cannot be taken out")
@@ -95,13 +97,20 @@ def read_embedded(text: str, refuse: Callable[[str], NoReturn]) -> dict[str, Any
         refuse(str(error))
 
 
+def _with_colon_first(string: re.Match[str]) -> str:
+    """Move a colon that follows a match of `_JSON_STRING` in front of the whitespace before it."""
+    if string[2]:
+        return f"{string[1]}:{string[2]}"
+    return string[0]
+
+
 def _parse(text: str, path: str, is_json: bool, expected: str) -> tuple[dict[str, Any], Lines]:
     yaml = YAML(typ="safe", pure=True)
     try:
         if is_json:
             json.loads(text)  # reports JSON syntax errors; the YAML parser finds lines and repeated keys
             text = _ESCAPED_IN_YAML.sub(lambda found: json.dumps(found[0])[1:-1], text.replace("\t", " "))
-            text = _JSON_STRING.sub(lambda found: f"{found[1]}:{found[2]}" if found[2] else found[0], text)
+            text = _JSON_STRING.sub(_with_colon_first, text)
         with warnings.catch_warnings(action="ignore"):
             root = yaml.compose(text)
     except json.JSONDecodeError as error:
@@ -218,7 +227,8 @@ class _NodeConverter:
             if not isinstance(key.value, str):
                 self._refuse(key, path, "a key must be plain text")
             if key.tag == _YAML + "merge":
-                for base in item.value if isinstance(item, SequenceNode) else [item]:
+                bases = item.value if isinstance(item, SequenceNode) else [item]
+                for base in bases:
                     if not isinstance(base, MappingNode):
                         self._refuse(key, path, "<< takes a mapping, or a list of mappings")
                     inherited = self.value(base, path, depth + 1)

@@ -58,9 +58,9 @@ class ResourceRequest(Spec):
     @field_validator("accelerator", mode="plain", json_schema_input_type=str | list[str] | None)
     @classmethod
     def _models(cls, given: Any) -> str | list[str] | None:
-        if given is None or _is_name(given):
-            if given is None:
-                return None
+        if given is None:
+            return None
+        if _is_name(given):
             return accelerator_name(str(given))
         if not isinstance(given, list | tuple) or not 0 < len(given) <= _MOST_NAMES:
             raise ValueError(f"expected a GPU model such as h100, or a list of 1 to {_MOST_NAMES} models")
@@ -98,17 +98,26 @@ class ResourceRequest(Spec):
         """
         if not self.requirements_digest:
             return self.tool
-        return f"{self.tool}+{self.requirements_digest}" + ("+gpu" if self.gpu_count else "")
+        name = f"{self.tool}+{self.requirements_digest}"
+        if self.gpu_count:
+            name += "+gpu"
+        return name
 
     @property
     def queue(self) -> str:
         models = self.accelerators
-        return queue_name(self.tool, models[0] if len(models) == 1 else "gpu" if self.gpu_count else "cpu")
+        if len(models) == 1:
+            return queue_name(self.tool, models[0])
+        if self.gpu_count:
+            return queue_name(self.tool, "gpu")
+        return queue_name(self.tool, "cpu")
 
     @property
     def gpu_count(self) -> int:
         """How many GPUs a replica runs on. A part of a GPU counts as one."""
-        return math.ceil(self.gpus) or int(self.gpu_memory is not None)
+        if not self.gpus and self.gpu_memory is not None:
+            return 1
+        return math.ceil(self.gpus)
 
     @property
     def shares_gpu(self) -> bool:
@@ -121,15 +130,19 @@ class ResourceRequest(Spec):
         kind = ""
         if self.accelerator:
             kind = f"{' or '.join(self.accelerators)} "
-        memory = self.gpu_memory and describe_memory(self.gpu_memory)
         if self.gpus:
-            each = ""
-            if memory:
-                each = f" with {memory} free"
-            needs.append(f"{self.gpus:g} {kind}GPU{'s' if self.gpus > 1 else ''}{each}")
-        elif memory:
-            needs.append(f"{memory} of {kind}GPU memory")
-        return " and ".join(filter(None, [", ".join(needs[:-1]), needs[-1]]))
+            gpus = f"{self.gpus:g} {kind}GPU"
+            if self.gpus > 1:
+                gpus += "s"
+            if self.gpu_memory:
+                gpus += f" with {describe_memory(self.gpu_memory)} free"
+            needs.append(gpus)
+        elif self.gpu_memory:
+            needs.append(f"{describe_memory(self.gpu_memory)} of {kind}GPU memory")
+        *others, last = needs
+        if not others:
+            return last
+        return f"{', '.join(others)} and {last}"
 
 
 def queue_name(tool: str, hardware: str) -> str:

@@ -63,7 +63,9 @@ class Space(RootModel[dict[str, Node]]):
     @field_validator("root", mode="before")
     @classmethod
     def _plain_names(cls, nodes: Any) -> Any:
-        for name in nodes if isinstance(nodes, dict) else ():
+        if not isinstance(nodes, dict):
+            return nodes
+        for name in nodes:
             if not isinstance(name, str):
                 refuse("a name must be text; put it in quotes", str(name))
             if not name or set(name) & set(".{}"):
@@ -128,8 +130,10 @@ class Repeat(Spec):
 
     def count(self) -> int | None:
         each = self.of.count() if self.max else 1
-        if each is None or each == 1:
-            return each and self.max - self.min + 1
+        if each is None:
+            return None
+        if each == 1:
+            return self.max - self.min + 1
         return int(each ** (self.max + 1) - each**self.min) // (each - 1)
 
     def at(self, index: int) -> list[Any]:
@@ -186,8 +190,9 @@ class Branch(Spec):
         return {"kind": kind, **self.options[kind].sample(rng)}
 
     def check(self, value: Any, path: FieldPath) -> Params:
-        if not isinstance(value, dict) or not isinstance(kind := value.get("kind"), str):
+        if not isinstance(value, dict) or not isinstance(value.get("kind"), str):
             reject_value(path, f"expected a mapping with a kind, not {short_json(value)}")
+        kind = value["kind"]
         if kind not in self.options:
             reject_value((*path, "kind"), f"unknown option {kind!r}; {did_you_mean(kind, self.options)}")
         rest = {name: item for name, item in value.items() if name != "kind"}
@@ -203,7 +208,7 @@ def flat_decisions(
         if isinstance(node, Space):
             found |= flat_decisions(node, f"{prefix}{name}.")
         else:
-            found |= {prefix + name: node}
+            found[prefix + name] = node
     return found
 
 
@@ -220,10 +225,7 @@ def _combination_at(nodes: list[Node], index: int) -> list[Any]:
 
 
 def _count_decisions(node: Node) -> int:
-    """Count the decisions (searchable parameters) in a part of a search space.
-
-    A `Repeat`, which is a list of variable length, is counted at its maximum length.
-    """
+    """Count the decisions in a part of a search space. A `Repeat` is counted at its maximum length."""
     if isinstance(node, Space):
         return sum(map(_count_decisions, node.root.values()))
     if isinstance(node, Repeat):

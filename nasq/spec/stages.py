@@ -49,7 +49,9 @@ def stages_of(spec: NasJobSpec) -> dict[StageName, Stage]:
     measure, search, train = spec.measure, spec.search, spec.train
     stages = []
     if measure:
-        source: Literal["proposal", "request"] = "proposal" if spec.measures_first else "request"
+        source: Literal["proposal", "request"] = "request"
+        if spec.measures_first:
+            source = "proposal"
         stages.append(
             Stage("measure", source, measure.job, measure.max_parallel_trial_count, Priority.URGENT)
         )

@@ -143,7 +143,9 @@ class TensorFlowServer(Spec):
     def tf_config(self) -> str:
         """Return the JSON value of the `TF_CONFIG` environment variable for this task."""
         config = tf_config_fields(self.cluster_spec.as_dict(), self.job_name, self.task_idx or 0)
-        return json.dumps(config | ({"rpc_layer": self.proto} if self.proto else {}))
+        if self.proto:
+            config["rpc_layer"] = self.proto
+        return json.dumps(config)
 
     def start(self) -> Any:
         """Start this task's server in the current process. It runs until the process ends.

@@ -101,4 +101,5 @@ def accelerator_matches(wanted: str, model: str, memory: int | None) -> bool:
         size = re.fullmatch(r"([1-9]\d*)gb", word)
         return bool(size and memory and 0.92 <= memory / 2**30 / int(size[1]) <= 1.01)
 
-    return all(word in model.split("-") or matches_memory(word) for word in words - _IGNORED_WORDS or words)
+    telling_words = (words - _IGNORED_WORDS) or words
+    return all(word in model.split("-") or matches_memory(word) for word in telling_words)

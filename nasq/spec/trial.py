@@ -125,7 +125,9 @@ class TrialJobSpec(ResourceRequest):
     @field_validator("flags", mode="before")
     @classmethod
     def _known_flags(cls, given: Any) -> Any:
-        return None if given is None else one_of(*get_args(Flags)).func(given)  # type: ignore[call-arg]
+        if given is None:
+            return None
+        return one_of(*get_args(Flags)).func(given)  # type: ignore[call-arg]
 
     @field_validator("requirements", mode="before")
     @classmethod
@@ -137,9 +139,12 @@ class TrialJobSpec(ResourceRequest):
     @field_validator("requirements")
     @classmethod
     def _inside_the_code(cls, given: str | None) -> str | None:
-        if given is not None and ((path := PurePosixPath(given)).is_absolute() or ".." in path.parts):
+        if not given:
+            return given
+        path = PurePosixPath(given)
+        if path.is_absolute() or ".." in path.parts:
             raise ValueError("give a path inside the job's code folder, which is all that workers get")
-        return given and str(PurePosixPath(given))
+        return str(path)
 
     @field_validator("env")
     @classmethod
@@ -174,7 +179,10 @@ class TrialJobSpec(ResourceRequest):
     @model_validator(mode="after")
     def _function_or_command(self) -> Self:
         if (self.function is None) == (self.command is None):
-            raise ValueError("give either function or command" + (", not both" if self.function else ""))
+            cause = "give either function or command"
+            if self.function:
+                cause += ", not both"
+            raise ValueError(cause)
         if self.function and self.protocol not in ("nasq", "optuna"):
             refuse(f"{self.protocol} is for a command, not a function", "protocol")
         if self.command and self.protocol == "optuna":

@@ -68,7 +68,8 @@ def flatten(value: Any, path: str = "") -> dict[str, Any]:
     if not isinstance(value, dict | list):
         return {}
     parts = {}
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    for key, item in items:
         parts[f"{path}{key}"] = item
         parts.update(flatten(item, f"{path}{key}."))
     return parts
