@@ -13,7 +13,7 @@ _MIN_RESULTS = 12
 _POPULATION_SIZE = 50
 _TOURNAMENT_SIZE = 15
 _MUTATION_COUNTS = (1, 1, 1, 1, 2, 2, 3, 4, 6)
-"""The number of genes (encoded parameters) to mutate in each successive batch of candidates.
+"""The number of genes to mutate in each successive batch of candidates.
 
 The later batches are needed only when all close mutations have been tried.
 """

@@ -39,7 +39,8 @@ class Observations:
 
     def update(self, history: History) -> None:
         """Append the results that the history has gained since the last call."""
-        new = history.results[(known := len(self)) :]
+        known = len(self)
+        new = history.results[known:]
         if not new:
             return
         rows = self._genome.encode(result.params for result in new)
@@ -52,7 +53,9 @@ class Observations:
         self.constraint_values = np.vstack([self.constraint_values, constraint_values])
         self.is_measurement = np.append(self.is_measurement, [result.state == MEASURED for result in new])
         self._replaced_by = np.append(self._replaced_by, np.full(len(new), np.inf))
-        for index in range(known, len(self)) if self.is_measurement.any() else ():
+        if not self.is_measurement.any():
+            return
+        for index in range(known, len(self)):
             same = np.flatnonzero(self.is_measurement[:index] & (self.hashes[:index] == self.hashes[index]))
             self._replaced_by[same] = self._replaced_by[same].clip(max=index)
 
@@ -76,7 +79,7 @@ class Observations:
         ranks, ranked = np.full(feasible.sum(), _MOST_RANKED), 0
         for rank, front in enumerate(fronts(-values[feasible])):
             ranks[front] = rank
-            ranked = ranked + len(front)
+            ranked += len(front)
             if ranked >= _MOST_RANKED:
                 break
         fitness = np.full(len(values), -np.inf)

@@ -27,7 +27,10 @@ class RandomSampler:
         `proposals` is keyed by each architecture's hash. Architectures whose hashes are in `seen` are
         skipped.
         """
-        while len(proposals) < count and (params := self._next(seen, proposals)) is not None:
+        while len(proposals) < count:
+            params = self._next(seen, proposals)
+            if params is None:
+                break
             proposals[fingerprint(params)] = params
         return list(proposals.values())
 
@@ -43,7 +46,8 @@ class RandomSampler:
             return None
         # Seeded by position, so that the order does not depend on how proposals are batched.
         rng = Random(f"{self._seed}:{taken}")
-        draws = (self._space.sample(rng) for _ in range(self._DRAWS if size is None else 20))
+        tries = self._DRAWS if size is None else 20
+        draws = (self._space.sample(rng) for _ in range(tries))
         drawn = next(filter(is_new, draws), None)
         if drawn is not None or size is None:
             return drawn

@@ -55,7 +55,7 @@ class ReinforceSampler(ModelBasedSampler):
             yield from self.genome.repair(np.where(self._binned, within, actions), rng)
 
     def _probabilities(self, temperature: float = 1) -> Array:
-        """Return the policy's probability for each choice of each gene (encoded parameter), in one array."""
+        """Return the policy's probability for each choice of each gene, in one array."""
         weights = np.exp(self._logits / temperature)
         probabilities: Array = weights / np.repeat(np.add.reduceat(weights, self._starts), self._sizes)
         return probabilities

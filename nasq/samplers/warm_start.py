@@ -28,7 +28,8 @@ def transfer_results(results: Iterable[Evaluation], old: NasJobSpec, new: NasJob
     objectives = [each.name for each in new.all_objectives]
     names = {*objectives, *(constraint.metric for constraint in new.constraints)}
     for result in results:
-        result = _renamed(result, old, new)
+        if old.learns_space:
+            result = _renamed(result, old, new)
         state = _new_state(result, old, new)
         if state is None:
             continue
@@ -39,13 +40,12 @@ def transfer_results(results: Iterable[Evaluation], old: NasJobSpec, new: NasJob
             given = _nested(result.params)
         else:
             given = result.params
-        try:
-            if new.learns_space:
-                params = given
-            else:
+        params = given
+        if not new.learns_space:
+            try:
                 params = new.space.check(_adapt(given, new.space, rng), ())
-        except InputError:  # the new space does not allow one of the values
-            continue
+            except InputError:  # the new space does not allow one of the values
+                continue
         metrics = {name: value for name, value in result.metrics.items() if name in names}
         no_longer_infeasible = result.state == "infeasible" and state != "infeasible"
         is_whole = state == "infeasible" or all(math.isfinite(metrics.get(n, math.nan)) for n in objectives)
@@ -57,7 +57,7 @@ def transfer_results(results: Iterable[Evaluation], old: NasJobSpec, new: NasJob
 def _renamed(result: Evaluation, old: NasJobSpec, new: NasJobSpec) -> Evaluation:
     """Give an Optuna objective's values the new job's names. In Optuna they have only positions."""
     old_names = {each.name for each in old.all_objectives}
-    pairs = zip(old.all_objectives, new.all_objectives, strict=False) if old.learns_space else ()
+    pairs = zip(old.all_objectives, new.all_objectives, strict=False)
     names = {was.name: now.name for was, now in pairs if was.goal == now.goal and now.name not in old_names}
     renamed = {names[name]: value for name, value in result.metrics.items() if name in names}
     return result._replace(metrics={**renamed, **result.metrics})
@@ -108,17 +108,19 @@ def _adapt(value: Any, node: Node, rng: Random) -> Any:
     Parameters that the new space lacks are dropped, and those that it adds are drawn at random.
     """
     if isinstance(node, Space) and isinstance(value, dict) and (not value or value.keys() & node.root.keys()):
-        return {
-            name: _adapt(value[name], part, rng) if name in value else part.sample(rng)
-            for name, part in node.root.items()
-        }
+        adapted = {}
+        for name, part in node.root.items():
+            if name in value:
+                adapted[name] = _adapt(value[name], part, rng)
+            else:
+                adapted[name] = part.sample(rng)
+        return adapted
     if isinstance(node, Repeat) and isinstance(value, list):
         return [_adapt(item, node.of, rng) for item in value]
-    if (
-        isinstance(node, Branch)
-        and isinstance(value, dict)
-        and (kind := value.get("kind")) in [*node.options]
-    ):
-        option = node.options[str(kind)]
-        return {"kind": kind, **_adapt({k: v for k, v in value.items() if k in option.root}, option, rng)}
+    if isinstance(node, Branch) and isinstance(value, dict):
+        kind = value.get("kind")
+        if isinstance(kind, str) and kind in node.options:
+            option = node.options[kind]
+            own = {name: item for name, item in value.items() if name in option.root}
+            return {"kind": kind, **_adapt(own, option, rng)}
     return value

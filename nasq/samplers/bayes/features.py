@@ -41,7 +41,7 @@ class Column(NamedTuple):
 
 
 def _columns(gene: Gene, room: int) -> list[Column]:
-    """Return the feature columns for one gene (encoded parameter). Their number is at most about `room`."""
+    """Return the feature columns for one gene. Their number is at most about `room`."""
     size = gene.size or _KNOTS
     if size <= 2:
         return [Column("binary")] * (size - 1)

@@ -45,7 +45,7 @@ class ImprovementOnBest:
         self._best = fit.targets[feasible[fit.chosen]].max(initial=fit.targets.min(initial=0))
 
     def log_expected(self, predictions: Sequence[Prediction], exploration: float) -> Array:
-        """The result stays finite even for predictions far below the best."""
+        """Return the log expected improvement, which is finite even for predictions far below the best."""
         stds = _stds(predictions[0], exploration)
         z = ((predictions[0].means - self._best) / stds).clip(-1e3, 30)
         gain: Array = np.log(stds * (np.sqrt(2 / np.pi) + z * erfcx(-z / np.sqrt(2)))) - z**2 / 2
@@ -81,17 +81,21 @@ class HypervolumeImprovement:
             if model.is_quality:
                 predicted = fit.posterior.at(typical).means
             self._axes.append(_axis(targets, utilities(values), predicted))
-            columns.append(np.interp(model.observed()[feasible], values, targets) if len(values) else [])
+            if len(values):
+                columns.append(np.interp(model.observed()[feasible], values, targets))
+            else:
+                columns.append(np.empty(0))
         self._front = np.empty((0, len(fits)))
         self.assume(np.column_stack(columns))
 
     def assume(self, targets: Array) -> None:
         points = np.vstack([self._front, targets])
         self._front = front = points[next(fronts(-points), [])]
-        most = _MOST_EDGES[len(self._axes)]
+        count = len(self._axes)
+        most_edges = [_MOST_EDGES[2]] + [_MOST_EDGES[count]] * (count - 1)  # the first objective has no cells
         self._edges = [
-            _edges(axis, column, most if index else _MOST_EDGES[2])
-            for index, (axis, column) in enumerate(zip(self._axes, front.T, strict=True))
+            _edges(axis, column, most)
+            for axis, column, most in zip(self._axes, front.T, most_edges, strict=True)
         ]
         lead, *reached = map(np.searchsorted, self._edges, front.T)
         best = np.zeros([len(edges) + 1 for edges in self._edges[1:]], int)

@@ -51,10 +51,12 @@ class BayesSampler(ModelBasedSampler):
         self._features = features = Features(self.genome)
         self._objective_model = ObjectiveModel(self.observations, features)
         qualities = [index for index, each in enumerate(spec.all_objectives) if each.goal == "maximize"]
-        self._tradeoff_models = [
-            TradeoffModel(self.observations, features, index, is_quality=index in (qualities or [0]))
-            for index in range(len(spec.all_objectives) if spec.objectives else 0)
-        ]
+        self._tradeoff_models: list[TradeoffModel] = []
+        if spec.objectives:
+            self._tradeoff_models = [
+                TradeoffModel(self.observations, features, index, is_quality=index in (qualities or [0]))
+                for index in range(len(spec.all_objectives))
+            ]
         self._bounded_models = [
             FailureModel(self.observations, features),
             *(
@@ -121,14 +123,20 @@ class BayesSampler(ModelBasedSampler):
         Breaking a limit that the measure stage checks costs no search trial. For such a limit, the weight is
         the share of the point's expected cost that is spent on training it.
         """
-        models = [(each, self.spec.measures_first and each.is_measured()) for each in self._bounded_models]
-        limits = [(found, is_measured) for each, is_measured in models if (found := each.feasibility())]
+        limits = []
+        for model in self._bounded_models:
+            feasibility = model.feasibility()
+            if feasibility:
+                limits.append((feasibility, self.spec.measures_first and model.is_measured()))
         log_cost = min(np.log(_FIRST_MEASURING_COST) + rejections / _REJECTIONS_TO_LEARN, 0)
 
         def log_weight(points: Array) -> Array:
             in_training, in_measuring = np.zeros((2, len(points)))
             for limit, is_measured in limits:
-                (in_measuring if is_measured else in_training)[:] += limit.log_probability(points)
+                if is_measured:
+                    in_measuring += limit.log_probability(points)
+                else:
+                    in_training += limit.log_probability(points)
             in_training += _LOW_PROBABILITY_PENALTY * (in_training - np.log(_LOW_PROBABILITY)).clip(max=0)
             if self.spec.measures_first:
                 in_training += in_measuring - np.logaddexp(in_measuring, log_cost)
@@ -195,10 +203,13 @@ class BayesSampler(ModelBasedSampler):
         """
         features = self._features
         rows = self.genome.random(_RANDOM_CANDIDATES + 4 * count, rng)
-        yield from rows[: 0 if len(known) else 1]
-        known = known[-_MAX_ASSUMED:] if len(known) else rows[:1]
+        if not len(known):
+            yield rows[0]
+            known = rows[:1]
+        known = known[-_MAX_ASSUMED:]
         kernel = Kernel(1.5 * features.weights, local=1, linear=0, noise=0.03)
         prediction = Posterior(kernel, features.transform(known), np.empty(0)).at(features.transform(rows))
         for _ in range(2 * count):
-            yield rows[index := int(prediction.variances.argmax())]
+            index = int(prediction.variances.argmax())
+            yield rows[index]
             prediction.assume(index)

@@ -66,11 +66,10 @@ class Surrogate(ABC):
         if self._fit[0] != count:
             chosen, targets = self._training_data(count)
             points = self._features.transform(self._observations.rows[chosen])
-            informative = len(chosen) > _FIRST_FIT / 2 and targets.any()
-            self._fit = (
-                count,
-                fit_kernel(self._prior, self._features, points, targets) if informative else self._prior,
-            )
+            kernel = self._prior
+            if len(chosen) > _FIRST_FIT / 2 and targets.any():
+                kernel = fit_kernel(self._prior, self._features, points, targets)
+            self._fit = (count, kernel)
         return self._fit[1]
 
     def _training_data(self, count: int) -> tuple[Array, Array]:
@@ -91,7 +90,9 @@ class Surrogate(ABC):
 
 def _standardize(values: Array, reference: Array) -> Array:
     """Standardize values with the mean and the standard deviation of `reference`."""
-    standardized: Array = (values - reference.mean()) / (reference.std() or 1) if len(reference) else values
+    if not len(reference):
+        return values
+    standardized: Array = (values - reference.mean()) / (reference.std() or 1)
     return standardized
 
 
@@ -129,7 +130,8 @@ class TradeoffModel(Surrogate):
     """
 
     def __init__(self, observations: Observations, features: Features, index: int, is_quality: bool) -> None:
-        super().__init__(observations, features, (_quality_prior if is_quality else _cost_prior)(features))
+        prior = _quality_prior(features) if is_quality else _cost_prior(features)
+        super().__init__(observations, features, prior)
         self._index, self.is_quality = index, is_quality
 
     def observed(self) -> Array:
@@ -156,7 +158,7 @@ def utilities(values: Array) -> Array:
 
 
 class BoundedModel(Surrogate):
-    """A model of a quantity that must stay between two bounds for a trial to be feasible (acceptable)."""
+    """A model of a quantity that must stay between two bounds for a trial to be feasible."""
 
     bounds: Array
 
@@ -213,7 +215,11 @@ class ConstraintModel(BoundedModel):
         super().__init__(observations, features, _cost_prior(features))
         self._index = index
         low, high = constraint.min, constraint.max
-        self.bounds = np.array([-np.inf if low is None else low, np.inf if high is None else high])
+        self.bounds = np.array([-np.inf, np.inf])
+        if low is not None:
+            self.bounds[0] = low
+        if high is not None:
+            self.bounds[1] = high
         if low or high:
             self._unit = max(abs(low or 0), abs(high or 0), 1e-30)
         else:

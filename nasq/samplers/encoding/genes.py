@@ -17,7 +17,7 @@ from nasq.spec.values import fingerprint
 
 @dataclass(frozen=True)
 class Condition:
-    """The rule for when a gene (an encoded parameter) is active, meaning that the architecture uses it.
+    """The rule for when a gene is active, meaning that the architecture uses it.
 
     The gene at index `parent` must itself be active, and have a value from `low` to `high` that
     is not one of `excluded`.
@@ -49,10 +49,7 @@ class Gene:
 
 @dataclass(frozen=True)
 class Codec:
-    """A pair of functions that encode and decode the value of one part of a search space.
-
-    The encoded form is a set of genes, which are elements of the vector that represents an architecture.
-    """
+    """A pair of functions that convert the value of one part of a search space to genes, and back."""
 
     write: Callable[[Any, dict[int, float]], None]
     """Store a value's active genes in a dict, by gene index."""
@@ -61,7 +58,7 @@ class Codec:
 
 
 class Layout:
-    """The list of genes (encoded parameters) of a search space, with the functions to encode and decode."""
+    """The list of genes of a search space, with the functions to encode and decode."""
 
     def __init__(self, space: Space | LearnedSpace) -> None:
         self.genes: list[Gene] = []
@@ -77,7 +74,7 @@ class Layout:
         return len(self.genes) - 1
 
     def _node(self, node: Node, condition: Condition | None) -> Codec:
-        """Add the genes (encoded variables) for a node of the search space, active if `condition` holds.
+        """Add the genes for a node of the search space, active if `condition` holds.
 
         Return the functions that convert between the node's value and those genes.
         """
@@ -130,21 +127,19 @@ class Layout:
     def _repeat(self, node: Repeat, condition: Condition | None) -> Codec:
         extra = node.max - node.min
         gene_index = self._add(Gene("number", extra + 1, f"length {node.min} {node.max}", condition))
-        items = [
-            self._node(
-                node.of, condition if index < node.min else Condition(gene_index, index + 1 - node.min, extra)
-            )
-            for index in range(node.max)
-        ]
+        items = [self._node(node.of, condition) for _ in range(node.min)]
+        items += [self._node(node.of, Condition(gene_index, needed, extra)) for needed in range(1, extra + 1)]
 
         def write(value: Any, genes: dict[int, float]) -> None:
             genes[gene_index] = len(value) - node.min
             for item, codec in zip(value, items, strict=False):
                 codec.write(item, genes)
 
-        return Codec(
-            write, lambda genes: [each.read(genes) for each in items[: node.min + int(genes[gene_index])]]
-        )
+        def read(genes: Sequence[float]) -> Any:
+            length = node.min + int(genes[gene_index])
+            return [each.read(genes) for each in items[:length]]
+
+        return Codec(write, read)
 
     def _branch(self, node: Branch, condition: Condition | None) -> Codec:
         kinds, gene_index = list(node.options), len(self.genes)
@@ -158,7 +153,11 @@ class Layout:
             label.write(value["kind"], genes)
             options[value["kind"]].write(value, genes)
 
-        return Codec(write, lambda genes: {"kind": (kind := label.read(genes)), **options[kind].read(genes)})
+        def read(genes: Sequence[float]) -> Any:
+            kind = label.read(genes)
+            return {"kind": kind, **options[kind].read(genes)}
+
+        return Codec(write, read)
 
     def _subset(self, node: Subset, condition: Condition | None) -> Codec:
         keys, first = list(map(fingerprint, node.values)), len(self.genes)
@@ -175,8 +174,8 @@ class Layout:
     def _ordered_subset(self, node: Subset, condition: Condition | None) -> Codec:
         """Encode a parameter that picks an ordered subset, as the swaps of a Fisher-Yates shuffle.
 
-        Each position of the subset gets one gene (encoded variable), which selects the remaining value that
-        is swapped into that position. So mutating a gene moves only a few values.
+        Each position of the subset gets one gene, which selects the remaining value that is swapped into that
+        position. So mutating a gene moves only a few values.
         """
         keys, first = list(map(fingerprint, node.values)), len(self.genes)
         for place in range(node.size):
@@ -199,13 +198,12 @@ class Layout:
         return Codec(write, read)
 
     def _choice(self, values: list[Any], condition: Condition | None) -> Codec:
-        numbers = all(type(value) in (int, float) for value in values)
-        if numbers:
+        kind: Literal["label", "number"] = "label"
+        if all(type(value) in (int, float) for value in values):
+            kind = "number"
             values = sorted(values)
         indexes = {fingerprint(value): index for index, value in enumerate(values)}
-        gene_index = self._add(
-            Gene("number" if numbers else "label", len(values), fingerprint(values), condition)
-        )
+        gene_index = self._add(Gene(kind, len(values), fingerprint(values), condition))
 
         def write(value: Any, genes: dict[int, float]) -> None:
             genes[gene_index] = indexes[fingerprint(value)]
@@ -218,19 +216,25 @@ class Layout:
         if node.log and size:
             relative_step = step / node.low
         gene_index = self._add(Gene("number", size, node.model_dump_json(), condition, relative_step))
-        # Halved, so that the distance between any two floats is finite.
-        low, high = (math.log(end) if node.log else end / 2 for end in (node.low, node.high))
+
+        def scaled(value: float) -> float:
+            if node.log:
+                return math.log(value)
+            return value / 2  # so that the distance between any two floats is finite
+
+        low, high = scaled(node.low), scaled(node.high)
 
         def write(value: Any, genes: dict[int, float]) -> None:
             if size:
                 genes[gene_index] = min(round(value / step - node.low / step), size - 1)
             else:
-                genes[gene_index] = ((math.log(value) if node.log else value / 2) - low) / ((high - low) or 1)
+                genes[gene_index] = (scaled(value) - low) / ((high - low) or 1)
 
         def read(genes: Sequence[float]) -> Any:
             if size:
                 return node.at(min(int(genes[gene_index]), size - 1))
             place = min(low + genes[gene_index] * (high - low), high)
-            return min(max(math.exp(place) if node.log else place * 2, node.low), node.high)
+            value = math.exp(place) if node.log else place * 2
+            return min(max(value, node.low), node.high)
 
         return Codec(write, read)

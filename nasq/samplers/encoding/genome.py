@@ -91,7 +91,7 @@ class Genome:
     def mutate(self, parents: Array, changes: Array, rng: np.random.Generator) -> Array:
         """Return a mutated copy of each encoded architecture in `parents`.
 
-        `changes` gives, for each of them, the maximum number of genes (encoded parameters) to change.
+        `changes` gives, for each of them, the maximum number of genes to change.
         """
         rows = parents.copy()
         mutable = ~np.isnan(rows) & (self._sizes > 1)
@@ -106,9 +106,8 @@ class Genome:
     def repair(self, rows: Array, rng: np.random.Generator, before: Array | None = None) -> Array:
         """Make encoded architectures valid, in place, and return them.
 
-        A gene (encoded parameter) that is needed but has no value is drawn at random, and one that is not
-        used is set to NaN. Each parameter that picks a subset gets its required number of items. `before`
-        holds the rows as they were before a mutation.
+        A gene that is needed but has no value is drawn at random, and one that is not used is set to NaN.
+        Each subset gets its required number of items. `before` holds the rows as they were before a mutation.
         """
         row_indexes, genes = np.nonzero(np.isnan(rows))
         if len(genes):

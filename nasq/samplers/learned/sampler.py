@@ -38,12 +38,14 @@ class LearnedSpaceSampler:
         known.pending = {trial: self._expected(params) for trial, params in history.pending.items()}
         known.seen = self._seen | history.seen | set(map(fingerprint, known.pending.values()))
         proposals: list[Params] = []
-        for attempt in range(_TRIES if self._space.decisions else 0):
+        tries = _TRIES if self._space.decisions else 0
+        for attempt in range(tries):
             if attempt < _TRIES_WITH_THE_MODEL:
                 sampler = self._sampler
             else:
                 sampler = RandomSampler(self._known_spec)
-            batch = sampler.propose(known, wanted := count - len(proposals))
+            wanted = count - len(proposals)
+            batch = sampler.propose(known, wanted)
             known.seen.update(map(fingerprint, batch))
             proposals += [params for params in batch if not self._would_repeat(params)]
             if len(proposals) == count or len(batch) < wanted:
@@ -57,8 +59,10 @@ class LearnedSpaceSampler:
     def _start_over(self, space: LearnedSpace) -> None:
         self._space = space
         self._known_spec = self._spec.model_copy(update={"space": space})
-        has_choice = any(node.count() != 1 for node in space.decisions.values())
-        self._sampler = (self._make_sampler if has_choice else RandomSampler)(self._known_spec)
+        if any(node.count() != 1 for node in space.decisions.values()):
+            self._sampler = self._make_sampler(self._known_spec)
+        else:
+            self._sampler = RandomSampler(self._known_spec)
         self._known = History()
         self._seen: set[str] = set()
 
@@ -83,7 +87,8 @@ class LearnedSpaceSampler:
             else:
                 params = self._expected(result.params)
             self._known.results.append(Evaluation(params, result.state, result.metrics, result.exact))
-            self._seen.update([fingerprint(params)] if result.exact else [])
+            if result.exact:
+                self._seen.add(fingerprint(params))
 
     def _expected(self, proposal: Params) -> Params:
         """Return the params that a trial will probably end with. What it must draw follows from its seed."""

@@ -76,16 +76,15 @@ class SpaceLearner:
         The ranges of this job's own trials replace those of a warm start.
         """
         for place, (name, each) in enumerate(suggested.items()):
-            if is_own and name not in self._asked_by_own:
-                earlier = None
-            else:
-                earlier = self._distributions.get(name)
-            if earlier:
+            earlier = self._distributions.get(name)
+            replaces_warm_start = is_own and name not in self._asked_by_own
+            if earlier and not replaces_warm_start:
                 self._distributions[name] = _union(earlier, each["distribution"])
             else:
                 self._distributions[name] = each["distribution"]
             self._last_place[name] = max(self._last_place.get(name, 0), place)
-        self._asked_by_own.update(suggested if is_own else ())
+        if is_own:
+            self._asked_by_own.update(suggested)
         if is_finished:
             seen = self._values_by_names.setdefault(frozenset(suggested), {name: set() for name in suggested})
             for name, value in values_of(suggested).items():
@@ -148,15 +147,15 @@ def _union(one: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
         values = {fingerprint(value): value for value in (*one["values"], *other["values"])}
         return one | {"values": list(values.values())}
     are_ints = one["type"] == other["type"] == "int"
-    step = None
+    step = 1 if are_ints else None
     if one["step"] and one["step"] == other["step"]:
-        step = one["step"]
-    offset = (one["low"] - other["low"]) / (step or 1)
-    is_same_grid = step and abs(offset - round(offset)) < 1e-8
+        offset = (one["low"] - other["low"]) / one["step"]
+        if abs(offset - round(offset)) < 1e-8:  # both lie on one grid
+            step = one["step"]
     return {
         "type": "int" if are_ints else "float",
         "low": min(one["low"], other["low"]),
         "high": max(one["high"], other["high"]),
-        "step": step if is_same_grid else 1 if are_ints else None,
+        "step": step,
         "log": one["log"] and other["log"],
     }
