@@ -112,7 +112,9 @@ def assign_blame(cause: Cause, worker: str, evidence: Evidence) -> Blame | None:
         return Blame(worker, "no")
     if evidence.alternatives and (cause == "worker_unfit" or _is_in_doubt(worker, evidence)):
         return _try_elsewhere(worker, evidence)
-    return Blame(worker, "if_it_succeeds", "charged" if is_blamed else None)
+    if is_blamed:
+        return Blame(worker, "if_it_succeeds", "charged")
+    return Blame(worker, "if_it_succeeds")
 
 
 def _try_elsewhere(worker: str, evidence: Evidence) -> Blame:

@@ -55,7 +55,9 @@ def plan(facts: Facts) -> Plan:
         left = Spending(left.seconds, 0)
         if forecast.searches or not facts.sampling_stopped:
             cancel = {trial.id: f"{spent}: the limit is reached" for trial in forecast.searches}
-            return Plan(stop_sampling=None if facts.sampling_stopped else spent, cancel=cancel)
+            if facts.sampling_stopped:
+                return Plan(cancel=cancel)
+            return Plan(stop_sampling=spent, cancel=cancel)
     if facts.sampling_stopped:
         if _has_room_again(facts, left):
             return Plan(restart_sampling=True)
@@ -76,7 +78,9 @@ def eta(facts: Facts) -> float | None:
     rest, left = forecast.rest_of_job(), _left(facts)
     if rest is None and forecast.searches_left is not None:
         return None
-    seconds = min(rest.seconds if rest else math.inf, left.seconds)
+    seconds = left.seconds
+    if rest:
+        seconds = min(rest.seconds, seconds)
     pace = rest or Spending(1, _gpus_in_use(facts))
     if facts.max_gpu_hours and pace.gpu_seconds:
         seconds = min(seconds, pace.seconds * left.gpu_seconds / pace.gpu_seconds)
@@ -137,7 +141,9 @@ def _reserve(forecast: Forecast, margin: float) -> Spending:
         return Spending()
     most = _whole(facts).times(_MAX_RESERVE)
     if not facts.trainings:
-        return Spending(most.seconds, most.gpu_seconds if facts.train.gpus else 0)
+        if facts.train.gpus:
+            return most
+        return Spending(most.seconds, 0)
     arrivals = 0
     if forecast.searches_left != 0:
         arrivals = 1 + int(forecast.newcomers(len(forecast.searches)))
@@ -195,13 +201,13 @@ def _early_training(forecast: Forecast, left: Spending) -> tuple[int, ...]:
 def _superseded(forecast: Forecast) -> dict[int, str]:
     """Return the rounds' train trials that have never started and whose architectures have left the top."""
     facts = forecast.facts
+    if not facts.train:
+        return {}
     waiting = {
         trial.id: trial.parent
         for trial in forecast.trains
         if trial.round and trial.parent is not None and not trial.started and not trial.by_hand
     }
-    if not facts.train:
-        return {}
     return superseded(waiting, [each.id for each in facts.top], facts.train.parallel)
 
 
@@ -256,7 +262,8 @@ def _why_not(forecast: Forecast, training: TrainRun, kept: list[TrainRun], left:
 
     def cost(trainings: list[TrainRun]) -> Spending:
         """Return their GPU time, and the time until those that are not yet running have ended."""
-        waiting_ends = forecast.schedule(trainings, _FIT_MARGIN)[sum(each.running for each in trainings) :]
+        running = sum(each.running for each in trainings)
+        waiting_ends = forecast.schedule(trainings, _FIT_MARGIN)[running:]
         return Spending(max(waiting_ends, default=0), forecast.cost(trainings, _FIT_MARGIN).gpu_seconds)
 
     if not training.running:

@@ -124,8 +124,13 @@ class Forecast:
             if in_rounds and number not in (None, current):
                 current, round_start = number, round_end
             in_lane = number is None or number != current
-            start = max(slots[0], lane[0] if in_lane else round_start) + _START_SECONDS
-            end = (0 if training.running else start) + training.seconds_left(margin)
+            if training.running:
+                start = 0.0
+            elif in_lane:
+                start = max(slots[0], lane[0]) + _START_SECONDS
+            else:
+                start = max(slots[0], round_start) + _START_SECONDS
+            end = start + training.seconds_left(margin)
             heapq.heapreplace(slots, end)
             if in_lane:
                 heapq.heapreplace(lane, end)
@@ -155,12 +160,11 @@ class Forecast:
     @cached_property
     def searches_left(self) -> int | None:
         """How many search trials have yet to end, or None if only a budget limits them."""
-        more: int | None = 0
-        if not self.facts.sampling_stopped:
-            more = self.facts.trials_left
-        if more is None:
+        if self.facts.sampling_stopped:
+            return len(self.searches)
+        if self.facts.trials_left is None:
             return None
-        return more + len(self.searches)
+        return self.facts.trials_left + len(self.searches)
 
     def rest_of_search(self) -> Spending | None:
         """Return what the remaining search trials take, or None if their number or length is unknown."""

@@ -1,5 +1,7 @@
 """How many architectures the sampler proposes in advance, before trials are free to use them."""
 
+import math
+
 from nasq.spec.job import NasJobSpec
 
 _MOST_PROPOSALS = 500
@@ -12,7 +14,11 @@ def lookahead(spec: NasJobSpec) -> int:
     at a time, it samples none in advance, so the search is reproducible from its seed.
     """
     parallel = spec.search.max_parallel_trial_count
-    return min(parallel // 2 if spec.learns else max(2 * parallel, 64), _MOST_PROPOSALS)
+    if spec.learns:
+        wanted = parallel // 2
+    else:
+        wanted = max(2 * parallel, 64)
+    return min(wanted, _MOST_PROPOSALS)
 
 
 def measured_ahead(spec: NasJobSpec) -> int:
@@ -23,7 +29,7 @@ def measured_ahead(spec: NasJobSpec) -> int:
     measuring = 0
     if spec.measure:
         measuring = spec.measure.max_parallel_trial_count
-    return max(-(-spec.search.max_parallel_trial_count // 2), measuring)
+    return max(math.ceil(spec.search.max_parallel_trial_count / 2), measuring)
 
 
 def batch_size(lookahead: int, room: int, remaining: int) -> int:

@@ -56,10 +56,13 @@ def out_of_memory_error(output: str, *, is_crowded: bool) -> str | None:
     error = _WARNING.sub("", error or "\n".join(output.splitlines()[-_LAST_LINES:]))
     if _MAIN_MEMORY.search(error):
         return None
-    found = _MESSAGES.search(error) or (_LIBRARY_DID_NOT_START.search(error) if is_crowded else None)
+    found = _MESSAGES.search(error)
+    if not found and is_crowded:
+        found = _LIBRARY_DID_NOT_START.search(error)
     if not found:
         return None
-    return error[error.rfind("\n", 0, found.end()) + 1 :].partition("\n")[0].strip()
+    line_start = error.rfind("\n", 0, found.end()) + 1
+    return error[line_start:].partition("\n")[0].strip()
 
 
 def _last_exception(output: str) -> str:
@@ -82,9 +85,8 @@ def escalate(
     have taken from it.
     """
     if request.shares_gpu:  # it may only have been a neighbour's victim
-        larger = request.model_copy(update={"gpus": most_gpus})
         if most_gpus > request.gpus:
-            return Escalation(larger)
+            return Escalation(request.model_copy(update={"gpus": most_gpus}))
         return None
     if had < largest:
         return Escalation(request, needs_largest_gpu=True, charged=was_on_largest)

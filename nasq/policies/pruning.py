@@ -17,7 +17,7 @@ _LAST_STEP = 2**53
 
 
 class RungScore(NamedTuple):
-    """A trial's score at a rung, which is a step at which early stopping compares trials.
+    """A trial's score at a rung.
 
     It is that of the trial's result at the first reported step at or past the rung. Lower is better, and NaN
     counts as infinity.
@@ -44,7 +44,7 @@ class RungReport(NamedTuple):
 
 
 class RungPeers(NamedTuple):
-    """Statistics of the trials that reached a rung (early-stopping step) before the trial being judged."""
+    """Statistics of the trials that reached a rung before the trial being judged."""
 
     total: int
     better: int
@@ -62,7 +62,7 @@ class RungPeers(NamedTuple):
 
 
 def rung_of(step: float, rule: EarlyStopping) -> int | None:
-    """Return the highest rung (a step at which early stopping compares trials) up to `step`, or None."""
+    """Return the highest rung up to `step`, or None."""
     if not rule.first_step <= step < _LAST_STEP:
         return None
     rung = rule.first_step
@@ -90,18 +90,21 @@ def _standing(reached: RungScore, peers: RungPeers) -> tuple[int, int]:
         return better, 1 + peers.total - len(peers.unconfirmed)
     from nasq._util.pareto import fronts  # NumPy is slow to import
 
-    points = [
-        [math.inf if math.isnan(score) else score for score in scores]
-        for scores in [(reached.score, *reached.other_scores), *peers.scores]
-    ]
-    return sum(map(len, takewhile(lambda front: 0 not in front, fronts(points)))), len(points)
+    own = (reached.score, *reached.other_scores)
+    points = [list(map(_worst_if_missing, scores)) for scores in [own, *peers.scores]]
+    better_fronts = takewhile(lambda front: 0 not in front, fronts(points))  # its own point is number 0
+    return sum(map(len, better_fronts)), len(points)
+
+
+def _worst_if_missing(score: float) -> float:
+    return math.inf if math.isnan(score) else score
 
 
 def reason_to_prune(reached: RungScore, step: float, peers: RungPeers, factor: int) -> str | None:
     """Return why a trial must stop early, or None if it may go on.
 
-    `reached` is its score at a rung (a step at which trials are compared), and `step` is where it is now.
-    `peers` describes the trials that reached that rung earlier. The best `1 / factor` of the trials go on.
+    `reached` is its score at a rung, and `step` is where it is now. `peers` describes the trials that
+    reached that rung earlier. The best `1 / factor` of the trials go on.
     """
     may_be_at_its_end = step >= peers.furthest_step
     may_be_on_the_front = any(map(math.isnan, reached.other_scores))
@@ -118,7 +121,7 @@ def reason_to_prune(reached: RungScore, step: float, peers: RungPeers, factor: i
 
 
 class Pruner:
-    """Decides whether to stop one attempt of a search trial early, once at each rung (comparison step)."""
+    """Decides whether to stop one attempt of a search trial early, once at each rung."""
 
     def __init__(self, spec: NasJobSpec, rule: EarlyStopping) -> None:
         self.reason: str | None = None
@@ -130,7 +133,7 @@ class Pruner:
         self._judged: set[int] = set()
 
     def reaches_new_rung(self, step: float | None) -> bool:
-        """Whether `step` has reached a different rung (early-stopping step) than at the previous call."""
+        """Whether `step` has reached a different rung than at the previous call."""
         before, self._rung = self._rung, rung_of(step or 0, self._rule)
         return self._rung != before
 

@@ -98,10 +98,9 @@ def decide(
     `charged` is how many earlier attempts count against `max_attempts`. With `retry`, the trial runs again
     whatever the cause, as when its worker may be at fault.
     """
+    rule = RULES[cause]
     if retry:
-        rule = RULES[cause]._replace(state="queued", charged=retry == "charged")
-    else:
-        rule = RULES[cause]
+        rule = rule._replace(state="queued", charged=retry == "charged")
     if rule.charged and charged + 1 >= max_attempts:
         spent = f"no attempts left (max_attempts is {max_attempts}): {reason}"
         return NextStep("failed", spent, rule.charged, rule.precedence)
