@@ -63,9 +63,9 @@ def pack_within(curves: Mapping[str, list[Point]], size: int) -> bytes:
 
 
 def unpack(packed: bytes) -> Points:
-    columns = {}
-    if packed:
-        columns = json.loads(gzip.decompress(packed))
+    if not packed:
+        return {}
+    columns = json.loads(gzip.decompress(packed))
     return {(step, name): value for name in columns for step, value in zip(*columns[name], strict=True)}
 
 

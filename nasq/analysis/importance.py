@@ -1,4 +1,4 @@
-"""Estimate which decisions (searched parameters) explain the ranking of a search's results.
+"""Estimate which decisions explain the ranking of a search's results.
 
 The method is forward selection. Decisions are added to an additive model of the results' ranks one by one,
 the most significant first, until an F-test finds no more that are significant. Each decision is credited only
@@ -33,7 +33,7 @@ _MAX_LEVELS = 16
 
 
 class Importance(NamedTuple):
-    """How much one decision (a searched parameter) affects the results."""
+    """How much one decision affects the results."""
 
     decision: str
     share: float
@@ -97,7 +97,8 @@ def _fit(columns: Array, residuals: Array, degrees_of_freedom: int) -> _Regressi
     """Regress the residuals on one parameter's one-hot `columns`, and test the fit with an F-test."""
     vectors, singular_values, _ = np.linalg.svd(columns, full_matrices=False)
     basis = vectors[:, singular_values > 1e-6]
-    if not 0 < (used := basis.shape[1]) < degrees_of_freedom:
+    used = basis.shape[1]
+    if not 0 < used < degrees_of_freedom:
         return _Regression(1, 0, basis)
     gain = np.sum((basis.T @ residuals) ** 2)
     noise = max(residuals @ residuals - gain, 1e-12) / (degrees_of_freedom - used)
@@ -127,7 +128,8 @@ def _levels_of(space: Space | None, architectures: list[Params]) -> dict[str, di
     """
     values: dict[str, dict[int, Any]] = defaultdict(dict)
     for row, params in enumerate(architectures):
-        for path, value in params.items() if space is None else _active_decisions(space, params, ""):
+        active = params.items() if space is None else _active_decisions(space, params, "")
+        for path, value in active:
             values[path.removeprefix(".")][row] = value
     levelled = {name: _to_levels(each) for name, each in values.items()}
     return {name: levels for name, levels in levelled.items() if len(set(levels.values())) > 1}
@@ -160,11 +162,15 @@ def _to_levels(values: dict[int, Any]) -> dict[int, str]:
     If there are many different numbers, they are grouped into ranges. Rare values share one label.
     """
     ranges = _ranges(sorted({value for value in values.values() if _is_number(value)}))
-    labels = {
-        row: ranges[value] if ranges and _is_number(value) else _label(value) for row, value in values.items()
-    }
+    labels = {}
+    for row, value in values.items():
+        if ranges and _is_number(value):
+            labels[row] = ranges[value]
+        else:
+            labels[row] = _label(value)
     common = dict(Counter(labels.values()).most_common(_MAX_LEVELS))
-    return {row: label if label in common else "another value" for row, label in labels.items()}
+    rare = {row: "another value" for row, label in labels.items() if label not in common}
+    return labels | rare
 
 
 def _ranges(numbers: list[float]) -> dict[float, str]:
@@ -179,10 +185,17 @@ def _ranges(numbers: list[float]) -> dict[float, str]:
     parts = [numbers[start:end] for start, end in pairwise(cuts)]
     ends = {end for part in parts for end in (part[0], part[-1])}
     for digits in range(3, 18):
-        written = {end: str(end) if isinstance(end, int) else f"{end:.{digits}g}" for end in ends}
+        written = {end: _written(end, digits) for end in ends}
         if len(set(written.values())) == len(ends):
             break
     return {number: f"{written[part[0]]} to {written[part[-1]]}" for part in parts for number in part}
+
+
+def _written(number: float, digits: int) -> str:
+    """Write an integer in full, and any other number with so many significant digits."""
+    if isinstance(number, int):
+        return str(number)
+    return f"{number:.{digits}g}"
 
 
 def _is_number(value: Any) -> bool:

@@ -74,15 +74,14 @@ def kendall(pairs: Sequence[tuple[float, float]]) -> Tau | None:
 def kendall_by_step(results: Sequence[tuple[Mapping[float, float], float]]) -> dict[float, Tau]:
     """Return tau at each step that 70% of the curves have. A result is a curve and its full score."""
     steps = sorted({step for curve, _ in results for step in curve})
-    pairs = {
-        s: [(curve[s], full) for curve, full in results if math.isfinite(curve.get(s, math.nan))]
-        for s in steps
-    }
-    return {
-        step: tau
-        for step, each in pairs.items()
-        if len(each) >= 0.7 * len(results) and (tau := kendall(each))
-    }
+    taus = {}
+    for step in steps:
+        pairs = [(curve[step], full) for curve, full in results if math.isfinite(curve.get(step, math.nan))]
+        if len(pairs) >= 0.7 * len(results):
+            tau = kendall(pairs)
+            if tau:
+                taus[step] = tau
+    return taus
 
 
 def noise(repeats: Sequence[float], architectures: Sequence[float]) -> Noise | None:
