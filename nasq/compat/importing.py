@@ -89,7 +89,10 @@ def import_job(
     source = SourceFile(str(path), lines)
     document = Field(source, data)
     if is_nas_job(document):
-        fields = nas_job(document, words, (warm_start.id, warm_start.spec) if warm_start else None)
+        earlier = None
+        if warm_start:
+            earlier = (warm_start.id, warm_start.spec)
+        fields = nas_job(document, words, earlier)
     elif is_space(document):
         fields = {"space": space_of(document)}
     elif is_batch_job(document):

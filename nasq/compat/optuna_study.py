@@ -33,9 +33,7 @@ def read_study(storage: str, name: str | None) -> ImportedStudy:
         import optuna
     except ImportError:
         raise NasqError("to import a study, install Optuna: pip install 'nasq[optuna]'") from None
-    shown = re.sub(
-        r"(?<=://)([^:/@]*):.*@|(password=)[^&]*", lambda m: f"{m[2]}***" if m[2] else f"{m[1]}:***@", storage
-    )
+    shown = _without_password(storage)
     try:
         opened = _open(optuna, storage, shown)
         names = optuna.get_all_study_names(opened)
@@ -44,9 +42,9 @@ def read_study(storage: str, name: str | None) -> ImportedStudy:
                 hint = did_you_mean(name or "", names)
             else:
                 hint = "it has none"
-            raise InputError(
-                f"{shown} has no study {name!r}; {hint}" if name else f"{shown}: add --study NAME; {hint}"
-            )
+            if name:
+                raise InputError(f"{shown} has no study {name!r}; {hint}")
+            raise InputError(f"{shown}: add --study NAME; {hint}")
         study = optuna.load_study(study_name=name or names[0], storage=opened)
         every, names = study.get_trials(deepcopy=False), study.metric_names
         _correct_times(optuna, opened, every)
@@ -78,19 +76,31 @@ def read_study(storage: str, name: str | None) -> ImportedStudy:
     return ImportedStudy(spec, [_trial(each, names) for each in finished], len(every) - len(finished))
 
 
+def _without_password(storage: str) -> str:
+    def masked(found: re.Match[str]) -> str:
+        if found[2]:
+            return "password=***"
+        return f"{found[1]}:***@"
+
+    return re.sub(r"(?<=://)([^:/@]*):.*@|(password=)[^&]*", masked, storage)
+
+
 def _open(optuna: Any, storage: str, shown: str) -> Any:
     on_disk = re.fullmatch(r"sqlite(?:\+\w+)?:///(?!file:)([^?]*).*", storage)
     if "://" in storage and not on_disk:
         return optuna.storages.RDBStorage(storage, skip_table_creation=True)
-    path = Path(unquote(on_disk[1]) if on_disk else storage).expanduser()
+    if on_disk:
+        path = Path(unquote(on_disk[1])).expanduser()
+        url = storage
+    else:
+        path = Path(storage).expanduser()
+        url = f"sqlite:///{path}"
     if not path.is_file():
         raise InputError(f"{shown}: there is no file {path.absolute()}")
     with path.open("rb") as file:
         start = file.read(len(SQLITE_HEADER))
     if start == SQLITE_HEADER:
-        return optuna.storages.RDBStorage(
-            storage if on_disk else f"sqlite:///{path}", skip_table_creation=True
-        )
+        return optuna.storages.RDBStorage(url, skip_table_creation=True)
     if not start.startswith(OPTUNA_JOURNAL_START):
         raise InputError(f"{shown} is neither a SQLite database nor one of Optuna's journal files")
     return optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(path)))

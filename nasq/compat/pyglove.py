@@ -43,13 +43,13 @@ def space_of(root: Field) -> dict[str, Any]:
 
 
 class _SpaceConverter:
-    """Converts PyGlove's decisions (searchable parameters) to nasq's, and rejects a space with too many."""
+    """Converts PyGlove's decisions to nasq's, and rejects a space with too many."""
 
     def __init__(self) -> None:
         self._count = 0
 
     def decisions(self, container: Field, parent_path: str, *, absolute: bool) -> dict[str, Any]:
-        """Convert a PyGlove `Template`, `Space` or single decision (searchable parameter) to a nasq space.
+        """Convert a PyGlove `Template`, `Space` or single decision to a nasq space.
 
         `parent_path` is the PyGlove path of the choice's candidate that contains `container`. With
         `absolute`, each parameter is named by its whole path, and otherwise by its path relative to that
@@ -57,7 +57,10 @@ class _SpaceConverter:
         """
         container["index"].raw()
         space = {}
-        for element in container["elements"] if _kind(container) in ("Template", "Space") else [container]:
+        elements = [container]
+        if _kind(container) in ("Template", "Space"):
+            elements = list(container["elements"])
+        for element in elements:
             location = element["location"].text()
             path = _joined(parent_path, location)
             if absolute:
@@ -102,12 +105,10 @@ class _SpaceConverter:
         if ordered and not distinct:
             return {"type": "repeat", "min": picks, "max": picks, "of": single_pick}
         if distinct and not any(inner):
-            return {
-                "type": "subset",
-                "values": values,
-                "size": picks,
-                **({"ordered": True} if ordered else {}),
-            }
+            subset = {"type": "subset", "values": values, "size": picks}
+            if ordered:
+                subset["ordered"] = True
+            return subset
         if picks > _MAX_NESTED_PICKS:
             element["num_choices"].refuse(
                 f"a multi-choice of this kind may have up to {_MAX_NESTED_PICKS} picks"
@@ -121,17 +122,19 @@ class _SpaceConverter:
             candidates picked so far.
             """
             left, here = picks - len(earlier) - 1, f"{path}[{len(earlier)}]"
-            if ordered or not earlier:
-                first = 0
-            else:
-                first = earlier[-1] + distinct
-            last = len(labels) - (left if distinct and not ordered else 0)
+            first, last = 0, len(labels)
+            if earlier and not ordered:
+                first = earlier[-1]
+            if distinct and not ordered:
+                last -= left
             options = {}
             for index in range(first, last):
                 if not (distinct and index in earlier):
                     self._count_decision(element)
                     own = self.decisions(candidates[index], f"{here}[={index}/{len(labels)}]", absolute=True)
-                    options[labels[index]] = own | (pick([*earlier, index]) if left else {})
+                    if left:
+                        own |= pick([*earlier, index])
+                    options[labels[index]] = own
             return {"/" + _escaped(here): {"type": "branch", "options": options}}
 
         return pick([])
@@ -153,7 +156,9 @@ def _labels(choices: Field, count: int) -> tuple[list[str], list[Any]]:
     literals = [each if isinstance(each, str) else repr(each) for each in given]
     if not count or len(literals) not in (0, count):
         choices["candidates"].refuse(f"there are {count}, with {len(literals)} literal_values")
-    labels = [f"{i}/{count}" + (f" ({literals[i]})" if literals else "") for i in range(count)]
+    labels = [f"{i}/{count}" for i in range(count)]
+    for i, literal in enumerate(literals):
+        labels[i] += f" ({literal})"
     with suppress(ValueError, SyntaxError, TypeError):
         values = [ast.literal_eval(text) for text in literals if len(text) < 200 and text[:1] not in "([{"]
         are_plain = all(_is_plain(value) and not _NUMBERED.fullmatch(str(value)) for value in values)
@@ -177,7 +182,9 @@ def _escaped(path: str) -> str:
 
 def _joined(parent_path: str, location: str) -> str:
     """Join two parts of a PyGlove path."""
-    return parent_path + ("." if parent_path and location and location[0] != "[" else "") + location
+    if parent_path and location and not location.startswith("["):
+        return f"{parent_path}.{location}"
+    return parent_path + location
 
 
 def nas_params(space: Space, params: Params) -> dict[str, Any]:
@@ -192,7 +199,9 @@ def _pyglove_items(node: Node, value: Any, path: str) -> Iterator[tuple[str, Any
             location = ""
             if name != "%":
                 location = unquote(name.removeprefix("/").replace("/", "."))
-            yield from _pyglove_items(part, value[name], _joined("" if name[0] == "/" else path, location))
+            if not name.startswith("/"):
+                location = _joined(path, location)
+            yield from _pyglove_items(part, value[name], location)
     elif isinstance(node, Repeat):
         for index, item in enumerate(value):
             yield from _pyglove_items(node.of, item, f"{path}[{index}]")
@@ -200,10 +209,13 @@ def _pyglove_items(node: Node, value: Any, path: str) -> Iterator[tuple[str, Any
         for index, item in enumerate(value):
             yield f"{path}[{index}]", _label_of(item, node.values)
     elif isinstance(node, Branch):
-        yield path, (label := _label_of(value["kind"], list(node.options)))
+        label = _label_of(value["kind"], list(node.options))
+        yield path, label
         yield from _pyglove_items(node.options[value["kind"]], value, f"{path}[={label.partition(' ')[0]}]")
+    elif isinstance(node, Choice):
+        yield path, _label_of(value, node.values)
     else:
-        yield path, _label_of(value, node.values) if isinstance(node, Choice) else value
+        yield path, value
 
 
 def _label_of(value: Any, values: list[Any]) -> str:
@@ -211,4 +223,7 @@ def _label_of(value: Any, values: list[Any]) -> str:
     if isinstance(value, str) and _NUMBERED.fullmatch(value):
         return value
     index = list(map(fingerprint, values)).index(fingerprint(value))
-    return f"{index}/{len(values)}" + (f" ({values[index]!r})" if _is_plain(value) else "")
+    label = f"{index}/{len(values)}"
+    if _is_plain(value):
+        label += f" ({values[index]!r})"
+    return label

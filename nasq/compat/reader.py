@@ -1,6 +1,6 @@
 """Read the fields of another service's job file, and report every field that the import does not use."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
@@ -109,10 +109,8 @@ class Field:
             return float(self.text() or 0)
         except ValueError:
             if "," in self.text():
-                comma = "has a comma; write numbers like 1500 or 0.5"
-            else:
-                comma = "is not a number"
-            self.refuse(f"{self._value!r:.80} {comma}")
+                self.refuse(f"{self._value!r:.80} has a comma; write numbers like 1500 or 0.5")
+            self.refuse(f"{self._value!r:.80} is not a number")
 
     def flag(self, default: bool = False) -> bool:
         text = self.text().lower()
@@ -125,9 +123,8 @@ class Field:
     def enum(self, names: Mapping[int, str]) -> str:
         """Return the name of an enum value, which the file may give by name or by number."""
         text = self.text().upper() or "0"
-        by_text = {str(number): name for number, name in names.items()} | {
-            name: name for name in names.values()
-        }
+        by_text = {str(number): name for number, name in names.items()}
+        by_text |= {name: name for name in names.values()}
         if text not in by_text:
             self.refuse(f"unknown value {self._value!r:.80}; {did_you_mean(text, names.values())}")
         return by_text[text]
@@ -176,10 +173,11 @@ class Field:
         return Field(replace(self._source, read=set()), value, self._path)
 
     def _parts(self) -> Iterator["Field"]:
-        value = self._value
-        parts = (
-            value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else ())
-        )
+        parts: Iterable[tuple[str | int, Any]] = ()
+        if isinstance(self._value, dict):
+            parts = self._value.items()
+        elif isinstance(self._value, list):
+            parts = enumerate(self._value)
         return (Field(self._source, part, (*self._path, key)) for key, part in parts)
 
 

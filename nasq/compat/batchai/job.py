@@ -52,8 +52,11 @@ def batch_job(document: Field) -> dict[str, Any]:
         job["timeout"] = _seconds(limit)
     properties["toolType"].raw()  # only in API responses, and implied by the settings
     _add_notes(properties, job)
-    return {
-        **({"name": name} if (name := document["name"].text()) else {}),
+    fields: dict[str, Any] = {}
+    name = document["name"].text()
+    if name:
+        fields["name"] = name
+    return fields | {
         "metric": {"name": EXIT_CODE, "goal": "minimize"},
         "space": {"run": [1]},
         "search": {"max_trial_count": 1, "max_parallel_trial_count": 1, "job": job},
@@ -74,18 +77,22 @@ def _settings(properties: Field) -> dict[str, Field]:
 
 def _program(tool: str, settings: Field, nodes: int) -> dict[str, Any]:
     """Convert a toolkit's settings to the trial's command, replicas and parameter servers."""
-    count = settings["workerCount" if tool == "tensorflow" else "processCount"]
+    if tool == "tensorflow":
+        count = settings["workerCount"]
+    else:
+        count = settings["processCount"]
     replicas = count.integer(1) if count else nodes
-    job: dict[str, Any] = {"replicas": replicas} if replicas > 1 else {}
+    job: dict[str, Any] = {}
+    if replicas > 1:
+        job["replicas"] = replicas
     if tool in ("custom", "mpi"):
         return job | {"command": _command([], settings["commandLine"].required())}
     settings["languageType"].raw()  # implied by the kind of file that the settings name
     config = settings["configFilePath"]
-    if config and tool in ("caffe", "cntk"):
-        if tool == "caffe":
-            start = ["caffe", "train", "-solver", config.text()]
-        else:
-            start = ["cntk", f"configFile={config.text()}"]
+    if config and tool == "caffe":
+        start = ["caffe", "train", "-solver", config.text()]
+    elif config and tool == "cntk":
+        start = ["cntk", f"configFile={config.text()}"]
     else:
         start = [
             settings["pythonInterpreterPath"].text() or "python",
@@ -97,8 +104,10 @@ def _program(tool: str, settings: Field, nodes: int) -> dict[str, Any]:
     count = settings["parameterServerCount"]
     if count.is_given:
         servers = count.integer()
+    elif replicas > 1:
+        servers = 1
     else:
-        servers = int(replicas > 1)
+        servers = 0
     if servers:
         job["parameter_servers"] = servers
     roles = {
@@ -121,12 +130,11 @@ def _command(start: list[str], line: Field) -> list[str]:
     to the command is passed as plain text, and is never interpreted.
     """
     text = line.text()
-    unknown = _OTHER_VARIABLE.search(" ".join([*start, text]))
-    if (
-        unknown
-        or _NEEDS_A_SHELL.search(f"x {text}" if start else text)
-        or (not start and _SHELL_BUILTIN.match(text))
-    ):
+    if start:  # the line has only arguments, so its first word is no assignment or builtin
+        has_shell_syntax = _NEEDS_A_SHELL.search(f"x {text}")
+    else:
+        has_shell_syntax = _NEEDS_A_SHELL.search(text) or _SHELL_BUILTIN.match(text)
+    if has_shell_syntax or _OTHER_VARIABLE.search(" ".join([*start, text])):
         line.note("runs in a shell, so it gets parameters through $NASQ_PARAMS and not as {placeholders}")
         quoted = ['"' + re.sub(r'(["\\`])', r"\\\1", word) + '"' for word in start]
         return [*SHELL, " ".join([*quoted, text])]
@@ -150,8 +158,10 @@ def _environment(properties: Field, settings: Field, tool: str) -> dict[str, str
         folder = "/".join(filter(None, ["$NASQ_OUTPUT_DIR", name, each["pathSuffix"].text().strip("/")]))
         env[f"AZ_BATCHAI_OUTPUT_{name}"] = folder
         each["pathPrefix"].drop(ARTIFACT_STORE_NOTE)
-    if tool == "pytorch" and (backend := settings["communicationBackend"].text()):
-        env["AZ_BATCHAI_PYTORCH_BACKEND"] = backend.lower()
+    if tool == "pytorch":
+        backend = settings["communicationBackend"].text()
+        if backend:
+            env["AZ_BATCHAI_PYTORCH_BACKEND"] = backend.lower()
     return env | read_env(properties["environmentVariables"])
 
 
@@ -175,7 +185,10 @@ def _add_notes(properties: Field, job: dict[str, Any]) -> None:
 def _seconds(duration: Field) -> float:
     """Convert an ISO 8601 duration to seconds."""
     found = _DURATION.fullmatch(duration.text())
-    units = zip(found.groups() if found else (), (604_800, 86_400, 3600, 60, 1), strict=False)
-    return sum(float(count or 0) * unit for count, unit in units) or duration.refuse(
-        f"{duration.text()!r:.80} is not a duration such as PT1H30M or P7D"
-    )
+    seconds = 0.0
+    if found:
+        units = zip(found.groups(), (604_800, 86_400, 3600, 60, 1), strict=True)
+        seconds = sum(float(count or 0) * unit for count, unit in units)
+    if not seconds:
+        duration.refuse(f"{duration.text()!r:.80} is not a duration such as PT1H30M or P7D")
+    return seconds

@@ -58,18 +58,13 @@ class BatchAi(TrialProtocol):
         if request.job.tool != ToolType.TENSORFLOW:
             launch = task(None, request.rank, {})
         else:
-            launch = replace(
-                task(
-                    WORKER_COMMAND if request.rank else None,
-                    request.rank,
-                    _tf_config(request, "worker", request.rank),
-                ),
-                servers={
-                    f"ps {n}": task(PS_COMMAND, n, _tf_config(request, "ps", n) | NO_GPU)
-                    for n in local_parameter_servers(request)
-                },
-                follows=request.rank > 0,
-            )
+            command_key = WORKER_COMMAND if request.rank else None
+            worker = task(command_key, request.rank, _tf_config(request, "worker", request.rank))
+            servers = {
+                f"ps {n}": task(PS_COMMAND, n, _tf_config(request, "ps", n) | NO_GPU)
+                for n in local_parameter_servers(request)
+            }
+            launch = replace(worker, servers=servers, follows=request.rank > 0)
         for name, folder in launch.env.items():
             if name.startswith(f"{_PREFIX}OUTPUT_"):
                 (context.code / folder).mkdir(parents=True, exist_ok=True)
@@ -88,8 +83,9 @@ def _folder_env(context: LaunchContext) -> dict[str, str]:
     for folder in (own, shared):
         folder.mkdir(parents=True, exist_ok=True)
     roots = {name: env.get(_PREFIX + name) for name in ("MOUNT_ROOT", "JOB_MOUNT_ROOT")}
+    default_root = roots["MOUNT_ROOT"] or roots["JOB_MOUNT_ROOT"] or context.code
     folders = {
-        **{name: root or next(filter(None, roots.values()), context.code) for name, root in roots.items()},
+        **{name: root or default_root for name, root in roots.items()},
         "JOB_TEMP": own,
         "JOB_TEMP_DIR": context.scratch,
         "SHARED_JOB_TEMP": shared,
@@ -110,9 +106,9 @@ def _cluster_env(request: Request, context: LaunchContext) -> dict[str, str]:
         "PS_HOSTS": ",".join(parameter_server_addresses(request)),
         "PYTORCH_INIT_METHOD": f"tcp://{request.replicas[0].at()}",
     }
-    return {_PREFIX + name: str(value) for name, value in values.items()} | {
-        "AZ_BATCH_HOST_LIST": ",".join(slots)
-    }
+    env = {_PREFIX + name: str(value) for name, value in values.items()}
+    env["AZ_BATCH_HOST_LIST"] = ",".join(slots)
+    return env
 
 
 def _tf_config(request: Request, role: str, index: int) -> dict[str, str]:

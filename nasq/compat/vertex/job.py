@@ -56,15 +56,21 @@ def nas_job(
         spec["resumeNasJobId"].refuse(
             "add --warm-start ID, with the id of the nasq job that this one resumes"
         )
-    job: dict[str, Any] = {"name": name} if (name := document["displayName"].text()) else {}
-    job |= _search_fields(spec, algorithm, earlier and earlier[1])
-    if earlier:
-        job["warm_start"] = earlier[0]
+    job: dict[str, Any] = {}
+    name = document["displayName"].text()
+    if name:
+        job["name"] = name
+    if not earlier:
+        job |= _search_fields(spec, algorithm, None)
+    else:
+        earlier_id, earlier_spec = earlier
+        job |= _search_fields(spec, algorithm, earlier_spec)
+        job["warm_start"] = earlier_id
         algorithm["searchTrialSpec"]["maxTrialCount"].note(
-            f"these come on top of the trials of job {earlier[0]}"
+            f"these come on top of the trials of job {earlier_id}"
         )
         # Google's tools write every argument as a flag, so the words before the first are the entry point.
-        before = takewhile(lambda word: not word.startswith("--"), earlier[1].search.job.command or ())
+        before = takewhile(lambda word: not word.startswith("--"), earlier_spec.search.job.command or ())
         command = command or list(before)
 
     search, train = algorithm["searchTrialSpec"].required(), algorithm["trainTrialSpec"]
@@ -76,10 +82,12 @@ def nas_job(
     job["search"] = {
         "max_trial_count": search["maxTrialCount"].integer(1),
         "max_parallel_trial_count": search["maxParallelTrialCount"].integer(1),
-        **({"max_failed_trial_count": most} if (most := search["maxFailedTrialCount"].integer()) else {}),
-        "job": stage,
     }
-    if command and job["search"]["job"]["command"][: len(command)] != command:
+    most_failed = search["maxFailedTrialCount"].integer()
+    if most_failed:
+        job["search"]["max_failed_trial_count"] = most_failed
+    job["search"]["job"] = stage
+    if command and stage["command"][: len(command)] != command:
         blocks[0].note("has a command of its own, which is used in place of the one given")
     if train:
         blocks.append(train["trainTrialJobSpec"].required())
@@ -92,10 +100,11 @@ def nas_job(
     longest = max(seconds for seconds, _ in timeouts)
     if longest:
         job["timeout"] = longest
-    for block in [block for seconds, block in timeouts if 0 < seconds < longest]:
-        block["scheduling"]["timeout"].note(
-            "left out; a job has one timeout, and the other stage's is longer"
-        )
+    for seconds, block in timeouts:
+        if 0 < seconds < longest:
+            block["scheduling"]["timeout"].note(
+                "left out; a job has one timeout, and the other stage's is longer"
+            )
     return job
 
 
@@ -133,13 +142,16 @@ def _stage(block: Field, entry_point: list[str] | None) -> dict[str, Any]:
     pools = list(block["workerPoolSpecs"])
     if not pools or not pools[0]:
         block["workerPoolSpecs"].refuse("needs a first pool")
-    job: dict[str, Any] = {"protocol": "vertex", **(first := _replica(pools[0], entry_point))}
-    counts = [max(pool["replicaCount"].integer(), 1) if pool else 0 for pool in pools[:3]] + [0, 0]
-    for role, pool in enumerate(pools[1:3], 1):
+    first = _replica(pools[0], entry_point)
+    job: dict[str, Any] = {"protocol": "vertex", **first}
+    counts = [0, 0, 0]
+    for role, pool in enumerate(pools[:3]):
         if pool:
-            other = _replica(pool, entry_point or first["command"])
-        else:
-            other = first
+            counts[role] = max(pool["replicaCount"].integer(), 1)
+    for role, pool in enumerate(pools[1:3], 1):
+        if not pool:
+            continue
+        other = _replica(pool, entry_point or first["command"])
         same = ["command", "env"]
         if role != 2:
             same += ["gpus", "accelerator"]
@@ -148,9 +160,9 @@ def _stage(block: Field, entry_point: list[str] | None) -> dict[str, Any]:
             pool.note(
                 f"its own {' and '.join(differing)} left out; every replica uses the first pool's settings"
             )
-        if role == 2 and pool and other.get("gpus"):
+        if role == 2 and other.get("gpus"):
             pool["machineSpec"].note("its GPUs left out; parameter servers get none")
-        if pool and not pool["replicaCount"]:
+        if not pool["replicaCount"]:
             pool.note("has no count of replicas, so it gets one")
     for pool in pools[3:]:
         pool.drop("nasq runs no evaluators")
@@ -169,7 +181,12 @@ def _measure_stage(block: Field, command: list[str]) -> dict[str, Any] | None:
 
     The calculator is a job of its own there, so a `NasJob` says nothing else about it.
     """
-    words = [part for word in command for part in (word.split("=", 1) if word.startswith("-") else [word])]
+    words = []
+    for word in command:
+        if word.startswith("-"):
+            words += word.split("=", 1)
+        else:
+            words.append(word)
     flags = {
         name.lstrip("-").replace("-", "_"): value
         for name, value in pairwise([*words, "--"])
@@ -227,9 +244,9 @@ def _replica(pool: Field, entry_point: list[str] | None) -> dict[str, Any]:
     if kind.startswith("TPU"):
         machine["acceleratorType"].note("left out, with its count; nasq has no TPUs")
     elif count:
-        replica |= {"gpus": count} | (
-            {} if kind == _ACCELERATORS[0] else {"accelerator": accelerator_name(kind)}
-        )
+        replica["gpus"] = count
+        if kind != _ACCELERATORS[0]:
+            replica["accelerator"] = accelerator_name(kind)
     elif kind != _ACCELERATORS[0]:
         machine["acceleratorType"].note("left out; its count is 0")
     for unused in (machine["machineType"], pool["diskSpec"]):
@@ -241,6 +258,7 @@ def _seconds(duration: Field) -> float:
     """Convert a protobuf duration, given as text or as a mapping, to seconds."""
     if duration.is_mapping:
         return duration["seconds"].number() + duration["nanos"].number() / 1e9
-    if not re.fullmatch(r"(\d+(\.\d+)?[sS]?)?", text := duration.text()):
+    text = duration.text()
+    if not re.fullmatch(r"(\d+(\.\d+)?[sS]?)?", text):
         duration.refuse(f"{text!r:.80} is not a duration such as 3600s")
     return float(text.rstrip("sS") or 0)

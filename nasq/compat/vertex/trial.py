@@ -69,7 +69,8 @@ class Vertex(TrialProtocol):
             return ""
         self._seen[line] = None
         if len(self._seen) > _LINES_REMEMBERED:
-            del self._seen[next(iter(self._seen))]
+            oldest = next(iter(self._seen))
+            del self._seen[oldest]
         extras = {
             str(name): report.get(f"value_{key[4:]}")
             for key, name in report.items()
@@ -100,7 +101,9 @@ def _task_env(request: Request, pool: int, index: int, trial: str) -> dict[str, 
         return json.dumps({"cluster": config["cluster"], "environment": "cloud", "task": task, "job": {}})
 
     env = {"CLUSTER_SPEC": cluster_json(("workerpool0", "workerpool1", "workerpool2"))}
-    return env | ({"TF_CONFIG": cluster_json(_ROLES)} if any(pools[1:]) else {})
+    if any(pools[1:]):
+        env["TF_CONFIG"] = cluster_json(_ROLES)
+    return env
 
 
 def _expanded(env: Mapping[str, str], service: Mapping[str, str]) -> dict[str, str]:
