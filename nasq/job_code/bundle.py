@@ -1,6 +1,7 @@
 """A job's code as a zip archive."""
 
 import io
+import stat
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -35,6 +36,13 @@ class Bundle:
             return [entry.filename for entry in sorted(archive.infolist(), key=lambda each: -each.file_size)]
 
 
+def plain_mode(mode: int) -> int:
+    """Return the permissions that a file of a job's code keeps: only whether its owner may run it counts."""
+    if mode & stat.S_IXUSR:
+        return 0o755
+    return 0o644
+
+
 def unpack(data: bytes, folder: Path) -> None:
     """Extract a zip archive of a job's code into a folder, which is created if needed.
 
@@ -43,4 +51,4 @@ def unpack(data: bytes, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         for entry in archive.infolist():
-            Path(archive.extract(entry, folder)).chmod(0o755 if entry.external_attr >> 16 & 0o100 else 0o644)
+            Path(archive.extract(entry, folder)).chmod(plain_mode(entry.external_attr >> 16))

@@ -27,9 +27,9 @@ def why_secret(path: Path) -> str | None:
     """Say why a file or a folder must not be sent, or return None. A link counts as its target too."""
     names = (path.name, path.resolve().name)
     if path.is_dir():
-        if not any(map(_FOLDERS.fullmatch, names)):
-            return None
-        return MAY_HOLD_SECRETS
+        if any(map(_FOLDERS.fullmatch, names)):
+            return MAY_HOLD_SECRETS
+        return None
     if any(map(_FILES.fullmatch, names)):
         return MAY_HOLD_SECRETS
     with path.open("rb") as file:

@@ -60,4 +60,6 @@ def _without_notify(name: str, content: bytes) -> tuple[bytes, list[str]]:
     urls = [value.strip() for value in values if isinstance(value, str) and "://" in value]
     if urls:
         text = empty_list_in(text, name, "notify")
-    return (content if text == original else text.encode()), urls
+    if text != original:
+        content = text.encode()
+    return content, urls

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-import stat
 import subprocess
 import tempfile
 import zipfile
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from nasq.artifacts.downloads import STAGING, downloaded_paths
 from nasq.errors import InputError
-from nasq.job_code.bundle import CODE_MARKER, Bundle
+from nasq.job_code.bundle import CODE_MARKER, Bundle, plain_mode
 from nasq.job_code.credentials import why_secret
 from nasq.job_code.notify_urls import without_notify_urls
 
@@ -55,20 +54,23 @@ def pack(
                     walk.left_out[folder / name] = "it holds a `notify` URL" + _HOW_TO_SEND
                     continue
                 entry = zipfile.ZipInfo(name)
-                entry.external_attr = (
-                    0o755 if (folder / name).stat().st_mode & stat.S_IXUSR else 0o644
-                ) << 16
+                entry.external_attr = plain_mode((folder / name).stat().st_mode) << 16
                 archive.writestr(entry, sent, zipfile.ZIP_DEFLATED)
     except OSError as error:
         raise InputError(f"code: cannot read {error.filename}: {error.strerror}") from None
     except UnicodeError as error:
         raise InputError(f"code: a file's name is not UTF-8: {getattr(error, 'object', error)!r}") from None
-    left_out = walk.left_out
-    nearest = sorted(left_out, key=lambda path: (len(path.parts), not path.is_dir()))[:_MAX_LEFT_OUT]
+    nearest = sorted(walk.left_out, key=lambda path: (len(path.parts), not path.is_dir()))[:_MAX_LEFT_OUT]
+    left_out = {}
+    for path in nearest:
+        name = path.relative_to(folder).as_posix()
+        if path.is_dir():
+            name += "/"
+        left_out[name] = walk.left_out[path]
     return Bundle(
         hashlib.sha256(buffer.getbuffer()).hexdigest(),
         buffer.getvalue(),
-        {path.relative_to(folder).as_posix() + "/" * path.is_dir(): left_out[path] for path in nearest},
+        left_out,
         *_git_state(folder, set(files)),
         masked=tuple(name for name in cleaned if name not in include and cleaned[name] != contents[name]),
     )
@@ -129,9 +131,13 @@ class _Walk:
                     continue
                 cause = None
                 if not is_included:
-                    cause = skipped.get(path) or (skipped.get(folder) if ancestors else None)
-                if not cause and (secret := why_secret(path)):
-                    cause = secret + _HOW_TO_SEND
+                    cause = skipped.get(path)
+                    if not cause and ancestors:
+                        cause = skipped.get(folder)
+                if not cause:
+                    secret = why_secret(path)
+                    if secret:
+                        cause = secret + _HOW_TO_SEND
                 if cause and path not in self._on_the_way:
                     self.left_out[path] = cause
                     continue
@@ -168,7 +174,8 @@ def _is_report(path: Path) -> bool:
 
 
 def _is_virtual_environment(path: Path) -> bool:
-    return any(os.path.exists(path / name) for name in ("pyvenv.cfg", "conda-meta"))  # noqa: PTH110  # no error
+    # Unlike Path.exists, os.path.exists raises no error for a folder that cannot be read.
+    return any(os.path.exists(path / name) for name in ("pyvenv.cfg", "conda-meta"))  # noqa: PTH110
 
 
 def _git_state(folder: Path, sent: set[Path]) -> tuple[str | None, bool]:

@@ -22,9 +22,9 @@ def table(document: Table, *keys: str) -> Table:
     """Return a nested table, or an empty one if it is absent or something else."""
     for key in keys:
         found = document.get(key)
-        document = {}
-        if isinstance(found, dict):
-            document = found
+        if not isinstance(found, dict):
+            return {}
+        document = found
     return document
 
 
@@ -48,7 +48,9 @@ def strings(value: object) -> Iterator[str]:
 def package_locations(project: Table) -> Iterator[str]:
     """Yield the paths and URLs from which a project's dependencies come."""
     for text in strings(table(project, "project").get("dependencies")):
-        yield from filter(None, [location_in(text)])
+        location = location_in(text)
+        if location:
+            yield location
     names = {canonicalize_name(requirement.name) for requirement in _dependencies(project)}
     for name, sources in table(project, "tool", "uv", "sources").items():
         if canonicalize_name(name) in names:

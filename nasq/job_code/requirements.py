@@ -47,8 +47,9 @@ def check_requirements(spec: NasJobSpec, code: Bundle) -> None:
     """Raise InputError if the code shows that no worker could install a stage's requirements."""
     for stage, job in spec.stages().items():
         if job.requirements:
-            for mistake in read_requirements(code, job.requirements).mistakes:
-                raise InputError(f"{stage}.job.requirements: {mistake}")
+            mistakes = read_requirements(code, job.requirements).mistakes
+            if mistakes:
+                raise InputError(f"{stage}.job.requirements: {mistakes[0]}")
 
 
 def name_environments(spec: NasJobSpec, code: Bundle, job_id: str) -> None:
@@ -59,9 +60,8 @@ def name_environments(spec: NasJobSpec, code: Bundle, job_id: str) -> None:
     for stage, job in spec.stages().items():
         job.requirements_digest = None
         if job.requirements:
-            job.requirements_digest = short_hash(
-                read_requirements(code, job.requirements).digest, job_id, stage
-            )
+            digest = read_requirements(code, job.requirements).digest
+            job.requirements_digest = short_hash(digest, job_id, stage)
 
 
 def short_hash(*values: object) -> str:

@@ -110,7 +110,10 @@ class RequirementsReader:
             return line.text
         if not self._files_at(path):
             found.mistakes.append(f"{place}: {self._why_missing(path)}")
-        self._used.update(self._files_at(posixpath.dirname(path) if path.endswith(".html") else path))
+        index_folder = path
+        if path.endswith(".html"):
+            index_folder = posixpath.dirname(path)
+        self._used.update(self._files_at(index_folder))
         return f"{line.option} ${{PROJECT_ROOT}}/{path}"
 
     def _read_project(self, path: str) -> None:
@@ -184,10 +187,8 @@ class RequirementsReader:
         if path.startswith("file:"):
             path = unquote(re.sub(r"^file:(//(localhost)?)?|#.*", "", path))
         path = re.sub(r"^/?\$\{PROJECT_ROOT\}", ".", path)
-        if (
-            _WINDOWS_ROOT.match(path)
-            or posixpath.normpath(posixpath.join(folder, path)).split("/")[0] == ".."
-        ):
+        in_code = posixpath.normpath(posixpath.join(folder, path))
+        if _WINDOWS_ROOT.match(path) or in_code.split("/")[0] == "..":
             if place:
                 self._found.mistakes.append(
                     f"{place}: {path} is outside the job's code folder, which is all that workers get"
@@ -195,7 +196,7 @@ class RequirementsReader:
             return None
         if _URL.match(path) or path.startswith("/") or "${" in path:
             return None
-        return posixpath.normpath(posixpath.join(folder, path))
+        return in_code
 
     def _files_at(self, path: str) -> set[str]:
         if path in (".", ""):
@@ -220,4 +221,7 @@ class RequirementsReader:
         depth = path.count("/") + 1
         known = {"/".join(name.split("/")[:depth]) for name in self._names}
         hint = did_you_mean(path, known)
-        return f"the code folder has no {path}" + (f"; {hint}" if hint.endswith("?") else "")
+        cause = f"the code folder has no {path}"
+        if hint.endswith("?"):
+            cause += f"; {hint}"
+        return cause
