@@ -1,1 +1,1 @@
-"""Locks, timers and threads. Nothing here knows about jobs or trials."""
+"""Small tools for files, locks, threads, text and Pareto fronts. Nothing here knows about jobs or trials."""

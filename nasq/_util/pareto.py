@@ -17,10 +17,9 @@ def fronts(points: ArrayLike) -> Iterator[list[int]]:
     The first rank has the points that no other dominates. The next has those that only these dominate.
     """
     scores = np.asarray(points, float)
-    if len(scores):
-        left = np.lexsort(scores.T[::-1])
-    else:
-        left = np.empty(0, int)
+    if not len(scores):
+        return
+    left = np.lexsort(scores.T[::-1])
     while len(left):
         # In this order, a point can be dominated only by one before it.
         front, undecided = [], left

@@ -31,9 +31,9 @@ def describe_deadline(at: datetime) -> str:
         zone = offset
     clock = f"{local:%A %Y-%m-%d %H:%M:%S}".removesuffix(":00")
     left = (at - datetime.now(UTC)).total_seconds()
-    return f"{clock} {zone}, " + (
-        f"in {describe_duration(left)}" if left > 0 else f"{describe_duration(-left)} ago"
-    )
+    if left > 0:
+        return f"{clock} {zone}, in {describe_duration(left)}"
+    return f"{clock} {zone}, {describe_duration(-left)} ago"
 
 
 def describe_duration(seconds: float) -> str:

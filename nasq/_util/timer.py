@@ -50,7 +50,10 @@ class _ThreadStarter:
                     except RuntimeError:  # the machine is out of threads for now
                         self._due[start] = now + 0.1
                 self._wakes_at = min(self._due.values(), default=None)
-                self._changed.wait(self._wakes_at and self._wakes_at - now)
+                if self._wakes_at is None:
+                    self._changed.wait()
+                else:
+                    self._changed.wait(self._wakes_at - now)
 
 
 @cache
