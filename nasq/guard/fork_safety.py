@@ -72,8 +72,10 @@ def hazard(before: OpenResources) -> str | None:
         os._exit(0)
     os.waitpid(child, 0)
     deadline = time.monotonic() + _SETTLE_SECONDS  # a joined thread stays listed for a moment
-    while (threads := _other_threads()) and time.monotonic() < deadline:
+    threads = _other_threads()
+    while threads and time.monotonic() < deadline:
         time.sleep(0.005)
+        threads = _other_threads()
     if threads:
         return f"leaves threads running ({', '.join(sorted(threads))}), as any TensorFlow operation does"
     return None

@@ -1,4 +1,4 @@
-"""Start and control a fork server: a process that imports libraries once, and forks itself for each trial."""
+"""Start and control a fork server."""
 
 import json
 import os
@@ -21,10 +21,10 @@ class Unforkable(Exception):
 
 
 class ForkServer:
-    """A handle to a fork server, a process that imports libraries once and forks itself for each trial.
+    """A handle to a fork server.
 
     To run a trial in it, pass this object as the `guard` argument of `GuardedProcess`. It runs one trial at a
-    time, and is itself killed if this process dies. The constructor returns once the imports are done.
+    time, and is itself killed if this process dies.
 
     The fork server itself runs under an ordinary guard. The constructor returns once preloading is done.
 
@@ -89,7 +89,7 @@ class ForkServer:
             self.stop()
 
     def kill_orphans(self) -> None:
-        """Do nothing: if the fork server dies, its own supervisor process kills the processes left behind."""
+        """Do nothing: if the fork server dies, its own guard kills the processes left behind."""
 
     def stop(self, within: float = _EXIT_SECONDS) -> None:
         """Ask the fork server to exit, and kill it if it still runs after `within` seconds."""
@@ -116,9 +116,8 @@ class ForkServer:
                 more = self.control.recv(65_536)
                 if not more:
                     ended = self._process.wait()
-                    raise Unforkable(
-                        f"the fork server ended: {ended.not_started or f'status {ended.status}'}"
-                    )
+                    how = ended.not_started or f"status {ended.status}"
+                    raise Unforkable(f"the fork server ended: {how}")
                 reply += more
         cause = json.loads(reply)
         if cause:

@@ -1,7 +1,4 @@
-"""Run a command so that it and all of its descendants are killed if the calling process dies.
-
-The killing is done by a guard: a separate supervisor process that is the command's parent.
-"""
+"""Run a command so that it and all of its descendants are killed if the calling process dies."""
 
 import json
 import os
@@ -27,7 +24,7 @@ class Exit:
     not_started: str | None = None
     """Why the command could not be started."""
     abandoned: bool = False
-    """Whether the command was stopped because the caller's heartbeats ended, or its supervisor was killed."""
+    """Whether the command was stopped because the caller's heartbeats ended, or its guard was killed."""
     at: float | None = None
     """When the root process ended, by `time.monotonic`."""
     stopped: bool = False
@@ -35,7 +32,7 @@ class Exit:
 
 
 class GuardClient(Protocol):
-    """A handle to a guard, the supervisor process that starts a command and kills it if this process dies.
+    """A handle to a guard, which starts a command and kills it if this process dies.
 
     `control` is the socket on which the guard is asked to start a command.
     """
@@ -43,14 +40,14 @@ class GuardClient(Protocol):
     control: socket.socket
 
     def kill_orphans(self) -> None:
-        """Kill the processes that are left over because their supervisor (the guard) was itself killed."""
+        """Kill the processes that are left over because their guard was itself killed."""
 
     def release(self, *, abandoned: bool) -> None:
-        """Stop the supervisor process (the guard) or keep it for reuse, now that its command has ended."""
+        """Stop the guard or keep it for reuse, now that its command has ended."""
 
 
 class _ProgramGuard:
-    """Starts a supervisor process (a guard, `nasq.guard.main`) in a new session, and is the handle to it."""
+    """Starts a guard (`nasq.guard.main`) in a new session, and is the handle to it."""
 
     def __init__(self, reuse: bool) -> None:
         self._reuse = reuse
@@ -65,7 +62,7 @@ class _ProgramGuard:
             )
 
     def kill_orphans(self) -> None:
-        """Kill every process left in the session of the supervisor process (the guard), which has died.
+        """Kill every process left in the session of the guard, which has died.
 
         The session's id is the guard's process id. The guard is not yet reaped, so no other process can have
         that id.
@@ -90,7 +87,7 @@ _idle_guards: list[_ProgramGuard] = []
 
 
 def _program_guard(reuse: bool) -> _ProgramGuard:
-    """Return a supervisor process (a guard) to run a command under.
+    """Return a guard to run a command under.
 
     If `reuse` is true and an idle guard is still alive, return that one. Otherwise start a new one.
     """
@@ -103,9 +100,7 @@ def _program_guard(reuse: bool) -> _ProgramGuard:
 
 
 class GuardedProcess:
-    """A process tree that is killed when the process that created this object dies.
-
-    The tree's parent is a separate supervisor process, called its guard, which does the killing.
+    """A process tree that its guard kills when the process that created this object dies.
 
     Args:
         command: The program and its arguments.
@@ -137,7 +132,9 @@ class GuardedProcess:
         self._guard = guard or _program_guard(reuse)
         self._channel, guard_end = socket.socketpair()
         with guard_end, suppress(OSError):
-            files = [guard_end.fileno(), output, *([] if input is None else [input])]
+            files = [guard_end.fileno(), output]
+            if input is not None:
+                files.append(input)
             socket.send_fds(self._guard.control, [b"."], files)
         request = {
             "command": command,
@@ -167,7 +164,7 @@ class GuardedProcess:
         return bool(poller.poll(within * 1000))
 
     def heartbeat(self) -> None:
-        """Send a heartbeat if one is due, so that the tree's supervisor does not kill it for a timeout.
+        """Send a heartbeat if one is due, so that the tree's guard does not kill it for a timeout.
 
         Frequent calls are cheap.
         """
@@ -190,11 +187,10 @@ class GuardedProcess:
                     if not received:
                         break
                     line += received
-            if not line:
-                self._guard.kill_orphans()
             if line:
                 self._exit = Exit(**json.loads(line))
             else:
+                self._guard.kill_orphans()
                 self._exit = Exit(abandoned=True)
             self._guard.release(abandoned=self._exit.abandoned)
         return self._exit

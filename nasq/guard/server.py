@@ -1,4 +1,4 @@
-"""The main loop of a guard: a supervisor process that runs one process tree at a time.
+"""The main loop of a guard, which runs one process tree at a time.
 
 The process that asks for the trees, such as a worker, is called the owner.
 
@@ -28,9 +28,9 @@ _HANDLED_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP
 
 
 class Guard:
-    """The server in a supervisor process, which runs process trees and kills them if its client dies.
+    """The server in a guard, which runs process trees and kills them if their owner dies.
 
-    `owner` is the socket to that client. Creating this object takes over the process's signal handlers and
+    `owner` is the socket to that process. Creating this object takes over the process's signal handlers and
     standard streams.
     """
 
@@ -46,10 +46,10 @@ class Guard:
         self._redirect_streams(self._devnull, self._devnull)
 
     def serve(self, start: Callable[[dict[str, Any]], int], idle: float | None = None) -> None:
-        """Run the process trees that the client requests, one after another.
+        """Run the process trees that the owner requests, one after another.
 
         `start` starts a request's first process and returns its id. This method returns after a request that
-        is marked as the last, when the client disconnects or its heartbeats end, on a signal to stop, or
+        is marked as the last, when the owner disconnects or its heartbeats end, on a signal to stop, or
         after `idle` seconds without a request.
         """
         while files := self._receive_descriptors(idle):
@@ -88,14 +88,16 @@ class Guard:
         return child
 
     def _receive_descriptors(self, idle: float | None) -> list[int]:
-        """Wait for the client to send the file descriptors for its next command, and return them.
+        """Wait for the owner to send the file descriptors for its next command, and return them.
 
         They are a socket for the request, the command's output and optionally its input. Return an empty list
         if this process should exit instead.
         """
-        deadline = idle and time.monotonic() + idle
+        started = time.monotonic()
         while True:
-            wait = deadline and max(deadline - time.monotonic(), 0)
+            wait = None
+            if idle is not None:
+                wait = max(started + idle - time.monotonic(), 0)
             readable = select.select([self._owner, self._signals], [], [], wait)[0]
             if not readable:
                 return []
@@ -138,5 +140,6 @@ def _read_request(channel: socket.socket) -> dict[str, Any]:
         peeked = channel.recv(65536, socket.MSG_PEEK)
         if not peeked:
             return {}
-        line += channel.recv(peeked.find(b"\n") + 1 or len(peeked))
+        text, newline, _ = peeked.partition(b"\n")
+        line += channel.recv(len(text) + len(newline))
     return dict(json.loads(line))

@@ -1,4 +1,4 @@
-"""Track, signal and kill the descendants of this process, which is their supervisor (their guard)."""
+"""Track, signal and kill the descendants of this process, which is their guard."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def _signal(pid: int, number: int) -> None:
 
 
 class Tree:
-    """All descendants of this supervisor process. `root` is the id of the child that it started."""
+    """All descendants of this guard. `root` is the id of the child that it started."""
 
     def __init__(self, root: int) -> None:
         self.root = root
@@ -77,9 +77,11 @@ class Tree:
     def reap(self) -> bool:
         """Reap the processes that have exited, and return whether any process is still alive."""
         try:
-            while (dead := os.waitpid(-1, os.WNOHANG))[0]:
-                if dead[0] == self.root:
-                    wait_status = dead[1]
+            while True:
+                pid, wait_status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    return True
+                if pid == self.root:
                     if os.WIFSIGNALED(wait_status):
                         self.status = -os.WTERMSIG(wait_status)
                     else:
@@ -87,7 +89,6 @@ class Tree:
                     self.ended_at = time.monotonic()
         except ChildProcessError:
             return False
-        return True
 
     def root_is_exiting(self) -> bool:
         """Return whether the tree's root process has begun to exit, even if it cannot be reaped yet.
