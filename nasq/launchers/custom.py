@@ -32,20 +32,24 @@ class Custom(Launcher):
         program, *arguments = filled_command(request.job, request.params, request.space, request.placeholders)
         if program.endswith(".py"):
             return [request.python, program, *arguments]
-        return [request.python if program == "python" else program, *arguments]
+        if program == "python":
+            program = request.python
+        return [program, *arguments]
 
 
 def modules_to_preload(launcher: Launcher, request: Request, launch: Launch) -> list[str] | None:
-    """Return the modules to import in advance in the process from which this trial is forked.
+    """Return the modules to import in advance in this trial's fork server.
 
-    Return None if the trial cannot be forked from such a process (a fork server), and must start a new
-    interpreter.
+    Return None if the trial cannot be forked, and must start a new interpreter.
     """
     job, command = request.job, launch.command or [""]
     if job.preload is False or job.prepare or request.world_size > 1 or launch.servers:
         return None
-    is_script = bool(job.preload) and command[0] == request.python and python_arguments(command)
-    if not (is_script if job.command else command == _function_command(request)):
+    if job.command:
+        can_fork = bool(job.preload and command[0] == request.python and python_arguments(command))
+    else:
+        can_fork = command == _function_command(request)
+    if not can_fork:
         return None
     # The job's modules come first, since they may set variables that the tool's libraries read on import.
     return list(dict.fromkeys([*job.preload, *launcher.preload]))

@@ -40,20 +40,22 @@ def _parameters(node: Node | None, value: Any, path: str, named: set[str]) -> It
     if path in named:
         return
     if isinstance(node, Branch):
-        yield from [] if f"{path}.kind" in named else [(path, value["kind"])]
+        if f"{path}.kind" not in named:
+            yield path, value["kind"]
         node, value = node.options[value["kind"]], {k: item for k, item in value.items() if k != "kind"}
     if isinstance(node, Space):
         for name, item in value.items():
-            yield from _parameters(node.root.get(name), item, f"{path}.{name}" if path else name, named)
+            item_path = f"{path}.{name}" if path else name
+            yield from _parameters(node.root.get(name), item, item_path, named)
     elif not any(each.startswith(f"{path}.") for each in named):
         yield path, value
 
 
 def _argparse_words(path: str, value: Any) -> list[str]:
     option = f"--{path}"
-    if value is None or isinstance(value, bool):
-        if not value:
-            return []
+    if value is None or value is False:
+        return []
+    if value is True:
         return [option]
     is_plain_list = isinstance(value, list) and not any(isinstance(item, dict | list) for item in value)
     items = value if is_plain_list else [value]
@@ -95,7 +97,8 @@ def _hydra_value(path: str, value: Any) -> str:
         raise UnsendableError(f"{path}: Hydra takes the text ??? for a missing value")
     # First against OmegaConf's interpolation, and then for the quotes.
     escaped = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
-    return "'" + re.sub(r"(\\*)('|\Z)", lambda found: found[1] * 2 + (found[2] and "\\'"), escaped) + "'"
+    escaped = re.sub(r"(\\+)(?='|\Z)", r"\1\1", escaped).replace("'", r"\'")
+    return f"'{escaped}'"
 
 
 def _hydra_key(path: str, key: str) -> str:

@@ -57,8 +57,10 @@ class Mpi(Custom):
             The mismatch and how to fix it, or None for any other failure.
         """
         transport = request.transport
-        other = transport and request.world_size > 1 and _OTHER_MPI.get(transport.kind)
-        if not transport or not other or not re.search(_FAILED_INIT_PATTERNS[other], output):
+        if not transport or request.world_size <= 1:
+            return None
+        other = _OTHER_MPI.get(transport.kind)
+        if not other or not re.search(_FAILED_INIT_PATTERNS[other], output):
             return None
         return (
             f"the program uses {MPI_NAMES[other]}, but the launcher {transport.mpiexec} is "

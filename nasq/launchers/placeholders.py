@@ -44,7 +44,8 @@ def filled_command(
         dropped = {index for index, word in enumerate(words) if index and is_inactive(word)}
         dropped |= {index - 1 for index in dropped if _is_value_of(words[index - 1], words[index], job)}
         words = [word for index, word in enumerate(words) if index not in dropped]
-    return [_PLACEHOLDER.sub(lambda name: as_word(values.get(name[1], name[0])), w) for w in words] + appended
+    filled = [_PLACEHOLDER.sub(lambda name: as_word(values.get(name[1], name[0])), word) for word in words]
+    return filled + appended
 
 
 def _is_value_of(before: str, word: str, job: TrialJobSpec) -> bool:
@@ -76,12 +77,20 @@ def presence(node: Node, path: str) -> Presence:
             return _in_values(node.values, rest)
         return "always"
     if isinstance(node, Repeat) and index is not None and index < node.max:
-        return _of_any([presence(node.of, rest), *(["never"] if index >= node.min else [])])  # type: ignore[list-item]
+        cases = [presence(node.of, rest)]
+        if index >= node.min:
+            cases.append("never")
+        return _of_any(cases)
     return "never"
 
 
 def _in_values(values: list[Any], path: str) -> Presence:
-    return _of_any(["always" if path in flatten(value) else "never" for value in values])
+    found = {path in flatten(value) for value in values}
+    if found == {True}:
+        return "always"
+    if found == {False}:
+        return "never"
+    return "sometimes"
 
 
 def _of_any(cases: list[Presence]) -> Presence:

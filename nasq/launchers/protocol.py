@@ -10,7 +10,7 @@ from nasq.spec.space import Space
 
 @dataclass(frozen=True)
 class LaunchContext:
-    """The search space, environment variables and folders for one run of a trial.
+    """The search space, environment variables and folders for one attempt.
 
     `TrialProtocol.launch` uses them, along with the `Request`, to pass the trial's task to its program.
     """
@@ -28,8 +28,7 @@ class TrialProtocol:
     """Defines how a trial's program receives its architecture and reports its metrics.
 
     This base class is nasq's own protocol, so it leaves the command and the reports unchanged. Subclasses
-    adapt them for programs that follow other conventions. The worker creates one instance for each attempt
-    (one run of a trial).
+    adapt them for programs that follow other conventions. The worker creates one instance for each attempt.
     """
 
     def launch(self, launcher: Launcher, request: Request, context: LaunchContext) -> Launch:

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 @cache
 def launchers() -> dict[ToolType, Launcher]:
-    """Return the launcher for each tool (a framework such as TensorFlow), including those from plugins.
+    """Return the launcher for each tool, including those from plugins.
 
     A plugin's entry point that cannot be loaded is logged and skipped.
     """

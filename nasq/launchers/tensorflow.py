@@ -68,7 +68,8 @@ def _with_parameter_servers(request: Request, command: list[str], workers: list[
     servers = {f"worker {rank}": Launch(serve, _task_env(cluster, "worker", rank), defaults)}
     for ps in local_parameter_servers(request):
         servers[f"ps {ps}"] = Launch(serve, _task_env(cluster, "ps", ps) | NO_GPU, defaults)
-    return Launch(None if rank else command, _task_env(cluster, "chief", 0) | NO_GPU, defaults, servers)
+    chief = command if rank == 0 else None
+    return Launch(chief, _task_env(cluster, "chief", 0) | NO_GPU, defaults, servers)
 
 
 def _task_env(cluster: TensorFlowClusterSpec, job_name: str, index: int) -> dict[str, str]:

@@ -19,13 +19,17 @@ class _Handler(BaseHTTPRequestHandler):
     def do_PUT(self) -> None:
         length = self.headers.get("Content-Length", "")
         if not length.isdecimal() or int(length) > _MOST_BYTES:
-            return self._answer(HTTPStatus.BAD_REQUEST)
+            self._answer(HTTPStatus.BAD_REQUEST)
+            return
         _values[self.path] = self.rfile.read(int(length))
-        return self._answer(HTTPStatus.OK)
+        self._answer(HTTPStatus.OK)
 
     def do_GET(self) -> None:
         value = _values.get(self.path)
-        self._answer(HTTPStatus.NOT_FOUND if value is None else HTTPStatus.OK, value or b"")
+        if value is None:
+            self._answer(HTTPStatus.NOT_FOUND)
+        else:
+            self._answer(HTTPStatus.OK, value)
 
     def do_DELETE(self) -> None:
         """Answer a rank's request to delete a group of keys with OK, but keep the values for slower ranks."""
