@@ -1,4 +1,4 @@
-"""Delete the stored files (artifacts) of trials that are no longer among their job's best."""
+"""Delete the artifacts of trials that are no longer among their job's best."""
 
 import logging
 from contextlib import suppress

@@ -72,7 +72,9 @@ def _redis(settings: Settings) -> _Results:
         dispatcher.check_permissions()
         fleet = ledger.read.fleet()
         yield "ok", f"{ledger.address.shown}; live workers: {len(fleet.workers(SHARED_FLEET))}"
-        warnings = ledger.read.warnings() + ([] if fleet.has_coordinator(SHARED_FLEET) else [NO_COORDINATOR])
+        warnings = list(ledger.read.warnings())
+    if not fleet.has_coordinator(SHARED_FLEET):
+        warnings.append(NO_COORDINATOR)
     other = next((each for each in fleet.live if each.lease_seconds != settings.lease_seconds), None)
     if other:
         warnings.append(
@@ -111,9 +113,12 @@ def _gpus(capabilities: Capabilities, status: GpuStatus) -> _Results:
         yield "skipped", f"{capabilities.why_no_gpus()}, so this worker takes only trials without GPUs"
     else:
         for gpu in status.gpus:
-            yield (
-                ("FAILED", gpu.trouble) if gpu.trouble else ("ok" if gpu.real else "warning", gpu.describe())
-            )
+            if gpu.trouble:
+                yield "FAILED", gpu.trouble
+            elif gpu.real:
+                yield "ok", gpu.describe()
+            else:
+                yield "warning", gpu.describe()
     for warning in filter(None, [*capabilities.gpu_warnings, status.driver_warning]):
         yield "warning", warning
 
@@ -121,10 +126,8 @@ def _gpus(capabilities: Capabilities, status: GpuStatus) -> _Results:
 def _tool(name: str, found: Tool | Unserved, named: bool, status: GpuStatus) -> _Results:
     if isinstance(found, Unserved):
         if found.broken or named:
-            yield (
-                "FAILED",
-                f"{found.cause}; install it again, or name another interpreter with --python {name}=PATH",
-            )
+            advice = f"install it again, or name another interpreter with --python {name}=PATH"
+            yield "FAILED", f"{found.cause}; {advice}"
         else:
             yield "skipped", found.cause
     elif name in status.trouble and not status.driver_trouble:

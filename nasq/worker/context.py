@@ -45,7 +45,7 @@ class WorkerContext:
     is_stopping: Callable[[], bool]
     """Returns whether the worker is shutting down."""
     gpu_warnings: dict[str, str]
-    """For each tool (such as TensorFlow), a warning to put in the log of each of its GPU trials."""
+    """For each tool, a warning to put in the log of each of its GPU trials."""
 
     def tool_for(self, request: ResourceRequest) -> Tool:
         """Return the interpreter for a trial: its tool's, or that of the environment built for its job."""

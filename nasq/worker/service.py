@@ -62,7 +62,8 @@ class Worker:
     ) -> None:
         identity = secrets.token_hex(6)
         slots = slots or default_worker_slots(capabilities.gpus)
-        address = address and own_address(address)
+        if address:
+            address = own_address(address)
         self._capabilities = capabilities
         self._pid = os.getpid()
         self._stopping = mmap.mmap(-1, 1)  # shared with the pool's processes
@@ -91,10 +92,10 @@ class Worker:
         self._heartbeat = Heartbeat(
             ledger, self._outboxes, self.member, settings.heartbeat_file, self._current_member
         )
-        stored = []
+        folders = [self._workspace.folder]
         if not settings.uses_s3:
-            stored = [settings.artifact_folder]
-        self._disks = Disks([*stored, self._workspace.folder], pause_seconds=10 * settings.lease_seconds)
+            folders.insert(0, settings.artifact_folder)
+        self._disks = Disks(folders, pause_seconds=10 * settings.lease_seconds)
         inherited = cache(partial(inheritance, dict(os.environ), settings.withheld_variables, cores()))
         on_this_machine = EnvironmentCache(settings.home, inherited(1))
         self._environments = JobEnvironments(
@@ -205,8 +206,10 @@ class Worker:
         trouble = None
         if folder:
             trouble = f"the disk of {folder} is full"
-        if trouble != self._trouble:
-            log.warning("%s", f"Taking no trials, since {trouble}" if trouble else "Taking trials again")
+        if trouble and trouble != self._trouble:
+            log.warning("Taking no trials, since %s", trouble)
+        elif self._trouble and not trouble:
+            log.warning("Taking trials again")
         self._trouble = trouble
         member = self.member.model_copy(update={"trouble": trouble} | self._gpu_fields())
         if self._stopping[0]:
@@ -230,10 +233,11 @@ class Worker:
 
     def _log_gpus(self) -> None:
         status = self._gpus.status
-        for gpu in [] if status.driver_trouble else status.gpus:
-            log.info("GPU %s", gpu.describe())
-        if not status.gpus and not status.driver_trouble:
-            log.info("No GPU is used: %s", self._capabilities.why_no_gpus())
+        if not status.driver_trouble:
+            for gpu in status.gpus:
+                log.info("GPU %s", gpu.describe())
+            if not status.gpus:
+                log.info("No GPU is used: %s", self._capabilities.why_no_gpus())
         for trouble in gpu_troubles(status.trouble, [gpu.trouble for gpu in status.gpus]):
             log.warning("Warning: this worker %s", trouble)
         for warning in dict.fromkeys([status.driver_warning, *status.tool_warnings.values()]):

@@ -76,9 +76,9 @@ class Slot:
 
     def _run_and_finish(self, lease: Lease) -> TrialStatus:
         """Run the attempt, record its outcome in the ledger, and send the messages that follow from it."""
-        name = f"Job {lease.job}, {lease.stage} trial {lease.trial}" + (
-            f", rank {lease.rank}" if lease.gang else ""
-        )
+        name = f"Job {lease.job}, {lease.stage} trial {lease.trial}"
+        if lease.gang:
+            name += f", rank {lease.rank}"
         log.info("%s: attempt %d starts", name, lease.attempt)
         attempt, outcome, progress = self._run_attempt(lease)
         self._leave_if_stopping()
@@ -90,10 +90,12 @@ class Slot:
             self._sender.submit(partial(self._outboxes.apply, outbox))
         else:
             self._outboxes.apply(outbox, caller=self._member)
-        cause = ""
-        if status.state == "queued":
-            cause = f" again ({outcome.cause})"
-        log.info("%s: %s", name, "ended" if lease.rank else status.state + cause)
+        if lease.rank:
+            log.info("%s: ended", name)
+        elif status.state == "queued":
+            log.info("%s: queued again (%s)", name, outcome.cause)
+        else:
+            log.info("%s: %s", name, status.state)
         if discards:
             self._collector.delete_later(discards)
         return status

@@ -186,7 +186,9 @@ class S3Sync:
         )
         if folder:
             self._mirror.keep_files_in(folder)
-        manifests = files.saved or (files.source.saved if files.source else [])
+        manifests = files.saved
+        if not manifests and files.source:
+            manifests = files.source.saved
         saved = [manifest.key for manifest in manifests]
         has_outdated_output = any(manifest.attempt < files.output_since for manifest in files.saved)
         try:
@@ -205,7 +207,7 @@ class S3Sync:
     def while_stopping(self) -> None:
         """Record which files are open for writing, since the trial may die before it completes them.
 
-        The monitor calls this repeatedly, from just before SIGTERM.
+        `run_programs` calls this repeatedly, from just before SIGTERM.
         """
         self._open_files.append(set(open_for_writing()))
 
@@ -225,8 +227,9 @@ class S3Sync:
             self._transfer(self._mirror.commit_again)
         with suppress(NasqError):  # leftover objects are deleted with the job
             self._mirror.delete_unused(earlier_attempts=self._lease.attempt > 1)
+        min_bytes = 0 if self._mirror.log_sent else final_tail_bytes(outcome)
         try:
-            self._mirror.save_log(min_bytes=final_tail_bytes(outcome) if not self._mirror.log_sent else 0)
+            self._mirror.save_log(min_bytes=min_bytes)
         except NasqError as error:
             log.warning("Only the end of trial %d's log is kept: %s", self._lease.trial, error)
 

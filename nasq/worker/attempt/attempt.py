@@ -1,4 +1,4 @@
-"""Run one attempt (a single run of a trial) on this worker, or one rank of it if the trial is distributed."""
+"""Run one attempt on this worker, or one rank of it if the trial is distributed."""
 
 import errno
 import math
@@ -69,7 +69,7 @@ _HEAD_START_SECONDS = 0.75
 
 
 class Attempt:
-    """A single run of a trial that this worker has claimed, or one rank of that run if it is distributed.
+    """An attempt that this worker has claimed, or one rank of it if the trial is distributed.
 
     `run` calls the phases in order: `prepare`, `rendezvous`, `launch`, `judge` and `finalize`. They run on
     the slot's main thread. The lease renewer has a thread, and so has the artifact sync with S3. Whatever
@@ -131,9 +131,10 @@ class Attempt:
         )
         self._sync: LocalSync | S3Sync = make_sync(context, lease, root, self._renewer, trouble)
         self._pruning = Pruning(observed, self._pruner, self._renewer)
+        constraints = spec.constraints if is_first else []
         self._observers: list[Observer] = [
             self._silence,
-            FeasibilityCheck(observed, spec.constraints if is_first else []),
+            FeasibilityCheck(observed, constraints),
             self._gpus,
             AttemptTimings(observed),
             self._pruning,
@@ -238,9 +239,10 @@ class Attempt:
         """Return the outcome of a trial whose `program` has ended by itself."""
         if ended.status == 0 and not program.role and self._expected and self._expected.is_scored:
             self._capture.add_report(self._protocol.final_report(self._metrics.value is not None))
-        too_long = ended.not_started and exceeded_limit(program.command, program.env)
-        if too_long:
-            return outcomes.trial_error(too_long)
+        if ended.not_started:
+            too_long = exceeded_limit(program.command, program.env)
+            if too_long:
+                return outcomes.trial_error(too_long)
         patience = seconds_to_wait(
             ended,
             seconds_run,
@@ -250,12 +252,14 @@ class Attempt:
         if is_shutting_down(self._context.is_stopping, within=patience):
             return outcomes.WORKER_STOPPING
         output = self._capture.log.text(4000)
-        launcher = launchers()[self._job.tool]
+        explanation = None
+        if ended.status:
+            explanation = launchers()[self._job.tool].explain(request, output)
         outcome = outcomes.judge(
             ended,
             self._metrics,
             output,
-            explanation=launcher.explain(request, output) if ended.status else None,
+            explanation=explanation,
             expected=self._expected,
             program=program.command[0],
             role=program.role,
@@ -284,15 +288,18 @@ class Attempt:
             outcome = result
         else:
             outcome = outcome_of_error(result, worker, "run it")
-        if outcome.state == "failed" and (disk := self._context.disks.full()):
-            if not fills(self._sync.files.output.parent, disk):
-                return self._requeue_for_full_disk()
-            outcome = outcomes.filled_disk(outcome, worker, disk)
+        if outcome.state == "failed":
+            disk = self._context.disks.full()
+            if disk:
+                if not fills(self._sync.files.output.parent, disk):
+                    return self._requeue_for_full_disk()
+                outcome = outcomes.filled_disk(outcome, worker, disk)
         try:
             self._sync.store(outcome)
         except Exception as error:
             unstored = outcome_of_error(error, worker, "store its files")
-            return unstored if outcome.state == "succeeded" else outcome  # no result without its model
+            if outcome.state == "succeeded":  # no result without its model
+                return unstored
         return outcome
 
     def _new_metrics(self) -> Metrics:
@@ -370,12 +377,13 @@ class Attempt:
         """Copy what the trial's links point to into its folders, before the next trial can change it."""
         files = self._sync.files
         is_lost = self._renewer.status == "lost"  # the folders may then be another attempt's
-        if not is_lost and not (is_empty_folder(files.output) and is_empty_folder(files.checkpoints)):
-            limits_output = isinstance(self._sync, LocalSync) or outcome.state != "succeeded"
-            rule = CopyRule(self._context.workspace.slot_folder(), self._trial_started, limits_output)
-            shares_folders = self._lease.rank > 0 and isinstance(self._sync, LocalSync)
-            for note in settle_links(files.output.parent, rule, outcome, only_workspace=shares_folders):
-                self._capture.add_line(note)
+        if is_lost or (is_empty_folder(files.output) and is_empty_folder(files.checkpoints)):
+            return
+        limits_output = isinstance(self._sync, LocalSync) or outcome.state != "succeeded"
+        rule = CopyRule(self._context.workspace.slot_folder(), self._trial_started, limits_output)
+        shares_folders = self._lease.rank > 0 and isinstance(self._sync, LocalSync)
+        for note in settle_links(files.output.parent, rule, outcome, only_workspace=shares_folders):
+            self._capture.add_line(note)
 
     def _all_gather(self, number: int, text: str) -> list[str]:
         """Share `text` with the trial's other ranks, wait for theirs, and return the texts of all ranks.
@@ -396,13 +404,19 @@ class Attempt:
         self._capture.open()
         if lease.requeued_for:
             self._capture.add_line(f"attempt {lease.attempt - 1} ended: {lease.requeued_for}")
-        warning = lease.gpus and self._context.gpu_warning(self._job)
-        if warning:
-            self._capture.add_line(warning)
+        if lease.gpus:
+            warning = self._context.gpu_warning(self._job)
+            if warning:
+                self._capture.add_line(warning)
 
     def _run_step(self, programs: list[Program], code: Path, *, has_command: bool) -> tuple[Program, Exit]:
         context, lease = self._context, self._lease
-        slow_tick = min(context.member.lease_seconds / 32, 0.5)
+        delay = 0.0
+        if lease.rank and has_command:
+            delay = _HEAD_START_SECONDS
+        tick = min(context.member.lease_seconds / 32, 0.5)
+        if lease.gang or self._pruner:
+            tick = TICK_SECONDS
         with self._silence:
             return run_programs(
                 programs,
@@ -413,8 +427,8 @@ class Attempt:
                 timeout=self._job.timeout,
                 on_tick=self._on_tick,
                 while_stopping=self._sync.while_stopping,
-                delay=_HEAD_START_SECONDS if lease.rank and has_command else 0,
-                tick=TICK_SECONDS if lease.gang or self._pruner else slow_tick,
+                delay=delay,
+                tick=tick,
             )
 
     def _on_tick(self) -> Interruption | None:

@@ -1,4 +1,4 @@
-"""Renew an attempt's lease: a worker's right to run the trial, which expires unless it is renewed.
+"""Renew an attempt's lease.
 
 Each renewal also sends the trial's progress to Redis, and the reply says whether the trial must stop.
 """
@@ -117,7 +117,9 @@ class LeaseRenewer:
     @property
     def trouble(self) -> str:
         """What is delaying the attempt, or an empty string."""
-        return (self._silence and self._silence.warning) or self._trouble.text
+        if self._silence and self._silence.warning:
+            return self._silence.warning
+        return self._trouble.text
 
     def renew_now(self) -> None:
         """Wake the thread for a renewal, without waiting for the reply."""
@@ -158,9 +160,9 @@ class LeaseRenewer:
             return Interruption(PRUNED)
         if status == "preempted":
             return Interruption(PREEMPTED)
-        if not self._is_stopping():
-            return None
-        return Interruption(WORKER_STOPPING)
+        if self._is_stopping():
+            return Interruption(WORKER_STOPPING)
+        return None
 
     def check(self, status: LeaseStatus | None = None) -> None:
         """Raise `Interruption` if the attempt must stop."""

@@ -87,7 +87,8 @@ class EnvironmentCache:
                 elif is_unused:
                     try_remove_tree(folder)
         disk_is_low = bool(unused_for) and shutil.disk_usage(self._folder).free < _LOW_DISK_BYTES
-        for folder in (evicted := to_evict(unused_for, disk_is_low=disk_is_low)):
+        evicted = to_evict(unused_for, disk_is_low=disk_is_low)
+        for folder in evicted:
             with self._unless_needed(folder) as is_unused:
                 if is_unused:
                     log.info("Deleting the unused environment %s", folder)
@@ -123,9 +124,10 @@ class EnvironmentCache:
         """Yield whether nobody builds or uses an environment. If so, nobody can start to meanwhile."""
         lock = FileLock(folder.with_suffix(".lock"))
         try:
-            yield lock.acquire(wait=False) and (
-                not (folder / _READY).exists() or FileLock(folder / _READY).is_free()
-            )
+            is_unused = lock.acquire(wait=False)
+            if is_unused and (folder / _READY).exists():
+                is_unused = FileLock(folder / _READY).is_free()
+            yield is_unused
         finally:
             lock.release()
 

@@ -168,8 +168,10 @@ class Installer:
 
     def _run_python(self, python: str, *arguments: str) -> str:
         done = run_briefly([python, "-I", *arguments], _SECONDS, self._env)
-        if done is None or done.returncode:
-            raise BuildError(f"{python} does not run" + (f": {last_line(done.stderr)}" if done else ""))
+        if done is None:
+            raise BuildError(f"{python} does not run")
+        if done.returncode:
+            raise BuildError(f"{python} does not run: {last_line(done.stderr)}")
         return last_line(done.stdout)
 
 

@@ -96,25 +96,31 @@ class JobEnvironments:
 
     def described_in(self, worker: Member, driver_trouble: str | None) -> Member:
         """Return a worker's record, with the environments that are ready and those that have failed."""
-        known = dict(self._known)
-        ready = {name: tool for name, each in known.items() if (tool := each.tool)}
+        ready, failures = {}, {}
+        for name, each in dict(self._known).items():
+            tool, failure = each.tool, each.failure  # read once, since a build's thread may change them
+            if tool:
+                ready[name] = tool
+            if failure:
+                failures[name] = failure
+        transports = {name: tool.transport.kind for name, tool in ready.items() if tool.transport}
+        gpu_trouble = dict(worker.gpu_trouble)
+        if driver_trouble:
+            gpu_trouble |= dict.fromkeys(ready, driver_trouble)
         fields: dict[str, Any] = {
             "environments": list(ready),
-            "build_failures": {name: failure for name, each in known.items() if (failure := each.failure)},
-            "transports": worker.transports
-            | {n: tool.transport.kind for n, tool in ready.items() if tool.transport},
+            "build_failures": failures,
+            "transports": worker.transports | transports,
             "alone": worker.alone | {name: tool.alone for name, tool in ready.items() if tool.alone},
-            "gpu_trouble": worker.gpu_trouble
-            | (dict.fromkeys(ready, driver_trouble) if driver_trouble else {}),
+            "gpu_trouble": gpu_trouble,
         }
         return worker.model_copy(update=fields)
 
     def refresh(self, worker: Member) -> None:
         """Start the builds that are due, and release the environments that no job needs any more."""
         wanted = self._wanted(worker)
-        for name in [
-            name for name, each in self._known.items() if name not in wanted and not each.is_building
-        ]:
+        unwanted = [name for name, each in self._known.items() if name not in wanted and not each.is_building]
+        for name in unwanted:
             self._known.pop(name).in_use.close()
             self._on_change()
         for name, needed in wanted.items():

@@ -28,7 +28,8 @@ def run_uv(arguments: list[str], cwd: Path, env: Mapping[str, str]) -> None:
         if ended.status != 0:
             output.seek(0)
             said = _message(output.read().decode(errors="replace"))
-            raise BuildError(f"uv: {said or ended.not_started or f'ended with status {ended.status}'}")
+            cause = said or ended.not_started or f"ended with status {ended.status}"
+            raise BuildError(f"uv: {cause}")
 
 
 def _message(output: str) -> str:

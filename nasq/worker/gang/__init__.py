@@ -1,1 +1,1 @@
-"""Connect the ranks of a distributed trial (a gang) to each other before they launch."""
+"""Connect the ranks of a gang to each other before they launch."""

@@ -29,14 +29,11 @@ def replicas_of(endpoints: list[Endpoint], has_gpus: bool) -> list[Replica]:
     """
     machines = list(dict.fromkeys(endpoint.machine for endpoint in endpoints))
     addresses = _addresses(endpoints)
-    return [
-        Replica(
-            address=addresses[rank],
-            ports=endpoint.ports,
-            node=rank if has_gpus else machines.index(endpoint.machine),
-        )
-        for rank, endpoint in enumerate(endpoints)
-    ]
+    replicas = []
+    for rank, endpoint in enumerate(endpoints):
+        node = rank if has_gpus else machines.index(endpoint.machine)
+        replicas.append(Replica(addresses[rank], endpoint.ports, node))
+    return replicas
 
 
 def _addresses(endpoints: list[Endpoint]) -> list[str]:

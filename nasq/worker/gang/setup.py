@@ -57,7 +57,7 @@ def join_gang(
     closes.
 
     `all_gather` shares a text between the ranks: it takes the call's number and this rank's text, and returns
-    every rank's text. The ledger supports exactly three such calls. `check` raises if the attempt must stop.
+    every rank's text. `check` raises if the attempt must stop.
     """
     own = Endpoint(
         worker=worker,
@@ -74,7 +74,8 @@ def join_gang(
         process, variables = None, [dict[str, str]()] * len(replicas)
         if rank == 0 and transport:
             process, variables = resources.enter_context(rendezvous(transport, replicas, check))
-        variables = json.loads(all_gather(2, json.dumps(variables if rank == 0 else None))[0])
+        offered = variables if rank == 0 else None
+        variables = json.loads(all_gather(2, json.dumps(offered))[0])
         for other in {0, (rank + 1) % len(replicas)}:
             if replicas[other].address != here.address:
                 _check_connectivity(replicas[other], endpoints[other].worker)

@@ -62,7 +62,8 @@ def choose_gpus(
         )
 
     if named is None:
-        return [real(info) for info in _allowed(devices, visible)[0]]
+        allowed, _ = _allowed(devices, visible)
+        return [real(info) for info in allowed]
     gpus: dict[str, Gpu] = {}
     for selector in named:
         if not re.fullmatch(r"0|[1-9]\d*|(GPU|MIG)-[\w/-]+", selector):
@@ -83,11 +84,9 @@ def with_memory(gpus: list[Gpu], sizes: Sequence[int]) -> list[Gpu]:
     if not sizes:
         return gpus
     if len(sizes) == 1:
-        each = list(sizes) * len(gpus)
-    else:
-        each = list(sizes)
+        sizes = list(sizes) * len(gpus)
     sized = []
-    for gpu, size in zip(gpus, each, strict=False):
+    for gpu, size in zip(gpus, sizes, strict=False):
         if gpu.memory:
             sized.append(gpu.model_copy(update={"memory_cap": size}))
         else:
@@ -142,8 +141,10 @@ def _allowed(devices: list[GpuInfo], visible: str | None) -> tuple[list[GpuInfo]
 
     Return the devices that it allows, and an error message if the value is invalid (otherwise None).
     """
-    if visible is None or visible.strip() in ("", "-1"):
-        return (devices if visible is None else []), None
+    if visible is None:
+        return devices, None
+    if visible.strip() in ("", "-1"):
+        return [], None
     chosen: list[GpuInfo] = []
     problem = None
     for selector in (selector.strip() for selector in visible.removesuffix(",").split(",")):
@@ -165,8 +166,9 @@ def _named(devices: list[GpuInfo], selector: str) -> list[GpuInfo]:
     if selector.isascii() and selector.isdecimal():
         return [info for info in devices if info.index == int(selector)]
     uuids = {uuid for info in devices for uuid in (info.uuid, info.parent) if uuid.startswith(selector)}
-    unique = len(uuids) == 1 and selector.startswith(("GPU-", "MIG-"))
-    return [info for info in devices if unique and uuids & {info.uuid, info.parent}]
+    if len(uuids) != 1 or not selector.startswith(("GPU-", "MIG-")):
+        return []
+    return [info for info in devices if uuids & {info.uuid, info.parent}]
 
 
 def _model(info: GpuInfo) -> str | None:

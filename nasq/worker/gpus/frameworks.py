@@ -79,8 +79,10 @@ def check_frameworks(
     for name, tool in tools.items():
         own = [module.partition(".")[0] for module in launchers()[name].modules]
         causes = list(filter(None, (failure(tool.python, each) for each in own or _COMMON_FRAMEWORKS)))
-        if causes:
-            (trouble if own else warnings)[name] = "; ".join(causes)
+        if causes and own:
+            trouble[name] = "; ".join(causes)
+        elif causes:
+            warnings[name] = "; ".join(causes)
     return FrameworkReport(trouble, warnings, is_complete=not unknown)
 
 
@@ -98,7 +100,8 @@ def _test(python: str, module: str, gpu: Gpu, used: int | None) -> _TestResult:
     train on the CPU.
     """
     computes = _has_room(gpu, used)
-    cause, errors = _probe(python, module, gpu, "compute" if computes else "look")
+    depth = "compute" if computes else "look"
+    cause, errors = _probe(python, module, gpu, depth)
     if not cause:
         return _TestResult(None, is_known=computes)
     used_after = _memory_in_use([gpu]).get(gpu.id)  # a trial may have started meanwhile
@@ -139,4 +142,5 @@ def _probe(python: str, module: str, gpu: Gpu, depth: str) -> tuple[str | None, 
 def _crash(errors: str) -> str:
     """Return the message of a process that aborted. Google's logging library prints a stack after it."""
     fatal = re.findall(r"^F\d{4} [^\]]*\] (.*)", errors, re.MULTILINE)
-    return (fatal[-1] if fatal else last_line(errors))[:300]
+    message = fatal[-1] if fatal else last_line(errors)
+    return message[:300]

@@ -1,4 +1,4 @@
-"""Keep track of whether a worker's GPUs work, and which ML frameworks (tools) can use them."""
+"""Keep track of whether a worker's GPUs work, and which tools can use them."""
 
 import math
 import time
@@ -68,9 +68,13 @@ class GpuHealth:
 
 def trouble_with(uuids: list[str], driver: Driver) -> str | None:
     """Return why the GPUs with these UUIDs do not work, by the driver's answer, or None if they do."""
+    if driver.trouble:
+        return driver.trouble
     working = {info.uuid for info in driver.devices if not info.trouble}
-    lost = [uuid for uuid in uuids if uuid not in working]
-    return driver.trouble or (f"the driver no longer offers {lost[0]}" if lost else None)
+    for uuid in uuids:
+        if uuid not in working:
+            return f"the driver no longer offers {uuid}"
+    return None
 
 
 def _with_lost_devices(driver: Driver, earlier: list[GpuInfo]) -> list[GpuInfo]:
@@ -80,13 +84,11 @@ def _with_lost_devices(driver: Driver, earlier: list[GpuInfo]) -> list[GpuInfo]:
     """
     unreadable = {info.index: info for info in driver.devices if not info.uuid}
     listed = {info.uuid for info in driver.devices}
-    lost = [
-        replace(
-            info, trouble=unreadable.get(info.index, info).trouble or f"GPU {info.index} is no longer listed"
-        )
-        for info in earlier
-        if info.uuid and info.uuid not in listed
-    ]
+    lost = []
+    for info in earlier:
+        if info.uuid and info.uuid not in listed:
+            trouble = unreadable.get(info.index, info).trouble or f"GPU {info.index} is no longer listed"
+            lost.append(replace(info, trouble=trouble))
     lost_indexes = {info.index for info in lost}
     devices = [info for info in driver.devices if info.uuid or info.index not in lost_indexes]
     return sorted(devices + lost, key=lambda info: info.index)

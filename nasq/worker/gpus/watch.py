@@ -87,7 +87,8 @@ class GpuWatch:
 
 
 def _higher(peak: GpuPeak | None, memory: int, gpu: Gpu) -> GpuPeak | None:
-    if memory > (peak.memory if peak else 0):
+    highest = peak.memory if peak else 0
+    if memory > highest:
         return GpuPeak(memory=memory, capacity=gpu.capacity)
     return peak
 

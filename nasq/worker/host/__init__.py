@@ -1,1 +1,1 @@
-"""A worker's machine: its installed ML frameworks (tools), disks, network and scratch folder."""
+"""A worker's machine: its installed tools, disks, network and scratch folder."""

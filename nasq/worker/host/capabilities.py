@@ -1,4 +1,4 @@
-"""Find what a worker on this machine can offer: ML frameworks (tools), their interpreters, and GPUs."""
+"""Find what a worker on this machine can offer: tools, their interpreters, and GPUs."""
 
 import os
 import shutil
@@ -32,7 +32,7 @@ from nasq.worker.host.probe import ProbeLevel, Tool, Unserved, examine
 
 @dataclass(frozen=True)
 class Capabilities:
-    """The tools (frameworks such as TensorFlow) and the GPUs that were found when a worker started."""
+    """The tools and the GPUs that were found when a worker started."""
 
     tools: dict[ToolType, Tool]
     unserved: dict[ToolType, Unserved]
@@ -70,15 +70,11 @@ class Capabilities:
 
     @property
     def gpu_warnings(self) -> list[str]:
-        if self.driver_trouble or not self.driver.trouble:
-            ignored = []
-        else:
-            ignored = [self.driver.trouble]
-        return [
-            *ignored,
-            *selection_warnings(self.driver.devices, os.environ, self.named_gpus),
-            *persistence_warnings(self.driver.devices, self.gpus),
-        ]
+        warnings = []
+        if self.driver.trouble and not self.driver_trouble:  # an error that is ignored
+            warnings.append(self.driver.trouble)
+        warnings += selection_warnings(self.driver.devices, os.environ, self.named_gpus)
+        return warnings + persistence_warnings(self.driver.devices, self.gpus)
 
     def choose(self, devices: list[GpuInfo]) -> list[Gpu]:
         """Return this worker's GPUs, given the devices that the driver lists."""
@@ -92,9 +88,11 @@ class Capabilities:
             return "--gpus names no GPU"
         if _hides_all_gpus() or self.driver.devices:
             return "CUDA_VISIBLE_DEVICES leaves no GPU"
-        return self.driver.trouble or (
-            "the driver lists no GPU" if self.driver.loaded else "no NVIDIA driver was found"
-        )
+        if self.driver.trouble:
+            return self.driver.trouble
+        if self.driver.loaded:
+            return "the driver lists no GPU"
+        return "no NVIDIA driver was found"
 
     def member(self, id: str, name: str, fleet: str, slots: Slots, lease_seconds: float) -> Member:
         """Return the record with which a worker that has these capabilities registers itself in Redis."""
@@ -121,16 +119,19 @@ class Capabilities:
     def options(self) -> list[str]:
         """Return the command-line options that give `nasq worker` these capabilities."""
         sizes = ",".join(f"{size / MB:f}MB" for size in self.gpu_memory)
-        return [
+        options = [
             f"--tools={','.join(self.tools)}",
             "--builds-for-any-tool",
             *(f"--python={name}={python}" for name, python in self.base_pythons.items()),
             f"--gpus={','.join(gpu.device for gpu in self.gpus)}",
-            *([f"--accelerator={self.accelerator}"] if self.accelerator and self.gpus else []),
-            *([f"--gpu-memory={sizes}"] if sizes and self.gpus else []),
-            *(["--ignore-foreign-memory"] if self.ignore_foreign_memory else []),
-            *(f"--label={label}" for label in self.labels),
         ]
+        if self.accelerator and self.gpus:
+            options.append(f"--accelerator={self.accelerator}")
+        if sizes and self.gpus:
+            options.append(f"--gpu-memory={sizes}")
+        if self.ignore_foreign_memory:
+            options.append("--ignore-foreign-memory")
+        return options + [f"--label={label}" for label in self.labels]
 
 
 def find_capabilities(
@@ -147,7 +148,7 @@ def find_capabilities(
     builds_for_any_tool: bool = False,
     ignore_foreign_memory: bool = False,
 ) -> Capabilities:
-    """Find this machine's GPUs, and the tools (frameworks such as TensorFlow) that it can run.
+    """Find this machine's GPUs, and the tools that it can run.
 
     Most arguments are the options of `nasq worker`. If `tools` is given, those tools are accepted without a
     check of their modules. Otherwise, every tool that passes a check at `probe_level` is accepted. If
@@ -158,6 +159,8 @@ def find_capabilities(
     wanted = None
     if tools is not None:
         wanted = {_tool(name, "tools") for name in tools}
+    if wanted:
+        probe_level = "trust"
     sizes, names = list(map(_size, gpu_memory or ())), sorted(set(map(label_name, labels)))
     if reserved and not names:
         raise InputError(
@@ -169,7 +172,7 @@ def find_capabilities(
             return Unserved("it is not among --tools")
         if needed is not None and name not in needed:
             return Unserved("the job does not use it")
-        return examine(launchers()[name], given.get(name, sys.executable), "trust" if wanted else probe_level)
+        return examine(launchers()[name], given.get(name, sys.executable), probe_level)
 
     driver = Driver(loaded=False)
     with ThreadPoolExecutor() as pool:
@@ -192,8 +195,9 @@ def find_capabilities(
         ignore_foreign_memory=ignore_foreign_memory,
     )
     if sizes and not driver.trouble and (not found.gpus or len(sizes) not in (1, len(found.gpus))):
+        noun = "size" if len(sizes) == 1 else "sizes"
         raise InputError(
-            f"gpu-memory: has {len(sizes)} size{'s' * (len(sizes) > 1)}, and the number of GPUs is "
+            f"gpu-memory: has {len(sizes)} {noun}, and the number of GPUs is "
             f"{len(found.gpus)}; give one size for all GPUs or one for each, and list the GPUs with --gpus"
         )
     if not found.gpus and accelerator and not driver.trouble:

@@ -1,9 +1,10 @@
-"""Find which tools (ML frameworks) this machine can run, and whether each uses MPI or Gloo between ranks."""
+"""Find which tools this machine can run, and whether each uses MPI or Gloo between ranks."""
 
 import json
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -34,19 +35,20 @@ class Tool:
 
     def describe(self) -> str:
         if self.transport:
-            through = (
-                self.transport.mpiexec and f"{MPI_NAMES[self.transport.kind]} ({self.transport.mpiexec})"
-            )
-            only = ""
+            through = "Gloo"
+            if self.transport.mpiexec:
+                through = f"{MPI_NAMES[self.transport.kind]} ({self.transport.mpiexec})"
             if self.transport.kind == "openmpi":
-                only = ", on this machine only"
-            return f"{self.python}; ranks meet through {through or 'Gloo'}{only}"
-        return self.python + (f", with one replica only: {self.alone}" if self.alone else "")
+                through += ", on this machine only"
+            return f"{self.python}; ranks meet through {through}"
+        if self.alone:
+            return f"{self.python}, with one replica only: {self.alone}"
+        return self.python
 
 
 @dataclass(frozen=True)
 class Unserved:
-    """The reason why a worker does not run trials for a tool (an ML framework such as TensorFlow)."""
+    """The reason why a worker does not run trials for a tool."""
 
     cause: str
     broken: bool = False
@@ -91,15 +93,12 @@ def _probe(python: str, question: dict[str, object]) -> dict[str, Any]:
     Return the script's JSON answer, which has the key `error` after a failure.
     """
     done = run_briefly([python, "-c", _PROBE, json.dumps(question)], _SECONDS)
-    if done is not None and done.returncode == 0 and done.stdout.strip():
-        try:
-            return dict(json.loads(last_line(done.stdout)))
-        except (ValueError, TypeError):
-            pass
     if done is None:
-        cause = "it does not answer"
-    else:
-        cause = last_line(done.stderr) or f"status {done.returncode}"
+        return {"error": "cannot be asked for its modules: it does not answer"}
+    if done.returncode == 0 and done.stdout.strip():
+        with suppress(ValueError, TypeError):
+            return dict(json.loads(last_line(done.stdout)))
+    cause = last_line(done.stderr) or f"status {done.returncode}"
     return {"error": f"cannot be asked for its modules: {cause}"}
 
 
@@ -108,10 +107,9 @@ def _mpi_launchers(python: str) -> Iterator[tuple[Literal["mpich", "openmpi"], s
     for folder in (str(Path(python).parent), os.environ.get("PATH", os.defpath)):
         for mpiexec in filter(None, (shutil.which(name, path=folder) for name in _LAUNCHERS)):
             done = run_briefly([mpiexec, "--version"], _SECONDS)
-            version = ""
-            if done:
-                version = done.stdout
-            if "HYDRA" in version:
+            if done is None:
+                continue
+            if "HYDRA" in done.stdout:
                 yield "mpich", mpiexec
-            elif "Open MPI" in version or "OpenRTE" in version:
+            elif "Open MPI" in done.stdout or "OpenRTE" in done.stdout:
                 yield "openmpi", mpiexec

@@ -61,9 +61,10 @@ class Workspace:
             unpack(archive.read_bytes(), folder)
             as_unpacked = _contents(folder)
         self._copies[home] = (folder, as_unpacked)
-        for old in list(self._copies)[:-_MAX_CODE_COPIES]:
-            del self._copies[old]
-            try_remove_tree(old)
+        while len(self._copies) > _MAX_CODE_COPIES:
+            oldest = next(iter(self._copies))
+            del self._copies[oldest]
+            try_remove_tree(oldest)
         return folder
 
     def metrics_file(self) -> Path:
@@ -89,7 +90,10 @@ class Workspace:
         try:
             if is_own:
                 try_remove_tree(home / attempt.job)
-            yield folder if is_own and not folder.exists() else None
+            if is_own and not folder.exists():
+                yield folder
+            else:
+                yield None
         finally:
             if is_own:
                 try_remove_tree(home / attempt.job)
@@ -103,12 +107,11 @@ class Workspace:
         Most attempts never create it. If one does, the next call deletes it.
         """
         folder = self.slot_folder() / "scratch"
-        if not folder.exists():
-            return folder
-        try_remove_tree(folder)
-        if not folder.exists():
-            return folder
-        return self.attempt_folder()
+        if folder.exists():
+            try_remove_tree(folder)
+            if folder.exists():
+                return self.attempt_folder()
+        return folder
 
     def remove(self) -> None:
         with self._sweep_lock():
@@ -158,7 +161,9 @@ def _contents(folder: Path) -> dict[str, int]:
     contents: dict[str, int] = {}
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name != "__pycache__"]
+        folder_paths = [f"{parent}/{name}" for name in ["", *folders]]
+        file_paths = [f"{parent}/{name}" for name in files]
         with suppress(PermissionError):  # the paths that are then missing count as a change
-            contents |= {(path := f"{parent}/{name}"): os.lstat(path).st_mode for name in ["", *folders]}
-            contents |= {(path := f"{parent}/{name}"): os.lstat(path).st_ctime_ns for name in files}
+            contents |= {path: os.lstat(path).st_mode for path in folder_paths}
+            contents |= {path: os.lstat(path).st_ctime_ns for path in file_paths}
     return contents

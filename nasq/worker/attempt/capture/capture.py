@@ -130,8 +130,9 @@ class Capture:
     def add_output(self, data: bytes) -> None:
         with self._lock:
             self.log.write(data)
-            for line in self._output.feed(data) if self.metrics.reads_output else ():
-                self.metrics.read_output(line)
+            if self.metrics.reads_output:
+                for line in self._output.feed(data):
+                    self.metrics.read_output(line)
 
     def add_note(self, data: bytes) -> None:
         """Write to the log without looking for metrics."""
@@ -160,10 +161,12 @@ class Capture:
         """Parse the next piece of the metrics file. Return False if there was none."""
         with self._lock:
             lines = self._file.read()
-            for line in lines or ():
+            if lines is None:
+                return False
+            for line in lines:
                 self.metrics.read_report(line)
-            self._reports += len(lines or ())
-        return lines is not None
+            self._reports += len(lines)
+        return True
 
     def extent(self) -> tuple[int, int]:
         """Return the bytes of log and the lines of metrics read so far, to detect new data."""
@@ -217,9 +220,14 @@ class Capture:
                 return Progress()
             reports, value = self.metrics.reports, self.metrics.value
             points, result = reports.take_new_points(), reports.result()
+            if value is not None and not math.isfinite(value):
+                value = None
+            rungs = None
+            if pruner:
+                rungs = pruner.report(reports, points)
             return Progress(
                 result=result,
-                value=value if value is not None and math.isfinite(value) else None,
+                value=value,
                 step=result.steps.get(reports.metric.name),
                 attributes=self.metrics.attributes,
                 suggested=self.metrics.suggested,
@@ -227,7 +235,7 @@ class Capture:
                 prune=self.metrics.pruned,
                 steps=points,
                 drops=reports.drops,
-                rungs=pruner.report(reports, points) if pruner else None,
+                rungs=rungs,
                 log_tail=self.log.tail(tail_bytes),
                 log_end=self.log.length or None,
             )

@@ -81,7 +81,9 @@ class Metrics:
         name, found = self.reports.metric.name, []
         if name in self.reports.result().steps:
             found += self.step_warnings
-        return found + [self._renaming(each) for each in self.reports.renamed() if each == name]
+        if name in self.reports.renamed():
+            found.append(self._renaming(name))
+        return found
 
     def remarks(self) -> list[str]:
         """Return what the trial's log says of its other reports."""

@@ -48,10 +48,10 @@ def environment(
     Later sources override earlier ones: the launcher's defaults, the worker's variables, the job's `env`,
     `variables`, and the launcher's own variables.
     """
-    sharing = {}
+    env = {"PYTHONUNBUFFERED": "1"}
     if request.job.shares_gpu:
-        sharing = ALLOCATE_ON_DEMAND
-    env = {"PYTHONUNBUFFERED": "1", **sharing, **launch.defaults, **inherited}
+        env |= ALLOCATE_ON_DEMAND
+    env |= {**launch.defaults, **inherited}
     env["PATH"] = _search_path(request.python, env.get("PATH", os.defpath))
     env |= {**request.job.env, **variables, **launch.env}
     folders = [str(runtime), f"{runtime}/nasq/runtime/startup", env.get("PYTHONPATH")]

@@ -1,4 +1,4 @@
-"""Manage fork servers: processes that import a job's libraries once, then fork to start each trial fast."""
+"""Start a slot's fork servers, and keep them for its next trials."""
 
 import logging
 import sys
@@ -21,10 +21,9 @@ _TORCH_COMPILER = "torch._dynamo"
 
 
 class ForkServerPool:
-    """A cache of fork servers: processes that have imported a job's libraries, and fork to start its trials.
+    """A cache of fork servers. When it is full, the least recently used one is stopped.
 
-    Each of a worker's Celery pool processes has its own cache, which is empty until it runs a trial. When the
-    cache is full, the least recently used server is stopped.
+    Each slot has its own cache, which is empty until it runs a trial.
     """
 
     def __init__(self, lease_seconds: float, grace: float) -> None:
@@ -66,9 +65,10 @@ class ForkServerPool:
                 fork_server = self._start(program.command[0], modules, code, env, on_output)
             except Unforkable as cause:
                 log.warning("Trials of job %s start cold, since %s", shared["NASQ_JOB_ID"], cause)
-                self._cold_start_causes = dict(
-                    [*self._cold_start_causes.items(), (key, str(cause))][-_MAX_CAUSES:]
-                )
+                self._cold_start_causes[key] = str(cause)
+                if len(self._cold_start_causes) > _MAX_CAUSES:
+                    oldest = next(iter(self._cold_start_causes))
+                    del self._cold_start_causes[oldest]
         if not fork_server:
             if modules:
                 write(f"nasq: cold start, since {self._cold_start_causes[key]}\n".encode(errors="replace"))
@@ -93,7 +93,8 @@ class ForkServerPool:
         if sys.platform != "linux":
             raise Unforkable("only Linux shows whether a fork is safe")
         while len(self._servers) >= _MAX_SERVERS:
-            self._servers.pop(next(iter(self._servers))).stop()
+            oldest = next(iter(self._servers))
+            self._servers.pop(oldest).stop()
         start = partial(
             ForkServer,
             python,
@@ -104,8 +105,11 @@ class ForkServerPool:
             idle_timeout=_IDLE_LEASES * self._lease_seconds,
             on_output=on_output,
         )
+        to_preload = list(modules)
+        if "torch" in modules:
+            to_preload.append(_TORCH_COMPILER)
         try:
-            return start([*modules, _TORCH_COMPILER] if "torch" in modules else modules)
+            return start(to_preload)
         except Unforkable as cause:
             if _TORCH_COMPILER not in str(cause):
                 raise

@@ -117,9 +117,9 @@ def _follow(
     one.
     """
     stopped, next_tick, stop_at = None, time.monotonic() + tick, math.inf
-    outputs = [output]
+    outputs, awaited = [output], processes
     while True:
-        exits = [process.fileno() for process in (processes[:1] if stopped else processes)]
+        exits = [process.fileno() for process in awaited]
         ready = select.select(outputs + exits, [], [], max(next_tick - time.monotonic(), 0))[0]
         if output in ready:
             data = os.read(output, 65_536)
@@ -139,9 +139,10 @@ def _follow(
                 raise stopped or found
             if found and not stopped and not any(process.has_ended() for process in processes):
                 stopped, stop_at = found, time.monotonic() + delay
+                awaited, tick = [processes[0]], TICK_SECONDS
             if stopped:
                 while_stopping()
             if time.monotonic() >= stop_at:
                 stop_at = math.inf
                 processes[0].stop()
-            next_tick = time.monotonic() + (TICK_SECONDS if stopped else tick)
+            next_tick = time.monotonic() + tick

@@ -75,9 +75,10 @@ class Planned(NamedTuple):
 
 def best_for_objective(read: Queries, job_id: str, spec: NasJobSpec) -> TrialRecord | None:
     """Read the best search trial so far for an Optuna objective, whose `trial.study` shows it."""
-    if spec.learns_space and not spec.objectives:
-        return next(iter(read.leaders(job_id, "search", 1)), None)
-    return None
+    if not spec.learns_space or spec.objectives:
+        return None
+    leaders = read.leaders(job_id, "search", 1)
+    return leaders[0] if leaders else None
 
 
 def plan_programs(
@@ -97,6 +98,7 @@ def plan_programs(
     spec, files = task.spec, folders.files
     seed = trial_seed(spec.seed, task.proposal)
     own_values = map(str, (files.output, files.checkpoints, seed, task.trial, task.stage))
+    space = None if spec.learns_space else spec.space
     request = Request(
         task.job,
         _params(task),
@@ -106,7 +108,7 @@ def plan_programs(
         peers.replicas,
         peers.interface,
         tool.transport,
-        None if spec.learns_space else spec.space,
+        space,
         dict(zip(OWN_NAMES, own_values, strict=True)),
     )
     variables = {**peers.variables, **_trial_variables(task, request, folders), **extra_variables}
@@ -117,13 +119,10 @@ def plan_programs(
         path.write_text(text)
     context = LaunchContext(spec.space, {**inherited, **variables}, folders.code, folders.scratch)
     launch = protocol.launch(launchers()[task.job.tool], request, context)
+    servers = [(f"server {name}", server) for name, server in launch.servers.items()]
     programs = [
-        Program(
-            each.command,
-            environment(inherited, each, request, variables, folders.runtime),
-            server and f"server {server}",
-        )
-        for server, each in [(None, launch), *launch.servers.items()]
+        Program(each.command, environment(inherited, each, request, variables, folders.runtime), role)
+        for role, each in [(None, launch), *servers]
         if each.command
     ]
     return Planned(request, launch, programs, variables)
@@ -169,20 +168,32 @@ def _trial_variables(task: RankTask, request: Request, folders: RankFolders) -> 
         "NASQ_METRICS_FILE": str(folders.metrics_file),
     }
     if task.job.protocol == "optuna":
-        is_chosen = task.stage == "train" or (task.stage == "search" and spec.measures_first)
-        arguments = {
-            "number": task.trial - 1,
-            "seed": trial_seed(
-                spec.seed, {key: each for key, each in task.proposal.items() if key != REPEAT}
-            ),
-            "declared": list(flat_decisions(spec.space)),
-            "enqueued": list(without_markers(task.proposal)) if BY_USER in task.proposal else [],
-            "fixed": list(task.suggested) if is_chosen else [],
-            "is_whole": task.stage == "train",
-            "must_ask": task.stage == "train" and not spec.measures_first,  # which may have asked for more
-            "place": place_of(task.proposal, spec.seed),
-            "best": {"value": task.best.value, "params": task.best.params} if task.best else None,
-            "answer_file": folders.answer_file and str(folders.answer_file),
-        }
-        variables["NASQ_OPTUNA"] = json.dumps(arguments)
+        variables["NASQ_OPTUNA"] = json.dumps(_optuna_arguments(task, folders.answer_file))
     return variables
+
+
+def _optuna_arguments(task: RankTask, answer_file: Path | None) -> dict[str, Any]:
+    """Return what an Optuna objective's `trial` is made from."""
+    spec = task.spec
+    without_repeat = {key: each for key, each in task.proposal.items() if key != REPEAT}
+    arguments: dict[str, Any] = {
+        "number": task.trial - 1,
+        "seed": trial_seed(spec.seed, without_repeat),
+        "declared": list(flat_decisions(spec.space)),
+        "enqueued": [],
+        "fixed": [],
+        "is_whole": task.stage == "train",
+        "must_ask": task.stage == "train" and not spec.measures_first,  # which may have asked for more
+        "place": place_of(task.proposal, spec.seed),
+        "best": None,
+        "answer_file": None,
+    }
+    if BY_USER in task.proposal:
+        arguments["enqueued"] = list(without_markers(task.proposal))
+    if task.stage == "train" or (task.stage == "search" and spec.measures_first):
+        arguments["fixed"] = list(task.suggested)
+    if task.best:
+        arguments["best"] = {"value": task.best.value, "params": task.best.params}
+    if answer_file:
+        arguments["answer_file"] = str(answer_file)
+    return arguments

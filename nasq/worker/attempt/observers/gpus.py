@@ -119,7 +119,8 @@ class AttemptGpus(Observer):
         )
         if not escalation and not out_of_memory_error(output, is_crowded=False):
             return failure  # the sampler must not learn from a guess
-        return outcomes.out_of_memory(error, escalation, had=None if request.shares_gpu else had)
+        had_alone = None if request.shares_gpu else had
+        return outcomes.out_of_memory(error, escalation, had=had_alone)
 
     @cached_property
     def _booked(self) -> list[Gpu]:
@@ -155,12 +156,15 @@ class AttemptGpus(Observer):
         this same worker would be given the trial again.
         """
         ids = [gpu.id for gpu in self._real]
-        while fault := trouble_with(ids, driver := ask_driver(self._real, only_these=True)):
+        while True:
+            driver = ask_driver(self._real, only_these=True)
+            fault = trouble_with(ids, driver)
+            if not fault:
+                self._trouble.text = ""
+                return driver.devices
             self._trouble.text = f"waits for its GPUs, since {fault}"
             member = self._latest_member()
             if not set(ids) <= {gpu.id for gpu in member.working_gpus(self._lease.resources.environment)}:
                 raise Interruption(outcomes.worker_broken(f"on worker {member.name}, {fault}"))
             self._check_lease()
             time.sleep(check_interval(self._context.member.lease_seconds, 2))
-        self._trouble.text = ""
-        return driver.devices

@@ -50,11 +50,15 @@ class LatencyRelay(Observer):
         return self._outcome
 
     def _remove_model(self) -> None:
-        with suppress(NasqError, OSError):  # it is otherwise deleted with the job
-            self._context.artifacts.remove([self._key] if self._key else [])
+        if self._key:
+            with suppress(NasqError, OSError):  # it is otherwise deleted with the job
+                self._context.artifacts.remove([self._key])
 
     def _poll(self) -> None:
-        if self._is_done or not (model := exported_model(self._sync.files.output)):
+        if self._is_done:
+            return
+        model = exported_model(self._sync.files.output)
+        if not model:
             return
         try:
             measurement = self._request(model)
@@ -78,9 +82,8 @@ class LatencyRelay(Observer):
         if not measurement and not self._key:
             key = attempt_id(self._lease).exported_model
             with tempfile.TemporaryDirectory(dir=context.workspace.slot_folder()) as scratch:
-                context.artifacts.write(
-                    key, Path(shutil.make_archive(f"{scratch}/model", "zip", model)).read_bytes()
-                )
+                archive = Path(shutil.make_archive(f"{scratch}/model", "zip", model))
+                context.artifacts.write(key, archive.read_bytes())
             self._key = key
         return measurement
 

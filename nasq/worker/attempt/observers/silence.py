@@ -101,12 +101,15 @@ class SilenceTracker(Observer):
         known = read(self._lease)
         if self._lease.gang:
             silence = min(silence, known.seconds)
+        unsaved = 0.0
+        if not self._has_checkpoints:
+            unsaved = now - silence - self._started
         baseline = stalls.Baseline(
             longest_of_peers=known.longest_of_peers,
             longest_of_search=known.longest_of_search,
             own_longest=self._longest_ended,
             has_steps=self._has_steps,
-            unsaved=0 if self._has_checkpoints else now - silence - self._started,
+            unsaved=unsaved,
             stalls=known.stalls,
         )
         self.outcome = self.outcome or self._outcome(silence, baseline)

@@ -24,8 +24,10 @@ def with_blame(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcom
     if outcome.cause not in _FAILURES or outcome.would_harm_another_worker:
         return outcome
     name, read = context.member.name, context.ledger.read
-    if outcome.cause in ("trial_error", "worker_error") and (fault := _own_fault(context, lease, outcome)):
-        outcome = worker_broken(f"on worker {name}, {fault}")
+    if outcome.cause in ("trial_error", "worker_error"):
+        fault = _own_fault(context, lease, outcome)
+        if fault:
+            outcome = worker_broken(f"on worker {name}, {fault}")
     found = context.retry(read.failure_evidence, lease.job, lease.trial)
     barred = [each.worker for each in found.tallies.values() if each.is_barred(context.member.lease_seconds)]
     avoided = {name, *found.failed_on, *barred}

@@ -41,12 +41,15 @@ def conclude(
     """
     if outcome.cause == "pruned" and has_diverged and lease.rank == 0:
         elsewhere = with_blame(context, lease, outcomes.diverged("its value was not finite at a rung"))
-        return _leave_gang(context, lease, elsewhere if elsewhere.blame else outcome)
-    return _leave_gang(context, lease, with_blame(context, lease, outcome))
+        if elsewhere.blame:
+            outcome = elsewhere
+    else:
+        outcome = with_blame(context, lease, outcome)
+    return _leave_gang(context, lease, outcome)
 
 
 def _leave_gang(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcome:
-    """End this rank's part in a distributed trial (a gang), and return its outcome.
+    """End this rank's part in a gang, and return its outcome.
 
     Rank 0 first waits until the other ranks have ended, because its worker runs their rendezvous program and
     afterwards completes the trial's task in the Celery chord. For a trial with one replica, return `outcome`
@@ -73,5 +76,8 @@ def outcome_of_error(error: Exception, worker: str, action: str) -> Outcome:
     if isinstance(error, UnreachableError):
         raise error
     reason = f"worker {worker} could not {action}: {error}"
-    log.error("%s", reason, exc_info=None if isinstance(error, OSError | NasqError) else error)
+    if isinstance(error, OSError | NasqError):
+        log.error("%s", reason)
+    else:
+        log.error("%s", reason, exc_info=error)
     return outcomes.worker_error(reason)

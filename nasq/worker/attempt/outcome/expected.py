@@ -28,12 +28,11 @@ class Expected(NamedTuple):
 
 def expected_of(spec: NasJobSpec, stage: Stage) -> Expected:
     constraints = spec.constraints
-    if stage.measures:
-        required = {}
-        if stage.source == "request":
-            required = {LATENCY: "which the trainer waits for"}
-    else:
+    required = {}
+    if not stage.measures:
         required = {spec.metric.name: ""} | {each.name: "which is an objective" for each in spec.objectives}
+    elif stage.source == "request":
+        required = {LATENCY: "which the trainer waits for"}
     if stage.source == "sampler":
         for constraint in constraints:
             required.setdefault(constraint.metric, "which a constraint limits")

@@ -29,8 +29,10 @@ def with_left_out_files(context: WorkerContext, lease: Lease, failure: Outcome, 
 def first_mentioned(paths: Iterable[str], text: str) -> str | None:
     """Return the first of some paths in the code folder that `text` names, as a path or as a module."""
     for path in paths:
-        module = rf"|named '{re.escape(path.rstrip('/').removesuffix('.py').replace('/', '.'))}'"
-        as_path = rf"(^|['\"`=(]|: |\./|/code/|\s(?=\S*[./]\w)){re.escape(path.rstrip('/'))}(?![\w-]|\.\w)"
-        if re.search(as_path + module, text, re.MULTILINE):
+        name = path.rstrip("/")
+        module = name.removesuffix(".py").replace("/", ".")
+        as_path = rf"(^|['\"`=(]|: |\./|/code/|\s(?=\S*[./]\w)){re.escape(name)}(?![\w-]|\.\w)"
+        as_module = f"named '{re.escape(module)}'"
+        if re.search(f"{as_path}|{as_module}", text, re.MULTILINE):
             return path
     return None

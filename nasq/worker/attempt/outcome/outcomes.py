@@ -66,11 +66,10 @@ def out_of_memory(error: str, escalation: Escalation | None, had: int | None) ->
     """
     if had is None:
         where = "a shared GPU"
+    elif had:
+        where = f"a GPU of {describe_memory(had)}"
     else:
-        if had:
-            where = f"a GPU of {describe_memory(had)}"
-        else:
-            where = "a whole GPU"
+        where = "a whole GPU"
     if not escalation:
         return infeasible(f"out of memory on {where}, and no larger one can run it: {error}")
     reason = _short(f"out of memory on {where}: {error[:200]}")
@@ -164,9 +163,9 @@ def check_constraints(constraints: Sequence[Constraint], values: Mapping[str, fl
     if reason:
         return infeasible(reason)
     reason = violation(constraints, values)
-    if not reason:
-        return None
-    return diverged(reason)
+    if reason:
+        return diverged(reason)
+    return None
 
 
 def judge(
@@ -194,10 +193,14 @@ def judge(
         return rejected(metrics)
     if metrics.pruned is not None:
         return PRUNED
-    if expected and (broken := check_constraints(expected.constraints, metrics.reports.settled())):
-        return broken
+    if expected:
+        broken = check_constraints(expected.constraints, metrics.reports.settled())
+        if broken:
+            return broken
     if ended.status or role:
-        how = (f"{role}: " if role else "") + _describe_exit(ended.status or 0, output) + _log_excerpt(output)
+        how = _describe_exit(ended.status or 0, output) + _log_excerpt(output)
+        if role:
+            how = f"{role}: {how}"
         return trial_error(explanation or metrics.error or how, ended.at)
     if expected:
         return _judge_metrics(metrics, expected)
@@ -238,7 +241,9 @@ def _why_none(metrics: Metrics, name: str) -> str | None:
         return "it was reported only after the best step; report it at each step, or return it"
     if metrics.has_pattern(name):
         return f"no line of its output matches metric_patterns.{name}"
-    return next(iter(metrics.complaints), None)
+    if metrics.complaints:
+        return metrics.complaints[0]
+    return None
 
 
 def unchecked_limits(metrics: Metrics, expected: Expected) -> list[str]:
@@ -277,8 +282,12 @@ def _describe_exit(status: int, output: str) -> str:
         return f"exited with status {status}"
     if status == -signal.SIGKILL and _LIGHTNING_KILLS_ITSELF in output:
         return "a rank that Lightning started has failed"
-    name = {int(known): known.name for known in signal.Signals}.get(-status, f"signal {-status}")
-    return f"killed by {name}" + (", as happens when memory runs out" if name == "SIGKILL" else "")
+    if status == -signal.SIGKILL:
+        return "killed by SIGKILL, as happens when memory runs out"
+    try:
+        return f"killed by {signal.Signals(-status).name}"
+    except ValueError:
+        return f"killed by signal {-status}"
 
 
 def _log_excerpt(output: str) -> str:
