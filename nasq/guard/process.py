@@ -181,12 +181,8 @@ class GuardedProcess:
         """Block until the whole tree has ended, and return how it ended."""
         if self._exit is None:
             line = b""
-            with self._channel, suppress(OSError):
-                while not line.endswith(b"\n"):
-                    received = self._channel.recv(4096)
-                    if not received:
-                        break
-                    line += received
+            with self._channel, suppress(OSError), self._channel.makefile("rb") as reply:
+                line = reply.readline()
             if line:
                 self._exit = Exit(**json.loads(line))
             else:
