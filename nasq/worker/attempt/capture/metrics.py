@@ -9,8 +9,8 @@ from nasq.policies.result import MAX_POINTS, Reports
 from nasq.runtime.signals import UNSIGNALLED
 from nasq.runtime.suggestions import SHOULD_PRUNE, SUGGESTED
 from nasq.runtime.trial import ATTRIBUTES, ERROR, NEW_TRAINING, PRUNE, REJECT, STEP_WARNING
-from nasq.runtime.values import as_json, as_step, printed_number, why_no_number
-from nasq.worker.attempt.capture.printed import PatternReader, Printed
+from nasq.runtime.values import as_json, printed_number, why_no_number
+from nasq.worker.attempt.capture.printed import PatternReader, Printed, read_step
 
 MAX_NAMES = 200
 MAX_NAME_LENGTH = 200
@@ -104,7 +104,9 @@ class Metrics:
             return
         self._read_own_keys(report)
         final = report.get("step", 0) is None
-        step = self._step(report.pop("step", None))
+        step = report.pop("step", None)
+        if step is not None:
+            step = read_step(step, self._warn)
         for name, given in report.items():
             value = _number(given)
             if value is None and name in self._needed and isinstance(given, str):
@@ -167,14 +169,6 @@ class Metrics:
         if isinstance(attributes, dict):
             for name, value in attributes.items():
                 self._keep(name, value)
-
-    def _step(self, given: object) -> float | None:
-        step = None
-        if not isinstance(given, bool):
-            step = as_step(given)
-        if step is None and given is not None:
-            self._warn(f"step {given!r:.40} is not a number")
-        return step
 
     def _keep(self, name: str, given: object) -> None:
         """Keep a value as an attribute, if there is room."""

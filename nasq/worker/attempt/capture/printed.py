@@ -14,6 +14,14 @@ _CURSOR_UP = re.compile(r"\x1b\[\d*[AF]")
 """What a progress bar that is not on the last line prints after each of its updates."""
 
 
+def read_step(given: object, warn: Callable[[str], None]) -> float | None:
+    """Return a step that a trial has printed or reported. If it is no number, warn and return None."""
+    step = None if isinstance(given, bool) else as_step(given)
+    if step is None:
+        warn(f"step {given!r:.40} is not a number")
+    return step
+
+
 class LineBuffer:
     """Splits a stream that arrives in pieces into lines.
 
@@ -66,7 +74,7 @@ class PatternReader:
         settled = []
         step_match = self._step_pattern and self._step_pattern.search(line)
         if step_match:
-            step = self._step_in(matched_text(step_match))
+            step = read_step(matched_text(step_match), self._warn)
             if step != self._step:
                 settled = self.finish()
             self._step = step
@@ -101,12 +109,6 @@ class PatternReader:
         return [
             name for name, count in self._counts.items() if count == 1 and name not in self._beside_a_step
         ]
-
-    def _step_in(self, text: str) -> float | None:
-        step = as_step(text)
-        if step is None:
-            self._warn(f"step {text!r:.40} is not a number")
-        return step
 
     def _values_in(self, line: str) -> list[Printed]:
         values = []
