@@ -6,7 +6,6 @@ with the variance that the earlier ones left unexplained. So a decision gets no 
 sampler merely kept while it improved another decision.
 """
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -20,7 +19,7 @@ from nasq.samplers.encoding.genome import Array
 from nasq.spec.distributions import Subset
 from nasq.spec.objective import ranks
 from nasq.spec.space import Branch, Node, Repeat, Space
-from nasq.spec.values import Params
+from nasq.spec.values import Params, as_word
 
 _MIN_RESULTS = 10
 _MAX_RESULTS = 2000
@@ -150,8 +149,8 @@ def _active_decisions(node: Node, value: Any, path: str) -> Iterator[tuple[str, 
     elif isinstance(node, Subset) and node.ordered:
         yield from ((f"{path}.{index}", item) for index, item in enumerate(value))
     elif isinstance(node, Subset):
-        chosen = set(map(_label, value))
-        yield from ((f"{path} has {label}", label in chosen) for label in map(_label, node.values))
+        chosen = set(map(as_word, value))
+        yield from ((f"{path} has {label}", label in chosen) for label in map(as_word, node.values))
     else:
         yield path, value
 
@@ -167,7 +166,7 @@ def _to_levels(values: dict[int, Any]) -> dict[int, str]:
         if ranges and _is_number(value):
             labels[row] = ranges[value]
         else:
-            labels[row] = _label(value)
+            labels[row] = as_word(value)
     common = dict(Counter(labels.values()).most_common(_MAX_LEVELS))
     rare = {row: "another value" for row, label in labels.items() if label not in common}
     return labels | rare
@@ -200,9 +199,3 @@ def _written(number: float, digits: int) -> str:
 
 def _is_number(value: Any) -> bool:
     return type(value) in (int, float)
-
-
-def _label(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from nasq.errors import InputError
 from nasq.job_code.job_files import is_job, is_named_as_job_file, text_of
 from nasq.spec.errors import hide_urls
+from nasq.spec.fields import as_list
 from nasq.spec.loader import empty_list_in, read_mapping
 
 _COMMENT = re.compile(r"(^|\s)#+\s*(-|notify:)[^\r\n]*", re.MULTILINE)
@@ -55,8 +56,7 @@ def _without_notify(name: str, content: bytes) -> tuple[bytes, list[str]]:
     if "notify" not in original or not is_job(original, name):
         return content, []
     text = _COMMENT.sub(lambda comment: hide_urls(comment[0]), original)
-    given = read_mapping(text, name).get("notify")
-    values = given if isinstance(given, list) else [given]
+    values = as_list(read_mapping(text, name).get("notify"))
     urls = [value.strip() for value in values if isinstance(value, str) and "://" in value]
     if urls:
         text = empty_list_in(text, name, "notify")

@@ -9,6 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from nasq.job_code.requirements_file import decoded, location_in
+from nasq.spec.fields import as_list
 
 Table = dict[str, Any]
 
@@ -30,8 +31,7 @@ def table(document: Table, *keys: str) -> Table:
 
 def tables(value: object) -> list[Table]:
     """Return the tables in a value for which uv takes a table or a list of them."""
-    values = value if isinstance(value, list) else [value]
-    return [each for each in values if isinstance(each, dict)]
+    return [each for each in as_list(value) if isinstance(each, dict)]
 
 
 def strings(value: object) -> Iterator[str]:

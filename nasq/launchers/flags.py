@@ -1,6 +1,5 @@
 """Write a trial's parameters as command-line words, for argparse or for Hydra."""
 
-import json
 import re
 from collections.abc import Iterator
 from decimal import Decimal
@@ -9,7 +8,7 @@ from typing import Any
 from nasq.errors import InputError
 from nasq.spec.space import Branch, Node, Space
 from nasq.spec.trial import Flags
-from nasq.spec.values import Params
+from nasq.spec.values import Params, as_word
 
 _HYDRA_NAME = re.compile(r"[A-Za-z_][\w-]*(\.[\w-]+)*", re.ASCII)
 _HYDRA_KEYWORDS = ("true", "false", "null", "inf", "nan")
@@ -17,13 +16,6 @@ _HYDRA_KEYWORDS = ("true", "false", "null", "inf", "nan")
 
 class UnsendableError(InputError):
     """A parameter cannot be written so that the script's parser would read it back."""
-
-
-def as_word(value: Any) -> str:
-    """Return text as it is, and any other value as JSON."""
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False)
 
 
 def flag_words(flags: Flags, space: Space, params: Params, named: set[str]) -> list[str]:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from nasq.launchers.flags import as_word, flag_words
+from nasq.launchers.flags import flag_words
 from nasq.spec.distributions import Choice, Subset
 from nasq.spec.space import Branch, Node, Repeat, Space
 from nasq.spec.trial import TrialJobSpec
-from nasq.spec.values import Params, flatten
+from nasq.spec.values import Params, as_word, flatten
 
 OWN_NAMES = ("nasq.output_dir", "nasq.checkpoint_dir", "nasq.seed", "nasq.trial", "nasq.stage")
 

@@ -35,6 +35,13 @@ def _not_finite(name: str) -> None:
 Json = Annotated[Any, BeforeValidator(plain)]
 
 
+def as_word(value: Any) -> str:
+    """Return text as it is, and any other value as JSON."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
 def fingerprint(value: Any) -> str:
     """Return a hash that is equal for equal JSON values.
 
