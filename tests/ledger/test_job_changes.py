@@ -1,10 +1,13 @@
 """Changes to running jobs in the ledger, at moments that real workers seldom hit."""
 
+import numpy
+import pytest
+
 from nasq.model.progress import Progress
 from nasq.policies.budget_facts import Plan
 from nasq.scheduling.scheduler import preempt
 from tests.harness import job_spec
-from tests.support.stepper import claim, finish, member
+from tests.support.stepper import BROKEN, claim, finish, member
 
 
 def stop_search(fleet, job):
@@ -49,3 +52,18 @@ def test_nothing_is_preempted_for_room_that_a_cancelled_trial_is_leaving(fleet):
     high.update(parallel=2)
     preempt(fleet.ledger, "")
     assert fleet.ledger.worker.renew(lease, Progress(), 60).status == "preempted"
+
+
+@pytest.mark.parametrize("no", [0, numpy.False_])
+def test_resuming_takes_any_false_value_as_false(fleet, no):
+    job = fleet.client.submit(job_spec(2, 2))
+    finish(fleet, claim(fleet, job, 1), BROKEN)
+    job.cancel()
+    job.resume(retry_failed=no, keep_checkpoints=no)
+    assert [trial.state for trial in job.trials()] == ["failed", "queued"]
+
+
+def test_a_log_is_found_by_numpys_numbers(fleet):
+    job = fleet.client.submit(job_spec(1))
+    fleet.ledger.worker.renew(claim(fleet, job, 1), Progress(log_tail=b"text", log_end=4), 60)
+    assert job.logs(1, attempt=numpy.int64(1), rank=numpy.int64(0)) == "text"

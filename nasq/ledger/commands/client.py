@@ -117,11 +117,11 @@ class ClientOps(Commands):
             code.data if code else b"",
             job=job,
             fleet=fleet,
-            retry_failed=retry_failed,
+            retry_failed=bool(retry_failed),  # in Lua, 0 is true
             configuration=encoding.configuration(spec) if spec else None,
             code=encoding.code(code) if code else None,
             changed_stages=list(changed_stages),
-            keep_checkpoints=keep_checkpoints,
+            keep_checkpoints=bool(keep_checkpoints),
             slow=True,
             is_new_work=True,
         ).outbox

@@ -142,7 +142,7 @@ class Queries:
 
     def log_tail(self, job: str, trial: int, attempt: int, rank: int) -> tuple[bytes, int]:
         """Return the last bytes of a log, and the length of the whole log."""
-        reply = self._run("queries.log_tail", job=job, trial=trial, attempt=attempt, rank=rank)
+        reply = self._run("queries.log_tail", job=job, trial=trial, attempt=int(attempt), rank=int(rank))
         return reply.data, reply["log_end"]
 
     def code(self, digest: str) -> bytes:
