@@ -40,7 +40,8 @@ def diagnose(
     faults = [Fault("expired", job, trial) for trial in health.expired]
     for sent in health.sent:
         age = abs(health.now - sent.at)  # Redis's clock may have gone back
-        if age > lease_seconds * 1000 / 4 and not is_in_queue(sent):
+        is_lost = age > lease_seconds * 1000 / 4 and not is_in_queue(sent)
+        if is_lost or sent.needs_scheduler:
             faults.append(Fault("undelivered", job, sent.trial, str(sent.at)))
     if health.unadvanced_at:
         faults.append(Fault("unadvanced", job, mark=health.unadvanced_at))

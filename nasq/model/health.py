@@ -19,6 +19,8 @@ class SentMessage(FrozenModel):
     queue: str
     at: int
     """When it was sent, in milliseconds."""
+    needs_scheduler: bool
+    """Whether it would now be parked, as after an upgrade. Parked trials would pass it for ever."""
 
 
 class UnclosedRound(FrozenModel):

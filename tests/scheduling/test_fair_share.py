@@ -2,6 +2,7 @@
 
 import pytest
 
+from nasq.coordinator.reconciler import Reconciler
 from nasq.model.lease import Lease
 from nasq.model.progress import Progress
 from nasq.scheduling.scheduler import preempt
@@ -112,3 +113,19 @@ def test_of_equal_workers_the_one_that_reads_a_trials_message_runs_it(fleet):
     job = fleet.client.submit(job_spec(1, job={"gpus": 1}))
     assert isinstance(fleet.connection.outboxes.claim(job.id, 1, 0, workers[1], "token"), Lease)
     assert not fleet.redis.keys("nasq.worker-*")
+
+
+def test_the_trials_that_an_older_release_has_sent_are_parked_while_jobs_compete(fleet):
+    """Workers read their own queues first, so the other job's parked trials would get every slot."""
+    first = fleet.client.submit(job_spec(9, 2))
+    fleet.redis.srem("nasq:active", first.id)  # so that the next job does not park its trials
+    fleet.client.submit(job_spec(9, 2))
+    fleet.redis.sadd("nasq:active", first.id)
+    assert gates(first) == ["sent", "sent"]
+    reconciler = Reconciler(fleet.ledger, fleet.connection.outboxes, "", 1, lambda job: True)
+
+    def are_parked():
+        reconciler.reconcile()
+        return gates(first) == ["parked", "parked"]
+
+    until(are_parked)

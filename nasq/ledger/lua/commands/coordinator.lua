@@ -186,7 +186,10 @@ function Coordinator.health(job)
     for _, id in ipairs(Store.members(Deliveries.due_key(job, stage.name))) do
       local trial = Store.part(job.key .. ':trial:' .. id, id, {'gate', 'token', 'stage', 'resources', 'sent_at'})
       if trial.gate == Schema.Gate.SENT and not trial.token then
-        table.insert(health.sent, {trial = id, queue = Stages.resources(job, trial).carrier, at = trial.sent_at})
+        table.insert(health.sent, {
+          trial = id, queue = Stages.resources(job, trial).carrier, at = trial.sent_at,
+          needs_scheduler = not Deliveries.suits_shared_queue(job, trial),
+        })
       end
     end
   end
@@ -239,7 +242,7 @@ function Coordinator.expire(job, args)
   return {retention = Contenders.retention_after(job, trial)}
 end
 
--- Send a trial again whose message was lost.
+-- Send a trial again whose message was lost, or park it if it needs the scheduler.
 -- Input: job, trial; sent_at, when that message was sent
 function Coordinator.resend(job, args)
   local trial = Store.trial(job, args.trial)
