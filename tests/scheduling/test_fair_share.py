@@ -7,7 +7,7 @@ from nasq.model.lease import Lease
 from nasq.model.progress import Progress
 from nasq.scheduling.scheduler import preempt
 from tests.harness import job_spec, running, until
-from tests.support.stepper import claim, finish, member, place
+from tests.support.stepper import WORKER, claim, finish, member, park, place
 
 
 def slots_held(job):
@@ -129,3 +129,16 @@ def test_the_trials_that_an_older_release_has_sent_are_parked_while_jobs_compete
         return gates(first) == ["parked", "parked"]
 
     until(are_parked)
+
+
+def test_new_gpu_trials_do_not_pass_those_that_wait_in_the_shared_queue(fleet):
+    """A worker with no spare slot would never read that queue while each new trial was parked."""
+    job = fleet.client.submit(job_spec(9, 3, job={"gpus": 1}))
+    lease = claim(fleet, job, 1, WORKER.gpus[:1])
+    park(fleet, job, 2)
+    finish(fleet, lease, 1)
+    assert gates(job) == ["parked", "sent", "sent"]
+    park(fleet, job, 3)
+    park(fleet, job, 4)
+    finish(fleet, claim(fleet, job, 2, WORKER.gpus[:1]), 1)
+    assert gates(job) == ["parked"] * 3

@@ -48,11 +48,19 @@ function Deliveries.suits_shared_queue(job, trial)
   return alone[job.id]
 end
 
--- While trials are parked, one with GPUs would only be parked behind them, and an urgent one would be passed by them.
--- Any other is still sent, so that the pending queue can empty.
+-- Whether the trial just ahead of this one in its stage still waits in the shared queue.
+local function follows_sent_trial(job, trial)
+  local due = Deliveries.due_key(job, trial.stage)
+  local ahead = call('ZRANK', due, trial.id) - 1
+  return ahead >= 0 and Store.trial(job, call('ZRANGE', due, ahead, ahead)[1]).gate == Gate.SENT
+end
+
+-- While trials are parked, an urgent one would be passed by them, and one with GPUs would only be parked behind them.
+-- Any other is still sent, so that the pending queue can empty and the shared queue is read again.
 local function joins_parked_trials(job, trial)
-  local is_urgent = Stages.priority(job, trial) < Stages.sampled(job).priority
-  return (is_urgent or Stages.resources(job, trial).gpus > 0) and not Pending.is_empty()
+  if Pending.is_empty() then return false end
+  if Stages.priority(job, trial) < Stages.sampled(job).priority then return true end
+  return Stages.resources(job, trial).gpus > 0 and not follows_sent_trial(job, trial)
 end
 
 -- Describe a trial's message. Without a queue it goes to the coordinator, which only reports the trial's state.
