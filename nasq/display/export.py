@@ -46,15 +46,18 @@ def _columns_and_rows(
     architecture, then `attributes.NAME`. With the ids of the trials on a Pareto `front`, `on_front`
     comes after its own fields.
     """
-    rows = [
-        {name: getattr(trial, name) for name in _FIELDS}
-        | ({} if front is None else {"on_front": trial.id in front})
-        | {f"metrics.{name}": value for name, value in trial.metrics.items()}
-        | {f"attributes.{name}": value for name, value in trial.attributes.items()}
-        | {f"params.{path}": value for path, value in leaves(trial.params).items()}
-        for trial in trials
-    ]
-    own = [*_FIELDS, *([] if front is None else ["on_front"])]
+    rows = []
+    for trial in trials:
+        row = {name: getattr(trial, name) for name in _FIELDS}
+        if front is not None:
+            row["on_front"] = trial.id in front
+        row |= {f"metrics.{name}": value for name, value in trial.metrics.items()}
+        row |= {f"attributes.{name}": value for name, value in trial.attributes.items()}
+        row |= {f"params.{path}": value for path, value in leaves(trial.params).items()}
+        rows.append(row)
+    own = list(_FIELDS)
+    if front is not None:
+        own.append("on_front")
     others = dict.fromkeys(name for row in rows for name in row if name not in own)
     groups = ("metrics", "params", "attributes")
     return [*own, *sorted(others, key=lambda name: groups.index(name.partition(".")[0]))], rows
@@ -68,7 +71,9 @@ def as_csv(trials: Sequence[TrialRecord], front: Collection[int] | None = None) 
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([columns, *([_cell(row.get(name)) for name in columns] for row in rows)])
     whole = text.getvalue()
-    return whole.encode("ascii" if whole.isascii() else "utf-8-sig", "replace")  # Excel needs the BOM
+    if whole.isascii():
+        return whole.encode("ascii")
+    return whole.encode("utf-8-sig", "replace")  # Excel needs the BOM
 
 
 def as_dataframe(trials: Sequence[TrialRecord], front: Collection[int] | None = None) -> "pandas.DataFrame":

@@ -50,7 +50,9 @@ def _panel(job: JobSummary, line: str, trials: list[TrialRecord]) -> Group:
         running.add_column(no_wrap=True)
     running.add_column(no_wrap=True, ratio=1, style="dim")
     for trial in trials:
-        label = f"  {trial.stage} trial {trial.id}" + (f", round {trial.round}" if trial.round else "")
+        label = f"  {trial.stage} trial {trial.id}"
+        if trial.round:
+            label += f", round {trial.round}"
         running.add_row(
             label,
             describe_duration(trial.seconds),

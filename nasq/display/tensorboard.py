@@ -55,10 +55,10 @@ def _events(trial: TrialRecord, steps: Steps, scale: int) -> Iterator[Any]:
     time = 0.0
     if trial.started_at:
         time = trial.started_at.timestamp()
-    params = {
-        path: each if isinstance(each, str | int | float) else json.dumps(each)
-        for path, each in leaves(trial.params).items()
-    }
+    params = leaves(trial.params)
+    for path, value in params.items():
+        if not isinstance(value, str | int | float):
+            params[path] = json.dumps(value)
     # Without the first of these, TensorBoard takes its columns from all runs, whose parameters may differ.
     _, start, end = hparams({"nasq.stage": trial.stage, "nasq.state": trial.state, **params}, {})
     yield Event(wall_time=time, file_version="brain.Event:2")

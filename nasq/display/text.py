@@ -3,12 +3,21 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from nasq._util.text import describe_deadline, describe_duration, number, without_escapes
 from nasq.model.members import gpu_troubles
-from nasq.model.records import Agreement, GpuRecord, JobSummary, TrialRecord, WorkerFault, WorkerRecord
+from nasq.model.records import (
+    Agreement,
+    GpuRecord,
+    JobSummary,
+    TrialRecord,
+    TrialState,
+    WorkerFault,
+    WorkerRecord,
+)
 from nasq.policies.packing import better_packing
 from nasq.spec.job import NasJobSpec
 from nasq.spec.memory import describe_memory
@@ -50,9 +59,9 @@ def architecture(value: Any, outermost: bool = True) -> str:
         return f"[{', '.join(architecture(item, False) for item in value)}]"
     if isinstance(value, float):
         return f"{value:.3g}"
+    if isinstance(value, str):
+        return value
     if not isinstance(value, dict):
-        if isinstance(value, str):
-            return value
         return json.dumps(value)
     kind = ""
     if isinstance(value.get("kind"), str) and not outermost:
@@ -67,28 +76,35 @@ def architecture(value: Any, outermost: bool = True) -> str:
 
 def counts(job: JobSummary) -> str:
     """Count a job's trials, as in `search 12/40 (1 failed), train 2/4`."""
-    search, train = job.counts["search"], job.counts["train"]
-    others = ", ".join(f"{search[s]} {s}" for s in ("stopped", "infeasible", "failed") if search[s])
+    measure, search, train = job.counts.get("measure"), job.counts["search"], job.counts["train"]
+    parts = []
+    if measure:
+        done = measure["succeeded"] + measure["infeasible"] + measure["failed"]
+        parts.append(f"measure {done}{_in_brackets(measure, 'infeasible', 'failed')}")
     budget = ""
     if job.budget is not None:
         budget = f"/{job.budget}"
-    parts = [f"search {job.completions}{budget}" + (f" ({others})" if others else "")]
-    measure = job.counts.get("measure")
-    if measure:
-        others = ", ".join(f"{measure[s]} {s}" for s in ("infeasible", "failed") if measure[s])
-        done = measure["succeeded"] + measure["infeasible"] + measure["failed"]
-        parts.insert(0, f"measure {done}" + (f" ({others})" if others else ""))
+    parts.append(f"search {job.completions}{budget}{_in_brackets(search, 'stopped', 'infeasible', 'failed')}")
     total = sum(train.values()) - train["cancelled"]
     if total:
         done = total - train["queued"] - train["running"]
-        parts.append(f"train {done}/{total}" + (f" ({train['failed']} failed)" if train["failed"] else ""))
+        parts.append(f"train {done}/{total}{_in_brackets(train, 'failed')}")
     return ", ".join(parts)
+
+
+def _in_brackets(by_state: Mapping[TrialState, int], *states: TrialState) -> str:
+    """Count the trials in some states, as in ` (2 stopped, 1 failed)`. Return no text if there are none."""
+    listed = ", ".join(f"{by_state[state]} {state}" for state in states if by_state[state])
+    if not listed:
+        return ""
+    return f" ({listed})"
 
 
 def tally(job: JobSummary) -> str:
     """Summarise a job's progress, such as `search 12/40, train 2/4, best 0.97 (train trial 9)`."""
-    best = job.best and f", best {number(job.best.value)} ({job.best.stage} trial {job.best.id})"
-    return counts(job) + (best or "")
+    if not job.best:
+        return counts(job)
+    return f"{counts(job)}, best {number(job.best.value)} ({job.best.stage} trial {job.best.id})"
 
 
 def usage(job: JobSummary) -> str:
@@ -126,7 +142,11 @@ def timing(job: JobSummary) -> str:
 
 def progress(job: JobSummary) -> float:
     """Return how far a job has come, from 0 to 1, by whichever of its limits is closest."""
-    shares = [job.completions / job.budget if job.budget else float(job.state == "succeeded")]
+    shares = [0.0]
+    if job.budget:
+        shares.append(job.completions / job.budget)
+    elif job.state == "succeeded":
+        shares.append(1.0)
     if job.max_gpu_hours:
         shares.append(job.usage.gpu_hours / job.max_gpu_hours)
     if job.deadline and job.deadline > job.created_at:
@@ -137,7 +157,11 @@ def progress(job: JobSummary) -> float:
 
 
 def commit(git_commit: str | None = None, git_dirty: bool = False) -> str | None:
-    return git_commit and f"commit {git_commit[:10]}" + (", with changes" if git_dirty else "")
+    if not git_commit:
+        return None
+    if git_dirty:
+        return f"commit {git_commit[:10]}, with changes"
+    return f"commit {git_commit[:10]}"
 
 
 def ownership(job: JobSummary) -> str:
@@ -148,25 +172,30 @@ def ownership(job: JobSummary) -> str:
 
 def packing_advice(job: JobSummary, spec: NasJobSpec) -> list[str]:
     """Say which `gpu_memory` to set, for each stage whose trials have used only a small part of a GPU."""
-    return [
-        f"The {peak.trials} {stage} trials that were measured used at most {describe_memory(peak.memory)} "
-        f"of GPU memory. With `gpu_memory: {packing.gigabytes}GB` in {stage}.job, and no `gpus`, "
-        f"{packing.trials} would fit on a GPU of {describe_memory(peak.capacity)}, "
-        f"as far as {stage}.max_parallel_trial_count allows."
-        for stage, peak in job.peaks.items()
-        if stage in spec.stages() and (packing := better_packing(spec.stages()[stage], peak))
-    ]
+    advice = []
+    for stage, peak in job.peaks.items():
+        if stage not in spec.stages():
+            continue
+        packing = better_packing(spec.stages()[stage], peak)
+        if packing:
+            advice.append(
+                f"The {peak.trials} {stage} trials that were measured used at most "
+                f"{describe_memory(peak.memory)} of GPU memory. "
+                f"With `gpu_memory: {packing.gigabytes}GB` in {stage}.job, and no `gpus`, "
+                f"{packing.trials} would fit on a GPU of {describe_memory(peak.capacity)}, "
+                f"as far as {stage}.max_parallel_trial_count allows."
+            )
+    return advice
 
 
 def place(trial: TrialRecord) -> str:
     """Say where a trial runs, as in `on box-1 (nvidia-l4), attempt 2`."""
-    model = ""
+    text = f"on {', '.join(dict.fromkeys(trial.workers))}"
     if trial.accelerator:
-        model = f" ({trial.accelerator})"
-    attempt = ""
+        text += f" ({trial.accelerator})"
     if trial.attempts > 1:
-        attempt = f", attempt {trial.attempts}"
-    return f"on {', '.join(dict.fromkeys(trial.workers))}{model}{attempt}"
+        text += f", attempt {trial.attempts}"
+    return text
 
 
 def gpu(record: GpuRecord) -> str:
@@ -181,7 +210,10 @@ def gpu(record: GpuRecord) -> str:
 
 
 def labels(worker: WorkerRecord) -> str:
-    return ", ".join(worker.labels) + (" (reserved)" if worker.reserved else "")
+    text = ", ".join(worker.labels)
+    if worker.reserved:
+        text += " (reserved)"
+    return text
 
 
 def worker_fault(fault: WorkerFault) -> str:
@@ -196,7 +228,10 @@ def worker_fault(fault: WorkerFault) -> str:
 
 def headline(job: JobSummary) -> str:
     """Describe a job in one line: its name, id, state and progress, and why it stopped or waits, if known."""
-    return f"{job.name} ({job.id}) {job.state}: {tally(job)}" + (f"; {job.reason}" if job.reason else "")
+    line = f"{job.name} ({job.id}) {job.state}: {tally(job)}"
+    if job.reason:
+        line += f"; {job.reason}"
+    return line
 
 
 def troubles(worker: WorkerRecord) -> list[str]:
@@ -205,8 +240,10 @@ def troubles(worker: WorkerRecord) -> list[str]:
     Each is a phrase to print after the worker's name, such as `takes no trials: REASON`.
     """
     lines = []
-    if worker.trouble:
-        lines = [f"{'is' if worker.takes_trials else 'takes no trials:'} {worker.trouble}"]
+    if worker.trouble and worker.takes_trials:
+        lines.append(f"is {worker.trouble}")
+    elif worker.trouble:
+        lines.append(f"takes no trials: {worker.trouble}")
     return lines + gpu_troubles(worker.gpu_trouble, [gpu.trouble for gpu in worker.gpus])
 
 
