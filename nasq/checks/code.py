@@ -38,8 +38,10 @@ def _warn_of_named_secrets(code: Bundle) -> None:
     sources = [name for name in code.names() if name.endswith((".py", ".sh"))]
     for path in secrets:
         name = Path(path).name
+        if name == ".env":
+            continue
         for source, content in zip(sources, code.read(sources), strict=True):
-            if name != ".env" and os.fsencode(name) in content:
+            if os.fsencode(name) in content:
                 log.warning(
                     "Warning: %s names %s, which is not sent, since %s", source, path, code.left_out[path]
                 )

@@ -24,10 +24,14 @@ def mistakes_in_code(spec: NasJobSpec, stage: StageName) -> Iterator[str]:
             and _prunes(spec, job.function)
         ):
             yield "search.early_stopping: is not set, so the objective's should_prune() is always false"
-        if not job.requirements and (cause := _why_not_found(spec, job.function)):
-            yield f"{stage}.job.function: {cause}"
-    elif job.protocol == "nasq" and (name := _script_name(job)):
-        yield from (f"{stage}.job.command: {mistake}" for mistake in _in_script(spec, stage, name))
+        if not job.requirements:
+            cause = _why_not_found(spec, job.function)
+            if cause:
+                yield f"{stage}.job.function: {cause}"
+    elif job.protocol == "nasq":
+        name = _script_name(job)
+        if name:
+            yield from (f"{stage}.job.command: {mistake}" for mistake in _in_script(spec, stage, name))
 
 
 def _chooses_a_gpu(spec: NasJobSpec, job: TrialJobSpec) -> bool:
@@ -39,10 +43,16 @@ def _chooses_a_gpu(spec: NasJobSpec, job: TrialJobSpec) -> bool:
 
 def _script_name(job: TrialJobSpec) -> str | None:
     """Return the Python script that a stage's command runs, if it should be in the code folder."""
-    words = job.command or [""]
-    name = (python_arguments(words if words[0] == "python" else ["python", *words]) or [""])[0]
-    is_local = name.endswith(".py") and not (name.startswith(("/", "~")) or "{" in name or job.prepare)
-    if not is_local:
+    if not job.command or job.prepare:
+        return None
+    words = job.command
+    if words[0] != "python":
+        words = ["python", *words]
+    arguments = python_arguments(words)
+    if not arguments:
+        return None
+    name = arguments[0]
+    if not name.endswith(".py") or name.startswith(("/", "~")) or "{" in name:
         return None
     return name
 

@@ -49,9 +49,9 @@ def _in_space(node: Node, path: str) -> Iterator[str]:
     elif isinstance(node, Repeat):
         yield from _in_space(node.of, f"{path}.of")
     elif isinstance(node, Int | Float) and node.step and node.low < node.high:
-        values = [
-            node.low * node.step**power for power in range(12 if 1 < node.step < 1e9 and node.low > 0 else 0)
-        ]
+        values = []
+        if 1 < node.step < 1e9 and node.low > 0:
+            values = [node.low * node.step**power for power in range(12)]
         listed = [f"{value:.12g}" for value in values if value <= node.high * (1 + 1e-9)]
         advice = f"to multiply by it, list the {len(listed)} values: [{', '.join(listed)}]"
         could_be_factor = 1 < len(listed) < len(values)
@@ -84,7 +84,9 @@ def _in_placeholders(space: Space, job: TrialJobSpec) -> Iterator[str]:
             yield f"command: {{{name}}} names no parameter, so it stays as it is; {hint:.300}"
         elif found == "sometimes" and not job.flags:
             yield f"command: {{{name}}} stays as it is in trials that lack it; `flags` would drop it"
-    for params in samples if job.flags else ():
+    if not job.flags:
+        return
+    for params in samples:
         try:
             filled_command(job, params, space, {})
         except UnsendableError as error:
