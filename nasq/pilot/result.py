@@ -71,16 +71,18 @@ def pilot_result(
 def _curve(steps: Mapping[float, Mapping[str, float]], metric: str) -> dict[float, float]:
     """Return a metric by step. Of a long curve, keep evenly spaced steps that include the last."""
     points = [(step, values[metric]) for step, values in steps.items() if metric in values]
-    return dict(points[:: -math.ceil(len(points) / _MOST_STEPS) or -1])
+    stride = max(math.ceil(len(points) / _MOST_STEPS), 1)
+    from_the_last = points[::-stride]
+    return dict(from_the_last)
 
 
 def _search_trials(pilot: Pilot, costs: Mapping[StageName, Cost], parallel: int) -> dict[str, int]:
     """Estimate the search trials within each budget, after one round of training, with slots for all."""
     bought = {}
     if pilot.max_trial_count:
-        bought = {"max_trial_count": pilot.max_trial_count}
-    search = costs.get("search")
-    if search and (train := costs.get("train")) and search.seconds:
+        bought["max_trial_count"] = pilot.max_trial_count
+    search, train = costs.get("search"), costs.get("train")
+    if search and train and search.seconds:
         if pilot.seconds:
             bought["deadline"] = parallel * int((pilot.seconds - train.seconds) / search.seconds)
         if pilot.max_gpu_hours and search.gpu_hours:

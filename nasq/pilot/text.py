@@ -50,7 +50,9 @@ def pilot_lines(result: PilotResult) -> Iterator[str]:
         count = result.architectures
         yield f"Kendall's tau of the cheap and the full scores of {count} architectures: {_tau(result.tau)}"
     steps = list(result.tau_by_step.items())
-    for step, tau in reversed(steps[:: -(len(steps) // _STEPS_SHOWN + 1)]):
+    stride = len(steps) // _STEPS_SHOWN + 1
+    from_the_last = steps[::-stride]
+    for step, tau in reversed(from_the_last):
         yield f"  at step {step}: {_tau(tau)}"
     for stage, each in result.noise.items():
         if each is None:
@@ -75,7 +77,9 @@ def pilot_lines(result: PilotResult) -> Iterator[str]:
 
 
 def _tau_fields(tau: Tau | None) -> dict[str, Any]:
-    return {"tau": tau.value if tau else None, "interval": [tau.low, tau.high] if tau else None}
+    if not tau:
+        return {"tau": None, "interval": None}
+    return {"tau": tau.value, "interval": [tau.low, tau.high]}
 
 
 def _tau(tau: Tau) -> str:
