@@ -50,8 +50,10 @@ def find_damage(data: bytes) -> Damage | None:
                 return Damage(valid, not _NEXT_COMMAND.search(text, start))
             if text[at - 2 : at] != b"\r\n":
                 return Damage(valid, False)
-            if index == 0 and (name := text[start : at - 2].upper()) in (b"MULTI", b"EXEC"):
-                in_transaction = name == b"MULTI"
+            if index == 0:
+                name = text[start : at - 2].upper()
+                if name in (b"MULTI", b"EXEC"):
+                    in_transaction = name == b"MULTI"
         if not in_transaction:
             valid = at
     if valid < len(data):
@@ -76,7 +78,11 @@ def repair(folder: Path) -> bool:
     Redis must not be running.
     """
     path = _newest_file(folder)
-    if not path or not (damage := find_damage(data := path.read_bytes())):
+    if not path:
+        return False
+    data = path.read_bytes()
+    damage = find_damage(data)
+    if not damage:
         return False
     if not damage.only_the_end:
         raise damage_error(
@@ -113,10 +119,13 @@ def damage_error(folder: Path, cause: str, *more_advice: str) -> NasqError:
 def _newest_file(folder: Path) -> Path | None:
     """Return the file to which Redis appends: the last incremental one in its manifest, if that exists."""
     manifest = folder / _FILES / "appendonly.aof.manifest"
-    text = ""
-    if manifest.exists():
-        text = manifest.read_text(errors="replace")
+    if not manifest.exists():
+        return None
+    text = manifest.read_text(errors="replace")
     names: list[str] = re.findall(r"^file ([\w.]+) seq \d+ type i\b", text, re.MULTILINE)
-    if names and (path := folder / _FILES / names[-1]).exists():
-        return path
-    return None
+    if not names:
+        return None
+    path = folder / _FILES / names[-1]
+    if not path.exists():
+        return None
+    return path

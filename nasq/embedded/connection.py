@@ -16,8 +16,8 @@ from nasq.spec.job import NasJobSpec
 class EmbeddedConnection(Connection):
     """A connection that reads and manages the jobs of NASQ_HOME's embedded Redis, but cannot run them.
 
-    An embedded fleet is the coordinator and worker that `nasq run` or `nasq.local()` starts. The process that
-    started one holds a file lock in the fleet's folder, so a free lock proves that the fleet is dead.
+    The process that started an embedded fleet holds a file lock in the fleet's folder, so a free lock proves
+    that the fleet is dead.
     """
 
     def __init__(self, settings: Settings, fleet: str = SHARED_FLEET) -> None:

@@ -67,12 +67,15 @@ def local(
         raise InputError(f"slots: expected a whole number from 1, not {slots!r}")
     if isinstance(gpus, str | int):
         raise InputError(f"gpus: expected a list of devices, such as [0, 1], not {gpus!r}")
+    devices = None
+    if gpus is not None:
+        devices = list(map(str, gpus))
+    if isinstance(gpu_memory, str | int | float):
+        gpu_memory = [gpu_memory]
+    if isinstance(labels, str):
+        labels = [labels]
     capabilities = find_capabilities(
-        python=python,
-        gpus=None if gpus is None else list(map(str, gpus)),
-        accelerator=accelerator,
-        gpu_memory=[gpu_memory] if isinstance(gpu_memory, str | int | float) else gpu_memory,
-        labels=[labels] if isinstance(labels, str) else labels,
+        python=python, gpus=devices, accelerator=accelerator, gpu_memory=gpu_memory, labels=labels
     )
     if slots:
         chosen = Slots(slots)
@@ -98,7 +101,8 @@ def check_fit(spec: NasJobSpec, capabilities: Capabilities, slots: Slots) -> Non
     """
     worker = capabilities.member("", "", "", slots, 0)
     for stage, job in spec.stages().items():
-        job = job.model_copy(update={"requirements_digest": job.requirements and "unknown"})
+        digest = "unknown" if job.requirements else None
+        job = job.model_copy(update={"requirements_digest": digest})
         built = worker.as_if_built(job)
         if not can_hold(job, [built]):
             raise InputError(f"{stage}.job.{_describe_shortage(job, capabilities, built)}")
@@ -147,14 +151,15 @@ def _describe_shortage(job: ResourceRequest, capabilities: Capabilities, worker:
         has += "; declare their memory with --gpu-memory"
     if job.accelerator and any(not gpu.accelerator for gpu in capabilities.gpus):
         has += "; declare their model with --accelerator"
-    return f"{'gpus' if job.gpus else 'gpu_memory'}: needs {job.describe()}{each}, but this machine has {has}"
+    key = "gpus" if job.gpus else "gpu_memory"
+    return f"{key}: needs {job.describe()}{each}, but this machine has {has}"
 
 
 def _describe_gpu(gpu: Gpu, job: ResourceRequest) -> str:
-    memory = ""
+    text = gpu.accelerator or "unknown model"
     if job.gpu_memory and gpu.capacity:
-        memory = f" with {describe_memory(gpu.capacity)}"
-    return (gpu.accelerator or "unknown model") + memory
+        text += f" with {describe_memory(gpu.capacity)}"
+    return text
 
 
 class EmbeddedFleet(EmbeddedConnection):
@@ -167,7 +172,8 @@ class EmbeddedFleet(EmbeddedConnection):
         super().__init__(settings, secrets.token_hex(4))
         self._capabilities = capabilities
         self._slots = slots
-        self._grace = settings.grace_seconds + (60 if self.settings.uses_s3 else 5)
+        seconds_to_save = 60 if self.settings.uses_s3 else 5
+        self._grace = settings.grace_seconds + seconds_to_save
         self._owner = os.getpid()
         self._services: list[ServiceProcess] = []
         self._alive = self._liveness_lock(self.fleet)
@@ -225,22 +231,26 @@ class EmbeddedFleet(EmbeddedConnection):
             "NASQ_ARTIFACTS": self.settings.artifacts or str(self.settings.artifact_folder),
             "NASQ_LEASE_SECONDS": str(self.settings.lease_seconds),
         }
-        sizes = [f"--slots={slots.total}", *([f"--cpu-slots={slots.cpu}"] if slots.cpu else [])]
+        sizes = [f"--slots={slots.total}"]
+        if slots.cpu:
+            sizes.append(f"--cpu-slots={slots.cpu}")
         for arguments in (["coordinator"], ["worker", *sizes, *self._capabilities.options()]):
             self._services.append(
                 ServiceProcess([*arguments, f"--fleet={self.fleet}"], env, folder, self._grace)
             )
         self.send(Outbox())  # imports Celery while they start
         deadline = time.monotonic() + _START_SECONDS
-        while not (
-            (fleet := self.ledger.read.fleet()).workers(self.fleet) and fleet.has_coordinator(self.fleet)
-        ):
+        while not self._has_registered():
             for service in self._services:
                 service.raise_if_stopped()
             if time.monotonic() > deadline:
                 raise NasqError(f"the embedded fleet did not start within {_START_SECONDS} s")
             time.sleep(0.01)
         self._supervisor.start()
+
+    def _has_registered(self) -> bool:
+        fleet = self.ledger.read.fleet()
+        return bool(fleet.workers(self.fleet)) and fleet.has_coordinator(self.fleet)
 
     def _restart_dead_services(self) -> None:
         """Restart a dead coordinator or worker. If one keeps dying, cancel the fleet's jobs."""

@@ -122,10 +122,9 @@ class EmbeddedRedis:
             "save": "",
             "maxmemory-policy": "noeviction",
         }
-        server = [
-            _redis_server(),
-            *(word for name, value in options.items() for word in (f"--{name}", value)),
-        ]
+        server = [_redis_server()]
+        for name, value in options.items():
+            server += [f"--{name}", value]
         with (self._folder / "redis.log").open("wb") as log:
             supervisor = subprocess.Popen(
                 [sys.executable, "-P", "-m", "nasq.embedded.redis_supervisor", str(self._folder), *server],
