@@ -72,12 +72,17 @@ def rerun_trial(job: Job, trial: TrialRecord, machine: Capabilities, *, debug: b
             )
         folders.files.checkpoints.mkdir(exist_ok=True)
         peers = single_replica(launchers()[task.job.tool].ports(task.job), resources)
-        variables = {"NASQ_PDB": "1", "HYDRA_FULL_ERROR": "1"} if debug else {}  # or Hydra swallows it
+        variables = {}
+        if debug:
+            variables = {"NASQ_PDB": "1", "HYDRA_FULL_ERROR": "1"}  # or Hydra swallows the exception
         main = plan_programs(task, folders, tool, peers, protocol, inherited, variables).programs[0]
         status = 0
         if task.job.prepare:
             status = _run(Program(task.job.prepare, main.env), folders.code, metrics)
-        status = status or _run(_debuggable(main, task.job, tool) if debug else main, folders.code, metrics)
+        if not status:
+            if debug:
+                main = _debuggable(main, task.job, tool)
+            status = _run(main, folders.code, metrics)
         for line in folders.metrics_file.read_text(errors="replace").splitlines():
             metrics.read_report(line)
     return status, metrics
@@ -146,34 +151,35 @@ def _debuggable(program: Program, job: TrialJobSpec, tool: Tool) -> Program:
     """Return a program that opens the debugger on an exception. A function's own program does."""
     if job.function:
         return program
-    if program.command[0] != tool.python or not (arguments := python_arguments(program.command)):
+    arguments = python_arguments(program.command)
+    if program.command[0] != tool.python or not arguments:
         raise InputError("--pdb needs a function, `python SCRIPT.py` or `python -m MODULE`")
     return replace(program, command=[tool.python, "-m", "nasq.runtime.script", *arguments])
 
 
 def _run(program: Program, cwd: Path, metrics: Metrics) -> int:
     """Run a program on this terminal. Its output passes through here only if metrics must be read from it."""
-    pipes = (subprocess.PIPE, subprocess.STDOUT) if metrics.reads_output else (None, None)
+    stdout = stderr = None
+    if metrics.reads_output:
+        stdout, stderr = subprocess.PIPE, subprocess.STDOUT
     try:
-        process = subprocess.Popen(
-            program.command, cwd=cwd, env=program.env, stdout=pipes[0], stderr=pipes[1]
-        )
+        process = subprocess.Popen(program.command, cwd=cwd, env=program.env, stdout=stdout, stderr=stderr)
     except OSError as error:
         too_long = exceeded_limit(program.command, program.env)
         raise NasqError(too_long or f"cannot start {program.command[0]}: {error.strerror}") from None
     handlers = {
-        signal.SIGINT: signal.signal(
-            signal.SIGINT, lambda *_: None
-        ),  # the terminal sends it to the trial too
+        # The terminal sends SIGINT to the trial too.
+        signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),
         signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: process.terminate()),
     }
     with process:
         lines = LineBuffer()
-        while process.stdout and (chunk := os.read(process.stdout.fileno(), 1 << 16)):
-            sys.stdout.buffer.write(chunk)
-            sys.stdout.flush()
-            for line in lines.feed(chunk):
-                metrics.read_output(line)
+        if process.stdout:
+            while chunk := os.read(process.stdout.fileno(), 1 << 16):
+                sys.stdout.buffer.write(chunk)
+                sys.stdout.flush()
+                for line in lines.feed(chunk):
+                    metrics.read_output(line)
         for line in lines.flush():
             metrics.read_output(line)
         metrics.finish_output()
