@@ -73,8 +73,7 @@ class Dashboard:
         if not path:
             raise HTTPException(404)
         response = FileResponse(path, stat_result=path.stat())
-        unchanged = request.headers.get("if-none-match") == response.headers["etag"]
-        if unchanged:
+        if request.headers.get("if-none-match") == response.headers["etag"]:
             return Response(status_code=304)
         return response
 
@@ -121,10 +120,9 @@ def serve(
     connection: Connection, address: str, port: int, auth: str | None, ready: Callable[[], None]
 ) -> None:
     """Serve the dashboard until a signal stops it. `ready` is called once the port is open."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
     try:
-        listener = socket.create_server(
-            (address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET
-        )
+        listener = socket.create_server((address, port), family=family)
     except (OSError, TypeError) as error:
         cause = str(error).partition("] ")[2].partition(" (while")[0] or error
         raise InputError(f"cannot listen on {address}, port {port}: {cause}") from None
@@ -154,10 +152,10 @@ def _trial_attempt_and_rank(request: Request) -> tuple[int, int | None, int | No
 def _number(request: Request, name: str) -> int | None:
     """Parse a path or query parameter as a whole number. Return None if it is absent."""
     text = request.path_params.get(name, request.query_params.get(name))
-    if text is not None and not (text.isdecimal() and len(text) < 12):
-        raise InputError(f"{name}: expected a whole number, not {text!r:.40}")
     if text is None:
         return None
+    if not (text.isdecimal() and len(text) < 12):
+        raise InputError(f"{name}: expected a whole number, not {text!r:.40}")
     return int(text)
 
 
@@ -165,15 +163,12 @@ def _error_response(request: Request, error: Exception) -> Response:
     """Turn an error into a response: plain text for a page's polling request or `/metrics`, else HTML."""
     if isinstance(error, HTTPException):
         status, text = error.status_code, error.detail
+    elif isinstance(error, InputError):
+        status, text = 404, str(error)
+    elif isinstance(error, UnreachableError):
+        status, text = 503, str(error)
     else:
-        if isinstance(error, InputError):
-            status = 404
-        else:
-            if isinstance(error, UnreachableError):
-                status = 503
-            else:
-                status = 409
-        text = str(error)
+        status, text = 409, str(error)
     if _wants_update(request) or request.url.path == "/metrics":
         return PlainTextResponse(text.encode(errors="replace"), status)
     update = PageUpdate({}, final=status != 503)

@@ -46,7 +46,8 @@ class AuthMiddleware:
                 MutableHeaders(scope=message).update(_HEADERS | own)
             await send(message)
 
-        await (self._refusal(Headers(scope=scope)) or self._app)(scope, receive, send_with_headers)
+        respond = self._refusal(Headers(scope=scope)) or self._app
+        await respond(scope, receive, send_with_headers)
 
     def _refusal(self, headers: Headers) -> Response | None:
         """Return the response that refuses a request, or None if the request is allowed."""

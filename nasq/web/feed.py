@@ -52,7 +52,8 @@ class JobFeed:
         self.job = Job(connection, job)
         spec = self.job.spec
         # `resume --update` cannot change these.
-        self.metric, self._space = spec.metric, None if spec.learns_space else spec.space
+        self.metric = spec.metric
+        self._space = None if spec.learns_space else spec.space
         self.objectives, self._goals = spec.all_objectives, known_goals(spec)
         self._lock = threading.Lock()
         self._epoch = secrets.token_hex(4)
@@ -126,7 +127,10 @@ class JobFeed:
         """Read what changes only when a trial succeeds, or the job ends or is resumed."""
         progress = summary.active, [counts["succeeded"] for counts in summary.counts.values()]
         if progress != self._judged:
-            self._put("front", [trial.id for trial in self.job.front()] if self.objectives[1:] else [])
+            front = []
+            if len(self.objectives) > 1:
+                front = [trial.id for trial in self.job.front()]
+            self._put("front", front)
             self._put("kept", self._kept_search_trials())
             pilot = read_pilot(self.job)
             if pilot:
@@ -162,11 +166,7 @@ class JobFeed:
             self._rounds = each.number
 
     def _read_analysis(self, summary: JobSummary) -> None:
-        """Recompute two analyses, if there are new trial results for them.
-
-        One is the importance of each decision (a parameter of the search space). The other is the rank
-        correlation between the results of the search and train stages.
-        """
+        """Recompute the decisions' importances and the stages' rank correlation, if there are new results."""
         if len(self._results) > self._fitted_count and (
             time.monotonic() >= self._refit_at or not summary.active
         ):
@@ -176,5 +176,8 @@ class JobFeed:
             self._refit_at = time.monotonic() + _REFIT_PAUSE_FACTOR * (time.thread_time() - began)
         trained = summary.counts["train"]["succeeded"]
         if trained != self._trained:
-            self._put("agreement", display.agreement(self.job.agreement()) if trained else "")
+            agreement = ""
+            if trained:
+                agreement = display.agreement(self.job.agreement())
+            self._put("agreement", agreement)
             self._trained = trained

@@ -18,12 +18,13 @@ _TEXT_LENGTH = 300
 
 def known_goals(spec: NasJobSpec) -> list[tuple[str, str]]:
     """List the metrics whose goal the job tells: its objectives, then those with a limit on one side."""
-    limited = [
-        (each.metric, "minimize" if each.min is None else "maximize")
-        for each in spec.constraints
-        if None in (each.min, each.max)
-    ]
-    return [*((each.name, each.goal) for each in spec.all_objectives), *limited]
+    goals: list[tuple[str, str]] = [(each.name, each.goal) for each in spec.all_objectives]
+    for each in spec.constraints:
+        if each.min is None:
+            goals.append((each.metric, "minimize"))
+        elif each.max is None:
+            goals.append((each.metric, "maximize"))
+    return goals
 
 
 def is_final(trial: TrialRecord) -> bool:
@@ -37,22 +38,27 @@ def trial_row(
     """Convert a trial to the JSON object that the job page's leaderboard and charts read.
 
     The leaderboard lists trials by ascending `group` and then `score`. Times are milliseconds since the
-    epoch. `spans` has one `[worker, start, end, state]` for each process of each attempt (run) of the trial.
+    epoch. `spans` has one `[worker, start, end, state]` for each rank of each attempt.
     """
+    score = reason = None
+    if trial.value is not None:
+        score = metric.score(trial.value)
+    if trial.reason is not None:
+        reason = _truncate(without_escapes(trial.reason))
     return {
         "id": trial.id,
         "stage": trial.stage,
         "state": trial.state,
         "value": trial.value,
         "group": _leaderboard_group(trial),
-        "score": None if trial.value is None else metric.score(trial.value),
+        "score": score,
         "metrics": [[name, value] for name, value in trial.metrics.items() if math.isfinite(value)],
         "completion": trial.completion,
         "version": trial.version,
         "source": trial.search_trial,
         "ended": _milliseconds(trial.ended_at),
         "architecture": _truncate(display.architecture(trial.params)),
-        "reason": trial.reason and _truncate(without_escapes(trial.reason)),
+        "reason": reason,
         "spans": [
             [worker, _milliseconds(each.started_at), _milliseconds(each.ended_at), each.state]
             for each in _attempts(trial, read_attempts)
@@ -64,7 +70,7 @@ def trial_row(
 def _attempts(
     trial: TrialRecord, read_attempts: Callable[[int], list[AttemptRecord]]
 ) -> Sequence[AttemptRecord | TrialRecord]:
-    """Return a record of each attempt (run) of a trial.
+    """Return a record of each attempt of a trial.
 
     Most trials run once. The trial's own record then serves as the attempt's, which saves a query.
     """

@@ -30,8 +30,11 @@ def overview_update(connection: Connection, page: int) -> PageUpdate:
             queued = []
             if summary.active:
                 queued = job.trials(state="queued", limit=_MOST_QUEUED_READ)
+            or_more = ""
+            if len(queued) == _MOST_QUEUED_READ:
+                or_more = " or more"
             for reason, count in Counter(trial.reason for trial in queued).most_common(5):
-                waits.append((summary, f"{count}{' or more' * (len(queued) == _MOST_QUEUED_READ)}", reason))
+                waits.append((summary, f"{count}{or_more}", reason))
     workers, depths = client.workers(), read.depths(None)
     return PageUpdate(
         fragments(

@@ -10,6 +10,7 @@ from nasq.client.download import outputs
 from nasq.client.job import Job
 from nasq.client.logs import end_of_log
 from nasq.errors import NasqError, UnreachableError
+from nasq.model.records import AttemptRecord
 from nasq.web.render import PageUpdate, fragments
 from nasq.web.serialize import curves, is_final, known_goals
 
@@ -24,18 +25,13 @@ def trial_update(
 ) -> PageUpdate:
     """Return the content of a trial's page, including the end of its log.
 
-    `attempt` selects the run of the trial whose log is shown, and `rank` selects the process. They default
-    to the latest attempt, and to the rank that failed in it.
+    `attempt` and `rank` select the log. They default to the latest attempt, and to the rank that failed.
     """
     trial, spec, attempts = job.trial(id), job.spec, connection.ledger.read.attempts(job.id, id)
     if rank is None:
-        reason = next((each.reason for each in attempts if each.number == (attempt or trial.attempts)), None)
-        failed = None
-        if trial.ranks > 1:
-            failed = _FAILED_RANK.match(reason or "")
         rank = 0
-        if failed:
-            rank = int(failed[1])
+        if trial.ranks > 1:
+            rank = _failed_rank(attempts, attempt or trial.attempts)
     log, skipped = end_of_log(connection, job.id, trial, attempt, rank, _LOG_BYTES)
     files, no_files = [], "The trial has saved nothing in its output folder."
     final = is_final(trial) and trial.stage == "train"  # any other may yet be promoted, or lose its files
@@ -43,12 +39,15 @@ def trial_update(
         files = list(islice(outputs(connection, job.id, trial), _MOST_FILES + 1))
     except (NasqError, OSError) as error:
         no_files, final = f"Not available: {error}.", final and not isinstance(error, UnreachableError)
+    trained = None
+    if trial.children:
+        trained = job.trial(trial.children[-1])
     markup = fragments(
         "trial",
         job=job,
         trial=trial,
         metric=spec.metric.name,
-        trained=job.trial(trial.children[-1]) if trial.children else None,
+        trained=trained,
         can_promote=bool(spec.train) and (trial.stage, trial.state) == ("search", "succeeded"),
         attempts=attempts,
         attempt=attempt or trial.attempts,
@@ -61,6 +60,15 @@ def trial_update(
     )
     lines = curves(connection.ledger.read.curves(job.id, id)[0], spec.metric.name)
     return PageUpdate(markup, json.dumps({"lines": lines, "goals": known_goals(spec)}), final=final)
+
+
+def _failed_rank(attempts: list[AttemptRecord], number: int) -> int:
+    """Return the rank that an attempt's reason names, or else 0."""
+    reasons = {each.number: each.reason for each in attempts}
+    failed = _FAILED_RANK.match(reasons.get(number) or "")
+    if not failed:
+        return 0
+    return int(failed[1])
 
 
 def _plain_log(log: str) -> str:
