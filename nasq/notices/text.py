@@ -54,8 +54,11 @@ def compose(notice: Notice, job: JobSummary, metric: str) -> NoticeText:
     if job.best:
         best = f"{_plain(metric)} {number(job.best.value)}, by {job.best.stage} trial {job.best.id}"
     title = f"Job {_plain(job.name)} ({job.id}) {what}"
+    first_line = title
+    if details:
+        first_line += f": {details}"
     lines = [
-        f"{title}: {details}" if details else title,
+        first_line,
         *(f"Warning: {_plain(doubt)}" for doubt in job.doubts.values() if notice.kind != "doubt"),
         f"Best result: {best}",
         f"Progress: {display.counts(job)}; {display.usage(job)}",
