@@ -11,4 +11,5 @@ import sys
 from nasq.runtime.function import call
 
 if __name__ == "__main__":
-    sys.exit(call(sys.argv[1] if sys.argv[1:] else os.environ["NASQ_FUNCTION"]))
+    target = sys.argv[1] if len(sys.argv) > 1 else os.environ["NASQ_FUNCTION"]
+    sys.exit(call(target))

@@ -30,8 +30,8 @@ _flush_c_streams = ctypes.CDLL(None).fflush
 class ForkedChild:
     """Runs a trial in a forked process, after resetting the state that the process inherited.
 
-    The parent (the fork server) creates this object once, after it has preloaded the job's libraries. Each
-    child then calls `run`.
+    The fork server creates this object once, after it has preloaded the job's libraries. Each child then
+    calls `run`.
 
     Args:
         original_env: The environment variables before preloading.
@@ -109,7 +109,8 @@ class ForkedChild:
         if threading:
             threading._shutdown()
         atexit._run_exitfuncs()
-        imported = islice(reversed(sys.modules.values()), max(len(sys.modules) - self._module_count, 0))
+        new_module_count = max(len(sys.modules) - self._module_count, 0)
+        imported = islice(reversed(sys.modules.values()), new_module_count)
         # Clearing the globals of the job's own modules closes the files that they hold.
         own = [
             each for each in (sys.modules["__main__"], *imported) if file_of(each).startswith(cwd + os.sep)

@@ -40,8 +40,8 @@ def call(target: str) -> int:
     except SystemExit as end:
         if not end.code:
             signals.confirm_if_unsignalled()
-        if not end.code and not isinstance(end, Rejected):
-            raise
+            if not isinstance(end, Rejected):
+                raise
         return _fail(exit_status(end))
     signals.confirm_if_unsignalled()
     return 0
@@ -73,7 +73,7 @@ def _report_result(trial: Trial, result: Any) -> None:
     elif result is not None and trial.stage == "measure":  # a number would pass for the job's metric
         raise TypeError(f"a measure function must return a dict, such as {{'latency_ms': {result!r:.40}}}")
     elif result is not None and (_could_be_score(result) or not trial._has_reported_metric):
-        trial._report_final({next(iter(trial._objectives)): result})
+        trial._report_final({trial._metric: result})
 
 
 def _by_name(result: Any) -> Mapping[str, Any] | None:

@@ -13,10 +13,16 @@ from importlib import import_module
 from pathlib import Path
 
 
+def _no_gpu(has_cuda: bool) -> RuntimeError:
+    if has_cuda:
+        return RuntimeError("it finds no GPU")
+    return RuntimeError("it is built without CUDA")
+
+
 def tensorflow(compute: bool) -> None:
     tf = import_module("tensorflow")
     if not tf.config.list_physical_devices("GPU"):
-        raise RuntimeError("it finds no GPU" if tf.test.is_built_with_cuda() else "it is built without CUDA")
+        raise _no_gpu(has_cuda=tf.test.is_built_with_cuda())
     if not compute:
         return
     tf.config.set_soft_device_placement(False)
@@ -33,7 +39,7 @@ def torch(compute: bool) -> None:
     library = import_module("torch")
     if not compute:
         if not library.cuda.is_available():
-            raise RuntimeError("it finds no GPU" if library.version.cuda else "it is built without CUDA")
+            raise _no_gpu(has_cuda=bool(library.version.cuda))
         return
     image, kernel = (library.ones(shape, device="cuda") for shape in ((1, 2, 8, 8), (2, 2, 3, 3)))
     library.nn.functional.conv2d(image, kernel).sum().item()

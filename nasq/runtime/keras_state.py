@@ -81,7 +81,9 @@ def fixed_rate(optimizer: Any) -> float | None:
 def steps_taken(optimizer: Any) -> int:
     """Return the optimizer's count of steps, or 0 for a model that trains with optimizers of its own."""
     iterations = getattr(optimizer, "iterations", 0)
-    return int(iterations.numpy() if hasattr(iterations, "numpy") else iterations)
+    if hasattr(iterations, "numpy"):
+        return int(iterations.numpy())
+    return int(iterations)
 
 
 def advance_schedule(optimizer: Any, steps: int) -> None:

@@ -1,8 +1,8 @@
 """Restart a forked trial in a new interpreter if it sets an environment variable too late to take effect.
 
 Training code often sets a variable and then imports the library that reads it. In a forked trial the variable
-would have no effect, because the parent process (the fork server) has already imported the library. Running
-in a new interpreter is called a cold start.
+would have no effect, because the fork server has already imported the library. Running in a new interpreter
+is called a cold start.
 """
 
 from __future__ import annotations
@@ -37,8 +37,7 @@ def file_of(module: object) -> str:
 class LateSettings:
     """Hooks that notice when a forked trial sets an environment variable, then imports a preloaded library.
 
-    The parent process (the fork server) has already imported that library, so the variable would have no
-    effect. The hooks then restart the trial in a new interpreter, which is called a cold start.
+    The variable would have no effect, so the hooks restart the trial in a new interpreter: a cold start.
 
     Args:
         preloaded: The libraries that the fork server was asked to preload.
@@ -62,13 +61,11 @@ class LateSettings:
         """Hook `os.environ` and `import` until the trial has imported every preloaded library."""
 
         def hooked_set(environ: Any, name: str, value: str) -> None:
-            if (
-                not self._changed
-                and name != "CUDA_VISIBLE_DEVICES"  # CUDA reads it later, as it starts
-                and self._env.get(name) != value
-                and (file := self._calling_job_file(sys._getframe()))
-            ):
-                self._changed = f"{file} sets {name}"
+            is_read_later = name == "CUDA_VISIBLE_DEVICES"  # by CUDA, as it starts
+            if not self._changed and not is_read_later and self._env.get(name) != value:
+                file = self._calling_job_file(sys._getframe())
+                if file:
+                    self._changed = f"{file} sets {name}"
             self._original_set(environ, name, value)
 
         def hooked_import(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -90,9 +87,8 @@ class LateSettings:
             if frame.f_code.co_filename.startswith(self._cwd + os.sep):
                 return frame.f_code.co_filename[len(self._cwd) + 1 :]
             if frame.f_code.co_name == "<module>":
-                frame = None
-            else:
-                frame = frame.f_back
+                return None
+            frame = frame.f_back
         return None
 
     def _before_import(self, library: str) -> None:
@@ -115,4 +111,4 @@ class LateSettings:
         if library in _IMPORTED_TOGETHER:
             self._preloaded -= _IMPORTED_TOGETHER
         else:
-            self._preloaded -= {library}
+            self._preloaded.discard(library)

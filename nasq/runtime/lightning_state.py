@@ -24,7 +24,7 @@ class LightningWeights(ModuleWeights):
         self._hides_weights = bool(self._strategy & {"FSDPStrategy", "XLAFSDPStrategy", "DeepSpeedStrategy"})
         modules = {}
         if not self._hides_weights:
-            modules = {_MODULE: trainer.lightning_module}
+            modules[_MODULE] = trainer.lightning_module
         super().__init__(modules, trainer.is_global_zero)
 
     def check_can_save(self) -> None:
@@ -42,8 +42,9 @@ class LightningWeights(ModuleWeights):
             raise TypeError(f"nasq cannot load weights under {name} for {purpose}; use ModelParallelStrategy")
 
     def copy(self, path: Path) -> Any:
-        for callback in averaging_callbacks(self._trainer):  # the average is what has been validated
-            return {_MODULE: torch_state.copy_of(callback._average_model.module.state_dict())}
+        averaging = averaging_callbacks(self._trainer)
+        if averaging:  # the average is what has been validated
+            return {_MODULE: torch_state.copy_of(averaging[0]._average_model.module.state_dict())}
         return super().copy(path)
 
     def read_checkpoint(self, path: Path) -> Any:

@@ -45,8 +45,10 @@ def call_objective(objective: Callable[[Any], Any], trial: Trial) -> None:
     unasked = [name for name in optuna_trial._fixed if name not in optuna_trial.params]
     if unasked and optuna_trial._must_ask:
         raise ValueError(f"the objective has not asked for {', '.join(unasked)}, {_ANOTHER_ARCHITECTURE}")
-    if result is not None:
-        trial._report_final(result if isinstance(result, dict) else _by_objective(result, trial))
+    if isinstance(result, dict):
+        trial._report_final(result)
+    elif result is not None:
+        trial._report_final(_by_objective(result, trial))
     for name, excess in optuna_trial.constraints.items():
         if excess > 0:
             trial.reject(f"the constraint {name} is {excess:g}, above 0")
@@ -57,7 +59,8 @@ def _by_objective(result: Any, trial: Trial) -> dict[str, Any]:
     if trial.stage == "measure":
         raise TypeError(f"a measure function must return a dict, such as {{'latency_ms': {result!r:.40}}}")
     is_several = isinstance(result, (list, tuple)) or getattr(result, "ndim", 0) > 0
-    values, names = list(result) if is_several else [result], list(trial._objectives)
+    values = list(result) if is_several else [result]
+    names = list(trial._objectives)
     if len(values) > len(names):
         raise TypeError(
             f"the objective returned {len(values)} values, and the job names only {', '.join(names)}; "
@@ -108,7 +111,8 @@ class OptunaTrial:
         self._trial = trial
         self._declared, self._enqueued, self._best = declared, enqueued, best
         self._fixed, self._is_whole, self._must_ask = fixed, is_whole, must_ask
-        self._seed, self._place = trial.seed if seed is None else seed, place
+        self._seed = trial.seed if seed is None else seed
+        self._place = place
         if trial._is_extra_rank:
             self._answer_file = None
         else:
@@ -118,9 +122,8 @@ class OptunaTrial:
         self._user_attrs: dict[str, Any] = {}
         self._steps: set[float] = set()
         self._requests = 0
-        self._steps_when_told: int | None = (
-            None  # how many it had reported when `should_prune` was first true
-        )
+        # How many steps it had reported when `should_prune` was first true.
+        self._steps_when_told: int | None = None
 
     @property
     def params(self) -> dict[str, Any]:
@@ -184,7 +187,7 @@ class OptunaTrial:
             raise TypeError(f"step must be a finite number, not {step!r:.80}")
         if number not in self._steps:  # Optuna keeps a step's first value
             self._steps.add(number)
-            self._trial.report({next(iter(self._trial._objectives)): value}, number)
+            self._trial.report({self._trial._metric: value}, number)
 
     def should_prune(self) -> bool:
         """Return whether the job's `early_stopping` stops this trial. Wait for the worker only at a rung."""
@@ -207,13 +210,11 @@ class OptunaTrial:
     def set_user_attr(self, key: str, value: Any) -> None:
         """Keep a value in the trial's `attributes`. A number is also a metric, which a job can limit."""
         self._user_attrs[key] = value
-        is_reserved = key in ("step", next(iter(self._trial._objectives)))
-        if is_reserved or isinstance(value, (bool, str)):
-            number = None
-        else:
+        is_reserved = key in ("step", self._trial._metric)
+        if not is_reserved and not isinstance(value, (bool, str)):
             number = as_number(value)
-        if number is not None:
-            self._trial._report_final({key: number})
+            if number is not None:
+                self._trial._report_final({key: number})
         self._trial._write({ATTRIBUTES: {str(key): as_json(value)}})
 
     def set_system_attr(self, key: str, value: Any) -> None:
@@ -228,7 +229,8 @@ class OptunaTrial:
         if name not in self._params:
             if not low <= high or (step is not None and step <= 0):
                 raise ValueError(f"{name}: needs low <= high and step > 0, and has {low}, {high} and {step}")
-            if log and (low <= 0 or step != (1 if kind is int else None)):
+            default_step = 1 if kind is int else None
+            if log and (low <= 0 or step != default_step):
                 raise ValueError(f"{name}: with log=True, low must be above 0 and there can be no step")
             self._params[name] = kind(self._value(name, suggestions.numbers(kind, low, high, step, log)))
             given = {"low": low, "high": high, "step": step, "log": log}

@@ -18,7 +18,9 @@ def horovod_has_gloo() -> bool:
     environment variable that only a build with Gloo contains.
     """
     spec = importlib.util.find_spec("horovod")
-    libraries = Path(spec.origin).parent.glob("*/mpi_lib*.so") if spec and spec.origin else ()
+    if not spec or not spec.origin:
+        return False
+    libraries = Path(spec.origin).parent.glob("*/mpi_lib*.so")
     return any(b"HOROVOD_GLOO_RENDEZVOUS_ADDR" in library.read_bytes() for library in libraries)
 
 
@@ -42,7 +44,9 @@ def answer(modules: "list[str]", how: str, transports: "list[str]") -> "dict[str
     if "mpi" in transports:
         with contextlib.suppress(Exception):  # a program may use MPI without mpi4py
             found["mpi4py"] = mpi4py_library()
-    for module in modules if how == "import" else ():
+    if how != "import":
+        return found
+    for module in modules:
         try:
             importlib.import_module(module)
         except Exception as error:

@@ -48,22 +48,25 @@ def choice(choices: Iterable[Any]) -> dict[str, Any]:
         label = json.loads(
             re.sub(r" at 0x[0-9a-f]+", "", json.dumps(as_json(getattr(each, "__name__", each))))
         )
-        values.append(label if index_of(label, values) is None else f"{label} ({index})")
+        if index_of(label, values) is not None:
+            label = f"{label} ({index})"
+        values.append(label)
     return {"type": "choice", "values": values}
 
 
 def numbers(kind: type, low: float, high: float, step: float | None, log: bool) -> dict[str, Any]:
     """Return the distribution of an `int` or a `float` parameter."""
-    extras = {"step": step and kind(step), "log": bool(log)}
-    return {"type": kind.__name__, "low": kind(low), "high": kind(high), **extras}
+    if step:
+        step = kind(step)
+    return {"type": kind.__name__, "low": kind(low), "high": kind(high), "step": step, "log": bool(log)}
 
 
 def index_of(value: Any, values: list[Any]) -> int | None:
     """Return the position of a JSON value in a list, where 1 and true differ."""
-    same = (
-        i for i, each in enumerate(values) if each == value and (each is value or not _any_bool(each, value))
-    )
-    return next(same, None)
+    for index, each in enumerate(values):
+        if each == value and isinstance(each, bool) == isinstance(value, bool):
+            return index
+    return None
 
 
 def allows(distribution: Mapping[str, Any], value: Any) -> bool:
@@ -91,7 +94,7 @@ def place_of(proposal: Mapping[str, Any], job_seed: int) -> tuple[int, int] | No
     """Return the job's seed and the serial number of a proposal that leaves everything to the trial."""
     if SERIAL not in proposal:
         return None
-    return (job_seed, proposal[SERIAL])
+    return job_seed, proposal[SERIAL]
 
 
 def draw(distribution: Mapping[str, Any], name: str, seed: int, place: Sequence[int] | None = None) -> Any:
@@ -118,12 +121,10 @@ def draw(distribution: Mapping[str, Any], name: str, seed: int, place: Sequence[
         if distribution["type"] == "int":
             margin = 0.5
         value = math.exp((1 - share) * math.log(low - margin) + share * math.log(high + margin))
-        return min(max(round(value) if margin else value, low), high)
+        if distribution["type"] == "int":
+            value = round(value)
+        return min(max(value, low), high)
     if not step:
         return min(max((1 - share) * low + share * high, low), high)
     first, last, exact_step = (Decimal(repr(each)) for each in (low, high, step))
     return type(low)(first + int(share * (int((last - first) / exact_step) + 1)) * exact_step)
-
-
-def _any_bool(*values: Any) -> bool:
-    return any(isinstance(each, bool) for each in values)

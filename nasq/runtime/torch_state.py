@@ -135,7 +135,10 @@ def agreed(checkpoint: Checkpoint | None, ranks: int) -> Checkpoint | None:
 
     They differ if the workers do not share an artifact store. Every rank must call this.
     """
-    if len(set(gather(checkpoint and (checkpoint.name, checkpoint.version), ranks))) == 1:
+    identity = None
+    if checkpoint is not None:
+        identity = checkpoint.name, checkpoint.version
+    if len(set(gather(identity, ranks))) == 1:
         return checkpoint
     print(
         "nasq: starting without a checkpoint, since not every rank has it; share NASQ_ARTIFACTS",

@@ -108,7 +108,8 @@ class Trial:
             first = metrics.pop("step", None)
         if first is not None and (step is not None or not (metrics or hasattr(first, "__index__"))):
             raise TypeError("report takes a step and metrics by name, as in report(3, accuracy=0.9)")
-        given, line = step if first is None else first, self._line(metrics)
+        given = step if first is None else first
+        line = self._line(metrics)
         if given is not None:
             line["step"] = as_step(given)
             if line["step"] is None:
@@ -133,6 +134,11 @@ class Trial:
         self._write({REJECT: str(reason)})
         raise Rejected(0)
 
+    @property
+    def _metric(self) -> str:
+        """The name of the job's metric. A trial for debugging has none."""
+        return next(iter(self._objectives))
+
     def _report_final(self, metrics: Mapping[str, Any]) -> None:
         """Record metrics that belong to no step."""
         self._write({**self._line(metrics), "step": None})
@@ -155,7 +161,8 @@ class Trial:
                 raise TypeError(f"metric {name!r} must be one number, not {value!r:.80}")
             else:
                 line.setdefault(ATTRIBUTES, {})[str(name)] = as_json(value)
-        self._has_reported_metric |= next(iter(self._objectives), None) in line
+        if self._objectives and self._metric in line:
+            self._has_reported_metric = True
         return line
 
     def _write(self, line: dict[str, Any]) -> None:
@@ -189,7 +196,11 @@ def _folder(path: str | Path | None) -> Path:
 def _read_json(name: str) -> dict[str, Any]:
     """Parse the JSON in the variable `name`, or else in the file that the variable `name`_FILE names."""
     text, file = os.environ.get(name), os.environ.get(f"{name}_FILE")
-    return dict(json.loads(text or (Path(file).read_bytes() if file else "{}")))
+    if text:
+        return dict(json.loads(text))
+    if file:
+        return dict(json.loads(Path(file).read_bytes()))
+    return {}
 
 
 @lru_cache(maxsize=None)

@@ -92,7 +92,9 @@ def as_number(value: Any) -> float | None:
     with suppress(TypeError, ValueError, OverflowError, RuntimeError):
         if not hasattr(value, "item") and hasattr(value, "numpy"):
             value = value.numpy()
-        return float(value.item() if hasattr(value, "item") else value)
+        if hasattr(value, "item"):
+            value = value.item()
+        return float(value)
     return None
 
 

@@ -29,8 +29,10 @@ if __name__ == "__main__":
     except SystemExit as end:
         if not end.code:
             raise
-        if not isinstance(end.code, int):
-            print(end.code, file=sys.stderr)
+        status = end.code
+        if not isinstance(status, int):
+            print(status, file=sys.stderr)
+            status = 1
         sys.stdout.flush()
         sys.stderr.flush()
-        os._exit(end.code if isinstance(end.code, int) else 1)
+        os._exit(status)

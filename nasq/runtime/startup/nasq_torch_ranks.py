@@ -115,7 +115,9 @@ def _wrap_lightning(kind: Any) -> None:
             try:
                 original(self, *arguments, **options)
             finally:
-                if len(getattr(getattr(self, "strategy", None), "parallel_devices", None) or ()) < 2:
+                strategy = getattr(self, "strategy", None)
+                devices = getattr(strategy, "parallel_devices", None) or ()
+                if len(devices) < 2:
                     os.environ.update(_ONE_REPLICA)
 
     kind.__init__ = construct
