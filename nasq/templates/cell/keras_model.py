@@ -37,9 +37,9 @@ def cell(x: Any, edges: dict[str, str]) -> Any:
 def operation(x: Any, name: str) -> Any:
     if name == "avg_pool_3x3":
         return layers.AveragePooling2D(3, 1, padding="same")(x)
-    if name in ("none", "skip_connect"):
-        if name == "none":
-            return layers.Rescaling(0.0)(x)
+    if name == "none":
+        return layers.Rescaling(0.0)(x)
+    if name == "skip_connect":
         return x
     return convolve(x, x.shape[-1], {"nor_conv_1x1": 1, "nor_conv_3x3": 3}[name])
 

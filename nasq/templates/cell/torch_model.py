@@ -56,9 +56,9 @@ class Reduction(nn.Module):
 def operation(channels: int, name: str) -> Any:
     if name == "avg_pool_3x3":
         return nn.AvgPool2d(3, 1, padding=1, count_include_pad=False)
-    if name in ("none", "skip_connect"):
-        if name == "none":
-            return Zero()
+    if name == "none":
+        return Zero()
+    if name == "skip_connect":
         return nn.Identity()
     return convolution(channels, channels, {"nor_conv_1x1": 1, "nor_conv_3x3": 3}[name])
 

@@ -28,8 +28,9 @@ def build(params: dict[str, Any], shape: tuple[int, ...] = (32, 32, 3), classes:
         stride = block["stride"]
         if params.get("max_pool") and stride > 1:
             x, stride = layers.MaxPooling2D(stride)(x), 1
-        for repeat in range(block["repeats"]):
-            x = layer(x, block, 1 if repeat else stride)
+        for _ in range(block["repeats"]):
+            x = layer(x, block, stride)
+            stride = 1
     if params["head"]:
         x = convolve(x, params["head"], 1)
     pooling = params.get("pooling", "average")

@@ -27,10 +27,11 @@ def build(params: dict[str, Any], shape: tuple[int, ...] = (32, 32, 3), classes:
     for block in params["blocks"].values():
         stride = block["stride"]
         if params.get("max_pool") and stride > 1:
-            parts, stride = [*parts, nn.MaxPool2d(stride)], 1
-        for repeat in range(block["repeats"]):
-            parts.append(Layer(channels, block, 1 if repeat else stride))
-            channels = block["filters"]
+            parts.append(nn.MaxPool2d(stride))
+            stride = 1
+        for _ in range(block["repeats"]):
+            parts.append(Layer(channels, block, stride))
+            channels, stride = block["filters"], 1
     if params["head"]:
         parts.append(convolution(channels, params["head"], 1))
     _, channels, height, width = nn.Sequential(*parts).eval()(torch.zeros(1, shape[-1], *shape[:2])).shape
@@ -66,8 +67,9 @@ class Layer(nn.Module):
             )
         else:
             wide = inputs * block["expansion"]
+            expand = convolution(inputs, wide, 1) if wide > inputs else nn.Identity()
             self.main = nn.Sequential(
-                convolution(inputs, wide, 1) if wide > inputs else nn.Identity(),
+                expand,
                 convolution(wide, wide, kernel, stride, groups=wide),
                 excitation(wide, squeezed),
                 nn.Conv2d(wide, filters, 1, bias=False),

@@ -26,8 +26,10 @@ def load(part: str) -> tuple[Any, Any, list[str]]:
 
 
 def read_folder(folder: Path, part: str) -> tuple[Any, Any, list[str]]:
-    """A tenth of the files are for validation, and a tenth for the test. A file's name decides, so adding
-    files moves no test image into the training."""
+    """Read one part of the images in a folder. A tenth are for validation, and a tenth for the test.
+
+    A file's name decides, so adding files moves no test image into the training.
+    """
     from PIL import Image, ImageOps
 
     files = [path.relative_to(folder) for path in folder.glob("*/**/*") if path.suffix.lower() in SUFFIXES]
@@ -59,7 +61,8 @@ def read_folder(folder: Path, part: str) -> tuple[Any, Any, list[str]]:
 
 def draw_shapes(part: str) -> tuple[Any, Any, list[str]]:
     """Made-up images of one noisy shape each, so that the search runs without a download."""
-    rng, count = np.random.default_rng(zlib.crc32(part.encode())), 1600 if part == "train" else 400
+    rng = np.random.default_rng(zlib.crc32(part.encode()))
+    count = 1600 if part == "train" else 400
     labels, grid = rng.integers(len(SHAPES), size=count), np.linspace(-1, 1, SIZE)
     centre, radius = rng.uniform(-0.3, 0.3, (2, count, 1, 1)), rng.uniform(0.4, 0.7, (count, 1, 1))
     x, y = np.broadcast_arrays(abs(grid - centre[0]) / radius, abs(grid[:, None] - centre[1]) / radius)

@@ -18,11 +18,8 @@ from nasq.keras import TrialCallback, report_cost
 def train(trial: Any) -> None:
     keras.utils.set_random_seed(trial.seed)
     images, labels, classes = data.load("train")
-    count, epochs, batch = (
-        math.ceil(trial.args["share"] * len(images)),
-        trial.args["epochs"],
-        trial.args["batch"],
-    )
+    count = math.ceil(trial.args["share"] * len(images))
+    epochs, batch = trial.args["epochs"], trial.args["batch"]
     model = build(trial.params, images.shape[1:], len(classes))
     report_cost(trial, model)  # parameters and latency_ms; a model that breaks a constraint ends here
     rate = keras.optimizers.schedules.CosineDecay(trial.args["lr"], epochs * math.ceil(count / batch))
@@ -48,7 +45,7 @@ def measure(trial: Any) -> None:
 
 
 def load_model(folder: Path) -> Any:
-    """The model takes pixels from 0 to 255, and gives a logit for each class in classes.json."""
+    """Load a model. It takes pixels from 0 to 255, and gives a logit for each class in classes.json."""
     return keras.saving.load_model(folder / "model.keras", compile=False)
 
 

@@ -62,7 +62,7 @@ def accuracy(model: Any, images: Any, labels: Any) -> float:
 
 
 def load_model(folder: Path) -> Any:
-    """The model gives a logit for each class in classes.json."""
+    """Load a model. It gives a logit for each class in classes.json."""
     saved = torch.load(folder / "model.pt")
     model = build(**saved["arguments"])
     model.load_state_dict(saved["weights"])
