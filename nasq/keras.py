@@ -187,10 +187,10 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
     def _inherit(self, weights: ModelWeights) -> None:
         """In a train trial, load the weights that the search trial's training left."""
         folder = self._fits.training.search_folder
-        checkpoint = None
-        if folder:
-            checkpoint = _read(folder)
-        if folder is None or checkpoint is None:
+        if folder is None:
+            return
+        checkpoint = _read(folder)
+        if checkpoint is None:
             return
         keras_state.load_without_optimizer(self.model, folder / checkpoint.name)
         if checkpoint.best_name is not None:

@@ -60,7 +60,9 @@ def _zeros(name: str, spec: Any, shape: list[int] | None) -> Any:
             raise ValueError(f"the input {name!r} takes encoded images; give an image's shape in args.shapes")
         return tf.fill([1] * (spec.shape.rank or 0), tf.io.encode_jpeg(tf.zeros(shape, tf.uint8)))
     if shape is None and spec.shape.rank is not None and None not in spec.shape.as_list()[1:]:
-        shape = [1 if size is None else size for size in spec.shape.as_list()]
+        shape = spec.shape.as_list()
+        if shape and shape[0] is None:  # the batch size
+            shape[0] = 1
     if shape is None:
         raise ValueError(
             f"the input {name!r} has the shape {spec.shape}; give its whole shape in args.shapes"
@@ -69,4 +71,5 @@ def _zeros(name: str, spec: Any, shape: list[int] | None) -> Any:
 
 
 def _peak_process_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

@@ -123,7 +123,7 @@ class Settings(BaseModel):
         return ()
 
     def embedded(self) -> Self:
-        """Return the settings for an embedded fleet, the kind that `nasq run` or `nasq.local()` starts.
+        """Return the settings for an embedded fleet.
 
         If NASQ_REDIS_URL is set and NASQ_ARTIFACTS is an S3 bucket, the default artifact folder is used
         instead of the bucket. The bucket belongs to the shared fleet at that URL, and may be down whenever

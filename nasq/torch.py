@@ -84,8 +84,11 @@ def _check_can_save(name: str, part: Any) -> None:
         raise TypeError(f"{name} has no state_dict, so it cannot be saved in a checkpoint")
     if isinstance(part, torch.nn.Module):
         kinds = {type(each).__name__ for each in chain(part.modules(), part.parameters())}
-        for kind in sorted(kinds & {"FullyShardedDataParallel", "ShardedTensor"}):
-            raise TypeError(f"{name} uses {kind}, whose shards nasq cannot save; shard it with fully_shard")
+        unsupported = kinds & {"FullyShardedDataParallel", "ShardedTensor"}
+        if unsupported:
+            raise TypeError(
+                f"{name} uses {min(unsupported)}, whose shards nasq cannot save; shard it with fully_shard"
+            )
 
 
 def _save(training: Training, parts: dict[str, Any], epoch: int) -> None:
@@ -184,13 +187,13 @@ def _inherit(training: Training, weights: ModuleWeights) -> None:
 
 
 def _random_state() -> dict[str, Any]:
+    state = {"python": random.getstate(), "numpy": None, "cpu": torch.get_rng_state(), "cuda": None}
     numpy = sys.modules.get("numpy")
-    return {
-        "python": random.getstate(),
-        "numpy": numpy and numpy.random.get_state(),
-        "cpu": torch.get_rng_state(),
-        "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
-    }
+    if numpy:
+        state["numpy"] = numpy.random.get_state()
+    if torch.cuda.is_initialized():
+        state["cuda"] = torch.cuda.get_rng_state()
+    return state
 
 
 def _set_random_state(state: dict[str, Any]) -> None:
@@ -220,15 +223,13 @@ def report_cost(trial: Trial, model: Any, inputs: Any) -> dict[str, float]:
         median time of a forward pass in milliseconds.
     """
     devices = list(dict.fromkeys(tensor.device for tensor in chain(model.parameters(), model.buffers())))
-    named = {}
-    if isinstance(inputs, Mapping):
-        named = dict(inputs)
+    positional, named = [], {}
     if isinstance(inputs, tuple):
         positional = list(inputs)
+    elif isinstance(inputs, Mapping) and inputs:
+        named = dict(inputs)
     else:
-        positional = []
-        if not named:
-            positional = [inputs]
+        positional = [inputs]
 
     def moved(value: Any) -> Any:
         if devices and torch.is_tensor(value):
@@ -242,7 +243,10 @@ def report_cost(trial: Trial, model: Any, inputs: Any) -> dict[str, float]:
     def forward() -> None:
         model(*positional, **named)
         for device in accelerators:  # which only queue their work
-            getattr(torch, device.type).synchronize(*([] if device.type == "mps" else [device]))
+            if device.type == "mps":
+                torch.mps.synchronize()
+            else:
+                getattr(torch, device.type).synchronize(device)
 
     modes = {module: module.training for module in model.modules()}
     model.eval()
