@@ -117,6 +117,13 @@ class ArtifactStore(ABC):
     def _remove_all_but_logs(self, job: str, trial: int) -> None:
         """Delete the outputs and the checkpoints of all attempts of a trial."""
 
+    def read_id(self) -> str | None:
+        """Return the store's id, or None if no worker has used it."""
+        try:
+            return self.read(STORE_ID_FILE).decode()
+        except MissingError:
+            return None
+
     def discard(self, job: str, trial: int) -> None:
         """Delete the files of a trial that has ended, except for its curves and the end of each log.
 

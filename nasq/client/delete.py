@@ -4,7 +4,6 @@ import logging
 import time
 
 from nasq.client.connection import POLL_SECONDS, Connection
-from nasq.client.stores import store_id
 from nasq.errors import InputError, NasqError
 from nasq.ledger.backup.borrowing import BORROWED_FILES
 
@@ -44,7 +43,7 @@ def _delete_files(connection: Connection, job: str) -> str | None:
     """Delete a job's files from this client's artifact store, and return that store's id if it has one."""
     try:
         connection.artifacts.delete(job)
-        return store_id(connection.artifacts)
+        return connection.artifacts.read_id()
     except NasqError:
         raise
     except OSError as error:

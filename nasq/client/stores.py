@@ -1,19 +1,10 @@
 """Keep a shared fleet on one artifact store, and a restored ledger out of another ledger's files."""
 
-from nasq.artifacts.base import STORE_ID_FILE, ArtifactStore, MissingError
 from nasq.client.connection import Connection
 from nasq.errors import InputError
 from nasq.ledger.backup.borrowing import why_not_run
 from nasq.ledger.commands.stores import FleetStore
 from nasq.model.base import SHARED_FLEET
-
-
-def store_id(store: ArtifactStore) -> str | None:
-    """Return a store's id, or None if no worker has used it."""
-    try:
-        return store.read(STORE_ID_FILE).decode()
-    except MissingError:
-        return None
 
 
 def check_files_are_own(connection: Connection, job: str) -> None:
@@ -28,7 +19,7 @@ def check_files_are_own(connection: Connection, job: str) -> None:
         if recorded:
             used = {recorded.id}
         else:
-            used = {store_id(connection.artifacts)}
+            used = {connection.artifacts.read_id()}
     if used & borrowed:
         local = ""
         if connection.fleet != SHARED_FLEET:

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from nasq.artifacts.base import (
     STORE_ID_FILE,
     ArtifactStore,
     Download,
-    MissingError,
     Output,
     OutputSource,
     probe_key,
@@ -66,9 +64,7 @@ class S3Store(ArtifactStore):
                 )
         finally:
             self.bucket.remove([key])
-        with suppress(MissingError):
-            return self.bucket.read(STORE_ID_FILE).decode()
-        return None
+        return self.read_id()
 
     def entries(self, saved: list[str]) -> Entries:
         """Return a trial's saved files, folders and links, by path.
