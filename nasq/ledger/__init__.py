@@ -18,7 +18,7 @@ __all__ = ["Ledger", "Upgrade"]
 
 
 class Ledger:
-    """A connection to the ledger (the record of every job, in Redis), with commands grouped by sender.
+    """A connection to the ledger, with commands grouped by sender.
 
     Opening it upgrades a ledger of an older format if `upgrade` allows that, and otherwise raises. A command
     that changes a job returns an outbox: the Celery messages to publish and other follow-up work. The caller

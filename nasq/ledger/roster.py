@@ -26,9 +26,8 @@ class RosterCache:
         """Build a snapshot from the reply to a request that named the version of `known`."""
         if "members" in reply:
             members = (_parse_member(each, frozenset(reply["draining"])) for each in reply["members"])
-            self.roster = known = Roster(
-                reply.get("version", ""), tuple(sorted(members, key=_smallest_first))
-            )
+            known = Roster(reply.get("version", ""), tuple(sorted(members, key=_smallest_first)))
+            self.roster = known
         expired = set(reply["expired"])
         live = [member for member in known.members if member.id not in expired]
         gone = [member for member in known.members if member.id in expired]

@@ -50,13 +50,13 @@ class RedisUrl:
         if ";" in where:
             raise malformed
         query.pop("decode_responses", None)  # the ledger holds bytes too
-        tls = {
-            name: value for name, value in query.items() if name.startswith("ssl_")
-        }  # Celery knows no others
-        for_redis, for_celery = (
-            f"{parts.scheme}://{where}/{database}" + (f"?{urlencode(options)}" if options else "")
-            for options in (query, tls)
-        )
+        # Celery knows no other options.
+        tls = {name: value for name, value in query.items() if name.startswith("ssl_")}
+        for_redis = for_celery = f"{parts.scheme}://{where}/{database}"
+        if query:
+            for_redis += f"?{urlencode(query)}"
+        if tls:
+            for_celery += f"?{urlencode(tls)}"
         return cls(for_redis, for_celery, f"{parts.hostname}:{port or 6379}", parts.hostname)
 
 
@@ -65,11 +65,9 @@ def _credentials(parts: SplitResult, query: dict[str, str]) -> str:
 
     redis-py accepts most characters as they are, but Celery reads `;` as the start of a second URL.
     """
-    in_query = query.pop("username", ""), query.pop("password", "")
-    user, password = (
-        unquote(parts.username or "") or in_query[0],
-        unquote(parts.password or "") or in_query[1],
-    )
+    user_in_query, password_in_query = query.pop("username", ""), query.pop("password", "")
+    user = unquote(parts.username or "") or user_in_query
+    password = unquote(parts.password or "") or password_in_query
     if user or password:
         return f"{quote(user, safe='')}:{quote(password, safe='')}@"
     return ""

@@ -83,9 +83,8 @@ def write_new(folder: Path, backup: Backup) -> Path:
     except OSError as error:
         raise NasqError(f"cannot create {folder}: {error.strerror}") from None
     header = backup.header
-    path = (
-        folder / f"format-{header.ledger_format}-{header.taken_at:%Y%m%dT%H%M%SZ}-{secrets.token_hex(2)}.gz"
-    )
+    name = f"format-{header.ledger_format}-{header.taken_at:%Y%m%dT%H%M%SZ}-{secrets.token_hex(2)}.gz"
+    path = folder / name
     write(path, backup)
     return path
 

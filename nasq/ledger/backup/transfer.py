@@ -121,8 +121,9 @@ def _refuse_newer(what: str, found: int) -> None:
 
 
 def _occupied(where: str, jobs: int) -> InputError:
+    noun = "job" if jobs == 1 else "jobs"
     return InputError(
-        f"{where} already has {jobs} job{'s' * (jobs != 1)}, so nothing was restored; --overwrite removes "
+        f"{where} already has {jobs} {noun}, so nothing was restored; --overwrite removes "
         "every job there, including those that are not in the backup"
     )
 

@@ -69,9 +69,7 @@ class BudgetOps(Commands):
 
     def expect_end(self, job: str, seconds: float | None) -> None:
         """Store that a running job is expected to end in `seconds`, or with None that this is not known."""
-        self._run(
-            "budget.expect_end",
-            job=job,
-            in_ms=None if seconds is None else encoding.milliseconds(seconds),
-            grows=False,
-        )
+        in_ms = None
+        if seconds is not None:
+            in_ms = encoding.milliseconds(seconds)
+        self._run("budget.expect_end", job=job, in_ms=in_ms, grows=False)

@@ -112,14 +112,20 @@ class ClientOps(Commands):
 
         Each of the `changed_stages` gets a new version.
         """
+        configuration = None
+        if spec:
+            configuration = encoding.configuration(spec)
+        archive, about_code = b"", None
+        if code:
+            archive, about_code = code.data, encoding.code(code)
         return self._run(
             "client.resume",
-            code.data if code else b"",
+            archive,
             job=job,
             fleet=fleet,
             retry_failed=bool(retry_failed),  # in Lua, 0 is true
-            configuration=encoding.configuration(spec) if spec else None,
-            code=encoding.code(code) if code else None,
+            configuration=configuration,
+            code=about_code,
             changed_stages=list(changed_stages),
             keep_checkpoints=bool(keep_checkpoints),
             slow=True,

@@ -19,7 +19,7 @@ _PAGE = 1000
 
 
 class CoordinatorOps(Commands):
-    """The coordinator's commands: store sampled architectures, run training rounds, and repair faults."""
+    """Stores proposals, runs rounds, and repairs faults."""
 
     def history(self, job: str, cursor: HistoryCursor) -> HistoryPage:
         """Read the next page of the search trials that have started or ended since `cursor`."""
@@ -29,9 +29,8 @@ class CoordinatorOps(Commands):
 
     def earlier(self, job: str) -> list[Any]:
         """Read the results that the job was given for its warm start."""
-        return list(
-            json.loads(self._run("coordinator.earlier", job=job, grows=False, slow=True).data or "[]")
-        )
+        reply = self._run("coordinator.earlier", job=job, grows=False, slow=True)
+        return list(json.loads(reply.data or "[]"))
 
     def propose(
         self,
@@ -42,7 +41,7 @@ class CoordinatorOps(Commands):
         waits: bool = False,
         error: str | None = None,
     ) -> Outbox:
-        """Replace the job's list of sampled architectures that have not yet become trials.
+        """Replace the job's proposals.
 
         `cursor` says how much of the job's history the sampler knew. `exhausted` says that it has nothing
         more to propose, and `waits` that it has nothing more until the next result. `error` is what it has

@@ -8,13 +8,7 @@ from typing import Any, get_args
 from pydantic import TypeAdapter
 
 from nasq.artifacts.layout import is_s3_store
-from nasq.model.records import (
-    AttemptRecord,
-    JobSummary,
-    RoundRecord,
-    TrialRecord,
-    TrialState,
-)
+from nasq.model.records import AttemptRecord, JobSummary, RoundRecord, TrialRecord, TrialState
 from nasq.policies.doubts import ResultFacts, doubts
 from nasq.runtime.suggestions import values_of, without_markers
 
@@ -44,11 +38,14 @@ def trial_record(fields: dict[str, Any]) -> TrialRecord:
     for name in _JSON_FIELDS_OF_A_TRIAL & fields.keys():
         decoded[name] = json.loads(fields[name])
     proposal = decoded["params"]
+    version = None
+    if "started_at" in fields:
+        version = fields.get("version", 1)
     decoded.update(
         proposal=proposal,
         params=values_of(decoded.get("suggested", {})) or without_markers(proposal),
         metrics=decoded.get("metrics", {}),
-        version=fields.get("version", 1) if "started_at" in fields else None,
+        version=version,
         children=fields.get("children", "").split(),
         workers=_workers(fields),
         search_trial=fields.get("parent"),
@@ -63,12 +60,11 @@ def trial_record(fields: dict[str, Any]) -> TrialRecord:
 
 
 def _workers(trial: dict[str, Any]) -> list[str]:
-    alone = []
-    if "worker" in trial:
-        alone = [trial["worker"]]
     if "workers" in trial:
         return list(json.loads(trial["workers"]))
-    return alone
+    if "worker" in trial:
+        return [trial["worker"]]
+    return []
 
 
 def attempts_of(trial: dict[str, Any], ended: list[str]) -> list[AttemptRecord]:
@@ -78,14 +74,17 @@ def attempts_of(trial: dict[str, Any], ended: list[str]) -> list[AttemptRecord]:
     """
     records = list(map(json.loads, ended))
     if "attempt_at" in trial:
-        running = trial["state"] == "running"
+        if trial["state"] == "running":
+            state, reason = "running", trial.get("reason")
+        else:
+            state, reason = "queued", trial.get("cancelled_for")
         current = {
             "number": trial["attempts"],
             "workers": _workers(trial),
             "resources": json.loads(trial["running_with"]),
             "started_at": trial["attempt_at"],
-            "state": "running" if running else "queued",
-            "reason": trial.get("reason" if running else "cancelled_for"),
+            "state": state,
+            "reason": reason,
         }
         records.append(current)
     return [
@@ -107,7 +106,9 @@ def job_summary(fields: dict[str, Any]) -> JobSummary:
         stage: {state: fields.get(f"{stage}:{state}", 0) for state in get_args(TrialState)}
         for stage in [*names, "train"]
     }
-    best = fields.get("best") and trial_record(fields["best"])
+    best = None
+    if "best" in fields:
+        best = trial_record(fields["best"])
     faults = [
         each | {"failures": each["excused"], "barred": "blamed_for" in each}
         for each in sorted(fields.get("tallies", []), key=itemgetter("worker", "stage"))
@@ -124,8 +125,6 @@ def job_summary(fields: dict[str, Any]) -> JobSummary:
     decoded["has_train_stage"] = "train" in names
     if "paused" in fields:
         decoded["state"] = "paused"
-    else:
-        decoded["state"] = fields["state"]
     decoded["doubts"] = found = doubts(_DOUBT_FACTS.validate_python(fields["doubt_facts"]))
     decoded["reason"] = "; ".join(filter(None, [fields.get("reason"), *found.values()])) or None
     return JobSummary.model_validate({**fields, **_times(fields), **decoded})

@@ -24,6 +24,18 @@ from nasq.spec.values import Params, fingerprint
 Arguments = dict[str, Any]
 
 _OUTPUT = {True: "files", False: "empty", None: None}
+_OPTIONAL_FIELDS = (
+    "owner",
+    "priority",
+    "timeout",
+    "max_gpu_hours",
+    "deadline_at",
+    "deadline_in",
+    "keep",
+    "measure_limit",
+    "measured_ahead",
+    "frequency",
+)
 _WORKER_FIELDS = ("id", "name", "fleet", "kernel", "slots", "cpu_slots", "queues", "own_queue", "store")
 
 
@@ -93,32 +105,42 @@ def configuration(spec: NasJobSpec) -> Arguments:
         }
         for stage in stages_of(spec).values()
     ]
-    fields = {
+    flags = {
+        "uncounted": search.max_trial_count is None,
+        "learns": spec.learns,
+        "fail_fast": not search.max_failed_trial_count,
+        "objectives": bool(spec.objectives),
+        "keeps_all": bool(spec.objectives) and search.keep_files == "all",
+        "has_requirements": any(job.requirements_digest for job in spec.stages().values()),
+        "inherit": train is not None and train.inherit_checkpoints,
+        "skip_superseded": train is not None and train.skip_superseded,
+    }
+    fields: Arguments = dict.fromkeys([*flags, *_OPTIONAL_FIELDS], False)
+    fields |= {name: 1 for name, is_set in flags.items() if is_set}
+    fields |= {
         "name": spec.name,
-        "owner": spec.owner or False,
-        "priority": spec.priority or False,
         "metric": spec.metric.name,
         "stages": compact(stages),
-        "timeout": spec.timeout or False,
         "max_trial_count": search.trial_limit,
-        "uncounted": search.max_trial_count is None and 1,
-        "deadline_at": isinstance(spec.deadline, datetime) and milliseconds(spec.deadline.timestamp()),
-        "deadline_in": isinstance(spec.deadline, float) and milliseconds(spec.deadline),
-        "max_gpu_hours": spec.max_gpu_hours or False,
         "lookahead": lookahead(spec),
-        "learns": spec.learns and 1,
         "failure_limit": search.failure_limit,
-        "fail_fast": not search.max_failed_trial_count and 1,
-        "objectives": bool(spec.objectives) and 1,
-        "keep": spec.leaders_kept() or (bool(spec.objectives) and top_size),
-        "keeps_all": bool(spec.objectives) and search.keep_files == "all" and 1,
-        "measure_limit": spec.measures_first and spec.measure_limit,
-        "measured_ahead": spec.measures_first and measured_ahead(spec),
-        "has_requirements": any(job.requirements_digest for job in spec.stages().values()) and 1,
-        "inherit": bool(train and train.inherit_checkpoints) and 1,
-        "frequency": train.frequency if train else False,
-        "skip_superseded": bool(train and train.skip_superseded) and 1,
     }
+    for name in ("owner", "priority", "timeout", "max_gpu_hours"):
+        if getattr(spec, name):
+            fields[name] = getattr(spec, name)
+    if isinstance(spec.deadline, datetime):
+        fields["deadline_at"] = milliseconds(spec.deadline.timestamp())
+    elif isinstance(spec.deadline, float):
+        fields["deadline_in"] = milliseconds(spec.deadline)
+    if spec.leaders_kept():
+        fields["keep"] = spec.leaders_kept()
+    elif spec.objectives:
+        fields["keep"] = top_size
+    if spec.measures_first:
+        fields["measure_limit"] = spec.measure_limit
+        fields["measured_ahead"] = measured_ahead(spec)
+    if train:
+        fields["frequency"] = train.frequency
     return {
         "spec": json.dumps(spec.model_dump(mode="json", exclude={"notify"})),
         "notify": compact([url.get_secret_value() for url in spec.notify]),
@@ -191,12 +213,11 @@ def result(outcome: Outcome, charged: int, max_attempts: int) -> Arguments:
     that the ledger could store only in part.
     """
     blame, escalation = outcome.blame, outcome.escalation
+    again = None
     if blame:
         again = blame.retry
-    else:
-        again = None
-        if escalation and escalation.charged:
-            again = "charged"
+    elif escalation and escalation.charged:
+        again = "charged"
     decision = retry.decide(outcome.cause, outcome.reason, charged, max_attempts, outcome.retry or again)
     if decision.state in ("failed", "infeasible") and not decision.reason:
         raise ValueError(f"a trial that is {decision.state} needs a reason")

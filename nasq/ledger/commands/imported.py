@@ -29,9 +29,10 @@ class ImportedTrial:
 
 
 def encode_imported(trial: ImportedTrial, spec: NasJobSpec) -> encoding.Arguments:
-    scores = []
+    scores, score = [], None
     if trial.state == "succeeded":
         scores = scores_of(spec.all_objectives, trial.metrics)
+        score = encoding.exact(scores[0])
     started, ended = (encoding.milliseconds(each.timestamp()) for each in (trial.started_at, trial.ended_at))
     value = trial.metrics.get(spec.metric.name, math.nan)
     fields = {
@@ -39,19 +40,17 @@ def encode_imported(trial: ImportedTrial, spec: NasJobSpec) -> encoding.Argument
         "suggested": encoding.compact(trial.suggested),
         "metrics": json.dumps(trial.metrics),
         "attributes": encoding.compact(trial.attributes),
-        "value": math.isfinite(value) and repr(value),
-        "other_scores": " ".join(map(repr, scores[1:])) or False,
         "queue": spec.search.job.queue,
-        "reason": trial.reason or False,
         "created_at": started,
         "started_at": started,
         "ended_at": ended,
         "seconds": repr(max(ended - started, 0) / 1000),
     }
+    if math.isfinite(value):
+        fields["value"] = repr(value)
+    if len(scores) > 1:
+        fields["other_scores"] = " ".join(map(repr, scores[1:]))
+    if trial.reason:
+        fields["reason"] = trial.reason
     steps = {f"{step} {spec.metric.name}": encoding.exact(each) for step, each in trial.curve.items()}
-    return {
-        "state": trial.state,
-        "score": encoding.exact(next(iter(scores), None)),
-        "fields": fields,
-        "steps": steps,
-    }
+    return {"state": trial.state, "score": score, "fields": fields, "steps": steps}

@@ -12,14 +12,8 @@ class NoticeOps(Commands):
 
     def take(self, fleet: str, pause: float) -> list[Notice]:
         """Return a fleet's notices that are due. Nobody gets them again for at least `pause` seconds."""
-        return list(
-            map(
-                Notice.model_validate,
-                self._run("notices.take", fleet=fleet, pause_ms=encoding.milliseconds(pause), grows=False)[
-                    "notices"
-                ],
-            )
-        )
+        reply = self._run("notices.take", fleet=fleet, pause_ms=encoding.milliseconds(pause), grows=False)
+        return list(map(Notice.model_validate, reply["notices"]))
 
     def note_sent(self, notice: Notice, destination: str, wanted: list[str]) -> None:
         """Record that one destination has a notice, and finish the notice if all the `wanted` ones have.

@@ -14,11 +14,5 @@ class PackageOps(Commands):
 
     def replace(self, job: str, before: JobPins, after: JobPins) -> bool:
         """Store `after` and return True, unless another worker has changed the pins from `before`."""
-        return bool(
-            self._run(
-                "packages.replace",
-                job=job,
-                before=json.dumps(before, sort_keys=True),
-                after=json.dumps(after, sort_keys=True),
-            )["stored"]
-        )
+        old, new = json.dumps(before, sort_keys=True), json.dumps(after, sort_keys=True)
+        return bool(self._run("packages.replace", job=job, before=old, after=new)["stored"])

@@ -63,9 +63,10 @@ class Queries:
     ) -> Iterator[TrialRecord]:
         """Yield the trials whose ids are above `after`, in order. Each page is read when it is reached."""
         size = min(page, _PAGE)
-        while found := self._run("queries.trials", job=job, state=state, after=after, most=size)["trials"]:
+        while True:
+            found = self._run("queries.trials", job=job, state=state, after=after, most=size)["trials"]
             yield from map(trial_record, found)
-            if len(found) < size:
+            if not found or len(found) < size:
                 return
             after = found[-1]["id"]
 
@@ -88,9 +89,8 @@ class Queries:
         With several objectives, `most` may not exceed the size of the job's rounds. `for_training` leaves
         out the architectures that have given their places to runners-up.
         """
-        return _COMPLETIONS.validate_python(
-            self._run("queries.candidates", job=job, most=most, for_training=for_training)["candidates"] or []
-        )
+        reply = self._run("queries.candidates", job=job, most=most, for_training=for_training)
+        return _COMPLETIONS.validate_python(reply["candidates"] or [])
 
     def trial_status(self, job: str, trial: int) -> TrialStatus:
         """Return a trial's status, for its Celery task. If the job is gone, the state is `deleted`."""
@@ -106,7 +106,7 @@ class Queries:
         return attempts_of(found["trial"], found["attempts"])
 
     def rounds(self, job: str, after: int = 0) -> list[RoundRecord]:
-        """Return the job's training rounds whose numbers are above `after`. `after=-n` gives the last n."""
+        """Return the job's rounds whose numbers are above `after`. `after=-n` gives the last n."""
         rounds: list[RoundRecord] = []
         while True:
             found = self._run("queries.rounds", job=job, after=after, most=_PAGE)["rounds"]
@@ -156,7 +156,7 @@ class Queries:
     def fleet(self, *, with_pending: bool = False) -> FleetSnapshot:
         """Return the workers and coordinators, and the slots and GPUs that trials hold.
 
-        `with_pending` also reads the trials that wait for GPUs or for several slots, which takes longer.
+        `with_pending` also reads the head of the pending queue, which takes longer.
         """
         known = self._connection.rosters.roster
         reply = self._run("queries.fleet", roster=known.version, with_pending=with_pending)

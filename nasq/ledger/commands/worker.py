@@ -87,13 +87,15 @@ class WorkerOps(Commands):
 
         Of `progress`, only the time of the last output and what follows `log_base` are stored.
         """
-        wrote_ago = encoding.ago(progress.wrote_at)
-        output = ("" if wrote_ago is None else wrote_ago, progress.log_base or "", progress.log_tail)
+        wrote_ago: int | str | None = encoding.ago(progress.wrote_at)
+        if wrote_ago is None:
+            wrote_ago = ""
+        output = (wrote_ago, progress.log_base or "", progress.log_tail)
         holder = (lease.job, lease.trial, lease.token)
         return self._connection.extend_lease(*holder, encoding.milliseconds(seconds), *output)
 
     def rung_peers(self, lease: Lease, reached: RungScore) -> RungPeers:
-        """Compare this trial with those that reached the same rung (early-stopping step) earlier."""
+        """Compare this trial with those that reached the same rung earlier."""
         try:
             found = self._run(
                 "queries.rung_peers",
@@ -127,7 +129,9 @@ class WorkerOps(Commands):
         """
         reply = self._run("worker.request_measurement", **_holder(lease), input=model)
         found = reply.get("measurement")
-        return trial_record(found) if found else None, reply.outbox
+        if not found:
+            return None, reply.outbox
+        return trial_record(found), reply.outbox
 
     def share_machine(self, lease: Lease) -> Outbox:
         """Let other trials run beside one that had its machine to itself only for a timing."""
@@ -145,7 +149,9 @@ class WorkerOps(Commands):
         """
         reply = self._run("worker.exchange", **_holder(lease), number=number, text=text)
         texts = reply.get("texts")
-        return reply["status"], texts and [texts[str(rank)] for rank in range(len(texts))]
+        if not texts:
+            return reply["status"], None
+        return reply["status"], [texts[str(rank)] for rank in range(len(texts))]
 
     def report(self, lease: Lease, outcome: Outcome) -> int:
         """Record how one rank of a distributed trial ended, without releasing its slot and GPUs.
@@ -170,7 +176,7 @@ class WorkerOps(Commands):
         A False is final: the files would not be kept if the trial ended later either.
         """
         found = self._run("queries.retention", job=lease.job, trial=lease.trial, grows=False).get("retention")
-        return not _is_outranked(outcome, found and Retention.model_validate(found))
+        return not found or not _is_outranked(outcome, Retention.model_validate(found))
 
     def finish(
         self, lease: Lease, progress: Progress, outcome: Outcome, store: str
@@ -181,13 +187,16 @@ class WorkerOps(Commands):
         Returns the trial's status, the messages to publish, and the trials whose files the worker must
         delete.
         """
+        manifest = None
+        if progress.manifest:
+            manifest = _manifest(lease, progress.manifest)
         try:
             reply = self._run(
                 "worker.finish",
                 progress.log_tail,
                 **_holder(lease),
                 progress=encoding.progress(progress),
-                manifest=_manifest(lease, progress.manifest) if progress.manifest else None,
+                manifest=manifest,
                 result=_result(lease, outcome),
                 is_outranked=_is_outranked(outcome, lease.retention),
                 store=store,
@@ -220,14 +229,13 @@ def evict(connection: LedgerConnection, job: str, reply: Reply, store: str | Non
     A Redis outage is ignored, so that the caller can still publish the messages of that command. The next
     call marks the files that this one missed.
     """
-    if "retention" in reply:
-        retention = Retention.model_validate(reply["retention"])
-        trials = evicted(retention.contenders, retention.keep, retention.undecided)
-        if trials:
-            with suppress(NoSuchJob, UnreachableError):
-                return _discards(
-                    connection.run("worker.evict", job=job, trials=trials, store=store, grows=False)
-                )
+    if "retention" not in reply:
+        return []
+    retention = Retention.model_validate(reply["retention"])
+    trials = evicted(retention.contenders, retention.keep, retention.undecided)
+    if trials:
+        with suppress(NoSuchJob, UnreachableError):
+            return _discards(connection.run("worker.evict", job=job, trials=trials, store=store, grows=False))
     return []
 
 

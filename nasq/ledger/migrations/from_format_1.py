@@ -40,10 +40,11 @@ def transactions(redis: Redis, cursor: str) -> Iterator[Transaction]:
         key = f"nasq:job:{id.decode()}"
         job, spec = _fields(redis, key), json.loads(redis.get(f"{key}:spec"))
         end = int(job.get("trials", 0)) + 1
-        for first in range(first_trial if index == first_job else 1, end, _TRIALS_AT_ONCE):
+        for first in range(first_trial, end, _TRIALS_AT_ONCE):
             ids = range(first, min(first + _TRIALS_AT_ONCE, end))
             commands = [command for trial in ids for command in _trial(redis, key, trial, spec)]
             yield Transaction(commands, json.dumps([index, ids.stop]))
+        first_trial = 1
         yield Transaction(_job(redis, key, job, spec), json.dumps([index + 1, 1]))
 
 
@@ -153,7 +154,9 @@ def _trial(redis: Redis, job_key: str, id: int, spec: Json) -> list[Command]:
     commands.append(("HINCRBYFLOAT", job_key, "slot_seconds", seconds * replicas))
     commands.append(("HINCRBYFLOAT", job_key, "gpu_seconds", seconds * replicas * gpus))
     commands += [("RPUSH", f"{key}:attempts", _compact(record)) for record in records]
-    return commands + (_gang(redis, key, len(json.loads(old["gang"]))) if "gang" in old else [])
+    if "gang" in old:
+        commands += _gang(redis, key, len(json.loads(old["gang"])))
+    return commands
 
 
 def _attempts(trial: Fields) -> list[Json]:
@@ -169,9 +172,13 @@ def _attempts(trial: Fields) -> list[Json]:
         for each in json.loads(trial.get("interrupted", "[]"))
     ]
     if trial["state"] in ("succeeded", "stopped", "infeasible", "failed"):
+        if "workers" in trial:
+            workers = json.loads(trial["workers"])
+        else:
+            workers = [trial["worker"]]
         last = {
             "number": int(trial["attempts"]),
-            "workers": json.loads(trial["workers"]) if "workers" in trial else [trial["worker"]],
+            "workers": workers,
             "started_at": int(trial.get("attempt_at", trial["started_at"])),
             "ended_at": int(trial["ended_at"]),
             "state": trial["state"],
