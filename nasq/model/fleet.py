@@ -66,8 +66,7 @@ class PendingTrial(JobRef):
 class FleetSnapshot(FrozenModel):
     """The workers and coordinators on one Redis at one moment, and the slots and GPUs that trials hold.
 
-    It covers every fleet (group of workers and coordinators), including the embedded ones that commands such
-    as `nasq run` start for themselves.
+    It covers every fleet, including the embedded ones.
     """
 
     live: list[Member]

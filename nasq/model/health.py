@@ -24,7 +24,7 @@ class SentMessage(FrozenModel):
 
 
 class UnclosedRound(FrozenModel):
-    """A training round whose trials have all ended, but whose Celery chord callback has not closed it."""
+    """A round whose trials have all ended, but whose chord has not closed it."""
 
     round: int
     chord: str

@@ -36,7 +36,7 @@ class HistoryPage(FrozenModel):
     """A page of the measure and search trials that have started or ended since a cursor."""
 
     wanted: bool
-    """Whether the job needs more architectures from its sampler. If not, the page is empty."""
+    """Whether the job needs more proposals. If not, the page is empty."""
     lookahead: int = 0
     room: int = 0
     """How many search trials could start now."""

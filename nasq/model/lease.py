@@ -117,10 +117,7 @@ class Lease(FrozenModel):
 
 
 class Gathering(FrozenModel):
-    """The answer to a worker's request to start one replica of a trial, when it must wait for the others.
-
-    This worker now holds its slot and GPUs, but some other replicas' workers have not yet claimed theirs.
-    """
+    """The answer to a rank's claim while other ranks of its gang have not yet claimed their allocations."""
 
 
 class TrialStatus(FrozenModel):

@@ -63,17 +63,17 @@ class Gpu(FrozenModel):
         return not accelerators or any(accelerator_matches(each, model, self.memory) for each in accelerators)
 
     def describe(self) -> str:
-        size = ""
+        name = self.device
+        if self.index is not None and not self.parent:
+            name = str(self.index)
+        text = f"{name}: {self.accelerator or 'model unknown'}"
         if self.memory:
-            size = f", {self.memory / 2**30:.0f} GiB"
-        cap = ""
+            text += f", {self.memory / 2**30:.0f} GiB"
         if self.memory_cap:
-            cap = f", capped at {self.memory_cap / 2**30:.3g} GiB"
-        trust = ""
+            text += f", capped at {self.memory_cap / 2**30:.3g} GiB"
         if not self.real:
-            trust = ", declared and not checked"
-        name = self.device if self.parent or self.index is None else self.index
-        return f"{name}: {self.accelerator or 'model unknown'}{size}{cap}{trust}"
+            text += ", declared and not checked"
+        return text
 
 
 class BuildFailure(FrozenModel):
@@ -141,10 +141,9 @@ class Member(FrozenModel):
         """
         if self.reserved:
             return []
+        hardware = ["cpu"]
         if self.gpus or self.gpu_trouble:
-            hardware = ["cpu", "gpu"]
-        else:
-            hardware = ["cpu"]
+            hardware.append("gpu")
         return [queue_name(tool, each) for tool in self.tools for each in hardware]
 
     def served_queues(self, in_use: Iterable[str]) -> list[str]:
@@ -159,8 +158,13 @@ class Member(FrozenModel):
 
     def _serves(self, queue: str) -> bool:
         _, tool, hardware = queue.split(".")
-        gpus = self.working_gpus(tool, [] if hardware == "gpu" else [hardware])
-        return tool in self.tools and (hardware == "cpu" or bool(gpus))
+        if tool not in self.tools:
+            return False
+        if hardware == "cpu":
+            return True
+        if hardware == "gpu":
+            return bool(self.working_gpus(tool))
+        return bool(self.working_gpus(tool, [hardware]))
 
     @cached_property
     def largest_gpu(self) -> int:
@@ -178,10 +182,9 @@ class Member(FrozenModel):
         return self.model_copy(update={"environments": [*self.environments, request.environment]})
 
     def working_gpus(self, environment: str, accelerators: Sequence[str] = ()) -> list[Gpu]:
-        gpus = []
-        if environment not in self.gpu_trouble:
-            gpus = self.gpus
-        return [gpu for gpu in gpus if not gpu.trouble and gpu.is_model(accelerators)]
+        if environment in self.gpu_trouble:
+            return []
+        return [gpu for gpu in self.gpus if not gpu.trouble and gpu.is_model(accelerators)]
 
     @property
     def own_queue(self) -> str:
@@ -208,7 +211,8 @@ class Allocation(NamedTuple):
 
 def gpu_troubles(by_tool: Mapping[str, str], by_gpu: Iterable[str | None]) -> list[str]:
     """Describe a worker's GPU faults. Each description is a phrase to put after the worker's name."""
-    return [
-        f"takes no GPU trials for {', '.join(tool for tool in by_tool if by_tool[tool] == cause)}: {cause}"
-        for cause in dict.fromkeys(by_tool.values())
-    ] + [f"leaves a GPU unused: {cause}" for cause in dict.fromkeys(by_gpu) if cause]
+    troubles = []
+    for cause in dict.fromkeys(by_tool.values()):
+        tools = ", ".join(tool for tool in by_tool if by_tool[tool] == cause)
+        troubles.append(f"takes no GPU trials for {tools}: {cause}")
+    return troubles + [f"leaves a GPU unused: {cause}" for cause in dict.fromkeys(by_gpu) if cause]

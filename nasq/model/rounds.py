@@ -10,14 +10,14 @@ class Review(FrozenModel):
 
     size: int
     after: int
-    """How many of the job's search trials had ended, other than by a cancel, when the request was made."""
+    """How many completions the job had when the request was made."""
     rounds: int
     """How many of the job's rounds had chosen their architectures by then."""
     revision: int
 
 
 class UndecidedRound(FrozenModel):
-    """A training round that has not yet chosen its architectures, and the search trials to choose from."""
+    """A round that has not yet chosen its architectures, and the search trials to choose from."""
 
     round: OpenRound
     """Its number is 0 if the top is wanted for runners-up, outside the rounds."""
@@ -27,7 +27,7 @@ class UndecidedRound(FrozenModel):
 
 
 class RoundWork(FrozenModel):
-    """What the coordinator must do next for a job's training rounds.
+    """What the coordinator must do next for a job's rounds.
 
     It may have to choose a round's architectures (`undecided`), cancel waiting train trials that are no
     longer among the best (`review`), or start the next round (`can_fire`).
