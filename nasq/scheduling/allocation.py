@@ -59,7 +59,10 @@ def compatible_groups(request: ResourceRequest, workers: list[Member]) -> list[l
             transport = None
             if request.replicas > 1:
                 transport = worker.transports.get(request.environment)
-            groups[transport, transport == ONE_MACHINE_ONLY and worker.machine].append(worker)
+            machine = None
+            if transport == ONE_MACHINE_ONLY:
+                machine = worker.machine
+            groups[transport, machine].append(worker)
     return list(groups.values())
 
 
@@ -89,10 +92,11 @@ def capacity(
     count = 0
     for group in compatible_groups(request, workers):
         allocations = _fill(unlimited, group, Bookings(foreign), may_double=True)
-        machines = len({each.worker.kernel for each in allocations})
-        count += min(
-            len(allocations) // request.replicas, machines if request.exclusive else len(allocations)
-        )
+        trials = len(allocations) // request.replicas
+        if request.exclusive:
+            machines = {each.worker.kernel for each in allocations}
+            trials = min(trials, len(machines))
+        count += trials
     return count
 
 
@@ -101,11 +105,10 @@ def gpus_booked(request: ResourceRequest, workers: list[Member]) -> float:
     if not (request.shares_gpu and request.gpu_memory):
         return request.gpus * request.replicas
     shares = [share_of(request, gpu).share for worker in workers for gpu in suitable_gpus(request, worker)]
+    if not shares:
+        return request.replicas
     # Each GPU runs trials in inverse proportion to the share that they take of it.
-    if shares:
-        mean = len(shares) / sum(WHOLE_GPU / share for share in shares)
-    else:
-        mean = 1
+    mean = len(shares) / sum(WHOLE_GPU / share for share in shares)
     return mean * request.replicas
 
 
@@ -140,8 +143,11 @@ def allocate(request: ResourceRequest, workers: list[Member], booked: Bookings) 
     """Choose a slot and GPUs for each of a trial's replicas, or return None if they do not all fit now."""
     if not _could_double(request, workers):  # or the busy workers matter too
         workers = [worker for worker in workers if booked.may_have_room(request, worker)]
-    options = (free_allocations(request, group, booked) for group in compatible_groups(request, workers))
-    return next((each for each in options if len(each) == request.replicas), None)
+    for group in compatible_groups(request, workers):
+        allocations = free_allocations(request, group, booked)
+        if len(allocations) == request.replicas:
+            return allocations
+    return None
 
 
 def free_allocations(request: ResourceRequest, group: list[Member], booked: Bookings) -> list[Allocation]:
@@ -211,9 +217,8 @@ def awaited_allocations(
     while len(free) + len(awaited) < request.replicas:
         options = []
         for worker in group:
-            gpus = sorted(own.gpus_with_room(worker, idle, may_double=may_double), key=excess)[
-                : request.gpu_count
-            ]
+            usable = own.gpus_with_room(worker, idle, may_double=may_double)
+            gpus = sorted(usable, key=excess)[: request.gpu_count]
             if own.slots[worker.id] < idle.free_slots(request, worker) and len(gpus) == request.gpu_count:
                 options.append(Allocation(worker, gpus))
         if not options:
@@ -261,10 +266,13 @@ def _fill(
     """
     allocations: list[Allocation] = []
     own = _Own(request, booked.foreign)
-    for doubles, worker in product((False, True) if may_double else (False,), workers):
-        while len(allocations) < request.replicas and own.slots[worker.id] < booked.free_slots(
-            request, worker
-        ):
+    passes = [False]
+    if may_double:
+        passes.append(True)
+    for doubles, worker in product(passes, workers):
+        while len(allocations) < request.replicas:
+            if own.slots[worker.id] >= booked.free_slots(request, worker):
+                break
             gpus = own.gpus_with_room(worker, booked, may_double=doubles)
             if len(gpus) < request.gpu_count:
                 break

@@ -26,8 +26,8 @@ def share_of(request: ResourceRequest, gpu: Gpu, foreign: int = 0) -> GpuShare:
         share = max(share, request.gpu_memory * WHOLE_GPU // gpu.capacity)
     if gpu.one_process:
         share = max(share, WHOLE_GPU)
-    if foreign and (capacity := gpu.capacity):
-        free = gpu.capacity_beside(foreign)
+    if foreign and gpu.capacity:
+        capacity, free = gpu.capacity, gpu.capacity_beside(foreign)
         if gpu.one_process or not request.shares_gpu:
             limit = 0
             if free >= (request.gpu_memory or (1 - _FILLED) * capacity):
@@ -65,10 +65,13 @@ class Bookings:
     def add(self, request: ResourceRequest, allocations: Iterable[Allocation], *, slots: bool = True) -> None:
         """Take the slots and GPUs of a trial's allocations. Without `slots`, leave the slots free."""
         for worker, gpus in allocations:
-            self.slots[worker.id] += slots
-            self.slots_without_gpus[worker.id] += slots and not gpus
-            self.slots_by_machine[worker.kernel] += slots
-            self.exclusive[worker.kernel] += request.exclusive
+            if slots:
+                self.slots[worker.id] += 1
+                self.slots_by_machine[worker.kernel] += 1
+                if not gpus:
+                    self.slots_without_gpus[worker.id] += 1
+            if request.exclusive:
+                self.exclusive[worker.kernel] += 1
             for gpu in gpus:
                 self.shares[gpu.id] += gpu.share
 
@@ -80,9 +83,11 @@ class Bookings:
         for booking in released:
             kernel = self.machine_of(booking)
             left.slots[booking.worker] -= 1
-            left.slots_without_gpus[booking.worker] -= not booking.shares
             left.slots_by_machine[kernel] -= 1
-            left.exclusive[kernel] -= booking.exclusive
+            if not booking.shares:
+                left.slots_without_gpus[booking.worker] -= 1
+            if booking.exclusive:
+                left.exclusive[kernel] -= 1
             left.shares.subtract(booking.shares)
         return left
 

@@ -46,4 +46,8 @@ def eligible(request: ResourceRequest, workers: list[Member], trial: PendingTria
     else:
         failed_on -= {each.worker for each in trial.tallies if each.cleared_ago < trial.failed_ago}
         choices = [failed_on | blamed, failed_on]
-    return next(filter(None, (alternatives(request, allowed, avoided) for avoided in choices)), allowed)
+    for avoided in choices:
+        others = alternatives(request, allowed, avoided)
+        if others:
+            return others
+    return allowed

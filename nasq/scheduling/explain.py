@@ -28,15 +28,13 @@ def blocked_stages(job: JobSummary, spec: NasJobSpec, fleet: FleetSnapshot) -> d
                 return worker.model_copy(update={"trouble": f"its trials fail: {fault.reason}"})
         return worker
 
-    return {
-        stage: cause
-        for stage, request in spec.stages().items()
-        if (
-            cause := shortfall(
-                request, [as_seen_by(stage, worker) for worker in fleet.workers(job.fleet)], fleet.foreign
-            )
-        )
-    }
+    blocked = {}
+    for stage, request in spec.stages().items():
+        workers = [as_seen_by(stage, worker) for worker in fleet.workers(job.fleet)]
+        cause = shortfall(request, workers, fleet.foreign)
+        if cause:
+            blocked[stage] = cause
+    return blocked
 
 
 def shortfall(request: ResourceRequest, workers: list[Member], foreign: Mapping[str, int]) -> str | None:
@@ -69,12 +67,17 @@ def shortfall(request: ResourceRequest, workers: list[Member], foreign: Mapping[
     trouble = _gpu_trouble(request, workers)
     if trouble:
         return f"{needs}, and {trouble}"
+    if not workers:
+        return f"{needs}, and no worker is running"
     if not able:
         lack = _near_miss(request, workers) or "no live worker has that"
-        return f"{needs}, and {lack if workers else 'no worker is running'}"
+        return f"{needs}, and {lack}"
     environment = request.environment
     causes = [f"{needs}, and the workers can hold only {most_replicas(request, workers)}"]
-    causes += [f"on {w.name}, {w.alone[environment]}" for w in able if environment in w.alone][:1]
+    for worker in able:
+        if environment in worker.alone:
+            causes.append(f"on {worker.name}, {worker.alone[environment]}")
+            break
     transports = {worker.transports.get(environment) for worker in able if environment not in worker.alone}
     if len(transports) > 1:
         causes.append(f"ranks cannot mix {' and '.join(sorted(map(str, transports)))}")
@@ -93,13 +96,12 @@ def _waits_for_environment(environment: str, unready: list[Member]) -> str:
 
 def _gpu_trouble(request: ResourceRequest, workers: list[Member]) -> str | None:
     """Describe the fault of a worker that could run the trial if its GPUs worked, if there is one."""
+    if not request.gpu_count:
+        return None
     for worker in workers:
-        broken = [gpu.trouble for gpu in worker.gpus if gpu.trouble]
-        if (
-            request.gpu_count
-            and worker.has(request.environment)
-            and (causes := [*filter(None, [worker.gpu_trouble.get(request.environment)]), *broken])
-        ):
+        troubles = [worker.gpu_trouble.get(request.environment), *(gpu.trouble for gpu in worker.gpus)]
+        causes = [trouble for trouble in troubles if trouble]
+        if causes and worker.has(request.environment):
             repaired = [gpu.model_copy(update={"trouble": None}) for gpu in worker.gpus]
             unknown = not worker.gpus or any(not gpu.accelerator for gpu in repaired)
             if unknown or can_serve(worker.model_copy(update={"gpus": repaired, "gpu_trouble": {}}), request):
@@ -125,9 +127,14 @@ def _near_miss(request: ResourceRequest, workers: list[Member]) -> str | None:
 
 def foreign_use(request: ResourceRequest, workers: list[Member], foreign: Mapping[str, int]) -> str | None:
     """Describe a GPU that a trial could use, were it not for programs outside nasq. None if there is none."""
+    if not foreign:
+        return None
     for worker in workers:
-        for gpu in suitable_gpus(request, worker) if foreign and can_serve(worker, request) else ():
-            wanted = share_of(request, gpu, held := foreign.get(gpu.id, 0))
+        if not can_serve(worker, request):
+            continue
+        for gpu in suitable_gpus(request, worker):
+            held = foreign.get(gpu.id, 0)
+            wanted = share_of(request, gpu, held)
             if wanted.share > wanted.limit:
                 amount = f"{describe_memory(held)} of the {describe_memory(gpu.memory or 0)}"
                 return (

@@ -41,7 +41,9 @@ def need_of(trial: PendingTrial, fleet: FleetSnapshot) -> Need:
 
 def kind_of(trial: PendingTrial) -> Hashable:
     """Return a key that two pending trials share only if they have the same need."""
-    return trial.job, trial.kind, bool(trial.failed_on) and trial.trial
+    if trial.failed_on:
+        return trial.job, trial.kind, trial.trial
+    return trial.job, trial.kind
 
 
 def place_pending(fleet: FleetSnapshot) -> tuple[list[Placement], bool]:
@@ -54,7 +56,7 @@ def place_pending(fleet: FleetSnapshot) -> tuple[list[Placement], bool]:
         allocations = reservations.take(trial)
         if allocations:
             if trial.is_parked:
-                placements += [(trial, allocations)]
+                placements.append((trial, allocations))
             if trial.has_more_behind:
                 return placements, True
     return placements, False
@@ -127,7 +129,10 @@ class _Reservations:
         bookings, preempted = self._bookings, self._fleet.preempted
         for need in self._unreserved:
             # Room that preempted trials are leaving must not go to others piece by piece.
-            if preempted and (soon := allocate(*need, bookings.without(preempted))):
+            soon = None
+            if preempted:
+                soon = allocate(*need, bookings.without(preempted))
+            if soon:
                 bookings.add(need.request, soon)
             else:
                 reserve(need, bookings)

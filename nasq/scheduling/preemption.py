@@ -28,13 +28,17 @@ def choose_preemptions(fleet: FleetSnapshot, running: list[RunningTrial]) -> lis
     preemptions: list[Preemption] = []
     victims: list[RunningTrial] = []
     # Room that is made for one trial may go to another ahead of it, so look again until none needs more.
-    while more := _for_each_in_turn(fleet, _without(bookings, victims), _other_than(running, victims)):
+    while True:
+        more = _for_each_in_turn(fleet, _without(bookings, victims), _other_than(running, victims))
+        if not more:
+            break
         preemptions += more
         victims += [victim for _, each in more for victim in each]
-    spared = []
-    if victims:
-        spared = _not_needed(fleet, bookings, victims)
-    return [(trial, needed) for trial, each in preemptions if (needed := _other_than(each, spared))]
+    if not victims:
+        return []
+    spared = _not_needed(fleet, bookings, victims)
+    reduced = [(trial, _other_than(each, spared)) for trial, each in preemptions]
+    return [(trial, needed) for trial, needed in reduced if needed]
 
 
 def _for_each_in_turn(
@@ -47,7 +51,8 @@ def _for_each_in_turn(
     for trial in in_turn(fleet.pending):
         if not any(each.job_priority < trial.job_priority for each in candidates):
             break
-        if blocked[kind := kind_of(trial)] >= _MOST_RESERVATIONS:
+        kind = kind_of(trial)
+        if blocked[kind] >= _MOST_RESERVATIONS:
             continue
         need = need_of(trial, fleet)
         lower = [each for each in candidates if each.is_stopping or each.job_priority < trial.job_priority]

@@ -1,4 +1,4 @@
-"""The default number of slots (trials that a worker runs at once), for each way of starting a worker.
+"""The default number of slots, for each way of starting a worker.
 
 Everything here is a pure function. `gpus` are the worker's GPUs, and `cores` is the number of CPU cores that
 it may use.
@@ -49,11 +49,12 @@ def default_run_slots(spec: NasJobSpec, gpus: list[Gpu], cores: int) -> Slots:
     stages = stages_of(spec).values()
     usable = sum(stage.parallel * stage.job.replicas for stage in stages)
     cpu = max(min(usable, max(cores, len(gpus))), *(stage.job.replicas for stage in stages))
+    total = cpu
     if any(stage.job.gpu_count for stage in stages):
         total = min(usable, cpu + _gpu_slots(gpus))
-    else:
-        total = cpu
-    return Slots(total, cpu if cpu < total else None)
+    if cpu < total:
+        return Slots(total, cpu)
+    return Slots(total)
 
 
 def replicas_at_once(request: ResourceRequest, worker: Member) -> int:

@@ -58,7 +58,9 @@ class WaitingReasons:
             fleet, request = self._fleet, trial.resources or self._stages[trial.stage].job.resources
             if trial.needs_largest_gpu:
                 request = on_largest_gpus(request, fleet.workers(self._job.fleet), fleet.foreign)
-            never = trial.resources and shortfall(request, fleet.workers(self._job.fleet), fleet.foreign)
+            never = None
+            if trial.resources:
+                never = shortfall(request, fleet.workers(self._job.fleet), fleet.foreign)
             causes = [f"waits for {_room(trial, request)}", *self._obstacles(trial, request)]
             if request.exclusive and self._stages[trial.stage].job.exclusive is None:
                 causes.append("that is for a timing, and `exclusive: false` takes it beside other trials")
@@ -84,17 +86,19 @@ class WaitingReasons:
         elif rivals and trial.gate == "parked" and allocate(request, workers, Bookings.of_fleet(fleet)):
             ahead = f"what is free is kept for trial {rivals[0].trial} of job {rivals[0].job}"
         taken = next((worker.name for worker in workers if worker.kernel in fleet.exclusive), None)
-        exclusive = taken and f"an exclusive trial has the machine of worker {taken}"
+        exclusive = None
+        if taken:
+            exclusive = f"an exclusive trial has the machine of worker {taken}"
         return [ahead, exclusive, foreign_use(request, workers, fleet.foreign)]
 
 
 def _room(trial: TrialRecord, request: ResourceRequest) -> str:
-    labelled = ""
+    labelled = where = ""
     if request.labels:
         labelled = f" with the label {' and '.join(request.labels)}"
+        where = f" on a worker{labelled}"
     if request.exclusive:
         return f"a machine{labelled} to itself"
-    where = labelled and f" on a worker{labelled}"
     if request.replicas > 1:
         gpus = ""
         if request.gpu_count:

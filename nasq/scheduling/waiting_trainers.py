@@ -31,7 +31,10 @@ def could_deadlock(spec: NasJobSpec, others: Sequence[NasJobSpec], workers: list
             trainers.append(trainer.model_copy(update={"replicas": 1}))
             left.append(at_once)
     # At worst, each trainer goes to the machine on which a measure trial would have run.
-    while room := allocate(measure, workers, booked):
+    while True:
+        room = allocate(measure, workers, booked)
+        if not room:
+            return True
         machine = room[0].worker.kernel
         nearby = [worker for worker in workers if worker.kernel == machine]
         for index, trainer in enumerate(trainers):
@@ -42,7 +45,6 @@ def could_deadlock(spec: NasJobSpec, others: Sequence[NasJobSpec], workers: list
                 break
         else:
             return False
-    return True
 
 
 def _once_built(job: TrialJobSpec, workers: list[Member]) -> tuple[ResourceRequest, list[Member]]:
