@@ -32,8 +32,7 @@ _PRIORITY_STEPS = list(map(int, MessagePriority))
 def queue_of(fleet: str, queue: str) -> str:
     """Return a queue's name in Redis, which ends in `@fleet` unless `fleet` is empty.
 
-    A fleet is a group of workers and coordinators. The temporary (embedded) fleets that nasq starts for local
-    runs share one Redis, so each needs queues of its own.
+    Embedded fleets share one Redis, so each needs queues of its own.
     """
     if fleet:
         return f"{queue}@{fleet}"

@@ -78,7 +78,8 @@ class _Consumer(Consumer):  # type: ignore[misc]
 
     def on_send_event_buffered(self) -> None:
         """Send events in batches. A round trip to Redis for each would delay the next trial."""
-        if self.hub and (now := time.monotonic()) >= self._flush_at:
+        now = time.monotonic()
+        if self.hub and now >= self._flush_at:
             self._flush_at = now + EVENT_SECONDS
             self.hub.call_later(EVENT_SECONDS, super().on_send_event_buffered)
 
@@ -168,7 +169,10 @@ def _consume(app: Celery, service: Service, queues: list[str], **options: Any) -
 
     def on_ready(**_: object) -> None:
         # Celery would restart in place, with no warning to the trials.
-        signal.signal(signal.SIGHUP, signal.SIG_IGN if under_nohup else signal.getsignal(signal.SIGTERM))
+        if under_nohup:
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        else:
+            signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGTERM))
         service.on_ready()
 
     # Retrying keeps the death of a pool process from failing the chord.
@@ -178,7 +182,8 @@ def _consume(app: Celery, service: Service, queues: list[str], **options: Any) -
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[name]
     warnings.simplefilter("ignore", SecurityWarning)  # about pickle as root; only JSON is accepted
-    logging.getLogger("celery.worker.consumer.consumer").addFilter(  # a full Redis floods the log with it
+    # A full Redis would flood the log with this message.
+    logging.getLogger("celery.worker.consumer.consumer").addFilter(
         lambda record: not str(record.msg).startswith("Frequent restarts")
     )
     signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps the caller's logging

@@ -1,7 +1,4 @@
-"""Publish the Celery messages that the ledger (the job records in Redis) asks for.
-
-Nothing here reads or changes the ledger.
-"""
+"""Publish the Celery messages that the ledger asks for. Nothing here reads or changes the ledger."""
 
 import base64
 import json
@@ -45,10 +42,14 @@ def advance_id(job: str) -> str:
 
 def _trial_task(delivery: Delivery) -> tuple[str, dict[str, Any]]:
     """Return the name of the Celery task that a trial's message calls, and the message's options."""
-    rank = delivery.rank
-    return names.RANK_TASK if rank else names.TRIAL_TASKS[delivery.stage], {
-        "kwargs": {"job": delivery.job, "trial": delivery.trial, **({"rank": rank} if rank else {})},
-        "task_id": task_id(delivery.job, delivery.trial) + (f"-rank-{rank}" if rank else ""),
+    name, id = names.TRIAL_TASKS[delivery.stage], task_id(delivery.job, delivery.trial)
+    kwargs = {"job": delivery.job, "trial": delivery.trial}
+    if delivery.rank:
+        name, id = names.RANK_TASK, f"{id}-rank-{delivery.rank}"
+        kwargs["rank"] = delivery.rank
+    return name, {
+        "kwargs": kwargs,
+        "task_id": id,
         "queue": queue_of(delivery.fleet, delivery.queue),
         "priority": int(_PRIORITIES[delivery.priority]),
     }
@@ -97,7 +98,7 @@ class Dispatcher:
         check_permissions(self.app, self._address.shown)
 
     def publish(self, outbox: Outbox) -> None:
-        """Send the Celery messages in `outbox`, which lists what a change to the job records requires.
+        """Send the Celery messages that an outbox lists.
 
         These are trial tasks, a chord of train trials, and a task that asks the coordinator to advance the
         job. Chords that are no longer needed are deleted first.
@@ -162,7 +163,7 @@ class Dispatcher:
             self._redis.delete(*lists_of(name), f"_kombu.binding.{name}")
 
     def delete_queues_of(self, fleet: str) -> None:
-        """Delete the queues of an embedded fleet: the temporary worker and coordinator of a local run."""
+        """Delete the queues of an embedded fleet."""
         with self._translated():
             for key in self._redis.scan_iter(f"*nasq.*@{fleet}*", count=10_000):
                 self._redis.delete(key)

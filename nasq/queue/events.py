@@ -15,23 +15,26 @@ from nasq.queue.app import node_name, task_id
 
 def caption(trial: int, status: TrialStatus) -> str:
     """Describe a trial in one line, such as `succeeded, accuracy=0.97 (digits, trial 12, round 2)`."""
-    value = ""
+    place = f"trial {trial}"
+    if status.name:
+        place = f"{status.name}, {place}"
+    if status.round:
+        place += f", round {status.round}"
+    text = status.state
     if status.value is not None:
-        value = f", {status.metric}={number(status.value)}"
-    place = [status.name, f"trial {trial}", status.round and f"round {status.round}"]
-    reason = ""
+        text += f", {status.metric}={number(status.value)}"
+    text += f" ({place})"
     if status.reason:
-        reason = f": {status.reason}"
-    text = f"{status.state}{value} ({', '.join(map(str, filter(None, place)))}){reason}"
+        text += f": {status.reason}"
     return re.sub(r"\s+", " ", text)[:500]
 
 
 def event_fields(trial: int, status: TrialStatus) -> dict[str, str | None]:
     """Return the fields of a trial's event. Flower shows `failed` as FAILURE, and other states by name."""
-    cause = {}
+    fields: dict[str, str | None] = {"type": f"task-{status.state}", "result": caption(trial, status)}
     if status.state == "failed":
-        cause = {"exception": status.reason}
-    return {"type": f"task-{status.state}", "result": caption(trial, status), **cause}
+        fields["exception"] = status.reason
+    return fields
 
 
 def announce(app: Celery, member: Member, job: str, trial: int, status: TrialStatus) -> None:

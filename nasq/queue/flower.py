@@ -1,7 +1,7 @@
 """Run Flower, Celery's web monitor, and correct what it shows from the ledger.
 
 Flower learns of tasks from events, which are lost while Redis or its own connection is down. And it counts
-only Celery's queues, while trials that wait for GPUs are in the ledger's pending queue.
+only Celery's queues, while parked trials are in the ledger's pending queue.
 """
 
 import re
@@ -50,8 +50,9 @@ def serve_flower(ledger: Ledger, address: str, port: int, auth: str | None) -> N
         f"--port={port}",
         "--read_only",  # revoking a task would not cancel its trial
         "--tasks_columns=name,uuid,state,result,received,runtime,worker",
-        *([f"--basic_auth={auth}"] if auth else []),
     ]
+    if auth:
+        arguments.append(f"--basic_auth={auth}")
     command.apply_env_options()
     command.apply_options("flower", arguments)
     command.extract_settings()
@@ -85,7 +86,8 @@ async def _correct_tasks(state: Any, read: Queries) -> None:
         for id, fields in await IOLoop.current().run_in_executor(None, _missed_events, read, shown):
             task = state.tasks.get(id)
             if task and (task.state, task.timestamp) == quiet[id]:
-                about = {"hostname": task.worker.hostname if task.worker else "nasq", "clock": task.clock}
+                hostname = task.worker.hostname if task.worker else "nasq"
+                about = {"hostname": hostname, "clock": task.clock}
                 state.event(Event(uuid=id, local_received=time.time(), **about, **fields))
 
 
@@ -95,7 +97,8 @@ def _missed_events(read: Queries, shown: Iterable[tuple[str, str]]) -> list[tupl
     for id, name in shown:
         parts = _TASK_ID.fullmatch(id)
         if parts and parts["trial"]:
-            status = read.trial_status(parts["job"], trial := int(parts["trial"]))
+            trial = int(parts["trial"])
+            status = read.trial_status(parts["job"], trial)
             if status.state != _AS_IN_THE_LEDGER[name]:
                 events.append((id, event_fields(trial, status)))
         elif parts and parts["job"] not in active:  # one of the coordinator's tasks

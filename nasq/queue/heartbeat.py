@@ -12,7 +12,7 @@ from nasq.queue.outbox import OutboxRunner
 
 
 class Heartbeat(RepeatingTimer):
-    """A timer that renews the record of a worker or coordinator (`member`) in Redis, to show it is alive.
+    """A timer that renews a member's record in the ledger, to show that it is alive.
 
     It runs at least four times in each lease period, and removes the record when it is stopped. `describe`
     returns the up-to-date record, or None once the process is shutting down.
@@ -28,7 +28,10 @@ class Heartbeat(RepeatingTimer):
     ) -> None:
         def beat() -> None:
             now = describe() if describe else member
-            outboxes.apply(ledger.scheduler.heartbeat(now) if now else ledger.scheduler.leave(member))
+            if now:
+                outboxes.apply(ledger.scheduler.heartbeat(now))
+            else:
+                outboxes.apply(ledger.scheduler.leave(member))
             if heartbeat_file:
                 heartbeat_file.touch()
 

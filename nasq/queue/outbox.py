@@ -62,7 +62,8 @@ class OutboxRunner:
             for batch in place(self._ledger, worker):
                 others = [each for each in batch if (each.job, each.trial, each.rank, each.queue) != this]
                 self.dispatcher.deliver(others)
-                is_placed_here |= len(others) < len(batch)
+                if len(others) < len(batch):
+                    is_placed_here = True
         if is_placed_here:
             return self.claim(job, trial, rank, worker, token, reviewed)
         return answer
@@ -73,10 +74,7 @@ class OutboxRunner:
         self.apply(self._ledger.scheduler.leave(member))
 
     def remove_fleet(self, fleet: str) -> None:
-        """Remove the records and Celery queues of an embedded fleet that has stopped.
-
-        An embedded fleet is the temporary worker and coordinator that nasq starts for a local run.
-        """
+        """Remove the records and Celery queues of an embedded fleet that has stopped."""
         everyone = self._ledger.read.fleet()
         for member in everyone.live + everyone.gone:
             if member.fleet == fleet:

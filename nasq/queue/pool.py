@@ -115,9 +115,8 @@ class SlotStarts:
             try:
                 initializer(*arguments)
             except BaseException as error:
-                self._cause[:] = (
-                    _describe(error).encode(errors="replace")[:_CAUSE_BYTES].ljust(_CAUSE_BYTES, b"\0")
-                )
+                cause = _describe(error).encode(errors="replace")
+                self._cause[:] = cause[:_CAUSE_BYTES].ljust(_CAUSE_BYTES, b"\0")
                 raise
             self._started[0] = 1
 
