@@ -18,7 +18,9 @@ def fail_unbuildable_jobs(ledger: Ledger, outboxes: OutboxRunner, fleet: str) ->
     snapshot = ledger.read.fleet()
     # After an outage of Redis, healthy workers count as gone until their next heartbeats.
     workers = snapshot.workers(fleet) + [each for each in snapshot.gone if each.fleet == fleet]
-    for job in jobs if any(worker.build_failures for worker in workers) else ():
+    if not any(worker.build_failures for worker in workers):
+        return
+    for job in jobs:
         with suppress(NoSuchJob):
             for name, stage in ledger.read.spec(job.job).stages().items():
                 cause = common_failure(stage, workers, job.started_at)
@@ -32,11 +34,14 @@ def fail_unbuildable_jobs(ledger: Ledger, outboxes: OutboxRunner, fleet: str) ->
 def common_failure(stage: TrialJobSpec, workers: list[Member], started_at: int) -> str | None:
     """Say why a stage's environment cannot be built, if every worker that could run the stage has tried."""
     tried = builders(stage, workers)
-    failures = [failure for worker in tried if (failure := worker.build_failures.get(stage.environment))]
-    if not tried or sum(failure.jobs_until >= started_at for failure in failures) < len(tried):
+    if not tried:
         return None
+    for worker in tried:
+        failure = worker.build_failures.get(stage.environment)
+        if not failure or failure.jobs_until < started_at:
+            return None
     if len(tried) == 1:
         who = f"worker {tried[0].name} cannot"
     else:
         who = f"none of {len(tried)} workers can"
-    return f"{who} install {stage.requirements}: {failures[0].cause}"
+    return f"{who} install {stage.requirements}: {tried[0].build_failures[stage.environment].cause}"

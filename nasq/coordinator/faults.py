@@ -67,11 +67,7 @@ class FaultDebouncer:
 
         `started` and `now` are the times at which the check began and ended.
         """
-        if (
-            self._last_pass is None
-            or started - self._last_pass > self._lease / 2
-            or now - started > self._lease / 2
-        ):
+        if self._last_pass is None or max(started - self._last_pass, now - started) > self._lease / 2:
             self._steady_since = now
         self._last_pass = now
         self._since = {fault: self._since.get(fault, now) for fault in faults}

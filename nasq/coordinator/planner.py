@@ -73,9 +73,9 @@ class Planner:
             self._outboxes.apply(self._ledger.budget.apply(job, plan, stored))
         if estimate and stored.is_running and not stored.is_paused:
             seconds = budget.eta(facts)
-            self._ledger.budget.expect_end(
-                job, None if (seconds or 0) > _LONGEST_ESTIMATE_SECONDS else seconds
-            )
+            if seconds is not None and seconds > _LONGEST_ESTIMATE_SECONDS:
+                seconds = None
+            self._ledger.budget.expect_end(job, seconds)
 
 
 def _facts(stored: BudgetFacts, spec: NasJobSpec, fleet: FleetSnapshot, fleet_id: str) -> budget.Facts:
@@ -90,18 +90,18 @@ def _facts(stored: BudgetFacts, spec: NasJobSpec, fleet: FleetSnapshot, fleet_id
         for name, stage in stages.items()
     }
     leaders = {each.id: each for each in stored.leaders}
+    frequency, top_size = None, 0
+    if spec.train:
+        frequency, top_size = spec.train.frequency, spec.train.max_parallel_trial_count
     return replace(
         stored,
         max_gpu_hours=spec.max_gpu_hours,
         measure=by_name.get("measure"),
         search=by_name["search"],
         train=by_name.get("train"),
-        frequency=spec.train.frequency if spec.train else None,
+        frequency=frequency,
         share_of_others=_share_of_others(stored, spec, fleet, workers),
-        top=[
-            leaders[id]
-            for id in top_of(stored.candidates, spec.train.max_parallel_trial_count if spec.train else 0)
-        ],
+        top=[leaders[id] for id in top_of(stored.candidates, top_size)],
     )
 
 

@@ -1,4 +1,4 @@
-"""Run each job's sampler ahead of time, so that architectures (proposals) are ready for the next trials."""
+"""Run each job's sampler ahead of time, so that proposals are ready for the next trials."""
 
 import logging
 from functools import lru_cache
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 class Proposer:
-    """Runs a job's sampler to choose the architectures (proposals) for its next trials.
+    """Runs a job's sampler to make the proposals for its next trials.
 
     One instance serves all jobs. It caches the samplers and trial histories of the last 64 jobs. Calls for
     different jobs may overlap.
@@ -24,7 +24,7 @@ class Proposer:
         self._sampler_of = lru_cache(maxsize=64)(lambda job: _JobSampler(ledger, job))
 
     def propose(self, job: str) -> Outbox:
-        """Sample one batch of architectures for the job and store them, if the job needs more.
+        """Make one batch of proposals for the job and store them, if the job needs more.
 
         Return the Celery messages to publish. If the job needs yet another batch, they include a task that
         calls this method again.
@@ -60,19 +60,20 @@ class _JobSampler:
             proposals = at_random.propose(self._history, count)
         is_short = len(proposals) < count
         # Any trial of an Optuna objective may reveal more of the space.
-        waits = (
-            is_short and self._spec.learns_space and self._spec.learns and bool(proposals or page.open_trials)
-        )
+        may_grow = self._spec.learns_space and self._spec.learns and bool(proposals or page.open_trials)
+        waits = is_short and may_grow
         exhausted = is_short and not waits
         return self._ledger.propose(self._job, proposals, self._cursor, exhausted, waits, failure)
 
     def _read_history(self) -> HistoryPage:
         """Read the job's newly started and ended trials from Redis into the sampler's history.
 
-        They are read in pages. Return the last page, which also says whether the job needs more
-        architectures.
+        They are read in pages. Return the last page, which also says whether the job needs more proposals.
         """
-        while (page := self._ledger.history(self._job, self._cursor)).wanted:
+        while True:
+            page = self._ledger.history(self._job, self._cursor)
+            if not page.wanted:
+                return page
             if page.rolled_back:
                 log.warning("Redis has come back with an older copy of job %s", self._job)
                 self._start_over()
@@ -80,13 +81,12 @@ class _JobSampler:
             for started in page.started:
                 self._history.start(started.trial, started.params)
             for ended in page.ended:
-                is_measured = ended.is_measurement and ended.state == "succeeded"
-                self._history.end(
-                    ended.trial, MEASURED if is_measured else ended.state, ended.metrics, ended.suggested
-                )
+                state = ended.state
+                if ended.is_measurement and state == "succeeded":
+                    state = MEASURED
+                self._history.end(ended.trial, state, ended.metrics, ended.suggested)
             for trial in page.abandoned:
                 self._history.abandon(trial)
             self._cursor = page.cursor
             if not page.more:
-                break
-        return page
+                return page

@@ -1,4 +1,4 @@
-"""Repair jobs after a crash or outage: expired leases, lost messages, and training rounds left open."""
+"""Repair jobs after a crash or outage: expired leases, lost messages, and rounds left open."""
 
 import logging
 import time
@@ -30,7 +30,7 @@ _LOG_LINES = {
 class Reconciler:
     """Checks each active job for faults, such as dead workers or lost messages, and repairs them.
 
-    Repairs use the same ledger (Redis) commands as normal operation. The reconciler never runs a sampler
+    Repairs use the same ledger commands as normal operation. The reconciler never runs a sampler
     itself, since a slow one would delay the recovery of trials whose leases have expired.
     `is_advancing` says whether this coordinator is running a job's sampler now.
     """
