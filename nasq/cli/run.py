@@ -182,7 +182,7 @@ def rerun(
         if value == recorded:
             note = "as recorded"
         elif recorded is None:
-            note = "recorded: "
+            note = "not recorded"
         else:
             note = f"recorded: {recorded}"
         click.echo(printable(f"{name}: {value} ({note})"))
