@@ -60,11 +60,11 @@ class Bucket:
             return bytes(self._patient_client.get(key, options=options).bytes())
 
     def write(self, key: str, data: bytes) -> None:
-        if len(data) <= SMALL_BYTES:
-            client = self._client
-        else:
-            client = self._patient_client
         with self._translate_errors("write"):
+            if len(data) <= SMALL_BYTES:
+                client = self._client
+            else:
+                client = self._patient_client
             client.put(key, data, use_multipart=False)
 
     def create(self, key: str, data: bytes) -> None:
