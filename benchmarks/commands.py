@@ -6,7 +6,6 @@ process, from its start to its exit. Its CPU time includes the processes that it
 
 import compileall
 import json
-import random
 import resource
 import shutil
 import statistics
@@ -18,7 +17,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
-import optuna
 
 from benchmarks.overhead.rig import LAST_RELEASE, redis_alone, use_last_release
 from tests.harness import ROOT, Fleet
@@ -44,7 +42,7 @@ class Seconds(NamedTuple):
     cpu: float
 
 
-def _write_job(fleet: Fleet, name: str, trials: int, files: int) -> str:
+def _write_job(fleet: Fleet, name: str, trials: int, files: int, train: dict[str, int] | None = None) -> str:
     """Write a job whose trials each save so many files, and return the job file's path."""
     folder = fleet.folder / name
     folder.mkdir()
@@ -54,15 +52,18 @@ def _write_job(fleet: Fleet, name: str, trials: int, files: int) -> str:
         "metric": {"name": "score"},
         "algorithm": "random",
         "space": {"x": {"type": "float", "low": 0, "high": 1}},
-        "search": {"max_trial_count": trials, "max_parallel_trial_count": trials, "job": block},
+        "search": {"max_trial_count": trials, "max_parallel_trial_count": min(trials, 4), "job": block},
     }
+    if train:
+        spec["train"] = {**train, "job": block}
     (folder / "job.yaml").write_text(json.dumps(spec, indent=2))
     return f"{name}/job.yaml"
 
 
 def _run_on_fleet(fleet: Fleet, file: str) -> str:
     job = fleet.nasq("submit", file).out().strip()
-    fleet.nasq("wait", job)
+    waiting = fleet.start("wait", job)
+    assert waiting.wait(1200) == 0, waiting.err()
     return job
 
 
@@ -82,26 +83,13 @@ def small_job(fleet: Fleet) -> Commands:
 
 
 def large_job(fleet: Fleet) -> Commands:
-    """Import a study, which takes seconds where running its trials would take minutes."""
-    journal = fleet.folder / "study.journal"
-    _write_study(journal)
-    job = fleet.nasq("import", journal, "--study", "large").out().strip()
+    train = {"frequency": 100, "max_parallel_trial_count": 3}
+    job = _run_on_fleet(fleet, _write_job(fleet, "large", trials=_LARGE_JOB_TRIALS, files=0, train=train))
     return {
         "show": ["show", job],
         "show --json": ["show", job, "--json"],
         "show --csv": ["show", job, "--csv"],
     }
-
-
-def _write_study(journal: Path) -> None:
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(journal)))
-    space = {name: optuna.distributions.FloatDistribution(0, 1) for name in ("x", "y", "z")}
-    rng = random.Random(0)
-    study = optuna.create_study(storage=storage, study_name="large")
-    for _ in range(_LARGE_JOB_TRIALS):
-        params = {name: rng.random() for name in space}
-        study.add_trial(optuna.trial.create_trial(params=params, distributions=space, value=rng.random()))
 
 
 def many_files(fleet: Fleet) -> Commands:
