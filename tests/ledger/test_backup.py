@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 
 from nasq.errors import InputError, NasqError
-from nasq.ledger import loader
+from nasq.ledger import Ledger, Upgrade, loader
 from nasq.ledger.backup import backup_file, transfer
 from nasq.ledger.connection import LedgerConnection
 from nasq.restore import restore
@@ -235,7 +235,7 @@ def test_a_newer_ledger_is_refused_and_an_older_one_is_upgraded_only_when_it_is_
     load_redis(empty.redis, {key: value for key, value in fixture.items() if "nasq:members" not in key})
     backup_file.write(empty.folder / "old", saved := take(empty))
     assert (saved.header.ledger_format, empty.redis.get("nasq:format")) == (1, b"1")
-    empty.nasq("list")
+    Ledger(empty.url, Upgrade(backup_folder=None)).close()
     upgraded = ledger_keys(empty)
     empty.redis.flushall()
     put_back(empty, backup_file.read(empty.folder / "old"))
