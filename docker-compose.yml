@@ -38,7 +38,7 @@ x-nasq: &nasq
     redis:
       condition: service_healthy
   volumes:
-    - backups:/tmp/nasq/backups # whichever service upgrades the ledger first saves it here
+    - backups:/tmp/nasq/backups # the coordinator saves the ledger here before it upgrades it
 
 x-worker: &worker
   <<: *nasq

@@ -76,6 +76,7 @@ def worker(
         sys.exit(_check(settings, address, hardware))
     settings.fleet_url()  # fail on a missing URL before the slow imports of the tools
     capabilities = find_capabilities(**hardware, probe_level="import")
+    options.wait_for_upgrade()
     chosen = None
     if slots:
         chosen = Slots(slots, cpu_slots)

@@ -1,7 +1,9 @@
 """Options that several commands share, and functions that open the client or job that the options select."""
 
 import gc
+import itertools
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -110,6 +112,25 @@ def open_connection(local: bool) -> "Connection":
     from nasq.embedded.connection import EmbeddedConnection
 
     return EmbeddedConnection(settings)
+
+
+def wait_for_upgrade(local: bool = False) -> None:
+    """Wait while a fleet's ledger is from an older release, so that servers may start in any order."""
+    from nasq.ledger import Ledger
+    from nasq.ledger.connection import OlderFormat
+    from nasq.settings import load_settings
+
+    settings = load_settings()
+    if local or not settings.redis_url:
+        return
+    for tries in itertools.count():
+        try:
+            Ledger(settings.fleet_url()).close()
+            return
+        except OlderFormat as error:
+            if not tries:
+                click.echo(f"nasq: waiting, since {error}", err=True)
+        time.sleep(0.5)
 
 
 def open_client(local: bool) -> "Client":

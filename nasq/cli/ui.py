@@ -49,6 +49,7 @@ def dashboard(address: str, port: int, local: bool) -> None:
     from nasq.web.app import serve
 
     options.collect_garbage_as_usual()
+    options.wait_for_upgrade(local)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), options.open_connection(local) as connection:
         auth = connection.settings.dashboard_auth
@@ -110,6 +111,7 @@ def flower(address: str, port: int, local: bool) -> None:
     from nasq.queue.flower import serve_flower
 
     options.collect_garbage_as_usual()
+    options.wait_for_upgrade(local)
     with options.open_connection(local) as connection:
         auth = connection.settings.flower_auth
         _check_password("Flower", address, "NASQ_FLOWER_AUTH", auth)

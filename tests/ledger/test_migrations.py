@@ -18,7 +18,7 @@ from nasq.ledger.backup import backup_file
 from nasq.ledger.migrations import from_format_1, from_format_2
 from nasq.ledger.migrations import upgrade as migrations
 from nasq.settings import load_settings
-from tests.harness import ROOT, until
+from tests.harness import ROOT, free_port, until
 from tests.support.old_stores import OldStore, contents, release_folder
 
 
@@ -102,12 +102,20 @@ def test_a_process_that_has_lost_the_lock_writes_nothing_more(fleet, monkeypatch
 def test_only_a_coordinator_upgrades_a_fleets_ledger(fleet):
     OldStore(fleet, 1)
     before = contents(fleet.redis)
-    for command in (["list"], ["worker", "--tools=custom"]):
-        assert "start `nasq coordinator` of this release" in fleet.nasq(*command, status=1).err()
+    advice = "start `nasq coordinator` of this release"
+    assert advice in fleet.nasq("list", status=1).err()
+    ports = [free_port(), free_port()]
+    worker = fleet.start("worker", "--tools=custom", "--slots=1")
+    servers = [fleet.start("dashboard", "--port", ports[0]), fleet.start("flower", "--port", ports[1])]
+    until(lambda: all(advice in each.err() for each in (worker, *servers)))
     assert "is from an older release" in fleet.nasq("worker", "--check", "--tools=custom", status=1).out()
     assert contents(fleet.redis) == before
     fleet.coordinator()
     assert len(fleet.client.jobs()) == 6
+    fleet.wait_until_ready(worker)
+    until(
+        lambda: all(f":{port}" in each.out() + each.err() for each, port in zip(servers, ports, strict=True))
+    )
 
 
 def test_a_process_that_may_not_upgrade_waits_for_an_upgrade_that_is_under_way(fleet, monkeypatch):
