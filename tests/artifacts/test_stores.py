@@ -5,8 +5,9 @@ import json
 import os
 import re
 import signal
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -39,9 +40,13 @@ class Stored(Fleet):
                 key.split("/", 2)[2]: size for key, size in self.s3.sizes(f"{self.mark}/{job.id}").items()
             }
         root = self.connection.artifacts.root / job.id
-        return {
-            str(path.relative_to(root)): path.stat().st_size for path in root.rglob("*") if path.is_file()
-        }
+        found = {}
+        for parent, _, names in os.walk(root):  # unlike `rglob`, it skips a folder that has just been deleted
+            for path in (Path(parent, name) for name in names):
+                with suppress(FileNotFoundError):
+                    if path.is_file():
+                        found[str(path.relative_to(root))] = path.stat().st_size
+        return found
 
     def until_saved(self, job, trial, *names):
         def saved():

@@ -13,6 +13,12 @@ from tests.support.web import fetch, start_dashboard
 pytestmark = pytest.mark.system
 
 
+def is_parked_for(job, cause):
+    """A trial with GPUs is also parked for a moment on its way to a worker that can run it."""
+    trial = job.trial(1)
+    return trial.gate == "parked" and cause in (trial.reason or "")
+
+
 def devices(job, folder):
     outputs = (job.download(folder / f"{job.id}-{trial.id}", trial.id) for trial in job.trials())
     return {json.loads((output / "env.json").read_text())["CUDA_VISIBLE_DEVICES"] for output in outputs}
@@ -74,7 +80,7 @@ def test_no_trial_starts_after_the_driver_has_failed_even_before_the_worker_has_
         fleet.worker("box", bare, "--gpus=0", env=driver.has(T4, cuda=0))
         driver.has(T4, **fault)
         job = fleet.client.submit(job_spec(1, job={"gpus": 1}))
-        until(lambda: job.trial(1).gate == "parked" or job.state != "running")
+        until(lambda: is_parked_for(job, cause) or job.state != "running")
         assert cause in (job.trial(1).reason or "")
         assert not fleet.ledger.read.fleet().loads
         assert "trial for x" not in "".join(job.logs(1, n + 1) for n in range(job.trial(1).attempts))

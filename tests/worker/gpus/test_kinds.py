@@ -8,7 +8,7 @@ import pytest
 from tests.harness import causes, command, job_spec, running, until
 from tests.support.driver import H200, T4
 from tests.support.stepper import place
-from tests.worker.gpus.test_driver import devices
+from tests.worker.gpus.test_driver import devices, is_parked_for
 from tests.worker.gpus.test_memory import GB, holding
 
 pytestmark = pytest.mark.system
@@ -53,7 +53,7 @@ def test_a_gpu_in_exclusive_mode_has_one_trial_unless_mps_runs(fleet, driver, ba
     env = driver.has("0 GX 15360 GPU-aaaa Tesla T4") | {"CUDA_MPS_PIPE_DIRECTORY": str(driver.folder)}
     fleet.worker("box", bare, slots=2, env=env)
     job = fleet.client.submit(job_spec(2, job={"gpus": 0.25}, args=fleet.held()))
-    until(lambda: [trial.gate for trial in job.trials()].count(None) >= at_once)
+    until(lambda: len(job.trials(state="running")) >= at_once)
     until(lambda: all(trial.state == "running" or trial.gate == "parked" for trial in job.trials()))
     place(fleet)
     assert [trial.gate for trial in job.trials(state="queued")] == ["parked"] * (2 - at_once)
@@ -65,7 +65,7 @@ def test_a_gpu_in_exclusive_mode_is_taken_by_the_smallest_other_program(hasty, d
     (stranger := driver.folder / "held.GPU-aaaa.1.300").touch()
     hasty.worker("box", bare, env=driver.has("0 GX 15360 GPU-aaaa Tesla T4"))
     job = hasty.client.submit(job_spec(1, job={"gpus": 1}))
-    until(lambda: job.trial(1).gate == "parked" or job.state != "running")
+    until(lambda: is_parked_for(job, "processes outside nasq") or job.state != "running")
     assert "processes outside nasq" in (job.trial(1).reason or "")
     stranger.unlink()
     assert job.wait(60).state == "succeeded"
