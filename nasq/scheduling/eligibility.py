@@ -7,6 +7,7 @@ from nasq.model.members import Member
 from nasq.policies.blame import WorkerTally
 from nasq.scheduling.allocation import can_hold, can_serve
 from nasq.spec.resources import ResourceRequest
+from nasq.spec.stages import Priority
 
 _PATIENCE_IN_LEASES = 2
 """How long a trial that has failed waits for the workers on which it is most likely to succeed."""
@@ -27,7 +28,10 @@ def alternatives(request: ResourceRequest, workers: list[Member], avoided: Colle
 
 
 def eligible(request: ResourceRequest, workers: list[Member], trial: PendingTrial) -> list[Member]:
-    """Return the workers that a waiting trial may go to.
+    """Return the workers that a waiting trial may go to, in the order in which to try them.
+
+    A new search trial tries first the blamed workers whose bars have run out. Otherwise a job could stay on
+    the slots that its own trials free, and a mended worker would never be cleared.
 
     A trial that has failed first waits for a worker whose latest attempt did not fail. Later it takes any
     other that is not blamed, including one that it failed on if that has had a success since. If no such
@@ -36,10 +40,12 @@ def eligible(request: ResourceRequest, workers: list[Member], trial: PendingTria
     if not trial.failed_on and not trial.tallies:
         return workers
     allowed = unbarred(workers, trial.tallies)
+    blamed = {each.worker for each in trial.tallies if each.blamed_for is not None}
+    if not trial.failed_on and trial.priority == Priority.NORMAL:
+        return sorted(allowed, key=lambda worker: worker.name not in blamed)
     if not trial.failed_on or not allowed:
         return allowed
     failing = {each.worker for each in trial.tallies if each.failures}
-    blamed = {each.worker for each in trial.tallies if each.blamed_for is not None}
     failed_on = set(trial.failed_on)
     if abs(trial.failed_ago) < _PATIENCE_IN_LEASES * allowed[0].lease_seconds:
         choices = [failed_on | failing, failed_on | blamed, failed_on]

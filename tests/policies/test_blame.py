@@ -10,6 +10,7 @@ from nasq.policies.retry import decide
 from nasq.policies.stalls import has_stalled
 from nasq.scheduling.eligibility import eligible
 from nasq.spec.resources import ResourceRequest
+from nasq.spec.stages import Priority
 from tests.support.stepper import member
 
 
@@ -89,15 +90,18 @@ def test_a_trial_is_deferred_only_while_other_work_fills_the_alternatives():
 def test_which_workers_a_trial_that_has_failed_may_go_to():
     workers = [member(name, slots=1) for name in "abc"]
 
-    def names(replicas, failed_on, *tallies, ago=0):
+    def names(replicas, failed_on, *tallies, ago=0, priority=Priority.HIGH):
         facts = {"failed_on": json.dumps(list(failed_on)), "failed_ago": ago, "tallies": tallies}
-        turn = PendingTrial(job="", fleet="", trial=1, priority=1, request="{}", kind="search", **facts)
+        turn = PendingTrial(
+            job="", fleet="", trial=1, priority=priority, request="{}", kind="search", **facts
+        )
         return "".join(worker.name for worker in eligible(ResourceRequest(replicas=replicas), workers, turn))
 
     assert (names(2, "a"), names(3, "a")) == ("bc", "abc")
     assert names(1, "ab", tally("c", 1, blamed_for=0)) == "ab"
     on_probation = tally("c", 1, blamed_for=0, failed_ago=10**6)
     assert (names(1, "", on_probation), names(1, "a", on_probation)) == ("abc", "b")
+    assert names(1, "", on_probation, priority=Priority.NORMAL) == "cab"
     since = (tally("a", cleared_ago=5), tally("b", 1))
     assert (names(1, "a", *since, ago=10), names(1, "a", *since, ago=200)) == ("c", "abc")
     assert names(1, "a", tally("a", 1, cleared_ago=300), ago=200) == "bc"
