@@ -14,7 +14,7 @@ import nasq
 from benchmarks.faults.history import append_only_file, history
 from benchmarks.faults.journal import journal
 from benchmarks.faults.kinds import OF_A_WORKER, OF_THE_FLEET, Kind
-from benchmarks.faults.rig import EVERY, LARGEST_SIZE, PARALLEL, TOP_N, WORKERS, Rig
+from benchmarks.faults.rig import EVERY, LARGEST_SIZE, PARALLEL, SLOTS, TOP_N, WORKERS, Rig
 
 _CALM_SECONDS = 120
 """A job that makes no progress for this long after the last fault is stuck."""
@@ -102,6 +102,7 @@ class Campaign:
             "every": EVERY,
             "top_n": TOP_N,
             "parallel": PARALLEL,
+            "slots": SLOTS,
             "largest_size": LARGEST_SIZE,
             "jobs": shown,
             "models": models,

@@ -65,8 +65,8 @@ def _of_kills(evidence: Json) -> Iterator[str]:
     for name, due, step in recovery.resumptions(evidence):
         if step < due:
             yield f"slow: trial {name} had saved step {due}, and resumed from {step}"
-    for delay, alone in recovery.recoveries(evidence):
-        if alone and delay > 2 * evidence["lease"]:
+    for delay, alone, lacked_a_slot in recovery.recoveries(evidence):
+        if alone and not lacked_a_slot and delay > 2 * evidence["lease"]:
             yield f"slow: a dead worker's trial ran again after {delay / evidence['lease']:.2f} leases"
 
 
@@ -87,7 +87,12 @@ def _of_stalls(evidence: Json) -> Iterator[str]:
     for fault, hang, attempt, step in recovery.stalls(evidence):
         name, silence = hang["trial"], (fault["stopped_at"] or fault["end"]) - hang["at"]
         is_stopped = attempt["cause"] in ("stalled", "preempted")  # a preemption needs a cause of its own
-        if not is_stopped and not _was_released_in_lost_history(name, attempt, evidence):
+        has_broken_rank = any(attempt is each for _, _, each in recovery.broken_attempts(evidence))
+        if (
+            not is_stopped
+            and not has_broken_rank
+            and not _was_released_in_lost_history(name, attempt, evidence)
+        ):
             yield f"the stalled trial {name} ended as {attempt['cause']}: {attempt['reason']}"
         if step != hang["step"] and not recovery.was_replaced(name, attempt, evidence):
             yield f"the stalled trial {name} had saved step {hang['step']}, and resumed from {step}"

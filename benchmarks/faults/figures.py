@@ -41,8 +41,8 @@ def figures(evidence: Json) -> Json:
         "rounds closed by": dict(Counter(str(each["closed_by"]) for job in jobs for each in job["rounds"])),
         "most train leases of a job": max(history["most_training"].values(), default=0),
         "models downloaded": len(evidence["models"]),
-        "leases until a dead worker's trial ran again": in_leases(d for d, alone in recoveries if alone),
-        "the same, with another fault beside it": in_leases(d for d, alone in recoveries if not alone),
+        "leases until a dead worker's trial ran again": in_leases(d for d, alone, _ in recoveries if alone),
+        "the same, with another fault beside it": in_leases(d for d, alone, _ in recoveries if not alone),
         "attempts that carried on through a Redis restart": _through_restarts(evidence),
         "attempts that a broken worker failed": len(list(recovery.broken_attempts(evidence))),
         "leases until a mended worker got a trial of the same job": in_leases(

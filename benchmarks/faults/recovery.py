@@ -9,6 +9,8 @@ Json = dict[str, Any]
 BROKEN = {"lose_data", "lose_interpreter"}
 _HINDERS_SAVING = {"kill_redis", "older_redis", "full_redis", "s3_down", "freeze", "partition", "full_disk"}
 _SAVED_WITHIN_SECONDS = 1.5
+_PLACED_WITHIN_SECONDS = 0.25
+"""A trial that got its slot just before another was requeued starts within this time."""
 
 
 def of_kind(evidence: Json, *kinds: str) -> list[Json]:
@@ -56,14 +58,37 @@ def was_replaced(name: str, attempt: Json, evidence: Json) -> bool:
     )
 
 
-def recoveries(evidence: Json) -> Iterator[tuple[float, bool]]:
-    """Seconds from a worker's kill until each of its trials ran again, and whether the fault came alone."""
+def recoveries(evidence: Json) -> Iterator[tuple[float, bool, bool]]:
+    """Seconds from a worker's kill until each of its trials ran again, whether the fault came alone, and
+    whether only a free slot was lacking when two leases had passed."""
     starts = [line for line in evidence["journal"] if line["what"] == "start"]
-    for kill, name, number, _ in _interrupted(evidence, "kill_worker"):
+    for kill, name, number, attempt in _interrupted(evidence, "kill_worker"):
         at = kill["killed_at"]
         later = (line["at"] for line in starts if line["trial"] == name and line["attempt"] > number)
         again = min(later, default=float("inf"))
-        yield again - at, is_alone(kill, at, min(again, at + 2 * evidence["lease"]), evidence)
+        due = at + 2 * evidence["lease"]
+        lacked_a_slot = attempt["ended_at"] < due and _is_full(
+            evidence, kill["worker"], attempt["ended_at"], due
+        )
+        yield again - at, is_alone(kill, at, min(again, due), evidence), lacked_a_slot
+
+
+def _is_full(evidence: Json, dead: str, start: float, end: float) -> bool:
+    """Whether the other workers had no slot for a lost trial from `start` to `end`.
+
+    No new search or measure trial may have started then. Meanwhile all slots must be held, but for one that
+    a gang has reserved, and for the moments between two attempts.
+    """
+    trainings = {f"{job['id']}:{trial['id']}" for job in evidence["jobs"] for trial in job["train_trials"]}
+    held, workers = 0.0, set()
+    for name, attempts in evidence["history"]["attempts"].items():
+        if name not in trainings and start + _PLACED_WITHIN_SECONDS < attempts[0]["at"] < end:
+            return False
+        for attempt in attempts:
+            others = [worker for worker in attempt["workers"] if worker != dead]
+            workers.update(others)
+            held += len(others) * max(min(attempt["ended_at"], end) - max(attempt["at"], start), 0)
+    return held / (end - start) > len(workers) * evidence["slots"] - 1.25
 
 
 def stalls(evidence: Json) -> Iterator[tuple[Json, Json, Json, int | None]]:
