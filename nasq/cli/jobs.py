@@ -164,6 +164,9 @@ def update(id: str, local: bool, **limits: Any) -> None:
     """Change the limits of a running job, without interrupting its trials."""
     from nasq.cli.notes import print_deadline
 
+    if all(value is None for value in limits.values()):
+        names = ", ".join(f"--{name.replace('_', '-')}" for name in limits)
+        raise click.UsageError(f"give at least one of {names}")
     with options.open_job(id, local, to_change=True) as job:
         job.update(**limits)
         changed = {name.replace("_", " "): value for name, value in limits.items() if value is not None}
