@@ -1,12 +1,26 @@
 """The interface of samplers, which choose the architectures to try, and the job history that they read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from nasq.spec.values import Params, fingerprint
 
 MEASURED = "measured"
 """The state of the result of a measure trial that has succeeded. Its architecture is yet to be trained."""
+
+
+class Curve(NamedTuple):
+    """How a search trial's result has changed as it trained, and what that has cost."""
+
+    points: Sequence[tuple[float, float]] = ()
+    """Some of its steps in rising order, each with the value of the job's metric in its result at that step.
+
+    There are none unless the job stops trials by a model. A value may be NaN.
+    """
+    seconds: float = 0
+    """How long it has run, over its attempts under the current version. 0 if that is not known."""
+    starts: int = 1
+    """How many attempts those are."""
 
 
 class Evaluation(NamedTuple):
@@ -22,6 +36,7 @@ class Evaluation(NamedTuple):
     """
     suggested: Mapping[str, Any] = {}
     """What an Optuna objective has asked for. See `nasq/runtime/suggestions.py`."""
+    curve: Curve = Curve()
 
 
 class History:
@@ -38,6 +53,8 @@ class History:
         """The architectures that are under way, by the id of their first trial, oldest first."""
         self.seen = {fingerprint(result.params) for result in self.results if result.exact}
         """The hashes of the params that must not be proposed again: of pending trials and exact results."""
+        self.has_budget = False
+        """Whether the job has a deadline or `max_gpu_hours`, so that the time that a trial takes matters."""
 
     def start(self, trial: int, params: Params) -> None:
         """Record a new trial as pending."""
@@ -45,10 +62,19 @@ class History:
         self.pending[trial] = params
 
     def end(
-        self, trial: int, state: str, metrics: Mapping[str, float], suggested: Mapping[str, Any] | None = None
+        self,
+        trial: int,
+        state: str,
+        metrics: Mapping[str, float],
+        suggested: Mapping[str, Any] | None = None,
+        curve: Curve | None = None,
     ) -> None:
-        """Add the result of a pending architecture. It stays pending if it has only been `MEASURED`."""
-        self.results.append(Evaluation(self.pending[trial], state, metrics, True, suggested or {}))
+        """Add the result of a pending architecture. It stays pending if it has only been `MEASURED`.
+
+        For a trial that a model has stopped, `metrics` has the predicted final value of the job's metric.
+        """
+        params = self.pending[trial]
+        self.results.append(Evaluation(params, state, metrics, True, suggested or {}, curve or Curve()))
         if state != MEASURED:
             del self.pending[trial]
 

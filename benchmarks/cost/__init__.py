@@ -1,0 +1,1 @@
+"""Search quality by cost: tuners replayed on published learning curves, in simulated time."""

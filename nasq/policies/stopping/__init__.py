@@ -1,0 +1,1 @@
+"""Early stopping by a model of the learning curves."""

@@ -1,0 +1,35 @@
+"""The steps at which a trial is judged, and the points of its curve that the policy is given."""
+
+import math
+from collections.abc import Sequence
+
+_RUNGS_PER_DOUBLING = 2
+_MOST_POINTS = 20
+
+
+def rung_number(step: float | None) -> int:
+    """Return how many rungs lie at or below `step`. They are at steps 0, 1, 2, 3, 4, 6, 8, 12, 16 and so on."""
+    if step is None or step < 0:
+        return 0
+    if step < 1:
+        return 1
+    return 2 + math.floor(_RUNGS_PER_DOUBLING * math.log2(step) + 1e-9)
+
+
+def is_due(step: float | None, judged_step: float | None) -> bool:
+    """Return whether a trial at `step` has reached a rung since it was last judged, at `judged_step`."""
+    return rung_number(step) > rung_number(judged_step)
+
+
+def steps_to_keep(steps: Sequence[float]) -> list[float]:
+    """Return those of a trial's steps, in rising order, that describe its curve to the policy.
+
+    They are the first step at or past each of the latest rungs, and the last step.
+    """
+    kept: list[float] = []
+    for step in steps:
+        if not kept or is_due(step, kept[-1]):
+            kept.append(step)
+    if kept and kept[-1] != steps[-1]:
+        kept.append(steps[-1])
+    return kept[-_MOST_POINTS:]
