@@ -1,4 +1,4 @@
-"""Tables of learning curves, read from the folder `tables` in NASQ_TEST_DATA, and how a tuner reaches a row."""
+"""Tables of learning curves, from the folder `tables` in NASQ_TEST_DATA, and how a tuner reaches a row."""
 
 import csv
 import gzip

@@ -15,7 +15,7 @@ Trace = list[tuple[float, float]]
 
 class Tuner(Protocol):
     def suggest(self, new_trial: int, now: float) -> Point | int | None:
-        """Fill a free worker: with a point, for trial `new_trial`, or with a suspended trial, or not at all."""
+        """Fill a free worker with a point, for trial `new_trial`, with a suspended trial, or not at all."""
 
     def report(self, trial: int, step: int, value: float, now: float) -> Verdict:
         """Take a trial's value after a step, from 1. Lower is better, and NaN has diverged.

@@ -17,7 +17,7 @@ class UnfinishedTrial:
     """Its key in `History.pending`: its own id, or that of its measure trial."""
     state: Literal["waiting", "running", "suspended"]
     """It is `waiting` if it runs as soon as a worker is free, and `suspended` from when it is told to be."""
-    curve: Curve = Curve()
+    curve: Curve = field(default_factory=Curve)
     metrics: Mapping[str, float] = field(default_factory=dict)
     """Its result so far."""
     judged_step: float | None = None

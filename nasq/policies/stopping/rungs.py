@@ -8,7 +8,7 @@ _MOST_POINTS = 20
 
 
 def rung_number(step: float | None) -> int:
-    """Return how many rungs lie at or below `step`. They are at steps 0, 1, 2, 3, 4, 6, 8, 12, 16 and so on."""
+    """Return how many rungs lie at or below `step`. They are at 0, 1, 2, 3, 4, 6, 8, 12 and so on."""
     if step is None or step < 0:
         return 0
     if step < 1:
