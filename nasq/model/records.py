@@ -11,6 +11,7 @@ from nasq.spec.job import StageName
 from nasq.spec.resources import ResourceRequest
 
 TrialState = Literal["queued", "running", "succeeded", "stopped", "infeasible", "failed", "cancelled"]
+Gate = Literal["held", "round", "sent", "parked", "gathering", "paused", "suspended"]
 JobState = Literal["running", "paused", "succeeded", "failed", "cancelled"]
 
 
@@ -103,7 +104,7 @@ class TrialRecord(Record):
     """What an Optuna objective has asked for. See `nasq/runtime/suggestions.py`."""
     updates: int = _internal(0)
     """How often the job's code had been replaced when the trial last started."""
-    gate: Literal["held", "round", "sent", "parked", "gathering", "paused"] | None = _internal(None)
+    gate: Gate | None = _internal(None)
     """The step that a queued trial has reached on its way to a worker. `lua/schema.lua` lists the steps."""
     resources: ResourceRequest | None = _internal(None)
     """What the trial asks for, if a retry has replaced its stage's resources."""

@@ -35,6 +35,7 @@ def job_schema() -> dict[str, Any]:
         for key in INTERNAL_KEYS:
             model.get("properties", {}).pop(key, None)
     _also_accept(schema["properties"]["notify"], {"type": "string"}, {"type": "null"})
+    models["CurveStopping"]["required"] = ["max_step"]  # without it, the mapping means successive halving
     _also_accept(models["SearchTrialSpec"]["properties"]["early_stopping"], {"type": "boolean"})
     for stage in ("search", "train"):
         model, alias = models[f"{stage.title()}TrialSpec"], f"{stage}_trial_job_spec"

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, Field, ValidationError, field_validator
 
-from nasq.spec.fields import Count, Integer, Spec, one_of
+from nasq.errors import did_you_mean
+from nasq.spec.fields import Count, Integer, Spec, one_of, refuse
 from nasq.spec.trial import TrialJobSpec
 
 _NO_LIMIT = 10**9
@@ -21,6 +22,16 @@ class EarlyStopping(Spec):
 
     first_step: Count = 1
     factor: Annotated[Integer, Field(ge=2, le=100)] = 3
+
+
+class CurveStopping(Spec):
+    """The settings for suspending and stopping weak search trials by a model of their learning curves.
+
+    Attributes:
+        max_step: The last step of a trial that runs to its end. If unset, nasq learns it from the trials.
+    """
+
+    max_step: Count | None = None
 
 
 class MeasureTrialSpec(Spec):
@@ -54,7 +65,8 @@ class SearchTrialSpec(Spec):
             or `max_gpu_hours`.
         max_parallel_trial_count: How many of them may run at once.
         job: What each trial runs.
-        early_stopping: The rule by which weak trials are stopped. True means the default rule.
+        early_stopping: How weak trials are stopped. True or `{max_step}` means by a model of their learning
+            curves, and `{first_step, factor}` by successive halving.
 
     Raises:
         pydantic.ValidationError: If a field is unknown or has a bad value.
@@ -74,16 +86,34 @@ class SearchTrialSpec(Spec):
 
     With a train stage, at least `train.max_parallel_trial_count` do. Without one, the default is 3.
     """
-    early_stopping: EarlyStopping | None = None
+    early_stopping: CurveStopping | EarlyStopping | None = None
 
     @field_validator("early_stopping", mode="before")
     @classmethod
-    def _on_or_off(cls, given: Any) -> Any:
+    def _model_or_halving(cls, given: Any) -> CurveStopping | EarlyStopping | None:
         if given is True:
-            return {}
-        if given is False:
+            return CurveStopping()
+        if given is False or given is None:
             return None
-        return given
+        if isinstance(given, CurveStopping | EarlyStopping):
+            return given
+        if not isinstance(given, dict):
+            refuse(
+                f"expected true, false, {{max_step: N}} or {{first_step: N, factor: N}}, not {given!r:.80}"
+            )
+        known = [*CurveStopping.model_fields, *EarlyStopping.model_fields]
+        for key in given:
+            if key not in known:
+                refuse(f"unknown key; {did_you_mean(key, known)}", str(key))
+        if "max_step" not in given:
+            return EarlyStopping.model_validate(given)
+        if len(given) > 1:
+            refuse(
+                "is for stopping by a model of the learning curves, and first_step and factor are for "
+                "successive halving; give one or the other",
+                "max_step",
+            )
+        return CurveStopping.model_validate(given)
 
     @field_validator("keep_files", mode="wrap")
     @classmethod
@@ -92,6 +122,20 @@ class SearchTrialSpec(Spec):
             return as_declared(keep.lower() if isinstance(keep, str) else keep)
         except ValidationError:
             raise ValueError(f"expected a whole number from 1, or all, not {keep!r:.80}") from None
+
+    @property
+    def curve_stopping(self) -> CurveStopping | None:
+        """`early_stopping`, if that is by a model of the learning curves."""
+        if isinstance(self.early_stopping, CurveStopping):
+            return self.early_stopping
+        return None
+
+    @property
+    def halving(self) -> EarlyStopping | None:
+        """`early_stopping`, if that is by successive halving."""
+        if isinstance(self.early_stopping, EarlyStopping):
+            return self.early_stopping
+        return None
 
     @property
     def trial_limit(self) -> int:

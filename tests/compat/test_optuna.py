@@ -52,7 +52,7 @@ def test_an_objective_gives_what_it_gives_under_optuna_and_its_winner_is_trained
 
 
 def test_should_prune_follows_early_stopping_and_the_objective_ends_itself(ready):
-    spec = objective_job("pruning", 5, 1, search={"early_stopping": True})
+    spec = objective_job("pruning", 5, 1, search={"early_stopping": {"first_step": 1, "factor": 3}})
     job = ready.run(spec, first=[{"height": height} for height in (0.5, 0.6, 0.1, 0.9, 0.2)])
     assert [(trial.state, trial.attributes.get("pruned_at")) for trial in job.trials()] == [
         *[("succeeded", None)] * 2,

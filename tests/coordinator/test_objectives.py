@@ -69,7 +69,7 @@ def test_a_small_model_is_not_stopped_for_being_less_accurate(ready):
     curves = [[9, 9], [8, 8], [1, "wait", 1], [2, "wait"]]
     args = ready.held(curves=curves, sizes={"0": 9, "1": 8, "2": 1, "3": 9})
     spec = job_spec(4, 1, job={"function": "scripted:climbs"}, args=args, objectives=SIZE)
-    spec.search.early_stopping = True
+    spec.search.early_stopping = {"first_step": 1, "factor": 3}
     job = ready.client.submit(spec)
     running(job, 3, "score", 1)
     ready.open("search", 2)

@@ -67,7 +67,7 @@ class Scenario:
         spec = job_spec(
             "succeeded",
             [3, 4, 5, 1, 6, "reject", 7, 8],
-            search={"early_stopping": True},
+            search={"early_stopping": {"first_step": 1, "factor": 3}},
             search_job={"args": {"paused": [3], "verbose": [0, 7]}},
             train=rounds(4, 2, inherit_checkpoints=True),
         )

@@ -114,7 +114,7 @@ def test_the_optuna_example_runs(machine):
 def test_optunas_own_pruning_callback_stops_a_trial(torch_fleet):
     block = {"tool": "pytorch", "protocol": "optuna", "function": "trainers:objective_with_optunas_callback"}
     spec = job_spec(3, 1, space={}, algorithm="random", job=block | {"preload": ["lightning"]})
-    spec.search.early_stopping = True
+    spec.search.early_stopping = {"first_step": 1, "factor": 3}
     job = torch_fleet.run(spec, first=[{"height": height} for height in (0.5, 0.6, 0.1)])
     assert [trial.state for trial in job.trials()] == ["succeeded", "succeeded", "stopped"]
     assert list(job.steps(3)) == [0, 1]

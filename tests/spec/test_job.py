@@ -13,7 +13,8 @@ import nasq
 from nasq import InputError, NasJobSpec, ToolType, TrialJobSpec
 from nasq._util.text import describe_deadline, describe_duration
 from nasq.cli.specs import check
-from nasq.spec.update import apply_update
+from nasq.spec.stage_settings import CurveStopping, EarlyStopping
+from nasq.spec.update import apply_update, with_limits
 from tests.harness import job_spec
 
 JOB = """\
@@ -357,3 +358,41 @@ def test_placement_fields_are_read_as_people_type_them(tmp_path):
     assert job.exclusive is True
     file.write_text(spec.model_dump_json())
     assert NasJobSpec.checked(file).search.job == job
+
+
+def stopping_early(rule):
+    fields = job_spec().model_dump()
+    fields["search"]["early_stopping"] = rule
+    return NasJobSpec.checked(fields)
+
+
+@pytest.mark.parametrize(
+    ("given", "rule"),
+    [
+        (True, CurveStopping()),
+        ({"max_step": 27}, CurveStopping(max_step=27)),
+        ({}, EarlyStopping()),
+        (EarlyStopping(), EarlyStopping()),
+        ({"factor": 2}, EarlyStopping(first_step=1, factor=2)),
+        (False, None),
+    ],
+)
+def test_the_kind_of_early_stopping_is_kept_when_a_job_is_stored_or_updated(given, rule):
+    spec = stopping_early(given)
+    stored = NasJobSpec.model_validate_json(spec.model_dump_json())
+    for copy in (spec, stored, with_limits(stored, parallel=7), apply_update(job_spec(), stored)):
+        assert copy.search.early_stopping == rule
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"max_step": 9, "factor": 2}, "search.early_stopping.max_step: .* give one or the other$"),
+        ({"max_steps": 9}, "search.early_stopping.max_steps: unknown key; did you mean 'max_step'"),
+        ({"max_step": 0}, "search.early_stopping.max_step: should be greater"),
+        (3, "search.early_stopping: expected true, false, .* not 3$"),
+    ],
+)
+def test_a_bad_rule_for_early_stopping_is_refused(given, message):
+    with pytest.raises(InputError, match=message):
+        stopping_early(given)

@@ -16,6 +16,7 @@ from nasq.model.progress import Outcome, Progress
 from nasq.policies import retry
 from nasq.policies.lookahead import lookahead, measured_ahead
 from nasq.policies.pruning import RungReport
+from nasq.policies.stopping.facts import most_suspended
 from nasq.spec.job import NasJobSpec
 from nasq.spec.resources import ResourceRequest, queue_name
 from nasq.spec.stages import stages_of
@@ -35,6 +36,7 @@ _OPTIONAL_FIELDS = (
     "measure_limit",
     "measured_ahead",
     "frequency",
+    "most_suspended",
 )
 _WORKER_FIELDS = ("id", "name", "fleet", "kernel", "slots", "cpu_slots", "queues", "own_queue", "store")
 
@@ -139,6 +141,8 @@ def configuration(spec: NasJobSpec) -> Arguments:
     if spec.measures_first:
         fields["measure_limit"] = spec.measure_limit
         fields["measured_ahead"] = measured_ahead(spec)
+    if search.curve_stopping:
+        fields["most_suspended"] = most_suspended(search.max_parallel_trial_count)
     if train:
         fields["frequency"] = train.frequency
     return {

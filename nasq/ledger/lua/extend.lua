@@ -10,9 +10,10 @@
 local format, job, trial, token, lease_ms, wrote_ago_ms, log_base, log_after_base = unpack(ARGV)
 
 local call, key = redis.call, 'nasq:job:' .. job .. ':trial:' .. trial
-local holder, state, halted, preempted, attempt =
-  unpack(call('HMGET', key, 'token', 'state', 'halted', 'preempted', 'attempts'))
-if holder ~= token or state ~= 'running' or halted or preempted or call('GET', 'nasq:format') ~= format then return end
+local holder, state, halted, suspending, preempted, attempt =
+  unpack(call('HMGET', key, 'token', 'state', 'halted', 'suspending', 'preempted', 'attempts'))
+if holder ~= token or state ~= 'running' or halted or suspending or preempted then return end
+if call('GET', 'nasq:format') ~= format then return end
 if log_base ~= '' and call('HGET', key .. ':logs', attempt .. ':end') ~= log_base then return end
 
 local clock = call('TIME')

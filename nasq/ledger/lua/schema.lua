@@ -112,6 +112,13 @@
 -- repeats_steps              flag: a trial has reported one step several times; see policies/pruning.py
 -- reviewed                   up to which completion superseded trials have been looked for
 -- rungs, furthest_step       the steps that have a `:rung` key, and the highest step of any trial
+-- most_suspended             if it stops trials by a model: how many may be suspended; see lib/suspensions.lua
+-- suspended                  how many of its trials are at the gate `suspended`
+-- changes, decided_changes   how many changes concern the stopping policy, and how many of them it has decided on
+-- fit                        the parameters of that policy's model, as JSON
+-- restart_seconds            what it takes to suspend and start a trial, beyond its training
+-- begins_again               flag: its trials have turned out to begin again when they restart
+-- saved_seconds              the training that its stopped trials were predicted to have left
 -- asked_at                   when the coordinator was sent a message that it has not yet read
 -- longest_lease              the longest that any of its leases has been renewed for; see lib/expiries.lua
 -- in_s3, troubled            flags: an attempt has used S3; a running trial has reported trouble
@@ -168,6 +175,12 @@
 -- gang, unclaimed            a gang's workers by rank, as JSON, and how many allocations are not yet claimed
 -- score, ending              in a gang: rank 0's score once it has succeeded, and the result that stops the gang
 -- halted                     why it was pruned; it ends as "stopped" with its attempt, unless that has a result
+-- suspending                 why it is suspended, or will be when its attempt ends
+-- curve, curve_step          for the stopping policy: some points of its curve, as JSON, and the last of their steps
+-- curve_seconds              how long it had run at that step
+-- has_checkpoint             flag: it has saved one
+-- due_step, judged_step      the steps at which that policy was last asked to judge it, and has last done so
+-- outlook                    JSON: what that policy predicts for it; see Outlook in policies/stopping/facts.py
 -- cancelled_for, preempted   why the current attempt was cancelled, or must make room
 -- stray                      flag: a lost attempt may still be writing
 -- stores, saved, discarded   its artifact stores, rank 0's last; its S3 manifests, as JSON; flag: its files are given up
@@ -187,6 +200,7 @@ Schema.Gate = {
   PARKED = 'parked', -- slots or GPUs; it is in the pending queue, and no message is under way
   GATHERING = 'gathering', -- the workers on which its slots and GPUs are booked
   PAUSED = 'paused', -- its job to be resumed
+  SUSPENDED = 'suspended', -- the stopping policy to continue it
 }
 
 -- In place of a token: on a trial that its worker has yet to claim, on a gang's trial, and on an allocation whose

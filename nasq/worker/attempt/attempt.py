@@ -97,8 +97,8 @@ class Attempt:
         if is_first:
             self._expected = expected_of(spec, stage)
         self._pruner = None
-        if is_first and stage.source == "sampler" and spec.search.early_stopping:
-            self._pruner = Pruner(spec, spec.search.early_stopping)
+        if is_first and stage.source == "sampler" and spec.search.halving:
+            self._pruner = Pruner(spec, spec.search.halving)
         self._metrics = self._new_metrics()
         self._metrics.attributes, self._metrics.suggested = lease.attributes, lease.suggested
         store, id = context.artifacts, attempt_id(lease)

@@ -24,7 +24,10 @@ def _standing(tmp_path_factory):
         yield fleet
 
 
-def racing(fleet, curves, rule=True, *, sizes=None, replicas=1, **more):
+HALVING = {"first_step": 1, "factor": 3}
+
+
+def racing(fleet, curves, rule=HALVING, *, sizes=None, replicas=1, **more):
     job = {"function": "scripted:climbs", "replicas": replicas}
     spec = job_spec(len(curves), 1, job=job, args=fleet.held(curves=curves, sizes=sizes or {}), **more)
     spec.search.early_stopping = rule

@@ -6,9 +6,10 @@ local Jobs = require('lib.jobs')
 local Schema = require('schema')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
+local Suspensions = require('lib.suspensions')
 local Trials = require('lib.trials')
 
-local num, set = Store.num, Store.set
+local call, num, set = Store.call, Store.num, Store.set
 
 local Control = {}
 
@@ -49,7 +50,7 @@ local function fit_to_limit(job, stage)
   for i = #waiting, 1, -1 do
     if Trials.room(job, stage.name) >= 0 then return end
     local trial = Store.trial(job, waiting[i])
-    if trial.lane == stage.name and trial.gate ~= Schema.Gate.HELD then
+    if call('SISMEMBER', job.key .. ':released:' .. stage.name, trial.id) == 1 then
       Deliveries.withdraw(job, trial)
       Trials.hold(job, trial)
     end
@@ -69,6 +70,7 @@ function Control.update(job, args)
   if job.deadline_at then set(job, {deadline = job.deadline_at}) end
   if Store.contains(args.raised_budgets, job.stopped_for) then Jobs.restart_search(job) end
   fit_to_limit(job, Stages.sampled(job))
+  Suspensions.note_change(job)
   Jobs.settle(job)
 end
 

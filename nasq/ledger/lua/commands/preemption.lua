@@ -12,7 +12,7 @@ local MOST_PENDING = 64
 
 local Preemption = {}
 
-local function is_stopping(trial) return trial.state ~= 'running' or trial.halted ~= nil end
+local function is_stopping(trial) return trial.state ~= 'running' or (trial.halted or trial.suspending) ~= nil end
 
 local function highest_pending_priority(fleet)
   local highest = -math.huge

@@ -14,6 +14,7 @@ local Leases = require('lib.leases')
 local Schema = require('schema')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
+local Suspensions = require('lib.suspensions')
 local Trainings = require('lib.trainings')
 local Trials = require('lib.trials')
 local Usage = require('lib.usage')
@@ -22,6 +23,13 @@ local Versions = require('lib.versions')
 local call, num, set = Store.call, Store.num, Store.set
 
 local EXPLAIN_THE_WAIT = {out_of_memory = true, preempted = true, gpu_taken = true, timed_beside_others = true}
+
+-- The causes that count although the trial was told to suspend. A worker reports an error that followed its signal
+-- as "suspended".
+local OVERRIDE_A_SUSPENSION = {
+  succeeded = true, infeasible = true, diverged = true,
+  trial_error = true, timeout = true, out_of_memory = true, timed_beside_others = true,
+}
 
 local Attempts = {}
 
@@ -52,7 +60,7 @@ function Attempts.lease(job, trial, booking)
     started_at = trial.attempt_at, trial_age_ms = Store.now - trial.started_at, files = Artifacts.for_attempt(job, trial),
     retention = stage.source == 'sampler' and Contenders.retention_for_lease(job) or nil, input = trial.input,
     attributes = trial.attributes, suggested = trial.suggested, origins = trial.origins, warnings = trial.warnings,
-    measured = measurement and measurement.metrics, version = trial.version,
+    measured = measurement and measurement.metrics, version = trial.version, judged_step = trial.judged_step,
     has_outdated_measurement = Stages.measuring(job) and measurement
       and not Versions.is_current(job, measurement),
   }
@@ -112,7 +120,7 @@ local function run_again(job, trial, result)
     set(trial, {resources = cjson.encode(result.resources), needs_largest_gpu = result.needs_largest_gpu and 1})
   end
   Trials.move(job, trial, 'queued', {
-    queue = Stages.resources(job, trial).queue, reason = false,
+    queue = Stages.resources(job, trial).queue, reason = false, suspending = false,
     requeued_for = EXPLAIN_THE_WAIT[result.cause] and result.reason,
   })
   local waits_for_a_worker = result.blame and result.blame.defer
@@ -146,6 +154,8 @@ function Attempts.finish(job, trial, result, is_outranked)
   if trial.halted and not is_conclusive and result.cause ~= 'diverged' then
     result = {cause = 'pruned', state = 'stopped', reason = trial.halted}
   end
+  local is_suspended = trial.suspending and not OVERRIDE_A_SUSPENSION[result.cause]
+  if is_suspended then result = {cause = 'suspended', state = 'queued', reason = trial.suspending} end
   if result.cause == 'preempted' then result.reason = trial.preempted or result.reason end
   close(job, trial, result)
   if result.charged then Store.add(trial, 'charged', 1) end
@@ -153,11 +163,14 @@ function Attempts.finish(job, trial, result, is_outranked)
   local has_diverged = trial.step and not trial.value
   if result.blame then
     Tallies.note_failure(job, trial, result.blame, result.reason)
-  elseif result.state == 'succeeded' or (result.cause == 'pruned' and not has_diverged) then
+  elseif result.state == 'succeeded' or ((result.cause == 'pruned' or is_suspended) and not has_diverged) then
     Tallies.note_success(job, trial, workers_of(trial))
     if trial.peak_gpu_memory then note_peak(job, trial) end
   end
-  if result.state == 'queued' then
+  if not trial.parent then Suspensions.note_change(job) end
+  if is_suspended then
+    Suspensions.suspend(job, trial)
+  elseif result.state == 'queued' then
     run_again(job, trial, result)
   else
     Jobs.complete_trial(job, trial, result, is_outranked)

@@ -8,7 +8,16 @@ local Store = require('lib.store')
 
 local Gate, call, num = Schema.Gate, Store.call, Store.num
 
+local ASK_AGAIN_AFTER = 1000
+
 local Deliveries = {}
+
+-- One message serves every change that comes before the coordinator reads it. It is repeated in case it was lost.
+function Deliveries.ask_coordinator(job)
+  if job.asked_at and math.abs(Store.now - job.asked_at) < ASK_AGAIN_AFTER then return end
+  Store.set(job, {asked_at = Store.now})
+  Outbox.advance = {job = job.id, fleet = job.fleet}
+end
 
 -- Return the id of the chord that still waits for this trial's header, or nil.
 function Deliveries.live_chord(job, trial)

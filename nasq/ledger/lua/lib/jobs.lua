@@ -11,12 +11,11 @@ local Rungs = require('lib.rungs')
 local Schema = require('schema')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
+local Suspensions = require('lib.suspensions')
 local Trainings = require('lib.trainings')
 local Trials = require('lib.trials')
 
 local add, call, num, set = Store.add, Store.call, Store.num, Store.set
-
-local ASK_AGAIN_AFTER = 1000
 
 local Jobs = {}
 
@@ -41,6 +40,7 @@ local function cancel(job, trial, reason)
   Deliveries.withdraw(job, trial)
   Trials.finish(job, trial, 'cancelled', reason)
   call('ZADD', job.key .. ':resumable', trial.id, trial.id)
+  Suspensions.note_change(job)
 end
 
 -- Cancel one trial of a job that goes on. A promoted trial is not resumed, but its parent can be promoted again.
@@ -72,9 +72,11 @@ function Jobs.requeue_cancelled(job)
     local trial = Store.trial(job, id)
     set(trial, {charged = false, failed_on = false, suspects = false})
     Trials.queue(job, trial)
+    Suspensions.restore(job, trial)
     if trial.round then Rounds.move(job, Store.round(job, trial.round), 'waiting') end
   end
   call('DEL', job.key .. ':resumable')
+  Suspensions.note_change(job)
   for number = 1, num(job.rounds) do
     local round = Store.round(job, number)
     if round.state == 'cancelled' then Rounds.move(job, round, 'waiting') end
@@ -244,13 +246,6 @@ function Jobs.conclude(job, why)
   Jobs.finish(job, 'succeeded', why or Proposals.remaining(job) > 0 and 'every architecture of the space was tried')
 end
 
--- One message serves every change that comes before the coordinator reads it. It is repeated in case it was lost.
-local function ask_coordinator(job)
-  if job.asked_at and math.abs(Store.now - job.asked_at) < ASK_AGAIN_AFTER then return end
-  set(job, {asked_at = Store.now})
-  Outbox.advance = {job = job.id, fleet = job.fleet}
-end
-
 -- Start whatever can start, and end the job if nothing is left. Every command that changes a job ends with this.
 function Jobs.settle(job)
   Trials.release(job, Schema.MANUAL)
@@ -259,7 +254,7 @@ function Jobs.settle(job)
   if job.state == 'running' then
     local stage = Stages.sampled(job)
     start_sampled_trials(job, stage)
-    if Proposals.open_trials(job) == 0 and Proposals.are_spent(job) then
+    if Proposals.open_trials(job) + num(job.suspended) == 0 and Proposals.are_spent(job) then
       if job.frequency and num(job.completions) > num(job.last_round_after) then
         Rounds.open(job)
       elseif job.review_at_end then
@@ -273,7 +268,7 @@ function Jobs.settle(job)
   if Rounds.any_undecided(job) then
     Outbox.undecided = job.id
   elseif Jobs.needs_coordinator(job) then
-    ask_coordinator(job)
+    Deliveries.ask_coordinator(job)
   elseif job.state ~= 'running' and Jobs.is_idle(job) and not Store.exists(job.key .. ':leases') then
     call('SREM', 'nasq:active', job.id)
   end

@@ -60,7 +60,10 @@ end
 -- See LeaseStatus in model/lease.py.
 function Leases.status(trial)
   if trial.state ~= 'running' or trial.ending then return 'cancelled' end
-  return trial.score and 'done' or trial.halted and 'stopped' or trial.preempted and 'preempted' or 'keep'
+  if trial.score then return 'done' end
+  if trial.halted then return 'stopped' end
+  if trial.suspending then return 'suspended' end
+  return trial.preempted and 'preempted' or 'keep'
 end
 
 function Leases.release(job, trial)

@@ -54,14 +54,14 @@ function Proposals.are_spent(job) return job.stopped_for ~= nil or not Proposals
 function Proposals.room(job)
   local sampled, measuring = Stages.sampled(job), Stages.measuring(job)
   if not measuring then return math.max(Trials.room(job, sampled.name), 0) end
-  local wanted = sampled.parallel + num(job.measured_ahead) - Trials.count_open(job, sampled) + num(job.deferred)
-  return math.max(math.min(wanted, measuring.parallel) - Trials.count_open(job, measuring), 0)
+  local wanted = sampled.parallel + num(job.measured_ahead) - Trials.count_active(job, sampled) + num(job.deferred)
+  return math.max(math.min(wanted, measuring.parallel) - Trials.count_active(job, measuring), 0)
 end
 
--- Return how many trials that give the sampler a result are queued or running.
+-- Return how many trials that give the sampler a result are queued or running, and not suspended.
 function Proposals.open_trials(job)
   local measuring = Stages.measuring(job)
-  return Trials.count_open(job, Stages.sampled(job)) + (measuring and Trials.count_open(job, measuring) or 0)
+  return Trials.count_active(job, Stages.sampled(job)) + (measuring and Trials.count_active(job, measuring) or 0)
 end
 
 -- Whether the sampler must propose again: the batch runs low, or results have come that it did not know.

@@ -27,7 +27,11 @@ end
 
 function Trials.count(job, stage, state) return Store.num(job[stage.name .. ':' .. state]) end
 
-function Trials.count_open(job, stage) return Trials.count(job, stage, 'queued') + Trials.count(job, stage, 'running') end
+-- Return how many of a stage's trials are running or queued, and not suspended.
+function Trials.count_active(job, stage)
+  local suspended = stage.source == 'sampler' and Store.num(job.suspended) or 0
+  return Trials.count(job, stage, 'queued') + Trials.count(job, stage, 'running') - suspended
+end
 
 -- Hold a queued trial back until its lane has room. Those that a user asked for are released first.
 function Trials.hold(job, trial)
@@ -130,6 +134,8 @@ end
 function Trials.finish(job, trial, state, reason)
   Deliveries.stop_waiting(job, trial)
   call('ZREM', job.key .. ':open', trial.id)
+  if trial.gate == Gate.SUSPENDED then add(job, 'suspended', -1) end
+  if state ~= 'cancelled' then set(trial, {suspending = false}) end
   if trial.lane then
     call('ZREM', job.key .. ':held:' .. trial.lane, trial.id)
     call('SREM', job.key .. ':released:' .. trial.lane, trial.id)

@@ -23,7 +23,10 @@ function Versions.advance(job, stage, keep_checkpoints)
   set(job, {[stage.name .. '_version'] = version})
   if not keep_checkpoints then set(job, {[stage.name .. '_checkpoints_since'] = version}) end
   for _, name in ipairs(MEASURED_BY_VERSION) do set(job, {[stage.name .. '_' .. name] = false}) end
-  if stage.source == 'sampler' then Rungs.clear(job) end
+  if stage.source == 'sampler' then
+    Rungs.clear(job)
+    set(job, {restart_seconds = false, begins_again = false, fit = false})
+  end
   if stage.source == 'promotion' then
     call('UNLINK', job.key .. ':ruled_out')
     set(job, {largest_drop = false, review_at_end = 1})
@@ -39,6 +42,8 @@ function Versions.start_over(job, trial, keep_checkpoints)
   set(trial, {
     metrics = measurement and measurement.metrics or false, value = false, step = false, origins = false,
     attributes = false, warnings = false, curve_files = false, halted = false,
+    curve = false, curve_step = false, curve_seconds = false, has_checkpoint = false,
+    due_step = false, judged_step = false, outlook = false, suspending = false,
     output_since = next_attempt, seconds_before = trial.seconds,
   })
   if not trial.parent then set(trial, {suggested = measurement and measurement.suggested or false}) end
