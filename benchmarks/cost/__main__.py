@@ -1,0 +1,62 @@
+"""`NASQ_TEST_DATA=FOLDER python -m benchmarks.cost`, with the `benchmarks` extra installed."""
+
+from pathlib import Path
+
+import click
+
+from benchmarks.cost import campaign
+from benchmarks.cost.methods import METHODS
+from benchmarks.cost.problems import FOR_TUNING, SET_ASIDE, TABLES
+from benchmarks.cost.surrogate import SURROGATES_FOR_TUNING, SURROGATES_SET_ASIDE, TASKS
+
+_FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
+
+
+@click.command()
+@click.option(
+    "--method", "methods", type=click.Choice(METHODS), multiple=True, help="Run only these. By default, all."
+)
+@click.option("--tuning", is_flag=True, help="Use the problems that are not set aside.")
+@click.option("--problem", "problems", type=click.Choice([*TABLES, *TASKS]), multiple=True, metavar="NAME")
+@click.option("--seeds", type=click.IntRange(1), help="By default 20, and 3 for a slow rival.")
+@click.option("--workers", type=click.IntRange(1), multiple=True, help="By default 4 and 8, and 8 if slow.")
+@click.option(
+    "--budget", type=click.IntRange(1), help="In mean full trainings. By default 96, and 48 if slow."
+)
+@click.option(
+    "--traces",
+    type=_FOLDER,
+    default=Path(__file__).with_name("traces"),
+    help="Where traces are kept. By default, benchmarks/cost/traces.",
+)
+@click.option(
+    "--environments",
+    type=_FOLDER,
+    default=campaign.ROOT / ".tools" / "cost",
+    help="Where Syne Tune's two environments are made. By default, .tools/cost.",
+)
+def main(
+    methods: tuple[str, ...],
+    tuning: bool,
+    problems: tuple[str, ...],
+    seeds: int | None,
+    workers: tuple[int, ...],
+    budget: int | None,
+    traces: Path,
+    environments: Path,
+) -> None:
+    """Make the runs that have no trace yet, and compare nasq with each rival.
+
+    To make a method's runs again, delete its file of traces.
+    """
+    if not problems and tuning:
+        problems = FOR_TUNING + SURROGATES_FOR_TUNING
+    elif not problems:
+        problems = SET_ASIDE + SURROGATES_SET_ASIDE
+    given = {"seeds": seeds, "workers": workers, "budget": budget}
+    changes = {name: value for name, value in given.items() if value}
+    plans = {name: METHODS[name].plan._replace(**changes) for name in methods or METHODS}
+    campaign.complete(plans, problems, traces, environments)
+
+
+main()
