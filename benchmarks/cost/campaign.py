@@ -76,7 +76,7 @@ def _runner(name: str, environments: Path) -> Iterator[tuple[str, Callable[[Sear
 def complete(plans: Mapping[str, Plan], problems: Sequence[str], folder: Path, environments: Path) -> None:
     """Make each method's missing runs, and save each at once.
 
-    They go seed by seed, so that a campaign that was stopped has covered every method and problem alike.
+    They go seed by seed, so that a stopped campaign has made the same share of every method's runs.
     """
     folder.mkdir(parents=True, exist_ok=True)
     kept = {name: store.load(folder / f"{name}.txt") for name in plans}
@@ -86,7 +86,7 @@ def complete(plans: Mapping[str, Plan], problems: Sequence[str], folder: Path, e
         for problem, workers, seed in product(problems, plan.workers, range(plan.seeds))
         if not kept[name].covers(Search(problem, workers, seed), plan.budget)
     ]
-    missing.sort(key=lambda each: each[1].seed)
+    missing.sort(key=lambda each: each[1].seed / plans[each[0]].seeds)
     with ExitStack() as stack:
         runs = {}
         for name in dict(missing):

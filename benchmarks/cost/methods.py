@@ -53,7 +53,9 @@ METHODS = {
     "bayes": Method("`bayes`, full length", "rivals.bayes:Bayes", "nasq"),
     "random-halving": Method("Random, halving", "rivals.with_optuna:random_with_halving", "optuna"),
     "optuna-tpe": Method("Optuna TPE, Hyperband", "rivals.with_optuna:tpe_with_hyperband", "optuna"),
-    "optuna-gp": Method("Optuna GP, Hyperband", "rivals.with_optuna:gp_with_hyperband", "optuna", SHORT),
+    "optuna-gp": Method(
+        "Optuna GP, Hyperband", "rivals.with_optuna:gp_with_hyperband", "optuna", SHORT._replace(seeds=20)
+    ),
     "mobster": Method(
         "Syne Tune MOBSTER",
         "rivals.with_syne_tune:mobster",
