@@ -97,9 +97,19 @@ def complete(plans: Mapping[str, Plan], problems: Sequence[str], folder: Path, e
                     "delete it to make all of its runs again"
                 )
             kept[name].version = version
+        failed = set()
         for done, (name, search) in enumerate(missing, 1):
+            if name in failed:
+                continue
             started, budget = time.monotonic(), plans[name].budget
-            kept[name].records[search] = Record(budget, runs[name](search, budget))
+            try:
+                kept[name].records[search] = Record(budget, runs[name](search, budget))
+            except click.ClickException:
+                click.echo(f"{name} has failed in {search}; the other methods go on", err=True)
+                failed.add(name)
+                continue
             store.save(kept[name], folder / f"{name}.txt")
             seconds = time.monotonic() - started
             click.echo(f"{done}/{len(missing)} {name} {search} took {seconds:.1f} s", err=True)
+    if failed:
+        raise click.ClickException(f"runs of {', '.join(sorted(failed))} are missing; their errors are above")

@@ -36,6 +36,8 @@ class ReleasedHalving:
     def report(self, trial: int, step: int, value: float, now: float) -> Verdict:
         pruner = self._pruners[trial]
         report = pruner.report({(step, "loss"): value}, {"loss": value})
+        if report is None:  # it is before the first rung
+            return "continue"
         pruner.judge(report, self._peers)
         for reached in report.rungs:
             self._scores[reached.rung].setdefault(trial, reached.score)
