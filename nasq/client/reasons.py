@@ -33,7 +33,7 @@ def summary_with_reasons(connection: Connection, job: str) -> JobSummary:
 
 def _waits_for_stage(job: JobSummary, spec: NasJobSpec, stage: StageName) -> bool:
     if any(any(counts.values()) for counts in job.counts.values()):
-        return job.counts[stage]["queued"] > 0
+        return job.waiting(stage) > 0
     if spec.measures_first:  # the coordinator has yet to make the first trials
         return stage == "measure"
     return stage == "search"

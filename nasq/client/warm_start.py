@@ -4,6 +4,7 @@ import logging
 
 from nasq.errors import InputError
 from nasq.ledger.commands.queries import Queries
+from nasq.model.history import with_predicted_value
 from nasq.model.records import TrialRecord
 from nasq.samplers.base import Evaluation, History
 from nasq.samplers.registry import sampler_for
@@ -22,8 +23,8 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Evaluation]:
         rejected = [
             t for t in trials if old.measures_first and (t.stage, t.state) == ("measure", "infeasible")
         ]
-        of_measuring = transfer_results(map(_evaluation, rejected), old, spec)
-        kept = transfer_results(map(_evaluation, ended), old, spec)
+        of_measuring = transfer_results((_evaluation(trial, old) for trial in rejected), old, spec)
+        kept = transfer_results((_evaluation(trial, old) for trial in ended), old, spec)
         if not kept and old.learns_space and old.metric.goal != spec.metric.goal:
             raise InputError(f"job {job} has the goal {old.metric.goal}, and this one {spec.metric.goal}")
         if not kept:
@@ -40,8 +41,11 @@ def earlier_results(spec: NasJobSpec, read: Queries) -> list[Evaluation]:
     return earlier
 
 
-def _evaluation(trial: TrialRecord) -> Evaluation:
-    return Evaluation(trial.params, trial.state, trial.metrics, True, trial.suggested)
+def _evaluation(trial: TrialRecord, spec: NasJobSpec) -> Evaluation:
+    metrics = trial.metrics
+    if trial.is_stopped_by_model:
+        metrics = with_predicted_value(metrics, spec.metric.name, trial.outlook)
+    return Evaluation(trial.params, trial.state, metrics, True, trial.suggested)
 
 
 def check_not_exhausted(spec: NasJobSpec, earlier: list[Evaluation]) -> None:

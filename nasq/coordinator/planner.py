@@ -71,6 +71,10 @@ class Planner:
             if plan.restart_sampling:
                 log.info("Job %s has room to search again", job)
             self._outboxes.apply(self._ledger.budget.apply(job, plan, stored))
+        if stored.stops_by_model and stored.is_running:
+            search_seconds = budget.search_seconds_left(facts)
+            if search_seconds is not None:
+                self._ledger.budget.limit_search(job, min(search_seconds, _LONGEST_ESTIMATE_SECONDS), stored)
         if estimate and stored.is_running and not stored.is_paused:
             seconds = budget.eta(facts)
             if seconds is not None and seconds > _LONGEST_ESTIMATE_SECONDS:

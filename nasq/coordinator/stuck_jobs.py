@@ -40,7 +40,7 @@ class StuckJobs:
             return {}
         blocked = blocked_stages(job, self._ledger.read.spec(id), fleet)
         for stage, counts in job.counts.items():
-            if stage in blocked and counts["queued"]:
+            if stage in blocked and job.waiting(stage):
                 ended = sum(counts.values()) - counts["queued"] - counts["running"] - counts["cancelled"]
                 return {(id, f"{stage} {ended}"): f"the {stage} stage {blocked[stage]}"}
         if any(counts["running"] for counts in job.counts.values()):

@@ -43,6 +43,23 @@ class AttemptRecord(Record):
     reason: str | None = None
 
 
+class Prediction(Record):
+    """What a model of the learning curves predicts for a search trial, if that runs to its end.
+
+    Attributes:
+        value: The final value of the job's metric.
+        low: With `high`, it bounds that value at 80%.
+        final_step: The step at which the trial would end.
+        remaining_seconds: How much longer it would run, from the step at which this was predicted.
+    """
+
+    value: float
+    low: float
+    high: float
+    final_step: float
+    remaining_seconds: float
+
+
 class TrialRecord(Record):
     """A trial of any stage.
 
@@ -55,6 +72,8 @@ class TrialRecord(Record):
         attributes: What it reported that is no number, and an Optuna objective's user attributes.
         value: That of the job's metric, if it is finite.
         step: The step at which it reported that value, or None for a final value.
+        suspended: Whether it is `queued` until early stopping continues it or stops it.
+        outlook: What early stopping by a model last predicted for it. None once it has a result of its own.
         version: The version of its stage under which it last started. `resume --update` makes new ones.
         warnings: What to know about its result, such as that it lacked the checkpoints to inherit.
         completion: For a search trial that has ended and was not cancelled, its finishing order, from 1.
@@ -79,6 +98,8 @@ class TrialRecord(Record):
     attributes: dict[str, Any] = Field(default_factory=dict)
     value: float | None = None
     step: int | float | None = None
+    suspended: bool = False
+    outlook: Prediction | None = None
     version: int | None = None
     warnings: list[str] = Field(default_factory=list)
     completion: int | None = None
@@ -117,6 +138,7 @@ class TrialRecord(Record):
     """The names of the workers on which it has failed."""
     failed_for: str | None = _internal(None)
     """The cause of its latest failure."""
+    is_stopped_by_model: bool = _internal(False)
     leased: bool = _internal(False)
     discarded: bool = _internal(False)
     """Whether the retention policy has marked the trial's files for deletion."""
@@ -178,6 +200,8 @@ class JobSummary(Record):
         completions: How many search trials have ended, other than by a cancel.
         budget: How many search trials it may have, or None if it has no `max_trial_count`.
         counts: How many trials of each stage are in each state. It has `measure` only if the job does.
+        suspended: How many of its queued search trials are suspended.
+        saved_seconds: How much longer the trials that a model has stopped were predicted to run, in all.
         deadline: When it must have ended, if it has a deadline.
         eta: When it is expected to end. None if it has ended, or if too little is known yet.
         worker_faults: The workers that were at fault for failures since the job was started or resumed.
@@ -196,6 +220,8 @@ class JobSummary(Record):
     completions: int = 0
     budget: int | None
     counts: dict[StageName, dict[TrialState, int]]
+    suspended: int = 0
+    saved_seconds: float = 0
     created_at: datetime
     ended_at: datetime | None = None
     deadline: datetime | None = None
@@ -213,6 +239,12 @@ class JobSummary(Record):
     doubts: dict[str, str] = _internal({})
     out_of_memory_trials: int = _internal(0)
     peaks: dict[StageName, StagePeak] = _internal({})
+
+    def waiting(self, stage: StageName) -> int:
+        """Return how many of a stage's trials wait for their turn or for a worker. Suspended ones do not."""
+        if stage == "search":
+            return self.counts[stage]["queued"] - self.suspended
+        return self.counts[stage]["queued"]
 
 
 class Agreement(Record):

@@ -5,7 +5,8 @@ The rules, in the order that a job meets them:
 1. A job whose trial count lets it end well within its budgets is left alone.
 2. If no training has started, the best architecture is trained early, to learn how long that takes.
 3. Once that is known, a waiting train trial whose architecture has left the top is cancelled.
-4. Sampling stops when the budget that is left only just covers the trainings of the top.
+4. Sampling stops when the budget that is left only just covers the last search trials and the
+   trainings of the top. The best suspended trials are among those search trials.
 5. After that, the best architecture is trained, and as many others as fit.
 6. If the forecast has ample room again, sampling restarts.
 7. At the limit, everything is cancelled.
@@ -18,7 +19,17 @@ from nasq.policies.budget_facts import Budget, Facts, Leader, OpenTrial, Plan, S
 from nasq.policies.budget_forecast import Forecast, Spending, TrainRun
 from nasq.policies.promotion import superseded
 
-__all__ = ["Budget", "Facts", "Leader", "OpenTrial", "Plan", "StageFacts", "eta", "plan"]
+__all__ = [
+    "Budget",
+    "Facts",
+    "Leader",
+    "OpenTrial",
+    "Plan",
+    "StageFacts",
+    "eta",
+    "plan",
+    "search_seconds_left",
+]
 
 _STOP_MARGIN = 1.4
 """Sampling stops early enough for trainings that take this many times as long as predicted."""
@@ -84,6 +95,24 @@ def eta(facts: Facts) -> float | None:
     pace = rest or Spending(1, _gpus_in_use(facts))
     if facts.max_gpu_hours and pace.gpu_seconds:
         seconds = min(seconds, pace.seconds * left.gpu_seconds / pace.gpu_seconds)
+    if seconds < math.inf:
+        return max(seconds, 0)
+    return None
+
+
+def search_seconds_left(facts: Facts) -> float | None:
+    """Return the time that the budgets leave for the search with all its slots in use, or None without any.
+
+    After that time, its trials are cancelled to make room for the last trainings.
+    """
+    forecast, left = Forecast(facts), _left(facts)
+    reserve = _reserve(forecast, _FIT_MARGIN)
+    seconds = math.inf
+    if facts.seconds_left is not None:
+        seconds = left.seconds - reserve.seconds
+    if facts.max_gpu_hours and facts.search.gpus:
+        gpus = facts.search.gpus * forecast.search_slots()
+        seconds = min(seconds, (left.gpu_seconds - reserve.gpu_seconds) / gpus)
     if seconds < math.inf:
         return max(seconds, 0)
     return None

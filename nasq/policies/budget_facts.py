@@ -35,6 +35,11 @@ class OpenTrial:
     """For a train trial, the search trial that it was promoted from."""
     by_hand: bool = False
     """Whether a user has asked for it."""
+    suspended: bool = False
+    predicted_score: float | None = None
+    """If the job stops trials by a model, the score at which this one would end. Lower is better."""
+    predicted_seconds: float | None = None
+    """How long it would then have run in all."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,10 +93,14 @@ class Facts:
     """
     search_seconds: Sequence[float] = ()
     """How long each of the latest 50 completed search trials ran."""
+    stops_by_model: bool = False
+    """Whether a model suspends and stops its search trials, so that few of them run to their ends."""
+    full_search_seconds: Sequence[float] = ()
+    """If so, how long each of the best 50 succeeded search trials ran."""
     trainings: Sequence[tuple[float, float]] = ()
     """For each of the latest 50 succeeded train trials: its search trial's seconds, and its own.
 
-    Like `search_seconds`, it has only trials of the current version.
+    Like those two, it has only trials of the current version.
     """
 
 

@@ -11,6 +11,8 @@ from nasq.policies.budget_facts import Facts, OpenTrial, StageFacts
 
 _START_SECONDS = 1.0
 """The time that it takes to notice that a trial is due, and to start it."""
+_FINISH_MARGIN = 1.2
+"""If a model stops trials, the best may be unfinished until last. It gets this many times what it needs."""
 
 
 class Spending(NamedTuple):
@@ -144,14 +146,57 @@ class Forecast:
         work = sum(each.seconds_left(margin) for each in trainings)
         return Spending(max(self.schedule(trainings, margin, in_rounds), default=0), work * self._train.gpus)
 
+    def search_slots(self) -> int:
+        """Return how many search trials can run at once."""
+        return min(self.room(self.facts.search), self.facts.search.parallel)
+
+    @cached_property
+    def slow_search(self) -> float:
+        """The seconds of a slow search trial. If a model stops trials, of one that runs to its end.
+
+        Predictions stand in until one has. The early ones err widely, so their median is taken.
+        """
+        lengths = self.facts.search_seconds
+        if self.facts.stops_by_model:
+            lengths = self.facts.full_search_seconds
+        if lengths:
+            return sorted(lengths)[len(lengths) * 9 // 10]
+        return median([trial.predicted_seconds for trial in self.searches if trial.predicted_seconds] or [0])
+
+    @cached_property
+    def best_unfinished(self) -> dict[int, float]:
+        """The search trials with the best predictions, by id, each with the seconds that it still needs."""
+        predicted = [trial for trial in self.searches if trial.predicted_score is not None]
+        predicted.sort(key=lambda trial: trial.predicted_score or 0)
+        return {
+            trial.id: _rest(trial.predicted_seconds or 0, trial.seconds)
+            for trial in predicted[: self._train.parallel]
+        }
+
+    def _rests(self, trials: Iterable[OpenTrial], length: float) -> list[float]:
+        """Return the seconds that search trials still need, if they take `length` unless they are the best.
+
+        Of the suspended trials, only the best are expected to continue.
+        """
+        rests = []
+        for trial in trials:
+            if trial.id in self.best_unfinished:
+                rests.append(self.best_unfinished[trial.id])
+            elif trial.suspended:
+                rests.append(0)
+            else:
+                rests.append(_rest(length, trial.seconds))
+        return rests
+
     def last_searches(self) -> Spending:
         """Return what it takes to finish the search trials that have started, and one that starts now."""
-        lengths = sorted(self.facts.search_seconds)
-        slow = 0.0
-        if lengths:
-            slow = lengths[len(lengths) * 9 // 10]
-        work = slow + sum(_rest(slow, trial.seconds) for trial in self.searches if trial.started)
-        return Spending(slow + _START_SECONDS, work * self.facts.search.gpus)
+        slow = self.slow_search
+        work = slow + sum(self._rests([trial for trial in self.searches if trial.started], slow))
+        seconds = slow
+        if self.facts.stops_by_model:  # a suspended trial must wait for a slot
+            best = self.best_unfinished.values()
+            seconds = max(slow, sum(best) / self.search_slots(), *best) * _FINISH_MARGIN
+        return Spending(seconds + _START_SECONDS, work * self.facts.search.gpus)
 
     def newcomers(self, searches: int) -> float:
         """Return how many of `searches` more search trials are expected to end up in the top."""
@@ -174,9 +219,11 @@ class Forecast:
         if count is None or not facts.search_seconds:
             return None
         length = fmean(facts.search_seconds)
-        rests = [_rest(length, trial.seconds) for trial in self.searches]
+        rests = self._rests(self.searches, length)
         work = sum(rests) + (count - len(rests)) * length
-        at_once = min(self.room(facts.search), facts.search.parallel, count)
+        at_once = min(self.search_slots(), count)
+        if facts.stops_by_model and count > len(rests):  # one of those to come may run to its end
+            rests.append(self.slow_search)
         return Spending(max([work / at_once, *rests]), work * facts.search.gpus)
 
     def rest_of_job(self) -> Spending | None:

@@ -26,6 +26,8 @@ class WaitingReasons:
 
     def of(self, trial: TrialRecord) -> str:
         """Say what a queued trial waits for."""
+        if trial.suspended and trial.reason:
+            return trial.reason
         if self._job.state == "paused":
             return "waits for its job, which is paused"
         reason = self._blocked.get(trial.stage) or self._for_its_turn(trial) or self._for_room(trial)

@@ -67,6 +67,11 @@ class BudgetOps(Commands):
             slow=True,
         ).outbox
 
+    def limit_search(self, job: str, seconds: float, facts: BudgetFacts) -> None:
+        """Store for the stopping policy that the job's search has `seconds` left, as found from `facts`."""
+        in_ms = encoding.milliseconds(seconds)
+        self._run("budget.limit_search", job=job, revision=facts.revision, in_ms=in_ms, grows=False)
+
     def expect_end(self, job: str, seconds: float | None) -> None:
         """Store that a running job is expected to end in `seconds`, or with None that this is not known."""
         in_ms = None

@@ -8,10 +8,11 @@ from nasq.ledger.commands.queries import Queries
 from nasq.ledger.commands.worker import evict
 from nasq.ledger.connection import Commands
 from nasq.model.health import ExpiredLease, JobHealth
-from nasq.model.history import HistoryCursor, HistoryPage
+from nasq.model.history import HistoryCursor, HistoryPage, SearchState
 from nasq.model.outbox import Outbox
 from nasq.model.progress import Outcome
 from nasq.model.rounds import Review, RoundWork, UndecidedRound
+from nasq.model.stopping import SearchOrders, TrialOrder
 from nasq.policies.promotion import superseded, top_of
 from nasq.spec.values import Params
 
@@ -56,6 +57,22 @@ class CoordinatorOps(Commands):
         }
         return self._run(
             "coordinator.propose", job=job, batch=batch, cursor=cursor.model_dump(), error=error
+        ).outbox
+
+    def decide(self, job: str, orders: SearchOrders, page: HistoryPage, search: SearchState) -> Outbox:
+        """Carry out what the stopping policy has decided on reading `page`, unless that is overtaken."""
+        return self._run(
+            "stopping.decide",
+            job=job,
+            cursor=page.cursor.model_dump(),
+            revision=page.revision,
+            batches=search.batches,
+            changes=search.changes,
+            orders=list(map(_encoded_order, orders.trials)),
+            next=list(map(_encoded_entry, orders.next)),
+            fit=orders.fit,
+            exhausted=orders.exhausted,
+            error=orders.error,
         ).outbox
 
     def round_work(self, job: str) -> RoundWork:
@@ -147,3 +164,17 @@ class CoordinatorOps(Commands):
     def time_out(self, job: str) -> Outbox:
         """Stop a job that has reached its timeout."""
         return self._run("coordinator.time_out", job=job, slow=True).outbox
+
+
+def _encoded_order(order: TrialOrder) -> encoding.Arguments:
+    encoded = order.model_dump(exclude={"outlook"})
+    encoded["judged_step"] = encoding.exact(order.judged_step)
+    if order.outlook:
+        encoded["outlook"] = order.outlook.model_dump_json()
+    return encoded
+
+
+def _encoded_entry(entry: int | Params) -> encoding.Arguments:
+    if isinstance(entry, int):
+        return {"trial": entry}
+    return encoding.architecture(entry)

@@ -22,6 +22,7 @@ _JSON_FIELDS_OF_A_TRIAL = {
     "warnings",
     "failed_on",
     "saved",
+    "outlook",
 }
 
 
@@ -50,6 +51,8 @@ def trial_record(fields: dict[str, Any]) -> TrialRecord:
         workers=_workers(fields),
         search_trial=fields.get("parent"),
         seconds=round(float(fields.get("seconds_so_far") or fields.get("seconds", 0)), 3),
+        suspended=fields.get("gate") == "suspended",
+        is_stopped_by_model=fields["state"] == "stopped" and ("curve" in fields or "judged_step" in fields),
         leased="token" in fields,
         saved=[manifest["key"] for manifest in decoded.get("saved", [])],
         in_s3=is_s3_store(fields.get("stores", "").rpartition(" ")[2]),

@@ -55,7 +55,7 @@
 --   :resumable                   zset    cancelled trials that resuming requeues, by id
 --   :retryable                   zset    failed trials that have not been retried, by id
 --   :ranking:STAGE               zset    succeeded trials as "TIE_BREAK:TRIAL", by score
---   :ready                       list    "FINGERPRINT PARAMS": proposals that are not yet trials
+--   :ready                       list    "FINGERPRINT PARAMS": proposals that are not yet trials; and "TRIAL", to continue
 --   :seen                        hash    fingerprint -> its newest measure or sampled trial
 --   :completed                   list    sampled trials, in the order of their completions
 --   :results                     list    if proposals are measured first: those and the measure trials, as they ended
@@ -115,6 +115,7 @@
 -- most_suspended             if it stops trials by a model: how many may be suspended; see lib/suspensions.lua
 -- suspended                  how many of its trials are at the gate `suspended`
 -- changes, decided_changes   how many changes concern the stopping policy, and how many of them it has decided on
+-- search_ends_at             until when its budgets let its search go on, for that policy
 -- fit                        the parameters of that policy's model, as JSON
 -- restart_seconds            what it takes to suspend and start a trial, beyond its training
 -- begins_again               flag: its trials have turned out to begin again when they restart
@@ -180,7 +181,7 @@
 -- curve_seconds              how long it had run at that step
 -- has_checkpoint             flag: it has saved one
 -- due_step, judged_step      the steps at which that policy was last asked to judge it, and has last done so
--- outlook                    JSON: what that policy predicts for it; see Outlook in policies/stopping/facts.py
+-- outlook                    JSON: what that policy predicts for it; see StoredOutlook in model/history.py
 -- cancelled_for, preempted   why the current attempt was cancelled, or must make room
 -- stray                      flag: a lost attempt may still be writing
 -- stores, saved, discarded   its artifact stores, rank 0's last; its S3 manifests, as JSON; flag: its files are given up

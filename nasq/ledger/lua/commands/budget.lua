@@ -8,6 +8,7 @@ local Proposals = require('lib.proposals')
 local Rounds = require('lib.rounds')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
+local Suspensions = require('lib.suspensions')
 local Trainings = require('lib.trainings')
 local Trials = require('lib.trials')
 local Usage = require('lib.usage')
@@ -18,7 +19,7 @@ local call, num, set = Store.call, Store.num, Store.set
 local LATEST = 50
 local FIELDS = {
   'stage', 'state', 'attempts', 'seconds', 'seconds_before', 'attempt_at', 'round', 'parent', 'children', 'version',
-  'by_hand',
+  'by_hand', 'suspending', 'outlook',
 }
 
 local Budget = {}
@@ -57,25 +58,32 @@ function Budget.facts(job)
     sampling_stopped = job.stopped_for ~= nil, completions = num(job.completions),
     has_more_to_try = Jobs.has_more_to_try(job), is_kept_open = job.kept_open ~= nil, was_restarted = job.restarted ~= nil,
     open_trials = {}, candidates = {}, leaders = {}, search_seconds = {}, trainings = {}, blamed = {},
+    stops_by_model = job.most_suspended ~= nil, full_search_seconds = {},
   }
   for _, stage in ipairs(Stages.all(job)) do facts.blamed[stage.name] = Tallies.blamed(job, stage.name) end
   local measuring = job.stopped_for and 0 or num(job.measuring)
   if job.exhausted then
-    facts.trials_left = math.min(Proposals.count(job), Proposals.remaining(job)) + measuring
+    facts.trials_left = math.min(Proposals.left_over(job), Proposals.remaining(job)) + measuring
   elseif not job.uncounted then
     facts.trials_left = Proposals.remaining(job) + measuring
   end
   for i, id in ipairs(Store.members(job.key .. ':open')) do
     local trial = read_trial(job, id)
+    local outlook = trial.outlook and Versions.is_current(job, trial) and cjson.decode(trial.outlook) or {}
     facts.open_trials[i] = {
       id = trial.id, stage = trial.stage, running = trial.state == 'running', started = trial.attempts ~= nil,
       seconds = Versions.is_current(job, trial) and seconds_of(trial) or 0, round = trial.round, parent = trial.parent,
-      by_hand = trial.by_hand ~= nil,
+      by_hand = trial.by_hand ~= nil, suspended = trial.suspending ~= nil,
+      predicted_score = outlook.score, predicted_seconds = outlook.seconds,
     }
   end
   for _, id in ipairs(call('LRANGE', job.key .. ':completed', -LATEST, -1)) do
     local trial = read_trial(job, id)
     if Versions.is_current(job, trial) then table.insert(facts.search_seconds, seconds_of(trial)) end
+  end
+  for _, id in ipairs(job.most_suspended and Trials.best(job, Stages.sampled(job).name, LATEST) or {}) do
+    local trial = read_trial(job, id)
+    if Versions.is_current(job, trial) then table.insert(facts.full_search_seconds, seconds_of(trial)) end
   end
   if Stages.promoted(job) then add_trainings(facts, job, Stages.promoted(job)) end
   return facts
@@ -94,6 +102,7 @@ end
 local function carry_out(job, plan)
   if plan.stop_sampling and not job.stopped_for then
     set(job, {stopped_for = plan.stop_sampling})
+    Suspensions.note_change(job)
     Jobs.cancel_trials(job, "the search stopped for the job's " .. plan.stop_sampling, function(trial)
       local source = Stages.of(job, trial).source
       return source == 'proposal' or (source == 'sampler' and not trial.attempts)
@@ -128,6 +137,12 @@ function Budget.apply(job, args)
     carry_out(job, args)
   end
   Jobs.settle(job)
+end
+
+-- Store how long the budgets let the search go on, for the stopping policy.
+-- Input: job, revision, in_ms
+function Budget.limit_search(job, args)
+  if num(job.revision) == args.revision then set(job, {search_ends_at = Store.now + args.in_ms}) end
 end
 
 -- Store when a running job is expected to end.

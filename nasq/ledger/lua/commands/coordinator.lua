@@ -5,6 +5,7 @@ local Attempts = require('lib.attempts')
 local Contenders = require('lib.contenders')
 local Deliveries = require('lib.deliveries')
 local Gangs = require('lib.gangs')
+local History = require('lib.history')
 local Jobs = require('lib.jobs')
 local Leases = require('lib.leases')
 local Notices = require('lib.notices')
@@ -16,45 +17,24 @@ local Stages = require('lib.stages')
 local Store = require('lib.store')
 local Trainings = require('lib.trainings')
 local Trials = require('lib.trials')
+local Versions = require('lib.versions')
 
 local call, num, set = Store.call, Store.num, Store.set
 
 local Coordinator = {}
 
--- Return a cursor for the job's history up to so many trials and results; see HistoryCursor in model/history.py.
-local function history_cursor(job, trials, results)
-  local completed = results > 0 and call('LINDEX', select(2, Proposals.results(job)), results - 1) or 0
-  local created_at = call('HGET', job.key .. ':trial:' .. trials, 'created_at') or ''
-  local ended_at = call('HGET', job.key .. ':trial:' .. completed, 'ended_at') or ''
-  return {trials = trials, results = results, stamp = created_at .. ':' .. ended_at}
-end
-
--- Whether the ledger still has the history that a cursor has read. It may have come back from an older copy.
-local function has_history(job, cursor)
-  if cursor.trials > num(job.trials) or cursor.results > Proposals.results(job) then return false end
-  return cursor.stamp == history_cursor(job, cursor.trials, cursor.results).stamp
-end
-
--- Return the first trials of the architectures that a user has cancelled for good, and that so get no result.
-local function abandoned(job)
-  local ids = {}
-  for _, id in ipairs(call('ZDIFF', 2, job.key .. ':in:cancelled', job.key .. ':resumable')) do
-    local trial = Store.part(job.key .. ':trial:' .. id, id, {'fingerprint', 'follows', 'measurement'})
-    if trial.fingerprint then table.insert(ids, trial.follows and trial.measurement or id) end
-  end
-  return ids
-end
-
 -- Read what has happened since a cursor.
 -- Input:  job, cursor, most
--- Output: see HistoryPage in model/history.py; it is empty unless proposals are wanted
+-- Output: see HistoryPage in model/history.py; it is empty unless proposals or a decision are wanted
 function Coordinator.history(job, args)
   local known = args.cursor
   local page = {cursor = known, started = {}, ended = {}, wanted = Proposals.are_wanted(job)}
-  page.rolled_back = page.wanted and not has_history(job, known)
+  page.rolled_back = page.wanted and not History.has(job, known)
   if not page.wanted or page.rolled_back then return page end
   local last = math.min(known.trials + args.most, num(job.trials))
   page.lookahead, page.room, page.remaining = job.lookahead, Proposals.room(job), Proposals.remaining(job)
+  page.revision, page.version = job.revision, Versions.of_stage(job, Stages.sampled(job).name)
+  page.has_budget = (job.deadline or job.max_gpu_hours) ~= nil
   page.open_trials = Proposals.open_trials(job) - num(job.deferred)
   for id = known.trials + 1, last do
     local trial = Store.part(job.key .. ':trial:' .. id, id, {'fingerprint', 'follows', 'params'})
@@ -62,17 +42,11 @@ function Coordinator.history(job, args)
   end
   local results, key = Proposals.results(job)
   local ended = last == num(job.trials) and call('LRANGE', key, known.results, known.results + args.most - 1)
-  for i, id in ipairs(ended or {}) do
-    local fields = {'stage', 'state', 'metrics', 'suggested', 'follows', 'measurement'}
-    local trial = Store.part(job.key .. ':trial:' .. id, id, fields)
-    page.ended[i] = {
-      trial = trial.follows and trial.measurement or id, state = trial.state, metrics = trial.metrics or '{}',
-      is_measurement = not Stages.is_sampled(job, trial), suggested = trial.suggested,
-    }
-  end
-  page.cursor = history_cursor(job, last, known.results + #page.ended)
+  for i, id in ipairs(ended or {}) do page.ended[i] = History.ended(job, id) end
+  page.cursor = History.cursor(job, last, known.results + #page.ended)
   page.more = last < num(job.trials) or page.cursor.results < results
-  page.abandoned = not page.more and abandoned(job) or nil
+  if page.more then return page end
+  page.abandoned, page.search = History.abandoned(job), job.most_suspended and History.search_state(job)
   return page
 end
 
@@ -84,8 +58,9 @@ function Coordinator.earlier(job) return {}, call('GET', job.key .. ':earlier') 
 -- or if the ledger no longer has the history that it was made from.
 -- Input: job, batch, cursor; error, if the sampler has raised that and the batch is drawn at random
 function Coordinator.propose(job, args)
-  if args.error then set(job, {sampler_errors = num(job.sampler_errors) + 1, sampler_error = args.error}) end
-  if not job.exhausted and args.batch.informed >= num(job.informed) and has_history(job, args.cursor) then
+  if job.most_suspended then return Jobs.settle(job) end -- it has been resumed with a stopping policy meanwhile
+  if args.error then Proposals.note_error(job, args.error) end
+  if not job.exhausted and args.batch.informed >= num(job.informed) and History.has(job, args.cursor) then
     Proposals.replace(job, args.batch)
   end
   Jobs.settle(job)

@@ -43,7 +43,7 @@ function Attempts.start(job, trial, worker_name)
   set(job, {[trial.stage .. '_last_start'] = Store.now})
   Trials.move(job, trial, 'running', {
     worker = worker_name, workers = trial.gang or false, accelerator = bookings[1].gpu_model or false,
-    gate = false, sent_at = false, updates = job.updates, output = false,
+    gate = false, sent_at = false, updates = job.updates, output = false, due_step = false,
     attempt_at = Store.now, started_at = trial.started_at or Store.now,
     running_with = Stages.resources(job, trial).request, running_gpus = gpus > 0 and gpus,
   })

@@ -47,7 +47,12 @@ function Configuration.store(job, configuration, code, bundle)
     call('SET', job.key .. ':notify', configuration.notify)
   end
   call('SET', job.key .. ':spec', configuration.spec)
+  if (not job.most_suspended) ~= (not configuration.fields.most_suspended) then -- its batch is of the other kind
+    call('DEL', job.key .. ':ready')
+    set(job, {exhausted = false, sampler_waits = false})
+  end
   set(job, configuration.fields)
+  set(job, {search_ends_at = false}) -- its budgets may have changed
   -- A revision is unique, also after Redis comes back from a copy.
   set(job, {revision = math.max(Store.num(job.revision) + 1, Store.now)})
 end

@@ -31,7 +31,9 @@ function Jobs.needs_coordinator(job)
 end
 
 function Jobs.finish(job, state, reason)
-  set(job, {state = state, reason = reason or false, ended_at = Store.now, eta = false, paused = false})
+  set(job, {
+    state = state, reason = reason or false, ended_at = Store.now, eta = false, paused = false, search_ends_at = false,
+  })
   Notices.add(job, state, '', {reason = reason or nil})
 end
 
@@ -198,6 +200,11 @@ function Jobs.complete_trial(job, trial, result, is_outranked)
   if stage.source == 'sampler' then
     set(trial, {completion = add(job, 'completions', 1), other_scores = score and result.other_scores})
   end
+  if state == 'stopped' and trial.outlook then
+    set(job, {saved_seconds = num(job.saved_seconds) + cjson.decode(trial.outlook).remaining_seconds})
+  else
+    set(trial, {outlook = false})
+  end
   if score then
     call('ZADD', job.key .. ':ranking:' .. stage.name, score, Trials.ranking_member(trial.id, trial.completion))
   elseif state == 'failed' or (state ~= 'succeeded' and (trial.parent or Trials.count(job, stage, 'failed') == 0)) then
@@ -217,11 +224,7 @@ end
 local function start_sampled_trials(job, stage)
   Trials.release(job, stage.name)
   if not job.paused and not Rounds.any_undecided(job) then
-    for _ = 1, math.min(Proposals.room(job), Proposals.remaining(job)) do
-      local fingerprint, params = Proposals.take(job)
-      if not fingerprint then break end
-      Trials.create_first(job, fingerprint, params)
-    end
+    Proposals.start(job)
     if job.deferred and Proposals.are_spent(job) then Trials.end_deferral(job) end
     Trials.release(job, stage.name)
   end
