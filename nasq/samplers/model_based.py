@@ -1,7 +1,8 @@
 """The base class of the samplers that learn from results."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from random import Random
 
 import numpy as np
@@ -35,11 +36,17 @@ class ModelBasedSampler(ABC):
         """
 
     def propose(self, history: History, count: int) -> list[Params]:
+        return self.first_new(history, count, partial(self.candidates, history, count))
+
+    def first_new(
+        self, history: History, count: int, candidates: Callable[[np.random.Generator], Iterable[Array]]
+    ) -> list[Params]:
+        """Return the first `count` new architectures that `candidates` generates, or else random ones."""
         proposals: dict[str, Params] = {}
         if count:
             self.observations.update(history)
             seed = Random(f"{self.spec.seed}:{len(history.seen)}:{len(history.results)}").getrandbits(128)
-            for row in self.candidates(history, count, np.random.default_rng(seed)):
+            for row in candidates(np.random.default_rng(seed)):
                 params = self.genome.decode(row)
                 key = fingerprint(params)
                 if key not in history.seen:

@@ -14,6 +14,12 @@ _MOST_RANKED = 100
 """Non-dominated ranks are told apart until this many results have one. The rest share the next rank."""
 
 
+def _full_seconds(result: Evaluation) -> float:
+    if result.state == "succeeded" and result.curve.seconds > 0:
+        return result.curve.seconds
+    return math.nan
+
+
 class Observations:
     """The results of a job's measure and search trials as NumPy arrays, with one row for each result."""
 
@@ -32,6 +38,8 @@ class Observations:
         """
         self.is_measurement: Array = np.empty(0, bool)
         """Whether each result is from a measure trial that succeeded, so that a search trial follows."""
+        self.seconds: Array = np.empty(0)
+        """How long each succeeded search trial ran. NaN for the others, and where that is not known."""
         self._replaced_by: Array = np.empty(0)
 
     def __len__(self) -> int:
@@ -52,6 +60,7 @@ class Observations:
         self.broken = np.append(self.broken, broken)
         self.constraint_values = np.vstack([self.constraint_values, constraint_values])
         self.is_measurement = np.append(self.is_measurement, [result.state == MEASURED for result in new])
+        self.seconds = np.append(self.seconds, [_full_seconds(result) for result in new])
         self._replaced_by = np.append(self._replaced_by, np.full(len(new), np.inf))
         if not self.is_measurement.any():
             return

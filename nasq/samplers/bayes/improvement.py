@@ -39,20 +39,24 @@ class Improvement(Protocol):
 
 
 class ImprovementOnBest:
-    """The improvement of a single objective over its best feasible result."""
+    """The improvement of a single objective over the target `best`."""
 
-    def __init__(self, fit: Fit, feasible: Array) -> None:
-        self._best = fit.targets[feasible[fit.chosen]].max(initial=fit.targets.min(initial=0))
+    def __init__(self, best: float) -> None:
+        self._best = best
 
     def log_expected(self, predictions: Sequence[Prediction], exploration: float) -> Array:
         """Return the log expected improvement, which is finite even for predictions far below the best."""
-        stds = _stds(predictions[0], exploration)
-        z = ((predictions[0].means - self._best) / stds).clip(-1e3, 30)
-        gain: Array = np.log(stds * (np.sqrt(2 / np.pi) + z * erfcx(-z / np.sqrt(2)))) - z**2 / 2
-        return gain
+        return log_expected_lead(predictions[0].means - self._best, _stds(predictions[0], exploration))
 
     def assume(self, targets: Array) -> None:
         """Do nothing: the lower variance around such trials is enough to keep others away."""
+
+
+def log_expected_lead(means: Array, stds: Array) -> Array:
+    """Return the log of the expected positive part of each normal variable."""
+    z = (means / stds).clip(-1e3, 30)
+    lead: Array = np.log(stds * (np.sqrt(2 / np.pi) + z * erfcx(-z / np.sqrt(2))) / 2) - z**2 / 2
+    return lead
 
 
 class _Axis(NamedTuple):

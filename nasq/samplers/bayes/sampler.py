@@ -1,23 +1,27 @@
 """Bayesian optimization: maximize the expected improvement times the probability of being feasible."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from nasq.samplers.base import History
 from nasq.samplers.bayes.features import Features
-from nasq.samplers.bayes.gp import Kernel, Posterior
+from nasq.samplers.bayes.gp import Kernel, Posterior, Predictor
 from nasq.samplers.bayes.improvement import HypervolumeImprovement, Improvement, ImprovementOnBest
 from nasq.samplers.bayes.surrogates import ConstraintModel, FailureModel, ObjectiveModel, TradeoffModel
+from nasq.samplers.bayes.trend import Trend
 from nasq.samplers.encoding.genome import Array
 from nasq.samplers.model_based import ModelBasedSampler
 from nasq.spec.job import NasJobSpec
+from nasq.spec.values import Params
 
 _MIN_RESULTS = 4
 """Until there are this many results, proposals are only chosen to be far from each other."""
 _MAX_ASSUMED = 128
 """The model accounts for at most this many trials that are pending or have no value: the latest ones."""
-_TOP_RESULTS, _MUTATED_CANDIDATES, _RANDOM_CANDIDATES = 10, 160, 40
+TOP_RESULTS, _MUTATED_CANDIDATES, _RANDOM_CANDIDATES = 10, 160, 40
 """The first candidates are random, or mutations of this many of the best results or of the Pareto front."""
 _LOCAL_ROUNDS, _LOCAL_PARENTS, _LOCAL_CANDIDATES = 2, 6, 70
 """Each round of local search adds mutations of the candidates with the highest acquisition values."""
@@ -41,6 +45,23 @@ the probability that a proposal uses the larger multiplier, up to one half.
 """
 _MAX_FEATURE_VALUES = 1_000_000
 """The limit on a batch's size times the number of features. The rest of a larger batch is random."""
+_COST_EXPONENT = 0.5
+"""Where time matters, the expected improvement is divided by this power of a trial's predicted length."""
+_MAX_TIMED = 128
+"""That length is predicted from this many of the latest trials."""
+
+
+class Aim(NamedTuple):
+    """What makes an architecture promising, apart from being feasible."""
+
+    predictors: Sequence[Predictor]
+    """One for each objective."""
+    improvement: Improvement
+    top_rows: Array
+    """The best architectures so far, encoded."""
+    log_seconds: Trend
+    draw_exploration: Callable[[np.random.Generator], float]
+    """Returns a factor on the predictions' standard deviations, for one proposal."""
 
 
 class BayesSampler(ModelBasedSampler):
@@ -48,7 +69,7 @@ class BayesSampler(ModelBasedSampler):
 
     def __init__(self, spec: NasJobSpec) -> None:
         super().__init__(spec)
-        self._features = features = Features(self.genome)
+        self.features = features = Features(self.genome)
         self._objective_model = ObjectiveModel(self.observations, features)
         qualities = [index for index, each in enumerate(spec.all_objectives) if each.goal == "maximize"]
         self._tradeoff_models: list[TradeoffModel] = []
@@ -66,56 +87,87 @@ class BayesSampler(ModelBasedSampler):
         ]
 
     def candidates(self, history: History, count: int, rng: np.random.Generator) -> Iterator[Array]:
-        observations, features = self.observations, self._features
-        count = min(count, _MAX_FEATURE_VALUES // len(features.weights))
         pending = self.genome.encode(history.pending.values())
+        if len(self.observations) < _MIN_RESULTS:
+            return self._spread_out(np.vstack([self.observations.rows, pending]), count, rng)
+        return self._most_promising(self._fit_objectives(history, pending), pending, count, rng)
+
+    def propose_for(self, aim: Aim, pending: Array, history: History, count: int) -> list[Params]:
+        """Propose as `propose` does, but by the caller's model. `pending` is `history.pending`, encoded."""
+        return self.first_new(history, count, partial(self._most_promising, aim, pending, count))
+
+    def _most_promising(
+        self, aim: Aim, pending: Array, count: int, rng: np.random.Generator
+    ) -> Iterator[Array]:
+        observations, features, improvement = self.observations, self.features, aim.improvement
+        count = min(count, _MAX_FEATURE_VALUES // len(features.weights))
         taken = np.append(observations.hashes, self.genome.hashes(pending))
-        if len(observations) < _MIN_RESULTS:
-            yield from self._spread_out(np.vstack([observations.rows, pending]), count, rng)
-            return
-        # These count as observed at their predicted means, so that exploration does not return to them.
-        has_no_value = np.isnan(observations.values[:, 0]) & ~observations.is_measurement
-        if self.spec.measures_first:
-            avoided = observations.broken
-        else:
-            avoided = has_no_value
-        assumed = np.vstack([observations.rows[avoided], pending])[-_MAX_ASSUMED:]
-        posteriors, improvement = self._fit_objectives(assumed, pending[-_MAX_ASSUMED:])
-        log_weight = self._feasibility_weight(rejections=(has_no_value & ~observations.broken).sum())
-        exploration = self._draw_exploration(rng)
+        feasibility = self._feasibility_weight(rejections=(self._has_no_value() & ~observations.broken).sum())
+
+        def log_weight(points: Array) -> Array:
+            weights: Array = feasibility(points) - _COST_EXPONENT * aim.log_seconds.at(points)
+            return weights
+
+        exploration = aim.draw_exploration(rng)
 
         def acquisition(rows: Array) -> Array:
             points = features.transform(rows)
-            improvements = improvement.log_expected([each.at(points) for each in posteriors], exploration)
+            improvements = improvement.log_expected([each.at(points) for each in aim.predictors], exploration)
             return improvements + log_weight(points)
 
-        rows = self._optimize_acquisition(acquisition, taken, count, rng)
+        rows = self._optimize_acquisition(acquisition, aim.top_rows, taken, count, rng)
         yield from rows[:1]
         # Each further row is chosen as if the previous ones had been observed, so the batch is diverse.
         rows = rows[: 100 + 2 * count]
         points = features.transform(rows)
-        predictions, log_weights = [each.at(points) for each in posteriors], log_weight(points)
+        predictions, log_weights = [each.at(points) for each in aim.predictors], log_weight(points)
         index = 0
         for _ in range(len(rows) - 1):
             for prediction in predictions:
                 prediction.assume(index)
             improvement.assume(np.array([[each.means[index] for each in predictions]]))
             log_weights[index] = -np.inf
-            improvements = improvement.log_expected(predictions, self._draw_exploration(rng))
+            improvements = improvement.log_expected(predictions, aim.draw_exploration(rng))
             index = int((improvements + log_weights).argmax())
             yield rows[index]
 
-    def _fit_objectives(self, assumed: Array, pending: Array) -> tuple[list[Posterior], Improvement]:
-        """Return each objective's posterior, and the improvement over the results and `pending`."""
-        features, feasible = self._features, self.observations.feasible
-        if not self._tradeoff_models:
-            fit = self._objective_model.fit(assumed)
-            return [fit.posterior], ImprovementOnBest(fit, feasible)
-        fits = [model.fit(assumed) for model in self._tradeoff_models]
-        improvement = HypervolumeImprovement(self._tradeoff_models, fits, feasible, features.typical)
-        points = features.transform(pending)
-        improvement.assume(np.column_stack([fit.posterior.at(points).means for fit in fits]))
-        return [fit.posterior for fit in fits], improvement
+    def _has_no_value(self) -> Array:
+        lacking: Array = np.isnan(self.observations.values[:, 0]) & ~self.observations.is_measurement
+        return lacking
+
+    def _fit_objectives(self, history: History, pending: Array) -> Aim:
+        """Model each objective, and aim for an improvement over the results and `pending`."""
+        observations, features, feasible = self.observations, self.features, self.observations.feasible
+        # These count as observed at their predicted means, so that exploration does not return to them.
+        if self.spec.measures_first:
+            avoided = observations.broken
+        else:
+            avoided = self._has_no_value()
+        assumed = np.vstack([observations.rows[avoided], pending])[-_MAX_ASSUMED:]
+        fitness, top_count = observations.fitness(slice(None)), TOP_RESULTS
+        improvement: Improvement
+        if self._tradeoff_models:
+            fits = [model.fit(assumed) for model in self._tradeoff_models]
+            improvement = HypervolumeImprovement(self._tradeoff_models, fits, feasible, features.typical)
+            points = features.transform(pending[-_MAX_ASSUMED:])
+            improvement.assume(np.column_stack([fit.posterior.at(points).means for fit in fits]))
+            top_count = max(top_count, (fitness == 0).sum())
+        else:
+            fits = [self._objective_model.fit(assumed)]
+            targets = fits[0].targets
+            improvement = ImprovementOnBest(
+                targets[feasible[fits[0].chosen]].max(initial=targets.min(initial=0))
+            )
+        timed = np.flatnonzero(history.has_budget & ~np.isnan(observations.seconds))[-_MAX_TIMED:]
+        return Aim(
+            predictors=[fit.posterior for fit in fits],
+            improvement=improvement,
+            top_rows=observations.rows[np.argsort(-fitness, kind="stable")[:top_count]],
+            log_seconds=Trend(
+                features, features.transform(observations.rows[timed]), np.log(observations.seconds[timed])
+            ),
+            draw_exploration=self._draw_exploration,
+        )
 
     def _feasibility_weight(self, rejections: int) -> Callable[[Array], Array]:
         """Return a function that gives each point's log weight, by its probability of being feasible.
@@ -162,19 +214,19 @@ class BayesSampler(ModelBasedSampler):
         return _EXPLORATION
 
     def _optimize_acquisition(
-        self, acquisition: Callable[[Array], Array], taken: Array, count: int, rng: np.random.Generator
+        self,
+        acquisition: Callable[[Array], Array],
+        top_rows: Array,
+        taken: Array,
+        count: int,
+        rng: np.random.Generator,
     ) -> Array:
         """Find encoded architectures with high acquisition values by local search. Return them best first.
 
-        Architectures whose hashes are in `taken` are skipped.
+        The search begins near `top_rows`. Architectures whose hashes are in `taken` are skipped.
         """
-        genome, observations = self.genome, self.observations
-        rows, values = observations.rows[:0], np.empty(0)
-        fitness = observations.fitness(slice(None))
-        on_front = 0
-        if self._tradeoff_models:
-            on_front = (fitness == 0).sum()
-        top_rows = observations.rows[np.argsort(-fitness, kind="stable")[: max(_TOP_RESULTS, on_front)]]
+        genome = self.genome
+        rows, values = top_rows[:0], np.empty(0)
 
         def mutations(parents: Array, size: int) -> Array:
             changes = rng.geometric(0.6, size).clip(max=4)
@@ -185,9 +237,10 @@ class BayesSampler(ModelBasedSampler):
         for local_round in range(_LOCAL_ROUNDS + 1):
             if local_round:
                 new = mutations(rows[:_LOCAL_PARENTS], _LOCAL_CANDIDATES)
-            known = len(taken)
-            taken, first = np.unique(np.append(taken, genome.hashes(new)), return_index=True)
-            new = new[first[first >= known] - known]
+            hashes, first = np.unique(genome.hashes(new), return_index=True)
+            repeats = taken[hashes[np.searchsorted(hashes[:-1], taken)] == taken]
+            new = new[np.delete(first, np.searchsorted(hashes, repeats))]
+            taken = np.append(taken, hashes)
             rows, values = np.vstack([rows, new]), np.append(values, acquisition(new))
             order = np.argsort(-values, kind="stable")
             rows, values = rows[order], values[order]
@@ -201,7 +254,8 @@ class BayesSampler(ModelBasedSampler):
         Each is the one, in a small random sample, that is least like those in `known` and those already
         yielded.
         """
-        features = self._features
+        features = self.features
+        count = min(count, _MAX_FEATURE_VALUES // len(features.weights))
         rows = self.genome.random(_RANDOM_CANDIDATES + 4 * count, rng)
         if not len(known):
             yield rows[0]
