@@ -4,9 +4,10 @@ from pathlib import Path
 
 import click
 
-from benchmarks.cost import campaign
-from benchmarks.cost.methods import METHODS
+from benchmarks.cost import campaign, store
+from benchmarks.cost.methods import METHODS, problem_named
 from benchmarks.cost.problems import FOR_TUNING, SET_ASIDE, TABLES
+from benchmarks.cost.report import Report
 from benchmarks.cost.surrogate import SURROGATES_FOR_TUNING, SURROGATES_SET_ASIDE, TASKS
 
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
@@ -35,6 +36,9 @@ _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
     default=campaign.ROOT / ".tools" / "cost",
     help="Where Syne Tune's two environments are made. By default, .tools/cost.",
 )
+@click.option("--report-only", is_flag=True, help="Make no runs.")
+@click.option("--every-case", is_flag=True, help="Also list each rival's quality and cost on each problem.")
+@click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="A PNG of rank against cost.")
 def main(
     methods: tuple[str, ...],
     tuning: bool,
@@ -44,6 +48,9 @@ def main(
     budget: int | None,
     traces: Path,
     environments: Path,
+    report_only: bool,
+    every_case: bool,
+    plot: Path | None,
 ) -> None:
     """Make the runs that have no trace yet, and compare nasq with each rival.
 
@@ -56,7 +63,13 @@ def main(
     given = {"seeds": seeds, "workers": workers, "budget": budget}
     changes = {name: value for name, value in given.items() if value}
     plans = {name: METHODS[name].plan._replace(**changes) for name in methods or METHODS}
-    campaign.complete(plans, problems, traces, environments)
+    if not report_only:
+        campaign.complete(plans, problems, traces, environments)
+    kept = {name: store.load(traces / f"{name}.txt") for name in METHODS}
+    report = Report(kept, {name: problem_named(name).worst_rank for name in problems})
+    report.print(every_case)
+    if plot:
+        report.plot(plot)
 
 
 main()

@@ -71,6 +71,8 @@ METHODS = {
         requirements=("syne-tune==0.16.0", "huggingface_hub"),
     ),
 }
+OWN = ("nasq", "nasq-no-resume")
+"""The others are rivals."""
 
 
 def problem_named(name: str) -> Problem:

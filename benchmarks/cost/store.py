@@ -29,13 +29,23 @@ class Traces:
     def covers(self, search: Search, budget: int) -> bool:
         return search in self.records and self.records[search].budget >= budget
 
-    def by_seed(self, problem: str, workers: int, budget: int) -> dict[int, Trace]:
+    def runs(self, problem: str, workers: int, budget: int) -> list[Trace]:
         """Return the runs that went at least as far as `budget`, cut off there."""
-        return {
-            search.seed: [(cost, rank) for cost, rank in record.trace if cost <= budget]
+        return [
+            [(cost, rank) for cost, rank in record.trace if cost <= budget]
+            for record in self._reaching(problem, workers, budget)
+        ]
+
+    def common_budget(self, problem: str, workers: int, budget: int) -> int:
+        """Return how far all of those runs went."""
+        return min(record.budget for record in self._reaching(problem, workers, budget))
+
+    def _reaching(self, problem: str, workers: int, budget: int) -> list[Record]:
+        return [
+            record
             for search, record in self.records.items()
             if (search.problem, search.workers) == (problem, workers) and record.budget >= budget
-        }
+        ]
 
 
 def load(path: Path) -> Traces:
