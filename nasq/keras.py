@@ -147,11 +147,12 @@ class TrialCallback(keras.callbacks.Callback):  # type: ignore[misc]
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         fits = self._fits
         numbers = {k: float(v) for k, v in (logs or {}).items() if np.ndim(v) == 0 and k != "step"}
-        fits.training.report(numbers, epoch + 1)
-        fits.logs[str(epoch + 1)] = numbers
-        fits.ends[-1] = self._epochs = epoch + 1
-        if self._saves:
-            self._save()
+        with fits.training.saving():
+            fits.training.report(numbers, epoch + 1)
+            fits.logs[str(epoch + 1)] = numbers
+            fits.ends[-1] = self._epochs = epoch + 1
+            if self._saves:
+                self._save()
 
     def on_train_end(self, logs: Any = None) -> None:
         training = self._fits.training

@@ -123,21 +123,25 @@ class _FitCallback(Checkpoint):  # type: ignore[misc]
         loop = trainer.fit_loop.epoch_loop
         share = (loop.batch_idx + 1) / trainer.num_training_batches
         if _counts_batches(trainer):
-            self._report(trainer, loop.total_batch_idx + 1)
+            step = loop.total_batch_idx + 1
         elif 0 < share < 1:  # it is 0 if the epoch's length is not known
-            self._report(trainer, round(trainer.current_epoch + share, 6))
+            step = round(trainer.current_epoch + share, 6)
         else:
             return
-        # A restart within an epoch reads its data from the start, so whole epochs are repeated if possible.
-        if (_counts_batches(trainer) or trainer.max_steps != -1) and not loop.done:
-            self._save(trainer, is_epoch_end=False)
+        with self._training.saving():
+            self._report(trainer, step)
+            # A restart within an epoch reads its data anew, so whole epochs are repeated if possible.
+            if (_counts_batches(trainer) or trainer.max_steps != -1) and not loop.done:
+                self._save(trainer, is_epoch_end=False)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         if _counts_batches(trainer):
-            self._report(trainer, trainer.fit_loop.epoch_loop.total_batch_idx + 1)
+            step = trainer.fit_loop.epoch_loop.total_batch_idx + 1
         else:
-            self._report(trainer, trainer.current_epoch + 1)
-        self._save(trainer, is_epoch_end=True)
+            step = trainer.current_epoch + 1
+        with self._training.saving():
+            self._report(trainer, step)
+            self._save(trainer, is_epoch_end=True)
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         self._has_ended = True

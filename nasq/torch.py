@@ -56,8 +56,9 @@ def epochs(trial: Trial, count: int, /, **stateful: Any) -> Iterator[int]:
         for epoch in range(done + 1, count + 1):
             yield epoch
             if epoch < count:
-                weights.check_same_best(training, trial.world_size)
-                _save(training, parts, epoch)
+                with training.saving():
+                    weights.check_same_best(training, trial.world_size)
+                    _save(training, parts, epoch)
     except GeneratorExit:  # by `break`, or by an error, after which this rank must not wait for the others
         training.end()
         raise

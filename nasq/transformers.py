@@ -71,11 +71,13 @@ class TrialCallback(TrainerCallback):  # type: ignore[misc]
             control.should_save = False  # until the epoch's evaluation is done
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **others: Any) -> None:
-        if self._run is not None and self._saves:
-            control.should_save = state.global_step != self._run.saved_step
+        self.on_epoch_end(args, state, control)
+        if self._run is not None and self._saves and control.should_save:
+            self._run.begin_saving()
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
-        self.on_evaluate(args, state, control)
+        if self._run is not None and self._saves:
+            control.should_save = state.global_step != self._run.saved_step
 
     def on_save(self, args: Any, state: Any, control: Any, **others: Any) -> None:
         if self._run is not None and self._saves:
@@ -103,6 +105,7 @@ class _Run:
         is_first = trainer.is_world_process_zero()
         self._training = Training(trial, "transformers", saves=saves, is_first_rank=is_first)
         self._checkpoint: Checkpoint | None = None
+        self._until_commit = stack.enter_context(ExitStack())
         self._counts_epochs = False
         self._had_ended = False
         self.resume_from: Path | None = None
@@ -134,9 +137,13 @@ class _Run:
         if not self._had_ended:  # else these are the statistics of a training without steps
             self._training.report(_metrics(logs), self._step(logs))
 
+    def begin_saving(self) -> None:
+        self._until_commit.enter_context(self._training.saving())
+
     def commit(self, has_ended: bool) -> None:
         best = Path(self._trainer.state.best_model_checkpoint or "").name
         self._training.commit(f"checkpoint-{self.saved_step}", {"has_ended": has_ended}, [best])
+        self._until_commit.close()
 
     def end(self) -> None:
         trainer, training, state = self._trainer, self._training, self._trainer.state

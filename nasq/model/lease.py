@@ -12,12 +12,12 @@ from nasq.policies.retention import OpenRound
 from nasq.spec.job import StageName
 from nasq.spec.resources import ResourceRequest
 
-LeaseStatus = Literal["keep", "done", "stopped", "preempted", "cancelled", "lost"]
+LeaseStatus = Literal["keep", "done", "stopped", "suspended", "preempted", "cancelled", "lost"]
 """What a worker must do with its attempt: `keep` running it, or else stop it.
 
-`done`: rank 0 has succeeded. `stopped`: the trial was pruned. `preempted`: a trial of higher priority needs
-its place. `cancelled`: the trial was cancelled, or another rank has ended the gang. `lost`: the lease has
-expired, and another worker may run the trial.
+`done`: rank 0 has succeeded. `stopped`: the trial was pruned. `suspended`: it may continue later.
+`preempted`: a trial of higher priority needs its place. `cancelled`: the trial was cancelled, or another rank
+has ended the gang. `lost`: the lease has expired, and another worker may run the trial.
 """
 
 
@@ -84,6 +84,16 @@ class Lease(FrozenModel):
     """The other fields of that result."""
     measured: Json[dict[str, float]] = {}
     """The metrics of its measure trial."""
+    earlier_seconds: float = 0
+    """How long its earlier attempts have run, under the current version."""
+    curve_step: float | None = None
+    curve_seconds: float = 0
+    has_checkpoint: bool = False
+    """These three are from the last `CurveReport` of its earlier attempts."""
+    judged_step: float | None = None
+    """The step at which the stopping policy has last judged it."""
+    repeats_steps: bool = False
+    """Whether any trial of the job has reported a step several times."""
     has_outdated_measurement: bool = False
     version: int = 1
     warnings: Json[list[str]] = []

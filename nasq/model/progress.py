@@ -7,8 +7,10 @@ from pydantic import SkipValidation
 from nasq.model.base import FrozenModel
 from nasq.policies.blame import Blame
 from nasq.policies.pruning import RungReport
+from nasq.policies.restarts import Restart
 from nasq.policies.result import Result
 from nasq.policies.retry import RULES, Cause, Escalation, NextState, Retry
+from nasq.policies.thinned_curve import CurveReport
 
 
 class GpuPeak(FrozenModel):
@@ -34,6 +36,8 @@ class Progress(FrozenModel):
     drops: int = 0
     """How often the attempt has removed points from its curves. `steps` then starts again with the others."""
     rungs: SkipValidation[RungReport] | None = None
+    curve: SkipValidation[CurveReport] | None = None
+    restart: SkipValidation[Restart] | None = None
     prune: str | None = None
     """Why the trial must stop early, if the pruning policy or the trial itself has found that it must."""
     log_tail: bytes = b""

@@ -11,7 +11,7 @@ The ranking, the constraints, the fronts, early stopping, the sampler and every 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from nasq.runtime.values import best_step
@@ -42,6 +42,10 @@ class Reports:
         self.metric = metric
         self.step: float | None = None
         """The step for which this attempt has last reported the job's metric."""
+        self.first_step: float | None = None
+        """The first such step."""
+        self.has_own_steps = True
+        """Whether it has given that step itself, and nasq has not had to number its values."""
         self.repeats_steps = False
         """Whether it has given the job's metric two values in a row for one step, as a running mean does."""
         self.drops = 0
@@ -95,7 +99,9 @@ class Reports:
         if name == self.metric.name:
             if step == self.step and self._curves[name].get(step) != value:
                 self.repeats_steps = True
-            self.step = step
+            if self.step is None:
+                self.first_step = step
+            self.step, self.has_own_steps = step, has_step
         self._unknown.discard(name)
         self._store(name, step, value)
         if len(self._extra) > _MOST_EXTRA_POINTS:
@@ -105,7 +111,7 @@ class Reports:
         """Take in a value that belongs to no step."""
         self._drop_final(name)
         self._finals[name] = value
-        reached = next(reversed(self._curves.get(self.metric.name, {})), None)
+        reached = next(self.newest_steps(), None)
         if self.step is not None and reached is not None:
             self._final_after[name] = reached
         self._unknown.discard(name)
@@ -168,6 +174,10 @@ class Reports:
 
     def curve(self, name: str) -> Mapping[float, float]:
         return self._curves.get(name, {})
+
+    def newest_steps(self) -> Iterator[float]:
+        """Return the steps of the job's metric, from the one that was reported last."""
+        return reversed(self._curves.get(self.metric.name, {}))
 
     def points(self) -> Points:
         """Return every value on the trial's curves, by step and name."""

@@ -8,6 +8,7 @@ from nasq.spec.resources import ResourceRequest
 Cause = Literal[
     "succeeded",
     "pruned",
+    "suspended",
     "cancelled",
     "trial_error",
     "timeout",
@@ -60,6 +61,8 @@ RULES: dict[Cause, Rule] = {
     # When no larger GPU is left to try, the cause is `infeasible` instead.
     "out_of_memory": Rule("queued", precedence=2),
     "preempted": Rule("queued", precedence=3),
+    # It waits for the stopping policy to continue it; see lua/lib/suspensions.lua.
+    "suspended": Rule("queued", precedence=3),
     # A program outside nasq took the GPU's memory just before the trial could start.
     "gpu_taken": Rule("queued", precedence=3),
     "worker_stopped": Rule("queued", precedence=3),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import sys
 import time
@@ -121,6 +122,7 @@ class OptunaTrial:
         self._arguments: dict[str, tuple[str, dict[str, Any]]] = {}
         self._user_attrs: dict[str, Any] = {}
         self._steps: set[float] = set()
+        self._furthest_step = -math.inf
         self._requests = 0
         # How many steps it had reported when `should_prune` was first true.
         self._steps_when_told: int | None = None
@@ -187,6 +189,7 @@ class OptunaTrial:
             raise TypeError(f"step must be a finite number, not {step!r:.80}")
         if number not in self._steps:  # Optuna keeps a step's first value
             self._steps.add(number)
+            self._furthest_step = max(self._furthest_step, number)
             self._trial.report({self._trial._metric: value}, number)
 
     def should_prune(self) -> bool:
@@ -194,7 +197,7 @@ class OptunaTrial:
         if not self._answer_file or not self._steps:
             return False
         answer = json.loads(Path(self._answer_file).read_bytes())
-        if not answer["prune"] and max(self._steps) >= answer["next_rung"]:
+        if not answer["prune"] and self._furthest_step >= answer["next_rung"]:
             self._requests += 1
             self._trial._write({SHOULD_PRUNE: True})
             give_up_at = time.monotonic() + _ANSWER_SECONDS

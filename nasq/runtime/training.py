@@ -8,16 +8,21 @@ from __future__ import annotations
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from nasq.runtime import checkpoints
 from nasq.runtime.checkpoints import Checkpoint
+from nasq.runtime.held_signals import HeldSignals
 from nasq.runtime.model_files import ModelFiles
 from nasq.runtime.training_reports import TrainingReports
-from nasq.runtime.trial import STEP_WARNING, Trial
+from nasq.runtime.trial import NEW_TRAINING, STEP_WARNING, TRAINING, Trial
+
+_SECONDS_UNTIL_SAVING = 2
+"""How long after a report SIGTERM is held back, in case the checkpoint of that step is about to be saved."""
 
 
 class Weights(Protocol):
@@ -83,7 +88,8 @@ class Training:
     """A trial's next training. A trial may have several, as for cross-validation.
 
     A helper calls `resume`, then `begin`, then `report` and `commit` for each step, and at last `end`.
-    Between `begin` and `end`, the user's own calls of `Trial.report` count as this training's too.
+    Between `begin` and `end`, the user's own calls of `Trial.report` count as this training's too. The helper
+    writes and commits a checkpoint within `saving`, so that SIGTERM loses no step that has been reported.
 
     Args:
         trial: The trial.
@@ -116,6 +122,8 @@ class Training:
         self.files = ModelFiles(trial, self.folder)
         self._weights: Weights | None = None
         self._copies: dict[float, _Copy] = {}
+        self._signals = HeldSignals()
+        self._is_saving = self._has_resumed = False
 
     @property
     def best_step(self) -> float | None:
@@ -154,6 +162,7 @@ class Training:
         best step, `read_best(reports, step, path)` returns a copy of them, as `Weights.copy` would.
         """
         self.reports = TrainingReports(self.trial._objectives, checkpoint.reports)
+        self._has_resumed = True
         if not self.uses_best:
             return
         if checkpoint.best_name is not None and checkpoint.best_step is not None:
@@ -174,10 +183,16 @@ class Training:
         """Make the trial's result describe this training, and follow the trial's reports from now on."""
         self._weights = weights
         self.trial._on_report = self._record
-        if self.is_first_rank and self._all.shown != self.folder:
-            self.trial._begin_training()
-            for line in [*self._other_reports(), *self.reports.lines]:
-                self.trial._write(line)
+        lines: list[dict[str, Any]] = []
+        if self._all.shown != self.folder:
+            lines = [{NEW_TRAINING: True}, *self._other_reports(), *self.reports.lines]
+        if self.saves and self._has_resumed:
+            lines.append({TRAINING: "resumed"})
+        elif self.saves:
+            lines.append({TRAINING: "begun"})
+        self._has_resumed = False
+        if self.is_first_rank:
+            self.trial._write(*lines)  # at once, so that the worker sees no part of the curve alone
         for line in self.reports.lines:
             self._all.metric_names.update(line)
         self._all.shown = self.folder
@@ -204,6 +219,17 @@ class Training:
         self._all.shown = None  # if this model is trained further, these must be dropped again
         if self.is_first_rank:
             self.trial._report_final(metrics)
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        """Hold SIGTERM back until the block has ended."""
+        self._is_saving = True
+        self._signals.hold()
+        try:
+            yield
+        finally:
+            self._is_saving = False
+            self._signals.release()
 
     def commit(
         self,
@@ -233,12 +259,16 @@ class Training:
             checkpoint.model_files = self.files.copy(model_files)
             checkpoints.commit(self.folder, checkpoint, [*other_names, *self.files.copies.values()])
             self.files.committed(checkpoint)
+            self.trial._write({TRAINING: "committed"})
 
     def end(self) -> None:
         """Stop following the trial's reports. With `use: best`, give the model the best step's weights."""
         weights, self._weights = self._weights, None
         if self.trial._on_report == self._record:
             self.trial._on_report = None
+        if weights is not None and self.saves and self.is_first_rank:
+            self.trial._write({TRAINING: "ended"})
+        self._signals.release()
         if weights is not None and self.best_step is not None:
             weights.load(self._copies[self.best_step].weights)
             if self.is_first_rank:
@@ -269,6 +299,9 @@ class Training:
     def _record(self, line: dict[str, Any]) -> None:
         self._all.metric_names.update(line)
         step = self.reports.add(line)
+        if step is not None and self.saves and not self._is_saving:
+            self._signals.release()  # no save has followed the report before, as with a running mean
+            self._signals.hold(_SECONDS_UNTIL_SAVING)
         if step is None or not self.uses_best or self._weights is None:
             return
         # The best of the other steps is kept as well, since this one may be reported again, and be worse.

@@ -22,6 +22,9 @@ STEP_WARNING = "nasq.step_warning"
 """The key in the metrics file for a warning about the last step's value. A final value makes it void."""
 NEW_TRAINING = "nasq.new_training"
 """The key in the metrics file which says that the curves so far are those of another model."""
+TRAINING = "nasq.training"
+"""The key in the metrics file by which a helper that saves checkpoints says what its training has just done:
+`begun`, `resumed`, `committed` or `ended`."""
 
 
 class Rejected(SystemExit):
@@ -143,10 +146,6 @@ class Trial:
         """Record metrics that belong to no step."""
         self._write({**self._line(metrics), "step": None})
 
-    def _begin_training(self) -> None:
-        """Drop the curves that any attempt has reported so far, and the final values of their metrics."""
-        self._write({NEW_TRAINING: True})
-
     def _line(self, values: Mapping[Any, Any]) -> dict[str, Any]:
         """Return a line for the metrics file, in which what is no number is set apart as attributes."""
         line: dict[str, Any] = {}
@@ -165,15 +164,15 @@ class Trial:
             self._has_reported_metric = True
         return line
 
-    def _write(self, line: dict[str, Any]) -> None:
-        """Append a line of JSON to the metrics file that the worker reads, or print it when debugging."""
-        if self._is_extra_rank and line.keys().isdisjoint((ERROR, PRUNE, REJECT)):
-            return
+    def _write(self, *lines: dict[str, Any]) -> None:
+        """Append lines of JSON to the metrics file that the worker reads, or print them when debugging."""
+        if self._is_extra_rank:
+            lines = tuple(line for line in lines if not line.keys().isdisjoint((ERROR, PRUNE, REJECT)))
         if self._metrics_file is None:
-            print(json.dumps(line))
-            return
-        with open(self._metrics_file, "ab") as file:  # noqa: PTH123
-            file.write(json.dumps(line).encode() + b"\n")
+            print("".join(f"{json.dumps(line)}\n" for line in lines if TRAINING not in line), end="")
+        elif lines:
+            with open(self._metrics_file, "ab") as file:  # noqa: PTH123
+                file.write("".join(f"{json.dumps(line)}\n" for line in lines).encode())
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the running training out of a copy, as of a model that holds the trial."""

@@ -17,6 +17,7 @@ from nasq.policies import retry
 from nasq.policies.lookahead import lookahead, measured_ahead
 from nasq.policies.pruning import RungReport
 from nasq.policies.stopping.facts import most_suspended
+from nasq.policies.thinned_curve import CurveReport
 from nasq.spec.job import NasJobSpec
 from nasq.spec.resources import ResourceRequest, queue_name
 from nasq.spec.stages import stages_of
@@ -194,12 +195,21 @@ def progress(new: Progress) -> Arguments:
         encoded["step"] = repr(new.step)
     if new.rungs:
         encoded["rungs"] = _rungs(new.rungs)
+    if new.curve:
+        encoded["curve"] = _curve(new.curve)
+    if new.restart:
+        encoded["restart"] = new.restart._asdict()
     if new.result:
         origins = new.result._asdict()
         encoded["metrics"] = json.dumps(origins.pop("metrics"))
         if any(origins.values()):
             encoded["origins"] = compact(origins)
     return encoded
+
+
+def _curve(report: CurveReport) -> Arguments:
+    points = [(step, value if math.isfinite(value) else None) for step, value in report.points]
+    return report._asdict() | {"points": compact(points), "step": repr(report.points[-1][0])}
 
 
 def _rungs(report: RungReport) -> Arguments:

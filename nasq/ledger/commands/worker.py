@@ -37,6 +37,11 @@ class Renewal(NamedTuple):
     status: LeaseStatus
     has_log: bool
     """False if the ledger lacks the part of the log that the progress goes on from."""
+    judged_step: float | None = None
+    """The step at which the stopping policy has last judged the trial."""
+    shortest_length: float | None = None
+    """The earliest step at which a trial that this policy judges has succeeded."""
+    outbox: Outbox = Outbox()
 
 
 class WorkerOps(Commands):
@@ -80,18 +85,20 @@ class WorkerOps(Commands):
             lease_ms=encoding.milliseconds(seconds),
             progress=encoding.progress(progress),
         )
-        return Renewal(reply["status"], "lacks_log" not in reply)
+        judged_step, shortest_length = _step(reply.get("judged_step")), _step(reply.get("shortest_length"))
+        return Renewal(reply["status"], "lacks_log" not in reply, judged_step, shortest_length, reply.outbox)
 
-    def extend(self, lease: Lease, progress: Progress, seconds: float) -> bool:
+    def extend(self, lease: Lease, progress: Progress, seconds: float, judged_step: float | None) -> bool:
         """Extend a lease in Redis's memory alone, which is cheap. False means that `renew` must be called.
 
-        Of `progress`, only the time of the last output and what follows `log_base` are stored.
+        Of `progress`, only the time of the last output and what follows `log_base` are stored. `judged_step`
+        is that of the last renewal, so that a new decision is noticed.
         """
         wrote_ago: int | str | None = encoding.ago(progress.wrote_at)
         if wrote_ago is None:
             wrote_ago = ""
         output = (wrote_ago, progress.log_base or "", progress.log_tail)
-        holder = (lease.job, lease.trial, lease.token)
+        holder = (lease.job, lease.trial, lease.token, encoding.exact(judged_step) or "")
         return self._connection.extend_lease(*holder, encoding.milliseconds(seconds), *output)
 
     def rung_peers(self, lease: Lease, reached: RungScore) -> RungPeers:
@@ -241,6 +248,12 @@ def evict(connection: LedgerConnection, job: str, reply: Reply, store: str | Non
 
 def _holder(lease: Lease) -> encoding.Arguments:
     return {"job": lease.job, "trial": lease.trial, "rank": lease.rank, "token": lease.token}
+
+
+def _step(text: str | None) -> float | None:
+    if text is None:
+        return None
+    return float(text)
 
 
 def _manifest(lease: Lease, key: str) -> encoding.Arguments:

@@ -7,13 +7,13 @@
 --
 -- Reply: 1, or nothing if the worker must call `lease.renew` instead, as it always must for a gang.
 
-local format, job, trial, token, lease_ms, wrote_ago_ms, log_base, log_after_base = unpack(ARGV)
+local format, job, trial, token, known_judged_step, lease_ms, wrote_ago_ms, log_base, log_after_base = unpack(ARGV)
 
 local call, key = redis.call, 'nasq:job:' .. job .. ':trial:' .. trial
-local holder, state, halted, suspending, preempted, attempt =
-  unpack(call('HMGET', key, 'token', 'state', 'halted', 'suspending', 'preempted', 'attempts'))
+local holder, state, halted, suspending, preempted, attempt, judged_step =
+  unpack(call('HMGET', key, 'token', 'state', 'halted', 'suspending', 'preempted', 'attempts', 'judged_step'))
 if holder ~= token or state ~= 'running' or halted or suspending or preempted then return end
-if call('GET', 'nasq:format') ~= format then return end
+if tonumber(judged_step) ~= tonumber(known_judged_step) or call('GET', 'nasq:format') ~= format then return end
 if log_base ~= '' and call('HGET', key .. ':logs', attempt .. ':end') ~= log_base then return end
 
 local clock = call('TIME')

@@ -118,6 +118,8 @@
 -- search_ends_at             until when its budgets let its search go on, for that policy
 -- fit                        the parameters of that policy's model, as JSON
 -- restart_seconds            what it takes to suspend and start a trial, beyond its training
+-- restarts                   JSON: what its latest restarts have shown; see lib/curve_reports.lua
+-- shortest_length            the earliest step at which one of its search trials has succeeded
 -- begins_again               flag: its trials have turned out to begin again when they restart
 -- saved_seconds              the training that its stopped trials were predicted to have left
 -- asked_at                   when the coordinator was sent a message that it has not yet read
@@ -179,7 +181,7 @@
 -- suspending                 why it is suspended, or will be when its attempt ends
 -- curve, curve_step          for the stopping policy: some points of its curve, as JSON, and the last of their steps
 -- curve_seconds              how long it had run at that step
--- has_checkpoint             flag: it has saved one
+-- has_checkpoint             flag: it has a recent one; see policies/saves.py
 -- due_step, judged_step      the steps at which that policy was last asked to judge it, and has last done so
 -- outlook                    JSON: what that policy predicts for it; see StoredOutlook in model/history.py
 -- cancelled_for, preempted   why the current attempt was cancelled, or must make room

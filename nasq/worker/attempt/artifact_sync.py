@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _LAST_SAVE_SECONDS = 45
-"""How long to try to store a trial's last files if it is preempted, or if its worker is stopping."""
+"""How long to try to store the last files of a trial that will resume, as after a preemption."""
 _MAX_REFUSALS = 3
 """How often a transfer is tried while S3 answers with an error that is not known to be temporary."""
 
@@ -275,7 +275,7 @@ class S3Sync:
         def before_retry(error: UnreachableError) -> None:
             self._report_trouble(f"waits to move its files: {error}")
             self._check_transfer()
-            will_resume = self._context.is_stopping() or self._renewer.status == "preempted"
+            will_resume = self._context.is_stopping() or self._renewer.status in ("preempted", "suspended")
             if not will_resume or time.monotonic() > last_save_ends:
                 self._renewer.check()
 

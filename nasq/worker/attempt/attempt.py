@@ -49,10 +49,12 @@ from nasq.worker.attempt.observers.base import Observed, Observer
 from nasq.worker.attempt.observers.feasibility import FeasibilityCheck
 from nasq.worker.attempt.observers.flower import FlowerReporter
 from nasq.worker.attempt.observers.gpus import AttemptGpus
+from nasq.worker.attempt.observers.judging import Judging
 from nasq.worker.attempt.observers.latency_relay import LatencyRelay, fetch_model
 from nasq.worker.attempt.observers.pruning import Pruning
 from nasq.worker.attempt.observers.ranks import OtherRanks
 from nasq.worker.attempt.observers.silence import SilenceTracker
+from nasq.worker.attempt.observers.stopping import Stopping
 from nasq.worker.attempt.observers.timings import AttemptTimings
 from nasq.worker.attempt.outcome import outcomes
 from nasq.worker.attempt.outcome.conclusion import conclude, outcome_of_error
@@ -128,16 +130,17 @@ class Attempt:
             pruner=self._pruner,
             silence=self._silence,
             gpu_peak=self._gpus.peak,
+            apply=context.apply,
         )
         self._sync: LocalSync | S3Sync = make_sync(context, lease, root, self._renewer, trouble)
-        self._pruning = Pruning(observed, self._pruner, self._renewer)
+        self._stopping = self._stopping_for(observed)
         constraints = spec.constraints if is_first else []
         self._observers: list[Observer] = [
             self._silence,
             FeasibilityCheck(observed, constraints),
             self._gpus,
             AttemptTimings(observed),
-            self._pruning,
+            self._stopping,
         ]
         if is_first:  # before the others, since it tells of their delays
             self._observers.insert(0, FlowerReporter(observed, self._renewer, announce))
@@ -302,6 +305,14 @@ class Attempt:
                 return unstored
         return outcome
 
+    def _stopping_for(self, observed: Observed) -> Stopping:
+        rule = self._spec.search.curve_stopping
+        if self._pruner:
+            return Pruning(observed, self._pruner, self._renewer)
+        if rule and self._lease.rank == 0 and observed.stage.source == "sampler":
+            return Judging(observed, rule, self._renewer, lambda: self._sync.files)
+        return Stopping(observed)
+
     def _new_metrics(self) -> Metrics:
         lease, job = self._lease, self._job
         needed = self._expected.names if self._expected else ()
@@ -362,7 +373,7 @@ class Attempt:
             slot=workspace.slot_folder(),
             scratch=workspace.scratch_folder(),
             runtime=workspace.runtime,
-            answer_file=self._pruning.answer_file,
+            answer_file=self._stopping.answer_file,
         )
         extra = {}
         if lease.input:
@@ -426,9 +437,9 @@ class Attempt:
                 lease_seconds=context.member.lease_seconds,
                 timeout=self._job.timeout,
                 on_tick=self._on_tick,
-                while_stopping=self._sync.while_stopping,
+                while_stopping=self._while_stopping,
                 delay=delay,
-                tick=tick,
+                tick=lambda: min(tick, self._stopping.tick_seconds),
             )
 
     def _on_tick(self) -> Interruption | None:
@@ -442,9 +453,13 @@ class Attempt:
                 return Interruption(outcome)
         self._renewer.renew_if_trial_reported()
         status = self._renewer.status
-        if status == "stopped" and self._pruning.may_end_by_itself() and not self._context.is_stopping():
+        if self._stopping.delays_signal(status) and not self._context.is_stopping():
             return None
         return self._renewer.interruption(status)
+
+    def _while_stopping(self) -> None:
+        self._stopping.while_stopping()
+        self._sync.while_stopping()
 
     def _requeue_for_full_disk(self) -> Outcome:
         to_be_freed = 0

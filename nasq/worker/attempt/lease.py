@@ -15,13 +15,23 @@ from nasq._util.timer import RepeatingTimer, check_interval
 from nasq.errors import UnreachableError
 from nasq.ledger.commands.worker import WorkerOps
 from nasq.model.lease import Lease, LeaseStatus
+from nasq.model.outbox import Outbox
 from nasq.model.progress import GpuPeak, Outcome, Progress
 from nasq.policies.pruning import Pruner
+from nasq.policies.restarts import Restart
+from nasq.policies.thinned_curve import CurveReport
 from nasq.spec.objective import Points
 from nasq.worker.attempt.capture.capture import Capture
 from nasq.worker.attempt.launch.processes import Interruption
 from nasq.worker.attempt.observers.silence import SilenceTracker
-from nasq.worker.attempt.outcome.outcomes import CANCELLED, LEASE_LOST, PREEMPTED, PRUNED, WORKER_STOPPING
+from nasq.worker.attempt.outcome.outcomes import (
+    CANCELLED,
+    LEASE_LOST,
+    PREEMPTED,
+    PRUNED,
+    SUSPENDED,
+    WORKER_STOPPING,
+)
 
 LIVE_TAIL_BYTES = 32_000
 """How much of a running attempt's log is in the ledger."""
@@ -41,7 +51,7 @@ def final_tail_bytes(outcome: Outcome) -> int:
 def _state_in(progress: Progress) -> object:
     """Return the parts of an attempt's progress that replace what the ledger has."""
     reported = (progress.result, progress.attributes, progress.suggested, progress.warnings, progress.drops)
-    return reported, progress.gpu_peak, progress.prune
+    return reported, progress.gpu_peak, progress.prune, progress.curve
 
 
 @dataclass
@@ -59,7 +69,8 @@ class LeaseRenewer:
     """Renews a lease while its `with` block runs. Each renewal carries the attempt's new progress.
 
     Renewals run on their own thread, so that a Redis outage never blocks the trial's output. The thread
-    starts when the first renewal is due, so a short trial starts none.
+    starts when the first renewal is due, so a short trial starts none. `apply` does the work that a
+    renewal leaves to its caller.
     """
 
     def __init__(
@@ -74,6 +85,7 @@ class LeaseRenewer:
         pruner: Pruner | None = None,
         silence: SilenceTracker | None = None,
         gpu_peak: Callable[[], GpuPeak | None] = lambda: None,
+        apply: Callable[[Outbox], None] = lambda outbox: None,
     ) -> None:
         self._ledger = ledger
         self._lease = lease
@@ -84,6 +96,7 @@ class LeaseRenewer:
         self._pruner = pruner
         self._silence = silence
         self._gpu_peak = gpu_peak
+        self._apply = apply
         max_interval = 0.25 if lease.gang else 2  # a renewal also tells a rank that another has failed
         self._timer = RepeatingTimer(check_interval(lease_seconds, max_interval), self._renew, at_once=False)
         self._status: LeaseStatus = "keep"
@@ -99,6 +112,14 @@ class LeaseRenewer:
         self._seen_news = (False, 0)
         self._seen_at = 0.0
         self._values_stored = 0
+        self._sent_restart = Restart()
+        self._stops_other_ranks = False
+        self.curve: CurveReport | None = None
+        self.restart = Restart()
+        """With `curve`, what the renewals carry for early stopping by a model. Its observer sets both."""
+        self.judged_step = lease.judged_step
+        self.shortest_length: float | None = None
+        """With `judged_step`, as in the last `Renewal`."""
         self.values_judged = 0
         """How many of the attempt's reported values the pruner has had the chance to judge."""
 
@@ -124,6 +145,12 @@ class LeaseRenewer:
     def renew_now(self) -> None:
         """Wake the thread for a renewal, without waiting for the reply."""
         self._timer.tick_now()
+
+    def stop_other_ranks(self) -> None:
+        """In a gang, have the other ranks stopped, since this one is signalled for the stopping policy."""
+        if self._lease.gang and not self._stops_other_ranks:
+            self._stops_other_ranks = True
+            self.renew_now()
 
     def send_reports(self) -> None:
         """Wait until the ledger has what the trial has reported so far, or raise UnreachableError."""
@@ -158,6 +185,8 @@ class LeaseRenewer:
             return Interruption(CANCELLED, unless_failed=True)
         if status == "stopped":
             return Interruption(PRUNED)
+        if status == "suspended":
+            return Interruption(SUSPENDED, unless_ended=not self._lease.gang)
         if status == "preempted":
             return Interruption(PREEMPTED)
         if self._is_stopping():
@@ -182,7 +211,10 @@ class LeaseRenewer:
             self._drops, self._unsent_steps = progress.drops, {}
         self._unsent_steps.update(progress.steps)
         steps = dict(islice(self._unsent_steps.items(), _MOST_STEPS_IN_A_CALL))
-        update: dict[str, object] = {"steps": steps, "gpu_peak": self._gpu_peak()}
+        update: dict[str, object] = {"steps": steps, "gpu_peak": self._gpu_peak(), "curve": self.curve}
+        restart = self.restart
+        if restart != self._sent_restart:
+            update["restart"] = restart
         silence = self._silence
         if silence:
             wrote_at = None
@@ -206,14 +238,22 @@ class LeaseRenewer:
                 progress = progress.model_copy(update={"trouble": trouble, "stalled": stalled})
             if self._lease.gang and self._is_stopping():  # so that every rank gets its grace period
                 self._ledger.report(self._lease, WORKER_STOPPING)
+            elif self._stops_other_ranks:  # the ledger still ends a trial that it has stopped as `stopped`
+                self._ledger.report(self._lease, SUSPENDED)
             if self._pruner and progress.rungs:
                 rungs = self._pruner.judge(progress.rungs, partial(self._ledger.rung_peers, self._lease))
                 prune = self._pruner.reason or progress.prune
                 progress = progress.model_copy(update={"rungs": rungs, "prune": prune})
-            if self._can_wait(progress) and self._ledger.extend(self._lease, progress, self._lease_seconds):
+            renewed = (self._lease, progress, self._lease_seconds)
+            if self._can_wait(progress) and self._ledger.extend(*renewed, self.judged_step):
                 self._values_stored = values
                 return
-            self._status, has_log = self._ledger.renew(self._lease, progress, self._lease_seconds)
+            renewal = self._ledger.renew(*renewed)
+            # The status is set before the step, since it is a part of the decision that the step announces.
+            self.shortest_length, self._status = renewal.shortest_length, renewal.status
+            self.judged_step = renewal.judged_step
+            if progress.curve and progress.curve.is_due:
+                self._apply(renewal.outbox)
         except UnreachableError:  # the trial goes on; the worker's heartbeat logs the outage
             self._last_outage = time.monotonic()
             return
@@ -229,7 +269,8 @@ class LeaseRenewer:
             self.renew_now()
         self._sent_wrote_at = progress.wrote_at or self._sent_wrote_at
         self._sent_log_end, self._sent_trouble = log_end, trouble
-        if not has_log:
+        self._sent_restart = progress.restart or self._sent_restart
+        if not renewal.has_log:
             self._sent_log_end = self._log_base = None
         elif progress.log_end and not progress.log_base:
             self._log_base = log_end
@@ -238,6 +279,8 @@ class LeaseRenewer:
         """Whether a renewal need not reach Redis's disk. New lines of the log can wait for half a lease."""
         has_whole_tail = progress.log_end and not progress.log_base
         if self._lease.gang or progress.steps or progress.trouble is not None or has_whole_tail:
+            return False
+        if progress.restart:
             return False
         is_recent = time.monotonic() - self._saved_at < self._lease_seconds / 2
         return is_recent and self._saved == _state_in(progress)

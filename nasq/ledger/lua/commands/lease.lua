@@ -9,9 +9,9 @@ local Lease = {loads_no_records = true}
 
 -- Extend a lease, and store the attempt's progress.
 -- Input:  job, trial, rank, token, lease_ms, progress; bytes: the log's tail, or what follows `progress.log_base`
--- Output: {status}, and {lacks_log} if the next call must send the whole tail
+-- Output: {status, judged_step, shortest_length}, and {lacks_log} if the next call must send the whole tail
 function Lease.renew(_, args, log_bytes)
-  local job = Store.part('nasq:job:' .. args.job, args.job, {'longest_lease'})
+  local job = Store.part('nasq:job:' .. args.job, args.job, {'longest_lease', 'shortest_length'})
   local fields = {'token', 'ending', 'score', 'preempted', unpack(Progress.FIELDS)}
   local trial = Store.part(job.key .. ':trial:' .. args.trial, args.trial, fields)
   local booking, progress = Leases.held(trial, args), args.progress
@@ -24,7 +24,10 @@ function Lease.renew(_, args, log_bytes)
   local lacks_log = progress.log_base and not Progress.has_log_base(trial, args.rank, progress) or nil
   if lacks_log then progress.log_end = nil end
   Progress.note(trial, args, log_bytes)
-  return {status = Leases.status(trial), lacks_log = lacks_log}
+  return {
+    status = Leases.status(trial), judged_step = trial.judged_step, shortest_length = job.shortest_length,
+    lacks_log = lacks_log,
+  }
 end
 
 return Lease

@@ -61,6 +61,8 @@ function Attempts.lease(job, trial, booking)
     retention = stage.source == 'sampler' and Contenders.retention_for_lease(job) or nil, input = trial.input,
     attributes = trial.attributes, suggested = trial.suggested, origins = trial.origins, warnings = trial.warnings,
     measured = measurement and measurement.metrics, version = trial.version, judged_step = trial.judged_step,
+    curve_step = trial.curve_step, curve_seconds = trial.curve_seconds, has_checkpoint = trial.has_checkpoint,
+    earlier_seconds = num(trial.seconds) - num(trial.seconds_before), repeats_steps = job.repeats_steps,
     has_outdated_measurement = Stages.measuring(job) and measurement
       and not Versions.is_current(job, measurement),
   }

@@ -62,8 +62,8 @@ function Leases.status(trial)
   if trial.state ~= 'running' or trial.ending then return 'cancelled' end
   if trial.score then return 'done' end
   if trial.halted then return 'stopped' end
-  if trial.suspending then return 'suspended' end
-  return trial.preempted and 'preempted' or 'keep'
+  if trial.preempted then return 'preempted' end -- before a suspension, whose moment the worker may choose
+  return trial.suspending and 'suspended' or 'keep'
 end
 
 function Leases.release(job, trial)

@@ -13,7 +13,7 @@ local Progress = {}
 
 Progress.FIELDS = {
   'state', 'gang', 'halted', 'attempts', 'packed', 'reason', 'value', 'step', 'origins', 'curves_id', 'last_output_at',
-  'peak_gpu_memory',
+  'peak_gpu_memory', 'has_checkpoint', 'judged_step', 'suspending',
 }
 
 local function log_field(attempt, rank) return rank > 0 and attempt .. '/' .. rank or attempt end
@@ -62,7 +62,7 @@ local function note_steps(trial, progress)
 end
 
 -- Store what a rank has reported since its last call. Only rank 0's metrics count.
--- `args` has job, rank and progress.
+-- `args` has job, rank and progress, and at the attempt's end its result.
 function Progress.note(trial, args, log_bytes)
   local progress, changes = args.progress, {}
   if progress.trouble and trial.state == 'running' then note_trouble(Store.job(args.job), trial, progress) end
@@ -86,6 +86,10 @@ function Progress.note(trial, args, log_bytes)
   if args.rank == 0 and num(trial.packed) ~= num(trial.attempts) then note_steps(trial, progress) end
   if progress.log_end then note_log(trial, args.rank, progress, log_bytes) end
   if progress.rungs then require('lib.rungs').record(Store.job(args.job), trial, progress.rungs) end
+  if progress.restart then require('lib.curve_reports').note_restart(Store.job(args.job), trial, progress.restart) end
+  if progress.curve then
+    require('lib.curve_reports').note(args.job, trial, progress.curve, args.result and args.result.score)
+  end
 end
 
 return Progress

@@ -44,7 +44,8 @@ end
 -- Let a suspended trial run again, as soon as its lane has room.
 function Suspensions.continue(job, trial)
   Store.add(job, 'suspended', -1)
-  set(trial, {suspending = false, reason = false})
+  -- It may have reached another rung while it was stopping, and must not be judged there before it has trained on.
+  set(trial, {suspending = false, reason = false, judged_step = trial.curve_step})
   Trials.hold(job, trial)
 end
 

@@ -25,7 +25,7 @@ function Versions.advance(job, stage, keep_checkpoints)
   for _, name in ipairs(MEASURED_BY_VERSION) do set(job, {[stage.name .. '_' .. name] = false}) end
   if stage.source == 'sampler' then
     Rungs.clear(job)
-    set(job, {restart_seconds = false, begins_again = false, fit = false})
+    set(job, {restarts = false, restart_seconds = false, begins_again = false, shortest_length = false, fit = false})
   end
   if stage.source == 'promotion' then
     call('UNLINK', job.key .. ':ruled_out')

@@ -11,6 +11,7 @@ from pathlib import Path
 from nasq.artifacts.layout import LogPart
 from nasq.model.progress import Progress
 from nasq.policies.pruning import Pruner
+from nasq.policies.thinned_curve import ThinnedCurve
 from nasq.worker.attempt.capture.metrics import Metrics
 from nasq.worker.attempt.capture.printed import LineBuffer
 
@@ -212,6 +213,10 @@ class Capture:
         """Return the metrics that no later step can change."""
         with self._lock:
             return self.metrics.reports.settled()
+
+    def update_curve(self, curve: ThinnedCurve, *, is_settled: bool) -> None:
+        with self._lock:
+            curve.update(self.metrics.reports, is_settled=is_settled)
 
     def progress(self, tail_bytes: int, pruner: Pruner | None) -> Progress:
         """Return the trial's result so far, the end of its log, and the new points of its curves."""

@@ -8,7 +8,7 @@ from typing import Any
 from nasq.policies.result import MAX_POINTS, Reports
 from nasq.runtime.signals import UNSIGNALLED
 from nasq.runtime.suggestions import SHOULD_PRUNE, SUGGESTED
-from nasq.runtime.trial import ATTRIBUTES, ERROR, NEW_TRAINING, PRUNE, REJECT, STEP_WARNING
+from nasq.runtime.trial import ATTRIBUTES, ERROR, NEW_TRAINING, PRUNE, REJECT, STEP_WARNING, TRAINING
 from nasq.runtime.values import as_json, printed_number, why_no_number
 from nasq.worker.attempt.capture.printed import PatternReader, Printed, read_step
 
@@ -47,6 +47,13 @@ class Metrics:
         self.error: str | None = None
         self.is_unsignalled = False
         """Whether the trial has confirmed that it came to its end without a signal to stop."""
+        self.is_ending = False
+        """Whether it has shown that its training is over, and has reported no step since."""
+        self.helper_saves = False
+        """Whether a helper is training, and saves checkpoints."""
+        self.helper_has_resumed = False
+        self.committed_step: float | None = None
+        """The step of that helper's last checkpoint."""
         self.step_warnings: list[str] = []
         """What a helper has found that casts doubt on a value by step."""
         self.complaints: list[str] = []
@@ -146,6 +153,10 @@ class Metrics:
 
     def _read_own_keys(self, report: dict[str, Any]) -> None:
         """Remove the keys that nasq's own code in the trial has written, and act on them."""
+        if not report.keys().isdisjoint((UNSIGNALLED, REJECT, PRUNE, ERROR)):
+            self.is_ending = True
+        if TRAINING in report:
+            self._note_training(report.pop(TRAINING))
         if report.pop(NEW_TRAINING, None):
             self.reports.begin_training()
             self.step_warnings = []
@@ -170,6 +181,15 @@ class Metrics:
             for name, value in attributes.items():
                 self._keep(name, value)
 
+    def _note_training(self, event: object) -> None:
+        self.helper_saves, self.is_ending = event != "ended", event == "ended"
+        if event == "begun":
+            self.committed_step = None
+        if event == "resumed":
+            self.helper_has_resumed = True
+        if event in ("resumed", "committed"):
+            self.committed_step = self.reports.step
+
     def _keep(self, name: str, given: object) -> None:
         """Keep a value as an attribute, if there is room."""
         attributes = self.attributes | {name: as_json(given)}
@@ -193,6 +213,8 @@ class Metrics:
         self._names.add(name)
         self.count += 1
         self.unreadable.pop(name, None)
+        if name == self.reports.metric.name:
+            self.is_ending = is_final
         if is_final:
             self.reports.add_final(name, value)
             return

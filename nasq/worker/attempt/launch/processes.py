@@ -34,12 +34,27 @@ class Program:
 class Interruption(Exception):
     """Raised when the worker ends an attempt, with the outcome that it has decided."""
 
-    def __init__(self, outcome: Outcome, *, at_once: bool = False, unless_failed: bool = False) -> None:
+    def __init__(
+        self,
+        outcome: Outcome,
+        *,
+        at_once: bool = False,
+        unless_failed: bool = False,
+        unless_ended: bool = False,
+    ) -> None:
         self.outcome = outcome
         self.at_once = at_once
         """Whether to kill the programs without a grace period."""
         self.unless_failed = unless_failed
         """Whether a program that fails on its own, before it is stopped, decides the outcome instead."""
+        self.unless_ended = unless_ended
+        """Whether one that succeeds on its own does so too."""
+
+    def yields_to(self, ended: Exit) -> bool:
+        """Return whether the way in which a program has ended decides the outcome instead."""
+        if ended.stopped:
+            return False
+        return self.unless_ended or (self.unless_failed and bool(ended.status))
 
 
 def run_programs(
@@ -53,14 +68,14 @@ def run_programs(
     on_tick: Callable[[], Interruption | None],
     while_stopping: Callable[[], None],
     delay: float,
-    tick: float,
+    tick: Callable[[], float],
 ) -> tuple[Program, Exit]:
     """Run a rank's programs until the first of them ends, and return that program and how it ended.
 
     Each runs under a guard, and `grace` is the seconds from SIGTERM to SIGKILL. No process is left running
     when this returns or raises.
 
-    Output and exits are seen at once. Every `tick` seconds, the metrics file is read and `on_tick` is
+    Output and exits are seen at once. Every `tick()` seconds, the metrics file is read and `on_tick` is
     called. If that returns an `Interruption`, SIGTERM follows `delay` seconds later, `while_stopping`
     is called on each tick from then on, and the `Interruption` is raised once the programs have ended.
     """
@@ -95,8 +110,10 @@ def run_programs(
         if capture.is_flooded():
             raise Interruption(flooded(FLOOD_BYTES), at_once=True)
     ended = processes[first].wait()
+    if stopped and stopped.yields_to(ended):
+        stopped = None
     capture.read_last_lines(is_finished=not stopped and ended.status == 0)
-    if stopped and not (stopped.unless_failed and ended.status and not ended.stopped):
+    if stopped:
         raise stopped
     return programs[first], ended
 
@@ -108,7 +125,7 @@ def _follow(
     interruption: Callable[[], Interruption | None],
     while_stopping: Callable[[], None],
     delay: float,
-    tick: float,
+    tick: Callable[[], float],
 ) -> Interruption | None:
     """Capture the programs' output until one of `processes` has ended, together with its children.
 
@@ -116,7 +133,7 @@ def _follow(
     interruption, only `processes[0]` is stopped and waited for. That is the user's command, if the rank has
     one.
     """
-    stopped, next_tick, stop_at = None, time.monotonic() + tick, math.inf
+    stopped, next_tick, stop_at = None, time.monotonic() + tick(), math.inf
     outputs, awaited = [output], processes
     while True:
         exits = [process.fileno() for process in awaited]
@@ -139,10 +156,12 @@ def _follow(
                 raise stopped or found
             if found and not stopped and not any(process.has_ended() for process in processes):
                 stopped, stop_at = found, time.monotonic() + delay
-                awaited, tick = [processes[0]], TICK_SECONDS
+                awaited = [processes[0]]
             if stopped:
                 while_stopping()
             if time.monotonic() >= stop_at:
                 stop_at = math.inf
                 processes[0].stop()
-            next_tick = time.monotonic() + tick
+            next_tick = time.monotonic() + tick()
+            if stopped:
+                next_tick = time.monotonic() + TICK_SECONDS

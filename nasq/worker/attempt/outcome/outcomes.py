@@ -18,6 +18,7 @@ from nasq.worker.attempt.capture.metrics import Metrics
 from nasq.worker.attempt.outcome.expected import Expected
 
 PRUNED = Outcome(cause="pruned")
+SUSPENDED = Outcome(cause="suspended")
 CANCELLED = Outcome(cause="cancelled")
 """The trial was cancelled, or another rank of its gang has ended the attempt."""
 LEASE_LOST = Outcome(cause="cancelled")
