@@ -6,6 +6,7 @@ import pytest
 from benchmarks.cost import figures, store
 from benchmarks.cost.methods import METHODS
 from benchmarks.cost.problems import Problem, Run
+from benchmarks.cost.real.results import CHANCE, Model, Result, mean_accuracy, seconds_to_reach
 from benchmarks.cost.report import Report
 from benchmarks.cost.rivals.bayes import Bayes
 from benchmarks.cost.rivals.with_optuna import random_with_halving, tpe_with_hyperband
@@ -117,3 +118,14 @@ def test_the_report_has_a_row_for_each_rival_with_runs(capsys):
     Report({name: known.get(name, Traces()) for name in METHODS}, WORST).print(every_case=True)
     printed = capsys.readouterr().out
     assert "| `bayes`, full length | **0.25** |" in printed and "Optuna" not in printed
+
+
+def test_a_real_search_is_judged_by_the_test_accuracy_of_its_choice_by_validation(tmp_path):
+    def result(*models):
+        return Result("v", 60, 30, 50, 9, 99, [Model(*each) for each in models])
+
+    results = [result((10, 80, 79), (20, 85, 84), (30, 84, 90)), result((15, 82, 82))]
+    assert [mean_accuracy(results, seconds) for seconds in (5, 15, 30)] == [CHANCE, 80.5, 83]
+    assert [seconds_to_reach(results, accuracy) for accuracy in (83, 84)] == [20, np.inf]
+    results[0].save(tmp_path / "result.json")
+    assert Result.load(tmp_path / "result.json") == results[0]
