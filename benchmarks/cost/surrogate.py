@@ -5,6 +5,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,10 +34,10 @@ class Range(NamedTuple):
 
 TASKS = {
     "surrogate_168329": Task(17, 54.951),
-    "surrogate_168331": Task(19, 85.326),
+    "surrogate_168331": Task(19, 86.881),
     "surrogate_189873": Task(28, 99.242),
     "surrogate_189908": Task(31, 95.527),
-    "surrogate_7593": Task(35, 89.915),
+    "surrogate_7593": Task(35, 91.697),
 }
 SURROGATES_SET_ASIDE = tuple(name for name in TASKS if name.replace("surrogate", "lcbench") in SET_ASIDE)
 SURROGATES_FOR_TUNING = tuple(name for name in TASKS if name not in SURROGATES_SET_ASIDE)
@@ -116,18 +117,21 @@ def surrogate(name: str) -> Problem:
 
 
 def _search_best_accuracy(code: int) -> float:
-    """Return the best of three runs of differential evolution, of up to 40,000 trainings each."""
-    from scipy.optimize import differential_evolution
-
-    def losses(places: np.ndarray) -> np.ndarray:
-        return -_predict(code, places.T, _EPOCHS)[1]
-
-    bounds = [(0, 1)] * len(_SPACE)
-    options = {"vectorized": True, "updating": "deferred", "polish": False, "tol": 1e-5}
-    return max(
-        -differential_evolution(losses, bounds, popsize=30, maxiter=190, seed=seed, **options).fun
-        for seed in range(3)
-    )
+    """Climb from the best 60 of a coarse grid and of many random points. Optima often lie on a bound."""
+    rng = np.random.default_rng(1)
+    grid = list(product([0, 0.5, 1], repeat=len(_SPACE)))
+    places = np.vstack([grid, rng.uniform(-0.3, 1.3, (20_000, len(_SPACE))).clip(0, 1)])
+    accuracies = _predict(code, places, _EPOCHS)[1]
+    best = np.argsort(-accuracies)[:60]
+    places, accuracies = places[best], accuracies[best]
+    for _ in range(2000):
+        lengths = 10 ** rng.uniform(-2.5, -0.2, (len(places), 1))
+        is_changed = rng.random(places.shape) < 0.3
+        moved = (places + rng.normal(size=places.shape) * lengths * is_changed).clip(0, 1)
+        found = _predict(code, moved, _EPOCHS)[1]
+        is_better = found > accuracies
+        places[is_better], accuracies[is_better] = moved[is_better], found[is_better]
+    return float(accuracies.max())
 
 
 if __name__ == "__main__":
