@@ -75,5 +75,5 @@ def plot(by_tuner: ByTuner, budget: float, path: Path) -> None:
     axes.set_title("Fashion-MNIST; bands are one standard error", fontsize=10)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    axes.legend(frameon=False, loc="lower right")
+    figure.legend(loc="outside right center", frameon=False)
     figure.savefig(path, dpi=110, metadata={"Software": None})

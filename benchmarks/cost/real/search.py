@@ -54,7 +54,7 @@ def _prepare(tuner: str, seed: int, folder: Path) -> tuple[list[str], dict[str, 
         env |= {"PYTHONPATH": str(_ROOT), "NASQ_HOME": str(folder / "home")}
         return [sys.executable, "-m", "nasq", "run", "job.json", "--slots", str(SLOTS)], env
     env |= {"PYTHONPATH": f"{_CODE}{os.pathsep}{_ROOT}", "TMPDIR": str(folder)}
-    env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": str(folder)}
+    env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": str(folder), "HOME": str(folder)}
     return [sys.executable, str(_CODE / "peer.py"), tuner, str(SLOTS), str(seed)], env
 
 

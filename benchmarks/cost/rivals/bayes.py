@@ -3,31 +3,12 @@
 import math
 from typing import Any
 
+from benchmarks.cost.job import job_for
 from benchmarks.cost.problems import Point, Problem
 from benchmarks.cost.simulation import Verdict
-from nasq import NasJobSpec
 from nasq.policies.lookahead import lookahead
 from nasq.samplers.base import History
 from nasq.samplers.registry import sampler_for
-
-
-def job_for(problem: Problem, workers: int, seed: int, **search: Any) -> NasJobSpec:
-    space = {}
-    for name, levels in problem.space.items():
-        if levels:
-            space[name] = {"type": "int", "low": 0, "high": levels - 1}
-        else:
-            space[name] = {"type": "float", "low": 0, "high": 1}
-    stage = {"max_trial_count": 100_000, "max_parallel_trial_count": workers, "job": {"command": ["true"]}}
-    return NasJobSpec.model_validate(
-        {
-            "metric": {"name": "loss", "goal": "minimize"},
-            "algorithm": "bayes",
-            "seed": seed,
-            "space": space,
-            "search": stage | search,
-        }
-    )
 
 
 class Bayes:
