@@ -1,6 +1,7 @@
 """The interface of samplers, which choose the architectures to try, and the job history that they read."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from typing import Any, NamedTuple, Protocol
 
 from nasq.spec.values import Params, fingerprint
@@ -53,8 +54,16 @@ class History:
         """The architectures that are under way, by the id of their first trial, oldest first."""
         self.seen = {fingerprint(result.params) for result in self.results if result.exact}
         """The hashes of the params that must not be proposed again: of pending trials and exact results."""
+        self.predicted: Sequence[Evaluation] = ()
+        """What a model of the learning curves expects of pending trials. It may change with every call."""
         self.has_budget = False
         """Whether the job has a deadline or `max_gpu_hours`, so that the time that a trial takes matters."""
+
+    def with_predicted(self, predicted: Sequence[Evaluation]) -> "History":
+        """Return a view of this history that also has the predicted results of some pending trials."""
+        view = copy(self)
+        view.predicted = predicted
+        return view
 
     def start(self, trial: int, params: Params) -> None:
         """Record a new trial as pending."""
@@ -91,5 +100,5 @@ class Sampler(Protocol):
 
         Fewer are returned only if the space is exhausted, as far as it is known. The proposals depend only on
         the job's spec and its history. They must not depend on earlier calls, whose proposals may have been
-        dropped. Every call gets the same `History` object.
+        dropped. Every call gets the same `History` object, or a view of it.
         """

@@ -1,6 +1,8 @@
 """A job's results as the arrays that samplers learn from."""
 
 import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +16,16 @@ _MOST_RANKED = 100
 """Non-dominated ranks are told apart until this many results have one. The rest share the next rank."""
 
 
+class _Summary(NamedTuple):
+    """What one result adds to the arrays of `Observations`."""
+
+    values: list[float]
+    is_feasible: bool
+    is_broken: bool
+    limited: list[float]
+    """The values of the constraints' metrics."""
+
+
 def _full_seconds(result: Evaluation) -> float:
     if result.state == "succeeded" and result.curve.seconds > 0:
         return result.curve.seconds
@@ -25,6 +37,8 @@ class Observations:
 
     def __init__(self, spec: NasJobSpec, genome: Genome) -> None:
         self._spec, self._genome = spec, genome
+        self.settled = 0
+        """How many rows are results. The rows after them are the history's `predicted`."""
         self.rows = genome.encode([])
         self.hashes = genome.hashes(self.rows)
         self.values: Array = np.empty((0, len(spec.all_objectives)))
@@ -46,25 +60,30 @@ class Observations:
         return len(self.values)
 
     def update(self, history: History) -> None:
-        """Append the results that the history has gained since the last call."""
-        known = len(self)
-        new = history.results[known:]
-        if not new:
+        """Append the results that the history has gained since the last call, and replace the predicted."""
+        known, self.settled = self.settled, len(history.results)
+        new = [*history.results[known:], *history.predicted]
+        if not new and known == len(self):
             return
+
+        def extended(array: Array, added: Sequence[Any] | Array) -> Array:
+            more = np.array(added, array.dtype).reshape(len(new), *array.shape[1:])
+            return np.concatenate([array[:known], more])
+
         rows = self._genome.encode(result.params for result in new)
-        values, feasible, broken, constraint_values = zip(*map(self._summarize, new), strict=True)
-        self.rows = np.vstack([self.rows, rows])
-        self.hashes = np.append(self.hashes, self._genome.hashes(rows))
-        self.values = np.vstack([self.values, values])
-        self.feasible = np.append(self.feasible, feasible)
-        self.broken = np.append(self.broken, broken)
-        self.constraint_values = np.vstack([self.constraint_values, constraint_values])
-        self.is_measurement = np.append(self.is_measurement, [result.state == MEASURED for result in new])
-        self.seconds = np.append(self.seconds, [_full_seconds(result) for result in new])
-        self._replaced_by = np.append(self._replaced_by, np.full(len(new), np.inf))
+        summaries = [self._summarize(result) for result in new]
+        self.rows = extended(self.rows, rows)
+        self.hashes = extended(self.hashes, self._genome.hashes(rows))
+        self.values = extended(self.values, [each.values for each in summaries])
+        self.feasible = extended(self.feasible, [each.is_feasible for each in summaries])
+        self.broken = extended(self.broken, [each.is_broken for each in summaries])
+        self.constraint_values = extended(self.constraint_values, [each.limited for each in summaries])
+        self.is_measurement = extended(self.is_measurement, [result.state == MEASURED for result in new])
+        self.seconds = extended(self.seconds, [_full_seconds(result) for result in new])
+        self._replaced_by = extended(self._replaced_by, np.full(len(new), np.inf))
         if not self.is_measurement.any():
             return
-        for index in range(known, len(self)):
+        for index in range(known, self.settled):
             same = np.flatnonzero(self.is_measurement[:index] & (self.hashes[:index] == self.hashes[index]))
             self._replaced_by[same] = self._replaced_by[same].clip(max=index)
 
@@ -95,12 +114,7 @@ class Observations:
         fitness[feasible] = -ranks
         return fitness
 
-    def _summarize(self, result: Evaluation) -> tuple[list[float], bool, bool, list[float]]:
-        """Return what one trial's result adds to the arrays.
-
-        That is: its values of the objectives, whether it is feasible, whether it is broken (it failed,
-        diverged or rejected itself), and the values of the constraints' metrics.
-        """
+    def _summarize(self, result: Evaluation) -> _Summary:
         spec = self._spec
         finite = {name: value for name, value in result.metrics.items() if math.isfinite(value)}
         constraint_values = [finite.get(each.metric, math.nan) for each in spec.constraints]
@@ -110,4 +124,4 @@ class Observations:
         if broken or result.state == "failed":
             values[0] = math.nan  # the others, such as a size, hold whatever became of the training
         is_complete = result.state != MEASURED and not any(map(math.isnan, values + constraint_values))
-        return values, is_complete and not violated, broken, constraint_values
+        return _Summary(values, is_complete and not violated, broken, constraint_values)

@@ -41,6 +41,7 @@ class ReinforceSampler(ModelBasedSampler):
 
     def candidates(self, history: History, count: int, rng: np.random.Generator) -> Iterator[Array]:
         final = self.observations.final()
+        final = final[final < self.observations.settled]  # what it has learnt cannot be taken back
         while self._results_learnt < len(final):
             self._learn(final[max(self._results_learnt - _BASELINE_WINDOW, 0) : self._results_learnt + 1])
             self._results_learnt += 1

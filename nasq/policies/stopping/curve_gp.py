@@ -57,15 +57,24 @@ class Observed(NamedTuple):
     targets: Array
 
 
+_DOUBLINGS = (LEVELS - 1) // LEVELS_PER_DOUBLING
+_TIME_SIZE = len(_TIME_PRIOR) + 2 * _DOUBLINGS
+_PACE_STD, _SCALE_STD, _EARLY_PACE = 0.8, 0.2, 0.0
+_KNOTS = np.linspace(0, 1, _DOUBLINGS + 1)
+
+
 def _over_levels(offsets: Array) -> Array:
     """Return two covariance matrices over the levels: the factor on the kernel, and a training's own term."""
-    length, growth, own, own_length, own_growth, noise = _TIME_PRIOR[:, 0] + _TIME_PRIOR[:, 1] * offsets.clip(
-        -5, 5
-    )
-    sums = _DEPTHS[:, None] + _DEPTHS
-    distances = np.sqrt(3) * _GAPS / np.exp(length)
-    shared = (1 + distances) * np.exp(growth * sums - distances)
-    deviation = np.exp(own + own_growth * sums - _GAPS / np.exp(own_length))
+    common, paces, scales = np.split(offsets.clip(-5, 5), [len(_TIME_PRIOR), len(_TIME_PRIOR) + _DOUBLINGS])
+    length, growth, own, own_length, own_growth, noise = _TIME_PRIOR[:, 0] + _TIME_PRIOR[:, 1] * common
+    paces = np.exp(_PACE_STD * paces + _EARLY_PACE * (_KNOTS[1:] - 0.5))
+    places = np.interp(_DEPTHS, _KNOTS, np.append(0, np.cumsum(paces) / _DOUBLINGS))
+    gaps = np.abs(places[:, None] - places)
+    scales = np.interp(_DEPTHS, _KNOTS, np.append(0, np.cumsum(_SCALE_STD * scales)))
+    sums, scales = _DEPTHS[:, None] + _DEPTHS, scales[:, None] + scales
+    distances = np.sqrt(3) * gaps / np.exp(length)
+    shared = (1 + distances) * np.exp(scales + growth * sums - distances)
+    deviation = np.exp(own + scales + own_growth * sums - gaps / np.exp(own_length))
     return np.array([shared, deviation + np.exp(noise) * np.eye(LEVELS)])
 
 
@@ -75,11 +84,11 @@ class CurvePrior:
     def __init__(self, features: Features) -> None:
         width, local, linear, noise = _ARCHITECTURE_PRIOR
         self._architectures = KernelPrior(Kernel(width * features.weights, local, linear, noise), features)
-        self.size = len(_TIME_PRIOR) + self._architectures.size
+        self.size = _TIME_SIZE + self._architectures.size
 
     def parts_at(self, offsets: Array) -> tuple[Kernel, Array]:
         """Return the architectures' kernel and the matrices of `_over_levels`."""
-        count = len(_TIME_PRIOR)
+        count = _TIME_SIZE
         return self._architectures.kernel_at(offsets[count:]), _over_levels(offsets[:count])
 
     def fit(self, observed: Observed, start: Array) -> Array:
@@ -101,7 +110,7 @@ class CurvePrior:
             by_matrices = np.array([at_level.T @ (slope * each) @ at_level for each in (between, is_same)])
             by_time = [
                 np.vdot(by_matrices, _over_levels(offsets[: len(step)] + step) - over_levels) / 1e-6
-                for step in 1e-6 * np.eye(len(_TIME_PRIOR))
+                for step in 1e-6 * np.eye(_TIME_SIZE)
             ]
             by_kernel = np.add.reduceat(np.add.reduceat(slope * shared, starts), starts, axis=1)
             return value, np.append(by_time, self._architectures.gradient(kernel, scaled, parts, by_kernel))

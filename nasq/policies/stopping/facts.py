@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from nasq.policies.stopping.rungs import is_due
 from nasq.samplers.base import Curve
 from nasq.spec.values import Params
 
@@ -24,6 +25,16 @@ class UnfinishedTrial:
     """The step at which the policy last judged it."""
     can_resume: bool = False
     """Whether it has a checkpoint, in a job whose restarts have not turned out to begin again."""
+
+    @property
+    def step(self) -> float:
+        """The last step of its curve, which must have one."""
+        return self.curve.points[-1][0]
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it is running, and has reached a rung since it was last judged."""
+        return self.state == "running" and bool(self.curve.points) and is_due(self.step, self.judged_step)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ _OUTCOMES = np.linspace(4.5, -3, 16)
 _CHANCES = np.exp(-(_OUTCOMES**2) / 2) / np.exp(-(_OUTCOMES**2) / 2).sum()
 _COST_EXPONENT = 0.5
 _REST = 1.0
+_DOUBT = 1.0
 
 
 def log_gain_rates(model: Model, ends: Ends, to_beat: Array, must_start: Array) -> Array:
@@ -26,7 +27,7 @@ def log_gain_rates(model: Model, ends: Ends, to_beat: Array, must_start: Array) 
     looks = (np.maximum(progress, _FIRST_LOOK) * _LOOKS).clip(max=1)
     levels = np.where(ends.progress > 0, level_of(ends.progress), LEVELS)
     shares = model.posterior.shares_revealed(levels, level_of(looks))[:, :, None]
-    leads, stds = (ends.means - to_beat)[:, None, None], ends.stds[:, None, None]
+    leads, stds = (ends.means - to_beat)[:, None, None], _DOUBT * ends.stds[:, None, None]
     log_gains = log_expected_lead(leads + stds * np.sqrt(shares) * _OUTCOMES, stds * np.sqrt(1 - shares))
     highest = log_gains[:, :, 0].max(axis=1)
     gains = np.cumsum(np.exp(log_gains - highest[:, None, None]) * _CHANCES, axis=2)

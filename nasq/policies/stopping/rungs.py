@@ -4,16 +4,15 @@ import math
 from collections.abc import Sequence
 
 _RUNGS_PER_DOUBLING = 2
-_MOST_POINTS = 20
+_LEAST_STEP = 2**-10
+MOST_POINTS = 20
 
 
 def rung_number(step: float | None) -> int:
-    """Return how many rungs lie at or below `step`. They are at 0, 1, 2, 3, 4, 6, 8, 12 and so on."""
-    if step is None or step < 0:
+    """Return a number that rises at each rung. Among whole steps, those are 0, 1, 2, 3, 4, 6, 8 and so on."""
+    if step is None:
         return 0
-    if step < 1:
-        return 1
-    return 2 + math.floor(_RUNGS_PER_DOUBLING * math.log2(step) + 1e-9)
+    return 1 + math.floor(_RUNGS_PER_DOUBLING * math.log2(max(step / _LEAST_STEP, 1)) + 1e-9)
 
 
 def is_due(step: float | None, judged_step: float | None) -> bool:
@@ -32,4 +31,4 @@ def steps_to_keep(steps: Sequence[float]) -> list[float]:
             kept.append(step)
     if kept and kept[-1] != steps[-1]:
         kept.append(steps[-1])
-    return kept[-_MOST_POINTS:]
+    return kept[-MOST_POINTS:]

@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nasq._util.pareto import dominator_counts
 from nasq.policies.stopping.facts import UnfinishedTrial
+from nasq.policies.stopping.rungs import MOST_POINTS
 from nasq.samplers.base import Curve, Evaluation, History
 from nasq.samplers.encoding.genome import Array, Genome
 from nasq.spec.job import NasJobSpec
 from nasq.spec.values import Params
 
-MOST_POINTS = 20
-_BEST, _LATEST, _OTHERS = 16, 32, 48
-"""Of more ended trials than these in total, the model uses the best, the latest and evenly spaced others."""
+MOST_LEADERS, _LATEST, _OTHERS = 16, 32, 48
+"""Of the trials that have ended, the model uses this many of the best, the latest and evenly spaced others."""
 
 
 class Training(NamedTuple):
@@ -27,14 +27,14 @@ class Training(NamedTuple):
     """Those of its curve, filled up to `MOST_POINTS` with NaN at the front."""
     values: Array
     """Its values there, signed so that higher is better, and minus infinity where it has diverged."""
-    other_scores: Array
+    other_scores: Any
     """Its scores for the further objectives, for which lower is better. NaN where one is not known."""
-    seconds: Array
-    starts: Array
-    is_finished: Array
+    seconds: Any
+    starts: Any
+    is_finished: Any
     """Whether it has been trained to its end."""
-    is_feasible: Array
-    """Whether it is known to meet every constraint."""
+    can_lead: Any
+    """Whether it is a trial of this job that meets every constraint, and has succeeded or may yet."""
 
 
 class Trainings:
@@ -43,10 +43,10 @@ class Trainings:
     def __init__(self, spec: NasJobSpec, genome: Genome | None) -> None:
         self._spec, self._genome = spec, genome
         self._ended: list[Training] = []
-        self._best: list[int] = []
-        self._finished: list[int] = []
-        self._read = 0
-        self._rows: dict[int, Array] = {}
+        self._best: dict[bool, list[int]] = {True: [], False: []}  # finished ones, by their `can_lead`
+        self._results_read = 0
+        self._pending_rows: dict[int, Array] = {}
+        self._unfinished: dict[int, tuple[UnfinishedTrial, Training]] = {}
 
     @property
     def ended_count(self) -> int:
@@ -59,29 +59,32 @@ class Trainings:
 
     def update(self, history: History) -> None:
         """Read what the history has gained since the last call."""
-        for result in history.results[self._read :]:
-            training = self._of_result(result)
-            if training is None:
-                continue
-            if training.is_finished and training.is_feasible:
-                self._finished.append(len(self._ended))
-            self._ended.append(training)
-        self._read = len(history.results)
-        self._keep_only_leaders()
-        known = self._rows
-        self._rows = {trial: known[trial] for trial in history.pending if trial in known}
+        for index in range(self._results_read, len(history.results)):
+            self._add(history.results[index], is_own=index >= history.earlier_count)
+        self._results_read = len(history.results)
+        known = self._pending_rows
+        self._pending_rows = {trial: known[trial] for trial in history.pending if trial in known}
         for trial in history.pending.keys() - known.keys():
-            self._rows[trial] = self.encode([history.pending[trial]])[0]
+            self._pending_rows[trial] = self.encode([history.pending[trial]])[0]
 
-    def pending_rows(self, trials: Sequence[int] | Mapping[int, Params]) -> Array:
+    def pending_rows(self, trials: Sequence[int]) -> Array:
         """Return the encoded architectures of some of the history's pending trials."""
-        return np.vstack([self.encode([]), *(self._rows[trial] for trial in trials)])
+        if not trials:
+            return self.encode([])
+        return np.array([self._pending_rows[trial] for trial in trials])
 
     def arrays(self, unfinished: Sequence[UnfinishedTrial]) -> Training | None:
         """Return the trainings of `unfinished`, which have all reported a step, and then some ended ones."""
-        chosen = [
-            self._training(self._rows[each.first_trial], each.curve, each.metrics) for each in unfinished
-        ]
+        known, self._unfinished = self._unfinished, {}
+        for trial in unfinished:
+            entry = known.get(trial.id)
+            if not entry or entry[0] != trial:
+                entry = (
+                    trial,
+                    self._training(self._pending_rows[trial.first_trial], trial.curve, trial.metrics),
+                )
+            self._unfinished[trial.id] = entry
+        chosen = [training for _, training in self._unfinished.values()]
         chosen += [self._ended[index] for index in self._chosen_ended()]
         if not chosen:
             return None
@@ -91,40 +94,41 @@ class Trainings:
         count = len(self._ended)
         older = max(count - _LATEST, 0)
         others = range(0, older, 2 ** math.ceil(math.log2(max(older / _OTHERS, 1))))
-        return sorted({*self._finished, *others, *range(older, count)})
+        return sorted({*self._best[True], *self._best[False], *others, *range(older, count)})
 
-    def _keep_only_leaders(self) -> None:
-        """Shorten the list of finished trainings to the best. With several objectives, the front stays."""
-        if len(self._finished) <= _BEST:
-            return
-        finished = [self._ended[index] for index in self._finished]
-        scores = np.array([[-each.values[-1], *each.other_scores] for each in finished])
-        order = np.lexsort((self._finished, scores[:, 0], dominator_counts(scores)))
-        self._finished = [self._finished[index] for index in order[:_BEST]]
-
-    def _of_result(self, result: Evaluation) -> Training | None:
-        """Return a result's training, or None if it has no value to learn from."""
+    def _add(self, result: Evaluation, is_own: bool) -> None:
+        """Keep a result's training, if it has a value to learn from."""
         curve, is_finished = result.curve, result.state == "succeeded"
         if is_finished:  # its final value may belong to no step
-            last_step = curve.points[-1][0] if curve.points else math.nan
+            last_step = math.nan
+            if curve.points:
+                last_step = curve.points[-1][0]
             final = result.metrics.get(self._spec.metric.name, math.nan)
             curve = curve._replace(points=[*curve.points[:-1], (last_step, final)])
         if not curve.points:
-            return None
+            return
         training = self._training(self.encode([result.params])[0], curve, result.metrics)
+        can_lead = is_finished and is_own
+        self._ended.append(training._replace(is_finished=is_finished, can_lead=can_lead))
         if is_finished:
-            return training._replace(is_finished=np.True_, is_feasible=training.is_feasible and result.exact)
-        return training._replace(is_feasible=np.False_)
+            self._best[can_lead] = self._best_of([*self._best[can_lead], len(self._ended) - 1])
+
+    def _best_of(self, indexes: list[int]) -> list[int]:
+        """Return the best of some finished trainings. With several objectives, the front comes first."""
+        finished = [self._ended[index] for index in indexes]
+        scores = np.array([[-each.values[-1], *each.other_scores] for each in finished])
+        keys = [indexes, scores[:, 0]]
+        if self._spec.objectives:
+            keys.append(dominator_counts(scores))
+        return [indexes[place] for place in np.lexsort(keys)[:MOST_LEADERS]]
 
     def _training(self, row: Array, curve: Curve, metrics: Mapping[str, float]) -> Training:
-        spec, points = self._spec, np.full((MOST_POINTS, 2), np.nan)
-        given = curve.points[-MOST_POINTS:]
-        sign = -spec.metric.score(1)
-        points[-len(given) :] = [
-            (step, sign * value if math.isfinite(value) else -math.inf) for step, value in given
-        ]
+        spec, given = self._spec, np.array(curve.points[-MOST_POINTS:], float)
+        steps, values = np.full((2, MOST_POINTS), np.nan)
+        steps[-len(given) :] = given[:, 0]
+        values[-len(given) :] = np.where(
+            np.isfinite(given[:, 1]), -spec.metric.score(1) * given[:, 1], -np.inf
+        )
         others = [each.score(metrics.get(each.name, math.nan)) for each in spec.objectives]
         is_feasible = not any(each.violation(metrics.get(each.metric, math.nan)) for each in spec.constraints)
-        return Training(
-            row, points[:, 0], points[:, 1], others, curve.seconds, curve.starts, False, is_feasible
-        )
+        return Training(row, steps, values, others, curve.seconds, curve.starts, False, is_feasible)

@@ -61,7 +61,7 @@ class Surrogate(ABC):
     def _kernel(self) -> Kernel:
         """Return the kernel for the current number of results, fitting it again if that is due."""
         count, next_fit = 0, _FIRST_FIT
-        while next_fit <= len(self._observations):
+        while next_fit <= self._observations.settled:
             count, next_fit = next_fit, next_fit + max(3, next_fit // 5)
         if self._fit[0] != count:
             chosen, targets = self._training_data(count)

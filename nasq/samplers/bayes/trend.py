@@ -1,7 +1,6 @@
 """Ridge regression, for quantities that are nearly sums over an architecture's parts, such as log time."""
 
 import numpy as np
-from scipy.linalg import solve
 
 from nasq.samplers.bayes.features import Features
 from nasq.samplers.encoding.genome import Array
@@ -17,11 +16,11 @@ class Trend:
         self._slopes, self._offset = np.zeros(len(features.weights)), 0.0
         if not len(values):
             return
-        if np.ptp(values):
+        if np.ptp(values) > 1e-9:
             centred = points - points.mean(axis=0)
             weighted = centred * features.weights
             covariance = weighted @ centred.T + _RIDGE * np.eye(len(values))
-            self._slopes = solve(covariance, values - values.mean(), assume_a="pos") @ weighted
+            self._slopes = np.linalg.solve(covariance, values - values.mean()) @ weighted
         self._offset = (values - points @ self._slopes).mean()
 
     def at(self, points: Array) -> Array:

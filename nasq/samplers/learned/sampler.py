@@ -7,7 +7,7 @@ from itertools import islice
 from typing import cast
 
 from nasq.runtime.suggestions import SERIAL, draw, place_of, values_of, without_markers
-from nasq.samplers.base import MEASURED, Evaluation, History, Sampler
+from nasq.samplers.base import MEASURED, History, Sampler
 from nasq.samplers.learned.space import Decision, LearnedSpace, SpaceLearner
 from nasq.samplers.random import RandomSampler
 from nasq.spec.job import NasJobSpec
@@ -36,6 +36,8 @@ class LearnedSpaceSampler:
         self._read(history)
         known = self._known
         known.pending = {trial: self._expected(params) for trial, params in history.pending.items()}
+        known.predicted = [each._replace(params=self._expected(each.params)) for each in history.predicted]
+        known.has_budget = history.has_budget
         known.seen = self._seen | history.seen | set(map(fingerprint, known.pending.values()))
         proposals: list[Params] = []
         tries = _TRIES if self._space.decisions else 0
@@ -86,7 +88,7 @@ class LearnedSpaceSampler:
                 params = self._space.known(asked)
             else:
                 params = self._expected(result.params)
-            self._known.results.append(Evaluation(params, result.state, result.metrics, result.exact))
+            self._known.results.append(result._replace(params=params, suggested={}))
             if result.exact:
                 self._seen.add(fingerprint(params))
 
