@@ -1,37 +1,16 @@
 """nasq's early stopping policy as a tuner. This module plays the part of the ledger and the workers."""
 
+import math
 from dataclasses import replace
-from typing import Any
 
+from benchmarks.cost.job import job_for
 from benchmarks.cost.problems import Point, Problem
 from benchmarks.cost.simulation import START_COST, Verdict
-from nasq import NasJobSpec
 from nasq.policies.stopping.facts import SearchFacts, UnfinishedTrial
 from nasq.policies.stopping.policy import StoppingPolicy
 from nasq.policies.stopping.rungs import is_due, steps_to_keep
 from nasq.samplers.base import Curve, History
 from nasq.spec.values import Params
-
-
-def job_for(problem: Problem, workers: int, seed: int, **search: Any) -> NasJobSpec:
-    space: dict[str, Any] = {}
-    for name, levels in problem.space.items():
-        space[name] = {"type": "float", "low": 0, "high": 1}
-        if levels:
-            space[name] = {"type": "int", "low": 0, "high": levels - 1}
-    return NasJobSpec.model_validate(
-        {
-            "metric": {"name": "loss", "goal": "minimize"},
-            "seed": seed,
-            "space": space,
-            "search": {
-                "max_trial_count": 10**6,
-                "max_parallel_trial_count": workers,
-                "job": {"command": ["true"]},
-                **search,
-            },
-        }
-    )
 
 
 class NasqTuner:
@@ -40,7 +19,8 @@ class NasqTuner:
     def __init__(
         self, problem: Problem, workers: int, seed: int, can_resume: bool = True, knows_length: bool = True
     ) -> None:
-        self._policy, self._history = StoppingPolicy(job_for(problem, workers, seed)), History()
+        self._policy = StoppingPolicy(job_for(problem, workers, seed, early_stopping=True))
+        self._history = History()
         self._last_step, self._can_resume = problem.steps, can_resume
         self._facts = SearchFacts(parallel=workers, proposals_left=10**6, restart_seconds=START_COST)
         if knows_length:
@@ -98,9 +78,9 @@ class NasqTuner:
             trials[trial] = replace(trials[trial], state="suspended")
         for trial in decisions.stop:
             outlook = decisions.outlooks.get(trial)
-            self._end(trial, "stopped", outlook.value if outlook else float("nan"))
+            self._end(trial, "stopped", outlook.value if outlook else math.nan)
 
     def _end(self, trial: int, state: str, value: float) -> None:
-        if value != value and state == "succeeded":
+        if math.isnan(value) and state == "succeeded":
             state = "infeasible"
         self._history.end(trial, state, {"loss": value}, curve=self._unfinished.pop(trial).curve)

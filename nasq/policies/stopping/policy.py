@@ -26,7 +26,6 @@ from nasq.samplers.encoding.genome import Array, Genome
 from nasq.samplers.registry import sampler_for
 from nasq.spec.job import NasJobSpec
 from nasq.spec.space import Space
-from nasq.spec.values import Params
 
 _MIN_CURVES = 4
 """Until this many trials have a value, all go on."""

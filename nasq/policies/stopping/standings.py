@@ -21,7 +21,7 @@ _LEAST_PROGRESS = 0.015
 """No trial gives way before it has done this share of its steps."""
 _HEDGE, _HEDGE_MOST, _OPENING = 0.0, 0.12, 0
 _HOPELESS, _WORTH_FINISHING = 1e-3, 0.03
-"""A trial is stopped if it is less likely than this to join the leaders: the second once nothing new is left."""
+"""A trial is stopped if it is less likely than this to join the leaders: the second once none can start."""
 _TOO_LATE = -1e7
 """A priority below any log gain rate."""
 

@@ -15,7 +15,7 @@ from nasq.spec.job import NasJobSpec
 from nasq.spec.values import Params
 
 MOST_LEADERS, _LATEST, _OTHERS = 16, 32, 48
-"""Of the trials that have ended, the model uses this many of the best, the latest and evenly spaced others."""
+"""Of the ended trials, the model uses this many of the best, the latest and evenly spaced others."""
 
 
 class Training(NamedTuple):
