@@ -30,6 +30,8 @@ DEFAULTS = {
     "in_working_folder": False,  # whether it saves there, so that a restart finds nothing of it
     "kill": None,  # [model, epoch, file operations after that epoch's validation], in the first attempt
     "kills_guard": False,  # if not, a fork trains and is killed, and the same attempt then begins again
+    "terminated_after": None,  # the epoch between whose report and checkpoint such a fork gets SIGTERM
+    "holds": [],  # the epochs after which it waits for a signal, before it ends the next one
     "earlier_release": None,  # a folder with the nasq that trains until the kill
     "waits": False,  # whether it waits to be cancelled after the kill
 }
@@ -42,11 +44,14 @@ class Walk:
         own = trial.args.get("by_trial", {}).get(str(trial.params["x"]), {})
         vars(self).update({**DEFAULTS, **trial.args, **own})
         self.trial, self.model, self.batches, self.weights = trial, 0, 0, []
-        self._operations_left = None
+        self._operations_left = self._validated = None
+        self._has_reported = False
         if os.environ["NASQ_ATTEMPT"] != "1" or trial.rank > 0:
             self.kill = None
         if self.kill and not self.kills_guard and "IS_EARLIER_RELEASE" not in os.environ:
             self._let_a_child_be_killed()
+        if self.terminated_after:
+            self._let_a_child_be_terminated()
         if self.kill:
             sys.addaudithook(self._count_operation)
 
@@ -64,6 +69,10 @@ class Walk:
         return random.SystemRandom().uniform(0.2, 1.8) if self.noisy else 1.0
 
     def validated(self, epoch):
+        if self._validated in self.holds and epoch > self._validated:
+            signal.pause()
+            sys.exit()  # Lightning handles the signal, and would end the epoch
+        self._validated = epoch
         if self.kill and self.kill[:2] == [self.model, epoch] and self._operations_left is None:
             self._operations_left = self.kill[2]
             if not self._operations_left:
@@ -105,6 +114,21 @@ class Walk:
         if self.waits:
             self.trial.report(waiting=1)
             signal.pause()
+
+    def _let_a_child_be_terminated(self):
+        child = os.fork()
+        if child:
+            os.waitpid(child, 0)
+        else:
+            sys.addaudithook(self._terminate_after_report)
+
+    def _terminate_after_report(self, event, arguments):
+        if self._validated != self.terminated_after or event not in ("open", "os.mkdir", "os.rename"):
+            return
+        if self._has_reported:
+            self.terminated_after = -1
+            os.kill(os.getpid(), signal.SIGTERM)
+        self._has_reported = arguments[0] == os.environ["NASQ_METRICS_FILE"]
 
     def _change_to_earlier_release(self):
         module = os.environ["NASQ_FUNCTION"].partition(":")[0]

@@ -32,8 +32,8 @@ def workers(_workers):
         gate.unlink()
 
 
-def search(fleet, job=FUNCTION, max_step=None, **args):
-    spec = job_spec(9, 1, job=job, args={"gates": str(fleet.gates), **args})
+def search(fleet, job=FUNCTION, max_step=None, count=9, **args):
+    spec = job_spec(count, 1, job=job, args={"gates": str(fleet.gates), **args})
     return Decider(fleet, spec, max_step=max_step)
 
 
