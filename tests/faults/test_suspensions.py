@@ -55,4 +55,4 @@ def test_a_worker_that_goes_while_its_trial_is_being_suspended_costs_no_attempt(
     hasty.worker("second")
     trial = decider.ended()
     assert (trial.state, trial.value) == ("succeeded", 4)
-    assert sum(trained(decider.job), []) == [1, 2, 3, 4]
+    assert [step for steps in trained(decider.job) for step in steps] == [1, 2, 3, 4]
