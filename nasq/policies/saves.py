@@ -5,7 +5,7 @@ sees only that files have changed. All times are in seconds, on one clock.
 """
 
 _MOST_UNSAVED = 0.25
-"""The share of its running time that a trial may lose, for its checkpoint to count as recent."""
+"""The share of its steps that a trial may lose, for its checkpoint to count as recent."""
 _PATIENCE = (0.15, 0.25, 60)
 """How long after a report a save is waited for: at least, as a share of the step, and at most."""
 _QUIET = (0.1, 0.05, 5)
@@ -17,21 +17,24 @@ _NEARLY_DONE = (2 / 3, 1.5)
 class SaveTimes:
     """When one attempt has last reported a step, and when its checkpoint files have last changed.
 
-    `started` is the time of its launch. `earlier_seconds` is how long the trial had run by then.
+    `started` is the time of its launch. `saved_step` is that of the checkpoint that it starts with, if any.
     """
 
-    def __init__(self, started: float, earlier_seconds: float, *, has_checkpoint: bool) -> None:
+    def __init__(self, started: float, saved_step: float | None) -> None:
         self.steps = 0
         """How often `note_step` has been called."""
-        self._trial_started = started - earlier_seconds
+        self._step = self._saved_step = saved_step or 0
         self._step_at = self._previous_step_at = self._goes_on_at = started
         self._saved_at: float | None = None
-        if has_checkpoint:
+        if saved_step is not None:
             self._saved_at = started
 
-    def note_step(self, now: float) -> None:
+    def note_step(self, step: float, now: float) -> None:
         self.steps += 1
         self._previous_step_at, self._step_at, self._goes_on_at = self._step_at, now, now
+        self._step = step
+        if self._is_step_saved:
+            self._saved_step = step
 
     def note_answer(self, now: float) -> None:
         """Note that the trial has been waiting for its worker since it reported, and could not save."""
@@ -40,7 +43,7 @@ class SaveTimes:
     def note_change(self, now: float, *, has_files: bool) -> None:
         self._saved_at = None
         if has_files:
-            self._saved_at = now
+            self._saved_at, self._saved_step = now, self._step
 
     @property
     def step_seconds(self) -> float:
@@ -52,8 +55,7 @@ class SaveTimes:
         """Whether the last step is saved, or else most of the trial's training is."""
         if self._saved_at is None:
             return False
-        is_recent = self._step_at - self._saved_at <= _MOST_UNSAVED * (self._step_at - self._trial_started)
-        return is_recent or self._is_step_saved
+        return self._step - self._saved_step <= _MOST_UNSAVED * abs(self._step)
 
     @property
     def has_saved_during_step(self) -> bool:

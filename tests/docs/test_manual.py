@@ -42,7 +42,7 @@ def commands(block):
 def test_no_python_is_left_unchecked():
     counts = {page: len(found) for page in PAGES if (found := blocks(page, "python"))}
     pages = ("README.md", "docs/scripts.md", "docs/trials.md", "docs/interface.md", "docs/tools.md")
-    assert counts == dict.fromkeys(pages, 1)
+    assert counts == dict.fromkeys(pages, 1) | {"docs/trials.md": 2}
 
 
 @pytest.mark.parametrize(("page", "model"), [("README.md", "model.keras"), ("docs/scripts.md", "model.pkl")])
@@ -61,6 +61,14 @@ def test_the_manuals_function_runs_by_itself_and_in_a_search_from_python(machine
     assert '"loss": 2.25' in machine.nasq("-c", call, program=[sys.executable]).out()
     assert "{'lr': 0." in machine.nasq("search.py", program=[sys.executable]).out()
     assert float((machine.folder / "winner" / "weight.txt").read_text()) == pytest.approx(3, abs=0.1)
+
+
+def test_the_manuals_function_that_can_be_suspended_resumes(machine):
+    write_files(machine, "docs/trials.md")
+    for epochs, loss in [(1, 2.25), (2, 0.5625)]:
+        trial = f"nasq.Trial({{'lr': 0.25}}, {{'epochs': {epochs}}}, checkpoint_dir='saved')"
+        call = f"import nasq, resuming; resuming.train({trial})"
+        assert json.loads(machine.nasq("-c", call, program=[sys.executable]).out())["loss"] == loss
 
 
 def test_the_manuals_tensorflow_cluster_is_valid(capsys):

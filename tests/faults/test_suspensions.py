@@ -31,7 +31,7 @@ def test_a_trial_continues_on_another_worker_from_its_files_in_s3(tmp_path, s3, 
 def test_a_preemption_does_not_wait_for_the_moment_of_a_suspension(fleet):
     fleet.worker("only")
     decider = search(fleet, ONE_ATTEMPT, count=1, max_step=2, steps=2, holds=[1, 2])
-    decider.due(1)
+    decider.has_checkpoint(1)
     fleet.open("search", 1)
     until(lambda: decider.field("curve_step", 1) == 2)  # where it is left to finish
     decider.judge(1, suspend="suspended by the test")
@@ -47,6 +47,7 @@ def test_a_preemption_does_not_wait_for_the_moment_of_a_suspension(fleet):
 def test_a_worker_that_goes_while_its_trial_is_being_suspended_costs_no_attempt(hasty, fault):
     first = hasty.worker("first", env={"NASQ_GRACE_SECONDS": "3"})
     decider = search(hasty, ONE_ATTEMPT, count=1, holds=[1], on_sigterm="waits")
+    decider.has_checkpoint(1)
     decider.judge(1, suspend="suspended by the test")
     until(lambda: "signalled" in decider.job.logs(1))
     getattr(first, fault)()

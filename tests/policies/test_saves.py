@@ -7,14 +7,14 @@ from nasq.policies.saves import SaveTimes
 LENGTHS = pytest.mark.parametrize("step", [0.5, 3600])
 
 
-def after(steps, step, saves=(), **earlier):
+def after(steps, step, saves=(), resumed=None):
     """A trial that has reported `steps` steps. `saves` are the times of its saves, in steps."""
-    times = SaveTimes(0, earlier.get("seconds", 0), has_checkpoint=bool(earlier))
+    times = SaveTimes(0, resumed)
     for moment, is_save in sorted([*((n + 1, False) for n in range(steps)), *((n, True) for n in saves)]):
         if is_save:
             times.note_change(moment * step, has_files=True)
         else:
-            times.note_step(moment * step)
+            times.note_step((resumed or 0) + moment, moment * step)
     return times
 
 
@@ -43,8 +43,8 @@ def test_a_save_is_awaited_for_a_while_after_the_first_step_and_after_one_that_h
 def test_only_a_recent_checkpoint_counts(step):
     assert [after(steps, step, [10]).has_checkpoint for steps in (10, 12, 16, 19)] == [1, 1, 0, 0]
     assert not after(1, step, [0.1]).has_checkpoint  # as for a copy of its settings
-    assert after(1, step, seconds=10 * step).has_checkpoint
-    assert not after(6, step, seconds=10 * step).has_checkpoint
+    assert after(1, step, resumed=10).has_checkpoint
+    assert not after(6, step, resumed=10).has_checkpoint
 
 
 def test_a_checkpoint_that_is_deleted_does_not_count():

@@ -25,6 +25,10 @@ class Decider:
     def due(self, step, trial=1):
         until(lambda: self.field("due_step", trial) == step, pause=0.005)
 
+    def has_checkpoint(self, step, trial=1):
+        self.due(step, trial)
+        until(lambda: self.field("has_checkpoint", trial))
+
     def start(self, *next):
         """Give the next free slots to these suspended trials and architectures."""
         self._decide([], next)
@@ -36,6 +40,7 @@ class Decider:
         self._decide([TrialOrder(trial=trial, state="running", attempts=attempts, judged_step=step, **order)])
 
     def suspend(self, step, trial=1):
+        self.has_checkpoint(step, trial)
         self.judge(step, trial, suspend="suspended by the test")
         self.suspended(trial)
 

@@ -84,14 +84,16 @@ def test_a_trial_that_is_suspended_twice_trains_each_step_once(workers, job, opt
     ("job", "options"),
     [
         (FUNCTION, {"saves": "never"}),
-        (FUNCTION, {"every": 2, "seconds": 0.3, "saves": "before"}),
+        (FUNCTION, {"every": 2, "saves": "before"}),
         ({"function": "resuming:unnumbered"}, {}),
     ],
 )
 def test_a_trial_without_a_recent_checkpoint_to_resume_from_is_not_suspended(workers, job, options):
-    is_numbered = job == FUNCTION
-    decider = search(workers, job, holds=[3], **options)
-    decider.judge(2 + is_numbered, suspend="suspended by the test")
+    first = int(job == FUNCTION)  # nasq numbers steps from 0
+    decider = search(workers, job, holds=[2, 3], **options)
+    decider.judge(first + 1)
+    workers.open("search", 2)
+    decider.judge(first + 2, suspend="suspended by the test")
     assert not decider.field("has_checkpoint", 1)
     workers.open("search", 3)
     assert (decider.ended().state, trained(decider.job)) == ("succeeded", [[1, 2, 3, 4]])
@@ -99,6 +101,7 @@ def test_a_trial_without_a_recent_checkpoint_to_resume_from_is_not_suspended(wor
 
 def test_a_trial_is_not_signalled_while_it_writes_its_checkpoint(workers):
     decider = search(workers, saves="slowly", holds=[1])
+    decider.has_checkpoint(1)
     decider.judge(1, suspend="suspended by the test")
     renewed(workers, decider)
     workers.open("search", "saved")
@@ -118,7 +121,7 @@ def test_a_step_that_is_still_being_reported_is_not_on_the_curve(workers):
 
 def test_a_trial_at_its_last_step_is_not_due_and_may_finish(workers):
     decider = search(workers, max_step=4, holds=[3, 4])
-    decider.due(3)
+    decider.has_checkpoint(3)
     workers.open("search", 3)
     until(lambda: decider.field("curve_step", 1) == 4)
     decider.judge(3, suspend="decided too late")
@@ -156,6 +159,16 @@ def test_should_prune_gives_the_decision(workers):
     trial = decider.ended()
     assert (trial.state, trial.reason, trained(decider.job)) == ("stopped", "stopped by the test", [[1, 2]])
     assert "told to stop" in decider.job.logs(1)
+
+
+def test_an_objective_that_saves_after_should_prune_is_suspended_once_it_has_saved(workers):
+    decider = search(workers, OBJECTIVE, holds=[2])
+    decider.judge(1)
+    decider.suspend(2)
+    decider.start(1)
+    decider.judge(3)
+    decider.judge(4)
+    assert (decider.ended().value, trained(decider.job)) == (4, [[1, 2], [3, 4]])
 
 
 def test_should_prune_lets_a_trial_go_on_while_the_coordinator_is_down(workers):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nasq.policies.restarts import Reached, Restart, RestartMeter
 from nasq.policies.saves import SaveTimes
+from nasq.policies.stopping.rungs import is_due
 from nasq.policies.thinned_curve import CurveReport, ThinnedCurve
 from nasq.worker.attempt.observers.base import Observed
 from nasq.worker.attempt.observers.checkpoint_files import CheckpointFiles
@@ -29,15 +30,17 @@ class CurveWatch:
         self._capture, self._metrics, self._lease = attempt.capture, attempt.capture.metrics, lease
         self._trial_started = claimed_at - lease.earlier_seconds
         self._curve, self._files = ThinnedCurve(), CheckpointFiles(folders)
-        has_checkpoint = lease.has_checkpoint and self._files.has_files
-        self._saves = SaveTimes(now, now - self._trial_started, has_checkpoint=has_checkpoint)
+        saved_step = None
+        if lease.has_checkpoint and self._files.has_files:
+            saved_step = lease.curve_step
+        self._saves = SaveTimes(now, saved_step)
         self._step_at, self._seconds = now, 0.0
         self._steps_when_told: int | None = None
         self._saving_since: float | None = None
         self._meter = None
         earlier = self._metrics.reports.curve(attempt.spec.metric.name)
-        if has_checkpoint and earlier and lease.curve_step is not None:
-            self._meter = RestartMeter(min(earlier), Reached(lease.curve_step, lease.curve_seconds))
+        if saved_step is not None and earlier:
+            self._meter = RestartMeter(min(earlier), Reached(saved_step, lease.curve_seconds))
 
     @property
     def step(self) -> float | None:
@@ -59,7 +62,8 @@ class CurveWatch:
         step = self.step
         if step is not None and step != before:
             self._note_step(step, now)
-        if has_ended or (not metrics.helper_saves and self._files.may_look(self._look_pause(now))):
+        is_time_to_look = is_due(step, before) or self._files.may_look(_LOOK_PAUSE * (now - self._step_at))
+        if has_ended or (is_time_to_look and not metrics.helper_saves):
             self._look_at_files()
 
     def report(self, *, is_waiting: bool = False) -> CurveReport:
@@ -101,7 +105,7 @@ class CurveWatch:
         return not is_saving
 
     def _note_step(self, step: float, now: float) -> None:
-        self._saves.note_step(now)
+        self._saves.note_step(step, now)
         self._step_at, self._seconds = now, now - self._trial_started
         began_at = self._metrics.reports.first_step
         if self._metrics.helper_has_resumed:
@@ -110,9 +114,6 @@ class CurveWatch:
                 self._seconds = self._lease.curve_seconds
         if self._meter:
             self._meter.note_step(Reached(step, self._seconds), began_at=began_at)
-
-    def _look_pause(self, now: float) -> float:
-        return _LOOK_PAUSE * (now - self._step_at)
 
     def _look_at_files(self) -> bool:
         has_changed = self._files.have_changed()
