@@ -32,6 +32,13 @@ class ArtifactCollector:
         """Queue the deletion of trials' artifacts. Each item is a job's id and a trial's, or 0 for all."""
         self._unwanted.add(trials)
 
+    def delete_due_later(self) -> None:
+        """Queue the deletion of all the files that no slot has taken on."""
+        trials = self._ledger.take_discards(self._store_id)
+        while trials:
+            self.delete_later(trials)
+            trials = self._ledger.take_discards(self._store_id)
+
     def delete_due(self) -> None:
         """Delete, on this thread, the files that no slot has taken on, such as those of a deleted job."""
         while trials := self._ledger.take_discards(self._store_id):

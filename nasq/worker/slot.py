@@ -52,6 +52,8 @@ class Slot:
             if not self._leave_if_stopping() and not self._context.disks.low_on_space():
                 claimed = self._claim(job, trial, rank)
                 if isinstance(claimed, TrialStatus):
+                    if claimed.state == "stopped":  # while it was suspended, so that no slot got its files
+                        self._collector.delete_due_later()
                     return claimed
                 return self._run_and_finish(claimed)
             self._outboxes.apply(self._ledger.worker.pass_on(job, trial, self._member))

@@ -68,8 +68,11 @@ class Simulation:
     def __init__(self, fleet, rng, objectives):
         self.fleet, self.ledger, self.rng, self.objectives = fleet, fleet.ledger, rng, objectives
         features = ("pruning", "skip_superseded", "gangs")
-        self.jobs = [fleet.client.submit(random_spec(rng, feature, objectives)) for feature in features]
+        self.jobs = [fleet.client.submit(self.spec(feature)) for feature in features]
         self.gathering, self.leases, self.attempts, self.pruned = [], [], {}, set()
+
+    def spec(self, feature):
+        return random_spec(self.rng, feature, self.objectives)
 
     def step(self):
         """Make one event happen, and return the job that it was for."""

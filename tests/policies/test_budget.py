@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from benchmarks.budgets.scenarios import Architecture, Loss, Scenario
 from benchmarks.budgets.simulation import Simulation
-from nasq.policies.budget import Facts, Leader, OpenTrial, Plan, StageFacts, eta, plan
+from nasq.policies.budget import Facts, Leader, OpenTrial, Plan, StageFacts, eta, plan, search_seconds_left
 
 STAGE = StageFacts(parallel=2, gpus=1, capacity=4)
 STOP = Plan(stop_sampling="deadline")
@@ -274,3 +274,37 @@ def test_a_simulated_job_whose_count_ends_it_early_runs_as_if_it_had_no_budget()
     assert [(t.state, t.round, t.since) for t in bound.trials] == [
         (t.state, t.round, t.since) for t in free.trials
     ]
+
+
+def suspended(id, score, needs):
+    predicted = {"predicted_score": score, "predicted_seconds": 5 + needs}
+    return OpenTrial(id=id, stage="search", started=True, seconds=5, suspended=True, **predicted)
+
+
+def by_model(left, *trials, **changes):
+    """A job of one stage. Most of its trials are stopped after 10 seconds, and a whole one takes 100."""
+    model = {"stops_by_model": True, "full_search_seconds": [100], "train": None, "top": [], "trainings": []}
+    return job(left, open_trials=trials, **model | changes)
+
+
+def test_with_a_model_sampling_stops_in_time_for_a_whole_trial():
+    assert (plan(by_model(130)), plan(by_model(115))) == (Plan(), STOP)
+    before_any = {"full_search_seconds": []}
+    trials = [suspended(1, 0, 95), suspended(2, 1, 95), suspended(3, 2, 5000)]
+    assert [plan(by_model(left, *trials, **before_any)) for left in (130, 115)] == [Plan(), STOP]
+
+
+def test_with_a_model_sampling_stops_in_time_to_finish_the_best_suspended_trial_and_no_other():
+    assert plan(by_model(300, suspended(1, 0, 300), suspended(2, 1, 10))) == STOP
+    assert plan(by_model(300, suspended(1, 2, 300), suspended(2, 1, 10))) == Plan()
+    many = [suspended(id, id, 95) for id in range(30)]
+    assert plan(by_model(0, *many, seconds_left=None, max_gpu_hours=0.1)) == Plan()
+    assert eta(by_model(900, *many, sampling_stopped=True)) == 95
+
+
+def test_the_time_left_for_the_search_leaves_room_for_the_last_trainings():
+    assert search_seconds_left(by_model(500)) == 498
+    assert 300 < search_seconds_left(job(500)) < 398
+    assert search_seconds_left(job(50)) == 0
+    assert search_seconds_left(by_model(0, seconds_left=None, max_gpu_hours=1)) == 1800
+    assert search_seconds_left(by_model(0, seconds_left=None)) is None

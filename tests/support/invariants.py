@@ -17,11 +17,24 @@ def assert_consistent(fleet, job, workers):
         assert trial.leased or trial.state != "running"
         assert (trial.gate is not None) == (trial.state == "queued"), trial
     assert len({trial.round for trial in trials if trial.state == "running" and trial.round}) <= 1
+    _assert_suspended_trials_hold_only_files(fleet, summary, trials)
     by_id = {trial.id: trial for trial in trials}
     if not any(trial.stage == "train" and trial.state in ("failed", "infeasible") for trial in trials):
         assert not any(by_id[trial.search_trial].discarded for trial in trials if trial.round)
     _assert_bookings_match_leases(fleet, workers)
     return summary
+
+
+def _assert_suspended_trials_hold_only_files(fleet, summary, trials):
+    suspended = [trial for trial in trials if trial.suspended]
+    assert summary.suspended == len(suspended)
+    if not suspended:
+        return
+    assert summary.state in ("running", "paused")
+    assert not any(trial.discarded or trial.completion or not trial.reason for trial in suspended)
+    key = f"nasq:job:{summary.id}"
+    waiting = fleet.redis.zunion([f"{key}:{name}:search" for name in ("released", "held", "due")])
+    assert not {trial.id for trial in suspended} & set(map(int, waiting))
 
 
 def _assert_bookings_match_leases(fleet, workers):

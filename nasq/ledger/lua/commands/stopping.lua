@@ -1,6 +1,7 @@
 -- The command with which a coordinator carries out what the stopping policy has decided.
 -- `coordinator.history` reads the policy's input.
 
+local Deliveries = require('lib.deliveries')
 local History = require('lib.history')
 local Jobs = require('lib.jobs')
 local Proposals = require('lib.proposals')
@@ -61,13 +62,14 @@ end
 function Stopping.decide(job, args)
   if is_overtaken(job, args) then return Jobs.settle(job) end
   if args.error then Proposals.note_error(job, args.error) end
-  local to_suspend = {}
+  local to_suspend, last_discarded = {}, nil
   for _, order in ipairs(args.orders) do
     local trial = Store.trial(job, order.trial)
     if is_as_seen(trial, order) then
       set(trial, {judged_step = order.judged_step, outlook = order.outlook})
       if order.stop then
         stop(job, trial, order.stop)
+        if trial.discarded then last_discarded = trial end
       elseif order.suspend then
         table.insert(to_suspend, order)
       end
@@ -77,6 +79,8 @@ function Stopping.decide(job, args)
   set(job, {decided_changes = args.changes, fit = args.fit})
   if args.exhausted and not job.exhausted then Suspensions.note_change(job) end
   Proposals.replace(job, {proposals = args.next, informed = args.cursor.results, exhausted = args.exhausted})
+  -- Files are deleted by the slots that end later attempts, and there may be no more of those.
+  if last_discarded and Proposals.are_spent(job) then Deliveries.send_stopped(job, last_discarded) end
   Jobs.settle(job)
 end
 

@@ -136,6 +136,12 @@ end
 -- Send the message of a trial that has ended to the coordinator, which reports the end to Celery and Flower.
 function Deliveries.report_end(job, trial) table.insert(Outbox.deliveries, describe(job, trial)) end
 
+-- Send the message of a stopped trial to a worker, which then deletes all the files that have been given up.
+function Deliveries.send_stopped(job, trial)
+  local priority = Stages.priority(job, trial)
+  table.insert(Outbox.deliveries, describe(job, trial, Stages.resources(job, trial).carrier, priority))
+end
+
 -- Report the end of a trial that ended away from its worker, if a chord waits for it.
 function Deliveries.answer_header(job, trial)
   if Deliveries.live_chord(job, trial) then Deliveries.report_end(job, trial) end

@@ -222,12 +222,13 @@ end
 
 -- An undecided round's trials get the next ids, so that ids do not depend on how soon it is decided.
 local function start_sampled_trials(job, stage)
-  Trials.release(job, stage.name)
+  -- With a measure stage, the held trials are new ones, and a trial that continues goes before them.
+  if not job.measure_limit then Trials.release(job, stage.name) end
   if not job.paused and not Rounds.any_undecided(job) then
     Proposals.start(job)
     if job.deferred and Proposals.are_spent(job) then Trials.end_deferral(job) end
-    Trials.release(job, stage.name)
   end
+  Trials.release(job, stage.name)
   if job.measure_limit then Trials.release(job, Stages.measuring(job).name) end
 end
 
