@@ -18,6 +18,8 @@ from benchmarks.faults.rig import EVERY, LARGEST_SIZE, PARALLEL, SLOTS, TOP_N, W
 
 _CALM_SECONDS = 120
 """A job that makes no progress for this long after the last fault is stuck."""
+_SUSPENDING_TRIALS_TAKE = 4
+"""The search trials of a job that suspends them take about so many times as long as those of the others."""
 
 
 def episodes(rng: Random, together: float) -> Iterator[list[Kind]]:
@@ -37,6 +39,7 @@ class Campaign:
         self._rig = rig
         self._budget = budget
         self._jobs: list[nasq.Job] = []
+        self._trials = 0
         self._faults: list[dict[str, Any]] = []
         self._exits: list[str] = []
 
@@ -44,7 +47,8 @@ class Campaign:
         rng, started = Random(seed), time.monotonic()
         for episode in islice(episodes(rng, together), 10 * faults + trials // 10 + 100):
             every_kind = len({fault["kind"] for fault in self._faults}) == len(OF_A_WORKER + OF_THE_FLEET)
-            if every_kind and len(self._faults) >= faults and len(self._jobs) * self._budget >= trials:
+            has_every_job = len(self._jobs) >= 4
+            if every_kind and has_every_job and len(self._faults) >= faults and self._trials >= trials:
                 break
             self._keep_busy()
             strikes = [(kind, Random(rng.random()), rng.choice(WORKERS)) for kind in episode]
@@ -58,10 +62,12 @@ class Campaign:
 
     def _keep_busy(self) -> None:
         while sum(job.state == "running" for job in self._jobs) < 3:
-            turn = len(self._jobs) % 4
-            self._jobs.append(
-                self._rig.submit(self._budget, replicas=2 if turn == 1 else 1, measured=turn == 2)
-            )
+            turn, budget = len(self._jobs) % 4, self._budget
+            if turn == 3:
+                budget = max(budget // _SUSPENDING_TRIALS_TAKE, 2 * EVERY)
+            replicas = 2 if turn == 1 else 1
+            self._jobs.append(self._rig.submit(budget, replicas, measured=turn == 2, suspends=turn == 3))
+            self._trials += budget
 
     def _strike(self, kind: Kind, rng: Random, worker: str) -> None:
         start = time.time()
@@ -98,7 +104,6 @@ class Campaign:
         return {
             "lease": rig.lease,
             "stall_timeout": rig.stall_timeout,
-            "budget": self._budget,
             "every": EVERY,
             "top_n": TOP_N,
             "parallel": PARALLEL,
@@ -106,6 +111,8 @@ class Campaign:
             "largest_size": LARGEST_SIZE,
             "jobs": shown,
             "models": models,
+            "suspending": [job.id for job in self._jobs if job.spec.search.curve_stopping],
+            "with_files": rig.trials_with_checkpoints(),
             "faults": self._faults,
             "exits": self._exits,
             "strays": rig.strays(),

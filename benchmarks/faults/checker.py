@@ -8,7 +8,7 @@ lost. Jobs are judged on the history that survives.
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.faults import recovery
+from benchmarks.faults import recovery, suspensions
 from benchmarks.faults.journal import is_of, surviving
 from benchmarks.faults.recovery import BROKEN, of_kind, trials_of
 from tests.support.rules import expected_rounds
@@ -43,7 +43,7 @@ def violations(evidence: Json) -> list[str]:
     for job in evidence["jobs"]:
         problems = [*_of_counting(job, evidence), *_of_trials(job, evidence, ends)]
         found += [f"job {job['id']}: {problem}" for problem in problems]
-    checks = (_of_kills, _of_broken_workers, _of_stalls, _of_pauses, _of_preemptions)
+    checks = (_of_kills, _of_broken_workers, _of_stalls, _of_pauses, _of_preemptions, suspensions.violations)
     return found + [problem for check in checks for problem in check(evidence)]
 
 
@@ -86,6 +86,8 @@ def _of_stalls(evidence: Json) -> Iterator[str]:
     timeout = evidence["stall_timeout"]
     for fault, hang, attempt, step in recovery.stalls(evidence):
         name, silence = hang["trial"], (fault["stopped_at"] or fault["end"]) - hang["at"]
+        if attempt["cause"] in ("suspended", "pruned"):  # the step before its hang was judged
+            continue
         is_stopped = attempt["cause"] in ("stalled", "preempted")  # a preemption needs a cause of its own
         has_broken_rank = any(attempt is each for _, _, each in recovery.broken_attempts(evidence))
         if (
@@ -123,7 +125,9 @@ def _of_architectures(job: Json, evidence: Json) -> Iterator[str]:
     """The grid counts upwards. Measuring runs ahead, so a few that fit may be left without a search trial."""
     searched = sorted(trial["params"]["x"] for trial in job["search_trials"])
     proposed = sorted(trial["params"]["x"] for trial in job["measure_trials"]) or searched
-    if proposed != list(range(len(proposed))) or len(set(searched)) != evidence["budget"]:
+    # A stopping policy may skip some.
+    has_gaps = proposed != list(range(len(proposed))) and job["id"] not in evidence["suspending"]
+    if has_gaps or len(set(searched)) != job["budget"]:
         yield "an architecture is lost or repeated"
     if job["measure_trials"]:
         fitting = {t["params"]["x"] for t in job["measure_trials"] if t["state"] == "succeeded"}
@@ -139,7 +143,7 @@ def _of_counting(job: Json, evidence: Json) -> Iterator[str]:
     if job["state"] != "succeeded" or job["active"]:
         yield f"stuck or failed: {job['state']}: {job['reason']}"
         return
-    history, budget, top_n = evidence["history"], evidence["budget"], evidence["top_n"]
+    history, budget, top_n = evidence["history"], job["budget"], evidence["top_n"]
     search = sorted(job["search_trials"], key=lambda trial: trial["completion"] or 0)
     yield from _of_architectures(job, evidence)
     if [trial["completion"] for trial in search] != list(range(1, budget + 1)):
@@ -204,6 +208,9 @@ def _of_trials(job: Json, evidence: Json, ends: dict[tuple[str, int, str], str])
         is_measure = trial["stage"] == "measure"
         if is_measure and _is_rejected_or_left_over(trial, job, evidence):
             continue
+        is_stopped = trial["state"] == "stopped" and job["id"] in evidence["suspending"]
+        if is_stopped and attempts[-1]["cause"] in ("suspended", "pruned"):
+            continue
         if trial["state"] != "succeeded" and not (
             attempts and _has_cause_to_fail(trial, name, attempts[-1], evidence)
         ):
@@ -224,11 +231,13 @@ def _of_trials(job: Json, evidence: Json, ends: dict[tuple[str, int, str], str])
 def _is_rejected_or_left_over(trial: Json, job: Json, evidence: Json) -> bool:
     """A measure trial is cancelled once the search has all of its trials."""
     if trial["state"] == "cancelled":
-        return bool(trial["params"]["x"] >= evidence["budget"] == len(job["search_trials"]))
+        return bool(trial["params"]["x"] >= job["budget"] == len(job["search_trials"]))
     return bool(trial["state"] == "infeasible" and size(trial["params"]["x"]) > evidence["largest_size"])
 
 
 def _has_cause_to_restart(name: str, attempt: Json, evidence: Json) -> bool:
+    if attempt["cause"] == "suspended":
+        return True
     if attempt["cause"] == "preempted":
         return any(
             not name.startswith(fault["job"])

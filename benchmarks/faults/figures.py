@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from statistics import median
 from typing import Any
 
-from benchmarks.faults import recovery
+from benchmarks.faults import recovery, suspensions
 from benchmarks.faults.journal import surviving
 
 Json = dict[str, Any]
@@ -56,6 +56,17 @@ def figures(evidence: Json) -> Json:
         ),
         "preempted attempts": len(preemptions),
         "of those, resumed from a checkpoint": sum(bool(found) for *_, found in preemptions),
+        "suspensions": len(list(suspensions.suspensions(evidence))),
+        "of those, continued": len(list(suspensions.continuations(evidence))),
+        "most suspended trials of a job": max(history["most_suspended"].values(), default=0),
+        "trials with checkpoints at the end, by state": dict(
+            Counter(
+                trial["state"]
+                for job in jobs
+                for trial in recovery.trials_of(job)
+                if f"{job['id']}:{trial['id']}" in evidence["with_files"]
+            )
+        ),
         "lost with older copies of Redis": losses,
     }
 

@@ -44,6 +44,8 @@ def history(path: Path, offset: int = 0) -> dict[str, Any]:
     `released` has the trials of which a rank gave up its lease, and `discarded` those whose files were to go.
     """
     counted, ended, closed, most_training, headers = (Counter[str]() for _ in range(5))
+    most_suspended = Counter[str]()
+    suspended: dict[str, set[str]] = defaultdict(set)
     attempts: dict[str, list[dict[str, Any]]] = defaultdict(list)
     sent: dict[str, list[str]] = defaultdict(list)
     training: dict[str, set[str]] = defaultdict(set)
@@ -68,6 +70,11 @@ def history(path: Path, offset: int = 0) -> dict[str, Any]:
             if fields.get("state") == "running":
                 workers = json.loads(fields.get("workers", "0")) or [fields["worker"]]
                 attempts[name].append({"at": int(fields["attempt_at"]) / 1000, "workers": workers} | _UNENDED)
+            if fields.get("gate") == "suspended":
+                suspended[job].add(name)
+                most_suspended[job] = max(most_suspended[job], len(suspended[job]))
+            elif "gate" in fields or "state" in fields:
+                suspended[job].discard(name)
             if "discarded" in fields:
                 discarded.add(name)
             if verb == "HINCRBY" and rest[0] == "charged" and name in attempts:
@@ -94,6 +101,7 @@ def history(path: Path, offset: int = 0) -> dict[str, Any]:
         "ended": ended,
         "closed": closed,
         "most_training": most_training,
+        "most_suspended": most_suspended,
         "attempts": attempts,
         "chords": chords,
     }

@@ -7,7 +7,7 @@ from typing import Any
 Json = dict[str, Any]
 
 BROKEN = {"lose_data", "lose_interpreter"}
-_HINDERS_SAVING = {"kill_redis", "older_redis", "full_redis", "s3_down", "freeze", "partition", "full_disk"}
+HINDERS_SAVING = {"kill_redis", "older_redis", "full_redis", "s3_down", "freeze", "partition", "full_disk"}
 _SAVED_WITHIN_SECONDS = 1.5
 _PLACED_WITHIN_SECONDS = 0.25
 """A trial that got its slot just before another was requeued starts within this time."""
@@ -35,7 +35,7 @@ def resumptions(evidence: Json) -> Iterator[tuple[str, int, int]]:
     for kill, name, number, attempt in _interrupted(evidence, "kill_worker", "kill_pool_child"):
         if (at := kill["killed_at"]) != first_kills.setdefault((name, number), at):
             continue
-        if any(attempt["at"] - 3 < f["end"] and f["start"] < at for f in of_kind(evidence, *_HINDERS_SAVING)):
+        if any(attempt["at"] - 3 < f["end"] and f["start"] < at for f in of_kind(evidence, *HINDERS_SAVING)):
             continue
         due = [step for _, n, t, step in lines[name] if n == number and t < at - _SAVED_WITHIN_SECONDS]
         found = [step for what, n, _, step in lines[name] if n > number and what == "start"]
@@ -63,6 +63,8 @@ def recoveries(evidence: Json) -> Iterator[tuple[float, bool, bool]]:
     whether only a free slot was lacking when two leases had passed."""
     starts = [line for line in evidence["journal"] if line["what"] == "start"]
     for kill, name, number, attempt in _interrupted(evidence, "kill_worker"):
+        if attempt["cause"] == "suspended":  # it had been told so, and is not due to run again
+            continue
         at = kill["killed_at"]
         later = (line["at"] for line in starts if line["trial"] == name and line["attempt"] > number)
         again = min(later, default=float("inf"))

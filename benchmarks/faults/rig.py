@@ -20,6 +20,7 @@ WORKERS = ("w1", "w2", "w3")
 SLOTS = 3
 EVERY, TOP_N = 20, 3
 PARALLEL, LARGEST_SIZE = 6, 3
+_CURVE_STEPS = 8
 _SHELL = "import os, sys; os.execvp('bash', ['bash', *sys.argv[1:]])"
 """Trials start through their worker's interpreter, so that they depend on it."""
 
@@ -67,13 +68,17 @@ class Rig:
             return self.fleet.start(*options, program=["nsenter", f"--net=/run/netns/{name}", *NASQ], env=env)
         return self.fleet.start("coordinator", env=env)
 
-    def submit(self, budget: int, replicas: int = 1, measured: bool = False) -> nasq.Job:
+    def submit(
+        self, budget: int, replicas: int = 1, measured: bool = False, suspends: bool = False
+    ) -> nasq.Job:
         """Start a grid search of `budget` trials, whose train trials have so many replicas.
 
-        If it is `measured`, a measure stage rejects every fifth architecture.
+        If it is `measured`, a measure stage rejects every fifth architecture. If it `suspends`, its search
+        trials report curves, and a model suspends and stops them.
         """
+        command = ["python", "-IS", "-c", _SHELL, "trial.sh", "{x}"]
         block = {
-            "command": ["python", "-IS", "-c", _SHELL, "trial.sh", "{x}"],
+            "command": command,
             "max_attempts": 100,
             "stall_timeout": self.stall_timeout,
         }
@@ -81,6 +86,10 @@ class Rig:
             "measure": {"max_parallel_trial_count": PARALLEL // 2, "job": block},
             "constraints": [{"metric": "size", "max": LARGEST_SIZE}],
         }
+        search = {"max_trial_count": budget, "max_parallel_trial_count": PARALLEL, "job": block}
+        if suspends:
+            search["job"] = block | {"command": [*command, str(_CURVE_STEPS)]}
+            search["early_stopping"] = {"max_step": _CURVE_STEPS}
         return self.fleet.client.submit(
             {
                 **(measure if measured else {}),
@@ -88,7 +97,7 @@ class Rig:
                 "metric": {"name": "score"},
                 "algorithm": "grid",
                 "space": {"x": {"type": "int", "low": 0, "high": 10**6}},
-                "search": {"max_trial_count": budget, "max_parallel_trial_count": PARALLEL, "job": block},
+                "search": search,
                 "train": {
                     "frequency": EVERY,
                     "max_parallel_trial_count": TOP_N,
@@ -96,6 +105,12 @@ class Rig:
                 },
             }
         )
+
+    def trials_with_checkpoints(self) -> list[str]:
+        """Return the trials, as JOB:TRIAL, of which S3 has a checkpoint."""
+        keys = self.s3.bucket.list(self.fleet.mark).collect()
+        found = (re.search(r"/(\w+)/(\d+)/attempt-\d+/.*step-\d+$", each["path"]) for each in keys)
+        return sorted({f"{each[1]}:{each[2]}" for each in found if each})
 
     def data(self, worker: str) -> Path:
         return self.folder / f"{worker}-data"

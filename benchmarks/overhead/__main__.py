@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from benchmarks.overhead import contention, large_fleet, race, scale, script
+from benchmarks.overhead import contention, large_fleet, race, scale, script, stopping
 
 OTHERS = {
     "script": script.with_and_without_preload,
@@ -18,6 +18,9 @@ OTHERS = {
     "renewal": large_fleet.renewal,
     "start": large_fleet.start,
     "fleet": large_fleet.busy,
+    "decision": stopping.decision,
+    "suspending": stopping.simulated_slots,
+    "suspending-real": stopping.real_slots,
 }
 PARTS = (*race.TRIALS, *OTHERS)
 

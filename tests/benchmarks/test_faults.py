@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from benchmarks.faults import recovery
+from benchmarks.faults import recovery, suspensions
 from benchmarks.faults.checker import violations
 from benchmarks.faults.journal import surviving
 from benchmarks.faults.kinds import OF_A_WORKER, OF_THE_FLEET
@@ -102,6 +102,31 @@ def measured(evidence, state):
     return next(t for job in evidence["jobs"] for t in job["measure_trials"] if t["state"] == state)
 
 
+def suspending(evidence):
+    return next(job for job in evidence["jobs"] if job["id"] in evidence["suspending"])
+
+
+def never_suspend(evidence):
+    for _, _, attempt in list(suspensions.suspensions(evidence)):
+        attempt["cause"] = "pruned"
+
+
+def continue_from_nothing(evidence):
+    name, number, _ = next(suspensions.suspensions(evidence))
+    evidence["faults"].clear()
+    attempts = evidence["history"]["attempts"][name]
+    attempts[number:] = [attempts[number - 1]]
+    line = next(each for each in evidence["journal"] if (each["trial"], each["attempt"]) == (name, number))
+    line = line | {"what": "start", "at": attempts[-1]["at"], "worker": attempts[-1]["workers"][0]}
+    evidence["journal"] = [line | {"step": 3}, line | {"attempt": number + 1, "step": 0, "run": "next"}]
+
+
+def keep_stopped_trials_files(evidence):
+    job = suspending(evidence)
+    evidence["with_files"] = [f"{job['id']}:{trial['id']}" for trial in job["search_trials"]]
+    evidence["parallel"] = 0
+
+
 def take_model_of_another_run(evidence):
     name, model = next(iter(evidence["models"].items()))
     evidence["models"][name] = f"{model.split()[0]} 1-1.0\n"
@@ -142,6 +167,16 @@ def take_model_of_another_run(evidence):
         ),
         (lambda e: e.update(parallel=-1), "left without a search trial"),
         (take_model_of_another_run, "lacks its last attempt's model"),
+        (never_suspend, "no trial was suspended"),
+        (continue_from_nothing, "had saved step 3, and continued from 0"),
+        (lambda e: next(suspensions.suspensions(e))[2].update(charged=True), "by being suspended"),
+        (lambda e: suspending(e)["search_trials"][0].update(suspended=True), "ended with a suspended trial"),
+        (
+            lambda e: e["history"]["most_suspended"].update({suspending(e)["id"]: 49}),
+            "more trials were suspended",
+        ),
+        (lambda e: e["history"]["discarded"].clear(), "files were not given up"),
+        (keep_stopped_trials_files, "more stopped trials have files"),
     ],
 )
 def test_the_checker_notices(evidence, spoil, found):

@@ -9,7 +9,7 @@ def lacked_a_slot(held=3, requeued_at=5, overtaken=False):
     """Worker `a` dies at 0, and its trial runs again after 3 leases. Trainings hold some of `b`'s 3 slots."""
 
     def attempt(worker, at, ended_at):
-        return {"workers": [worker], "at": at, "ended_at": ended_at}
+        return {"workers": [worker], "at": at, "ended_at": ended_at, "cause": "worker_lost"}
 
     attempts = {f"job:{id}": [attempt("b", -1, 12)] for id in range(held)}
     attempts["job:10"] = [attempt("a", -1, requeued_at), attempt("b", 12, 13)]

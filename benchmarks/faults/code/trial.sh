@@ -1,8 +1,9 @@
-# A trial that says in a journal when it ran: trial.sh X. Some take a while, and leave a daemon running.
+# A trial that says in a journal when it ran: trial.sh X [STEPS]. Some take a while, and leave a daemon running.
+# With STEPS, it takes so many, and reports a learning curve. Those of different X cross.
 # It fails at once without its worker's data. After SIGUSR1 it saves one more checkpoint, and then hangs.
 set -eu
 trap 'hangs=1' USR1
-x=$1 run=$$-$EPOCHREALTIME hangs=
+x=$1 curve=${2-} run=$$-$EPOCHREALTIME hangs=
 note() {
   echo "$1 $NASQ_JOB_ID:$NASQ_TRIAL_ID $NASQ_ATTEMPT $NASQ_RANK $SERVICE $run $EPOCHREALTIME $step" \
     "$architecture $saved_by" >>"$JOURNAL"
@@ -16,6 +17,7 @@ if [[ $NASQ_STAGE == train ]] || ((x % 7 == 0)); then
   steps=$((2 + x % 4))
   setsid sleep 600 &
 fi
+steps=${curve:-$steps} score=$((x / 4 + x * 37 % 23))
 while ((step < steps)); do
   sleep 0.6
   step=$((step + 1))
@@ -23,6 +25,9 @@ while ((step < steps)); do
   mv "$saved.new" "$saved"
   echo "step $step"
   note saved
+  if [[ $curve ]]; then
+    echo "{\"step\": $step, \"score\": $((score - (steps - step) * (1 + x % 4)))}" >>"$NASQ_METRICS_FILE"
+  fi
   if [[ $hangs ]]; then
     note hang
     sleep 3600
@@ -32,6 +37,6 @@ done
 if [[ $NASQ_STAGE == measure ]]; then
   echo "{\"size\": $((x % 5))}"
 else
-  echo "{\"score\": $((x / 4 + x * 37 % 23))}"
+  echo "{\"score\": $score}"
 fi >>"$NASQ_METRICS_FILE"
 note end
