@@ -125,9 +125,7 @@ def _of_architectures(job: Json, evidence: Json) -> Iterator[str]:
     """The grid counts upwards. Measuring runs ahead, so a few that fit may be left without a search trial."""
     searched = sorted(trial["params"]["x"] for trial in job["search_trials"])
     proposed = sorted(trial["params"]["x"] for trial in job["measure_trials"]) or searched
-    # A stopping policy may skip some.
-    has_gaps = proposed != list(range(len(proposed))) and job["id"] not in evidence["suspending"]
-    if has_gaps or len(set(searched)) != job["budget"]:
+    if proposed != list(range(len(proposed))) or len(set(searched)) != job["budget"]:
         yield "an architecture is lost or repeated"
     if job["measure_trials"]:
         fitting = {t["params"]["x"] for t in job["measure_trials"] if t["state"] == "succeeded"}

@@ -118,7 +118,7 @@ def _fill(fleet: Fleet, submitted: nasq.Job, trials: int) -> None:
 
 
 def _decision_costs(trials: int) -> Figures:
-    """Each decision follows one trial's arrival at a rung. Its cost includes reading and writing the ledger."""
+    """A decision follows each arrival at a rung. Its cost includes reading and writing the ledger."""
     with redis_alone() as fleet:
         fleet.redis.config_set("appendfsync", "no")
         submitted = fleet.client.submit(_spec())

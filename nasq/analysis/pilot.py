@@ -19,6 +19,9 @@ _Z_90 = 1.645
 _NOISY = 0.7
 """At this ratio of noise to spread, noise makes up half of the variance between architectures."""
 _MIN_REPEATS = 3
+_FEWEST_STEPS_TO_STOP = 8
+_COST_OF_A_FIRST_LOOK = 1 / 30
+"""About the least that early stopping spends on an architecture, as a share of a full training."""
 
 
 class Tau(NamedTuple):
@@ -109,3 +112,15 @@ def verdict(count: int, tau: Tau | None, noises: Sequence[Noise | None]) -> Verd
     if tau.value >= _HOPEFUL_TAU:
         return "uncertain"
     return "train_longer"
+
+
+def prefers_one_stage(judged: Verdict, cost_share: float, train_steps: int) -> bool:
+    """Return whether full trainings with early stopping are likely to cost less than the job's two stages.
+
+    A search trial costs `cost_share` of a train trial, which reports its metric at `train_steps` steps.
+    """
+    if train_steps < _FEWEST_STEPS_TO_STOP:
+        return False
+    if judged == "go_ahead":
+        return cost_share > _COST_OF_A_FIRST_LOOK
+    return judged in ("uncertain", "train_longer")

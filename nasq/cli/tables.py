@@ -23,8 +23,8 @@ from nasq.spec.objective import describe_goals
 def print_job(job: Job, state: Any = None, most: int = 10) -> None:
     """Print tables of a job's best trials, its training rounds and the trials that need attention.
 
-    Those are the running, queued, failed, infeasible and cancelled trials. Each table has at most `most`
-    rows, and a Pareto front twice as many.
+    Those are the running, queued, suspended, failed, infeasible and cancelled trials. Each table has at most
+    `most` rows, and a Pareto front twice as many.
 
     With `state`, print all the trials in that state instead.
     """
@@ -59,11 +59,23 @@ def _job_parts(job: Job, state: Any, most: int) -> Iterator[Text | Table]:
             yield from map(text, ["", *display.agreement(agreement).splitlines()])
     for other in ("running", "queued", "failed", "infeasible", "cancelled"):
         count = sum(counts[other] for counts in summary.counts.values())
-        if count:
+        if other == "queued" and summary.suspended:
+            yield from _queued_and_suspended(job, spec, metrics, most)
+        elif count:
             trials = job.trials(state=other, limit=most)
             yield from _trials_table(f"Trials that are {other}", trials, metrics, count)
     for note in _closing_notes(job, summary, spec, most):
         yield from map(text, ["", note])
+
+
+def _queued_and_suspended(
+    job: Job, spec: NasJobSpec, metrics: list[str], most: int
+) -> Iterator[Text | Table]:
+    queued = job.trials(state="queued")
+    waiting = [trial for trial in queued if not trial.suspended]
+    yield from _trials_table("Trials that are queued", waiting[:most], metrics, len(waiting))
+    suspended = display.best_predicted_first((trial for trial in queued if trial.suspended), spec.metric)
+    yield from _trials_table("Trials that are suspended", suspended[:most], metrics, len(suspended))
 
 
 def _heading(summary: JobSummary, spec: NasJobSpec) -> Iterator[Text]:
@@ -71,8 +83,8 @@ def _heading(summary: JobSummary, spec: NasJobSpec) -> Iterator[Text]:
     yield text(f"{describe_goals(spec.all_objectives)}: {display.tally(summary)}")
     commit = display.commit(summary.git_commit, summary.git_dirty)
     yield text("; ".join(filter(None, [display.ownership(summary), display.timing(summary), commit])))
-    if summary.reason:
-        yield text(summary.reason)
+    for line in filter(None, [display.savings(summary), summary.reason]):
+        yield text(line)
     for fault in summary.worker_faults:
         yield text(display.worker_fault(fault), "yellow")
 
@@ -155,6 +167,8 @@ def _trials_table(
             about.append(text(display.place(trial), "dim"))
         if trial.reason:
             about.append(text(trial.reason, "yellow"))
+        if display.prediction(trial):
+            about.append(text(display.prediction(trial), "dim"))
         about.extend(text(warning, "yellow") for warning in trial.warnings)
         time = ""
         if trial.attempts:

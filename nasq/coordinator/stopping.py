@@ -82,9 +82,9 @@ def orders_of(
         outlook = _stored(decisions.outlooks.get(trial.id), trial, spec)
         stop = suspend = None
         if trial.id in decisions.stop:
-            stop = _reason("stopped early", trial, outlook)
-        elif trial.id in decisions.suspend:
-            suspend = _reason("suspended", trial, outlook)
+            stop = _why_stopped(trial, outlook)
+        elif trial.id in decisions.suspend:  # its outlook will change, so its reason has none
+            suspend = f"suspended at step {trial.curve.points[-1][0]:.12g}"
         order = TrialOrder(
             trial=trial.id,
             state=trial.state,
@@ -108,13 +108,13 @@ def _stored(outlook: Outlook | None, trial: UnfinishedSearchTrial, spec: NasJobS
     )
 
 
-def _reason(action: str, trial: UnfinishedSearchTrial, outlook: StoredOutlook | None) -> str:
+def _why_stopped(trial: UnfinishedSearchTrial, outlook: StoredOutlook | None) -> str:
     if not trial.curve.points:
-        return action
+        return "stopped early"
     step, value = trial.curve.points[-1]
-    where = f"{action} at step {step:.12g}"
+    where = f"stopped early at step {step:.12g}"
     if outlook:
-        return f"{where}: predicted to end at {outlook.value:.4g} ({outlook.low:.4g} to {outlook.high:.4g})"
+        return f"{where}: {outlook.describe()}"
     if not math.isfinite(value):
         return f"{where}: its value is not finite"
     return where

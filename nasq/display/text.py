@@ -1,9 +1,10 @@
 """Format jobs, trials and users' values as short text, for a terminal or a web page."""
 
 import json
+import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from nasq.model.records import (
 from nasq.policies.packing import better_packing
 from nasq.spec.job import NasJobSpec
 from nasq.spec.memory import describe_memory
+from nasq.spec.objective import MetricSpec
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 
@@ -84,7 +86,10 @@ def counts(job: JobSummary) -> str:
     budget = ""
     if job.budget is not None:
         budget = f"/{job.budget}"
-    parts.append(f"search {job.completions}{budget}{_in_brackets(search, 'stopped', 'infeasible', 'failed')}")
+    unsuccessful = _in_brackets(search, "stopped", "infeasible", "failed")
+    parts.append(f"search {job.completions}{budget}{unsuccessful}")
+    if job.suspended:
+        parts.append(f"{job.suspended} suspended")
     total = sum(train.values()) - train["cancelled"]
     if total:
         done = total - train["queued"] - train["running"]
@@ -116,6 +121,36 @@ def usage(job: JobSummary) -> str:
     if job.max_gpu_hours:
         limit = f" of {job.max_gpu_hours:g}"
     return f"{_hours(job.usage.gpu_hours)}{limit} GPU hours, {slots}"
+
+
+def savings(job: JobSummary) -> str | None:
+    """Say how much longer the trials that a model has stopped were predicted to train, if there are any."""
+    if job.saved_seconds < 1:
+        return None
+    return f"early stopping has saved about {describe_duration(job.saved_seconds)} of training"
+
+
+def state(trial: TrialRecord) -> str:
+    """Return a trial's state, or `suspended` in place of `queued`."""
+    if trial.suspended:
+        return "suspended"
+    return trial.state
+
+
+def prediction(trial: TrialRecord) -> str | None:
+    """Say what is predicted for a trial that has not ended. A stopped trial's `reason` says that."""
+    if trial.outlook and trial.state in ("queued", "running"):
+        return trial.outlook.describe()
+    return None
+
+
+def best_predicted_first(trials: Iterable[TrialRecord], metric: MetricSpec) -> list[TrialRecord]:
+    def score(trial: TrialRecord) -> float:
+        if trial.outlook:
+            return metric.score(trial.outlook.value)
+        return math.inf
+
+    return sorted(trials, key=score)
 
 
 def _hours(hours: float) -> str:

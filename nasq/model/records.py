@@ -59,6 +59,10 @@ class Prediction(Record):
     final_step: float
     remaining_seconds: float
 
+    def describe(self) -> str:
+        """Return a phrase such as `predicted to end at 0.81 (0.78 to 0.84)`."""
+        return f"predicted to end at {self.value:.4g} ({self.low:.4g} to {self.high:.4g})"
+
 
 class TrialRecord(Record):
     """A trial of any stage.

@@ -5,7 +5,16 @@ import statistics
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from nasq.analysis.pilot import Noise, Tau, Verdict, kendall, kendall_by_step, noise, verdict
+from nasq.analysis.pilot import (
+    Noise,
+    Tau,
+    Verdict,
+    kendall,
+    kendall_by_step,
+    noise,
+    prefers_one_stage,
+    verdict,
+)
 from nasq.model.records import TrialRecord
 from nasq.runtime.suggestions import REPEAT
 from nasq.spec.job import NasJobSpec, Pilot, StageName
@@ -30,6 +39,8 @@ class PilotResult(NamedTuple):
     search_trials: dict[str, int]
     """How many search trials each of the job's budgets would buy, by the budget's field."""
     verdict: Verdict
+    one_stage: bool
+    """Whether the full training with early stopping would probably be the cheaper search."""
 
 
 def pilot_result(
@@ -65,7 +76,19 @@ def pilot_result(
             costs[stage] = Cost(mean, mean * (job.gpus or job.gpu_count) * job.replicas / 3600)
     bought = _search_trials(pilot, costs, spec.search.max_parallel_trial_count)
     judged = verdict(len(pairs), tau, list(noises.values()))
-    return PilotResult(len(pairs), tau, kendall_by_step(curves), noises, costs, bought, judged)
+    one_stage = False
+    if pairs:
+        trained = next(trial for trial, _ in done.values() if trial.stage == "train")
+        train_steps = len(_curve(steps_of(trained.id), spec.metric.name))
+        one_stage = prefers_one_stage(judged, _cost_share(costs["search"], costs["train"]), train_steps)
+    return PilotResult(len(pairs), tau, kendall_by_step(curves), noises, costs, bought, judged, one_stage)
+
+
+def _cost_share(search: Cost, train: Cost) -> float:
+    """Return a search trial's cost as a share of a train trial's, in GPU hours if that has any."""
+    if train.gpu_hours:
+        return search.gpu_hours / train.gpu_hours
+    return search.seconds / max(train.seconds, 1e-3)
 
 
 def _curve(steps: Mapping[float, Mapping[str, float]], metric: str) -> dict[float, float]:

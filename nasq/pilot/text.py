@@ -30,12 +30,17 @@ _ADVICE = {
         "Mend what has failed, or run a pilot with more --architectures."
     ),
 }
+_ONE_STAGE = (
+    "One stage would probably need less training than these two: make the train stage's job that of the "
+    "search, set search.early_stopping, and remove the train stage."
+)
 
 
 def pilot_json(result: PilotResult) -> dict[str, Any]:
     return {
         "verdict": result.verdict,
         "advice": _ADVICE[result.verdict],
+        "one_stage": result.one_stage,
         "architectures": result.architectures,
         **_tau_fields(result.tau),
         "steps": [{"step": step, **_tau_fields(tau)} for step, tau in result.tau_by_step.items()],
@@ -72,6 +77,8 @@ def pilot_lines(result: PilotResult) -> Iterator[str]:
         if budget != "max_trial_count":
             about = "up to about "
         yield f"The job's {budget} allows {about}{count:,} search trials"
+    if result.one_stage:
+        yield _ONE_STAGE
     yield ""
     yield _ADVICE[result.verdict]
 

@@ -11,10 +11,11 @@ def lookahead(spec: NasJobSpec) -> int:
     """Return how many architectures to sample in advance, so that the next trial can start at once.
 
     A sampler that learns from results samples few, since they miss the newest results. If trials run one
-    at a time, it samples none in advance, so the search is reproducible from its seed.
+    at a time, it samples none in advance, so the search is reproducible from its seed. A stopping policy
+    samples as few, since it replaces them with each decision.
     """
     parallel = spec.search.max_parallel_trial_count
-    if spec.learns:
+    if spec.learns or spec.search.curve_stopping:
         wanted = parallel // 2
     else:
         wanted = max(2 * parallel, 64)

@@ -47,8 +47,11 @@ class History:
     """
 
     def __init__(self, earlier: Iterable[Iterable[Any]] = ()) -> None:
-        self.results = [Evaluation(*fields) for fields in earlier]
-        """The results taken over from earlier jobs (a warm start), then this job's own as they ended."""
+        self.results = [Evaluation(*fields)._replace(curve=Curve()) for fields in earlier]
+        """The results taken over from earlier jobs (a warm start), then this job's own as they ended.
+
+        The former have no curves, since another job's steps and times may mean something else.
+        """
         self.earlier_count = len(self.results)
         self.pending: dict[int, Params] = {}
         """The architectures that are under way, by the id of their first trial, oldest first."""

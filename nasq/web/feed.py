@@ -32,6 +32,7 @@ class News(NamedTuple):
 
     summary: JobSummary
     running: list[TrialRecord]
+    suspended: list[TrialRecord]
     pilot: list[str]
     """For a pilot that has ended, the lines of its result. The last is its advice."""
     parts: str
@@ -97,7 +98,9 @@ class JobFeed:
                 known = int(number)
             changed = takewhile(lambda part: part[1][0] > known, reversed(self._parts.items()))
             parts = ",".join(f'"{name}":{text}' for name, (_, text) in changed)
-            return News(summary, running, self._pilot, f"{{{parts}}}", f"{self._epoch}-{self._version}")
+            suspended = [trial for trial in self._unfinished.values() if trial.suspended]
+            next_cursor = f"{self._epoch}-{self._version}"
+            return News(summary, running, suspended, self._pilot, f"{{{parts}}}", next_cursor)
 
     def _put(self, name: str, value: object) -> None:
         """Store one named part of the page's data as JSON, with the current version, if it has changed."""
@@ -116,12 +119,15 @@ class JobFeed:
             self._unfinished[trial.id] = trial
             if is_final(trial):
                 del self._unfinished[trial.id]
-                if (
-                    trial.stage == "search"
-                    and trial.state in ("succeeded", "stopped")
-                    and trial.value is not None
-                ):
-                    self._results.append((trial.params, self.metric.score(trial.value)))
+                self._add_result(trial)
+
+    def _add_result(self, trial: TrialRecord) -> None:
+        """Keep an ended trial for the importances. One that a model has stopped counts by its prediction."""
+        value = trial.value
+        if trial.is_stopped_by_model:
+            value = trial.outlook.value if trial.outlook else None
+        if trial.stage == "search" and trial.state in ("succeeded", "stopped") and value is not None:
+            self._results.append((trial.params, self.metric.score(value)))
 
     def _read_front_and_pilot(self, summary: JobSummary) -> None:
         """Read what changes only when a trial succeeds, or the job ends or is resumed."""

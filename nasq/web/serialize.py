@@ -40,15 +40,18 @@ def trial_row(
     The leaderboard lists trials by ascending `group` and then `score`. Times are milliseconds since the
     epoch. `spans` has one `[worker, start, end, state]` for each rank of each attempt.
     """
-    score = reason = None
+    score = reason = seconds = None
     if trial.value is not None:
         score = metric.score(trial.value)
     if trial.reason is not None:
         reason = _truncate(without_escapes(trial.reason))
+    if trial.attempts and trial.state != "running":
+        seconds = round(trial.seconds, 1)
     return {
         "id": trial.id,
         "stage": trial.stage,
         "state": trial.state,
+        "suspended": trial.suspended,
         "value": trial.value,
         "group": _leaderboard_group(trial),
         "score": score,
@@ -57,10 +60,11 @@ def trial_row(
         "version": trial.version,
         "source": trial.search_trial,
         "ended": _milliseconds(trial.ended_at),
+        "seconds": seconds,
         "architecture": _truncate(display.architecture(trial.params)),
         "reason": reason,
         "spans": [
-            [worker, _milliseconds(each.started_at), _milliseconds(each.ended_at), each.state]
+            [worker, _milliseconds(each.started_at), _milliseconds(each.ended_at), _end_of(each)]
             for each in _attempts(trial, read_attempts)
             for worker in each.workers
         ],
@@ -74,11 +78,18 @@ def _attempts(
 
     Most trials run once. The trial's own record then serves as the attempt's, which saves a query.
     """
-    if trial.attempts == 1 and trial.state not in ("queued", "cancelled"):
+    may_have_waited = trial.state in ("queued", "cancelled") or trial.is_stopped_by_model
+    if trial.attempts == 1 and not may_have_waited:
         return [trial]
     if not trial.attempts:
         return []
     return read_attempts(trial.id)
+
+
+def _end_of(attempt: AttemptRecord | TrialRecord) -> str:
+    if isinstance(attempt, AttemptRecord) and attempt.cause == "suspended":
+        return "suspended"
+    return attempt.state
 
 
 def _leaderboard_group(trial: TrialRecord) -> int:

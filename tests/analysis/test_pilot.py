@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import kendalltau
 
-from nasq.analysis.pilot import Noise, kendall, noise, verdict
+from nasq.analysis.pilot import Noise, kendall, noise, prefers_one_stage, verdict
 from nasq.spec.stage_settings import EarlyStopping
 from tests.harness import job_spec
 
@@ -48,6 +48,22 @@ def test_the_advice(cheap, noises, expected):
     )
 
 
+@pytest.mark.parametrize(
+    ("judged", "cost_share", "train_steps", "expected"),
+    [
+        ("go_ahead", 0.2, 50, True),
+        ("go_ahead", 0.01, 50, False),
+        ("train_longer", 0.01, 50, True),
+        ("train_longer", 0.2, 3, False),
+        ("noise", 0.2, 50, False),
+    ],
+)
+def test_one_stage_is_advised_unless_the_cheap_score_is_good_and_very_cheap(
+    judged, cost_share, train_steps, expected
+):
+    assert prefers_one_stage(judged, cost_share, train_steps) is expected
+
+
 def test_a_dead_network_does_not_hide_the_noise():
     assert noise([0.89, 0.9, 0.91], [0.1, 0.895, 0.9, 0.9, 0.9, 0.905, 0.905, 0.91]).ratio > 1
 
@@ -58,6 +74,7 @@ def test_a_pilot_runs_both_stages_to_their_end_and_is_a_warm_start(ready):
     spec.search.early_stopping = EarlyStopping()
     found = json.loads(ready.nasq("pilot", ready.write(spec), "--architectures", 8, "--json").out())
     assert (found["verdict"], found["tau"], found["architectures"]) == ("go_ahead", 1, 8)
+    assert found["one_stage"] is False  # two steps are too few for early stopping
     assert [(step["step"], step["tau"]) for step in found["steps"]] == [(1, -1), (2, 1)]
     assert (
         0 < found["noise"]["search"]["between_seeds"] < 0.1 < found["noise"]["train"]["between_architectures"]

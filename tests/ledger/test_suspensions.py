@@ -10,7 +10,7 @@ from nasq.model.progress import Outcome, Progress
 from nasq.policies.stopping.facts import most_suspended
 from nasq.samplers.base import Curve
 from tests.harness import causes, job_spec
-from tests.support.decisions import SUSPENDED, Reading, modelled, reach
+from tests.support.decisions import SUSPENDED, Reading, due, modelled, reach, suspend
 from tests.support.invariants import assert_consistent
 from tests.support.stepper import BROKEN, LOST, STOPPED, WORKER, claim, finish
 
@@ -21,20 +21,8 @@ def x(*values):
     return [{"x": value} for value in values]
 
 
-def due(fleet, job, trial, **options):
-    lease = claim(fleet, job, trial)
-    reach(fleet, lease, 0.1, 0.2, **options)
-    return lease
-
-
 def status(fleet, lease):
     return fleet.ledger.worker.renew(lease, Progress(), 99).status
-
-
-def suspend(fleet, job, trial, next=()):
-    lease = due(fleet, job, trial)
-    Reading(fleet, job).decide(suspend=[trial], next=next)
-    finish(fleet, lease, SUSPENDED)
 
 
 def with_one_suspended(fleet, count=9, **options):
@@ -47,7 +35,7 @@ def with_one_suspended(fleet, count=9, **options):
 def test_a_suspended_trial_frees_its_place_and_continues_without_using_an_attempt(fleet):
     job = with_one_suspended(fleet, job={"max_attempts": 1})
     trial, summary = job.trial(1), assert_consistent(fleet, job, [WORKER])
-    assert (trial.state, trial.suspended, trial.reason) == ("queued", True, f"suspended {PREDICTED}")
+    assert (trial.state, trial.suspended, trial.reason) == ("queued", True, "suspended at step 2")
     assert (trial.outlook.value, trial.discarded, causes(fleet, job, 1)) == (0.81, False, ["suspended"])
     assert (summary.suspended, summary.completions, job.trial(2).gate) == (1, 0, "sent")
     assert claim(fleet, job, 1).state == "queued"  # a repeated message does not start it
@@ -208,7 +196,7 @@ def test_a_cancelled_job_has_no_suspended_trial_and_gets_it_back_when_resumed(fl
     job.cancel()
     assert (job.trial(1).state, assert_consistent(fleet, job, [WORKER]).suspended) == ("cancelled", 0)
     job.resume()
-    assert (job.trial(1).reason, job.trial(2).gate) == (f"suspended {PREDICTED}", "sent")
+    assert (job.trial(1).reason, job.trial(2).gate) == ("suspended at step 2", "sent")
     assert assert_consistent(fleet, job, [WORKER]).suspended == 1
     job.cancel(1)
     assert (job.trial(1).state, assert_consistent(fleet, job, [WORKER]).suspended) == ("cancelled", 0)

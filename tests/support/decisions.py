@@ -8,6 +8,7 @@ from nasq.policies.result import Result
 from nasq.policies.stopping.facts import Decisions, Outlook
 from nasq.policies.thinned_curve import CurveReport
 from tests.harness import job_spec
+from tests.support.stepper import claim, finish
 
 SUSPENDED = Outcome(cause="suspended")
 OUTLOOK = Outlook(value=0.81, low=0.78, high=0.84, final_step=9, remaining_seconds=50)
@@ -24,7 +25,8 @@ def reach(fleet, lease, *values, has_checkpoint=True):
     """Report a curve from step 1, whose steps took a second each, as due. Returns the renewal."""
     curve = CurveReport(tuple(enumerate(values, 1)), len(values), has_checkpoint, is_due=True)
     result = Result(lease.metrics | {"score": values[-1]})
-    return fleet.ledger.worker.renew(lease, Progress(curve=curve, result=result, step=len(values)), 99)
+    progress = Progress(curve=curve, result=result, value=values[-1], step=len(values))
+    return fleet.ledger.worker.renew(lease, progress, 99)
 
 
 class Reading:
@@ -44,3 +46,16 @@ class Reading:
         search = self.page.search
         orders = SearchOrders(trials=stopping.orders_of(decisions, search, self._spec, True), next=list(next))
         return self._fleet.ledger.coordinator.decide(self._job.id, orders, self.page, search)
+
+
+def due(fleet, job, trial, **options):
+    """Claim a trial, and take it to step 2. Returns its lease."""
+    lease = claim(fleet, job, trial)
+    reach(fleet, lease, 0.1, 0.2, **options)
+    return lease
+
+
+def suspend(fleet, job, trial, next=()):
+    lease = due(fleet, job, trial)
+    Reading(fleet, job).decide(suspend=[trial], next=next)
+    finish(fleet, lease, SUSPENDED)

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from nasq.model.records import TrialState
 from tests.harness import job_spec, running, until
 from tests.support.browser import chromium, drawn, tab
+from tests.support.decisions import Reading, modelled, suspend
 from tests.support.web import start_dashboard
 
 pytestmark = pytest.mark.system
@@ -105,6 +106,33 @@ def test_the_report_sorts_and_finds_the_pareto_front_offline(ready, browser):
         assert [len(drawn(page, "timeline", name)) for name in ("search", "train", "failed")] == [7, 2, 1]
         assert page.locator("a").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") == 380
+
+
+def test_show_and_the_pages_say_what_is_suspended_what_is_predicted_and_what_was_saved(fleet, browser):
+    job = fleet.client.submit(modelled(9, 1))
+    suspend(fleet, job, 1, next=[{"x": 50}])
+    suspend(fleet, job, 2, next=[{"x": 51}])
+    Reading(fleet, job).decide(stop=[1])
+    saved, predicted = "early stopping has saved about 50s of training", "0.81 (0.78 to 0.84)"
+    shown = " ".join(fleet.nasq("show", job.id).out().split())
+    queued, suspended = shown.split("Trials that are queued")[1].split("Trials that are suspended")
+    assert "search 1/9 (1 stopped), 1 suspended" in shown and saved in shown
+    assert "x=51" in queued and "x=50" not in queued
+    assert f"x=50 suspended at step 2 predicted to end at {predicted}" in suspended
+    url = start_dashboard(fleet).url
+    with tab(browser, url) as page:
+        page.goto(f"{url}/jobs/{job.id}")
+        expect(page.locator("#summary")).to_contain_text(saved)
+        expect(page.locator("#summary .state")).to_have_text(
+            ["running", "1 queued", "1 stopped", "1 suspended"]
+        )
+        expect(page.locator("#suspended td")).to_have_text(["search trial 2", "2", "0.2", predicted, "50s"])
+        expect(page.locator("#leaderboard tr", has_text="x=50").locator(".state")).to_have_text("suspended")
+        page.locator("#timeline").scroll_into_view_if_needed()
+        until(lambda: drawn(page, "timeline", "suspended", "customdata") == [1, 2])
+        page.locator("#suspended a").click()
+        expect(page.locator("h1")).to_contain_text("suspended")
+        expect(page.locator("#summary")).to_contain_text(f"predicted to end at {predicted}, after 50s more")
 
 
 def test_markup_shows_as_text(ready, page):

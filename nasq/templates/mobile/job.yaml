@@ -37,6 +37,10 @@ measure:  # times each architecture, with no other trial on the machine
     # labels: [device]  # on a worker that was started with `--label device`
     # gpus: 1
 search:
+  # A long search usually needs less training in one stage, where weak trials are suspended and stopped.
+  # For that, give these trials the args of `train`, delete `train`, and remove the next `#`. Keep `train`
+  # if it needs other machines, or if a very small `share` of the images ranks well (`nasq pilot` tells).
+  # early_stopping: {max_step: 8}  # the number of epochs
   max_trial_count: 8
   max_parallel_trial_count: 2
   job:

@@ -135,7 +135,7 @@ function timelineChart(section, job) {
     const own = spans.filter((span) => kind(span) === name);
     return {
       type: "bar", orientation: "h", name, width: 0.8,
-      marker: { color: colour(name === "running" ? "point" : name), line: { color: colour("card"), width: 0.5 } },
+      marker: { color: colour({ running: "point", suspended: "queued" }[name] ?? name), line: { color: colour("card"), width: 0.5 } },
       base: own.map((span) => new Date(span.start)), x: own.map((span) => span.end - span.start),
       y: own.map((span) => firstLane.get(span.worker) + span.lane), customdata: own.map((span) => span.trial.id),
       hovertext: own.map((span) => `${span.trial.stage} trial ${span.trial.id}: ${span.state}, ${asNumber((span.end - span.start) / 1000)} s`),

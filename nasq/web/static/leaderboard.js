@@ -4,24 +4,22 @@
 const ROWS = { first: 10, more: 50 };
 
 function leaderboardColumns(job) {
-  const seconds = (trial) => {
-    const [, start, end] = trial.spans.at(-1) ?? [];
-    return end && Math.round((end - start) / 100) / 10;
-  };
   const metric = (name) => ({ key: `metric ${name}`, name, of: (trial) => metricOf(trial, name), first: signOf(goalOf(name, job.goals)) });
   return [
     { key: "id", name: "Trial", of: (trial) => trial.id, show: (trial) => trialLink(job, trial, `trial ${trial.id}`) },
     { key: "stage", name: "Stage", of: (trial) => trial.stage, show: stageOf },
     {
-      key: "state", name: "State", of: (trial) => trial.state,
-      show: (trial) => element("span", { class: `state ${trial.state}` }, trial.state),
+      key: "state", name: "State", of: stateOf,
+      show: (trial) => element("span", { class: `state ${trial.state}` }, stateOf(trial)),
     },
     { ...metric(job.metric), of: (trial) => trial.value },
     ...otherMetrics(job).map(metric),
-    { key: "seconds", name: "Seconds", of: seconds },
+    { key: "seconds", name: "Seconds", of: (trial) => trial.seconds },
     { key: "architecture", name: "Architecture", of: (trial) => trial.architecture, show: withReason, kind: "long" },
   ];
 }
+
+const stateOf = (trial) => (trial.suspended ? "suspended" : trial.state);
 
 const stageOf = (trial) =>
   (trial.source ? `train of ${trial.source}` : trial.stage) + (trial.version > 1 ? `, version ${trial.version}` : "");

@@ -3,10 +3,11 @@
 from datetime import UTC, datetime
 
 from nasq.client.connection import Connection
+from nasq.display import text as display
 from nasq.web.feed import JobFeed
 from nasq.web.render import PageUpdate, fragments, page
 
-_MOST_RUNNING = 12
+_MOST_LISTED = 12
 
 
 def job_update(feed: JobFeed, cursor: str = "", *, offline: bool = False) -> PageUpdate:
@@ -20,7 +21,8 @@ def job_update(feed: JobFeed, cursor: str = "", *, offline: bool = False) -> Pag
         "job",
         job=news.summary,
         objectives=feed.objectives,
-        running=running[:_MOST_RUNNING],
+        running=running[:_MOST_LISTED],
+        suspended=display.best_predicted_first(news.suspended, feed.metric)[:_MOST_LISTED],
         pilot=news.pilot,
         offline=offline,
     )

@@ -33,7 +33,7 @@ def overview_update(connection: Connection, page: int) -> PageUpdate:
             or_more = ""
             if len(queued) == _MOST_QUEUED_READ:
                 or_more = " or more"
-            for reason, count in Counter(trial.reason for trial in queued).most_common(5):
+            for reason, count in Counter(each.reason for each in queued if not each.suspended).most_common(5):
                 waits.append((summary, f"{count}{or_more}", reason))
     workers, depths = client.workers(), read.depths(None)
     return PageUpdate(
