@@ -162,10 +162,9 @@ class _Range(Spec):
         return (_exact(self.high) - _exact(self.low)) // _exact(self.step) + 1
 
     def at(self, index: int) -> float:
-        value = _exact(self.low) + index * _exact(self.step or 0)
         if isinstance(self, Int):
-            return int(value)
-        return float(value)
+            return self.low + int(index) * self.step
+        return float(_exact(self.low) + index * _exact(self.step or 0))
 
     def sample(self, rng: Random) -> float:
         count = self.count()

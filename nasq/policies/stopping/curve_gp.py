@@ -30,13 +30,17 @@ LEVELS_PER_DOUBLING, LEVELS = 4, 29
 _DEPTHS = np.linspace(0, 1, LEVELS)
 _GAPS = np.abs(_DEPTHS[:, None] - _DEPTHS)
 _TREND = 4 * np.outer(_DEPTHS, _DEPTHS)
-_FIT_STEPS = 5
+_FIT_STEPS, _MOST_FITTED = 4, 220
+"""A fit goes on from the last one for this many steps, on at most this many values. That bounds its time."""
+_UNKNOWN_VARIANCE = 0.2
+"""The share of the architectures' variance that is taken to be left when a new training begins."""
 
-_ARCHITECTURE_PRIOR = (1.5, 0.5, 0.25, 0.05)
+_WIDTH, _LOCAL, _LINEAR, _NOISE = 2.5, 0.5, 0.3, 0.05
+"""The architectures' `Kernel` before any fit. `_WIDTH` is a factor on the features' weights."""
 _TIME_PRIOR = np.array(
     [
-        (np.log(0.8), 0.5),  # the distance in depth over which the architectures' order changes
-        (0, 0.5),  # how much more, as a logarithm, they differ at the start than at the end
+        (np.log(0.55), 0.5),  # the distance in depth over which the architectures' order changes
+        (-0.3, 0.5),  # how much more, as a logarithm, they differ at the start than at the end
         (np.log(0.1), 1),  # the variance of a training's own deviation
         (np.log(1.0), 0.7),  # the distance in depth over which that changes
         (0, 0.7),  # how much larger it is at the start than at the end
@@ -44,6 +48,12 @@ _TIME_PRIOR = np.array(
     ]
 )
 """The mean and the standard deviation of each parameter of the covariance over progress."""
+_DOUBLINGS = (LEVELS - 1) // LEVELS_PER_DOUBLING
+_KNOTS = np.linspace(0, 1, _DOUBLINGS + 1)
+_PACE_STD, _SCALE_STD = 1.0, 0.2
+"""Each doubling of progress has two more parameters: how fast the order changes in it, and how much the
+values' spread does. These are the standard deviations of their logarithms."""
+_TIME_SIZE = len(_TIME_PRIOR) + 2 * _DOUBLINGS
 
 
 class Observed(NamedTuple):
@@ -56,18 +66,22 @@ class Observed(NamedTuple):
     levels: Array
     targets: Array
 
-
-_DOUBLINGS = (LEVELS - 1) // LEVELS_PER_DOUBLING
-_TIME_SIZE = len(_TIME_PRIOR) + 2 * _DOUBLINGS
-_PACE_STD, _SCALE_STD, _EARLY_PACE = 0.8, 0.2, 0.0
-_KNOTS = np.linspace(0, 1, _DOUBLINGS + 1)
+    def thinned(self, most: int) -> "Observed":
+        """Return the curves of evenly spaced trainings, which have about `most` values."""
+        count = len(self.points) * most // len(self.targets)
+        if count >= len(self.points):
+            return self
+        kept = np.linspace(0, len(self.points) - 1, count).astype(int)
+        is_kept = np.isin(self.trainings, kept)
+        trainings = np.searchsorted(kept, self.trainings[is_kept])
+        return Observed(self.points[kept], trainings, self.levels[is_kept], self.targets[is_kept])
 
 
 def _over_levels(offsets: Array) -> Array:
     """Return two covariance matrices over the levels: the factor on the kernel, and a training's own term."""
     common, paces, scales = np.split(offsets.clip(-5, 5), [len(_TIME_PRIOR), len(_TIME_PRIOR) + _DOUBLINGS])
     length, growth, own, own_length, own_growth, noise = _TIME_PRIOR[:, 0] + _TIME_PRIOR[:, 1] * common
-    paces = np.exp(_PACE_STD * paces + _EARLY_PACE * (_KNOTS[1:] - 0.5))
+    paces = np.exp(_PACE_STD * paces)
     places = np.interp(_DEPTHS, _KNOTS, np.append(0, np.cumsum(paces) / _DOUBLINGS))
     gaps = np.abs(places[:, None] - places)
     scales = np.interp(_DEPTHS, _KNOTS, np.append(0, np.cumsum(_SCALE_STD * scales)))
@@ -82,17 +96,17 @@ class CurvePrior:
     """The prior over the process's parameters, which are given as `size` standard normal offsets."""
 
     def __init__(self, features: Features) -> None:
-        width, local, linear, noise = _ARCHITECTURE_PRIOR
-        self._architectures = KernelPrior(Kernel(width * features.weights, local, linear, noise), features)
+        kernel = Kernel(_WIDTH * features.weights, _LOCAL, _LINEAR, _NOISE)
+        self._architectures = KernelPrior(kernel, features)
         self.size = _TIME_SIZE + self._architectures.size
 
     def parts_at(self, offsets: Array) -> tuple[Kernel, Array]:
         """Return the architectures' kernel and the matrices of `_over_levels`."""
-        count = _TIME_SIZE
-        return self._architectures.kernel_at(offsets[count:]), _over_levels(offsets[:count])
+        return self._architectures.kernel_at(offsets[_TIME_SIZE:]), _over_levels(offsets[:_TIME_SIZE])
 
     def fit(self, observed: Observed, start: Array) -> Array:
         """Return offsets that explain the curves better than `start`."""
+        observed = observed.thinned(_MOST_FITTED)
         trainings, levels = observed.trainings, observed.levels
         at_level = np.eye(LEVELS)[levels]
         starts = np.flatnonzero(np.diff(trainings, prepend=-1))
@@ -186,6 +200,3 @@ class CurvePosterior:
         variances = (unknown[0, 0] - now_end**2) * (unknown[later, later] - now_later**2)
         shares: Array = (covariance**2 / variances.clip(min=1e-12)).clip(0, 0.99)
         return shares
-
-
-_UNKNOWN_VARIANCE = 0.2

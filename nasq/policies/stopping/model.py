@@ -3,57 +3,27 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from nasq.policies.stopping.curve_gp import LEVELS, LEVELS_PER_DOUBLING, CurvePosterior, CurvePrior, Observed
 from nasq.policies.stopping.facts import SearchFacts
+from nasq.policies.stopping.scale import Scale
 from nasq.policies.stopping.trainings import Training
 from nasq.samplers.bayes.features import Features
 from nasq.samplers.bayes.trend import Trend
 from nasq.samplers.encoding.genome import Array
 
 _LEVELS_BETWEEN_POINTS = 7
+"""Of each curve, the model uses the last value and about one in this many levels before it."""
 _GUESSED_LENGTH = 3
 """Until a trial has ended, trainings are taken to be this many times as long as the furthest so far."""
 _GUESSED_RESTART = 0.01
 """Until it has been measured, a restart is taken to cost this share of a typical training."""
-_WARP = "rank"
-_WARP_Q = 0.85
 
 
 def level_of(progress: Array) -> Array:
     """Return the level of unfinished trainings that have done these shares of their steps."""
     levels: Array = np.rint(-LEVELS_PER_DOUBLING * np.log2(progress.clip(min=1e-9))).clip(1, LEVELS - 1)
     return levels.astype(int)
-
-
-class Scale:
-    """Turns values into the normal quantiles of their ranks, so that outliers do not matter."""
-
-    def __init__(self, values: Array) -> None:
-        self._values, indexes, counts = np.unique(values, return_inverse=True, return_counts=True)
-        self._targets = ndtri((np.cumsum(counts) - counts / 2) / len(values))
-        if _WARP != "rank":
-            finite = values[np.isfinite(values)]
-            if len(finite) > 3 and np.ptp(finite):
-                low, high = np.quantile(finite, [0.1, _WARP_Q])
-                gap = finite.max() - high or np.ptp(finite) / 10
-                logs = -np.log(finite.max() - self._values.clip(min=low) + gap)
-                logs = (logs - logs[indexes].mean()) / (logs[indexes].std() or 1)
-                self._targets = logs if _WARP == "log" else (logs + self._targets) / 2
-        self.targets = self._targets[indexes]
-
-    def values_at(self, targets: Array) -> Array:
-        """Return the values of targets. Above the best value, they go on as in the upper quarter."""
-        is_finite = np.isfinite(self._values)
-        values, known = self._values[is_finite], self._targets[is_finite]
-        if not len(values):
-            return np.full(targets.shape, np.nan)
-        upper = (len(values) - 1) * 3 // 4
-        slope = (values[-1] - values[upper]) / (known[-1] - known[upper] or 1)
-        ceiling = min((limit for limit in (0, 1, 100) if values[-1] <= limit), default=np.inf)
-        result: Array = np.interp(targets, known, values) + slope * (targets - known[-1]).clip(min=0)
-        return result.clip(max=ceiling)
 
 
 class Ends(NamedTuple):
@@ -109,13 +79,19 @@ class Model:
         self._longest = np.inf
         if max_step is not None:
             self._longest = max_step + self._first_step
-        if is_known.any():
-            self._log_length = Trend(self._features, self._points[is_known], np.log(last_steps[is_known]))
+        if not is_known.any():
+            guess = self._longest
+            if max_step is None:
+                guess = _GUESSED_LENGTH * np.fmax.reduce(last_steps, initial=8)
+            self._log_length = Trend(self._features, self._points[:1], np.log([guess]))
             return
-        guess = self._longest
-        if max_step is None:
-            guess = _GUESSED_LENGTH * np.fmax.reduce(last_steps, initial=8)
-        self._log_length = Trend(self._features, self._points[:1], np.log([guess]))
+        self._log_length = Trend(self._features, self._points[is_known], np.log(last_steps[is_known]))
+        # The short trainings end first. One that has outlasted its prediction shows that others are longer.
+        has_outlasted = ~self.trainings.is_finished & (last_steps >= self._lengths_at(self._points) * 0.999)
+        if has_outlasted.any():
+            lengths = np.where(is_known, last_steps, (_GUESSED_LENGTH * last_steps).clip(max=self._longest))
+            is_used = is_known | has_outlasted
+            self._log_length = Trend(self._features, self._points[is_used], np.log(lengths[is_used]))
 
     def _lengths_at(self, points: Array) -> Array:
         lengths: Array = np.exp(self._log_length.at(points)).clip(max=self._longest)

@@ -5,6 +5,7 @@ adds the rules that override those rates, and `choice.py` hands out the slots.
 """
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -33,8 +34,12 @@ _MOST_RUNNING, _MOST_ASSUMED = 48, 32
 """One decision models at most this many running trials, and keeps proposals away from this many."""
 _FIRST_FIT, _FIT_GROWTH = 16, 1.15
 """The model is first fitted at this amount of data, and again whenever that has grown by this factor."""
-_EXPLORATION = 1.5
-"""A factor on the model's standard deviations, for choosing new architectures."""
+_BEGUN_PER_FINISHED = 12
+"""New trials lose priority once there are more than this many for each finished one. Only finished trials
+show the model how curves end."""
+_EXPLORATION, _EXPLORATION_SPREAD = 1.5, 0.5
+"""A factor on the model's standard deviations for choosing a new architecture, and how far its logarithm
+varies from one to the next."""
 
 
 class StoppingPolicy:
@@ -78,7 +83,8 @@ class StoppingPolicy:
             proposals = self._sampler.propose_for(_aim(model, judge), pending, history, count)
         else:
             proposals = self._sampler.propose(self._with_predictions(history, trials, outlooks), count)
-        priorities = judge.priorities_of_new(self._trainings.encode(proposals))
+        penalty = self._penalty_for_new(len(trials))
+        priorities = [each - penalty for each in judge.priorities_of_new(self._trainings.encode(proposals))]
         standings = judge.standings(is_closing=not proposals)
         decisions = choose(standings, list(zip(priorities, proposals, strict=True)), facts)
         without_curve = [each.id for each in suspended if not each.curve.points]
@@ -89,6 +95,10 @@ class StoppingPolicy:
             outlooks=outlooks,
             fit=fit,
         )
+
+    def _penalty_for_new(self, unfinished: int) -> float:
+        allowed = _BEGUN_PER_FINISHED * (self._trainings.finished_count + 2)
+        return math.log(max((self._trainings.ended_count + unfinished) / allowed, 1))
 
     def _fit(self, model: Model, facts: SearchFacts, unfinished: int) -> tuple[Array, str | None]:
         """Return the model's parameters, and their JSON if they have been fitted again."""
@@ -143,5 +153,5 @@ def _aim(model: Model, judge: Judge) -> Aim:
         improvement=ImprovementOnBest(judge.new_to_beat),
         top_rows=model.trainings.row[np.argsort(-promise, kind="stable")[:TOP_RESULTS]],
         log_seconds=model.log_seconds,
-        draw_exploration=lambda _: _EXPLORATION,
+        draw_exploration=lambda rng: _EXPLORATION * np.exp(_EXPLORATION_SPREAD * rng.uniform(-1, 1)),
     )

@@ -3,16 +3,15 @@
 import math
 from collections.abc import Sequence
 
-_RUNGS_PER_DOUBLING = 2
 _LEAST_STEP = 2**-10
 MOST_POINTS = 20
 
 
 def rung_number(step: float | None) -> int:
-    """Return a number that rises at each rung. Among whole steps, those are 0, 1, 2, 3, 4, 6, 8 and so on."""
+    """Return a number that rises at each rung. Among whole steps, those are 0, 1, 2, 4, 8 and so on."""
     if step is None:
         return 0
-    return 1 + math.floor(_RUNGS_PER_DOUBLING * math.log2(max(step / _LEAST_STEP, 1)) + 1e-9)
+    return 1 + math.floor(math.log2(max(step / _LEAST_STEP, 1)) + 1e-9)
 
 
 def is_due(step: float | None, judged_step: float | None) -> bool:

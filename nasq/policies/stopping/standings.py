@@ -12,14 +12,13 @@ from nasq.policies.stopping.model import Ends, Model
 from nasq.policies.stopping.trainings import MOST_LEADERS
 from nasq.samplers.encoding.genome import Array
 
-_AHEAD, _BEHIND = -0.3, -1.0
+_AHEAD, _BEHIND = 0.1, -0.6
 """An unfinished trial must be beaten at its mean plus this many standard deviations: the first if it is
 running and will end sooner than the trial that must beat it."""
-_NEW_BONUS, _RUNNING_BONUS, _LAST_CHANCE_BONUS = -0.6, 0.2, 0.5
+_NEW_BONUS, _RUNNING_BONUS, _LAST_CHANCE_BONUS = -1.2, 0.2, 0.5
 """What is added to the log gain rate of a proposal, of a running trial, and of one that cannot resume."""
-_LEAST_PROGRESS = 0.015
+_LEAST_PROGRESS = 0.03
 """No trial gives way before it has done this share of its steps."""
-_HEDGE, _HEDGE_MOST, _OPENING = 0.0, 0.12, 0
 _HOPELESS, _WORTH_FINISHING = 1e-3, 0.03
 """A trial is stopped if it is less likely than this to join the leaders: the second once none can start."""
 _TOO_LATE = -1e7
@@ -113,12 +112,9 @@ class Judge:
         They are those that have hardly begun, those with an objective that is not known yet, and the best
         few that are expected to join the leaders, so that some trials are always being finished.
         """
-        ends, ids = self.ends, np.array([each.id for each in self._trials])
-        draws = ids * 0.6180339887 % 1
-        least = (_LEAST_PROGRESS / draws.clip(min=1e-9) ** _HEDGE).clip(max=_HEDGE_MOST)
-        least = np.where(ids < _OPENING, np.maximum(least, 0.1), least)
-        must_run: Array = self._is_running & (ends.progress < least) & ~self.has_diverged
-        must_run |= np.isnan(self._model.trainings.other_scores[: len(ids)]).any(axis=1)
+        ends = self.ends
+        must_run: Array = self._is_running & (ends.progress < _LEAST_PROGRESS) & ~self.has_diverged
+        must_run |= np.isnan(self._model.trainings.other_scores[: len(self._trials)]).any(axis=1)
         means = np.where(in_time & ~self.has_diverged, ends.means, -np.inf)
         best = np.argsort(-means, kind="stable")[: self._leaders]
         must_run[best] |= means[best] > self._finished_to_beat[best]

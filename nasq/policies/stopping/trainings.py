@@ -45,6 +45,7 @@ class Trainings:
         self._ended: list[Training] = []
         self._best: dict[bool, list[int]] = {True: [], False: []}  # finished ones, by their `can_lead`
         self._results_read = 0
+        self.finished_count = 0
         self._pending_rows: dict[int, Array] = {}
         self._unfinished: dict[int, tuple[UnfinishedTrial, Training]] = {}
 
@@ -110,6 +111,7 @@ class Trainings:
         training = self._training(self.encode([result.params])[0], curve, result.metrics)
         can_lead = is_finished and is_own
         self._ended.append(training._replace(is_finished=is_finished, can_lead=can_lead))
+        self.finished_count += is_finished
         if is_finished:
             self._best[can_lead] = self._best_of([*self._best[can_lead], len(self._ended) - 1])
 
@@ -117,7 +119,7 @@ class Trainings:
         """Return the best of some finished trainings. With several objectives, the front comes first."""
         finished = [self._ended[index] for index in indexes]
         scores = np.array([[-each.values[-1], *each.other_scores] for each in finished])
-        keys = [indexes, scores[:, 0]]
+        keys = [np.array(indexes), scores[:, 0]]
         if self._spec.objectives:
             keys.append(dominator_counts(scores))
         return [indexes[place] for place in np.lexsort(keys)[:MOST_LEADERS]]
