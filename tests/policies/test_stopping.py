@@ -163,6 +163,16 @@ def test_it_works_with_one_slot_and_with_more_slots_than_it_models(parallel):
     assert search.best() > best_tried(search) - 0.003 and share_trained(search) < 0.6
 
 
+def test_with_two_slots_a_very_poor_first_trial_is_not_trained_to_its_end():
+    first = sampler_for(spec_of(2)).propose(History(), 1)[0]
+
+    def first_is_poor(params, step):
+        return {"score": rising(params, step)["score"] - 5 * (params == first)}
+
+    search = Search(spec_of(2), first_is_poor, trials=10)
+    assert search.params[0] == first and search.steps[0] <= STEPS / 2
+
+
 def test_as_many_trials_are_finished_as_a_round_trains():
     search = Search(leaders=5)
     fifth = sorted(final_score(search.params[trial]) for trial in search.ended("succeeded"))[-5]

@@ -28,8 +28,8 @@ from nasq.samplers.registry import sampler_for
 from nasq.spec.job import NasJobSpec
 from nasq.spec.space import Space
 
-_MIN_CURVES = 4
-"""Until this many trials have a value, all go on."""
+_MIN_CURVES = (2, 4)
+"""All trials go on until as many have a value as the search runs at once, within these bounds."""
 _MOST_RUNNING, _MOST_ASSUMED = 48, 32
 """One decision models at most this many running trials, and keeps proposals away from this many."""
 _FIRST_FIT, _FIT_GROWTH = 16, 1.15
@@ -67,7 +67,7 @@ class StoppingPolicy:
         count = batch_size(ahead, facts.room + len(due), facts.proposals_left)
         suspended = [each for each in facts.unfinished if each.state == "suspended"]
         trainings = self._trainings.arrays(trials)
-        if trainings is None or len(trainings.row) < _MIN_CURVES:
+        if trainings is None or len(trainings.row) < np.clip(facts.parallel, *_MIN_CURVES):
             proposals = self._sampler.propose(history, count)
             upcoming = [each.id for each in suspended]
             return Decisions(judged=due, next=[*upcoming, *proposals], is_short=len(proposals) < count)
