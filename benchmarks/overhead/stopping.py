@@ -57,7 +57,7 @@ class _Attempt:
 
     @property
     def is_due(self) -> bool:
-        return self.step < STEPS and is_due(self.step, self._judged_step)
+        return 0 < self.step < STEPS and is_due(self.step, self._judged_step)
 
     def renew(self) -> Renewal:
         renewal = self._ledger.renew(self.lease, self._progress(), _WORKER.lease_seconds)
