@@ -217,6 +217,7 @@ def _watch(fleet: Fleet, coordinator: int) -> tuple[float, float, Figures]:
             "decisions a second": decisions / seconds,
             "the coordinator's share of a core, %": 100 * cpu_seconds / seconds,
             "trials": sum(summary.counts["search"].values()),
+            "stopped trials": summary.counts["search"].get("stopped", 0),
         },
     )
 

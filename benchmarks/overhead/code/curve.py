@@ -1,4 +1,8 @@
-"""A made-up learning curve of 100 steps. Wider networks end higher and start slower, so curves cross."""
+"""A made-up learning curve of 100 steps. Wider networks end higher and start slower, so curves cross.
+
+A part of each final value is drawn at random. Otherwise the sampler would soon propose only equally good
+networks, and few trials would be suspended.
+"""
 
 import math
 import random
@@ -9,6 +13,7 @@ STEPS = 100
 
 def value(params, step: int) -> float:
     final = 0.9 - (params["x"] - 0.3) ** 2 - sum((width - 64) ** 2 for width in params["widths"]) / 1e5
+    final -= abs(random.Random(params["x"]).gauss(0, 0.1))
     noise = random.Random(f"{params['x']} {step}").gauss(0, 0.003)
     return final * (1 - math.exp(-step / (3 + sum(params["widths"]) / 40))) + noise
 
