@@ -119,7 +119,7 @@ class Trainings:
         """Return the best of some finished trainings. With several objectives, the front comes first."""
         finished = [self._ended[index] for index in indexes]
         scores = np.array([[-each.values[-1], *each.other_scores] for each in finished])
-        keys = [np.array(indexes), scores[:, 0]]
+        keys: list[Any] = [indexes, scores[:, 0]]
         if self._spec.objectives:
             keys.append(dominator_counts(scores))
         return [indexes[place] for place in np.lexsort(keys)[:MOST_LEADERS]]
