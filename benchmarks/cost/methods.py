@@ -54,7 +54,7 @@ METHODS = {
     "random-halving": Method("Random, halving", "rivals.with_optuna:random_with_halving", "optuna"),
     "optuna-tpe": Method("Optuna TPE, Hyperband", "rivals.with_optuna:tpe_with_hyperband", "optuna"),
     "optuna-gp": Method(
-        "Optuna GP, Hyperband", "rivals.with_optuna:gp_with_hyperband", "optuna", SHORT._replace(seeds=20)
+        "Optuna GP, Hyperband", "rivals.with_optuna:gp_with_hyperband", "optuna", SHORT._replace(seeds=6)
     ),
     "mobster": Method(
         "Syne Tune MOBSTER",

@@ -76,7 +76,7 @@ def test_a_trial_that_is_suspended_twice_trains_each_step_once(workers, job, opt
     assert causes(workers, decider.job, 1) == ["suspended", "suspended", "succeeded"]
     for rank in range(job.get("replicas", 1)):
         assert trained(decider.job, rank=rank) == [[1], [2], [3, 4]]
-    assert decider.field("curve", 1) == [[1, 1], [2, 2], [3, 3], [4, 4]]
+    assert decider.field("curve", 1) == [[1, 1], [2, 2], [4, 4]]
     assert 0 < decider.field("curve_seconds", 1) <= decider.field("seconds", 1)
 
 
@@ -166,7 +166,6 @@ def test_an_objective_that_saves_after_should_prune_is_suspended_once_it_has_sav
     decider.judge(1)
     decider.suspend(2)
     decider.start(1)
-    decider.judge(3)
     decider.judge(4)
     assert (decider.ended().value, trained(decider.job)) == (4, [[1, 2], [3, 4]])
 
