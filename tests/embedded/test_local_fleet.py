@@ -33,7 +33,7 @@ def test_run_prints_the_job_as_json_and_show_works_afterwards(machine):
     assert json.loads(machine.nasq("show", printed["id"], "--json").out()) == printed
     shared = {"id", "stage", "state", "reason", "params", "metrics", "value", "attempts", "worker"}
     shared |= {"accelerator", "workers", "queue", "started_at", "ended_at", "seconds", "last_output_at"}
-    shared |= {"peak_gpu_memory", "attributes", "step", "version", "warnings"}
+    shared |= {"peak_gpu_memory", "attributes", "step", "version", "warnings", "suspended", "outlook"}
     assert set(printed) >= {
         "id",
         "name",
