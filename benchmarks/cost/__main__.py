@@ -13,11 +13,22 @@ from benchmarks.cost.surrogate import SURROGATES_FOR_TUNING, SURROGATES_SET_ASID
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
 
+def _default_problems(tuning: bool, surrogates: bool) -> tuple[str, ...]:
+    if tuning and surrogates:
+        return SURROGATES_FOR_TUNING
+    if tuning:
+        return FOR_TUNING
+    if surrogates:
+        return SURROGATES_SET_ASIDE
+    return SET_ASIDE
+
+
 @click.command()
 @click.option(
     "--method", "methods", type=click.Choice(METHODS), multiple=True, help="Run only these. By default, all."
 )
 @click.option("--tuning", is_flag=True, help="Use the problems that are not set aside.")
+@click.option("--surrogates", is_flag=True, help="Use the continuous problems in place of the tables.")
 @click.option("--problem", "problems", type=click.Choice([*TABLES, *TASKS]), multiple=True, metavar="NAME")
 @click.option("--seeds", type=click.IntRange(1), help="By default 20, and 3 for a slow rival.")
 @click.option("--workers", type=click.IntRange(1), multiple=True, help="By default 4 and 8, and 8 if slow.")
@@ -42,6 +53,7 @@ _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 def main(
     methods: tuple[str, ...],
     tuning: bool,
+    surrogates: bool,
     problems: tuple[str, ...],
     seeds: int | None,
     workers: tuple[int, ...],
@@ -56,10 +68,7 @@ def main(
 
     To make a method's runs again, delete its file of traces.
     """
-    if not problems and tuning:
-        problems = FOR_TUNING + SURROGATES_FOR_TUNING
-    elif not problems:
-        problems = SET_ASIDE + SURROGATES_SET_ASIDE
+    problems = problems or _default_problems(tuning, surrogates)
     given = {"seeds": seeds, "workers": workers, "budget": budget}
     changes = {name: value for name, value in given.items() if value}
     plans = {name: METHODS[name].plan._replace(**changes) for name in methods or METHODS}
