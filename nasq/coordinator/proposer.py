@@ -65,6 +65,7 @@ class _JobSampler:
         self._sampler = sampler_for(self._spec)
         self._policy: StoppingPolicy | None = None
         self._cursor = HistoryCursor()
+        self._longest_ended = 0.0
 
     def propose(self) -> Outbox:
         page = self._read_history()
@@ -85,7 +86,7 @@ class _JobSampler:
         return self._ledger.propose(self._job, proposals, self._cursor, exhausted, waits, failure)
 
     def _decide(self, page: HistoryPage, search: SearchState) -> Outbox:
-        facts = stopping.facts_of(search, page.remaining, self._spec)
+        facts = stopping.facts_of(search, page.remaining, self._spec, self._longest_ended)
         failure = None
         try:
             decisions = self._stopping_policy().decide(self._history, facts)
@@ -180,6 +181,8 @@ class _JobSampler:
             if ended.is_predicted:
                 metrics = with_predicted_value(metrics, self._spec.metric.name, ended.outlook)
             self._history.end(ended.trial, state, metrics, ended.suggested, ended.curve)
+            if ended.points:
+                self._longest_ended = max(self._longest_ended, ended.points[-1][0])
         for trial in page.abandoned:
             self._history.abandon(trial)
 

@@ -14,8 +14,12 @@ from nasq.spec.job import NasJobSpec
 from nasq.spec.values import Params
 
 
-def facts_of(search: SearchState, remaining: int, spec: NasJobSpec) -> SearchFacts:
-    """Return the policy's facts. `remaining` is how many more architectures the job's limits allow."""
+def facts_of(search: SearchState, remaining: int, spec: NasJobSpec, longest_ended: float) -> SearchFacts:
+    """Return the policy's facts.
+
+    `remaining` is how many more architectures the job's limits allow, and `longest_ended` the furthest step
+    of its ended trials. A `max_step` that any trial has passed is wrong, so the policy is not told of it.
+    """
     unfinished = [
         UnfinishedTrial(
             id=trial.id,
@@ -33,6 +37,9 @@ def facts_of(search: SearchState, remaining: int, spec: NasJobSpec) -> SearchFac
         leaders = spec.train.max_parallel_trial_count
     if spec.search.curve_stopping:
         max_step = spec.search.curve_stopping.max_step
+    steps = [trial.step for trial in unfinished if trial.curve.points]
+    if max_step is not None and max([longest_ended, *steps]) > max_step:
+        max_step = None
     if search.is_exhausted:
         remaining = 0
     return SearchFacts(
@@ -84,7 +91,7 @@ def orders_of(
         if trial.id in decisions.stop:
             stop = _why_stopped(trial, outlook)
         elif trial.id in decisions.suspend:  # its outlook will change, so its reason has none
-            suspend = f"suspended at step {trial.curve.points[-1][0]:.12g}"
+            suspend = f"suspended for its curve up to step {trial.curve.points[-1][0]:.12g}"
         order = TrialOrder(
             trial=trial.id,
             state=trial.state,
@@ -102,7 +109,7 @@ def _stored(outlook: Outlook | None, trial: UnfinishedSearchTrial, spec: NasJobS
     if outlook is None or not all(map(math.isfinite, outlook)):
         return None
     return StoredOutlook(
-        **outlook._asdict(),
+        **outlook._replace(final_step=round(outlook.final_step, 6))._asdict(),
         score=spec.metric.score(outlook.value),
         seconds=trial.seconds + outlook.remaining_seconds,
     )
@@ -112,7 +119,7 @@ def _why_stopped(trial: UnfinishedSearchTrial, outlook: StoredOutlook | None) ->
     if not trial.curve.points:
         return "stopped early"
     step, value = trial.curve.points[-1]
-    where = f"stopped early at step {step:.12g}"
+    where = f"stopped early for its curve up to step {step:.12g}"
     if outlook:
         return f"{where}: {outlook.describe()}"
     if not math.isfinite(value):

@@ -124,10 +124,13 @@ def usage(job: JobSummary) -> str:
 
 
 def savings(job: JobSummary) -> str | None:
-    """Say how much longer the trials that a model has stopped were predicted to train, if there are any."""
-    if job.saved_seconds < 1:
-        return None
-    return f"early stopping has saved about {describe_duration(job.saved_seconds)} of training"
+    """Say how much training a model's early stopping has saved, and what keeps it from saving more."""
+    parts = []
+    if job.saved_seconds >= 1:
+        parts.append(f"early stopping has saved about {describe_duration(job.saved_seconds)} of training")
+    if job.begins_again:
+        parts.append("trials are no longer suspended, since they do not resume from their checkpoints")
+    return "; ".join(parts) or None
 
 
 def state(trial: TrialRecord) -> str:

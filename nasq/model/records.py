@@ -239,6 +239,7 @@ class JobSummary(Record):
     revision: int = _internal()
     in_s3: bool = _internal(False)
     has_train_stage: bool = _internal(False)
+    begins_again: bool = _internal(False)
     trouble: str | None = _internal(None)
     doubts: dict[str, str] = _internal({})
     out_of_memory_trials: int = _internal(0)

@@ -28,7 +28,8 @@ class CurveStopping(Spec):
     """The settings for suspending and stopping weak search trials by a model of their learning curves.
 
     Attributes:
-        max_step: The last step of a trial that runs to its end. If unset, nasq learns it from the trials.
+        max_step: The last step of a trial that runs to its end. If it is unset, or a trial goes past it,
+            nasq learns it from the trials.
     """
 
     max_step: Count | None = None

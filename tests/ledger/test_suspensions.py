@@ -5,7 +5,9 @@ import math
 import pytest
 
 from nasq.client.warm_start import earlier_results
+from nasq.coordinator import stopping
 from nasq.coordinator.proposer import Proposer, _JobSampler
+from nasq.errors import InputError
 from nasq.model.progress import Outcome, Progress
 from nasq.policies.stopping.facts import most_suspended
 from nasq.samplers.base import Curve
@@ -14,7 +16,8 @@ from tests.support.decisions import SUSPENDED, Reading, due, modelled, reach, su
 from tests.support.invariants import assert_consistent
 from tests.support.stepper import BROKEN, LOST, STOPPED, WORKER, claim, finish
 
-PREDICTED = "at step 2: predicted to end at 0.81 (0.78 to 0.84)"
+PREDICTED = "for its curve up to step 2: predicted to end at 0.81 (0.78 to 0.84)"
+WHY_SUSPENDED = "suspended for its curve up to step 2"
 
 
 def x(*values):
@@ -35,7 +38,7 @@ def with_one_suspended(fleet, count=9, **options):
 def test_a_suspended_trial_frees_its_place_and_continues_without_using_an_attempt(fleet):
     job = with_one_suspended(fleet, job={"max_attempts": 1})
     trial, summary = job.trial(1), assert_consistent(fleet, job, [WORKER])
-    assert (trial.state, trial.suspended, trial.reason) == ("queued", True, "suspended at step 2")
+    assert (trial.state, trial.suspended, trial.reason) == ("queued", True, WHY_SUSPENDED)
     assert (trial.outlook.value, trial.discarded, causes(fleet, job, 1)) == (0.81, False, ["suspended"])
     assert (summary.suspended, summary.completions, job.trial(2).gate) == (1, 0, "sent")
     assert claim(fleet, job, 1).state == "queued"  # a repeated message does not start it
@@ -196,7 +199,7 @@ def test_a_cancelled_job_has_no_suspended_trial_and_gets_it_back_when_resumed(fl
     job.cancel()
     assert (job.trial(1).state, assert_consistent(fleet, job, [WORKER]).suspended) == ("cancelled", 0)
     job.resume()
-    assert (job.trial(1).reason, job.trial(2).gate) == ("suspended at step 2", "sent")
+    assert (job.trial(1).reason, job.trial(2).gate) == (WHY_SUSPENDED, "sent")
     assert assert_consistent(fleet, job, [WORKER]).suspended == 1
     job.cancel(1)
     assert (job.trial(1).state, assert_consistent(fleet, job, [WORKER]).suspended) == ("cancelled", 0)
@@ -259,6 +262,24 @@ def test_with_a_measure_stage_a_continued_trial_goes_before_those_that_are_measu
     finish(fleet, claim(fleet, job, waiting["search"]), 0.5)
     assert_consistent(fleet, job, [WORKER])
     assert [trial.gate for trial in job.trials("search")] == ["sent", None, "held"]
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+@pytest.mark.parametrize(("steps", "believed"), [(2, 3), (3, 3), (5, None)])
+def test_a_max_step_that_a_trial_has_passed_is_not_believed(fleet, has_ended, steps, believed):
+    job = fleet.client.submit(modelled(9, 2, max_step=3))
+    lease = claim(fleet, job, 1)
+    reach(fleet, lease, *range(steps))
+    if has_ended:
+        finish(fleet, lease, 0.5)
+    sampler = _JobSampler(fleet.ledger, job.id)
+    page = sampler._read_history()
+    assert stopping.facts_of(page.search, 9, job.spec, sampler._longest_ended).max_step == believed
+
+
+def test_whoever_asks_for_suspended_trials_is_told_their_state(fleet):
+    with pytest.raises(InputError, match="a suspended trial has the state 'queued'"):
+        with_one_suspended(fleet).trials(state="suspended")
 
 
 def history_of(fleet, job):

@@ -35,7 +35,8 @@ class Reading:
     def __init__(self, fleet, job):
         self._fleet, self._job, self._spec = fleet, job, job.spec
         self.page = fleet.ledger.coordinator.history(job.id, HistoryCursor())
-        self.facts = self.page.search and stopping.facts_of(self.page.search, self.page.remaining, self._spec)
+        search = self.page.search
+        self.facts = search and stopping.facts_of(search, self.page.remaining, self._spec, 0)
 
     def decide(self, suspend=(), stop=(), next=()):
         """Judge each running trial that has a curve. Returns the outbox, which is not applied."""

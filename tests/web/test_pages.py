@@ -118,7 +118,7 @@ def test_show_and_the_pages_say_what_is_suspended_what_is_predicted_and_what_was
     queued, suspended = shown.split("Trials that are queued")[1].split("Trials that are suspended")
     assert "search 1/9 (1 stopped), 1 suspended" in shown and saved in shown
     assert "x=51" in queued and "x=50" not in queued
-    assert f"x=50 suspended at step 2 predicted to end at {predicted}" in suspended
+    assert f"x=50 suspended for its curve up to step 2 predicted to end at {predicted}" in suspended
     url = start_dashboard(fleet).url
     with tab(browser, url) as page:
         page.goto(f"{url}/jobs/{job.id}")

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from nasq.display.text import savings
 from tests.harness import SCORE, Fleet, causes, command, job_spec, until
 from tests.support.decider import Decider
 
@@ -131,6 +132,12 @@ def test_a_trial_at_its_last_step_is_not_due_and_may_finish(workers):
     assert causes(workers, decider.job, 1) == ["succeeded"]
 
 
+def test_a_trial_that_goes_past_max_step_is_judged_again(workers):
+    decider = search(workers, max_step=2, holds=[3])
+    decider.suspend(3)
+    assert trained(decider.job) == [[1, 2, 3]]
+
+
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_a_trial_that_is_short_of_max_step_is_stopped_at_once(workers, replicas):
     decider = search(workers, {**FUNCTION, "replicas": replicas}, 4, holds=[1], on_sigterm="returns")
@@ -196,6 +203,7 @@ def test_two_restarts_that_begin_again_end_a_jobs_suspensions(workers):
         decider.start(trial)
         assert (decider.ended(trial).value, trained(decider.job, trial)) == (4, [[1, 2, 3], [1, 2, 3, 4]])
     assert decider.field("begins_again")
+    assert "they do not resume from their checkpoints" in savings(decider.job.summary())
 
 
 def test_a_restart_whose_checkpoint_is_lost_proves_nothing(workers):

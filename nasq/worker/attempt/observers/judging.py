@@ -37,7 +37,7 @@ class Judging(Stopping):
         super().__init__(attempt, answers=True)
         self.tick_seconds = _TICK_SECONDS
         self._attempt, self._renewer, self._files = attempt, renewer, files
-        self._max_step = rule.max_step or math.inf
+        self._max_step = rule.max_step
         self._claimed_at = time.monotonic()
         self._watch: CurveWatch
         self._judged_step = renewer.judged_step
@@ -91,18 +91,19 @@ class Judging(Stopping):
 
     def _is_due(self) -> bool:
         step, earlier_step = self._watch.step, self._attempt.lease.curve_step
-        if step is None or step >= self._max_step or self._metrics.is_ending:
+        if step is None or step == self._max_step or self._metrics.is_ending:
             return False
         is_new = earlier_step is None or step > earlier_step
         return is_new and self._renewer.status == "keep" and is_due(step, self._judged_step)
 
     def _may_be_at_its_end(self) -> bool:
-        return self._metrics.is_ending or self._metrics.reports.step == self._max_step
+        step = self._metrics.reports.step
+        return self._metrics.is_ending or (step is not None and step == self._max_step)
 
     def _has_more_steps(self) -> bool:
         """Whether the trial is short of `max_step`, or else of the step at which any trial has succeeded."""
         step, length = self._metrics.reports.step, self._renewer.shortest_length
-        if self._max_step < math.inf:
+        if step is not None and self._max_step is not None and step <= self._max_step:
             length = self._max_step
         return step is not None and length is not None and step < length and not self._metrics.is_ending
 
