@@ -17,7 +17,7 @@ from benchmarks.cost.real.search import search
 
 @click.command()
 @click.option("--runs", type=click.IntRange(1), default=5, show_default=True)
-@click.option("--cpu-seconds", "budget", type=click.IntRange(1), default=360, show_default=True)
+@click.option("--cpu-seconds", "budget", type=click.IntRange(1), default=240, show_default=True)
 @click.option(
     "--tuner",
     "tuners",
