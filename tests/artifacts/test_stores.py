@@ -280,6 +280,22 @@ def test_a_preempted_trial_waits_for_s3_to_come_back(bucketed):
     assert job.wait(60).best.attempts == 1
 
 
+def test_a_rank_waits_for_s3_to_come_back_after_its_preempted_gang_has_begun_to_leave(bucketed):
+    bucketed.coordinator()
+    bucketed.worker("only", slots=2)
+    job = bucketed.client.submit(job_spec(1, job=does("rank_0_saves_when_stopped", bucketed, replicas=2)))
+    running(job, 1)
+    with bucketed.s3.killed():
+        bucketed.client.submit(job_spec(1, priority=1, job={"replicas": 2}))
+        allocations = f"nasq:job:{job.id}:trial:1:allocations"
+        until(lambda: bucketed.redis.zcard(allocations) < 2)
+        expiry = partial(bucketed.redis.zscore, allocations, 0)
+        two_seconds_later = (expiry() or 0) + 2000  # renewals tell rank 0 that the other has left
+        until(lambda: (expiry() or two_seconds_later) >= two_seconds_later)
+    best = job.wait(90).best
+    assert (best.attempts, best.value) == (2, 1)
+
+
 def test_the_stores_aws_keys_are_kept_from_trials_and_a_client_is_told_to_use_the_bucket(fleet, s3, tmp_path):
     env = {**KEYS, "AWS_ENDPOINT_URL": s3.endpoint, "NASQ_ARTIFACTS": f"s3://nasq/{fleet.mark}"}
     fleet.worker("aws", env=env)

@@ -91,6 +91,20 @@ def saves_at_its_gate(trial):
     return 1
 
 
+def rank_0_saves_when_stopped(trial):
+    """Its second attempt scores 1 if it finds that checkpoint."""
+    saved = trial.checkpoint_dir / "saved"
+    if os.environ["NASQ_ATTEMPT"] != "1":
+        return int(saved.exists())
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    try:
+        trial.report(waiting=1)
+        gate(trial)
+    finally:
+        if trial.rank == 0:
+            saved.write_text("whole")
+
+
 def awkward(trial):
     """Its first attempt is stopped while it rewrites a checkpoint. Its second writes through a memory map."""
     best, link = trial.checkpoint_dir / "best", trial.output_dir / "link"

@@ -275,14 +275,20 @@ class S3Sync:
         def before_retry(error: UnreachableError) -> None:
             self._report_trouble(f"waits to move its files: {error}")
             self._check_transfer()
-            will_resume = self._context.is_stopping() or self._renewer.status in ("preempted", "suspended")
-            if not will_resume or time.monotonic() > last_save_ends:
+            if not self._may_resume() or time.monotonic() > last_save_ends:
                 self._renewer.check()
 
         retry_while_unreachable(
             transfer, pause=self._context.retry_seconds, before_retry=before_retry, max_refusals=_MAX_REFUSALS
         )
         self._trouble.text = ""
+
+    def _may_resume(self) -> bool:
+        """Return whether a trial that must stop may run again, from the files that this attempt leaves."""
+        status = self._renewer.status
+        if status == "cancelled" and self._lease.gang:  # as it is once another rank has left, for any cause
+            return True
+        return self._context.is_stopping() or status in ("preempted", "suspended")
 
     def _check_transfer(self) -> None:
         """Raise `Interruption` if the transfer in progress should be aborted.
