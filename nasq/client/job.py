@@ -154,7 +154,7 @@ class Job:
                 continue
             if type(number) is not int or not 0 <= number < 10**12:
                 raise InputError(f"{option}: expected a whole number from 0, not {number!r}")
-        if state == "suspended":
+        if str(state) == "suspended":
             raise InputError("unknown state 'suspended'; a suspended trial has the state 'queued'")
         for name, given, known in (("stage", stage, StageName), ("state", state, TrialState)):
             if given not in (None, *get_args(known)):
