@@ -1,4 +1,4 @@
-"""A worker's memory and Redis's over thousands of trials."""
+"""The memory of a worker, the coordinator and Redis over thousands of trials."""
 
 import psutil
 import pytest
@@ -23,5 +23,7 @@ def test_over_three_thousand_trials_memory_levels_off_and_redis_grows_by_little(
     until(lambda: job.state == "succeeded", 800, pause=0.5)
     late, late_redis = used()
     assert job.summary().counts["search"]["succeeded"] == 3000
-    assert max(after - before for before, after in zip(early, late, strict=True)) < 2000 * 1000
+    of_coordinator, *of_worker = (after - before for before, after in zip(early, late, strict=True))
+    assert max(of_worker) < 2000 * 1000
+    assert of_coordinator < 2000 * 1500  # it keeps every result for the sampler
     assert late_redis - early_redis < 2000 * 4000
