@@ -103,9 +103,11 @@ class Judging(Stopping):
     def _has_more_steps(self) -> bool:
         """Whether the trial is short of `max_step`, or else of the step at which any trial has succeeded."""
         step, length = self._metrics.reports.step, self._renewer.shortest_length
-        if step is not None and self._max_step is not None and step <= self._max_step:
+        if step is None or self._metrics.is_ending:
+            return False
+        if self._max_step is not None and step <= self._max_step:
             length = self._max_step
-        return step is not None and length is not None and step < length and not self._metrics.is_ending
+        return length is not None and step < length
 
     def _report(self, is_due: bool, *, is_waiting: bool = False) -> None:
         if self._watch.step is not None:
