@@ -12,12 +12,14 @@ from pydantic import (
     PrivateAttr,
     SecretStr,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from nasq._util.text import describe_deadline
 from nasq.errors import InputError
+from nasq.spec.baseline import checked_baseline
 from nasq.spec.deadline import Deadline
 from nasq.spec.distributions import Choice, Float, Int
 from nasq.spec.errors import explain
@@ -26,6 +28,7 @@ from nasq.spec.objective import Constraint, MetricSpec
 from nasq.spec.space import Space, flat_decisions
 from nasq.spec.stage_settings import MeasureTrialSpec, SearchTrialSpec, TrainTrialSpec
 from nasq.spec.trial import TrialJobSpec
+from nasq.spec.values import Params
 
 StageName = Literal["measure", "search", "train"]
 Algorithm = Literal["bayes", "evolution", "reinforce", "random", "grid"]
@@ -83,6 +86,7 @@ class NasJobSpec(Spec):
         algorithm: The sampler that proposes architectures.
         seed: The sampler's seed.
         space: The search space. It may be left out if the search has `protocol: optuna`.
+        baseline: The parameters that the winner has to beat. They need not be in the space, or complete.
         constraints: Limits on other metrics. A trial of any stage that breaks one is infeasible.
         measure: The measure stage, if the job has one.
         search: The search stage.
@@ -119,6 +123,7 @@ class NasJobSpec(Spec):
     notify: Annotated[list[SecretStr], Field(max_length=_MAX_NOTIFY_URLS)] = []
     """The Apprise URLs that get the job's notices. They are secrets, so JSON and `repr` show asterisks."""
     space: Space = Space.model_construct({})
+    baseline: Params | None = None
     constraints: Annotated[list[Constraint], Field(max_length=20)] = []
     warm_start: Annotated[list[Annotated[str, BeforeValidator(_id_or_name)]], Field(max_length=100)] = []
     """The earlier jobs whose search trials the sampler starts from, by id or by name."""
@@ -130,6 +135,13 @@ class NasJobSpec(Spec):
     _origin: Origin = PrivateAttr(default_factory=Origin)
 
     _one_or_several = field_validator("warm_start", "include", mode="before")(as_list)
+
+    @field_validator("baseline", mode="before")
+    @classmethod
+    def _baseline(cls, given: Any, info: ValidationInfo) -> Params | None:
+        if given is None:
+            return None
+        return checked_baseline(given, info.data.get("space") or Space.model_construct({}))
 
     @field_validator("notify", mode="before")
     @classmethod

@@ -10,6 +10,7 @@ from nasq.errors import did_you_mean
 from nasq.spec.fields import Count, Integer, Spec, one_of, refuse
 from nasq.spec.trial import TrialJobSpec
 
+MAX_SEEDS = 100
 _NO_LIMIT = 10**9
 
 
@@ -158,6 +159,7 @@ class TrainTrialSpec(Spec):
         frequency: A round of training starts each time that this many more search trials have ended.
         max_parallel_trial_count: How many of the best architectures a round trains.
         job: What each trial runs.
+        seeds: With how many seeds each finalist is trained in the end, to tell a real lead from a lucky one.
         skip_superseded: Whether to cancel a train trial that has not started, once its architecture is no
             longer among the best `max_parallel_trial_count`.
 
@@ -168,6 +170,7 @@ class TrainTrialSpec(Spec):
     frequency: Count
     max_parallel_trial_count: Count
     job: TrialJobSpec = Field(validation_alias=AliasChoices("job", "train_trial_job_spec"))
+    seeds: Annotated[Integer, Field(ge=1, le=MAX_SEEDS)] = 1
     skip_superseded: bool = False
     inherit_checkpoints: bool = False
     """Whether a train trial starts with a copy of its search trial's checkpoints."""

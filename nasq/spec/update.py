@@ -7,6 +7,17 @@ from nasq.errors import InputError
 from nasq.spec.job import NasJobSpec
 from nasq.spec.values import fingerprint
 
+_FIXED_FIELDS = (
+    "space",
+    "baseline",
+    "metric",
+    "objectives",
+    "constraints",
+    "algorithm",
+    "seed",
+    "warm_start",
+)
+
 
 def apply_update(current: NasJobSpec, new: NasJobSpec) -> NasJobSpec:
     """Return the spec that replaces `current`, after checking the changes in `new`.
@@ -14,7 +25,7 @@ def apply_update(current: NasJobSpec, new: NasJobSpec) -> NasJobSpec:
     A change that would alter the meaning of the job's existing trials raises an InputError.
     """
     before, after = current.model_dump(mode="json"), new.model_dump(mode="json")
-    for field in ("space", "metric", "objectives", "constraints", "algorithm", "seed", "warm_start"):
+    for field in _FIXED_FIELDS:
         if fingerprint(before[field]) != fingerprint(after[field]):
             raise InputError(
                 f"update: {field} differs from the job's, and cannot be changed; submit a new job"

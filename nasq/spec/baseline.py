@@ -1,0 +1,43 @@
+"""The baseline: the architecture that a job's winner has to beat. It need not be in the search space."""
+
+import difflib
+from typing import Any
+
+from nasq.errors import InputError
+from nasq.spec.fields import refuse
+from nasq.spec.space import Space
+from nasq.spec.values import Params, plain
+
+_SIMILAR = 0.8
+"""How alike two names must be for one to count as a mistyping of the other."""
+
+
+def checked_baseline(given: Any, space: Space) -> Params:
+    """Validate a baseline. One that is in the space is returned in the form that samplers produce."""
+    if not isinstance(given, dict):
+        raise ValueError(f"expected a mapping of parameters, such as {{lr: 0.001}}, not {given!r:.80}")
+    _check_names(given, space)
+    params: Params = plain(given)
+    try:
+        return space.check(params, ())
+    except InputError:
+        return params
+
+
+def _check_names(params: dict[Any, Any], space: Space, *path: str) -> None:
+    """Refuse a name that is probably meant as one of the space's, since that parameter would go unset."""
+    left_out = {name.lower(): name for name in space.root if name not in params}
+    for name, value in params.items():
+        if not isinstance(name, str):
+            refuse("a name must be text; put it in quotes", *path, str(name))
+        node = space.root.get(name)
+        if isinstance(node, Space) and isinstance(value, dict):
+            _check_names(value, node, *path, name)
+        if node is not None or not space.root:
+            continue
+        group, dot, rest = name.partition(".")
+        if dot and group in space.root:
+            refuse(f"has a dot; write it as {group}: {{{rest}: ...}}", *path, name)
+        similar = difflib.get_close_matches(name.lower(), left_out, n=1, cutoff=_SIMILAR)
+        if similar:
+            refuse(f"is not in the space; did you mean {left_out[similar[0]]!r}?", *path, name)
