@@ -43,7 +43,8 @@ class Evaluation(NamedTuple):
 class History:
     """A job's measure and search trials, as a sampler sees them.
 
-    `results` and `seen` only grow, so a sampler may cache what it computes from them.
+    `results` and `seen` only grow, so a sampler may cache what it computes from them. All params are in the
+    space, except perhaps those of the job's baseline.
     """
 
     def __init__(self, earlier: Iterable[Iterable[Any]] = ()) -> None:

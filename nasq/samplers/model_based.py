@@ -8,6 +8,7 @@ from random import Random
 import numpy as np
 
 from nasq.samplers.base import History
+from nasq.samplers.baseline import Baseline
 from nasq.samplers.encoding.genome import Array, Genome
 from nasq.samplers.observations import Observations
 from nasq.samplers.random import RandomSampler
@@ -24,6 +25,7 @@ class ModelBasedSampler(ABC):
 
     def __init__(self, spec: NasJobSpec) -> None:
         self.spec = spec
+        self.baseline = Baseline(spec)
         self.genome = Genome(spec.space)
         self.observations = Observations(spec, self.genome)
         self._random = RandomSampler(spec)

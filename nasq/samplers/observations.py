@@ -8,6 +8,7 @@ import numpy as np
 
 from nasq._util.pareto import fronts
 from nasq.samplers.base import MEASURED, Evaluation, History
+from nasq.samplers.baseline import Baseline
 from nasq.samplers.encoding.genome import Array, Genome
 from nasq.spec.job import NasJobSpec
 from nasq.spec.objective import violation
@@ -33,10 +34,15 @@ def _full_seconds(result: Evaluation) -> float:
 
 
 class Observations:
-    """The results of a job's measure and search trials as NumPy arrays, with one row for each result."""
+    """The results of a job's measure and search trials as NumPy arrays, with one row for each result.
+
+    A baseline outside the space has no row.
+    """
 
     def __init__(self, spec: NasJobSpec, genome: Genome) -> None:
         self._spec, self._genome = spec, genome
+        self._baseline = Baseline(spec)
+        self._results_read = 0
         self.settled = 0
         """How many rows are results. The rows after them are the history's `predicted`."""
         self.rows = genome.encode([])
@@ -61,8 +67,10 @@ class Observations:
 
     def update(self, history: History) -> None:
         """Append the results that the history has gained since the last call, and replace the predicted."""
-        known, self.settled = self.settled, len(history.results)
-        new = [*history.results[known:], *history.predicted]
+        ended = self._in_space(history.results[self._results_read :])
+        self._results_read = len(history.results)
+        known, self.settled = self.settled, self.settled + len(ended)
+        new = [*ended, *self._in_space(history.predicted)]
         if not new and known == len(self):
             return
 
@@ -113,6 +121,9 @@ class Observations:
         fitness = np.full(len(values), -np.inf)
         fitness[feasible] = -ranks
         return fitness
+
+    def _in_space(self, results: Sequence[Evaluation]) -> list[Evaluation]:
+        return [result for result in results if not self._baseline.is_outside(result.params)]
 
     def _summarize(self, result: Evaluation) -> _Summary:
         spec = self._spec

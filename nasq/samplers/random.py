@@ -3,6 +3,7 @@
 from random import Random
 
 from nasq.samplers.base import History
+from nasq.samplers.baseline import Baseline
 from nasq.spec.job import NasJobSpec
 from nasq.spec.values import Params, fingerprint
 
@@ -17,6 +18,7 @@ class RandomSampler:
         self._space = spec.space
         self._size = spec.space.count()
         self._seed = spec.seed
+        self._outside_key = Baseline(spec).outside_key
 
     def propose(self, history: History, count: int) -> list[Params]:
         return self.fill({}, history.seen, count)
@@ -42,6 +44,8 @@ class RandomSampler:
             return key not in seen and key not in proposals
 
         taken, size = len(seen) + len(proposals), self._size
+        if self._outside_key in seen:
+            taken -= 1
         if size is not None and taken >= size:
             return None
         # Seeded by position, so that the order does not depend on how proposals are batched.

@@ -9,6 +9,7 @@ from typing import Any
 
 from nasq.errors import InputError
 from nasq.samplers.base import Evaluation
+from nasq.samplers.baseline import Baseline, is_in_space
 from nasq.spec.distributions import Choice, Float, Int
 from nasq.spec.job import NasJobSpec
 from nasq.spec.objective import violation
@@ -22,12 +23,17 @@ def transfer_results(results: Iterable[Evaluation], old: NasJobSpec, new: NasJob
     Results that say nothing about the new job are dropped, and the rest are checked against the new
     constraints. A result gets `exact=False`, so that its architecture may be tried again, if its params had
     to change to fit the new space, if it was infeasible only under the old constraints, or if it has no value
-    of one of the new objectives.
+    of one of the new objectives. A baseline outside the old space is kept only if it is in the new one.
     """
     rng, kept = Random(new.seed), []
     objectives = [each.name for each in new.all_objectives]
     names = {*objectives, *(constraint.metric for constraint in new.constraints)}
+    baseline = Baseline(old)
     for result in results:
+        if baseline.is_outside(result.params) and (
+            new.learns_space or not is_in_space(result.params, new.space)
+        ):
+            continue
         if old.learns_space:
             result = _renamed(result, old, new)
         state = _new_state(result, old, new)

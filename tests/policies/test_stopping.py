@@ -6,9 +6,12 @@ from statistics import fmean, median
 
 import pytest
 
+from nasq.policies.stopping.facts import SearchFacts, UnfinishedTrial
+from nasq.policies.stopping.policy import StoppingPolicy
 from nasq.policies.stopping.rungs import MOST_POINTS, is_due, steps_to_keep
 from nasq.samplers.base import Curve, History
 from nasq.samplers.registry import sampler_for
+from nasq.spec.values import fingerprint
 from tests.support.curve_search import STEPS, UNIT, Search, final_score, rising, spec_of
 
 
@@ -208,3 +211,67 @@ def test_without_early_stopping_the_sampler_prefers_the_cheaper_only_under_a_bud
 
     assert share_of_slow(True, 29) < 0.3
     assert share_of_slow(False, 29) == share_of_slow(False, 0) > share_of_slow(True, 29)
+
+
+class SearchFromBaseline(Search):
+    """As in a job, the baseline is the first trial. It takes `slowness` times as long as the others."""
+
+    def __init__(self, spec, score=lambda step: -step, slowness=5, **options):
+        def is_baseline(params):
+            return fingerprint(params) == fingerprint(spec.baseline)
+
+        def train(params, step):
+            if is_baseline(params):
+                return {"score": score(step)}
+            return rising(params, step)
+
+        super().__init__(spec, train, pace=lambda params: slowness if is_baseline(params) else 1, **options)
+
+    def _run(self):
+        self._next = [self.spec.baseline]
+        self._fill()
+        super()._run()
+
+
+BASELINES = [{"x": 0.1, "y": 0.9}, {}, {"x": 0.1}, {"x": 7, "y": "auto", "z": 1}]
+
+
+@pytest.mark.parametrize("baseline", BASELINES, ids=str)
+@pytest.mark.parametrize("algorithm", ["bayes", "evolution"])
+@pytest.mark.parametrize("score", [lambda step: -step, lambda step: math.nan], ids=["poor", "diverged"])
+def test_the_baseline_is_never_suspended_or_stopped(baseline, algorithm, score):
+    search = SearchFromBaseline(spec_of(algorithm=algorithm, baseline=baseline), score, trials=16)
+    assert search.steps[0] == STEPS and 0 not in search.suspensions and search.ended("stopped")
+
+
+@pytest.mark.parametrize("baseline", BASELINES[:2], ids=str)
+def test_the_baseline_goes_on_when_it_cannot_end_in_time(baseline):
+    search = SearchFromBaseline(spec_of(baseline=baseline), slowness=20, trials=12, seconds_left=200)
+    assert search.steps[0] == STEPS
+
+
+@pytest.mark.parametrize("baseline", BASELINES[:2], ids=str)
+def test_a_baseline_that_something_else_has_suspended_is_the_next_to_run(baseline):
+    spec, history = spec_of(baseline=baseline), History()
+    for trial in range(1, 7):
+        history.start(trial, {"x": trial / 10, "y": 0.4})
+        history.end(trial, "succeeded", {"score": trial}, curve=Curve([(1, trial - 1), (STEPS, trial)]))
+    history.start(0, spec.baseline)
+    suspended = UnfinishedTrial(id=9, first_trial=0, state="suspended", curve=Curve([(16, -99)]))
+    facts = SearchFacts(unfinished=[suspended], parallel=4, room=1, proposals_left=9, max_step=STEPS)
+    decisions = StoppingPolicy(spec).decide(history, facts)
+    assert decisions.next[0] == 9 and not decisions.stop
+
+
+@pytest.mark.parametrize("baseline", BASELINES[:2], ids=str)
+def test_a_baseline_that_nothing_beats_takes_no_place_among_the_leaders(baseline):
+    search = SearchFromBaseline(spec_of(baseline=baseline), lambda step: 5 - 0.3 / step, 0.1, leaders=3)
+    assert len(search.ended("succeeded")) >= 1 + 3
+
+
+def test_the_curve_of_a_baseline_outside_the_space_changes_no_prediction():
+    high, low = (
+        SearchFromBaseline(spec_of(algorithm="random", baseline={"x": 2, "y": 0}), score, 0.5, trials=16)
+        for score in (lambda step: step, lambda step: -step)
+    )
+    assert high.outlooks and high.decisions == low.decisions

@@ -36,8 +36,14 @@ def anything(params):
 
 
 def search(spec, trials, run=anything, *, batch=1, in_flight=3, restart=False):
-    """With `restart`, each batch comes from a new sampler and a history that is built anew."""
+    """With `restart`, each batch comes from a new sampler and a history that is built anew.
+
+    A baseline is the first trial, as in a job.
+    """
     history, sampler, proposals, events = History(), sampler_for(spec), [], []
+    if spec.baseline is not None:
+        history.start(0, spec.baseline)
+        proposals, events = [spec.baseline], [(History.start, 0, spec.baseline)]
     while len(proposals) < trials:
         if restart:
             history, sampler = History(), sampler_for(spec)
@@ -288,3 +294,53 @@ def test_results_of_a_measure_stage_give_the_same_proposals_after_a_restart(algo
         if size <= 50:
             assert history.pending == {trial: params}
             history.end(trial, "succeeded", {"size": size, "score": size + Random(trial).random()})
+
+
+SMALL = {"x": {"type": "int", "low": 1, "high": 6}, "op": ["a", "b", "c"], "deep": {"on": [True, False]}}
+INSIDE = {"x": 6, "op": "a", "deep": {"on": True}}
+OUTSIDE = [
+    {},
+    {"x": 2},
+    INSIDE | {"x": 7},
+    INSIDE | {"x": 2.5},
+    INSIDE | {"x": 10**400},
+    INSIDE | {"op": "z"},
+    INSIDE | {"seed": 1},
+    INSIDE | {"deep": {"on": 1}},
+    {"x": "3", "op": None, "deep": [1]},
+]
+
+
+@every_algorithm
+@pytest.mark.parametrize("baseline", [INSIDE, *OUTSIDE], ids=lambda each: str(each)[:50])
+@pytest.mark.parametrize("in_flight", [0, 99], ids=["ended", "pending"])
+def test_the_whole_space_is_covered_beside_any_baseline(algorithm, baseline, in_flight):
+    spec = job_spec(algorithm=algorithm, space=SMALL, baseline=baseline, constraints=LIMIT)
+    first, *proposals = search(spec, 99, batch=5, in_flight=in_flight)
+    assert first == baseline and len(proposals) == 36 - (baseline is INSIDE)
+    assert_valid_and_distinct(spec, proposals)
+
+
+@every_algorithm
+@settings(max_examples=25)
+@given(space=spaces, other=spaces, seed=st.integers(0, 99))
+def test_an_architecture_of_any_other_space_can_be_the_baseline(algorithm, space, other, seed):
+    spec = job_spec(algorithm=algorithm, space=space, baseline=other.sample(Random(seed)))
+    first, *proposals = search(spec, 10_000, batch=31)
+    assert_valid_and_distinct(spec, proposals)
+    assert {fingerprint(space.at(index)) for index in range(space.count())} <= {
+        fingerprint(params) for params in [first, *proposals]
+    }
+
+
+@every_algorithm
+@pytest.mark.parametrize("baseline", [{}, {"lr": 5, "blocks": [{}, {"op": {"kind": "conv"}}], "taps": [1]}])
+def test_proposals_beside_a_baseline_survive_a_restart(algorithm, baseline):
+    spec = job_spec(algorithm=algorithm, space=FINITE, baseline=baseline, constraints=LIMIT)
+    assert search(spec, 30, batch=3, restart=True) == search(spec, 30, batch=3)
+
+
+@pytest.mark.parametrize("algorithm", ["random", "grid"])
+def test_random_and_grid_ignore_a_baseline(algorithm):
+    plain = job_spec(algorithm=algorithm, space=SMALL)
+    assert search(job_spec(algorithm=algorithm, space=SMALL, baseline={"x": 2}), 99)[1:] == search(plain, 99)

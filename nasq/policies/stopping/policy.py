@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from nasq.policies.lookahead import batch_size, lookahead
-from nasq.policies.stopping.choice import choose
+from nasq.policies.stopping.choice import Standing, choose
 from nasq.policies.stopping.curve_gp import CurvePrior
 from nasq.policies.stopping.facts import Decisions, Outlook, SearchFacts, UnfinishedTrial
 from nasq.policies.stopping.model import Model
@@ -61,8 +61,13 @@ class StoppingPolicy:
         Every call gets the same `History` object.
         """
         self._trainings.update(history)
-        trials = _modelled(facts.unfinished)
-        due = {each.id: each.step for each in trials if each.is_due}
+        trials = _modelled(
+            [each for each in facts.unfinished if not self._trainings.is_outside(each.first_trial)]
+        )
+        baselines = [
+            each for each in facts.unfinished if each.first_trial in self._trainings.pending_baselines
+        ]
+        due = {each.id: each.step for each in [*trials, *baselines] if each.is_due}
         ahead = max(lookahead(self._spec), 1)
         count = batch_size(ahead, facts.room + len(due), facts.proposals_left)
         suspended = [each for each in facts.unfinished if each.state == "suspended"]
@@ -85,7 +90,7 @@ class StoppingPolicy:
             proposals = self._sampler.propose(self._with_predictions(history, trials, outlooks), count)
         penalty = self._penalty_for_new(len(trials))
         priorities = [each - penalty for each in judge.priorities_of_new(self._trainings.encode(proposals))]
-        standings = judge.standings(is_closing=not proposals)
+        standings = _with_baselines_first(judge.standings(is_closing=not proposals), baselines)
         decisions = choose(standings, list(zip(priorities, proposals, strict=True)), facts)
         without_curve = [each.id for each in suspended if not each.curve.points]
         return replace(
@@ -142,6 +147,18 @@ def _modelled(unfinished: Sequence[UnfinishedTrial]) -> list[UnfinishedTrial]:
     others = [each for each in begun if each.state != "suspended"]
     others.sort(key=lambda each: (not each.is_due, -each.step, each.id))
     return [each for each in begun if each.state == "suspended"] + others[:_MOST_RUNNING]
+
+
+def _with_baselines_first(
+    standings: Sequence[Standing], baselines: Sequence[UnfinishedTrial]
+) -> list[Standing]:
+    """Return standings in which the baseline runs before all others, whatever is predicted for it."""
+    first = [
+        Standing(each, "must_run", math.inf)
+        for each in baselines
+        if each.is_due or (each.state == "suspended" and each.curve.points)
+    ]
+    return first + [each for each in standings if each.trial not in baselines]
 
 
 def _aim(model: Model, judge: Judge) -> Aim:

@@ -115,7 +115,8 @@ class Judge:
         ends = self.ends
         must_run: Array = self._is_running & (ends.progress < _LEAST_PROGRESS) & ~self.has_diverged
         must_run |= np.isnan(self._model.trainings.other_scores[: len(self._trials)]).any(axis=1)
-        means = np.where(in_time & ~self.has_diverged, ends.means, -np.inf)
+        is_baseline = self._model.trainings.is_baseline[: len(self._trials)]
+        means = np.where(in_time & ~self.has_diverged & ~is_baseline, ends.means, -np.inf)
         best = np.argsort(-means, kind="stable")[: self._leaders]
         must_run[best] |= means[best] > self._finished_to_beat[best]
         return must_run

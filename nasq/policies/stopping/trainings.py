@@ -10,6 +10,7 @@ from nasq._util.pareto import dominator_counts
 from nasq.policies.stopping.facts import UnfinishedTrial
 from nasq.policies.stopping.rungs import MOST_POINTS
 from nasq.samplers.base import Curve, Evaluation, History
+from nasq.samplers.baseline import Baseline
 from nasq.samplers.encoding.genome import Array, Genome
 from nasq.spec.job import NasJobSpec
 from nasq.spec.values import Params
@@ -35,18 +36,26 @@ class Training(NamedTuple):
     """Whether it has been trained to its end."""
     can_lead: Any
     """Whether it is a trial of this job that meets every constraint, and has succeeded or may yet."""
+    is_baseline: Any = False
+    """Whether it is the unfinished baseline. No baseline can lead: it is trained beside the leaders."""
 
 
 class Trainings:
-    """Reads the trainings of one job's trials. `genome` is None if its space is not known in advance."""
+    """Reads the trainings of one job's trials, but for a baseline outside the space.
+
+    `genome` is None if the space is not known in advance.
+    """
 
     def __init__(self, spec: NasJobSpec, genome: Genome | None) -> None:
         self._spec, self._genome = spec, genome
+        self._baseline = Baseline(spec)
         self._ended: list[Training] = []
         self._best: dict[bool, list[int]] = {True: [], False: []}  # finished ones, by their `can_lead`
         self._results_read = 0
         self.finished_count = 0
         self._pending_rows: dict[int, Array] = {}
+        self.pending_baselines: set[int] = set()
+        """The key of the baseline in `History.pending`, while it is there."""
         self._unfinished: dict[int, tuple[UnfinishedTrial, Training]] = {}
 
     @property
@@ -65,14 +74,24 @@ class Trainings:
         self._results_read = len(history.results)
         known = self._pending_rows
         self._pending_rows = {trial: known[trial] for trial in history.pending if trial in known}
+        self.pending_baselines.intersection_update(history.pending)
         for trial in history.pending.keys() - known.keys():
-            self._pending_rows[trial] = self.encode([history.pending[trial]])[0]
+            params = history.pending[trial]
+            if self._baseline.matches(params):
+                self.pending_baselines.add(trial)
+            if not self._baseline.is_outside(params):
+                self._pending_rows[trial] = self.encode([params])[0]
+
+    def is_outside(self, first_trial: int) -> bool:
+        """Return whether a pending trial is a baseline outside the space."""
+        return first_trial in self.pending_baselines and first_trial not in self._pending_rows
 
     def pending_rows(self, trials: Sequence[int]) -> Array:
         """Return the encoded architectures of some of the history's pending trials."""
-        if not trials:
+        rows = [self._pending_rows[trial] for trial in trials if not self.is_outside(trial)]
+        if not rows:
             return self.encode([])
-        return np.array([self._pending_rows[trial] for trial in trials])
+        return np.array(rows)
 
     def arrays(self, unfinished: Sequence[UnfinishedTrial]) -> Training | None:
         """Return the trainings of `unfinished`, which have all reported a step, and then some ended ones."""
@@ -80,10 +99,10 @@ class Trainings:
         for trial in unfinished:
             entry = known.get(trial.id)
             if not entry or entry[0] != trial:
-                entry = (
-                    trial,
-                    self._training(self._pending_rows[trial.first_trial], trial.curve, trial.metrics),
-                )
+                training = self._training(self._pending_rows[trial.first_trial], trial.curve, trial.metrics)
+                if trial.first_trial in self.pending_baselines:
+                    training = training._replace(can_lead=False, is_baseline=True)
+                entry = (trial, training)
             self._unfinished[trial.id] = entry
         chosen = [training for _, training in self._unfinished.values()]
         chosen += [self._ended[index] for index in self._chosen_ended()]
@@ -99,6 +118,8 @@ class Trainings:
 
     def _add(self, result: Evaluation, is_own: bool) -> None:
         """Keep a result's training, if it has a value to learn from."""
+        if self._baseline.is_outside(result.params):
+            return
         curve, is_finished = result.curve, result.state == "succeeded"
         if is_finished:  # its final value may belong to no step
             last_step = math.nan
@@ -109,7 +130,7 @@ class Trainings:
         if not curve.points:
             return
         training = self._training(self.encode([result.params])[0], curve, result.metrics)
-        can_lead = is_finished and is_own
+        can_lead = is_finished and is_own and not self._baseline.matches(result.params)
         self._ended.append(training._replace(is_finished=is_finished, can_lead=can_lead))
         self.finished_count += is_finished
         if is_finished:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -87,7 +88,7 @@ class BayesSampler(ModelBasedSampler):
         ]
 
     def candidates(self, history: History, count: int, rng: np.random.Generator) -> Iterator[Array]:
-        pending = self.genome.encode(history.pending.values())
+        pending = self.genome.encode(filterfalse(self.baseline.is_outside, history.pending.values()))
         if len(self.observations) < _MIN_RESULTS:
             return self._spread_out(np.vstack([self.observations.rows, pending]), count, rng)
         return self._most_promising(self._fit_objectives(history, pending), pending, count, rng)

@@ -7,12 +7,13 @@ from itertools import islice
 from typing import cast
 
 from nasq.runtime.suggestions import SERIAL, draw, place_of, values_of, without_markers
-from nasq.samplers.base import MEASURED, History, Sampler
+from nasq.samplers.base import MEASURED, Evaluation, History, Sampler
+from nasq.samplers.baseline import Baseline
 from nasq.samplers.learned.space import Decision, LearnedSpace, SpaceLearner
 from nasq.samplers.random import RandomSampler
 from nasq.spec.job import NasJobSpec
 from nasq.spec.space import flat_decisions
-from nasq.spec.values import Params, fingerprint, trial_seed
+from nasq.spec.values import Params, fingerprint, flatten, trial_seed
 
 _TRIES_WITH_THE_MODEL, _TRIES = 5, 50
 """How often to ask again after proposals that would repeat a trial. The later tries are random."""
@@ -27,6 +28,7 @@ class LearnedSpaceSampler:
     def __init__(self, spec: NasJobSpec, make_sampler: Callable[[NasJobSpec], Sampler]) -> None:
         self._spec, self._make_sampler = spec, make_sampler
         self._learner = SpaceLearner(cast("dict[str, Decision]", flat_decisions(spec.space)))
+        self._baseline = Baseline(spec)
         self._results_read = 0
         self._tried: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
         """For each list of names that a trial has asked for, the hashes of those trials' params."""
@@ -35,8 +37,16 @@ class LearnedSpaceSampler:
     def propose(self, history: History, count: int) -> list[Params]:
         self._read(history)
         known = self._known
-        known.pending = {trial: self._expected(params) for trial, params in history.pending.items()}
-        known.predicted = [each._replace(params=self._expected(each.params)) for each in history.predicted]
+        known.pending = {
+            trial: self._expected(params)
+            for trial, params in history.pending.items()
+            if not self._is_outside(params, {})
+        }
+        known.predicted = [
+            each._replace(params=self._expected(each.params))
+            for each in history.predicted
+            if not self._is_outside(each.params, {})
+        ]
         known.has_budget = history.has_budget
         known.seen = self._seen | history.seen | set(map(fingerprint, known.pending.values()))
         proposals: list[Params] = []
@@ -66,6 +76,7 @@ class LearnedSpaceSampler:
         else:
             self._sampler = RandomSampler(self._known_spec)
         self._known = History()
+        self._results_passed = 0
         self._seen: set[str] = set()
 
     def _read(self, history: History) -> None:
@@ -82,19 +93,35 @@ class LearnedSpaceSampler:
         space = self._learner.space()
         if space != self._space or [*space.decisions] != [*self._space.decisions]:
             self._start_over(space)
-        for result in history.results[len(self._known.results) :]:
-            asked = values_of(result.suggested)
-            if asked:
-                params = self._space.known(asked)
-            else:
-                params = self._expected(result.params)
-            self._known.results.append(result._replace(params=params, suggested={}))
-            if result.exact:
-                self._seen.add(fingerprint(params))
+        for result in history.results[self._results_passed :]:
+            self._pass_on(result)
+        self._results_passed = len(history.results)
+
+    def _pass_on(self, result: Evaluation) -> None:
+        asked = values_of(result.suggested)
+        if self._is_outside(result.params, asked):
+            return
+        if asked:
+            params = self._space.known(asked)
+        else:
+            params = self._expected(result.params)
+        self._known.results.append(result._replace(params=params, suggested={}))
+        if result.exact:
+            self._seen.add(fingerprint(params))
+
+    def _is_outside(self, proposal: Params, asked: Params) -> bool:
+        """Whether a trial is the baseline, and has a value that the space lacks. `asked` may be empty."""
+        if not self._baseline.matches(proposal):
+            return False
+        values = asked or flatten(proposal)
+        return len(self._space.known(values)) < len(values.keys() & self._space.decisions.keys())
 
     def _expected(self, proposal: Params) -> Params:
         """Return the params that a trial will probably end with. What it must draw follows from its seed."""
-        given, seed = self._space.known(without_markers(proposal)), trial_seed(self._spec.seed, proposal)
+        values = without_markers(proposal)
+        if self._baseline.matches(proposal):  # it is nested as the declared space is
+            values = flatten(values)
+        given, seed = self._space.known(values), trial_seed(self._spec.seed, proposal)
         drawn = {
             name: draw(node.model_dump(), name, seed, place_of(proposal, self._spec.seed))
             for name, node in self._space.decisions.items()
