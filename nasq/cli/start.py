@@ -11,6 +11,7 @@ import click
 import nasq
 from nasq.cli import options
 from nasq.errors import InputError
+from nasq.runtime.export_formats import FORMATS
 
 
 @click.command()
@@ -22,7 +23,12 @@ from nasq.errors import InputError
     default="keras",
     show_default=True,
 )
-def init(template: str, folder: Path, framework: str) -> None:
+@click.option(
+    "--export",
+    type=click.Choice(list(FORMATS), case_sensitive=False),
+    help="Search by the latency of the model's file in this format, and report that file's accuracy.",
+)
+def init(template: str, folder: Path, framework: str, export: str | None) -> None:
     """Write a search for an image classifier into DIR, to run as it is and then edit.
 
     `mobile` is MnasNet's space, and `cell` is NAS-Bench-201's.
@@ -30,10 +36,15 @@ def init(template: str, folder: Path, framework: str) -> None:
     from nasq.templates.write import write_template
 
     folder = folder.expanduser()
-    names = write_template(template, framework, folder)
+    names = write_template(template, framework, folder, export)
     click.echo(f"Wrote {', '.join(names)} to {folder}. For your own images, set FOLDER in data.py. Next:")
-    click.echo(f"  cd {shlex.quote(str(folder))}\n  nasq run job.yaml")
-    click.echo(f"  nasq download {template} winner\n  python train.py winner")
+    search = ["nasq run job.yaml", f"nasq download {template} winner"]
+    if export is None:
+        commands = [*search, "python train.py winner"]
+    else:
+        commands = ["pip install -r requirements.txt", *search, "python predict.py winner"]
+    for command in [f"cd {shlex.quote(str(folder))}", *commands]:
+        click.echo(f"  {command}")
 
 
 @click.command()
