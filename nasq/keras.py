@@ -8,6 +8,7 @@ import os
 import pickle
 import tempfile
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,10 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from nasq.runtime import checkpoints, keras_state, model_files
+from nasq.runtime import checkpoints, exporting, keras_state, model_files
 from nasq.runtime.checkpoints import Checkpoint
+from nasq.runtime.exported import ExportedModel
 from nasq.runtime.keras_state import ModelWeights
-from nasq.runtime.timing import report_size_and_latency
+from nasq.runtime.timing import check_no_runtime_options, report_size_and_latency
 from nasq.runtime.training import Training, next_checkpoint
 from nasq.runtime.trial import Trial
 
@@ -27,7 +29,7 @@ if os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true"):
 else:
     import keras
 
-__all__ = ["TrialCallback", "report_cost"]
+__all__ = ["TrialCallback", "export", "report_cost"]
 
 
 @dataclass
@@ -312,31 +314,91 @@ def _read(folder: Path) -> Checkpoint | None:
     return Checkpoint(f"{done}.weights.h5", reports=reports, details={"ends": [done], "logs": logs})
 
 
-def report_cost(trial: Trial, model: Any, inputs: Any = None) -> dict[str, float]:
-    """Measure a model's size and latency on this worker, and report them as the trial's metrics.
+def report_cost(
+    trial: Trial,
+    model: Any,
+    inputs: Any = None,
+    *,
+    runtime: str | None = None,
+    threads: int = 1,
+    timer: Callable[[Path], float] | None = None,
+) -> dict[str, float]:
+    """Measure a model's size and latency, and report them as the trial's metrics.
 
-    The job's constraints are checked against both values immediately. A measure or search trial that
+    The job's constraints are checked against the values immediately. A measure or search trial that
     violates one is ended at once, so call this before training.
 
     Args:
         trial: The trial to report to.
         model: A built Keras model.
         inputs: The batch to time. The default is one example of zeros.
+        runtime: `onnx`, `litert` or `litert-int8`, to time a temporary file of that format in its own
+            runtime, on the CPU. An architecture that cannot be exported is rejected.
+        threads: The number of threads for `runtime`.
+        timer: A function that times that file elsewhere, such as on a device. It takes the file's path, and
+            returns milliseconds.
 
     Returns:
         The reported metrics: `parameters`, the model's number of parameters, and `latency_ms`, the
-        median time of `predict_on_batch` in milliseconds.
+        median time of `predict_on_batch` in milliseconds. With `runtime`, that is the time of the file, and
+        `bytes` is its size.
 
     Raises:
-        ValueError: `inputs` was not given, and the model's inputs are not numbers of a fixed shape.
+        ValueError: `inputs` was not given, and the model's inputs are not numbers of a fixed shape. Or
+            `runtime` is no format, or is missing beside `threads` or `timer`.
+        ModuleNotFoundError: A package that `runtime` needs is missing.
     """
     if inputs is None:
-        inputs = _zero_inputs(model)
+        inputs = _zero_inputs(model, "report_cost")
+    if runtime is not None:
+        return exporting.report_cost(trial, _exporter(model, inputs), runtime, threads, timer)
+    check_no_runtime_options(threads, timer)
     # `predict_on_batch` returns NumPy arrays, so it waits for the device.
     return report_size_and_latency(trial, model.count_params(), lambda: model.predict_on_batch(inputs))
 
 
-def _zero_inputs(model: Any) -> Any:
+def export(
+    trial: Trial,
+    model: Any,
+    format: str,
+    inputs: Any = None,
+    *,
+    calibration: Any = None,
+    path: str | Path | None = None,
+) -> ExportedModel:
+    """Write a model as a file for a device, and report the file's size as `bytes`.
+
+    An architecture that cannot be exported, or whose file does not run, is rejected.
+
+    Args:
+        trial: The trial to report to.
+        model: A built model of Keras 3, on TensorFlow.
+        format: `onnx`, `litert` or `litert-int8`.
+        inputs: A batch, whose shapes the file will take. The default is one example.
+        calibration: For `litert-int8`, training examples in the form of `inputs`, from which the range of
+            each layer's values is found. About 200 are enough. The other formats ignore it.
+        path: The file. The default is `model.onnx`, `model.tflite` or `model-int8.tflite`, in
+            `trial.output_dir`.
+
+    Returns:
+        The file in its runtime, with `path` and `predict(inputs)`.
+
+    Raises:
+        ValueError: `format` is no format, `inputs` is needed, or `calibration` is missing or does not fit.
+        ModuleNotFoundError: A package that the format needs is missing.
+    """
+    if inputs is None:
+        inputs = _zero_inputs(model, "export")
+    return exporting.export(trial, _exporter(model, inputs), format, calibration, path)
+
+
+def _exporter(model: Any, inputs: Any) -> exporting.Exporter:
+    from nasq.runtime.keras_export import KerasExporter  # it imports Keras 3, which tf_keras's users may lack
+
+    return KerasExporter(model, inputs)
+
+
+def _zero_inputs(model: Any, helper: str) -> Any:
     """Build a batch of one all-zero example for each of the model's inputs."""
 
     def like(tensor: Any) -> Any:
@@ -349,7 +411,7 @@ def _zero_inputs(model: Any) -> Any:
         first, *others = map(like, model.inputs)
     except (AttributeError, TypeError, ValueError):
         raise ValueError(
-            "the model's inputs are not numbers of a fixed shape; give report_cost `inputs`"
+            f"the model's inputs are not numbers of a fixed shape; give {helper} `inputs`"
         ) from None
     if others:
         return [first, *others]

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import random
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from nasq.runtime import checkpoints, torch_state
 from nasq.runtime.checkpoints import Checkpoint
-from nasq.runtime.timing import report_size_and_latency
+from nasq.runtime.timing import check_no_runtime_options, report_size_and_latency
+from nasq.runtime.torch_inference import as_arguments, evaluating, first_device
 from nasq.runtime.torch_state import ModuleWeights
 from nasq.runtime.training import Training
 from nasq.runtime.trial import Trial
 
-__all__ = ["epochs", "report_cost"]
+if TYPE_CHECKING:
+    from nasq.runtime.exported import ExportedModel
+
+__all__ = ["epochs", "export", "report_cost"]
 
 _FINAL = "final.pt"
 _PARALLEL = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
@@ -206,11 +211,19 @@ def _set_random_state(state: dict[str, Any]) -> None:
         torch.cuda.set_rng_state(state["cuda"])
 
 
-def report_cost(trial: Trial, model: Any, inputs: Any) -> dict[str, float]:
-    """Measure a model's size and latency on this worker, and report them as the trial's metrics.
+def report_cost(
+    trial: Trial,
+    model: Any,
+    inputs: Any,
+    *,
+    runtime: str | None = None,
+    threads: int = 1,
+    timer: Callable[[Path], float] | None = None,
+) -> dict[str, float]:
+    """Measure a model's size and latency, and report them as the trial's metrics.
 
     The model runs in evaluation mode and without gradients, on the device that it is on. Its mode is then
-    restored. The job's constraints are checked against both values immediately. A measure or search trial
+    restored. The job's constraints are checked against the values immediately. A measure or search trial
     that violates one is ended at once, so call this before training.
 
     Args:
@@ -218,28 +231,30 @@ def report_cost(trial: Trial, model: Any, inputs: Any) -> dict[str, float]:
         model: A `torch.nn.Module`.
         inputs: The batch to time: a tensor, a tuple of arguments, or a dict of keyword arguments. Its tensors
             are moved to the model's device before the timing.
+        runtime: `onnx`, to time a temporary file of that format in onnxruntime, on the CPU. An architecture
+            that cannot be exported is rejected.
+        threads: The number of threads for `runtime`.
+        timer: A function that times that file elsewhere, such as on a device. It takes the file's path, and
+            returns milliseconds.
 
     Returns:
         The reported metrics: `parameters`, the model's number of parameters, and `latency_ms`, the
-        median time of a forward pass in milliseconds.
+        median time of a forward pass in milliseconds. With `runtime`, that is the time of the file, and
+        `bytes` is its size.
+
+    Raises:
+        ValueError: `runtime` is not `onnx`, or is missing beside `threads` or `timer`.
+        ModuleNotFoundError: A package that `runtime` needs is missing.
     """
-    devices = list(dict.fromkeys(tensor.device for tensor in chain(model.parameters(), model.buffers())))
-    positional, named = [], {}
-    if isinstance(inputs, tuple):
-        positional = list(inputs)
-    elif isinstance(inputs, Mapping) and inputs:
-        named = dict(inputs)
-    else:
-        positional = [inputs]
+    if runtime is not None:
+        from nasq.runtime import exporting, torch_export  # they need NumPy, which PyTorch does not
 
-    def moved(value: Any) -> Any:
-        if devices and torch.is_tensor(value):
-            return value.to(devices[0])
-        return value
-
-    positional, named = list(map(moved, positional)), {name: moved(value) for name, value in named.items()}
-    devices += [each.device for each in chain(positional, named.values()) if torch.is_tensor(each)]
-    accelerators = {device for device in devices if device.type != "cpu"}
+        exporter = torch_export.TorchExporter(_unwrapped(model), inputs)
+        return exporting.report_cost(trial, exporter, runtime, threads, timer)
+    check_no_runtime_options(threads, timer)
+    positional, named = as_arguments(inputs, first_device(model))
+    values = chain(model.parameters(), model.buffers(), positional, named.values())
+    accelerators = {each.device for each in values if torch.is_tensor(each) and each.device.type != "cpu"}
 
     def forward() -> None:
         model(*positional, **named)
@@ -249,11 +264,32 @@ def report_cost(trial: Trial, model: Any, inputs: Any) -> dict[str, float]:
             else:
                 getattr(torch, device.type).synchronize(device)
 
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        with torch.no_grad():
-            return report_size_and_latency(trial, sum(each.numel() for each in model.parameters()), forward)
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
+    with evaluating(model):
+        return report_size_and_latency(trial, sum(each.numel() for each in model.parameters()), forward)
+
+
+def export(
+    trial: Trial, model: Any, format: str, inputs: Any, *, path: str | Path | None = None
+) -> ExportedModel:
+    """Write a model in evaluation mode as a file for a device, and report the file's size as `bytes`.
+
+    An architecture that cannot be exported, or whose file does not run, is rejected.
+
+    Args:
+        trial: The trial to report to.
+        model: A `torch.nn.Module`.
+        format: `onnx`. PyTorch has no exporter for the other formats.
+        inputs: A batch, whose shapes the file will take, as for `report_cost`. Arguments that are no tensors
+            become constants.
+        path: The file. The default is `model.onnx` in `trial.output_dir`.
+
+    Returns:
+        The file in onnxruntime, with `path` and `predict(inputs)`.
+
+    Raises:
+        ValueError: `format` is not `onnx`.
+        ModuleNotFoundError: A package that the format needs is missing.
+    """
+    from nasq.runtime import exporting, torch_export
+
+    return exporting.export(trial, torch_export.TorchExporter(_unwrapped(model), inputs), format, None, path)

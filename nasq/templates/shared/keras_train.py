@@ -12,16 +12,18 @@ import data
 import keras
 from model import build
 
-from nasq.keras import TrialCallback, report_cost
+from nasq.keras import TrialCallback, export, report_cost
+
+EXPORT = None  # "onnx", "litert" or "litert-int8" times and scores a file of that format; None, Keras's model
 
 
-def train(trial: Any) -> None:
+def train(trial: Any) -> dict[str, float]:
     keras.utils.set_random_seed(trial.seed)
-    images, labels, classes = data.load("train")
+    (images, labels, classes), validation = data.load("train"), data.load("validation")[:2]
     count = math.ceil(trial.args["share"] * len(images))
     epochs, batch = trial.args["epochs"], trial.args["batch"]
     model = build(trial.params, images.shape[1:], len(classes))
-    report_cost(trial, model)  # parameters and latency_ms; a model that breaks a constraint ends here
+    report_cost(trial, model, runtime=EXPORT)  # a model that breaks a constraint ends here
     rate = keras.optimizers.schedules.CosineDecay(trial.args["lr"], epochs * math.ceil(count / batch))
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(rate), loss, metrics=["accuracy"])
@@ -30,18 +32,23 @@ def train(trial: Any) -> None:
         labels[:count],
         batch_size=batch,
         epochs=epochs,
-        validation_data=data.load("validation")[:2],
+        validation_data=validation,
         callbacks=[TrialCallback(trial)],  # reports each epoch, saves checkpoints and resumes from them
         verbose=2,
     )
     model.save(trial.output_dir / "model.keras")
     (trial.output_dir / "classes.json").write_text(json.dumps(classes))
+    if EXPORT is None:
+        return {}
+    exported = export(trial, model, EXPORT, calibration=images[:200])
+    predicted = exported.predict(validation[0]).argmax(1)
+    return {"val_accuracy": (predicted == validation[1]).mean()}  # this replaces the last epoch's
 
 
 def measure(trial: Any) -> None:
     """Time one architecture without training it, for a `measure` stage."""
     images, _, classes = data.load("validation")
-    report_cost(trial, build(trial.params, images.shape[1:], len(classes)))
+    report_cost(trial, build(trial.params, images.shape[1:], len(classes)), runtime=EXPORT)
 
 
 def load_model(folder: Path) -> Any:

@@ -12,17 +12,20 @@ import data
 import torch
 from model import build
 
-from nasq.torch import epochs, report_cost
+from nasq.torch import epochs, export, report_cost
+
+EXPORT = None  # "onnx" times and scores a file of that format; None, PyTorch's model
 
 
-def train(trial: Any) -> None:
+def train(trial: Any) -> dict[str, float]:
     torch.manual_seed(trial.seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     (images, labels, classes), validation = data.load("train"), data.load("validation")[:2]
     count, batch = math.ceil(trial.args["share"] * len(images)), trial.args["batch"]
     arguments = {"params": trial.params, "shape": images.shape[1:], "classes": len(classes)}
     model = build(**arguments).to(device)
-    report_cost(trial, model, as_inputs(images[:1], model))  # a model that breaks a constraint ends here
+    # A model that breaks a constraint ends here.
+    report_cost(trial, model, as_inputs(images[:1], model), runtime=EXPORT)
     optimizer = torch.optim.Adam(model.parameters(), trial.args["lr"])
     batches = math.ceil(count / batch)
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, trial.args["epochs"] * batches)
@@ -39,6 +42,11 @@ def train(trial: Any) -> None:
         trial.report(epoch, loss=loss, val_accuracy=accuracy(model, *validation))
     torch.save({"arguments": arguments, "weights": model.cpu().state_dict()}, trial.output_dir / "model.pt")
     (trial.output_dir / "classes.json").write_text(json.dumps(classes))
+    if EXPORT is None:
+        return {}
+    exported = export(trial, model, EXPORT, as_inputs(images[:1], model))
+    predicted = exported.predict(as_inputs(validation[0], model)).argmax(1)
+    return {"val_accuracy": (predicted == validation[1]).mean()}  # this replaces the last epoch's
 
 
 def measure(trial: Any) -> None:
@@ -46,7 +54,7 @@ def measure(trial: Any) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     images, _, classes = data.load("validation")
     model = build(trial.params, images.shape[1:], len(classes)).to(device)
-    report_cost(trial, model, as_inputs(images[:1], model))
+    report_cost(trial, model, as_inputs(images[:1], model), runtime=EXPORT)
 
 
 def as_inputs(images: Any, model: Any) -> Any:
