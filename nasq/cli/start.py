@@ -15,7 +15,7 @@ from nasq.runtime.export_formats import FORMATS
 
 
 @click.command()
-@click.argument("template", type=click.Choice(["mobile", "cell"], case_sensitive=False))
+@click.argument("template", type=click.Choice(["mobile", "cell", "tabular"], case_sensitive=False))
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @click.option(
     "--framework",
@@ -29,20 +29,24 @@ from nasq.runtime.export_formats import FORMATS
     help="Search by the latency of the model's file in this format, and report that file's accuracy.",
 )
 def init(template: str, folder: Path, framework: str, export: str | None) -> None:
-    """Write a search for an image classifier into DIR, to run as it is and then edit.
+    """Write a search into DIR, to run as it is and then edit.
 
-    `mobile` is MnasNet's space, and `cell` is NAS-Bench-201's.
+    For images, `mobile` is MnasNet's space, and `cell` is NAS-Bench-201's. `tabular` is for a CSV file.
     """
     from nasq.templates.write import write_template
 
     folder = folder.expanduser()
     names = write_template(template, framework, folder, export)
-    click.echo(f"Wrote {', '.join(names)} to {folder}. For your own images, set FOLDER in data.py. Next:")
+    advice = "For your own images, set FOLDER in data.py"
     search = ["nasq run job.yaml", f"nasq download {template} winner"]
-    if export is None:
+    if template == "tabular":
+        advice = "For your own CSV file, set FILE and TARGET in data.py"
+        commands = ["pip install pandas", "python data.py", *search, "python predict.py winner"]
+    elif export is None:
         commands = [*search, "python train.py winner"]
     else:
         commands = ["pip install -r requirements.txt", *search, "python predict.py winner"]
+    click.echo(f"Wrote {', '.join(names)} to {folder}. {advice}. Next:")
     for command in [f"cd {shlex.quote(str(folder))}", *commands]:
         click.echo(f"  {command}")
 

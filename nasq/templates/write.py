@@ -12,6 +12,7 @@ _TOOLS = {"keras": "tensorflow", "torch": "pytorch"}
 _FRAMEWORK_PACKAGES = {"keras": ["tensorflow", "keras>=3.13"], "torch": ["torch>=2.6", "numpy"]}
 _EXPORTING = ("mobile", "cell")
 """The templates that take `--export`."""
+_MORE_FILES = {"tabular": ("table.py", "predict.py")}
 
 
 def write_template(template: str, framework: str, folder: Path, export: str | None = None) -> list[str]:
@@ -42,7 +43,7 @@ def _files(template: str, framework: str) -> dict[str, str]:
     files = {}
     for job in sorted((_HERE / template).glob("*.yaml"), reverse=True):
         files[job.name] = job.read_text("utf-8").replace("tool: tensorflow", f"tool: {_TOOLS[framework]}")
-    for name in ("model.py", "train.py", "data.py"):
+    for name in ("model.py", "train.py", "data.py", *_MORE_FILES.get(template, ())):
         files[name] = _source(template, framework, name)
     return files
 
