@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -14,13 +15,14 @@ from nasq.spec.values import Params
 
 NB201 = ("nb201_cifar10", "nb201_cifar100", "nb201_imagenet16")
 TABLES = (*NB201, "nb_macro_cifar10", "tnb101_micro_class_object", "nb_graph_arxiv")
+LCBENCH = tuple(f"curves_lcbench_{task}" for task in (7593, 168329, 168331, 189873, 189908))
 
 
 @dataclass(frozen=True)
 class Table:
-    space: dict[str, list[str]]
-    """Values are in alphabetical order, which says nothing about their merit."""
-    rows: dict[tuple[str, ...], dict[str, float]]
+    space: dict[str, list[Any]]
+    """Values are in alphabetical or numerical order, which says nothing about their merit."""
+    rows: dict[tuple[Any, ...], dict[str, float]]
 
     def row(self, params: Params) -> dict[str, float] | None:
         return self.rows.get(tuple(params[name] for name in self.space))
@@ -37,14 +39,23 @@ class Table:
         return float(all_missed[:-1] @ -np.diff(values))
 
 
-@cache
-def table(name: str) -> Table:
+def table_path(name: str) -> Path:
     path = Path(os.environ.get("NASQ_TEST_DATA", ""), "tables", f"{name}.csv.gz")
     if not path.is_file():
         raise click.ClickException(f"{path} is missing; set NASQ_TEST_DATA to the folder that holds `tables`")
-    with gzip.open(path, "rt", newline="") as file:
+    return path
+
+
+@cache
+def table(name: str) -> Table:
+    with gzip.open(table_path(name), "rt", newline="") as file:
         records = list(csv.DictReader(file))
     decisions = [column for column in records[0] if column.startswith("x_")]
+    if name in LCBENCH:  # its decisions are numbers, and its result is the end of a curve
+        records = [
+            {column: float(record[column]) for column in decisions} | {"val": record["val_52"]}
+            for record in records
+        ]
     rows = {
         tuple(record[column] for column in decisions): {
             "val" if column == "acc" else column: float(text)
