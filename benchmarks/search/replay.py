@@ -1,6 +1,7 @@
 """Running one sampler on one problem, with trials in flight."""
 
 import heapq
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 from random import Random
@@ -60,9 +61,12 @@ class Nasq:
     def ask(self) -> tuple[Params, Any]:
         while len(self._unheard) > 1:
             self._history.end(*self._unheard.pop(0))
-        params = self._sampler.propose(self._history, self._batch)[0]
+        params = self._next()
         self._history.start(trial := next(self._trials), params)
         return params, trial
+
+    def _next(self) -> Params:
+        return self._sampler.propose(self._history, self._batch)[0]
 
     def tell(self, ticket: Any, measured: Measured | None) -> None:
         metrics = {"score": measured.score, "size": measured.size} if measured else {}
@@ -89,11 +93,14 @@ class Completion:
 
 
 def replay(problem: Problem, searcher: Searcher, trials: int, seed: int) -> list[Completion]:
+    return list(completions(problem, searcher, trials, seed))
+
+
+def completions(problem: Problem, searcher: Searcher, trials: int, seed: int) -> Iterator[Completion]:
     """The first so many completions. Durations are log-normal, and the same for every sampler."""
     durations, now, started = Random(f"durations:{seed}"), 0.0, 0
     running: list[tuple[float, int, Params, Any]] = []
-    completions: list[Completion] = []
-    while len(completions) < trials:
+    for _ in range(trials):
         while len(running) < IN_FLIGHT and started < trials:
             started += 1
             heapq.heappush(running, (now + durations.lognormvariate(0, 0.5), started, *searcher.ask()))
@@ -101,5 +108,4 @@ def replay(problem: Problem, searcher: Searcher, trials: int, seed: int) -> list
         measured = problem.run(params)
         searcher.tell(ticket, measured)
         too_large = measured and problem.max_size and measured.size > problem.max_size
-        completions.append(Completion(params, None if too_large else measured))
-    return completions
+        yield Completion(params, None if too_large else measured)

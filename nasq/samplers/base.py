@@ -62,11 +62,19 @@ class History:
         """What a model of the learning curves expects of pending trials. It may change with every call."""
         self.has_budget = False
         """Whether the job has a deadline or `max_gpu_hours`, so that the time that a trial takes matters."""
+        self.trust: float | None = None
+        """The trust in the job's baseline, if it has been worked out from more than this history shows."""
 
     def with_predicted(self, predicted: Sequence[Evaluation]) -> "History":
         """Return a view of this history that also has the predicted results of some pending trials."""
         view = copy(self)
         view.predicted = predicted
+        return view
+
+    def with_trust(self, trust: float) -> "History":
+        """Return a view of this history in which the trust in the baseline is given."""
+        view = copy(self)
+        view.trust = trust
         return view
 
     def start(self, trial: int, params: Params) -> None:

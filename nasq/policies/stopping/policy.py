@@ -83,11 +83,15 @@ class StoppingPolicy:
         model.condition(self._prior, offsets, self._trainings.pending_rows(under_way[-_MOST_ASSUMED:]))
         judge = Judge(model, trials, facts)
         outlooks = self._outlooks(model, judge, trials)
+        expected = self._with_predictions(history, trials, outlooks)
         if isinstance(self._sampler, BayesSampler) and not self._spec.objectives:
             pending = self._trainings.pending_rows(list(history.pending))
-            proposals = self._sampler.propose_for(_aim(model, judge), pending, history, count)
+            trust = self._sampler.trust(expected)
+            proposals = self._sampler.propose_for(
+                _aim(model, judge), pending, history.with_trust(trust), count
+            )
         else:
-            proposals = self._sampler.propose(self._with_predictions(history, trials, outlooks), count)
+            proposals = self._sampler.propose(expected, count)
         penalty = self._penalty_for_new(len(trials))
         priorities = [each - penalty for each in judge.priorities_of_new(self._trainings.encode(proposals))]
         standings = _with_baselines_first(judge.standings(is_closing=not proposals), baselines)
@@ -132,7 +136,7 @@ class StoppingPolicy:
     def _with_predictions(
         self, history: History, trials: Sequence[UnfinishedTrial], outlooks: Mapping[int, Outlook]
     ) -> History:
-        """Return the history for a sampler with a model of its own, or none."""
+        """Return the history with what is predicted for the unfinished trials."""
         predicted = []
         for trial in trials:
             if trial.id in outlooks:

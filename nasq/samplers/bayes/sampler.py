@@ -50,6 +50,10 @@ _COST_EXPONENT = 0.5
 """Where time matters, the expected improvement is divided by this power of a trial's predicted length."""
 _MAX_TIMED = 128
 """That length is predicted from this many of the latest trials."""
+_PRIOR_WEIGHT = 1.0
+"""At full trust in the baseline, each gene that differs from it lowers the log acquisition value by this."""
+_PRIOR_CANDIDATES = 40
+"""While the baseline is trusted, this many of the first candidates are drawn from the prior."""
 
 
 class Aim(NamedTuple):
@@ -91,22 +95,32 @@ class BayesSampler(ModelBasedSampler):
         pending = self.genome.encode(filterfalse(self.baseline.is_outside, history.pending.values()))
         if len(self.observations) < _MIN_RESULTS:
             return self._spread_out(np.vstack([self.observations.rows, pending]), count, rng)
-        return self._most_promising(self._fit_objectives(history, pending), pending, count, rng)
+        aim = self._fit_objectives(history, pending)
+        return self._most_promising(aim, pending, self.trust(history), count, rng)
+
+    def share_from_prior(self, history: History) -> float:
+        """Return 0 once there is a model, since the prior then weights its acquisition function."""
+        if len(self.observations) < _MIN_RESULTS:
+            return super().share_from_prior(history)
+        return 0
 
     def propose_for(self, aim: Aim, pending: Array, history: History, count: int) -> list[Params]:
         """Propose as `propose` does, but by the caller's model. `pending` is `history.pending`, encoded."""
-        return self.first_new(history, count, partial(self._most_promising, aim, pending, count))
+        candidates = partial(self._most_promising, aim, pending, self.trust(history), count)
+        return self.first_new(history, count, candidates)
 
     def _most_promising(
-        self, aim: Aim, pending: Array, count: int, rng: np.random.Generator
+        self, aim: Aim, pending: Array, trust: float, count: int, rng: np.random.Generator
     ) -> Iterator[Array]:
         observations, features, improvement = self.observations, self.features, aim.improvement
         count = min(count, _MAX_FEATURE_VALUES // len(features.weights))
         taken = np.append(observations.hashes, self.genome.hashes(pending))
         feasibility = self._feasibility_weight(rejections=(self._has_no_value() & ~observations.broken).sum())
 
-        def log_weight(points: Array) -> Array:
+        def log_weight(rows: Array, points: Array) -> Array:
             weights: Array = feasibility(points) - _COST_EXPONENT * aim.log_seconds.at(points)
+            if trust:
+                weights -= _PRIOR_WEIGHT * trust * self.prior.distances(rows)
             return weights
 
         exploration = aim.draw_exploration(rng)
@@ -114,14 +128,17 @@ class BayesSampler(ModelBasedSampler):
         def acquisition(rows: Array) -> Array:
             points = features.transform(rows)
             improvements = improvement.log_expected([each.at(points) for each in aim.predictors], exploration)
-            return improvements + log_weight(points)
+            return improvements + log_weight(rows, points)
 
-        rows = self._optimize_acquisition(acquisition, aim.top_rows, taken, count, rng)
+        near = aim.top_rows[:0]
+        if trust:
+            near = self.prior.draw(_PRIOR_CANDIDATES, rng)
+        rows = self._optimize_acquisition(acquisition, aim.top_rows, near, taken, count, rng)
         yield from rows[:1]
         # Each further row is chosen as if the previous ones had been observed, so the batch is diverse.
         rows = rows[: 100 + 2 * count]
         points = features.transform(rows)
-        predictions, log_weights = [each.at(points) for each in aim.predictors], log_weight(points)
+        predictions, log_weights = [each.at(points) for each in aim.predictors], log_weight(rows, points)
         index = 0
         for _ in range(len(rows) - 1):
             for prediction in predictions:
@@ -218,13 +235,14 @@ class BayesSampler(ModelBasedSampler):
         self,
         acquisition: Callable[[Array], Array],
         top_rows: Array,
+        more_rows: Array,
         taken: Array,
         count: int,
         rng: np.random.Generator,
     ) -> Array:
         """Find encoded architectures with high acquisition values by local search. Return them best first.
 
-        The search begins near `top_rows`. Architectures whose hashes are in `taken` are skipped.
+        The search begins near `top_rows`, and at `more_rows`. Those whose hashes are in `taken` are skipped.
         """
         genome = self.genome
         rows, values = top_rows[:0], np.empty(0)
@@ -234,7 +252,7 @@ class BayesSampler(ModelBasedSampler):
             return genome.mutate(parents[rng.integers(len(parents), size=size)], changes, rng)
 
         mutated = mutations(top_rows, _MUTATED_CANDIDATES + 2 * count)
-        new = np.vstack([mutated, genome.random(_RANDOM_CANDIDATES + count, rng)])
+        new = np.vstack([mutated, more_rows, genome.random(_RANDOM_CANDIDATES + count, rng)])
         for local_round in range(_LOCAL_ROUNDS + 1):
             if local_round:
                 new = mutations(rows[:_LOCAL_PARENTS], _LOCAL_CANDIDATES)

@@ -14,6 +14,9 @@ from nasq.spec.distributions import Choice, Float, Int, Subset
 from nasq.spec.space import Branch, Node, Repeat, Space
 from nasq.spec.values import fingerprint
 
+UNKNOWN = object()
+"""An item of a list whose value is not given. Like a parameter that is left out, it sets no genes."""
+
 
 @dataclass(frozen=True)
 class Condition:
@@ -97,7 +100,8 @@ class Layout:
 
         def write(value: Any, genes: dict[int, float]) -> None:
             for name, part in parts.items():
-                part.write(value[name], genes)
+                if name in value:
+                    part.write(value[name], genes)
 
         return Codec(write, lambda genes: {name: part.read(genes) for name, part in parts.items()})
 
@@ -133,7 +137,8 @@ class Layout:
         def write(value: Any, genes: dict[int, float]) -> None:
             genes[gene_index] = len(value) - node.min
             for item, codec in zip(value, items, strict=False):
-                codec.write(item, genes)
+                if item is not UNKNOWN:
+                    codec.write(item, genes)
 
         def read(genes: Sequence[float]) -> Any:
             length = node.min + int(genes[gene_index])

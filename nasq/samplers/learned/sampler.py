@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from itertools import count as count_from
 from itertools import islice
+from random import Random
 from typing import cast
 
 from nasq.runtime.suggestions import SERIAL, draw, place_of, values_of, without_markers
@@ -11,18 +12,22 @@ from nasq.samplers.base import MEASURED, Evaluation, History, Sampler
 from nasq.samplers.baseline import Baseline
 from nasq.samplers.learned.space import Decision, LearnedSpace, SpaceLearner
 from nasq.samplers.random import RandomSampler
+from nasq.samplers.trust import trust_in_baseline
 from nasq.spec.job import NasJobSpec
 from nasq.spec.space import flat_decisions
 from nasq.spec.values import Params, fingerprint, flatten, trial_seed
 
 _TRIES_WITH_THE_MODEL, _TRIES = 5, 50
 """How often to ask again after proposals that would repeat a trial. The later tries are random."""
+_SHARE_NEAR, _SHARE_KEPT = 0.7, 0.6
+"""At full trust in the baseline, the first share of the blank proposals keeps the second of its values."""
 
 
 class LearnedSpaceSampler:
     """Learns the space from results, and has the sampler that `make_sampler` returns propose in it.
 
-    While nothing is known, its proposals are blank, and trials draw every parameter themselves.
+    While nothing is known, its proposals are blank, and trials draw every parameter themselves. Some have a
+    part of the baseline's values, which a trial uses if they are in the ranges that it asks for.
     """
 
     def __init__(self, spec: NasJobSpec, make_sampler: Callable[[NasJobSpec], Sampler]) -> None:
@@ -48,6 +53,7 @@ class LearnedSpaceSampler:
             if not self._is_outside(each.params, {})
         ]
         known.has_budget = history.has_budget
+        known.trust = trust = trust_in_baseline(self._spec, self._baseline, history)
         known.seen = self._seen | history.seen | set(map(fingerprint, known.pending.values()))
         proposals: list[Params] = []
         tries = _TRIES if self._space.decisions else 0
@@ -63,10 +69,19 @@ class LearnedSpaceSampler:
             if len(proposals) == count or len(batch) < wanted:
                 break
         if not self._tried and not self._spec.space.root:
-            blanks = ({SERIAL: serial} for serial in count_from(len(history.seen)))
+            blanks = (self._blank(serial, trust) for serial in count_from(len(history.seen)))
             unused = (blank for blank in blanks if fingerprint(blank) not in history.seen)
             proposals += islice(unused, count - len(proposals))
         return proposals
+
+    def _blank(self, serial: int, trust: float) -> Params:
+        blank: Params = {SERIAL: serial}
+        rng = Random(f"{self._spec.seed}:{serial}")
+        if self._spec.learns and rng.random() < _SHARE_NEAR * trust:
+            values = flatten(self._spec.baseline)
+            names = sorted(name for name, value in values.items() if not isinstance(value, dict))
+            blank |= {name: values[name] for name in rng.sample(names, int(_SHARE_KEPT * len(names)))}
+        return blank
 
     def _start_over(self, space: LearnedSpace) -> None:
         self._space = space
