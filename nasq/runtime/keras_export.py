@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +56,7 @@ class KerasExporter(Exporter):
 
         self._model.export(str(path), format="onnx", verbose=False, input_signature=signature)
         proto = onnx.load(str(path))
-        onnx_graphs.drop_counters(proto.graph, _names(self.run_model(), "output"))
+        onnx_graphs.drop_counters(proto.graph, _names(self.run_model(), "output", self.example))
         onnx.save(proto, str(path))
 
     def count_parameters(self) -> int:
@@ -75,12 +75,13 @@ class KerasExporter(Exporter):
         return KerasExporter(keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)]), np.zeros((1, 4)))
 
 
-def _names(tensors: Any, kind: str) -> list[str]:
+def _names(tensors: Any, kind: str, taken: Container[str] = ()) -> list[str]:
     """Return the file's names for its inputs or outputs: a dict's keys, or else `kind` with a number."""
     count = len(keras.tree.flatten(tensors))
-    if isinstance(tensors, Mapping) and not any(map(keras.tree.is_nested, tensors.values())):
-        keys = keras.tree.flatten(keras.tree.map_structure_with_path(lambda path, _: str(path[0]), tensors))
-        if all(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", key) for key in keys):  # TensorFlow changes others
+    if isinstance(tensors, dict) and not any(map(keras.tree.is_nested, tensors.values())):
+        keys = keras.tree.flatten(type(tensors)({key: str(key) for key in tensors}))
+        # TensorFlow would change a name with other characters.
+        if all(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", key) and key not in taken for key in keys):
             return list(keys)
     return [f"{kind}_{index}" for index in range(count)]
 

@@ -20,7 +20,8 @@ def drop_stack_traces(graph: Any) -> None:
 
 def drop_counters(graph: Any, outputs: list[str]) -> None:
     """Name the `outputs`, and replace the names that tf2onnx has numbered with counters of its process."""
-    names = {"": "", **{each.name: each.name for each in graph.input}}  # "" is an input that is left out
+    names = {"": ""}  # which stands for an optional input that is left out
+    names.update({each.name: each.name for each in graph.input})
     names.update(zip([each.name for each in graph.output], outputs))
 
     def renamed(name: str) -> str:

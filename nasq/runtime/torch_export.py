@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,7 @@ class TorchExporter(Exporter):
                 # The exporter would take a tensor that is passed twice for one input.
                 tuple(each.clone() for each in tensors.values()),
                 input_names=list(tensors),
-                output_names=_output_names(self.run_model()),
+                output_names=_output_names(self.run_model(), tensors),
                 dynamo=True,
                 verbose=False,
             )
@@ -101,9 +101,11 @@ def _tensors(positional: list[Any], named: dict[str, Any]) -> dict[str, Any]:
     return tensors
 
 
-def _output_names(outputs: Any) -> list[str]:
-    """Return a dict's keys, or else `output` with a number for each tensor."""
+def _output_names(outputs: Any, taken: Container[str]) -> list[str]:
+    """Return a dict's keys unless one is `taken`, or else `output` with a number for each tensor."""
     if isinstance(outputs, Mapping) and all(map(torch.is_tensor, outputs.values())):
-        return [str(key) for key in outputs]
+        keys = [str(key) for key in outputs]
+        if not any(key in taken for key in keys):
+            return keys
     count = sum(map(torch.is_tensor, pytree.tree_flatten(outputs)[0]))
     return [f"output_{index}" for index in range(count)]
