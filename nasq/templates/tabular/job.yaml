@@ -9,15 +9,14 @@ space:
   dropout: [0, 0.1, 0.3]
   lr: {type: float, low: 1e-3, high: 3e-2, log: true}
   weight_decay: [0, 0.01, 0.1]
-# What the winner has to beat. With no hidden layers, it is a linear model.
-baseline: {widths: [], lr: 0.1, weight_decay: 0}
+# What the winner has to beat. With no hidden layers, it is a linear model. If you have a network, give it here.
+baseline: {widths: [], activation: relu, dropout: 0, lr: 0.1, weight_decay: 0}
 search:
   max_trial_count: 12
   max_parallel_trial_count: 2
   job:
     tool: tensorflow
     function: "train:train"
-    preload: [pandas]
     args: {epochs: 10, batch: 64}
     # gpus: 1
 train:
@@ -27,6 +26,5 @@ train:
   job:
     tool: tensorflow
     function: "train:train"
-    preload: [pandas]
     args: {epochs: 30, batch: 64}
     # gpus: 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import csv
 import json
 import sys
 from pathlib import Path
@@ -10,27 +11,26 @@ from typing import Any
 
 import data
 import numpy as np
-import pandas as pd
 from table import Table, TableError, read  # type: ignore[import-not-found]
-from train import outputs  # type: ignore[import-not-found]
 
 
-def predict(folder: Path, file: Path) -> Any:
-    """Return each row's line, its columns that are no inputs, and its prediction."""
+def predict(folder: Path, file: Path) -> list[Any]:
+    """Return a header, and each row's line, its cells that are no inputs, and its prediction."""
     fitted = load_preprocessing(folder)
     table, target = read(file, input_columns(fitted)), fitted["target"]
     warn_of_new_values(table, fitted)
     found = outputs(folder, data.encode(table, fitted)).astype(float)
+    columns: dict[str, Any]
     if fitted["task"] == "regression":
-        columns = {"prediction": found[:, 0] * target["scale"] + target["mean"]}
+        columns = {"prediction": [f"{each:.7g}" for each in found[:, 0] * target["scale"] + target["mean"]]}
     else:
         odds = np.exp(found - found.max(axis=1, keepdims=True))
         columns = {"prediction": np.array(target["spellings"])[found.argmax(axis=1)]}
         for index, name in enumerate(target["spellings"]):
             columns[f"probability of {name}"] = (odds[:, index] / odds.sum(axis=1)).round(4)
-    others = table.cells.drop(columns=input_columns(fitted))
-    others = others.loc[:, (others != "").any()]
-    return pd.concat([others, pd.DataFrame(columns, table.cells.index)], axis=1).rename_axis("line")
+    others = [name for name in table.cells if name not in input_columns(fitted) and any(table.cells[name])]
+    rows = zip(table.lines, *(table.cells[name] for name in others), *columns.values())
+    return [["line", *others, *columns], *rows]
 
 
 def score(folder: Path) -> str:
@@ -54,6 +54,12 @@ def score(folder: Path) -> str:
     return f"Test accuracy: {accuracy:.4f} on {len(truth)} rows; the most common class gets {constant:.4f}"
 
 
+def outputs(folder: Path, inputs: Any) -> Any:
+    import train  # type: ignore[import-not-found]  # so late, since a framework takes seconds to load
+
+    return train.outputs(folder, inputs)
+
+
 def load_preprocessing(folder: Path) -> Any:
     file = folder / "preprocessing.json"
     if not file.is_file():
@@ -67,11 +73,10 @@ def input_columns(fitted: dict[str, Any]) -> list[str]:
 
 def warn_of_new_values(table: Table, fitted: dict[str, Any]) -> None:
     for name, categories in fitted["categories"].items():
-        values = table.categories(name)
-        unknown = values[~values.isin(categories)]
-        if len(unknown):
+        is_new = data.indexes(table.categories(name), categories) < 0
+        if is_new.any():
             cause = "is none of the model's categories, so the prediction does without it"
-            print("Warning:", table.describe(unknown, cause), file=sys.stderr)
+            print("Warning:", table.describe(name, is_new, cause), file=sys.stderr)
 
 
 if __name__ == "__main__":
@@ -81,7 +86,8 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     try:
         if arguments.file:
-            predict(arguments.folder, arguments.file).to_csv(sys.stdout.buffer, encoding="utf-8")
+            sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+            csv.writer(sys.stdout, lineterminator="\n").writerows(predict(arguments.folder, arguments.file))
         else:
             print(score(arguments.folder))
     except TableError as error:

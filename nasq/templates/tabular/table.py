@@ -4,23 +4,39 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 import re
 import unicodedata
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
-import pandas as pd
+import numpy as np
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "?"]  # what stands for no value, in any letter case
 DECIMAL = None  # "." or ",", for a file whose numbers do not show which it uses
 
 SEPARATORS = ";\t,|"
 LINES_ABOVE_HEADER = 50
-NUMBER = r"[-+\u2212]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d{1,3})?"
-MAYBE_THOUSANDS = r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}"
+# Full-width characters, the typographic minus and apostrophe, and control or zero-width characters.
+PLAIN_CHARACTERS = {
+    **{code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)},
+    **{0x2212: "-", 0x2019: "'"},
+    **dict.fromkeys([*range(0x20), 0x200B, 0x200E, 0x200F, 0xFEFF], ""),
+}
+SIGN = r"[$£¥%\u20a0-\u20bf]"  # of a currency, or percent
+# A sign before the digits, a sign after them, or a word such as kg or °C after them.
+UNIT = re.compile(rf"(?:^|(?<=^[-+(])){SIGN} ?| ?{SIGN}(?=[-)]?$)|(?<=\d) ?(?:°|[^\W\d_])[^\d\s)]*$")
+NUMBERS = {  # by decimal mark: without thousands separators, or with them
+    mark: re.compile(
+        rf"[-+]?(?:(?:\d+[{mark}]?\d*|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+        rf"|[1-9]\d{{0,2}}(?P<thousands>[{other}' ])(?:\d{{2,3}}(?P=thousands))*\d{{3}}(?:[{mark}]\d+)?)"
+    )
+    for mark, other in (".,", ",.")
+}
 
 
 class TableError(ValueError):
@@ -29,91 +45,132 @@ class TableError(ValueError):
 
 @dataclass
 class Table:
-    """A file's cells as text. The index has their line numbers, and the columns' names are in lower case."""
+    """A file's cells as text, in an array for each column. The columns' names are in lower case."""
 
     file: str
-    separator: str
-    cells: Any
-    _numbers: dict[str, Any] = field(default_factory=dict)
+    decimal_mark: str | None
+    lines: Any  # each row's line in the file
+    cells: dict[str, Any]
 
-    def values(self, column: str) -> Any:
-        """Return the cells of a column that are not missing."""
-        cells, missing = self.cells[column], {plain(text) for text in MISSING}
-        return cells[~cells.isin([text for text in cells.unique() if text.casefold() in missing])]
+    def rows(self, chosen: Any) -> Table:
+        cells = {name: column[chosen] for name, column in self.cells.items()}
+        return replace(self, lines=self.lines[chosen], cells=cells)
+
+    def map(self, column: str, function: Callable[[str], Any], dtype: Any = object) -> Any:
+        """Return the function's value for each cell of a column."""
+        values = {text: function(text) for text in set(self.cells[column])}
+        return np.array([values[text] for text in self.cells[column]], dtype)
 
     def categories(self, column: str) -> Any:
         """Return a column in the form in which categories are compared, with "" for what is missing."""
-        values = self.values(column)
-        forms = {text: category(text) for text in values.unique()}
-        return values.map(forms).astype(object).reindex(self.cells.index, fill_value="")
+        return self.map(column, category)
+
+    def units(self, column: str) -> Any:
+        return self.map(column, lambda text: read_number(text)[0])
 
     def numbers(self, column: str) -> Any:
         """Return a column as numbers, with NaN for what is missing."""
-        if column not in self._numbers:
-            self._numbers[column] = self._read_numbers(column)
-        return self._numbers[column]
-
-    def _read_numbers(self, column: str) -> Any:
-        values = self.values(column)
+        with_point = self.map(column, lambda text: read_number(text)[1], float)
+        with_comma = self.map(column, lambda text: read_number(text)[2], float)
+        is_text = np.isnan(with_point) & np.isnan(with_comma)
+        is_date = self.map(column, lambda text: bool(re.match(r"\d+([-./:])\d+(\1\d|$)", text)), bool)
         self.refuse(
-            values[~values.str.fullmatch(NUMBER)],
-            "is not a plain number. Write it without units or thousands separators, or add it to MISSING in "
-            "table.py. If the column is not of numbers, give its kind in KINDS in data.py",
+            column,
+            is_text & is_date,
+            "is a date, a time or a range, and not a number. Give its parts, such as the month, columns of "
+            f'their own. In data.py, add {column!r}: "ignore" or "category" to KINDS',
         )
-        mark = DECIMAL or self.decimal_mark
-        if mark is None:
-            self.refuse(
-                values[values.str.fullmatch(MAYBE_THOUSANDS)],
-                "has either a decimal mark or a thousands separator. Set DECIMAL in table.py, or save the "
-                "file without thousands separators",
-            )
-        else:
-            self.refuse(
-                values[values.str.contains({".": ",", ",": "."}[mark], regex=False)],
-                f"is not a number with {mark!r} as the decimal mark. Use one mark in the whole file, and no "
-                "thousands separators. DECIMAL in table.py sets the mark",
-            )
-        numbers = values.str.replace(",", ".").str.replace("\u2212", "-").astype(float)
-        self.refuse(values[numbers.abs() > 1e38], "is too large for a 32-bit number")
-        return numbers.reindex(self.cells.index)
+        self.refuse(
+            column,
+            is_text & ~self.map(column, is_missing, bool),
+            "is not a number. Correct it, or add it to MISSING in table.py. If the column is not of numbers, "
+            f'add {column!r}: "category" or "ignore" to KINDS in data.py',
+        )
+        numbers, others = with_point, with_comma
+        if self.decimal_mark == ",":
+            numbers, others = with_comma, with_point
+        self.refuse(
+            column,
+            np.isnan(numbers) & ~is_text,
+            f"is not a number with {self.decimal_mark!r} as the decimal mark. Use one mark in the whole "
+            "file. DECIMAL in table.py sets the mark",
+        )
+        self.refuse(column, np.abs(numbers) > 1e38, "is too large for a 32-bit number")
+        if DECIMAL is None:
+            self._refuse_ambiguous(column, numbers, others)
+        return numbers
 
-    @cached_property
-    def decimal_mark(self) -> str | None:
-        """The mark that most numbers have, if any. One such as 1,234 does not count, as it may be 1234."""
-        texts = pd.Series(pd.unique(self.cells.to_numpy().ravel()), dtype=object)
-        clear = "".join(texts[texts.str.fullmatch(NUMBER) & ~texts.str.fullmatch(MAYBE_THOUSANDS)])
-        if clear.count(",") > clear.count("."):
-            return ","
-        if "." in clear or self.separator == ",":
-            return "."
-        return None
+    def _refuse_ambiguous(self, column: str, numbers: Any, others: Any) -> None:
+        """Read 1,234 as 1234 only where the column also has a number such as 1,234.5 or 1,234,567."""
+        is_ambiguous = np.abs(numbers - others) > 0
+        if self.decimal_mark is not None:
+            other_mark = {".": ",", ",": "."}[self.decimal_mark]
+            has_separator = self.map(column, lambda text: other_mark in text, bool) & ~np.isnan(numbers)
+            if (has_separator & ~is_ambiguous).any():
+                return
+            is_ambiguous &= np.abs(numbers) > np.abs(others)
+        cause = 'has either a decimal mark or a thousands separator. Set DECIMAL in table.py to "." or ","'
+        self.refuse(column, is_ambiguous, cause)
 
-    def describe(self, cells: Any, cause: str) -> str:
-        """Say where the first of some cells of one column is, and what is wrong with it."""
-        place = f"{self.file}, line {cells.index[0]}, column {cells.name!r}"
-        if len(cells) > 1:
-            place += f" (first of {len(cells)} such lines)"
-        return f"{place}: {self.cells.at[cells.index[0], cells.name]!r:.60} {cause}"
+    def describe(self, column: str, is_wrong: Any, cause: str) -> str:
+        """Say where the first of some cells of a column is, and what is wrong with it."""
+        first, count = is_wrong.argmax(), is_wrong.sum()
+        place = f"{self.file}, line {self.lines[first]}, column {column!r}"
+        if count > 1:
+            place += f" (first of {count} such lines)"
+        return f"{place}: {self.cells[column][first]!r:.60} {cause}"
 
-    def refuse(self, cells: Any, cause: str) -> None:
-        """Raise an error if there are any of these cells."""
-        if len(cells):
-            raise TableError(self.describe(cells, cause))
+    def refuse(self, column: str, is_wrong: Any, cause: str) -> None:
+        """Raise an error if any cell of a column is wrong."""
+        if is_wrong.any():
+            raise TableError(self.describe(column, is_wrong, cause))
 
 
 def plain(name: str) -> str:
     """Return a name in the form in which names are compared."""
-    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
+    words = [word.translate(PLAIN_CHARACTERS) for word in unicodedata.normalize("NFC", name).split()]
+    return " ".join(words).casefold()
+
+
+def is_missing(text: str) -> bool:
+    return text.casefold() in map(str.casefold, MISSING)
 
 
 def category(text: str) -> str:
-    """Return a text in lower case. One tool writes 1.0 where another writes 1, and 1,5 for 1.5."""
+    """Return a text in lower case, without a final period. One tool writes 1.0 for 1, another 1,5 for 1.5."""
+    if is_missing(text):
+        return ""
+    text = re.sub(r"(?<=\w)\.$", "", plain(text))
     number = re.fullmatch(r"(-?\d+)[.,](\d+)", text)
     if number is None:
-        return text.casefold()
+        return text
     if number[2] in ("0", "00"):
         return number[1]
     return text.replace(",", ".")
+
+
+@lru_cache(maxsize=2**20)
+def read_number(text: str) -> tuple[str, float, float]:
+    """Return a text's unit, and its value with "." and with "," as the decimal mark, or NaN for none."""
+    if is_missing(text):
+        return "", math.nan, math.nan
+    text = text.translate(PLAIN_CHARACTERS)
+    unit = "".join(each.strip() for each in UNIT.findall(text))
+    text = UNIT.sub("", text)
+    if text.startswith("(") and text.endswith(")"):  # accounts write (5) or 5- for -5
+        text = "-" + text[1:-1]
+    elif text.endswith("-"):
+        text = "-" + text[:-1]
+    return unit, number_with(".", text), number_with(",", text)
+
+
+def number_with(mark: str, text: str) -> float:
+    found = NUMBERS[mark].fullmatch(text)
+    if found is None:
+        return math.nan
+    if found["thousands"]:
+        text = text.replace(found["thousands"], "")
+    return float(text.replace(",", "."))
 
 
 def read(file: Path, needed: list[str]) -> Table:
@@ -131,19 +188,8 @@ def read(file: Path, needed: list[str]) -> Table:
 def parse(file: str, text: str, needed: list[str]) -> Table:
     """Split a file's text into cells. Empty rows, and what is above the header, are left out."""
     csv.field_size_limit(2**31 - 1)
-    text = unicodedata.normalize("NFC", text)
     separator, start = find_header(text, needed)
-    # `pandas.read_csv` gives no line numbers, and fills up a row that is too short without a word.
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    rows, line = {}, 1
-    try:
-        for row in reader:
-            cells = [" ".join(cell.split()) for cell in row]
-            if line >= start and any(cells):
-                rows[line] = cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise TableError(f"{file}, line {line}: a quote is misplaced or never closed ({error})") from None
+    rows = split_rows(file, unicodedata.normalize("NFC", text), separator, start)
     if not rows:
         raise TableError(f"{file} is empty")
     start = min(rows)
@@ -151,9 +197,9 @@ def parse(file: str, text: str, needed: list[str]) -> Table:
     for name in needed:
         if name not in names:
             raise TableError(f"{file}, line {start}: there is no column {name!r}, only {', '.join(names)}")
-    repeated = pd.Index(names).duplicated()
-    if repeated.any():
-        raise TableError(f"{file}, line {start}: two columns are named {names[repeated.argmax()]!r}")
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise TableError(f"{file}, line {start}: {count} columns are named {name!r}")
     for line, cells in rows.items():
         if len(cells) != len(names):
             raise TableError(
@@ -162,7 +208,9 @@ def parse(file: str, text: str, needed: list[str]) -> Table:
             )
     if not rows:
         raise TableError(f"{file} has no rows below its header")
-    return Table(file, separator, pd.DataFrame(list(rows.values()), list(rows), names, dtype=object))
+    grid = np.array(list(rows.values()), object)
+    columns = {name: grid[:, index] for index, name in enumerate(names)}
+    return Table(file, find_decimal_mark(grid, separator), np.array(list(rows)), columns)
 
 
 def find_header(text: str, needed: list[str]) -> tuple[str, int]:
@@ -176,3 +224,36 @@ def find_header(text: str, needed: list[str]) -> tuple[str, int]:
             scores[separator, line] = (len(names & set(needed)), len(names) > 1, -line, len(names))
             line = reader.line_num + 1
     return max(scores, key=lambda header: scores[header])
+
+
+def split_rows(file: str, text: str, separator: str, start: int) -> dict[int, list[str]]:
+    """Return the cells of each row from the line `start` on, by the row's first line."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    rows, line = {}, 1
+    try:
+        for row in reader:
+            cells = [" ".join(cell.split()) for cell in row]
+            if line >= start and any(cells):
+                rows[line] = cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise TableError(f"{file}, line {line}: a quote is misplaced or never closed ({error})") from None
+    return rows
+
+
+def find_decimal_mark(grid: Any, separator: str) -> str | None:
+    """Return the mark that most numbers need. 1,234 needs neither, as it may be 1234."""
+    if DECIMAL not in (None, ".", ","):
+        raise TableError(f'DECIMAL in table.py must be ".", "," or None, not {DECIMAL!r}')
+    if DECIMAL is not None:
+        return DECIMAL
+    points = commas = 0
+    for text in set(grid.flat):
+        _, with_point, with_comma = read_number(text)
+        points += math.isnan(with_comma) and not math.isnan(with_point)
+        commas += math.isnan(with_point) and not math.isnan(with_comma)
+    if commas > points:
+        return ","
+    if points or separator == ",":
+        return "."
+    return None
