@@ -6,6 +6,7 @@ import click
 
 from benchmarks.budgets.scenarios import KINDS, scenario
 from benchmarks.budgets.simulation import Simulation, Trial
+from nasq.policies.finalists import compare
 
 _COLUMNS = (
     "Budget",
@@ -13,6 +14,7 @@ _COLUMNS = (
     "Leader trained",
     "Top N trained",
     "Any model",
+    "Verdict",
     "Stopped at the limit",
     "Used, median",
     "Used, 10th percentile",
@@ -32,6 +34,7 @@ def _measure(kind: str, seed: int) -> tuple[float, ...]:
         any(map(_is_trained, job.top[:1])),
         sum(map(_is_trained, job.top)) / job.scenario.top,
         any(map(_is_trained, job.trials)),
+        compare(job.finalists()) is not None,
         job.hit_limit,
     )
 

@@ -15,6 +15,8 @@ KINDS = (
     "max_gpu_hours, small",
     "deadline, short trials",
     "deadline and a count",
+    "deadline, 5 seeds",
+    "max_gpu_hours, 5 seeds",
 )
 
 
@@ -50,6 +52,8 @@ class Scenario:
     deadline: float | None = None
     max_gpu_hours: float | None = None
     max_trial_count: int | None = None
+    has_baseline: bool = False
+    seeds: int = 1
     plan_every: float = 1
     """The longest time between two calls of the policy, in seconds."""
 
@@ -76,6 +80,8 @@ def scenario(kind: str, seed: int) -> Scenario:
     size = min(rng.choice((1, 2, 4, 8)), slots // 2)
     workers = [min(size, slots - first) for first in range(0, slots, size)]
     budget = rng.uniform(3, 30) * training
+    has_seeds = kind.endswith(", 5 seeds")
+    kind = kind.removesuffix(", 5 seeds")
     gpu_seconds = {"max_gpu_hours": budget * slots, "max_gpu_hours, small": budget}.get(kind)
     length = gpu_seconds / slots if gpu_seconds else budget
     lost = rng.sample(range(len(workers)), min(rng.choice((0, 1, 2, 3)), len(workers) - 1))
@@ -94,5 +100,7 @@ def scenario(kind: str, seed: int) -> Scenario:
         deadline=None if gpu_seconds else budget,
         max_gpu_hours=gpu_seconds and gpu_seconds / 3600,
         max_trial_count=count if kind == "deadline and a count" else None,
+        has_baseline=has_seeds,
+        seeds=5 if has_seeds else 1,
         plan_every=max(min(training, length) / 100, 1),
     )

@@ -5,13 +5,14 @@ import math
 from bisect import insort
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from random import Random
 
 from benchmarks.budgets.scenarios import Architecture, Loss, Scenario
 from nasq.policies.budget import Budget, Facts, Leader, OpenTrial, Plan, StageFacts, plan
+from nasq.policies.finalists import Trained, Training, choose, next_repeats
 
 _OVERHEAD_SECONDS = 0.3
 _STOPPING_SECONDS = 12
@@ -23,6 +24,8 @@ _CHECKPOINTS = 10
 """How many checkpoints a training writes. A search trial writes none."""
 _NOISE = 0.1
 """The standard deviation of the logarithm of a trial's length, around the table's."""
+_SEED_NOISE = 0.002
+"""The standard deviation of a training's score over seeds, as a share of that score."""
 
 
 @dataclass(eq=False)
@@ -33,6 +36,9 @@ class Trial:
     parent: "Trial | None" = None
     round: int | None = None
     child: "Trial | None" = None
+    repeats: "list[Trial]" = field(default_factory=list)
+    replicate: int = 0
+    is_baseline: bool = False
     state: str = "queued"
     attempts: int = 0
     worker: int = 0
@@ -58,6 +64,8 @@ class Simulation:
         self.restarts = 0
         """How often its search has started again."""
         self._is_kept_open = False
+        self._baseline: Trial | None = None
+        self._finalists: list[Trial] = []
         self.trials: list[Trial] = []
         self.top: list[Trial] = []
         self.completions = 0
@@ -81,6 +89,10 @@ class Simulation:
         for loss in self.scenario.losses:
             self._after(loss.at, partial(self._lose, loss))
         self._after(1, self._tick)
+        if self.scenario.has_baseline:
+            architecture = self._sample()
+            self._baseline = self._create(architecture, architecture.search_seconds)
+            self._baseline.is_baseline = True
         self._advance()
         while self.ended_at is None or self._gpus:
             at, _, event = heapq.heappop(self._events)
@@ -97,8 +109,22 @@ class Simulation:
             return self._gpu_seconds / 3600 / self.scenario.max_gpu_hours
         return (self.ended_at or self.now) / (self.scenario.deadline or math.inf)
 
+    def finalists(self) -> list[Trained]:
+        return list(map(self._trained, self._finalists))
+
+    def _trained(self, parent: Trial) -> Trained:
+        trainings = []
+        for trial in [parent.child, *parent.repeats]:
+            noise = Random(f"{self.scenario.seed} {trial.id}").gauss(0, _SEED_NOISE)
+            scores = [-parent.architecture.score * (1 + noise)]
+            trainings.append(
+                Training(trial=trial.id, replicate=trial.replicate, state=trial.state, scores=scores)
+            )
+        return Trained(search_trial=parent.id, baseline=parent.is_baseline, trainings=trainings)
+
     def facts(self) -> Facts:
         scenario = self.scenario
+        of_baseline = self._baseline and self._baseline.child
         return Facts(
             seconds_elapsed=self.now,
             seconds_left=scenario.deadline and scenario.deadline - self.now,
@@ -122,6 +148,9 @@ class Simulation:
                     seconds=trial.seconds + (self.now - trial.since if trial.state == "running" else 0),
                     round=trial.round,
                     parent=trial.parent.id if trial.parent else None,
+                    baseline=trial.is_baseline,
+                    is_repeat=trial.replicate > 0,
+                    predicted_seconds=trial.parent.child.seconds if trial.replicate else None,
                 )
                 for trial in self._open.values()
             ],
@@ -131,6 +160,13 @@ class Simulation:
             ],
             search_seconds=list(self._search_seconds),
             trainings=list(self._trainings),
+            has_baseline=scenario.has_baseline,
+            baseline_seconds=of_baseline.seconds
+            if of_baseline and of_baseline.state == "succeeded"
+            else None,
+            seeds=scenario.seeds,
+            is_confirming=bool(self._finalists),
+            repeats_done=sum(t.state == "succeeded" for each in self._finalists for t in each.repeats),
         )
 
     def _after(self, seconds: float, event: Callable[[], None]) -> None:
@@ -163,7 +199,7 @@ class Simulation:
         self._after(max(wait, 1) if decided == Plan() and self._open else 1, self._tick)
 
     def _advance(self) -> None:
-        """Make new search trials, open the final round, end the job, and fill free slots."""
+        """Make new search trials, open the final round, confirm, end the job, and fill free slots."""
         searches = [trial for trial in self._open.values() if not trial.parent]
         while len(searches) < self._slots and self._trials_left and not self.stopped_by:
             self._trials_left -= 1
@@ -171,16 +207,33 @@ class Simulation:
             searches.append(self._create(architecture, architecture.search_seconds))
         if not searches and self.completions > self._last_round_after:
             self._open_round()
+        if self.scenario.seeds > 1 and (self._finalists or not (self._open or self._is_kept_open)):
+            self._confirm()
         if not self._open and not self._is_kept_open:
             self.ended_at = self.now
         free = [worker for worker, slots in self._free.items() for _ in range(slots)]
         if free:
             trains = [trial for trial in self._open.values() if trial.parent]
             current = min((trial.round for trial in trains if trial.round), default=0)
-            lane = [trial for trial in trains if not trial.round][: self.scenario.top]
+            lane = [trial for trial in trains if not trial.round][: self._lane_size]
             ready = [trial for trial in trains if trial.round == current or trial in lane] + searches
             for trial, worker in zip([t for t in ready if t.state == "queued"], free, strict=False):
                 self._start(trial, worker)
+
+    @property
+    def _lane_size(self) -> int:
+        return self.scenario.top + self.scenario.has_baseline
+
+    def _confirm(self) -> None:
+        if not self._finalists:
+            chosen = choose([self._trained(each) for each in self.trials if each.child], self.scenario.top)
+            self._finalists = [self.trials[each.search_trial - 1] for each in chosen]
+        for id, replicate in next_repeats(
+            self.finalists(), self.scenario.seeds, self._lane_size, may_drop=True
+        ):
+            parent = self.trials[id - 1]
+            parent.repeats.append(self._create_training(parent))
+            parent.repeats[-1].replicate = replicate
 
     def _sample(self) -> Architecture:
         """Draw an untried architecture. An improving search narrows to the best 0.1% as its budget goes."""
@@ -195,8 +248,13 @@ class Simulation:
 
     def _promote(self, parent: Trial, number: int | None) -> None:
         if parent.child is None or parent.child.state == "cancelled":
-            parent.child = self._create(parent.architecture, parent.architecture.train_seconds)
-            parent.child.parent, parent.child.round = parent, number
+            parent.child = self._create_training(parent)
+            parent.child.round = number
+
+    def _create_training(self, parent: Trial) -> Trial:
+        trial = self._create(parent.architecture, parent.architecture.train_seconds)
+        trial.parent, trial.is_baseline = parent, parent.is_baseline
+        return trial
 
     def _open_round(self) -> None:
         self._rounds, self._last_round_after = self._rounds + 1, self.completions
@@ -226,13 +284,15 @@ class Simulation:
     def _end(self, trial: Trial, state: str) -> None:
         trial.state = state
         del self._open[trial.id]
-        if trial.parent and state == "succeeded":
+        if trial.parent and state == "succeeded" and not trial.is_baseline:
             self._trainings.append((trial.parent.seconds, trial.seconds))
         if trial.parent or state == "cancelled":
             return
         self.completions += 1
         self._search_seconds.append(trial.seconds)
-        if state == "succeeded":
+        if state == "succeeded" and trial.is_baseline:
+            self._promote(trial, None)
+        elif state == "succeeded":
             insort(self.top, trial, key=lambda each: -each.architecture.score)
             del self.top[self.scenario.top :]
         if self.completions % self.scenario.frequency == 0:

@@ -15,8 +15,8 @@ from nasq.pilot.text import pilot_json
 from nasq.spec.job import StageName
 
 _FIELDS_OF_OTHER_STAGES = {
-    "measure": {"completion", "search_trial", "round"},
-    "search": {"search_trial", "round"},
+    "measure": {"completion", "search_trial", "round", "replicate"},
+    "search": {"search_trial", "round", "replicate"},
     "train": {"completion"},
 }
 
@@ -34,6 +34,7 @@ def print_job_json(job: Job, state: Any = None) -> None:
     document = summary.model_dump()
     if summary.best:
         document["best"] = _trial_fields(summary.best)
+    document["finalists"] = job.finalists()
     document["front"] = {stage: [trial.id for trial in job.front(stage)] for stage in ("search", "train")}
     for stage in get_args(StageName):
         document[f"{stage}_trials"] = [_trial_fields(trial) for trial in trials if trial.stage == stage]

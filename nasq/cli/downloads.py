@@ -9,6 +9,7 @@ from nasq.artifacts.downloads import MARKER, other_names
 from nasq.cli.notes import note_on_best, print_doubts, print_note
 from nasq.client.job import Job, connection_of
 from nasq.display.text import commit
+from nasq.display.verdict import verdict_sentence
 from nasq.model.records import TrialRecord
 
 
@@ -51,7 +52,9 @@ def download_outputs(
             print_note(f"Warning about trial {trial.id}: {warning}")
     if is_best:
         summary = job.summary()
-        note = note_on_best(job, summary)
-        if note:
+        notes = [note_on_best(job, summary)]
+        if trial and summary.best and trial.id == summary.best.id:
+            notes.append(verdict_sentence(summary, job.finalists(), job.spec.metric.name))
+        for note in filter(None, notes):
             print_note(note)
         print_doubts(summary)

@@ -9,7 +9,7 @@ from nasq.model.records import JobSummary
 
 
 def note_on_best(job: Job, summary: JobSummary) -> str | None:
-    """Return a note if the best trial is a search trial, or the search's best architecture is untrained."""
+    """Return a note if the best trial is a search trial, or an architecture that may be better is missing."""
     if summary.best is None:
         return None
     if summary.best.stage == "search":
@@ -18,11 +18,13 @@ def note_on_best(job: Job, summary: JobSummary) -> str | None:
         else:
             cause = "the job has no train stage"
         return f"The best trial is a search trial: {cause}."
+    if summary.finalists_outdated and not summary.active:
+        return f"A training came after the finalists were chosen. To include it: nasq confirm {job.id}"
     if summary.active or (job.agreement().spearman or 0) < 0:
         return None
     [leader] = connection_of(job).ledger.read.leaders(job.id, "search", 1)
     trainings = [job.trial(child) for child in leader.children]
-    if any(training.state == "succeeded" for training in trainings):
+    if leader.baseline or any(training.state == "succeeded" for training in trainings):
         return None
     note = "The architecture with the best search value has not been trained"
     if trainings and trainings[-1].state in ("failed", "infeasible"):

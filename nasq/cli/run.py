@@ -1,14 +1,17 @@
-"""Commands that start work: demo, run, submit, resume, promote and rerun."""
+"""Commands that start work: demo, run, submit, resume, promote, confirm and rerun."""
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import nasq
 from nasq.cli import options
 from nasq.errors import NasqError
+
+if TYPE_CHECKING:
+    from nasq.model.records import JobSummary
 
 
 @click.command()
@@ -159,6 +162,41 @@ def promote(id: str, trial: int, local: bool, **hardware: Any) -> None:
 
 @click.command()
 @options.job_id
+@click.option(
+    "--seeds",
+    type=int,
+    default=5,
+    show_default=True,
+    metavar="N",
+    help="Train trials for each finalist, in all.",
+)
+@options.hardware
+@options.as_json
+@options.local
+def confirm(id: str, seeds: int, as_json: bool, local: bool, **hardware: Any) -> None:
+    """Train an ended job's finalists with more seeds, to test the winner's lead.
+
+    On the embedded store this starts a fleet and waits.
+    """
+    from nasq.cli.documents import print_job_json
+    from nasq.cli.foreground import foreground_fleet, run_to_end
+
+    with options.open_job(id, local, to_change=True) as job:
+        if options.uses_embedded_store(local) and not job.summary().active:
+            with foreground_fleet(job.spec, **hardware) as client:
+                job = client.job(job.id)
+                job.confirm(seeds)
+                _print_result(run_to_end(job), as_json)
+            return
+        job.confirm(seeds)
+        if as_json:
+            print_job_json(job)
+        else:
+            click.echo(f"Job {options.label(job)}: its finalists are being trained with {seeds} seeds each")
+
+
+@click.command()
+@options.job_id
 @click.argument("trial", type=int)
 @click.option("--pdb", is_flag=True, help="Open the debugger where the trial raises an exception.")
 @click.option("--gpus", callback=options.comma_separated, metavar="0,1", help="The GPUs to choose from.")
@@ -195,6 +233,10 @@ def rerun(
 
 
 def _print_and_exit(job: "nasq.Job", as_json: bool) -> None:
+    sys.exit(0 if _print_result(job, as_json).state == "succeeded" else 1)
+
+
+def _print_result(job: "nasq.Job", as_json: bool) -> "JobSummary":
     from nasq.cli.documents import print_job_json
     from nasq.cli.notes import print_doubts
     from nasq.cli.tables import print_job
@@ -207,4 +249,4 @@ def _print_and_exit(job: "nasq.Job", as_json: bool) -> None:
     if summary.state == "succeeded" and not as_json:
         click.echo(f"\nFor the best trial's files: nasq download {job.id} winner")
     print_doubts(summary)
-    sys.exit(0 if summary.state == "succeeded" else 1)
+    return summary

@@ -14,7 +14,8 @@ from nasq.client.job import Job, connection_of
 from nasq.client.pilot import read_pilot
 from nasq.display import text as display
 from nasq.display.terminal import coloured_state, new_table, print_parts, text
-from nasq.model.records import JobSummary, RoundRecord, TrialRecord, WorkerRecord
+from nasq.display.verdict import mean_and_error, verdict_sentence
+from nasq.model.records import Finalist, JobSummary, RoundRecord, TrialRecord, WorkerRecord
 from nasq.pilot.text import pilot_lines
 from nasq.spec.job import NasJobSpec
 from nasq.spec.objective import describe_goals
@@ -44,11 +45,12 @@ def _job_parts(job: Job, state: Any, most: int) -> Iterator[Text | Table]:
         if spec.objectives:
             front, title = job.front(stage), f"Pareto front of the {stage} trials"
             yield from _trials_table(title, _spread(front, 2 * most), metrics, len(front))
-        else:
+        elif stage == "search" or not summary.finalists or summary.finalists_outdated:
             count = summary.counts[stage]["succeeded"]
             yield from _trials_table(
                 f"Best {stage} trials", read.leaders(job.id, stage, most), metrics, count
             )
+    yield from _finalists_table(job, summary.finalists, spec.metric.name)
     yield from _rounds_table(read.rounds(job.id, after=-most))
     pilot = read_pilot(job)
     if pilot:
@@ -95,9 +97,10 @@ def _closing_notes(job: Job, summary: JobSummary, spec: NasJobSpec, most: int) -
     if summary.out_of_memory_trials:
         yield f"Trials that ran out of GPU memory, and ran again with more: {summary.out_of_memory_trials}"
     yield from display.packing_advice(summary, spec)
-    note = note_on_best(job, summary)
-    if note:
-        yield note
+    verdict = None
+    if not spec.pilot:
+        verdict = verdict_sentence(summary, job.finalists(), spec.metric.name)
+    yield from filter(None, [note_on_best(job, summary), verdict])
 
 
 def _spread(trials: list[TrialRecord], most: int) -> list[TrialRecord]:
@@ -178,6 +181,22 @@ def _trials_table(
     if count > len(trials):
         title += f" ({len(trials)} of {count})"
     yield from (text(""), text(title, "bold"), table)
+
+
+def _finalists_table(job: Job, finalists: list[Finalist], metric: str) -> Iterator[Text | Table]:
+    if not finalists:
+        return
+    table = new_table("search trial", f"mean {metric}", "train trials", "architecture")
+    searched = connection_of(job).ledger.read.trials_by_id(job.id, [each.search_trial for each in finalists])
+    for finalist, trial in zip(finalists, searched, strict=True):
+        name, trials = str(trial.id), [text(" ".join(map(str, finalist.trials)))]
+        if finalist.baseline:
+            name += ", baseline"
+        if finalist.unsuccessful:
+            trials.append(text(f"{finalist.unsuccessful} without success", "yellow"))
+        architecture = text(display.architecture(trial.params))
+        table.add_row(name, mean_and_error(finalist), Text("\n").join(trials), architecture)
+    yield from (text(""), text("Finalists", "bold"), table)
 
 
 def _rounds_table(rounds: list[RoundRecord]) -> Iterator[Text | Table]:

@@ -20,6 +20,7 @@ from nasq.ledger.commands.queries import Queries
 from nasq.ledger.connection import NoSuchJob
 from nasq.model.records import JobSummary
 from nasq.spec.job import NasJobSpec, StageName
+from nasq.spec.stage_settings import MAX_SEEDS
 from nasq.spec.update import apply_update, check_scores_comparable, with_limits
 from nasq.spec.values import Params
 
@@ -44,12 +45,23 @@ class JobChanges:
         return trial
 
     def promote(self, trial: int) -> int:
-        check_files_are_own(self._connection, self._job)
-        if not self._read.summary(self._job).active:
-            self._connection.admit(self._read.spec(self._job))
+        self._check_can_train()
         trained, outbox = self._write.promote(self._job, trial, self._connection.fleet)
         self._connection.send(outbox)
         return trained
+
+    def confirm(self, seeds: int) -> None:
+        if type(seeds) is not int or not 2 <= seeds <= MAX_SEEDS:
+            raise InputError(f"seeds: expected a whole number from 2 to {MAX_SEEDS}, not {seeds!r:.80}")
+        self._check_can_train()
+        self._connection.send(
+            self._connection.ledger.confirmation.begin(self._job, seeds, self._connection.fleet)
+        )
+
+    def _check_can_train(self) -> None:
+        check_files_are_own(self._connection, self._job)
+        if not self._read.summary(self._job).active:
+            self._connection.admit(self._read.spec(self._job))
 
     def cancel(self) -> None:
         self._connection.send(self._write.cancel(self._job, _ON_REQUEST))

@@ -4,26 +4,30 @@ import math
 from collections.abc import Iterable, Mapping
 
 from nasq.errors import InputError, NasqError, did_you_mean
-from nasq.ledger.commands.queries import Queries
-from nasq.model.records import TrialRecord
-from nasq.policies.promotion import Completion, front_of
+from nasq.ledger import Ledger
+from nasq.model.records import JobSummary, TrialRecord
+from nasq.policies.finalists import on_front
+from nasq.policies.promotion import front_of
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.objective import Constraint, scores_of, violation
 
 Limits = Mapping[str, float] | None
 
 
-def read_front(read: Queries, job: str, spec: NasJobSpec, stage: StageName) -> list[TrialRecord]:
+def read_front(ledger: Ledger, job: str, spec: NasJobSpec, stage: StageName) -> list[TrialRecord]:
     """Return the succeeded trials of the search or the train stage that no other of it dominates.
 
-    Of the train trials, only those of the newest version that has a succeeded one count.
+    Of the train trials, only those of the newest version that has a succeeded one count. An architecture
+    with several is judged by their means, and stands there with its best one.
     """
+    read = ledger.read
     if stage == "search":
         return list(read.trials_by_id(job, front_of(read.candidates(job, 1))))
-    trained = read.leaders(job, stage, read.summary(job).counts[stage]["succeeded"] or 1)
-    trials = {each.id: each for each in trained if each.version == trained[0].version}
-    scores = {id: scores_of(spec.all_objectives, t.metrics) for id, t in trials.items()}
-    return [trials[id] for id in front_of(Completion(id, id, scores[id]) for id in trials)]
+    if not spec.objectives:
+        best = read.summary(job).best
+        return [best] if best and best.stage == stage else []
+    front = on_front(ledger.confirmation.read(job, spec).trained)
+    return list(read.trials_by_id(job, [each.best.trial for each in front]))
 
 
 def as_constraints(lower: Limits, upper: Limits) -> list[Constraint]:
@@ -47,11 +51,12 @@ def as_constraints(lower: Limits, upper: Limits) -> list[Constraint]:
 
 
 def best_within(
-    job: str, spec: NasJobSpec, succeeded: Iterable[TrialRecord], limits: list[Constraint]
+    summary: JobSummary, spec: NasJobSpec, succeeded: Iterable[TrialRecord], limits: list[Constraint]
 ) -> TrialRecord | None:
     """Return the best train trial that meets the limits, or the best such search trial if none was trained.
 
-    Train trials of a newer version go before those of an older one.
+    The finalists' trials go first, in the order of their means. Train trials of a newer version go before
+    those of an older one.
 
     Returns None if neither stage has a succeeded trial. If there are some but none meets the limits, raises a
     NasqError that names the nearest.
@@ -61,7 +66,11 @@ def best_within(
         key=lambda t: (scores_of(spec.all_objectives, t.metrics), t.completion or t.id),
     )
     trained = [trial for trial in ranked if trial.stage == "train"]
-    trained.sort(key=lambda trial: -(trial.version or 1))
+    job, places = (
+        summary.id,
+        {id: place for place, each in enumerate(summary.finalists) for id in each.trials},
+    )
+    trained.sort(key=lambda trial: (places.get(trial.id, math.inf), -(trial.version or 1)))
     models = trained or ranked
     if not models:
         return None

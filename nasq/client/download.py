@@ -1,8 +1,10 @@
 """Fetch a trial's files from the artifact store, and the code that it ran from the ledger."""
 
+import json
 import logging
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from nasq._util.files import remove_tree
 from nasq.artifacts.base import Download, MissingError, Output, OutputSource
@@ -14,6 +16,7 @@ from nasq.job_code.bundle import CODE_MARKER, Bundle, unpack
 from nasq.ledger.commands.queries import Queries
 from nasq.model.jobs import CodeVersion
 from nasq.model.records import TrialRecord
+from nasq.spec.values import trial_seed
 
 log = logging.getLogger(__name__)
 
@@ -21,16 +24,39 @@ log = logging.getLogger(__name__)
 def download(connection: Connection, job: str, trial: TrialRecord, target: Path) -> None:
     """Copy a trial's output folder into `target`, in place of any earlier download there."""
     _check_has_files(connection, job, trial)
+    about = _provenance(connection.ledger.read, job, trial)
     try:
         with staging_folder(target) as staged:
             copied = _copy_outputs(connection, job, trial, staged)
             for path, linked in copied.left_out.items():
                 log.warning("Warning: %s is left out: it is a link to %s, which was not stored", path, linked)
-            replace_download(target, staged, copied.digests, {"job": job, "trial": trial.id})
+            replace_download(target, staged, copied.digests, about)
     except NasqError:
         raise
     except OSError as error:
         raise InputError(f"cannot download to {target}: {error.strerror}") from None
+
+
+def _provenance(read: Queries, job: str, trial: TrialRecord) -> dict[str, Any]:
+    """Return what `nasq.json` says of a trial: enough to tell what it is, and to run it again."""
+    summary, version = read.summary(job), read.code_version(job, trial.updates)
+    result = json.loads(trial.model_dump_json())  # which has null for NaN
+    finalist = next((each for each in summary.finalists if trial.id in each.trials), None)
+    return {
+        "job": job,
+        "job_name": summary.name,
+        "trial": trial.id,
+        **{name: result[name] for name in ("stage", "state", "search_trial", "baseline", "params")},
+        "metric": version.spec["metric"]["name"],
+        **{name: result[name] for name in ("value", "metrics", "step")},
+        "seed": trial_seed(version.spec["seed"], trial.proposal, trial.replicate),
+        "version": trial.version,
+        "code_digest": version.digest if version.is_wanted_one else None,
+        "git_commit": version.git.get("git_commit"),
+        "git_dirty": version.git.get("git_dirty", False),
+        "finalist": finalist.model_dump() if finalist else None,
+        "verdict": summary.verdict.model_dump() if summary.verdict else None,
+    }
 
 
 def copy_checkpoints(connection: Connection, job: str, trial: TrialRecord, target: Path) -> None:

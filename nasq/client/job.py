@@ -18,7 +18,7 @@ from nasq.client.logs import read_log
 from nasq.client.reasons import summary_with_reasons, with_waiting_reasons
 from nasq.display.export import as_dataframe, as_html
 from nasq.errors import InputError, NasqError, did_you_mean
-from nasq.model.records import Agreement, JobState, JobSummary, RoundRecord, TrialRecord, TrialState
+from nasq.model.records import Agreement, Finalist, JobState, JobSummary, RoundRecord, TrialRecord, TrialState
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.values import Params
 
@@ -52,7 +52,7 @@ class Job:
         try:
             read = self._connection.ledger.read
             leaders = [*read.leaders(self.id, "train", 3), *read.leaders(self.id, "search", 10)]
-            return as_html(self.summary(), self.spec.metric.name, leaders)
+            return as_html(self.summary(), self.spec.metric.name, leaders, self.finalists())
         except NasqError:
             return None
 
@@ -93,18 +93,28 @@ class Job:
             min: Lower limits, likewise. A value at a limit meets it.
 
         Returns:
-            The best succeeded train trial, or the best succeeded search trial if none was trained, or
-            else None. Train trials of a newer version go before those of an older one.
+            The best trial of the best finalist, or else the best succeeded train trial, or the best
+            succeeded search trial if none was trained, or else None. Train trials of a newer version go
+            before those of an older one.
 
         Raises:
             InputError: A limit is not a number, or is for a metric that those trials have not reported.
             NasqError: None of those trials meets the limits. The message names the nearest.
         """
         read = self._connection.ledger.read
-        limits = as_constraints(min, max)
+        limits, summary = as_constraints(min, max), read.summary(self.id)
         if limits:
-            return best_within(self.id, self.spec, read.trials(self.id, "succeeded"), limits)
-        return read.summary(self.id).best
+            return best_within(summary, self.spec, read.trials(self.id, "succeeded"), limits)
+        return summary.best
+
+    def finalists(self) -> list[Finalist]:
+        """List the architectures among which the winner is chosen. `summary().verdict` compares them.
+
+        Returns:
+            The finalists, the best mean first. There are none until the job's last round has closed.
+        """
+        ledger = self._connection.ledger
+        return ledger.confirmation.finalists(ledger.read.summary(self.id), self.spec)
 
     def front(self, stage: StageName | None = None) -> list[TrialRecord]:
         """List the Pareto front: the succeeded trials that no other dominates.
@@ -116,13 +126,14 @@ class Job:
 
         Returns:
             The trials, the best by the job's metric first. With one objective, only the best trial.
+            Finalists are compared by their means, and each is listed by its best trial.
 
         Raises:
             InputError: `stage` is neither of those.
         """
         if stage not in (None, "search", "train"):
             raise InputError(f"stage: expected search or train, not {stage!r:.80}")
-        read = partial(read_front, self._connection.ledger.read, self.id, self.spec)
+        read = partial(read_front, self._connection.ledger, self.id, self.spec)
         if stage:
             return read(stage)
         return read("train") or read("search")
@@ -391,6 +402,20 @@ class Job:
                 stage, or the job needs more than the embedded fleet has.
         """
         return self.trial(self._changes().promote(self.trial(trial).id))
+
+    def confirm(self, seeds: int = 5) -> None:
+        """Train the finalists of a job that has ended with more seeds, to tell a real lead from a lucky one.
+
+        This does not wait, and leaves the job's state as it is. After `wait`, its summary has the `verdict`.
+
+        Args:
+            seeds: How many train trials each finalist is to have in all.
+
+        Raises:
+            InputError: `seeds` is not from 2 to 100, the job is still running or has no succeeded train
+                trial, or it needs more than the embedded fleet has.
+        """
+        self._changes().confirm(seeds)
 
     def cancel(self, trial: int | None = None) -> None:
         """Cancel the job and its trials, or one trial, without waiting for them to stop.

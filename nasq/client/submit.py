@@ -84,11 +84,15 @@ def checked_architecture(spec: NasJobSpec, params: Any, *path: str | int) -> Par
 
 
 def _checked_first(spec: NasJobSpec, first: Iterable[Params]) -> list[Params]:
-    """Validate the architectures that the user wants to try first, and drop duplicates."""
+    """Return the baseline, and the architectures that the user wants to try first, without duplicates."""
     if isinstance(first, dict):
         raise InputError("first: expected a list of architectures; put this one in a list")
-    checked = (checked_architecture(spec, params, "first", index) for index, params in enumerate(first))
+    checked = [checked_architecture(spec, params, "first", index) for index, params in enumerate(first)]
+    counted = "architectures"
+    if spec.baseline is not None:
+        checked.insert(0, spec.baseline | ({BY_USER: True} if spec.learns_space else {}))
+        counted += " with the baseline"
     given = {fingerprint(params): params for params in checked}
     if len(given) > spec.search.trial_limit:
-        raise InputError(f"first: has {len(given)} architectures, more than search.max_trial_count")
+        raise InputError(f"first: has {len(given)} {counted}, more than search.max_trial_count")
     return list(given.values())

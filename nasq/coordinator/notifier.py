@@ -57,8 +57,8 @@ class Notifier:
         if not unsent:
             self._ledger.notices.finish(notice)
             return
-        read = self._ledger.read
-        text = compose(notice, read.summary(notice.job), read.spec(notice.job).metric.name)
+        summary, spec = self._ledger.read.summary(notice.job), self._ledger.read.spec(notice.job)
+        text = compose(notice, summary, spec.metric.name, self._ledger.confirmation.finalists(summary, spec))
         for digest, url in unsent.items():
             key = (notice.job, notice.name, digest)
             if key not in self._sending:

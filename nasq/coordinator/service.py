@@ -100,7 +100,7 @@ class Coordinator:
         return TrialStatus(state="queued")
 
     def advance(self, job: str) -> None:
-        """Have a job's rounds and proposals brought up to date, without waiting for its sampler."""
+        """Have a job's rounds, finalists and proposals updated, without waiting for its sampler."""
         self._advances.request(job)
 
     def _advance(self, job: str) -> None:
@@ -113,6 +113,8 @@ class Coordinator:
                 self._outboxes.apply(ledger.supersede(job, work.review))
             if work.can_fire:
                 self._outboxes.apply(ledger.fire(job))
+            if work.finalists:
+                self._outboxes.apply(self._ledger.confirmation.decide(job, self._ledger.read.spec(job)))
             self._outboxes.apply(self._proposer.propose(job))
 
     def close_round(self, job: str, round: int, chord: str) -> None:

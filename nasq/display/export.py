@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from nasq._util.text import number
 from nasq.display import text as display
+from nasq.display.verdict import verdict_sentence
 from nasq.errors import NasqError
-from nasq.model.records import JobSummary, TrialRecord
+from nasq.model.records import Finalist, JobSummary, TrialRecord
 from nasq.spec.values import flatten
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ _FIELDS = (
     "peak_gpu_memory",
     "step",
     "version",
+    "baseline",
+    "replicate",
 )
 
 
@@ -89,8 +92,8 @@ def as_dataframe(trials: Sequence[TrialRecord], front: Collection[int] | None = 
     )
 
 
-def as_html(job: JobSummary, metric: str, leaders: list[TrialRecord]) -> str:
-    """Render a job's one-line summary and a table of its best trials, `leaders`, as HTML.
+def as_html(job: JobSummary, metric: str, leaders: list[TrialRecord], finalists: list[Finalist]) -> str:
+    """Render a job's one-line summary, its verdict and a table of its best trials, `leaders`, as HTML.
 
     `metric` is the heading of the column that shows the trials' values.
     """
@@ -103,9 +106,10 @@ def as_html(job: JobSummary, metric: str, leaders: list[TrialRecord]) -> str:
     rows = (
         row("td", t.id, display.stage(t), number(t.value), display.architecture(t.params)) for t in leaders
     )
+    lines = filter(None, [display.headline(job), verdict_sentence(job, finalists, metric)])
+    paragraphs = "".join(f'<p class="tex2jax_ignore mathjax_ignore">{escape(line)}</p>' for line in lines)
     return (
-        f'<p class="tex2jax_ignore mathjax_ignore">{escape(display.headline(job))}</p><table>'
-        f"<thead>{row('th', 'trial', 'stage', metric, 'architecture')}</thead>"
+        f"{paragraphs}<table><thead>{row('th', 'trial', 'stage', metric, 'architecture')}</thead>"
         f"<tbody>{''.join(rows)}</tbody></table>"
     )
 

@@ -44,12 +44,16 @@ def plural(noun: str, count: int) -> str:
 def stage(trial: TrialRecord) -> str:
     """Return the name of a trial's stage, or `train of 12` for a train trial made from search trial 12.
 
-    A version above 1 follows it.
+    It goes on to say if that is the baseline or a repeat with a new seed, and to give a version above 1.
     """
     if trial.stage == "train":
         name = f"train of {trial.search_trial}"
     else:
         name = trial.stage
+    if trial.baseline:
+        name += ", baseline"
+    if trial.replicate:
+        name += f", repeat {trial.replicate}"
     if (trial.version or 1) > 1:
         return f"{name}, version {trial.version}"
     return name
@@ -70,7 +74,7 @@ def architecture(value: Any, outermost: bool = True) -> str:
         kind = value["kind"]
     inside = " ".join(f"{k}={architecture(v, False)}" for k, v in value.items() if not (kind and k == "kind"))
     if outermost:
-        return inside
+        return inside or "(defaults)"
     if kind and not inside:
         return kind
     return f"{kind}({inside})"
@@ -109,6 +113,10 @@ def tally(job: JobSummary) -> str:
     """Summarise a job's progress, such as `search 12/40, train 2/4, best 0.97 (train trial 9)`."""
     if not job.best:
         return counts(job)
+    if job.finalists and len(job.finalists[0].trials) > 1:  # its best trial's own value is a lucky one
+        winner = job.finalists[0]
+        source = f"mean of {len(winner.trials)} seeds; train trial {job.best.id}"
+        return f"{counts(job)}, best {number(winner.mean)} ({source})"
     return f"{counts(job)}, best {number(job.best.value)} ({job.best.stage} trial {job.best.id})"
 
 

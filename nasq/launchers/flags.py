@@ -28,14 +28,18 @@ def flag_words(flags: Flags, space: Space, params: Params, named: set[str]) -> l
 
 
 def _parameters(node: Node | None, value: Any, path: str, named: set[str]) -> Iterator[tuple[str, Any]]:
-    """Yield the dotted path and the value of each parameter. A branch's value is the name of its option."""
+    """Yield the dotted path and the value of each parameter. A branch's value is the name of its option.
+
+    A baseline's values need not have the shapes that the space gives them.
+    """
     if path in named:
         return
-    if isinstance(node, Branch):
-        if f"{path}.kind" not in named:
+    if isinstance(node, Branch) and isinstance(value, dict):
+        if "kind" in value and f"{path}.kind" not in named:
             yield path, value["kind"]
-        node, value = node.options[value["kind"]], {k: item for k, item in value.items() if k != "kind"}
-    if isinstance(node, Space):
+        node = node.options.get(str(value.get("kind")), Space.model_construct({}))
+        value = {name: item for name, item in value.items() if name != "kind"}
+    if isinstance(node, Space) and isinstance(value, dict):
         for name, item in value.items():
             item_path = f"{path}.{name}" if path else name
             yield from _parameters(node.root.get(name), item, item_path, named)

@@ -2,6 +2,7 @@
 
 from nasq.ledger.commands.budget import BudgetOps
 from nasq.ledger.commands.client import ClientOps
+from nasq.ledger.commands.confirmation import ConfirmationOps
 from nasq.ledger.commands.coordinator import CoordinatorOps
 from nasq.ledger.commands.joining import JoiningOps
 from nasq.ledger.commands.notices import NoticeOps
@@ -37,6 +38,7 @@ class Ledger:
         self.worker = WorkerOps(self._connection)
         self.scheduler = SchedulerOps(self._connection)
         self.coordinator = CoordinatorOps(self._connection)
+        self.confirmation = ConfirmationOps(self._connection)
         self.budget = BudgetOps(self._connection)
         self.notices = NoticeOps(self._connection)
         self.packages = PackageOps(self._connection)

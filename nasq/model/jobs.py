@@ -38,7 +38,9 @@ class Notice(FrozenModel):
     job: str
     name: str
     """Unique among the job's notices."""
-    kind: Literal["succeeded", "failed", "cancelled", "stuck", "stalled", "lost", "barred", "doubt"]
+    kind: Literal[
+        "succeeded", "failed", "cancelled", "confirmed", "stuck", "stalled", "lost", "barred", "doubt"
+    ]
     reason: str | None = None
     worker: str | None = None
     stage: StageName | None = None

@@ -78,6 +78,8 @@ class Lease(FrozenModel):
     """How long ago the trial's first attempt started."""
     stage: StageName
     params: Json[dict[str, Any]]
+    baseline: bool = False
+    replicate: int = 0
     metrics: Json[dict[str, float]]
     """The metrics of the result that earlier attempts have left."""
     origins: Json[dict[str, dict[str, int | float]]] = {}

@@ -91,6 +91,9 @@ class TrialRecord(Record):
         last_output_at: When it last printed or reported anything.
         search_trial: For a train trial, the search trial that was promoted.
         round: For a train trial, the round that promoted it, unless a user did.
+        baseline: Whether its architecture is the job's baseline.
+        replicate: For a train trial that repeats a finalist's training, which of the new seeds it has, from
+            1. Otherwise 0.
     """
 
     id: int
@@ -119,6 +122,8 @@ class TrialRecord(Record):
     last_output_at: datetime | None = None
     search_trial: int | None = None
     round: int | None = None
+    baseline: bool = False
+    replicate: int = 0
     children: list[int] = _internal([])
     """For a search trial that was promoted, its train trials that were not superseded, the latest last."""
     measurement: int | None = _internal(None)
@@ -193,13 +198,53 @@ class WorkerFault(Record):
     barred: bool
 
 
+class Finalist(Record):
+    """One of the architectures among which a job's winner is chosen.
+
+    Attributes:
+        search_trial: The search trial of the architecture.
+        baseline: Whether it is the job's baseline.
+        trials: Its succeeded train trials, one for each seed.
+        mean: The mean of their values.
+        stderr: The standard error of that mean, or None with one trial.
+    """
+
+    search_trial: int
+    baseline: bool
+    trials: list[int]
+    mean: float
+    stderr: float | None
+    unsuccessful: int = _internal(0)
+    """With how many seeds its training has failed or is infeasible."""
+
+
+class Verdict(Record):
+    """Whether the best finalist is really better than the baseline, or else than the runner-up.
+
+    Attributes:
+        winner: The search trial of the best finalist.
+        against: That of the baseline. If the job has none, or the baseline has won, that of the runner-up.
+        lead: By how much the winner's mean is better, in the unit of the job's metric.
+        low: With `high`, it bounds the lead at 90%, allowing for the winner having been selected.
+        clear: Whether `low` is above 0.
+    """
+
+    winner: int
+    against: int
+    lead: float
+    low: float
+    high: float
+    clear: bool
+
+
 class JobSummary(Record):
     """A job's state and progress.
 
     Attributes:
         reason: Why it ended as it did, what holds it up, and any cause to doubt its result.
-        best: The best succeeded train trial of the newest version that has one, or else the best succeeded
-            search trial.
+        best: The best trial of the best finalist. Before that is known, the best succeeded train trial of
+            the newest version that has one, or else the best succeeded search trial.
+        verdict: Whether the winner's lead is real. None until the finalists have had more than one seed.
         active: Whether anything is left to do. Train trials can still run after the job has ended.
         completions: How many search trials have ended, other than by a cancel.
         budget: How many search trials it may have, or None if it has no `max_trial_count`.
@@ -220,6 +265,7 @@ class JobSummary(Record):
     state: JobState
     reason: str | None = None
     best: TrialRecord | None = None
+    verdict: Verdict | None = None
     active: bool
     completions: int = 0
     budget: int | None
@@ -239,6 +285,11 @@ class JobSummary(Record):
     revision: int = _internal()
     in_s3: bool = _internal(False)
     has_train_stage: bool = _internal(False)
+    finalists: list[Finalist] = _internal([])
+    """The finalists of the latest confirmation, the best first."""
+    finalists_outdated: bool = _internal(False)
+    confirming: int | None = _internal(None)
+    """The number of seeds of the confirmation that is under way."""
     begins_again: bool = _internal(False)
     trouble: str | None = _internal(None)
     doubts: dict[str, str] = _internal({})

@@ -30,9 +30,10 @@ class RoundWork(FrozenModel):
     """What the coordinator must do next for a job's rounds.
 
     It may have to choose a round's architectures (`undecided`), cancel waiting train trials that are no
-    longer among the best (`review`), or start the next round (`can_fire`).
+    longer among the best (`review`), start the next round (`can_fire`), or rank the finalists (`finalists`).
     """
 
     undecided: bool = False
     review: Review | None = None
     can_fire: bool = False
+    finalists: bool = False

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from nasq._util.text import number
 from nasq.display import text as display
+from nasq.display.verdict import mean_and_error, verdict_sentence
 from nasq.model.jobs import Notice
-from nasq.model.records import JobSummary
+from nasq.model.records import Finalist, JobSummary
 from nasq.notices.urls import Level
 
 _CHAT_MARKUP = re.compile(r"(?<=<)(?=[!@#]|\w+:)|(?<=@)(?=\w)|(?<=\])(?=\()")
@@ -20,7 +21,7 @@ class NoticeText(NamedTuple):
     level: Level
 
 
-def compose(notice: Notice, job: JobSummary, metric: str) -> NoticeText:
+def compose(notice: Notice, job: JobSummary, metric: str, finalists: list[Finalist]) -> NoticeText:
     """Return the text of a notice. `metric` is the name of the metric that ranks the job's trials."""
     reason, worker = _plain(notice.reason), _plain(notice.worker)
     where = ""
@@ -32,6 +33,9 @@ def compose(notice: Notice, job: JobSummary, metric: str) -> NoticeText:
         case "succeeded":
             what, details = "succeeded", reason
             level = "warning" if job.doubts else "success"
+            command = f"nasq download {job.id} model{where}"
+        case "confirmed":
+            what, details, level = "has confirmed its finalists", "", "success"
             command = f"nasq download {job.id} model{where}"
         case "failed":
             what, details, command, level = "failed", reason, show, "failure"
@@ -53,6 +57,10 @@ def compose(notice: Notice, job: JobSummary, metric: str) -> NoticeText:
     best = "none yet"
     if job.best:
         best = f"{_plain(metric)} {number(job.best.value)}, by {job.best.stage} trial {job.best.id}"
+    if job.best and finalists and len(finalists[0].trials) > 1:
+        mean = f"{mean_and_error(finalists[0])} over {len(finalists[0].trials)} seeds"
+        best = f"{_plain(metric)} {mean}; the best of those is train trial {job.best.id}"
+    verdict = verdict_sentence(job, finalists, _plain(metric))
     title = f"Job {_plain(job.name)} ({job.id}) {what}"
     first_line = title
     if details:
@@ -61,6 +69,7 @@ def compose(notice: Notice, job: JobSummary, metric: str) -> NoticeText:
         first_line,
         *(f"Warning: {_plain(doubt)}" for doubt in job.doubts.values() if notice.kind != "doubt"),
         f"Best result: {best}",
+        *filter(None, [verdict]),
         f"Progress: {display.counts(job)}; {display.usage(job)}",
         f"Next: {command}",
     ]

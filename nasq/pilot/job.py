@@ -30,6 +30,8 @@ def pilot_of(spec: NasJobSpec, architectures: int) -> NasJobSpec:
     fields, total = spec.model_dump(), count + REPEATS
     fields["search"] |= {"max_trial_count": total, "max_failed_trial_count": None, "early_stopping": None}
     fields["train"] |= {"frequency": total, "max_parallel_trial_count": total, "skip_superseded": False}
+    fields["train"]["seeds"] = 1
+    fields["baseline"] = None
     pilot = Pilot(
         architectures=count,
         max_trial_count=spec.search.max_trial_count,

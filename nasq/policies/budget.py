@@ -6,10 +6,11 @@ The rules, in the order that a job meets them:
 2. If no training has started, the best architecture is trained early, to learn how long that takes.
 3. Once that is known, a waiting train trial whose architecture has left the top is cancelled.
 4. Sampling stops when the budget that is left only just covers the last search trials and the
-   trainings of the top. The best suspended trials are among those search trials.
-5. After that, the best architecture is trained, and as many others as fit.
+   trainings of the top, with their further seeds. The best suspended trials are among those search trials.
+5. After that, the best architecture and the baseline are trained, and as many others as fit.
 6. If the forecast has ample room again, sampling restarts.
-7. At the limit, everything is cancelled.
+7. The finalists are trained with further seeds for as long as those trainings fit.
+8. At the limit, everything is cancelled.
 """
 
 import math
@@ -42,7 +43,8 @@ _FIT_MARGIN = 1.2
 _HOPELESS_MARGIN = 0.7
 """A running training is given up if it cannot end even at this many times its predicted length."""
 _MAX_RESERVE = 0.5
-"""The share of a budget that is kept for the last trainings at most, unless a single one needs more."""
+"""The most of a budget that is kept for the last trainings, unless the leader and a verdict need more."""
+_REPEATS_FOR_A_VERDICT = 2
 _LAST_GPU_HOURS = 0.3
 """While no training has succeeded, this share of the GPU hours is kept for the best architecture's."""
 _EARLY_TRAINING_AT = 0.05
@@ -69,6 +71,8 @@ def plan(facts: Facts) -> Plan:
             if facts.sampling_stopped:
                 return Plan(cancel=cancel)
             return Plan(stop_sampling=spent, cancel=cancel)
+    if facts.is_confirming:
+        return Plan(cancel=_repeats_without_room(forecast, left))
     if facts.sampling_stopped:
         if _has_room_again(facts, left):
             return Plan(restart_sampling=True)
@@ -179,8 +183,13 @@ def _reserve(forecast: Forecast, margin: float) -> Spending:
     running = [each for each in forecast.of_top + forecast.outside_top if each.running]
     waiting = [forecast.newcomer] * arrivals + [each for each in forecast.of_top if not each.running]
     all_of_them = forecast.cost(running + waiting[: facts.train.parallel], margin)
-    one = forecast.cost(waiting[:1], margin)
-    return Spending(*map(max, one, map(min, all_of_them, most)))
+    all_of_them = all_of_them.plus(forecast.cost(forecast.repeats, margin))
+    least = forecast.cost(waiting[:1], margin).plus(_cost_of_a_verdict(forecast, margin))
+    return Spending(*map(max, least, map(min, all_of_them, most)))
+
+
+def _cost_of_a_verdict(forecast: Forecast, margin: float) -> Spending:
+    return forecast.cost(forecast.repeats[:_REPEATS_FOR_A_VERDICT], margin)
 
 
 def _needed_after_stop(forecast: Forecast) -> Spending:
@@ -217,7 +226,7 @@ def _keep_open(facts: Facts) -> bool | None:
 
 def _early_training(forecast: Forecast, left: Spending) -> tuple[int, ...]:
     """Return the search trial to train now in order to learn how long a training takes, if one is needed."""
-    if forecast.trains or forecast.facts.trainings:
+    if forecast.facts.trainings or not all(trial.baseline for trial in forecast.trains):
         return ()
     whole, search = _whole(forecast.facts), forecast.rest_of_search()
     if not _exceeded(whole.times(1 - _EARLY_TRAINING_AT), left):
@@ -265,8 +274,8 @@ def _choose(
 ) -> tuple[list[TrainRun], dict[int, str]]:
     """Return the trainings that fit in what is left, and the train trials that do not, with reasons.
 
-    Two are kept in any case: that of the best architecture, and the furthest advanced one while none has
-    succeeded. `gone` has the trials that are being cancelled already.
+    Some are kept in any case: those of the best architecture and the baseline, and the furthest advanced one
+    while none has succeeded. `gone` has the trials that are being cancelled already.
     """
     facts = forecast.facts
     others = [each for each in forecast.outside_top if each.trial and each.trial.id not in gone]
@@ -275,9 +284,25 @@ def _choose(
     furthest = None
     if not facts.trainings:
         furthest = max(wanted, key=lambda each: each.seconds_run, default=None)
-    kept = [each for each in wanted if each.parent == best or each is furthest]
-    dropped = {}
-    for training in [each for each in wanted if each not in kept]:
+    kept = [each for each in wanted if each.parent == best or each is furthest or each.is_baseline]
+    if facts.has_baseline or len(kept) + len(facts.trainings) > 1:  # otherwise a verdict needs one more first
+        left = left.plus(_cost_of_a_verdict(forecast, _FIT_MARGIN).times(-1))
+    return _fit(forecast, [each for each in wanted if each not in kept], kept, left)
+
+
+def _repeats_without_room(forecast: Forecast, left: Spending) -> dict[int, str]:
+    """Return the repeats that cannot end within the budgets, with reasons. Those for a first verdict stay."""
+    needed = max(_REPEATS_FOR_A_VERDICT - forecast.facts.repeats_done, 0)
+    repeats = forecast.open_repeats
+    return _fit(forecast, repeats[needed:], repeats[:needed], left)[1]
+
+
+def _fit(
+    forecast: Forecast, wanted: list[TrainRun], kept: list[TrainRun], left: Spending
+) -> tuple[list[TrainRun], dict[int, str]]:
+    """Add to `kept` each of `wanted` that fits. Return those, and the other train trials with reasons."""
+    kept, dropped = list(kept), {}
+    for training in wanted:
         budget = _why_not(forecast, training, kept, left)
         if budget is None:
             kept.append(training)

@@ -35,11 +35,14 @@ class OpenTrial:
     """For a train trial, the search trial that it was promoted from."""
     by_hand: bool = False
     """Whether a user has asked for it."""
+    baseline: bool = False
+    is_repeat: bool = False
+    """Whether it trains a finalist again, with a new seed."""
     suspended: bool = False
     predicted_score: float | None = None
     """If the job stops trials by a model, the score at which this one would end. Lower is better."""
     predicted_seconds: float | None = None
-    """How long it would then have run in all."""
+    """How long it would then have run in all. For a repeat, how long its finalist's first training took."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +92,7 @@ class Facts:
     top: Sequence[Leader] = ()
     """The best `train.parallel` succeeded search trials, best first. Empty without a train stage.
 
-    Those that have given their places to runners-up are not among them.
+    Those that have given their places to runners-up are not among them, and neither is the baseline.
     """
     search_seconds: Sequence[float] = ()
     """How long each of the latest 50 completed search trials ran."""
@@ -100,8 +103,18 @@ class Facts:
     trainings: Sequence[tuple[float, float]] = ()
     """For each of the latest 50 succeeded train trials: its search trial's seconds, and its own.
 
-    Like those two, it has only trials of the current version.
+    Like those two, it has only trials of the current version. The baseline's are left out, since it need not
+    be like the architectures of the space.
     """
+    has_baseline: bool = False
+    baseline_seconds: float | None = None
+    """How long the baseline's training took, if it has succeeded."""
+    seeds: int = 1
+    """The job's `train.seeds`."""
+    is_confirming: bool = False
+    """Whether its last round has closed, and its finalists are being trained with more seeds."""
+    repeats_done: int = 0
+    """How many of those trainings have succeeded."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -42,6 +42,10 @@ class TrainRun(NamedTuple):
         return self.trial is not None and self.trial.running
 
     @property
+    def is_baseline(self) -> bool:
+        return self.trial is not None and self.trial.baseline
+
+    @property
     def seconds_run(self) -> float:
         if not self.trial:
             return 0
@@ -63,7 +67,7 @@ class Forecast:
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
         self.searches = [trial for trial in facts.open_trials if trial.stage == "search"]
-        self.trains = [trial for trial in facts.open_trials if trial.stage == "train"]
+        self.trains = [trial for trial in facts.open_trials if trial.stage == "train" and not trial.is_repeat]
         self._train = facts.train or StageFacts(parallel=1, gpus=0, capacity=1)
 
     def training_length(self, search_seconds: float) -> float:
@@ -101,6 +105,27 @@ class Forecast:
         others = [TrainRun(trial.parent, length, trial) for trial in self.trains if trial.parent not in top]
         return sorted(others, key=lambda each: -each.seconds_run)
 
+    @cached_property
+    def open_repeats(self) -> list[TrainRun]:
+        """The finalists' trainings with new seeds that are running or queued, in that order."""
+        repeats = sorted((t for t in self.facts.open_trials if t.is_repeat), key=lambda t: not t.running)
+        return [TrainRun(trial.parent, trial.predicted_seconds or 0, trial) for trial in repeats]
+
+    @cached_property
+    def repeats(self) -> list[TrainRun]:
+        """All the trainings with new seeds that the finalists still need.
+
+        The first two are the fewest that give a verdict: the winner's, and the baseline's or the runner-up's.
+        """
+        facts = self.facts
+        lengths = [self.training_length(leader.seconds) for leader in facts.top]
+        if not facts.is_confirming and self.searches_left != 0:
+            lengths += [self.newcomer.length] * (self._train.parallel - len(lengths))
+        if facts.has_baseline:
+            lengths.insert(1, facts.baseline_seconds or self.newcomer.length)
+        planned = [TrainRun(None, length) for length in lengths] * (facts.seeds - 1)
+        return self.open_repeats + planned[facts.repeats_done + len(self.open_repeats) :]
+
     def room(self, stage: StageFacts) -> int:
         """Return how many trials of a stage can run at once beside other jobs' trials.
 
@@ -118,7 +143,7 @@ class Forecast:
         """
         trainings = list(trainings)
         slots = [0.0] * min(self.room(self._train), len(trainings))
-        lane = [0.0] * min(self._train.parallel, len(trainings))
+        lane = [0.0] * min(self._train.parallel + self.facts.has_baseline, len(trainings))
         current = min((t.round for t in self.trains if t.round is not None), default=None)
         round_start, round_end, ends = 0.0, 0.0, []
         for training in sorted(trainings, key=lambda t: (not t.running, _round_of(t) or math.inf)):
@@ -233,20 +258,25 @@ class Forecast:
             return search
         if not facts.trainings:
             return None
+        return self._search_and_rounds(facts.train, search, count).plus(self.cost(self.repeats, 1))
+
+    def _search_and_rounds(self, train: StageFacts, search: Spending, count: int) -> Spending:
+        """Return what `count` more search trials take with their rounds. Alone, they would take `search`."""
+        facts = self.facts
         known = self.cost(self.of_top + self.outside_top, 1, in_rounds=True)
-        if not count:
+        if not count or facts.is_confirming:
             return known
         # The n-th completion enters the top N with a chance of about N / n.
-        every, size = facts.frequency or 1, facts.train.parallel
+        every, size = facts.frequency or 1, train.parallel
         total, rounds = facts.completions + count, math.ceil(count / every)
         entries = max(size * math.log(total / max(facts.completions, every)), self.newcomers(count))
         entries = min(entries, count, rounds * size)
-        length, room = self.newcomer.length, min(self.room(facts.train), size)
+        length, room = self.newcomer.length, min(self.room(train), size)
         in_turn = known.seconds + length * max(entries / room, min(entries, rounds))
         last_round = length * min(self.newcomers(min(count, every)), 1)
         share = min(facts.search.parallel / self.room(facts.search), 1)
-        sharing = search.seconds * share + length * (entries + len(self.trains) / 2) / self.room(facts.train)
-        gpu_seconds = search.gpu_seconds + known.gpu_seconds + entries * length * facts.train.gpus
+        sharing = search.seconds * share + length * (entries + len(self.trains) / 2) / self.room(train)
+        gpu_seconds = search.gpu_seconds + known.gpu_seconds + entries * length * train.gpus
         return Spending(max(search.seconds + last_round, in_turn, sharing), gpu_seconds)
 
 

@@ -49,6 +49,8 @@ class ResultFacts:
     outdated_best: int | None = None
     """The best train trial, if it is of an older version."""
     largest_drop: Drop | None = None
+    unsuccessful_baseline: str | None = None
+    """The trial of the baseline that has had no success, with its reason."""
     sampler_errors: int = 0
     sampler_error: str | None = None
 
@@ -58,6 +60,7 @@ def doubts(facts: ResultFacts) -> dict[str, str]:
     found = {
         "runners-up": _given_up(facts),
         "trainings": _every_training_fails(facts),
+        "baseline": _baseline_has_no_result(facts),
         "version": _best_is_outdated(facts),
         "infeasible": _nothing_is_feasible(facts),
         "files": _saved_no_file(facts),
@@ -85,6 +88,12 @@ def _every_training_fails(facts: ResultFacts) -> str | None:
     if facts.unsuccessful_trainings < _FEWEST_UNSUCCESSFUL_TRAININGS:
         return None
     return f"every training so far has failed or is infeasible ({facts.unsuccessful_training})"
+
+
+def _baseline_has_no_result(facts: ResultFacts) -> str | None:
+    if facts.unsuccessful_baseline is None:
+        return None
+    return f"the baseline has no result, so nothing can be compared with it ({facts.unsuccessful_baseline})"
 
 
 def _best_is_outdated(facts: ResultFacts) -> str | None:

@@ -114,6 +114,7 @@ def _task(job: Job, trial: TrialRecord, spec: NasJobSpec, machine: Capabilities)
         version=trial.version or 1,
         stage=trial.stage,
         proposal=trial.proposal,
+        replicate=trial.replicate,
         suggested=trial.suggested,
         rank=0,
         devices=devices,

@@ -24,6 +24,14 @@ def checked_baseline(given: Any, space: Space) -> Params:
         return params
 
 
+def is_in_space(baseline: Params, space: Space) -> bool:
+    try:
+        space.check(baseline, ())
+    except InputError:
+        return False
+    return True
+
+
 def _check_names(params: dict[Any, Any], space: Space, *path: str) -> None:
     """Refuse a name that is probably meant as one of the space's, since that parameter would go unset."""
     left_out = {name.lower(): name for name in space.root if name not in params}

@@ -19,7 +19,7 @@ from pydantic import (
 
 from nasq._util.text import describe_deadline
 from nasq.errors import InputError
-from nasq.spec.baseline import checked_baseline
+from nasq.spec.baseline import checked_baseline, is_in_space
 from nasq.spec.deadline import Deadline
 from nasq.spec.distributions import Choice, Float, Int
 from nasq.spec.errors import explain
@@ -325,6 +325,8 @@ class NasJobSpec(Spec):
         if not self.train:
             return keep or 3
         needed = self.train.max_parallel_trial_count
+        if self.baseline is not None:
+            needed += 1
         if self.train.inherit_checkpoints:
             needed += _RUNNERS_UP
         return max(keep or 0, needed)
@@ -349,19 +351,28 @@ class NasJobSpec(Spec):
 
     def most_search_trials(self) -> int:
         """Return the maximum number of search trials: their limit, or the space's size if smaller."""
-        return min(self.search.trial_limit, self.space_size or self.search.trial_limit)
+        if self.space_size is None:
+            return self.search.trial_limit
+        is_outside = self.baseline is not None and not is_in_space(self.baseline, self.space)
+        return min(self.search.trial_limit, self.space_size + is_outside)
 
     def most_train_trials(self) -> int:
         """Return the maximum number of train trials that the job can start automatically.
 
         After every `train.frequency` search trials, a round trains those of the best architectures that have
-        not been trained yet. The maximum is reached if the best ones are all new in every round.
+        not been trained yet. The maximum is reached if the best ones are all new in every round. The baseline
+        and the finalists' further seeds come on top.
         """
         if self.train is None:
             return 0
         every, top = self.train.frequency, self.train.max_parallel_trial_count
         rounds, remainder = divmod(self.most_search_trials(), every)
-        return rounds * min(top, every) + min(top, remainder)
+        baselines = int(self.baseline is not None)
+        trained = min(rounds * min(top, every) + min(top, remainder) + baselines, self.most_search_trials())
+        finalists = trained
+        if not self.objectives:
+            finalists = min(top + baselines, trained)
+        return trained + finalists * (self.train.seeds - 1)
 
 
 def stored_spec(fields: dict[str, Any], job: str) -> NasJobSpec:

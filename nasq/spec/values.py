@@ -51,9 +51,12 @@ def fingerprint(value: Any) -> str:
     return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
 
 
-def trial_seed(job_seed: int, params: Params) -> int:
-    """Return the seed of an architecture's trials. Every library accepts a seed below 2**31."""
-    return int(fingerprint([job_seed, params]), 16) % 2**31
+def trial_seed(job_seed: int, params: Params, replicate: int = 0) -> int:
+    """Return the seed of an architecture's trials. Every library accepts a seed below 2**31.
+
+    The seed of a `replicate` above 0 is the same for all architectures.
+    """
+    return int(fingerprint([job_seed, replicate or params]), 16) % 2**31
 
 
 def _whole_numbers(value: Any) -> Any:

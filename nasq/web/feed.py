@@ -14,7 +14,7 @@ from nasq.client.job import Job, connection_of
 from nasq.client.pilot import read_pilot
 from nasq.client.reasons import with_waiting_reasons
 from nasq.display import text as display
-from nasq.model.records import JobSummary, TrialRecord
+from nasq.model.records import Finalist, JobSummary, TrialRecord
 from nasq.pilot.text import pilot_lines
 from nasq.spec.job import StageName
 from nasq.spec.values import Params
@@ -33,6 +33,7 @@ class News(NamedTuple):
     summary: JobSummary
     running: list[TrialRecord]
     suspended: list[TrialRecord]
+    finalists: list[Finalist]
     pilot: list[str]
     """For a pilot that has ended, the lines of its result. The last is its advice."""
     parts: str
@@ -69,6 +70,7 @@ class JobFeed:
         self._curves: dict[int, tuple[TrialRecord, Any]] = {}
         self._trained = -1
         self._judged: object = None
+        self._finalists: list[Finalist] = []
         self._pilot: list[str] = []
 
     def since(self, cursor: str) -> News:
@@ -84,7 +86,7 @@ class JobFeed:
             self._put("best", summary.best and summary.best.id)
             self._put("goals", self._goals)
             self._put("objectives", [each.name for each in self.objectives])
-            self._read_front_and_pilot(summary)  # before the trials, so that the page has all that they name
+            self._read_outcome(summary)  # before the trials, so that the page has all that they name
             self._read_trials()
             running = [trial for trial in self._unfinished.values() if trial.state == "running"]
             self._read_curves(running)
@@ -100,7 +102,9 @@ class JobFeed:
             parts = ",".join(f'"{name}":{text}' for name, (_, text) in changed)
             suspended = [trial for trial in self._unfinished.values() if trial.suspended]
             next_cursor = f"{self._epoch}-{self._version}"
-            return News(summary, running, suspended, self._pilot, f"{{{parts}}}", next_cursor)
+            return News(
+                summary, running, suspended, self._finalists, self._pilot, f"{{{parts}}}", next_cursor
+            )
 
     def _put(self, name: str, value: object) -> None:
         """Store one named part of the page's data as JSON, with the current version, if it has changed."""
@@ -123,26 +127,33 @@ class JobFeed:
 
     def _add_result(self, trial: TrialRecord) -> None:
         """Keep an ended trial for the importances. One that a model has stopped counts by its prediction."""
+        if trial.baseline:  # it may be outside the space
+            return
         value = trial.value
         if trial.is_stopped_by_model:
             value = trial.outlook.value if trial.outlook else None
         if trial.stage == "search" and trial.state in ("succeeded", "stopped") and value is not None:
             self._results.append((trial.params, self.metric.score(value)))
 
-    def _read_front_and_pilot(self, summary: JobSummary) -> None:
-        """Read what changes only when a trial succeeds, or the job ends or is resumed."""
-        progress = summary.active, [counts["succeeded"] for counts in summary.counts.values()]
+    def _read_outcome(self, summary: JobSummary) -> None:
+        """Read what changes only when a trial succeeds, the finalists change, or the job ends or resumes."""
+        progress = (
+            summary.active,
+            summary.finalists,
+            [counts["succeeded"] for counts in summary.counts.values()],
+        )
         if progress != self._judged:
             front = []
             if len(self.objectives) > 1:
                 front = [trial.id for trial in self.job.front()]
             self._put("front", front)
+            self._put("finalists", [each.model_dump() for each in summary.finalists])
             self._put("kept", self._kept_search_trials())
             pilot = read_pilot(self.job)
             if pilot:
-                self._pilot = list(filter(None, pilot_lines(pilot)))
+                self._finalists, self._pilot = [], list(filter(None, pilot_lines(pilot)))
             else:
-                self._pilot = []
+                self._finalists, self._pilot = self.job.finalists(), []
             self._judged = progress
 
     def _kept_search_trials(self) -> list[int] | None:

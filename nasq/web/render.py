@@ -21,6 +21,7 @@ from markupsafe import Markup
 
 from nasq._util.text import describe_duration, number, without_escapes
 from nasq.display import text as display
+from nasq.display.verdict import mean_and_error
 from nasq.model.records import TrialState
 from nasq.spec.memory import describe_memory
 
@@ -86,6 +87,7 @@ _templates.filters |= {
     "numbered": enumerate,
     "number": number,
     "ownership": display.ownership,
+    "mean_and_error": mean_and_error,
     "place": display.place,
     "plain": without_escapes,
     "prediction": display.prediction,

@@ -59,6 +59,8 @@ def trial_row(
         "completion": trial.completion,
         "version": trial.version,
         "source": trial.search_trial,
+        "baseline": trial.baseline,
+        "replicate": trial.replicate,
         "ended": _milliseconds(trial.ended_at),
         "seconds": seconds,
         "architecture": _truncate(display.architecture(trial.params)),

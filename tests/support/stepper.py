@@ -96,5 +96,7 @@ def coordinate(fleet, job):
     ledger = fleet.ledger
     for outbox in [*promote(fleet, job), Proposer(ledger).propose(job.id)]:
         fleet.connection.send(outbox)
+    if ledger.coordinator.round_work(job.id).finalists:
+        fleet.connection.send(ledger.confirmation.decide(job.id, job.spec))
     if unclosed := ledger.coordinator.health(job.id).unclosed:
         ledger.coordinator.close_round(job.id, unclosed.round, unclosed.chord, "reconciler")

@@ -9,7 +9,7 @@ from nasq.ledger.commands.imported import ImportedTrial, encode_imported
 from nasq.ledger.connection import Commands
 from nasq.model.outbox import Outbox
 from nasq.spec.job import NasJobSpec
-from nasq.spec.values import Params
+from nasq.spec.values import Params, fingerprint
 
 _IMPORTED_AT_ONCE = 100
 
@@ -29,7 +29,11 @@ class ClientOps(Commands):
         """Store a new job.
 
         `first` are architectures to try before the sampler's, and `earlier` the results of a warm start.
+        If the job has a baseline, that is the first of `first`.
         """
+        baseline = None
+        if spec.baseline is not None:
+            baseline = fingerprint(first[0])
         return self._run(
             "client.create",
             code.data,
@@ -38,6 +42,7 @@ class ClientOps(Commands):
             configuration=encoding.configuration(spec),
             code=encoding.code(code),
             first=list(map(encoding.architecture, first)),
+            baseline=baseline,
             earlier=encoding.compact(earlier) if earlier else None,
             slow=True,
             is_new_work=True,

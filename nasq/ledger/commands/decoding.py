@@ -126,6 +126,10 @@ def job_summary(fields: dict[str, Any]) -> JobSummary:
     }
     decoded = {"counts": counts, "best": best, "worker_faults": faults, "budget": budget, "peaks": peaks}
     decoded["has_train_stage"] = "train" in names
+    decoded["finalists"] = json.loads(fields.get("finalists", "[]"))
+    decoded["verdict"] = None
+    if "verdict" in fields and "confirming" not in fields:  # an interim one would be wrong more often
+        decoded["verdict"] = json.loads(fields["verdict"])
     if "paused" in fields:
         decoded["state"] = "paused"
     decoded["doubts"] = found = doubts(_DOUBT_FACTS.validate_python(fields["doubt_facts"]))

@@ -37,6 +37,7 @@ _OPTIONAL_FIELDS = (
     "measure_limit",
     "measured_ahead",
     "frequency",
+    "seeds",
     "most_suspended",
 )
 _WORKER_FIELDS = ("id", "name", "fleet", "kernel", "slots", "cpu_slots", "queues", "own_queue", "store")
@@ -138,7 +139,7 @@ def configuration(spec: NasJobSpec) -> Arguments:
     if spec.leaders_kept():
         fields["keep"] = spec.leaders_kept()
     elif spec.objectives:
-        fields["keep"] = top_size
+        fields["keep"] = top_size + (spec.baseline is not None)
     if spec.measures_first:
         fields["measure_limit"] = spec.measure_limit
         fields["measured_ahead"] = measured_ahead(spec)
@@ -146,6 +147,8 @@ def configuration(spec: NasJobSpec) -> Arguments:
         fields["most_suspended"] = most_suspended(search.max_parallel_trial_count)
     if train:
         fields["frequency"] = train.frequency
+    if train and train.seeds > 1:
+        fields["seeds"] = train.seeds
     return {
         "spec": json.dumps(spec.model_dump(mode="json", exclude={"notify"})),
         "notify": compact([url.get_secret_value() for url in spec.notify]),

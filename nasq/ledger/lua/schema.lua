@@ -107,6 +107,13 @@
 -- vacancies                  how many of the top may be promoted outside the rounds now; see lib/trainings.lua
 -- review_at_end              flag: the top may lack trainings that no round will give it
 -- unsuccessful_trainings     how many train trials in a row have failed or are infeasible
+-- baseline, baseline_trial   the baseline's fingerprint, and its sampled trial once that has succeeded
+-- unsuccessful_baseline      the baseline's latest trial that is no repeat, if that has ended without success
+-- seeds                      the spec's train.seeds, if that is above 1
+-- confirming, confirmed      the number of seeds of the confirmation under way, and of the last; see lib/finalists.lua
+-- confirm_after, confirm_seen                  `trials` when that began, and the stamp of its last decision
+-- finalists, verdict, winner that decision: JSON of the records in model/records.py, and the winner's best trial
+-- finalists_outdated         flag: an architecture's first training has succeeded since the finalists were chosen
 -- largest_drop               "TRIAL SHARE": the train trial that is worse than its search trial by the largest share
 -- sampler_errors, sampler_error                how many batches were drawn at random since the sampler raised, and why
 -- repeats_steps              flag: a trial has reported one step several times; see policies/pruning.py
@@ -154,6 +161,8 @@
 -- peak_gpu_memory, gpu_capacity                the most bytes that a rank has held on one GPU, and that GPU's capacity
 -- queue                      the queue that its resources name
 -- parent, children           the trial that it was promoted from, and the ids of its trainings, oldest first
+-- repeats, replicate         its trainings with new seeds, which are not among its `children`; a repeat's number, from 1
+-- baseline                   flag: its architecture is the job's baseline
 -- measurement, follows       its measure trial; flag: that trial's success created it
 -- on_top                     flag: a measure trial that has added to `retries`
 -- asker, input               in a measure trial that a running trial asked for: that trial, and its model's key

@@ -24,12 +24,15 @@ function readLimits(job) {
 
 const meets = (limits) => (trial) => limits.every(({ name, sign, value }) => sign * metricOf(trial, name) <= sign * value);
 
+const finalistOf = (job, trial) => job.finalists.find(({ trials }) => trials.includes(trial.id));
+
 // Return a stage's succeeded trials, the best first, as `best_within` in client/choice.py orders them.
 function ranked(job, stage) {
   const orders = job.objectives.map((name) => comparing((trial) => metricOf(trial, name), signOf(goalOf(name, job.goals))));
   const byObjectives = (a, b) => orders.reduce((order, next) => order || next(a, b), 0);
   const byVersion = (a, b) => (stage === "train" ? b.version - a.version : 0);
-  return succeeded(job, stage).sort((a, b) => byVersion(a, b) || byObjectives(a, b) || (a.completion ?? a.id) - (b.completion ?? b.id));
+  const byFinalist = comparing((trial) => finalistOf(job, trial) && job.finalists.indexOf(finalistOf(job, trial)), 1);
+  return succeeded(job, stage).sort((a, b) => byFinalist(a, b) || byVersion(a, b) || byObjectives(a, b) || (a.completion ?? a.id) - (b.completion ?? b.id));
 }
 
 // Return the best train trial within the limits, or the best such search trial if none was trained.
@@ -59,10 +62,16 @@ function describeChosen(job, trial, limits) {
   const figure = element("span", { class: "figure" }, asNumber(trial.value));
   return [
     paragraph(null, figure, ` ${job.metric}`, ...costs.map((name) => `, ${asNumber(metricOf(trial, name))} ${name}`), ", by ", trialLink(job, trial)),
+    ...describeSeeds(finalistOf(job, trial)),
     paragraph("clamp", trial.architecture),
     ...(hasFiles(job, trial) ? offerFiles(job, trial) : describeDiscarded(job, limits)),
     ...(trial.stage === "search" ? [paragraph("note", "No train trial has succeeded, so this one had only the search's training.")] : []),
   ];
+}
+
+function describeSeeds(finalist) {
+  if (!(finalist?.trials.length > 1)) return [];
+  return [paragraph(null, `That is one of ${finalist.trials.length} seeds. Expect their mean, `, element("b", {}, asNumber(finalist.mean)), ".")];
 }
 
 const hasFiles = (job, trial) => trial.stage !== "search" || !job.kept || job.kept.includes(trial.id) || Boolean(job.children[trial.id]);

@@ -42,7 +42,7 @@
     } else if (/^\d/.test(name)) {
       job.trials[part.id] = part;
       if (part.completion) job.completed[part.completion] = part;
-      if (part.source && !(job.children[part.source]?.id > part.id)) job.children[part.source] = part;
+      if (part.source && !part.replicate && !(job.children[part.source]?.id > part.id)) job.children[part.source] = part;
       for (const [each] of part.metrics) job.metrics.add(each);
     } else {
       job[name] = part;

@@ -21,8 +21,12 @@ function leaderboardColumns(job) {
 
 const stateOf = (trial) => (trial.suspended ? "suspended" : trial.state);
 
-const stageOf = (trial) =>
-  (trial.source ? `train of ${trial.source}` : trial.stage) + (trial.version > 1 ? `, version ${trial.version}` : "");
+const stageOf = (trial) => [
+  trial.source ? `train of ${trial.source}` : trial.stage,
+  trial.baseline && "baseline",
+  trial.replicate && `repeat ${trial.replicate}`,
+  trial.version > 1 && `version ${trial.version}`,
+].filter(Boolean).join(", ");
 
 const trialLink = (job, trial, text = `${trial.stage} trial ${trial.id}`) =>
   (job.links ? element("a", { href: job.links + trial.id }, text) : text);

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from nasq.client.connection import Connection
 from nasq.display import text as display
+from nasq.display.verdict import verdict_sentence
 from nasq.web.feed import JobFeed
 from nasq.web.render import PageUpdate, fragments, page
 
@@ -23,6 +24,7 @@ def job_update(feed: JobFeed, cursor: str = "", *, offline: bool = False) -> Pag
         objectives=feed.objectives,
         running=running[:_MOST_LISTED],
         suspended=display.best_predicted_first(news.suspended, feed.metric)[:_MOST_LISTED],
+        verdict=verdict_sentence(news.summary, news.finalists, feed.metric.name),
         pilot=news.pilot,
         offline=offline,
     )

@@ -99,7 +99,7 @@ class Attempt:
         if is_first:
             self._expected = expected_of(spec, stage)
         self._pruner = None
-        if is_first and stage.source == "sampler" and spec.search.halving:
+        if is_first and stage.source == "sampler" and spec.search.halving and not lease.baseline:
             self._pruner = Pruner(spec, spec.search.halving)
         self._metrics = self._new_metrics()
         self._metrics.attributes, self._metrics.suggested = lease.attributes, lease.suggested
@@ -360,6 +360,7 @@ class Attempt:
             version=lease.version,
             stage=lease.stage,
             proposal=lease.params,
+            replicate=lease.replicate,
             suggested=lease.suggested,
             rank=lease.rank,
             devices=self._gpus.devices(),

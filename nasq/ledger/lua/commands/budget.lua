@@ -2,6 +2,7 @@
 -- policies/budget.py makes the plan.
 
 local Contenders = require('lib.contenders')
+local Finalists = require('lib.finalists')
 local Tallies = require('lib.tallies')
 local Jobs = require('lib.jobs')
 local Proposals = require('lib.proposals')
@@ -19,7 +20,7 @@ local call, num, set = Store.call, Store.num, Store.set
 local LATEST = 50
 local FIELDS = {
   'stage', 'state', 'attempts', 'seconds', 'seconds_before', 'attempt_at', 'round', 'parent', 'children', 'version',
-  'by_hand', 'suspending', 'outlook',
+  'by_hand', 'suspending', 'outlook', 'baseline', 'replicate',
 }
 
 local Budget = {}
@@ -42,9 +43,16 @@ local function add_trainings(facts, job, stage)
   table.sort(ids)
   for i = math.max(#ids - LATEST, 0) + 1, #ids do
     local trial = read_trial(job, ids[i])
-    if Versions.is_current(job, trial) then
+    if Versions.is_current(job, trial) and not trial.baseline then
       table.insert(facts.trainings, {seconds_of(read_trial(job, trial.parent)), seconds_of(trial)})
     end
+  end
+  local of_baseline = job.baseline_trial and Trainings.current(job, read_trial(job, job.baseline_trial))
+  if of_baseline and of_baseline.state == 'succeeded' then facts.baseline_seconds = seconds_of(of_baseline) end
+  facts.has_baseline = job.baseline ~= nil and not job.unsuccessful_baseline
+  facts.seeds, facts.is_confirming, facts.repeats_done = job.seeds, job.confirming ~= nil, 0
+  for _, finalist in ipairs(job.confirming and Finalists.stored(job) or {}) do
+    facts.repeats_done = facts.repeats_done + #finalist.trials - 1
   end
 end
 
@@ -75,7 +83,10 @@ function Budget.facts(job)
       seconds = Versions.is_current(job, trial) and seconds_of(trial) or 0, round = trial.round, parent = trial.parent,
       by_hand = trial.by_hand ~= nil, suspended = trial.suspending ~= nil,
       predicted_score = outlook.score, predicted_seconds = outlook.seconds,
+      baseline = trial.baseline ~= nil, is_repeat = trial.replicate ~= nil,
     }
+    local first = trial.replicate and Trainings.latest(job, read_trial(job, trial.parent))
+    if first then facts.open_trials[i].predicted_seconds = seconds_of(first) end
   end
   for _, id in ipairs(call('LRANGE', job.key .. ':completed', -LATEST, -1)) do
     local trial = read_trial(job, id)

@@ -26,8 +26,9 @@ local function start(job, fleet)
     started_at = Store.now, times_out_at = job.timeout and Store.now + job.timeout * 1000 or false, stopped_for = false,
     completions_at_start = job.completions or false, deferred = false, kept_open = false, restarted = false,
     measurements_at_start = job.measurements or false, measure_failures = false, unsuccessful_trainings = false,
-    deadline = job.deadline_in and Store.now + job.deadline_in or job.deadline_at or false,
+    deadline = job.deadline_in and Store.now + job.deadline_in or job.deadline_at or false, confirming = false,
   })
+  if job.deadline or job.max_gpu_hours then set(job, {confirmed = false}) end -- a budget may have cut that short
   call('SADD', 'nasq:active', job.id)
   Deliveries.enter_fleet(job)
 end
@@ -38,11 +39,12 @@ local function release_leases(job)
 end
 
 -- Create a job and ask the coordinator for its proposals. A job that exists is left as it is.
--- Input: job, fleet, configuration, code, first, earlier; bytes: the code bundle
+-- Input: job, fleet, configuration, code, first, earlier; baseline, the fingerprint of one of `first`;
+--        bytes: the code bundle
 function Client.create(existing, args, bundle)
   if existing then return end
   local job = Store.new('nasq:job:' .. args.job, args.job)
-  set(job, {created_at = Store.now})
+  set(job, {created_at = Store.now, baseline = args.baseline})
   call('ZADD', 'nasq:jobs', Store.now, job.id)
   Configuration.store(job, args.configuration, args.code, bundle)
   start(job, args.fleet)
@@ -100,6 +102,7 @@ end
 -- Input: job, reason; workers_gone, if no worker is left to release the leases
 function Client.cancel(job, args)
   if job.state == 'running' then Jobs.finish(job, 'cancelled', args.reason) end
+  set(job, {confirming = false})
   Jobs.cancel_trials(job, 'the job was cancelled')
   if args.workers_gone then release_leases(job) end
   Jobs.settle(job)
@@ -159,7 +162,7 @@ function Client.resume(job, args, bundle)
   if num(job.keep) ~= kept then Contenders.reset(job) end
   for _, name in ipairs(args.changed_stages) do Versions.advance(job, Stages.named(job, name), args.keep_checkpoints) end
   Jobs.cancel_trials(job, 'its stage has a new version', function(trial) -- trainings can outlast their job
-    return trial.state == 'running' and not Versions.is_current(job, trial)
+    return (trial.state == 'running' or trial.replicate) and not Versions.is_current(job, trial)
   end)
   call('UNLINK', job.key .. ':histories') -- the workers may have been mended
   set(job, {has_excused = false})
@@ -167,6 +170,7 @@ function Client.resume(job, args, bundle)
   Jobs.requeue_cancelled(job)
   if args.configuration then reconfigure_queued(job) end
   if args.retry_failed then retry_failed(job) end
+  Trainings.train_baseline(job)
   Jobs.settle(job)
 end
 
@@ -195,7 +199,8 @@ end
 -- Output: {stopping} while leases of it have not expired; or {workers}, one for each other store that has its files
 -- Refused: if it is still running
 function Client.delete(job, args)
-  if job.state == 'running' or not Jobs.is_idle(job) then return {refused = 'is still running; cancel it first'} end
+  local is_at_work = job.state == 'running' or job.confirming or not Jobs.is_idle(job)
+  if is_at_work then return {refused = 'is still running; cancel it first'} end
   local leases = job.key .. ':leases'
   if call('ZCARD', leases) > #Leases.expired(job, leases) then return {stopping = true} end
   if args.dry then return end

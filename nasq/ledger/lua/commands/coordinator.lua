@@ -4,6 +4,7 @@
 local Attempts = require('lib.attempts')
 local Contenders = require('lib.contenders')
 local Deliveries = require('lib.deliveries')
+local Finalists = require('lib.finalists')
 local Gangs = require('lib.gangs')
 local History = require('lib.history')
 local Jobs = require('lib.jobs')
@@ -70,7 +71,10 @@ end
 -- Input: job    Output: see RoundWork in model/rounds.py
 function Coordinator.round_work(job)
   set(job, {asked_at = false})
-  return {undecided = Rounds.any_undecided(job), review = Rounds.due_review(job), can_fire = Rounds.ready(job) ~= nil}
+  return {
+    undecided = Rounds.any_undecided(job), review = Rounds.due_review(job), can_fire = Rounds.ready(job) ~= nil,
+    finalists = Finalists.need_a_decision(job),
+  }
 end
 
 -- Return a text that changes when an architecture is ruled out or comes back, after which a top is out of date.
@@ -154,7 +158,7 @@ end
 function Coordinator.health(job)
   local health = {job = job.id, now = Store.now, sent = {}, overdue = is_overdue(job)}
   if Jobs.needs_coordinator(job) then
-    health.unadvanced_at = table.concat({num(job.batches), num(job.rounds), num(job.reviewed)}, ':')
+    health.unadvanced_at = table.concat({num(job.batches), num(job.rounds), num(job.reviewed), job.confirm_seen}, ':')
   end
   health.expired = Leases.expired(job, job.key .. ':leases')
   for _, stage in ipairs(Stages.all(job)) do

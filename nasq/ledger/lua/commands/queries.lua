@@ -58,10 +58,9 @@ local function best_of(job, stage_name, count)
   return promoted and promoted.name == stage_name and Trainings.ranked(job, count) or Trials.best(job, stage_name, count)
 end
 
-local function last_unsuccessful(job, stage)
-  local id = stage and job['last_unsuccessful_' .. stage.name]
-  return id and 'trial ' .. id .. ': ' .. Store.trial(job, id).reason or nil
-end
+local function quoted(job, id) return id and 'trial ' .. id .. ': ' .. Store.trial(job, id).reason or nil end
+
+local function last_unsuccessful(job, stage) return quoted(job, stage and job['last_unsuccessful_' .. stage.name]) end
 
 -- See Facts in policies/doubts.py.
 local function doubt_facts(job, best)
@@ -81,6 +80,7 @@ local function doubt_facts(job, best)
     trained_without_files = is_trained and best.output == 'empty' and best.id or nil,
     outdated_best = best ~= nil and best.parent ~= nil and not is_trained and best.id or nil,
     sampler_errors = job.sampler_errors, sampler_error = job.sampler_error,
+    unsuccessful_baseline = quoted(job, job.unsuccessful_baseline),
   }
   local dropped = job.largest_drop and Store.trial(job, Store.words(job.largest_drop)[1])
   if dropped then
@@ -93,10 +93,12 @@ local function doubt_facts(job, best)
 end
 
 -- Input: job    Output: the job's fields, with {best, budget, active, trouble, usage, tallies, doubt_facts}
--- `best` is the best trial of the last stage that has a succeeded one. It takes longer with the running trials.
+-- `best` is that of the best finalist, or else the best trial of the last stage that has a succeeded one.
+-- It takes longer with the running trials.
 function Queries.summary(job)
   local best
   for _, stage in ipairs(Stages.all(job)) do best = best_of(job, stage.name, 1)[1] or best end
+  best = job.winner or best
   job.best, job.budget, job.active = best and Store.trial(job, best), Proposals.budget(job), Jobs.is_active(job)
   job.usage, job.doubt_facts = Usage.of_job(job), doubt_facts(job, job.best)
   job.tallies = job.has_excused and Tallies.list(job, function(tally) return tally.excused > 0 end)
@@ -166,15 +168,17 @@ function Queries.rounds(job, args)
   return {rounds = rounds}
 end
 
--- Input: job    Output: {values}: for each succeeded training of the newest version, its parent's value and its own
+-- Input: job    Output: {values}: for each succeeded first training of the newest version, its parent's value and its own
 -- It takes longer with the number of those trials.
 function Queries.parent_and_child_values(job)
   local values, newest = {}, nil
   for i, id in ipairs(Stages.promoted(job) and Trainings.ranked(job, 0) or {}) do
-    local parent, value, version = unpack(call('HMGET', job.key .. ':trial:' .. id, 'parent', 'value', 'version'))
-    if i > 1 and version ~= newest then break end
-    newest = version
-    values[i] = {call('HGET', job.key .. ':trial:' .. parent, 'value'), value}
+    local trial = Store.part(job.key .. ':trial:' .. id, id, {'parent', 'value', 'version', 'replicate'})
+    if i > 1 and trial.version ~= newest then break end
+    newest = trial.version
+    if not trial.replicate then
+      table.insert(values, {call('HGET', job.key .. ':trial:' .. trial.parent, 'value'), trial.value})
+    end
   end
   return {values = values}
 end
@@ -231,7 +235,8 @@ function Queries.rung_peers(job, args) return Rungs.peers(job, Store.trial(job, 
 
 -- Input: job, trial    Output: {retention}, unless the trial keeps its files whatever its score
 function Queries.retention(job, args)
-  if job.keeps_all or not Stages.is_sampled(job, Store.trial(job, args.trial)) then return end
+  local trial = Store.trial(job, args.trial)
+  if job.keeps_all or trial.baseline or not Stages.is_sampled(job, trial) then return end
   return {retention = Contenders.retention(job)}
 end
 

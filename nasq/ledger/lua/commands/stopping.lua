@@ -67,10 +67,10 @@ function Stopping.decide(job, args)
     local trial = Store.trial(job, order.trial)
     if is_as_seen(trial, order) then
       set(trial, {judged_step = order.judged_step, outlook = order.outlook})
-      if order.stop then
+      if order.stop and not trial.baseline then
         stop(job, trial, order.stop)
         if trial.discarded then last_discarded = trial end
-      elseif order.suspend then
+      elseif order.suspend and not trial.baseline then
         table.insert(to_suspend, order)
       end
     end

@@ -58,9 +58,9 @@ function Artifacts.for_attempt(job, trial)
   return files
 end
 
--- Have the workers delete a trial's files, and its measure trial's. Those of a trial that was ever promoted stay.
+-- Have the workers delete a trial's files, and its measure trial's. Those of a promoted trial or the baseline stay.
 function Artifacts.discard(job, trial)
-  if trial.discarded or trial.promoted or not job.keep or job.keeps_all then return end
+  if trial.discarded or trial.promoted or trial.baseline or not job.keep or job.keeps_all then return end
   if trial.measurement then Artifacts.discard(job, Store.trial(job, trial.measurement)) end
   for _, store in ipairs(words(trial.stores)) do
     call('ZADD', 'nasq:discards:' .. store, Store.now, job.id .. ':' .. trial.id)

@@ -46,8 +46,8 @@ function Contenders.for_top(job, count)
   return job.objectives and list(job) or Trials.ranked(job, Stages.sampled(job).name, count)
 end
 
--- Return the same without the architectures that are ruled out. Any trial may be next best, and not only a contender.
-function Contenders.for_training(job, count)
+-- Any trial may be next best after those that are ruled out, and not only a contender.
+local function not_ruled_out(job, count)
   local ruled_out = Trainings.ruled_out(job)
   if #ruled_out == 0 then return Contenders.for_top(job, count) end
   local candidates = {}
@@ -61,9 +61,22 @@ function Contenders.for_training(job, count)
   return candidates
 end
 
+-- Return the same as `for_top`, without the architectures that are ruled out, and without the baseline.
+function Contenders.for_training(job, count)
+  if not job.baseline_trial then return not_ruled_out(job, count) end
+  local candidates = {}
+  for _, candidate in ipairs(not_ruled_out(job, count + 1)) do
+    if candidate.trial ~= tonumber(job.baseline_trial) then table.insert(candidates, candidate) end
+  end
+  return candidates
+end
+
 -- Return all that the retention policy needs, or nil if the job has no contenders.
 function Contenders.retention(job)
-  return job.keep and {keep = job.keep, contenders = list(job), undecided = Rounds.undecided(job)}
+  if not job.keep then return nil end
+  local undecided = Rounds.undecided(job)
+  for _, round in ipairs(job.baseline and undecided or {}) do round.size = round.size + 1 end
+  return {keep = job.keep, contenders = list(job), undecided = undecided}
 end
 
 -- Return the same if a trial that has ended is a contender, and so may have pushed others out.

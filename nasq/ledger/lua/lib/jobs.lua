@@ -3,6 +3,7 @@
 local Artifacts = require('lib.artifacts')
 local Contenders = require('lib.contenders')
 local Deliveries = require('lib.deliveries')
+local Finalists = require('lib.finalists')
 local Notices = require('lib.notices')
 local Outbox = require('lib.outbox')
 local Proposals = require('lib.proposals')
@@ -14,6 +15,7 @@ local Store = require('lib.store')
 local Suspensions = require('lib.suspensions')
 local Trainings = require('lib.trainings')
 local Trials = require('lib.trials')
+local Versions = require('lib.versions')
 
 local add, call, num, set = Store.add, Store.call, Store.num, Store.set
 
@@ -25,7 +27,7 @@ function Jobs.is_active(job) return call('SISMEMBER', 'nasq:active', job.id) == 
 function Jobs.is_idle(job) return call('EXISTS', job.key .. ':open', job.key .. ':rounds') == 0 end
 
 function Jobs.needs_coordinator(job)
-  if Rounds.any_undecided(job) then return true end
+  if Rounds.any_undecided(job) or Finalists.need_a_decision(job) then return true end
   if job.state ~= 'running' then return false end
   return (Rounds.due_review(job) or Rounds.ready(job)) ~= nil or Proposals.are_wanted(job)
 end
@@ -33,6 +35,7 @@ end
 function Jobs.finish(job, state, reason)
   set(job, {
     state = state, reason = reason or false, ended_at = Store.now, eta = false, paused = false, search_ends_at = false,
+    confirming = false,
   })
   Notices.add(job, state, '', {reason = reason or nil})
 end
@@ -72,10 +75,12 @@ end
 function Jobs.requeue_cancelled(job)
   for _, id in ipairs(Store.members(job.key .. ':resumable')) do
     local trial = Store.trial(job, id)
-    set(trial, {charged = false, failed_on = false, suspects = false})
-    Trials.queue(job, trial)
-    Suspensions.restore(job, trial)
-    if trial.round then Rounds.move(job, Store.round(job, trial.round), 'waiting') end
+    if not trial.replicate or Versions.is_current(job, trial) then -- a new version has finalists of its own
+      set(trial, {charged = false, failed_on = false, suspects = false})
+      Trials.queue(job, trial)
+      Suspensions.restore(job, trial)
+      if trial.round then Rounds.move(job, Store.round(job, trial.round), 'waiting') end
+    end
   end
   call('DEL', job.key .. ':resumable')
   Suspensions.note_change(job)
@@ -182,12 +187,22 @@ local function complete_sampled(job, trial, score, is_outranked)
   if job.measure_limit then call('RPUSH', job.key .. ':results', trial.id) end
   Rungs.complete(job, trial)
   Trials.end_deferral(job)
+  if trial.baseline and score then
+    set(job, {baseline_trial = trial.id})
+    Trainings.train_baseline(job)
+  end
   if job.keep and is_outranked then
     Artifacts.discard(job, trial)
   elseif job.keep then
     Contenders.add(job, trial, score)
   end
   if job.frequency and job.completions % job.frequency == 0 then Rounds.open(job) end
+end
+
+-- Whether a trial that has ended should be the example if its stage has no success. A failure says the most.
+local function is_worth_quoting(job, stage, trial)
+  if trial.state == 'succeeded' or trial.replicate then return false end
+  return trial.state == 'failed' or trial.parent ~= nil or Trials.count(job, stage, 'failed') == 0
 end
 
 -- End a trial with `result`, `{state, reason, score, other_scores}`, and count it. With `is_outranked`, the worker has
@@ -207,10 +222,11 @@ function Jobs.complete_trial(job, trial, result, is_outranked)
   end
   if score then
     call('ZADD', job.key .. ':ranking:' .. stage.name, score, Trials.ranking_member(trial.id, trial.completion))
-  elseif state == 'failed' or (state ~= 'succeeded' and (trial.parent or Trials.count(job, stage, 'failed') == 0)) then
+  elseif is_worth_quoting(job, stage, trial) then
     set(job, {['last_unsuccessful_' .. stage.name] = trial.id})
   end
-  if state == 'failed' then call('ZADD', job.key .. ':retryable', trial.id, trial.id) end
+  if state == 'failed' and not trial.replicate then call('ZADD', job.key .. ':retryable', trial.id, trial.id) end
+  if trial.baseline and not trial.replicate then set(job, {unsuccessful_baseline = state ~= 'succeeded' and trial.id}) end
   if stage.source == 'promotion' then return Trainings.complete(job, trial, score) end
   if stage.source == 'sampler' then
     complete_sampled(job, trial, score, is_outranked)
@@ -250,6 +266,13 @@ function Jobs.conclude(job, why)
   Jobs.finish(job, 'succeeded', why or Proposals.remaining(job) > 0 and 'every architecture of the space was tried')
 end
 
+-- End a job whose search and rounds are over, once its finalists are confirmed.
+local function confirm_or_conclude(job)
+  if job.confirming then return end
+  if Finalists.are_unconfirmed(job) then return Finalists.begin(job, job.seeds) end
+  Jobs.conclude(job, why_cut_short(job))
+end
+
 -- Start whatever can start, and end the job if nothing is left. Every command that changes a job ends with this.
 function Jobs.settle(job)
   Trials.release(job, Schema.MANUAL)
@@ -266,14 +289,16 @@ function Jobs.settle(job)
       end
       set(job, {review_at_end = false})
       local is_over = Jobs.is_idle(job) and not Rounds.any_undecided(job) and not job.kept_open
-      if is_over then Jobs.conclude(job, why_cut_short(job)) end
+      if is_over then confirm_or_conclude(job) end
+    elseif job.confirming then
+      set(job, {confirming = false}) -- an update has let the search go on
     end
   end
   if Rounds.any_undecided(job) then
     Outbox.undecided = job.id
   elseif Jobs.needs_coordinator(job) then
     Deliveries.ask_coordinator(job)
-  elseif job.state ~= 'running' and Jobs.is_idle(job) and not Store.exists(job.key .. ':leases') then
+  elseif job.state ~= 'running' and Jobs.is_idle(job) and not job.confirming and not Store.exists(job.key .. ':leases') then
     call('SREM', 'nasq:active', job.id)
   end
 end

@@ -24,7 +24,7 @@ end
 
 local function review(job, parent)
   local latest = Trainings.latest(job, parent)
-  local is_out = latest and is_unsuccessful(latest) and Versions.is_current(job, latest)
+  local is_out = latest and is_unsuccessful(latest) and Versions.is_current(job, latest) and not parent.baseline
   call(is_out and 'SADD' or 'SREM', job.key .. ':ruled_out', parent.id)
 end
 
@@ -38,6 +38,16 @@ function Trainings.create(job, parent, round)
   set(parent, {children = parent.children and parent.children .. ' ' .. trial.id or tostring(trial.id), promoted = 1})
   review(job, parent)
   return trial
+end
+
+-- Create a train trial with the seed of `replicate`, in place of any earlier one. See lib/finalists.lua.
+function Trainings.create_repeat(job, parent, replicate)
+  for _, id in ipairs(Store.words(parent.repeats)) do
+    if num(Store.trial(job, id).replicate) == replicate then call('ZREM', job.key .. ':resumable', id) end
+  end
+  local trial = Trials.create_promoted(job, parent)
+  set(trial, {replicate = replicate, version = job[trial.stage .. '_version']})
+  set(parent, {repeats = parent.repeats and parent.repeats .. ' ' .. trial.id or tostring(trial.id)})
 end
 
 -- Forget a train trial that was cancelled, so that its parent can be promoted again.
@@ -59,6 +69,14 @@ end
 function Trainings.current(job, parent)
   local latest = Trainings.latest(job, parent)
   if latest and not is_outdated(job, latest) then return latest end
+end
+
+-- Train the baseline, if it has no training of the current version. With `again`, one without success is replaced.
+function Trainings.train_baseline(job, again)
+  if not job.baseline_trial or not Stages.promoted(job) then return end
+  local parent = Store.trial(job, job.baseline_trial)
+  local trial = Trainings.current(job, parent)
+  if not trial or (again and Trials.has_ended(trial) and trial.state ~= 'succeeded') then Trainings.create(job, parent) end
 end
 
 -- Return the training that counts for the trial at a place of the top, or nil if it needs one. The leader is trained
@@ -83,8 +101,20 @@ local function note_drop(job, trial, score)
   if share > num(Store.words(job.largest_drop)[2]) then set(job, {largest_drop = trial.id .. ' ' .. share}) end
 end
 
+-- The stored finalists were chosen without this training. Those of an older version no longer count at all.
+local function outdate_finalists(job, trial)
+  if not job.finalists then return end
+  set(job, {finalists_outdated = 1})
+  if Versions.of_trial(trial) > Versions.of_trial(Store.trial(job, job.winner)) then
+    set(job, {finalists = false, finalists_outdated = false, verdict = false, winner = false, confirmed = false})
+  end
+end
+
 -- Count a train trial that has ended. `score` is nil unless it has succeeded.
 function Trainings.complete(job, trial, score)
+  if trial.replicate then return end
+  if score then outdate_finalists(job, trial) end
+  if trial.baseline then return end -- it has no place in the top
   review(job, Store.trial(job, trial.parent))
   if score then
     set(job, {unsuccessful_trainings = false})
@@ -97,6 +127,7 @@ end
 -- Have a runner-up trained while a train trial that has diverged waits for another worker, which may be busy for days.
 function Trainings.cover_for(job, trial)
   local key = job.key .. ':ruled_out'
+  if trial.replicate or trial.baseline then return end
   if job.state ~= 'running' or call('SCARD', key) >= MOST_UNSUCCESSFUL_IN_A_ROW then return end
   if call('SADD', key, trial.parent) == 1 then Store.add(job, 'vacancies', 1) end
 end

@@ -79,6 +79,7 @@ local function create(job, fields)
   local id = add(job, 'trials', 1)
   local trial = Store.new(job.key .. ':trial:' .. id, id)
   fields.created_at = Store.now
+  if job.baseline and fields.fingerprint == job.baseline then fields.baseline = 1 end
   set(trial, fields)
   Trials.queue(job, trial)
   return trial
@@ -125,7 +126,7 @@ end
 function Trials.create_promoted(job, parent, round)
   return create(job, {
     stage = Stages.promoted(job).name, params = parent.params, suggested = parent.suggested, parent = parent.id,
-    round = round, lane = not round and Schema.MANUAL,
+    round = round, lane = not round and Schema.MANUAL, baseline = parent.baseline,
     measurement = parent.measurement, metrics = measured_metrics(job, parent),
   })
 end
@@ -148,7 +149,8 @@ end
 -- Return how many more trials a lane may release. It is below 0 after an update has lowered the limit.
 function Trials.room(job, lane)
   local stage = lane == Schema.MANUAL and Stages.promoted(job) or Stages.named(job, lane)
-  return stage and stage.parallel - call('SCARD', job.key .. ':released:' .. lane) or 0
+  local for_baseline = lane == Schema.MANUAL and job.baseline and 1 or 0
+  return stage and stage.parallel + for_baseline - call('SCARD', job.key .. ':released:' .. lane) or 0
 end
 
 -- Send as many of a lane's held trials as it has room for.

@@ -37,6 +37,7 @@ class RankTask:
     version: int
     stage: StageName
     proposal: Params
+    replicate: int
     suggested: Mapping[str, Any]
     """What an Optuna objective has asked for in the architecture's earlier trials and attempts."""
     rank: int
@@ -96,7 +97,7 @@ def plan_programs(
         UnsendableError: The trial's parameters do not fit in its command.
     """
     spec, files = task.spec, folders.files
-    seed = trial_seed(spec.seed, task.proposal)
+    seed = trial_seed(spec.seed, task.proposal, task.replicate)
     own_values = map(str, (files.output, files.checkpoints, seed, task.trial, task.stage))
     space = None if spec.learns_space else spec.space
     request = Request(
