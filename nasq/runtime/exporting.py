@@ -23,6 +23,8 @@ from nasq.runtime.values import as_number
 
 _LONGEST_REASON = 600
 _RANDOM_CALIBRATION_BATCHES = 8
+_CLUTTER = re.compile(r"\x1b\[[\d;]*m|<unknown>:0: note: .*|<unknown>:0: error: (loc\(.*\): )?")
+"""Colours, and the LiteRT converter's places in its own graph, which would fill a reason before its cause."""
 
 
 class Exporter(ABC):
@@ -167,7 +169,7 @@ def _causes(error: BaseException) -> list[BaseException]:
 def _words(error: BaseException) -> str:
     """Return the first cause's message as one line. The errors around it give only general advice."""
     cause = _causes(error)[-1]
-    text = " ".join(re.sub(r"\x1b\[[\d;]*m", "", str(cause)).split())
+    text = " ".join(_CLUTTER.sub(" ", str(cause)).split())
     if len(text) > _LONGEST_REASON:
         text = f"{text[:_LONGEST_REASON]}... (the log has the rest)"
     return f"{type(cause).__name__}: {text}"

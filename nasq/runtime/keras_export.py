@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,7 @@ class KerasExporter(Exporter):
         # By default the converter falls back on TensorFlow's own operations, which ai-edge-litert lacks.
         options: dict[str, Any] = {"target_spec": {"supported_ops": [tf.lite.OpsSet.TFLITE_BUILTINS]}}
         if format == "litert-int8":
+            self._check_has_no_loop(signature)
             options["target_spec"] = {"supported_ops": [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]}
             options["optimizations"] = [tf.lite.Optimize.DEFAULT]
             options["representative_dataset"] = lambda: (("serving_default", batch) for batch in calibration)
@@ -54,10 +56,23 @@ class KerasExporter(Exporter):
     def _write_onnx(self, path: Path, signature: list[Any]) -> None:
         import onnx
 
-        self._model.export(str(path), format="onnx", verbose=False, input_signature=signature)
+        _Inferring(self._model).export(str(path), format="onnx", verbose=False, input_signature=signature)
         proto = onnx.load(str(path))
         onnx_graphs.drop_counters(proto.graph, _names(self.run_model(), "output", self.example))
         onnx.save(proto, str(path))
+
+    def _check_has_no_loop(self, signature: list[Any]) -> None:
+        """Refuse a loop, on which TensorFlow's calibration would crash the process."""
+        import tensorflow as tf
+
+        function = tf.function(lambda inputs: self._model(inputs, training=False))
+        graph = function.get_concrete_function(*signature).graph.as_graph_def()
+        nodes = chain(graph.node, *(each.node_def for each in graph.library.function))
+        loops = [node.name for node in nodes if node.op in ("While", "StatelessWhile")]
+        if loops:
+            raise ValueError(
+                f"TensorFlow cannot calibrate the loop {loops[0]}; give a recurrent layer unroll=True"
+            )
 
     def count_parameters(self) -> int:
         return int(self._model.count_params())
@@ -73,6 +88,21 @@ class KerasExporter(Exporter):
 
     def of_one_layer(self) -> Exporter:
         return KerasExporter(keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)]), np.zeros((1, 4)))
+
+
+class _Inferring(keras.Model):  # type: ignore[misc]
+    """A model that is always called with `training=False`.
+
+    Keras's ONNX exporter does not pass that, and layers such as `RandomFlip` would stay active in the file.
+    """
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(name="export", autocast=False)
+        self.model = model
+        self.built = True
+
+    def call(self, inputs: Any) -> Any:
+        return self.model(inputs, training=False)
 
 
 def _names(tensors: Any, kind: str, taken: Container[str] = ()) -> list[str]:

@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
@@ -27,7 +28,8 @@ class TorchExporter(Exporter):
         self.example = self.as_arrays(inputs)
 
     def as_arrays(self, inputs: Any) -> Arrays:
-        return {name: each.detach().cpu().numpy() for name, each in _tensors(*as_arguments(inputs)).items()}
+        arguments = pytree.tree_map_only(np.ndarray, torch.tensor, as_arguments(inputs))
+        return {name: each.detach().cpu().numpy() for name, each in _tensors(*arguments).items()}
 
     def run_model(self) -> Any:
         positional, named = self._arguments
