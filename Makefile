@@ -10,6 +10,7 @@ GPU_PYTHON ?= .tools/pytorch/bin/python
 OVERRIDE := $(firstword $(wildcard $(foreach name,compose docker-compose,$(name).override.yml $(name).override.yaml)))
 JOINED := docker compose $(addprefix --file ,docker-compose.yml $(OVERRIDE) workers/compose.yml)
 FRAMEWORKS := caffe caffe2 chainer cntk horovod-mpi pytorch tensorflow-gpu
+RUNTIMES := ai-edge-litert onnxruntime
 
 .PHONY: demo test test-system test-tools test-frameworks test-compose test-gpu lint install luacheck system-packages up join join-check down
 
@@ -22,9 +23,9 @@ test: install
 test-system: test-tools
 	$(PYTEST) -m system
 
-test-tools: $(VENV)/.horovod .tools/openmpi/.installed .tools/programs/.installed .tools/pytorch/.trainers install
+test-tools: $(VENV)/.horovod .tools/openmpi/.installed .tools/programs/.installed .tools/pytorch/.trainers .tools/pytorch/.exporter install
 
-test-frameworks: test-tools $(FRAMEWORKS:%=.tools/%/.installed)
+test-frameworks: test-tools $(FRAMEWORKS:%=.tools/%/.installed) $(RUNTIMES:%=.tools/only-%/.installed)
 	$(BIN)/python -m pytest --capture=no --verbose tests/frameworks
 
 test-compose: install
@@ -72,9 +73,21 @@ system-packages: luacheck
 	$(@D)/bin/python -m pip install --quiet lightning==2.6.6 transformers==5.27.1 accelerate==1.16.0 optuna-integration==5.1.0
 	touch $@
 
+# After the trainers, since two pips must not write to one environment at once.
+.tools/pytorch/.exporter: .tools/pytorch/.trainers
+	$(@D)/bin/python -m pip install --quiet onnx==1.24.0 onnx-ir==1.2.0 onnxruntime==1.32.0 onnxscript==0.7.2
+	touch $@
+
 .tools/tensorflow-gpu/.installed: $(addprefix workers/tools/,tensorflow.sh common.sh cuda-constraints.txt)
 	rm -rf $(@D)
 	TENSORFLOW='tensorflow[and-cuda]' PYTHON=$(BIN)/python sh $< $(@D)
+	touch $@
+
+# An environment with one package, as on a device that runs an exported model.
+.tools/only-%/.installed: constraints.txt
+	rm -rf $(@D)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --constraint $< $*
 	touch $@
 
 .tools/%/.installed: workers/tools/%.sh

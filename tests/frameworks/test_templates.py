@@ -102,15 +102,6 @@ def test_a_mobile_network_has_the_same_parameters_in_both_frameworks(tmp_path):
     assert in_torch == in_keras
 
 
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    """A folder in which only the wheel of nasq is installed, to put before this checkout."""
-    folder = tmp_path_factory.mktemp("wheel")
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
-    subprocess.run([*pip, "--target", folder, ROOT], check=True)
-    return folder
-
-
 @each_framework
 @pytest.mark.parametrize("template", ["cell", "mobile"])
 def test_the_folder_runs_as_written_and_its_winner_predicts(machine, wheel, template, framework):
