@@ -107,6 +107,8 @@ def test_nothing_is_fitted_on_test_rows_or_validation_rows(data, load, task):
     def load_with_other(part):
         """With a new category, a gap, far numbers, another target, and values in a constant column."""
         rows = [[*row, "0", "AaBB"[n % 4]] for n, row in enumerate(ROWS)]
+        for row in rows[::7]:
+            row[1] = ""
         for n in np.flatnonzero(parts_of(data) == part):
             rows[n] = [["Basel", "Chur"][n % 2], f"{n}.5e6", ["", "99"][n % 2], f"-{n}.5", f"{n}.5", "b"]
             if part == "train":
@@ -121,6 +123,12 @@ def test_nothing_is_fitted_on_test_rows_or_validation_rows(data, load, task):
     assert changed[2] != validation
     changed = load_with_other("train")[0]
     assert [name for name in fitted if changed[name] == fitted[name]] == ["task"]
+
+
+def test_a_class_that_only_test_rows_have_is_refused_and_not_learned(data, load):
+    data.TASK, data.TARGET = "classification", "extra"
+    with pytest.raises(data.TableError, match="'test' is a class with fewer than two training rows"):
+        load(with_extra(np.where(parts_of(data) == "test", "test", ["a", "b"] * 30)))
 
 
 def test_new_rows_at_the_end_move_no_row_to_another_part(data):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -92,7 +91,7 @@ def column_kinds(training: Table) -> dict[str, str]:
         if kind not in ("number", "category", "ignore"):
             raise TableError(f'KINDS in data.py takes "number", "category" or "ignore", not {kind!r}')
     kinds = {}
-    for name in sorted(training.cells):
+    for name in sorted(training.columns):
         is_input = name not in (plain(TARGET), plain(GROUP or "")) and given.get(name) != "ignore"
         if is_input and len(set(training.categories(name))) > 1:
             kinds[name] = given.get(name) or guess_kind(training, name)
@@ -106,14 +105,14 @@ def guess_kind(training: Table, name: str) -> str:
     values = training.categories(name)
     is_filled, different = values != "", set(values) - {""}
     advice = f'In data.py, add {name!r}: "ignore" to KINDS, or else "number" or "category"'
-    starts_with_digit = training.map(name, lambda text: bool(re.match(r"\W*\d", text)), bool)
+    starts_with_digit = training.matches(name, r"\W*\d")
     if starts_with_digit[is_filled].mean() <= 0.5 and not any(map(is_bare_number, different)):
         if len(different) > max(is_filled.sum() / 2, 10):
             training.refuse(name, is_filled, f"is one of {len(different)} texts, like names. {advice}")
         return "category"
     if len(different) == len(values) and all(text.isdigit() for text in different):
         training.refuse(name, is_filled, f"may be an identifier: each row has another whole number. {advice}")
-    is_code = training.map(name, lambda text: bool(re.fullmatch(r"0\d+", text)), bool)
+    is_code = training.matches(name, r"0\d+$")
     training.refuse(name, is_code, f"has a leading zero, like a code. {advice}")
     return "number"
 
@@ -141,7 +140,7 @@ def fit_classes(training: Table, target: str) -> dict[str, Any]:
     """Return the classes, and the most common spelling of each, for the predictions."""
     labels = training.categories(target)
     classes = sorted(label for label, count in Counter(labels).items() if label and count > 1)
-    spellings = [most_common(training.cells[target][labels == label]) for label in classes]
+    spellings = [most_common(training.cells(target)[labels == label]) for label in classes]
     return {"outputs": len(classes), "classes": classes, "spellings": spellings}
 
 
@@ -234,7 +233,7 @@ def summary() -> str:
     target, table = fitted["target"], read_table([TARGET, *KINDS])
     counts = len(training[0]), len(validation[0]), len(table.lines) - len(training[0]) - len(validation[0])
     lines = ["{} training rows, {} validation rows and {} test rows".format(*counts)]
-    for name in table.cells:
+    for name in table.columns:
         if name == target["name"] and fitted["task"] == "regression":
             use = "the target, with median {median:g} and deviation {scale:g}".format(**target)
         elif name == target["name"]:

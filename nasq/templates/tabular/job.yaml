@@ -10,7 +10,7 @@ space:
   lr: {type: float, low: 1e-3, high: 3e-2, log: true}
   weight_decay: [0, 0.01, 0.1]
 # What the winner has to beat. With no hidden layers, it is a linear model. If you have a network, give it here.
-baseline: {widths: [], activation: relu, dropout: 0, lr: 0.1, weight_decay: 0}
+baseline: {widths: [], activation: relu, dropout: 0, lr: 0.1, weight_decay: 0.1}
 search:
   max_trial_count: 12
   max_parallel_trial_count: 2

@@ -28,8 +28,8 @@ def predict(folder: Path, file: Path) -> list[Any]:
         columns = {"prediction": np.array(target["spellings"])[found.argmax(axis=1)]}
         for index, name in enumerate(target["spellings"]):
             columns[f"probability of {name}"] = (odds[:, index] / odds.sum(axis=1)).round(4)
-    others = [name for name in table.cells if name not in input_columns(fitted) and any(table.cells[name])]
-    rows = zip(table.lines, *(table.cells[name] for name in others), *columns.values())
+    others = [name for name in table.columns if name not in input_columns(fitted) and any(table.cells(name))]
+    rows = zip(table.lines, *(table.cells(name) for name in others), *columns.values())
     return [["line", *others, *columns], *rows]
 
 

@@ -9,10 +9,10 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 
@@ -43,46 +43,69 @@ class TableError(ValueError):
     """The file or a setting needs a correction, which the message gives."""
 
 
+class Column:
+    """A column's cells as text. Each different text is kept, and read, only once."""
+
+    def __init__(self, cells: Any) -> None:
+        places: dict[str, int] = {}
+        self.codes = np.array([places.setdefault(text, len(places)) for text in cells])
+        self.texts = np.array(list(places), object)
+
+    @cached_property
+    def categories(self) -> Any:
+        return np.array([category(text) for text in self.texts], object)
+
+    @cached_property
+    def readings(self) -> Any:
+        fields = [("unit", object), ("with_point", float), ("with_comma", float)]
+        return np.array([read_number(text) for text in self.texts], fields)
+
+
 @dataclass
 class Table:
-    """A file's cells as text, in an array for each column. The columns' names are in lower case."""
+    """A file's rows, or some of them. The columns' names are in lower case."""
 
     file: str
     decimal_mark: str | None
+    columns: dict[str, Column]
     lines: Any  # each row's line in the file
-    cells: dict[str, Any]
+    positions: Any  # each row's index in the columns
 
     def rows(self, chosen: Any) -> Table:
-        cells = {name: column[chosen] for name, column in self.cells.items()}
-        return replace(self, lines=self.lines[chosen], cells=cells)
+        return replace(self, lines=self.lines[chosen], positions=self.positions[chosen])
 
-    def map(self, column: str, function: Callable[[str], Any], dtype: Any = object) -> Any:
-        """Return the function's value for each cell of a column."""
-        values = {text: function(text) for text in set(self.cells[column])}
-        return np.array([values[text] for text in self.cells[column]], dtype)
+    def _by_row(self, column: str, by_text: Any) -> Any:
+        return by_text[self.columns[column].codes[self.positions]]
+
+    def cells(self, column: str) -> Any:
+        return self._by_row(column, self.columns[column].texts)
+
+    def matches(self, column: str, pattern: str) -> Any:
+        """Return for each cell whether it starts with this regular expression."""
+        match = re.compile(pattern).match
+        return self._by_row(column, np.array([bool(match(text)) for text in self.columns[column].texts]))
 
     def categories(self, column: str) -> Any:
         """Return a column in the form in which categories are compared, with "" for what is missing."""
-        return self.map(column, category)
+        return self._by_row(column, self.columns[column].categories)
 
     def units(self, column: str) -> Any:
-        return self.map(column, lambda text: read_number(text)[0])
+        return self._by_row(column, self.columns[column].readings["unit"])
 
     def numbers(self, column: str) -> Any:
         """Return a column as numbers, with NaN for what is missing."""
-        with_point = self.map(column, lambda text: read_number(text)[1], float)
-        with_comma = self.map(column, lambda text: read_number(text)[2], float)
+        with_point = self._by_row(column, self.columns[column].readings["with_point"])
+        with_comma = self._by_row(column, self.columns[column].readings["with_comma"])
         is_text = np.isnan(with_point) & np.isnan(with_comma)
-        is_date = self.map(column, lambda text: bool(re.match(r"\d+([-./:])\d+(\1\d|$)", text)), bool)
         self.refuse(
             column,
-            is_text & is_date,
+            is_text & self.matches(column, r"\d+([-./:])\d+(\1\d|$)"),
             "is a date, a time or a range, and not a number. Give its parts, such as the month, columns of "
             f'their own. In data.py, add {column!r}: "ignore" or "category" to KINDS',
         )
         self.refuse(
             column,
-            is_text & ~self.map(column, is_missing, bool),
+            is_text & (self.categories(column) != ""),
             "is not a number. Correct it, or add it to MISSING in table.py. If the column is not of numbers, "
             f'add {column!r}: "category" or "ignore" to KINDS in data.py',
         )
@@ -103,9 +126,11 @@ class Table:
     def _refuse_ambiguous(self, column: str, numbers: Any, others: Any) -> None:
         """Read 1,234 as 1234 only where the column also has a number such as 1,234.5 or 1,234,567."""
         is_ambiguous = np.abs(numbers - others) > 0
+        if not is_ambiguous.any():
+            return
         if self.decimal_mark is not None:
             other_mark = {".": ",", ",": "."}[self.decimal_mark]
-            has_separator = self.map(column, lambda text: other_mark in text, bool) & ~np.isnan(numbers)
+            has_separator = self.matches(column, f".*[{other_mark}]") & ~np.isnan(numbers)
             if (has_separator & ~is_ambiguous).any():
                 return
             is_ambiguous &= np.abs(numbers) > np.abs(others)
@@ -118,7 +143,7 @@ class Table:
         place = f"{self.file}, line {self.lines[first]}, column {column!r}"
         if count > 1:
             place += f" (first of {count} such lines)"
-        return f"{place}: {self.cells[column][first]!r:.60} {cause}"
+        return f"{place}: {self.cells(column)[first]!r:.60} {cause}"
 
     def refuse(self, column: str, is_wrong: Any, cause: str) -> None:
         """Raise an error if any cell of a column is wrong."""
@@ -149,7 +174,6 @@ def category(text: str) -> str:
     return text.replace(",", ".")
 
 
-@lru_cache(maxsize=2**20)
 def read_number(text: str) -> tuple[str, float, float]:
     """Return a text's unit, and its value with "." and with "," as the decimal mark, or NaN for none."""
     if is_missing(text):
@@ -208,9 +232,10 @@ def parse(file: str, text: str, needed: list[str]) -> Table:
             )
     if not rows:
         raise TableError(f"{file} has no rows below its header")
-    grid = np.array(list(rows.values()), object)
-    columns = {name: grid[:, index] for index, name in enumerate(names)}
-    return Table(file, find_decimal_mark(grid, separator), np.array(list(rows)), columns)
+    columns = dict(zip(names, map(Column, zip(*rows.values()))))
+    return Table(
+        file, find_decimal_mark(columns, separator), columns, np.array(list(rows)), np.arange(len(rows))
+    )
 
 
 def find_header(text: str, needed: list[str]) -> tuple[str, int]:
@@ -241,17 +266,15 @@ def split_rows(file: str, text: str, separator: str, start: int) -> dict[int, li
     return rows
 
 
-def find_decimal_mark(grid: Any, separator: str) -> str | None:
+def find_decimal_mark(columns: dict[str, Column], separator: str) -> str | None:
     """Return the mark that most numbers need. 1,234 needs neither, as it may be 1234."""
     if DECIMAL not in (None, ".", ","):
         raise TableError(f'DECIMAL in table.py must be ".", "," or None, not {DECIMAL!r}')
     if DECIMAL is not None:
         return DECIMAL
-    points = commas = 0
-    for text in set(grid.flat):
-        _, with_point, with_comma = read_number(text)
-        points += math.isnan(with_comma) and not math.isnan(with_point)
-        commas += math.isnan(with_point) and not math.isnan(with_comma)
+    readings = np.concatenate([column.readings for column in columns.values()])
+    has_point, has_comma = ~np.isnan(readings["with_point"]), ~np.isnan(readings["with_comma"])
+    points, commas = (has_point & ~has_comma).sum(), (has_comma & ~has_point).sum()
     if commas > points:
         return ","
     if points or separator == ",":
