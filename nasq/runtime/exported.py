@@ -70,8 +70,10 @@ def batches(arrays: Arrays, example: Arrays, argument: str) -> list[Arrays]:
     if given != wanted:
         raise ValueError(f"`{argument}` has examples of the shapes {given}, but the file takes {wanted}")
     counts = {name: len(array) for name, array in arrays.items()}
-    if len(set(counts.values())) > 1 or not _count(arrays):
+    if len(set(counts.values())) > 1:
         raise ValueError(f"`{argument}` needs the same number of examples for each input, and has {counts}")
+    if not _count(arrays):
+        raise ValueError(f"`{argument}` has no examples")
     return list(_split(arrays, example))
 
 
