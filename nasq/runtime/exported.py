@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import signal
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -16,6 +19,10 @@ Arrays = Dict[str, Any]
 
 _MOST_TIMED_CALLS = 100_000
 """A small model takes microseconds. A hundred calls would end before a brief disturbance does."""
+_LOAD_LITERT = (
+    "import sys; from ai_edge_litert.interpreter import Interpreter; "
+    "Interpreter(sys.argv[1], num_threads=1).allocate_tensors()"
+)
 
 
 class ExportedModel:
@@ -111,6 +118,7 @@ class _LiteRT:
     def __init__(self, path: Path, threads: int) -> None:
         from ai_edge_litert.interpreter import Interpreter
 
+        _check_loads(path)
         # Given a path, it would map the file, and crash if that is later overwritten.
         self._interpreter = Interpreter(model_content=path.read_bytes(), num_threads=threads)
         self._interpreter.allocate_tensors()
@@ -123,3 +131,13 @@ class _LiteRT:
             self._interpreter.set_tensor(index, batch[name])
         self._interpreter.invoke()
         return {name: self._interpreter.get_tensor(index) for name, index in self._outputs.items()}
+
+
+def _check_loads(path: Path) -> None:
+    """Load a LiteRT file in another process, since the runtime may crash when it refuses a file."""
+    done = subprocess.run([sys.executable, "-c", _LOAD_LITERT, str(path)], capture_output=True)
+    last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    if done.returncode > 0 or -done.returncode in (signal.SIGABRT, signal.SIGSEGV):
+        raise RuntimeError(
+            f"{last_line} (one cause is an int8 layer that gives 0 for all calibration examples)"
+        )

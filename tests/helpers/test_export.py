@@ -68,6 +68,7 @@ def test_what_keras_cannot_export_is_rejected_with_the_cause_and_the_search_goes
         ("svd", "onnx"): "No Op registered for Svd",
         ("svd", "litert"): "'tf.Svd' op is neither a custom op nor a flex op",
         ("lstm", "litert-int8"): "give a recurrent layer unroll=True",
+        ("dead", "litert-int8"): "an int8 layer that gives 0 for all calibration examples",
     }
     architectures = [{"layer": layer, "format": format} for layer, format in [*causes, ("lstm", "litert")]]
     *rejected, last = run(walkers, "export_keras:unusual", *architectures).trials()

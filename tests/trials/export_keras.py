@@ -41,10 +41,22 @@ def named(trial):
     return {"score": 1, "error": largest_error(exported.predict(rows), model.predict_on_batch(rows))}
 
 
+def dead_layer():
+    """A squeeze-and-excitation whose ReLU gives 0 for every input. ai-edge-litert aborts on its int8 file."""
+    inputs = keras.Input((3, 3))
+    x = layers.Conv2D(8, 3, padding="same")(layers.Reshape((3, 3, 1))(inputs))
+    x = layers.Conv2D(1, 1)(x + layers.Activation("silu")(x))
+    x = layers.Conv2D(8, 3, padding="same")(x)
+    dead = layers.Dense(4, "relu", bias_initializer=keras.initializers.RandomUniform(-20, -10))
+    weights = layers.Dense(8, "sigmoid")(dead(layers.GlobalAveragePooling2D(keepdims=True)(x)))
+    return keras.Model(inputs, layers.Conv2D(8, 1)(x * weights))
+
+
 def unusual(trial):
     layer = {
         "svd": lambda: layers.Lambda(lambda x: keras.ops.svd(x, compute_uv=False), output_shape=(3,)),
         "lstm": lambda: layers.LSTM(2),
+        "dead": dead_layer,
     }[trial.params["layer"]]()
     report_cost(trial, keras.Sequential([keras.Input((3, 3)), layer]), runtime=trial.params["format"])
     return 1

@@ -65,7 +65,8 @@ def excite(x: Any, squeezed: int) -> Any:
     if not squeezed:
         return x
     means = layers.GlobalAveragePooling2D(keepdims=True)(x)
-    return x * layers.Dense(x.shape[-1], "sigmoid")(layers.Dense(squeezed, "relu")(means))
+    # With a plain ReLU, so few units may all stay at 0, and ai-edge-litert cannot load such an int8 layer.
+    return x * layers.Dense(x.shape[-1], "sigmoid")(layers.Dense(squeezed, "leaky_relu")(means))
 
 
 def convolve(x: Any, filters: int, kernel: int, stride: int = 1) -> Any:
