@@ -22,4 +22,20 @@ def simulated(jobs: int, first_seed: int, seeds: int) -> None:
         click.echo(f"| {name} | {' | '.join(f'{share:.1%}' for share in shares)} |")
 
 
+@main.command()
+@click.option("--jobs", type=click.IntRange(1), default=10, show_default=True)
+@click.option("--first-seed", type=int, default=0, show_default=True)
+def real(jobs: int, first_seed: int) -> None:
+    """Run real jobs, and train each winner with 20 further seeds. It needs scikit-learn."""
+    from benchmarks.winner.real import BASELINE, over_further_seeds, results
+
+    columns = ("Winner", "Reported loss", "Loss over further seeds", "Standard errors apart")
+    click.echo(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+    for result in results(range(first_seed, first_seed + jobs)):
+        means = (f"{mean:.4f} ± {stderr:.4f}" for mean, stderr in (result.reported, result.further))
+        click.echo(f"| {result.verdict} | {' | '.join(means)} | {result.errors_apart:.1f} |")
+    mean, stderr = over_further_seeds(BASELINE)
+    click.echo(f"\nThe baseline over the further seeds: {mean:.4f} ± {stderr:.4f}")
+
+
 main()

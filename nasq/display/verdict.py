@@ -22,16 +22,17 @@ def verdict_sentence(job: JobSummary, finalists: Sequence[Finalist], metric: str
         return _alone(winner)
     against = next((each for each in others if each.baseline), others[0])
     unit = _Unit(metric, [each.mean for each in finalists])
+    if against.unsuccessful > len(against.trials):  # it is ranked behind whatever its mean
+        name = "your baseline" if against.baseline else _name(against)
+        return f"The winner is {_name(winner)}. {_failures(against, name)}"
     if job.verdict:
         sentence = _tested(job.verdict, winner, against, unit)
     else:
         sentence = _untested(job.id, winner, against, unit)
     if winner.unsuccessful:
-        tried = winner.unsuccessful + len(winner.trials)
-        sentence += f" The winner's training had no success with {winner.unsuccessful} of {tried} seeds."
+        sentence += f" {_failures(winner, 'the winner')}"
     if against.baseline and against.unsuccessful:
-        tried = against.unsuccessful + len(against.trials)
-        sentence += f" The baseline's training had no success with {against.unsuccessful} of {tried} seeds."
+        sentence += f" {_failures(against, 'your baseline')}"
     return sentence
 
 
@@ -74,6 +75,11 @@ class _Unit:
 
 def _name(finalist: Finalist) -> str:
     return f"search trial {finalist.search_trial}"
+
+
+def _failures(finalist: Finalist, name: str) -> str:
+    tried = finalist.unsuccessful + len(finalist.trials)
+    return f"The training of {name} had no success with {finalist.unsuccessful} of {tried} seeds."
 
 
 def _alone(winner: Finalist) -> str | None:
