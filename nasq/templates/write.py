@@ -9,7 +9,7 @@ from nasq.runtime import export_formats
 
 _HERE = Path(__file__).parent
 _TOOLS = {"keras": "tensorflow", "torch": "pytorch"}
-_FRAMEWORK_PACKAGES = {"keras": ["tensorflow", "keras>=3.13"], "torch": ["torch>=2.6", "numpy"]}
+_FRAMEWORK_PACKAGES = {"keras": ["tensorflow", "keras>=3.16"], "torch": ["torch>=2.6", "numpy"]}
 _EXPORTING = ("mobile", "cell")
 """The templates that take `--export`."""
 _MORE_FILES = {"tabular": ("table.py", "predict.py")}
