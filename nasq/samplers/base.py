@@ -71,12 +71,6 @@ class History:
         view.predicted = predicted
         return view
 
-    def with_trust(self, trust: float) -> "History":
-        """Return a view of this history in which the trust in the baseline is given."""
-        view = copy(self)
-        view.trust = trust
-        return view
-
     def start(self, trial: int, params: Params) -> None:
         """Record a new trial as pending."""
         self.seen.add(fingerprint(params))

@@ -13,21 +13,22 @@ from nasq.samplers.encoding.genome import Array, Genome
 from nasq.samplers.observations import Observations
 from nasq.samplers.prior import Prior
 from nasq.samplers.random import RandomSampler
-from nasq.samplers.trust import trust_in_baseline
+from nasq.samplers.trust import SHARE_NEAR, trust_in_baseline
 from nasq.spec.job import NasJobSpec
 from nasq.spec.values import Params, fingerprint
 
-_SHARE_FROM_PRIOR = 0.7
-"""At full trust in the baseline, this share of the proposals is drawn from the prior."""
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+"""Its multiples' fractional parts are evenly spread, so even a few proposals get the intended shares."""
 _DRAWS_PER_PROPOSAL = 8
-"""So many are drawn from the prior for each such proposal, since the nearest have often been tried."""
+"""How many to draw from the prior for each proposal near the baseline. The nearest have often been tried."""
 
 
 class ModelBasedSampler(ABC):
     """The base class of the samplers that learn from results.
 
     A subclass generates candidates. This class proposes the first candidates that are new, and adds random
-    architectures if there are too few. While the job's baseline is trusted, it puts some near that among them.
+    architectures if there are too few. While the job's baseline is trusted, some proposals are drawn
+    from the prior instead.
     """
 
     def __init__(self, spec: NasJobSpec) -> None:
@@ -46,7 +47,9 @@ class ModelBasedSampler(ABC):
         """
 
     def propose(self, history: History, count: int) -> list[Params]:
-        return self.first_new(history, count, partial(self.candidates, history, count))
+        self.observations.update(history)
+        candidates = partial(self.candidates, history, count)
+        return self.first_new(history, count, candidates, self.share_from_prior(history))
 
     def trust(self, history: History) -> float:
         """Return the trust in the prior, from 0 to 1. It is 0 if the prior prefers no architecture."""
@@ -55,22 +58,24 @@ class ModelBasedSampler(ABC):
         return trust_in_baseline(self.spec, self.baseline, history)
 
     def share_from_prior(self, history: History) -> float:
-        """Return the probability that a proposal is a draw from the prior, and not a candidate."""
-        return _SHARE_FROM_PRIOR * self.trust(history)
+        """Return the share of the proposals that are drawn from the prior, and are not candidates."""
+        return SHARE_NEAR * self.trust(history)
 
     def first_new(
-        self, history: History, count: int, candidates: Callable[[np.random.Generator], Iterable[Array]]
+        self,
+        history: History,
+        count: int,
+        candidates: Callable[[np.random.Generator], Iterable[Array]],
+        share_from_prior: float = 0,
     ) -> list[Params]:
         """Return the first `count` new architectures that `candidates` generates, or else random ones."""
         if not count:
             return []
-        self.observations.update(history)
         seed = Random(f"{self.spec.seed}:{len(history.seen)}:{len(history.results)}").getrandbits(128)
         rng = np.random.default_rng(seed)
-        is_near, near = np.zeros(count, bool), iter(self.observations.rows[:0])
-        share = self.share_from_prior(history)
-        if share:
-            is_near = rng.random(count) < share
+        positions = len(history.seen) + np.arange(count)
+        is_near = positions * _GOLDEN_RATIO % 1 < share_from_prior
+        near: Iterator[Array] = iter(())
         if is_near.any():
             near = iter(self.prior.draw(_DRAWS_PER_PROPOSAL * is_near.sum(), rng))
         others = iter(candidates(rng))

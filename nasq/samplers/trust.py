@@ -8,9 +8,15 @@ from nasq.samplers.baseline import Baseline
 from nasq.spec.job import NasJobSpec
 from nasq.spec.objective import violation
 
+SHARE_NEAR = 0.75
+"""At full trust, this share of the proposals is drawn near the baseline.
+
+The others show whether the baseline is poor. A larger share gains more from a good baseline,
+and loses more from a poor one.
+"""
 _LAST_RESULT = 60
 """Trust falls with each result, and is gone at this many."""
-_KEPT_WHEN_BEATEN = 0.7
+_KEPT_WHEN_BEATEN = 0.5
 """Each result that is better than the baseline's own also multiplies the trust by this."""
 
 

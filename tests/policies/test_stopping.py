@@ -2,6 +2,7 @@
 
 import math
 import random
+from random import Random
 from statistics import fmean, median
 
 import pytest
@@ -275,3 +276,30 @@ def test_the_curve_of_a_baseline_outside_the_space_changes_no_prediction():
         for score in (lambda step: step, lambda step: -step)
     )
     assert high.outlooks and high.decisions == low.decisions
+
+
+@pytest.mark.parametrize("algorithm", ["bayes", "evolution"])
+def test_the_search_leaves_a_poor_baseline(algorithm):
+    spec = spec_of(algorithm=algorithm, baseline={"x": 0.05, "y": 0.95})
+    search = SearchFromBaseline(spec, lambda step: rising(spec.baseline, step)["score"], 1, trials=30)
+    assert search.best() > 0.87
+
+
+@pytest.mark.parametrize("algorithm", ["bayes", "evolution"])
+def test_the_model_proposes_near_the_baseline_until_unfinished_trials_beat_it(algorithm):
+    space = {f"edge{index}": ["a", "b", "c", "d"] for index in range(8)}
+    spec = spec_of(16, algorithm=algorithm, space=space, baseline=dict.fromkeys(space, "a"))
+
+    def share_of_a(own_score):
+        history, rng, unfinished = History(), Random(0), []
+        history.start(0, spec.baseline)
+        history.end(0, "succeeded", {"score": own_score}, curve=Curve([(1, own_score), (STEPS, own_score)]))
+        for trial in range(1, 9):
+            history.start(trial, spec.space.sample(rng))
+            curve = Curve([(1, trial), (STEPS // 2, trial)])
+            unfinished.append(UnfinishedTrial(id=trial, first_trial=trial, state="running", curve=curve))
+        facts = SearchFacts(unfinished=unfinished, parallel=16, room=8, proposals_left=99, max_step=STEPS)
+        proposals = StoppingPolicy(spec).decide(history, facts).next
+        return fmean(value == "a" for params in proposals for value in params.values())
+
+    assert share_of_a(own_score=99) > 0.5 > share_of_a(own_score=-99)

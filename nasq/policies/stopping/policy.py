@@ -87,9 +87,7 @@ class StoppingPolicy:
         if isinstance(self._sampler, BayesSampler) and not self._spec.objectives:
             pending = self._trainings.pending_rows(list(history.pending))
             trust = self._sampler.trust(expected)
-            proposals = self._sampler.propose_for(
-                _aim(model, judge), pending, history.with_trust(trust), count
-            )
+            proposals = self._sampler.propose_for(_aim(model, judge), pending, trust, history, count)
         else:
             proposals = self._sampler.propose(expected, count)
         penalty = self._penalty_for_new(len(trials))

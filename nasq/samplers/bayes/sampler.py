@@ -52,6 +52,11 @@ _MAX_TIMED = 128
 """That length is predicted from this many of the latest trials."""
 _PRIOR_WEIGHT = 1.0
 """At full trust in the baseline, each gene that differs from it lowers the log acquisition value by this."""
+_EXPLORATION_GIVEN_UP = 0.7
+"""At full trust, exploration is lower by this share.
+
+The first results are all near the baseline, so the model cannot know that distant architectures are worse.
+"""
 _PRIOR_CANDIDATES = 40
 """While the baseline is trusted, this many of the first candidates are drawn from the prior."""
 
@@ -104,10 +109,12 @@ class BayesSampler(ModelBasedSampler):
             return super().share_from_prior(history)
         return 0
 
-    def propose_for(self, aim: Aim, pending: Array, history: History, count: int) -> list[Params]:
+    def propose_for(
+        self, aim: Aim, pending: Array, trust: float, history: History, count: int
+    ) -> list[Params]:
         """Propose as `propose` does, but by the caller's model. `pending` is `history.pending`, encoded."""
-        candidates = partial(self._most_promising, aim, pending, self.trust(history), count)
-        return self.first_new(history, count, candidates)
+        self.observations.update(history)
+        return self.first_new(history, count, partial(self._most_promising, aim, pending, trust, count))
 
     def _most_promising(
         self, aim: Aim, pending: Array, trust: float, count: int, rng: np.random.Generator
@@ -123,7 +130,10 @@ class BayesSampler(ModelBasedSampler):
                 weights -= _PRIOR_WEIGHT * trust * self.prior.distances(rows)
             return weights
 
-        exploration = aim.draw_exploration(rng)
+        def draw_exploration() -> float:
+            return aim.draw_exploration(rng) * (1 - _EXPLORATION_GIVEN_UP * trust)
+
+        exploration = draw_exploration()
 
         def acquisition(rows: Array) -> Array:
             points = features.transform(rows)
@@ -145,7 +155,7 @@ class BayesSampler(ModelBasedSampler):
                 prediction.assume(index)
             improvement.assume(np.array([[each.means[index] for each in predictions]]))
             log_weights[index] = -np.inf
-            improvements = improvement.log_expected(predictions, aim.draw_exploration(rng))
+            improvements = improvement.log_expected(predictions, draw_exploration())
             index = int((improvements + log_weights).argmax())
             yield rows[index]
 

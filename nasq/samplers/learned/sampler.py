@@ -12,15 +12,15 @@ from nasq.samplers.base import MEASURED, Evaluation, History, Sampler
 from nasq.samplers.baseline import Baseline
 from nasq.samplers.learned.space import Decision, LearnedSpace, SpaceLearner
 from nasq.samplers.random import RandomSampler
-from nasq.samplers.trust import trust_in_baseline
+from nasq.samplers.trust import SHARE_NEAR, trust_in_baseline
 from nasq.spec.job import NasJobSpec
 from nasq.spec.space import flat_decisions
 from nasq.spec.values import Params, fingerprint, flatten, trial_seed
 
 _TRIES_WITH_THE_MODEL, _TRIES = 5, 50
 """How often to ask again after proposals that would repeat a trial. The later tries are random."""
-_SHARE_NEAR, _SHARE_KEPT = 0.7, 0.6
-"""At full trust in the baseline, the first share of the blank proposals keeps the second of its values."""
+_SHARE_KEPT = 0.6
+"""A blank proposal that is drawn near the baseline has this share of the baseline's values."""
 
 
 class LearnedSpaceSampler:
@@ -77,7 +77,7 @@ class LearnedSpaceSampler:
     def _blank(self, serial: int, trust: float) -> Params:
         blank: Params = {SERIAL: serial}
         rng = Random(f"{self._spec.seed}:{serial}")
-        if self._spec.learns and rng.random() < _SHARE_NEAR * trust:
+        if self._spec.learns and rng.random() < SHARE_NEAR * trust:
             values = flatten(self._spec.baseline)
             names = sorted(name for name, value in values.items() if not isinstance(value, dict))
             blank |= {name: values[name] for name in rng.sample(names, int(_SHARE_KEPT * len(names)))}
