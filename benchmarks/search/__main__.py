@@ -5,20 +5,21 @@ import os
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # as in the coordinator
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from multiprocessing import Pool
 from pathlib import Path
 
 import click
 import numpy as np
 
-from benchmarks.search import fronts, measure, report, runs
+from benchmarks.search import baselines, fronts, measure, report, runs
 from benchmarks.search.objective import THROUGH_OBJECTIVE
 from benchmarks.search.problems import HARD, Problem, replayed
 from benchmarks.search.runs import Run
 from benchmarks.search.tables import NB201, TABLES, table
 
 SAMPLERS = ("bayes", "evolution", "reinforce", "random", "TPE", "TPE without repeats", "GPSampler")
-PARTS = ("tables", "two-stage", "hard", "cost", "fronts", "measure", "objective")
+PARTS = ("tables", "two-stage", "hard", "cost", "fronts", "measure", "objective", *baselines.CASES)
 
 
 @click.command()
@@ -100,6 +101,13 @@ def main(
                 [f"bayes{measure.STAGE}", "bayes", "TPE without repeats"],
             )
         )
+    for part, case in baselines.CASES.items():
+        if part in parts:
+            by_family = {
+                family: each(partial(baselines.regrets, case), names, ("bayes", "evolution", "reinforce"))
+                for family, names in baselines.FAMILIES.items()
+            }
+            report.print_baselines(case.title, by_family)
 
 
 def _cost(sampler: str, name: str, trials: int, repeats: int) -> float:

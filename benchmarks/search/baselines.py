@@ -4,6 +4,8 @@ from functools import cache
 from random import Random
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from benchmarks.search.problems import Problem, replayed
 from benchmarks.search.replay import Nasq, completions
 from benchmarks.search.runs import Run
@@ -22,7 +24,10 @@ class Case(NamedTuple):
     trials: int
 
 
-CASES = (Case("Best 5%, 20 trials", 0, 0.05, 20), Case("Worst half, 100 trials", 0.5, 1, 100))
+CASES = {
+    "good-baseline": Case("Best 5%, 20 trials", 0, 0.05, 20),
+    "poor-baseline": Case("Worst half, 100 trials", 0.5, 1, 100),
+}
 
 
 class StartingWith(Nasq):
@@ -38,18 +43,15 @@ class StartingWith(Nasq):
         return super()._next()
 
 
-def regrets(run: Run) -> list[list[float]]:
-    """For each case: the regret without a baseline, with one that only runs first, and with the prior."""
-    problem, found = _replayed(run.problem), []
-    for case in CASES:
-        baseline = drawn_baseline(run, case)
-        searchers = (
-            Nasq(problem, run.sampler, run.own_seed),
-            StartingWith(baseline, problem, run.sampler, run.own_seed),
-            StartingWith(baseline, problem, run.sampler, run.own_seed, baseline=baseline),
-        )
-        found.append([final_regret(problem, each, case.trials, run.own_seed) for each in searchers])
-    return found
+def regrets(case: Case, run: Run) -> list[float]:
+    """The regret without a baseline, with one that only runs first, and with one that is also the prior."""
+    problem, baseline = _replayed(run.problem), drawn_baseline(run, case)
+    searchers = (
+        Nasq(problem, run.sampler, run.own_seed),
+        StartingWith(baseline, problem, run.sampler, run.own_seed),
+        StartingWith(baseline, problem, run.sampler, run.own_seed, baseline=baseline),
+    )
+    return [final_regret(problem, each, case.trials, run.own_seed) for each in searchers]
 
 
 def drawn_baseline(run: Run, case: Case) -> Params:
@@ -68,6 +70,13 @@ def final_regret(problem: Problem, searcher: Nasq, trials: int, seed: int) -> fl
         if not least:
             break
     return least
+
+
+def ratio(by_seed: np.ndarray, others: np.ndarray) -> tuple[float, float]:
+    """The ratio of two means over the same seeds, and its standard error by the delta method."""
+    found = by_seed.mean() / others.mean()
+    residuals = (by_seed - found * others) / others.mean()
+    return found, residuals.std(ddof=1) / np.sqrt(len(residuals))
 
 
 @cache

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.search import fronts
+from benchmarks.search import baselines, fronts
 from benchmarks.search.runs import BUDGETS, trials_to_the_top
 from benchmarks.search.tables import table
 
@@ -88,6 +88,17 @@ def print_limits(results: dict[str, ByProblem]) -> None:
             ]
         )
     _print(["", "Regret", "On each", "Architectures tried", "Too slow, first quarter", "Last quarter"], rows)
+
+
+def print_baselines(title: str, results: dict[str, dict[str, ByProblem]]) -> None:
+    rows = []
+    for family, by_sampler in results.items():
+        for sampler, regrets in by_sampler.items():
+            without, first, prior = np.mean([*regrets.values()], axis=0).T
+            means = [_shown(each, 3) for each in (without, first, prior)]
+            ratios = ["{:.2f} ± {:.2f}".format(*baselines.ratio(each, without)) for each in (first, prior)]
+            rows.append([f"{family}, {sampler}", *means, *ratios])
+    _print([title, "No baseline", "First trial only", "Prior", "First trial / none", "Prior / none"], rows)
 
 
 def plot(results: dict[str, ByProblem], path: Path) -> None:

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from benchmarks.search import baselines, report
+from benchmarks.search import baselines
 from benchmarks.search.problems import replayed
 from benchmarks.search.replay import Nasq, replay
 from benchmarks.search.runs import Run
@@ -45,7 +45,7 @@ def test_ending_at_the_tables_best_does_not_change_the_regret(trials):
     assert regret == min(each.measured.regret for each in whole)
 
 
-def test_the_report_gives_ratios_of_mean_regrets_with_errors_that_pair_the_seeds(capsys):
-    regrets = np.array([[2, 2, 1], [6, 2, 3]])
-    report.print_baselines("Title", {"family": {"bayes": {"one": regrets, "other": regrets}}})
-    assert "| 2.000 ± 1.000 | 0.50 ± 0.25 | 0.50 ± 0.00 |" in capsys.readouterr().out
+def test_the_error_of_a_ratio_pairs_the_seeds():
+    without = np.array([2, 6])
+    assert baselines.ratio(np.array([1, 3]), without) == (0.5, 0)
+    assert baselines.ratio(np.array([2, 2]), without) == pytest.approx((0.5, 0.25))
