@@ -230,10 +230,10 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("message", REFUSED)
-def test_what_could_be_misread_is_refused_with_its_place_and_cause(data, load, tmp_path, message):
+def test_what_could_be_misread_is_refused_with_its_place_and_cause(data, load, message):
     with pytest.raises(data.TableError) as refusal:
         load(REFUSED[message])
-    assert str(refusal.value).startswith(str(tmp_path / "houses.csv"))
+    assert str(refusal.value).startswith("houses.csv")
     assert message in str(refusal.value)
 
 

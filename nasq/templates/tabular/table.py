@@ -205,8 +205,10 @@ def read(file: Path, needed: list[str]) -> Table:
         raise TableError(f"cannot read {file}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = len(error.object[: error.start + 1].splitlines())
-        raise TableError(f'{file}, line {line}: this is not UTF-8 text. Save it as "CSV UTF-8"') from None
-    return parse(str(file), text, needed)
+        raise TableError(
+            f'{file.name}, line {line}: this is not UTF-8 text. Save it as "CSV UTF-8"'
+        ) from None
+    return parse(file.name, text, needed)
 
 
 def parse(file: str, text: str, needed: list[str]) -> Table:
