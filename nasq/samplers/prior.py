@@ -57,7 +57,7 @@ def _labels_elsewhere(genome: Genome, row: Array) -> dict[int, Array]:
     for index, gene in enumerate(genome.genes):
         if gene.kind == "label" and not np.isnan(row[index]):
             families[gene.family].append(index)
-    elsewhere = {}
+    elsewhere: dict[int, Array] = {}
     for indexes in families.values():
         labels = row[indexes]
         if np.ptp(labels):
