@@ -168,9 +168,13 @@ def _names_inside(files: Digests, replaced: Digests) -> list[str]:
 
 
 def _write_marker(target: Path, fields: Mapping[str, Any]) -> None:
+    """Write a line for each field, and for each file. With `indent`, json would use its slow encoder."""
+    lines = []
+    for name, value in {"nasq_download": 1, **fields}.items():
+        between = ",\n    " if name == "files" else ", "
+        lines.append(f'  "{name}": {json.dumps(value, separators=(between, ": "))}')
     with replacing(target / MARKER) as draft:
-        # One entry on each line. With `indent`, json would use its slow encoder.
-        draft.write_text(json.dumps({"nasq_download": 1, **fields}, separators=(",\n", ": ")) + "\n")
+        draft.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def _passes_a_link(target: Path, name: str) -> bool:

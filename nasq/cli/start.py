@@ -41,7 +41,7 @@ def init(template: str, folder: Path, framework: str, export: str | None) -> Non
     search = ["nasq run job.yaml", f"nasq download {template} winner"]
     if template == "tabular":
         advice = "For your own CSV file, set FILE and TARGET in data.py"
-        commands = ["pip install pandas", "python data.py", *search, "python predict.py winner"]
+        commands = ["python data.py", *search, "python predict.py winner"]
     elif export is None:
         commands = [*search, "python train.py winner"]
     else:

@@ -252,6 +252,16 @@ def test_keep_files_still_keeps_and_discards_an_old_jobs_files(finished):
     until(lambda: trials_with_models() == kept | {trial.id for trial in job.trials("train")}, 20, 0.2)
 
 
+def test_an_old_jobs_finalists_are_confirmed(finished):
+    job = finished.job("killed")
+    best = job.best()
+    assert job.finalists()[0].trials == [best.id]
+    job.confirm(2)
+    job.wait(120)
+    assert [len(each.trials) for each in job.finalists()] == [2] * job.spec.train.max_parallel_trial_count
+    assert job.best().search_trial == best.search_trial
+
+
 def test_old_jobs_that_ran_again_are_deleted_without_a_trace(finished):
     """This empties the shared store, so it must stay the last test that uses `finished`."""
     for name in finished.expected:

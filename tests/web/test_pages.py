@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from nasq.model.records import TrialState
+from tests.coordinator.test_finalists import seeded_spec
 from tests.harness import job_spec, running, until
 from tests.support.browser import chromium, drawn, tab
 from tests.support.decisions import Reading, modelled, suspend
@@ -249,6 +250,19 @@ def test_a_limit_offers_only_a_download_that_works(ready, page):
     page.get_by_label("Limit 1", exact=True).fill("5,000")
     expect(page.locator("#winner")).to_contain_text("Its files were not kept")
     expect(page.locator("#winner")).not_to_contain_text("nasq download")
+
+
+def test_a_page_lists_the_finalists_and_chooses_by_their_means(ready, page):
+    job = ready.run(seeded_spec([0.8, 0.801, 0.802], default=0.5, seeds=3, top=3, noise=0.02))
+    winner = job.finalists()[0]
+    page.goto(f"/jobs/{job.id}")
+    expect(page.locator("#summary")).to_contain_text("beats your baseline by")
+    expect(page.locator("#finalists td:first-child")).to_have_text(
+        [f"search trial {each.search_trial}{', baseline' * each.baseline}" for each in job.finalists()]
+    )
+    expect(page.locator("#winner")).to_contain_text("one of 3 seeds. Expect their mean, 0.")
+    expect(page.locator("#winner")).to_contain_text(f"--trial {job.best().id}")
+    expect(page.locator("#leaderboard")).to_contain_text(f"train of {winner.search_trial}, repeat 2")
 
 
 def test_a_search_trial_leads_to_its_model_or_says_how_to_train_it(ready, page):
