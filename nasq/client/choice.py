@@ -1,11 +1,11 @@
 """Choose among a job's succeeded trials: its Pareto front, and the best trial within limits."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from nasq.errors import InputError, NasqError, did_you_mean
 from nasq.ledger import Ledger
-from nasq.model.records import JobSummary, TrialRecord
+from nasq.model.records import Finalist, TrialRecord
 from nasq.policies.finalists import on_front
 from nasq.policies.promotion import front_of
 from nasq.spec.job import NasJobSpec, StageName
@@ -51,7 +51,11 @@ def as_constraints(lower: Limits, upper: Limits) -> list[Constraint]:
 
 
 def best_within(
-    summary: JobSummary, spec: NasJobSpec, succeeded: Iterable[TrialRecord], limits: list[Constraint]
+    job: str,
+    spec: NasJobSpec,
+    succeeded: Iterable[TrialRecord],
+    limits: list[Constraint],
+    finalists: Sequence[Finalist] = (),
 ) -> TrialRecord | None:
     """Return the best train trial that meets the limits, or the best such search trial if none was trained.
 
@@ -66,10 +70,7 @@ def best_within(
         key=lambda t: (scores_of(spec.all_objectives, t.metrics), t.completion or t.id),
     )
     trained = [trial for trial in ranked if trial.stage == "train"]
-    job, places = (
-        summary.id,
-        {id: place for place, each in enumerate(summary.finalists) for id in each.trials},
-    )
+    places = {id: place for place, each in enumerate(finalists) for id in each.trials}
     trained.sort(key=lambda trial: (places.get(trial.id, math.inf), -(trial.version or 1)))
     models = trained or ranked
     if not models:

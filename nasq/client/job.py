@@ -104,7 +104,8 @@ class Job:
         read = self._connection.ledger.read
         limits, summary = as_constraints(min, max), read.summary(self.id)
         if limits:
-            return best_within(summary, self.spec, read.trials(self.id, "succeeded"), limits)
+            succeeded = read.trials(self.id, "succeeded")
+            return best_within(self.id, self.spec, succeeded, limits, summary.finalists)
         return summary.best
 
     def finalists(self) -> list[Finalist]:
