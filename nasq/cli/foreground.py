@@ -43,10 +43,11 @@ def foreground_fleet(spec: NasJobSpec, slots: int | None, **hardware: Any) -> Cl
     return open_fleet(load_settings(), capabilities, chosen)
 
 
-def run_to_end(job: Job) -> Job:
+def run_to_end(job: Job, again: str | None = None) -> Job:
     """Show the progress of a job of the foreground fleet, and return the job once it has ended.
 
-    Ctrl-C cancels the job. A second Ctrl-C kills the trials without waiting for them to exit.
+    Ctrl-C cancels the job. A second Ctrl-C kills the trials without waiting for them to exit. `again` is the
+    command that carries on after that, by default `nasq resume`.
     """
     print_deadline(job.summary())
     try:
@@ -56,7 +57,8 @@ def run_to_end(job: Job) -> Job:
         local = ""
         if connection_of(job).settings.redis_url:
             local = " --local"
-        click.echo(f"Cancelled. To carry on: nasq resume {job.id}{local}", err=True)
+        again = again or f"nasq resume {job.id}"
+        click.echo(f"Cancelled. To carry on: {again}{local}", err=True)
         job.wait()
     return job
 

@@ -17,7 +17,8 @@ def note_on_best(job: Job, summary: JobSummary) -> str | None:
             cause = "no train trial has succeeded"
         else:
             cause = "the job has no train stage"
-        return f"The best trial is a search trial: {cause}."
+        what = "the baseline's" if summary.best.baseline else "a"
+        return f"The best trial is {what} search trial: {cause}."
     if summary.finalists_outdated and not summary.active:
         return f"A training came after the finalists were chosen. To include it: nasq confirm {job.id}"
     if summary.active or (job.agreement().spearman or 0) < 0:
@@ -27,7 +28,7 @@ def note_on_best(job: Job, summary: JobSummary) -> str | None:
     if leader.baseline or any(training.state == "succeeded" for training in trainings):
         return None
     note = "The architecture with the best search value has not been trained"
-    if trainings and trainings[-1].state in ("failed", "infeasible"):
+    if trainings and trainings[-1].state in ("failed", "infeasible") and not summary.best.baseline:
         note = f"The best trial is a runner-up: train trial {trainings[-1].id}, of the leader, had no success"
     return f"{note}. To train it: nasq promote {job.id} {leader.id}"
 

@@ -186,8 +186,8 @@ def confirm(id: str, seeds: int, as_json: bool, local: bool, **hardware: Any) ->
             with foreground_fleet(job.spec, **hardware) as client:
                 job = client.job(job.id)
                 job.confirm(seeds)
-                _print_result(run_to_end(job), as_json)
-            return
+                summary = _print_result(run_to_end(job, f"nasq confirm {job.id} --seeds {seeds}"), as_json)
+            sys.exit(0 if summary.confirmed else 1)
         job.confirm(seeds)
         if as_json:
             print_job_json(job)

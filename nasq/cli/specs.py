@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from datetime import datetime
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import click
 
@@ -48,6 +49,8 @@ def check(file: Path) -> None:
     click.echo(f"{file} is valid")
     click.echo(f"Goal: {describe_goals(spec.all_objectives)}")
     click.echo(f"Architectures in the space: {size}")
+    if spec.baseline is not None:
+        click.echo(_describe_baseline(spec.baseline, spec))
     for line in (*_describe_budgets(spec), *_example_commands(spec)):
         click.echo(line)
     click.echo(f"Code: {spec.code}, {len(code.data) / 1000:,.1f} kB packed")
@@ -63,6 +66,18 @@ def _listed(names: list[str]) -> str:
     if len(names) > _FILES_NAMED:
         listed += f" and {len(names) - _FILES_NAMED:,} more"
     return listed
+
+
+def _describe_baseline(baseline: dict[str, Any], spec: "nasq.NasJobSpec") -> str:
+    from nasq.display.text import architecture, printable
+
+    line = f"Baseline: {architecture(baseline)}"
+    if baseline and not spec.learns_space:
+        try:
+            spec.space.architecture(baseline, "baseline")
+        except InputError as error:
+            line += f"; it is outside the space, which is allowed ({error})"
+    return printable(line)
 
 
 def _example_commands(spec: "nasq.NasJobSpec") -> Iterator[str]:

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from nasq._util.text import describe_duration, number
 from nasq.cli.notes import note_on_best
+from nasq.client.choice import mean_metrics
 from nasq.client.job import Job, connection_of
 from nasq.client.pilot import read_pilot
 from nasq.display import text as display
@@ -17,7 +18,7 @@ from nasq.display.terminal import coloured_state, new_table, print_parts, text
 from nasq.display.verdict import mean_and_error, verdict_sentence
 from nasq.model.records import Finalist, JobSummary, RoundRecord, TrialRecord, WorkerRecord
 from nasq.pilot.text import pilot_lines
-from nasq.spec.job import NasJobSpec
+from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.objective import describe_goals
 
 
@@ -41,16 +42,19 @@ def _job_parts(job: Job, state: Any, most: int) -> Iterator[Text | Table]:
         trials = job.trials(state=state)
         yield from _trials_table(f"Trials that are {state}", trials, metrics, len(trials))
         return
-    for stage in ("search", "train"):
+    stages: list[StageName] = ["search"]
+    if not summary.finalists or summary.finalists_outdated:  # otherwise their table says more
+        stages.append("train")
+    for stage in stages:
         if spec.objectives:
             front, title = job.front(stage), f"Pareto front of the {stage} trials"
             yield from _trials_table(title, _spread(front, 2 * most), metrics, len(front))
-        elif stage == "search" or not summary.finalists or summary.finalists_outdated:
+        else:
             count = summary.counts[stage]["succeeded"]
             yield from _trials_table(
                 f"Best {stage} trials", read.leaders(job.id, stage, most), metrics, count
             )
-    yield from _finalists_table(job, summary.finalists, spec.metric.name)
+    yield from _finalists_table(job, summary.finalists, metrics)
     yield from _rounds_table(read.rounds(job.id, after=-most))
     pilot = read_pilot(job)
     if pilot:
@@ -183,20 +187,26 @@ def _trials_table(
     yield from (text(""), text(title, "bold"), table)
 
 
-def _finalists_table(job: Job, finalists: list[Finalist], metric: str) -> Iterator[Text | Table]:
+def _finalists_table(job: Job, finalists: list[Finalist], metrics: list[str]) -> Iterator[Text | Table]:
     if not finalists:
         return
-    table = new_table("search trial", f"mean {metric}", "train trials", "architecture")
-    searched = connection_of(job).ledger.read.trials_by_id(job.id, [each.search_trial for each in finalists])
-    for finalist, trial in zip(finalists, searched, strict=True):
-        name, trials = str(trial.id), [text(" ".join(map(str, finalist.trials)))]
+    read, on_front = connection_of(job).ledger.read, []
+    if job.spec.objectives:
+        on_front = [trial.search_trial for trial in job.front("train")]
+    table = new_table("search trial", *metrics, "train trials", "architecture")
+    for finalist in finalists:
+        trials = list(read.trials_by_id(job.id, finalist.trials))
+        name, ids = str(finalist.search_trial), [text(" ".join(map(str, finalist.trials)))]
         if finalist.baseline:
             name += ", baseline"
+        if finalist.search_trial in on_front:
+            name += ", on the front"
         if finalist.unsuccessful:
-            trials.append(text(f"{finalist.unsuccessful} without success", "yellow"))
-        architecture = text(display.architecture(trial.params))
-        table.add_row(name, mean_and_error(finalist), Text("\n").join(trials), architecture)
-    yield from (text(""), text("Finalists", "bold"), table)
+            ids.append(text(f"{finalist.unsuccessful} without success", "yellow"))
+        means = mean_metrics(trials)
+        values = (mean_and_error(finalist), *(number(means.get(metric)) for metric in metrics[1:]))
+        table.add_row(name, *values, Text("\n").join(ids), text(display.architecture(trials[0].params)))
+    yield from (text(""), text("Finalists: means over their seeds, ± a standard error", "bold"), table)
 
 
 def _rounds_table(rounds: list[RoundRecord]) -> Iterator[Text | Table]:

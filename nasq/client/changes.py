@@ -53,6 +53,8 @@ class JobChanges:
     def confirm(self, seeds: int) -> None:
         if type(seeds) is not int or not 2 <= seeds <= MAX_SEEDS:
             raise InputError(f"seeds: expected a whole number from 2 to {MAX_SEEDS}, not {seeds!r:.80}")
+        if self._read.spec(self._job).pilot:
+            raise InputError(f"job {self._job} is a pilot, which has no winner to confirm")
         self._check_can_train()
         self._connection.send(
             self._connection.ledger.confirmation.begin(self._job, seeds, self._connection.fleet)

@@ -59,8 +59,8 @@ def best_within(
 ) -> TrialRecord | None:
     """Return the best train trial that meets the limits, or the best such search trial if none was trained.
 
-    The finalists' trials go first, in the order of their means. Train trials of a newer version go before
-    those of an older one.
+    The finalists' trials go first, in the order of their means, which must meet the limits too.
+    Train trials of a newer version go before those of an older one.
 
     Returns None if neither stage has a succeeded trial. If there are some but none meets the limits, raises a
     NasqError that names the nearest.
@@ -80,25 +80,43 @@ def best_within(
         if limit.metric not in reported:
             hint = did_you_mean(limit.metric, reported)
             raise InputError(f"no {models[0].stage} trial has reported {limit.metric!r}; {hint}")
-    nearest = min(models, key=lambda trial: _excess(trial, limits))
-    if not _excess(nearest, limits):
+    means: dict[int, dict[str, float]] = {}
+    for finalist in finalists:
+        means |= dict.fromkeys(finalist.trials, mean_metrics([t for t in trained if t.id in finalist.trials]))
+
+    def excess(trial: TrialRecord) -> float:
+        return max(_excess(trial.metrics, limits), _excess(means.get(trial.id, trial.metrics), limits))
+
+    nearest = min(models, key=excess)
+    if not excess(nearest):
         return nearest
-    why = violation(limits, nearest.metrics) or "it has not reported every limited metric"
+    why = violation(limits, nearest.metrics)
+    if not why and violation(limits, means.get(nearest.id, {})):
+        why = f"on average over its architecture's seeds, {violation(limits, means[nearest.id])}"
+    why = why or "it has not reported every limited metric"
     message = (
         f"no {nearest.stage} trial of job {job} meets the limits; the nearest is trial {nearest.id}: {why}"
     )
     promoted = {trial.search_trial for trial in trained}
-    untrained = next((t for t in ranked if t.id not in promoted and not _excess(t, limits)), None)
+    untrained = next(
+        (t for t in ranked if t.id not in promoted and t.stage == "search" and not excess(t)), None
+    )
     if untrained:
         message += f". Search trial {untrained.id} meets them; to train it: nasq promote {job} {untrained.id}"
     raise NasqError(message)
 
 
-def _excess(trial: TrialRecord, limits: list[Constraint]) -> float:
-    """Return how far a trial is outside the limits, as the sum of its relative distances from them."""
+def mean_metrics(trials: Sequence[TrialRecord]) -> dict[str, float]:
+    """Return the mean of each metric that all of some trials have."""
+    names = [name for name in trials[0].metrics if all(name in trial.metrics for trial in trials)]
+    return {name: sum(trial.metrics[name] for trial in trials) / len(trials) for name in names}
+
+
+def _excess(metrics: Mapping[str, float], limits: list[Constraint]) -> float:
+    """Return how far metrics are outside the limits, as the sum of their relative distances from them."""
     total = 0.0
     for limit in limits:
-        value = trial.metrics.get(limit.metric, math.nan)
+        value = metrics.get(limit.metric, math.nan)
         if not limit.violation(value):
             continue
         bound = limit.max or limit.min or 0  # each has only one side

@@ -58,19 +58,23 @@ class _Unit:
         return f"{shown} {self._name}"
 
     def interval(self, verdict: Verdict) -> str:
-        """Return a text such as `1.2 points (0.7 to 1.7)`. No bound is rounded to 0."""
+        """Return a text such as `1.2 points (0.7 to 1.7)`."""
         amounts = [verdict.lead, verdict.low, verdict.high]
         lead, low, high = self._rounded(amounts, (verdict.high - verdict.low) or verdict.lead)
-        if not float(low):
-            low = f"{verdict.low * self._factor:.1g}"
         return f"{lead} {self._name} ({low} to {high})"
 
     def _rounded(self, amounts: list[float], scale: float) -> list[str]:
-        """Format amounts with as many decimals as two digits of `scale` need."""
+        """Format amounts with as many decimals as two digits of `scale` need. None is rounded to 0."""
         decimals = 0
         if scale:
             decimals = max(1 - math.floor(math.log10(abs(scale) * self._factor * (1 + 1e-9))), 0)
-        return [f"{amount * self._factor:.{decimals}f}" for amount in amounts]
+        shown = []
+        for amount in amounts:
+            text = f"{amount * self._factor:.{decimals}f}"
+            if not float(text):
+                text = f"{amount * self._factor:.1g}"
+            shown.append(text)
+        return shown
 
 
 def _name(finalist: Finalist) -> str:

@@ -288,6 +288,8 @@ class JobSummary(Record):
     finalists: list[Finalist] = _internal([])
     """The finalists of the latest confirmation, the best first."""
     finalists_outdated: bool = _internal(False)
+    confirmed: int | None = _internal(None)
+    """The number of seeds of the latest confirmation, if that has run to its end."""
     confirming: int | None = _internal(None)
     """The number of seeds of the confirmation that is under way."""
     begins_again: bool = _internal(False)

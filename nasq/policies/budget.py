@@ -291,9 +291,13 @@ def _choose(
 
 
 def _repeats_without_room(forecast: Forecast, left: Spending) -> dict[int, str]:
-    """Return the repeats that cannot end within the budgets, with reasons. Those for a first verdict stay."""
+    """Return the running repeats that cannot end within the budgets, with reasons.
+
+    Those for a first verdict stay. Queued ones do too: a repeat that is cancelled is its finalist's last, and
+    its turn would go to a worse finalist.
+    """
     needed = max(_REPEATS_FOR_A_VERDICT - forecast.facts.repeats_done, 0)
-    repeats = forecast.open_repeats
+    repeats = [each for each in forecast.open_repeats if each.running]
     return _fit(forecast, repeats[needed:], repeats[:needed], left)[1]
 
 

@@ -1,5 +1,6 @@
 """Decide whether there is cause to doubt a job's result, so that its owner hears of it in time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 _FEWEST_UNSUCCESSFUL_TRAININGS = 2
@@ -51,6 +52,8 @@ class ResultFacts:
     largest_drop: Drop | None = None
     unsuccessful_baseline: str | None = None
     """The trial of the baseline that has had no success, with its reason."""
+    drawn_for_baseline: Sequence[str] = ()
+    """The parameters that an Optuna objective has asked for, and that the baseline does not give."""
     sampler_errors: int = 0
     sampler_error: str | None = None
 
@@ -60,7 +63,8 @@ def doubts(facts: ResultFacts) -> dict[str, str]:
     found = {
         "runners-up": _given_up(facts),
         "trainings": _every_training_fails(facts),
-        "baseline": _baseline_has_no_result(facts),
+        "baseline": _baseline_had_no_success(facts),
+        "partial-baseline": _baseline_is_partly_random(facts),
         "version": _best_is_outdated(facts),
         "infeasible": _nothing_is_feasible(facts),
         "files": _saved_no_file(facts),
@@ -90,10 +94,19 @@ def _every_training_fails(facts: ResultFacts) -> str | None:
     return f"every training so far has failed or is infeasible ({facts.unsuccessful_training})"
 
 
-def _baseline_has_no_result(facts: ResultFacts) -> str | None:
+def _baseline_had_no_success(facts: ResultFacts) -> str | None:
     if facts.unsuccessful_baseline is None:
         return None
-    return f"the baseline has no result, so nothing can be compared with it ({facts.unsuccessful_baseline})"
+    return f"the baseline had no success, so nothing is compared with it ({facts.unsuccessful_baseline})"
+
+
+def _baseline_is_partly_random(facts: ResultFacts) -> str | None:
+    if not facts.drawn_for_baseline:
+        return None
+    return (
+        f"the baseline does not give {', '.join(facts.drawn_for_baseline):.200}, which the objective asks "
+        "for, so it ran with random values there"
+    )
 
 
 def _best_is_outdated(facts: ResultFacts) -> str | None:

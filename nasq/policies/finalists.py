@@ -3,7 +3,6 @@
 A finalist's first training is replicate 0. Every finalist gets the same seed for each later replicate.
 """
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -165,7 +164,7 @@ def _without_earlier_failures(finalist: Trained) -> Trained:
 
 def _missing(finalist: Trained, seeds: int) -> int:
     """Return how many more trainings a finalist needs. One without success is replaced, up to a limit."""
-    if finalist.count("cancelled") or finalist.unsuccessful > math.ceil(seeds / 2):
+    if finalist.count("cancelled") or finalist.unsuccessful > seeds / 2:
         return 0
     return seeds - finalist.count("succeeded", "queued", "running")
 

@@ -1,15 +1,20 @@
 """The baseline: the architecture that a job's winner has to beat. It need not be in the search space."""
 
 import difflib
+from contextlib import suppress
 from typing import Any
 
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
+
 from nasq.errors import InputError
+from nasq.spec.distributions import Choice, Float, Int
 from nasq.spec.fields import refuse
-from nasq.spec.space import Space
+from nasq.spec.space import Node, Repeat, Space
 from nasq.spec.values import Params, plain
 
 _SIMILAR = 0.8
 """How alike two names must be for one to count as a mistyping of the other."""
+_NUMBER: TypeAdapter[float] = TypeAdapter(int | FiniteFloat, config={"defer_build": True})
 
 
 def checked_baseline(given: Any, space: Space) -> Params:
@@ -17,7 +22,7 @@ def checked_baseline(given: Any, space: Space) -> Params:
     if not isinstance(given, dict):
         raise ValueError(f"expected a mapping of parameters, such as {{lr: 0.001}}, not {given!r:.80}")
     _check_names(given, space)
-    params: Params = plain(given)
+    params: Params = _with_numbers(plain(given), space)
     try:
         return space.check(params, ())
     except InputError:
@@ -30,6 +35,21 @@ def is_in_space(baseline: Params, space: Space) -> bool:
     except InputError:
         return False
     return True
+
+
+def _with_numbers(value: Any, node: Node | None) -> Any:
+    """Read a number that is in quotes as a number, wherever the space has only numbers."""
+    if isinstance(node, Space) and isinstance(value, dict):
+        return {name: _with_numbers(item, node.root.get(name)) for name, item in value.items()}
+    if isinstance(node, Repeat) and isinstance(value, list):
+        return [_with_numbers(item, node.of) for item in value]
+    has_numbers = isinstance(node, Int | Float)
+    if isinstance(node, Choice):
+        has_numbers = all(type(each) in (int, float) for each in node.values)
+    if has_numbers and isinstance(value, str):
+        with suppress(ValidationError):
+            return _NUMBER.validate_python(value)
+    return value
 
 
 def _check_names(params: dict[Any, Any], space: Space, *path: str) -> None:

@@ -131,6 +131,15 @@ def test_with_flags_an_empty_baseline_is_the_scripts_own_defaults(fleet):
     assert [(trial.baseline, trial.value) for trial in job.trials()] == [(True, 77), (False, 0)]
 
 
+def test_an_optuna_objective_gets_the_baseline_and_the_job_names_what_that_leaves_out(fleet):
+    fleet.coordinator()
+    fleet.worker("one")
+    job = {"function": "seeded:objective", "protocol": "optuna"}
+    job = fleet.run(job_spec(2, job=job, algorithm="random", space={}, baseline={"lr": 5.0, "dropuot": 0}))
+    assert job.trial(1).params["lr"] == 5
+    assert job.reason.startswith("the baseline does not give dropout, which the objective asks for")
+
+
 def test_a_job_with_a_deadline_and_seeds_ends_in_time_with_its_verdict(fleet):
     def job(seconds):
         return {"function": "seeded:timed", "args": {"seconds": seconds}}

@@ -8,6 +8,8 @@ import nasq
 from nasq.cli.notes import note_on_best
 from nasq.display.verdict import verdict_sentence
 from nasq.notices.text import compose
+from nasq.pilot.job import pilot_of
+from nasq.policies.budget_facts import Plan
 from nasq.worker.attempt.outcome.outcomes import infeasible
 from tests.harness import job_spec, unended
 from tests.ledger.test_fuzz import WORKERS, Simulation
@@ -110,9 +112,7 @@ def test_an_architecture_that_fails_with_most_seeds_does_not_win(fleet):
 def test_a_baseline_that_fails_is_a_doubt_until_it_has_run_again(fleet):
     job = submit(fleet, baseline={})
     summary = play(fleet, job, lambda trial: BROKEN if trial.baseline else usual(trial))
-    assert (
-        "the baseline has no result, so nothing can be compared with it (trial 1: broken)" in summary.reason
-    )
+    assert "the baseline had no success, so nothing is compared with it (trial 1: broken)" in summary.reason
     assert job.trial(summary.verdict.against).params == {"x": 1}
     job.resume(retry_failed=True)
     summary = play(fleet, job)
@@ -171,8 +171,11 @@ def test_a_training_after_the_verdict_wins_only_once_it_is_confirmed(fleet):
     assert xs_and_seeds(job) == [(0, 3), (3, 3)]
 
 
-def test_a_longer_search_is_confirmed_again(fleet):
-    job = submit(fleet)
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_a_longer_search_is_confirmed_again(fleet, seeds):
+    job = submit(fleet, seeds=seeds)
+    play(fleet, job)
+    job.confirm(3)
     play(fleet, job)
     job.resume(max_trial_count=5)
     assert play(fleet, job).best.params == {"x": 4}
@@ -192,6 +195,54 @@ def test_a_new_version_trains_the_baseline_again_and_has_its_own_verdict(fleet):
     assert summary.verdict.against == 1
 
 
+def test_resuming_completes_a_confirm_that_was_cancelled(fleet):
+    job = submit(fleet, seeds=2)
+    play(fleet, job)
+    job.confirm(4)
+    play(fleet, job, until=lambda: job.summary().counts["train"]["succeeded"] == 5)
+    job.cancel()
+    job.resume()
+    play(fleet, job)
+    assert xs_and_seeds(job) == [(3, 4), (2, 4)]
+
+
+def test_a_new_version_trains_the_winner_again_although_it_does_not_lead_the_search(fleet):
+    def result(trial):
+        return usual(trial) + 50 * (trial.stage == "train" and trial.params["x"] == 2)
+
+    job = submit(fleet)
+    play(fleet, job, result)
+    spec = job.spec
+    spec.train.job.args = {"epochs": 9}
+    job.resume(update=spec)
+    best = play(fleet, job, result).best
+    assert (best.params, best.version) == ({"x": 2}, 2)
+
+
+def test_a_limit_must_hold_for_the_mean_and_not_only_for_one_seed(fleet):
+    def result(trial):
+        x = trial.params["x"]
+        return {"score": usual(trial), "cost": 1.0 if (x, trial.replicate) == (1, 2) else 1.0 + 3 * x}
+
+    job = submit(fleet, count=2, objectives=[{"name": "cost", "goal": "minimize"}])
+    play(fleet, job, result)
+    assert job.best(max={"cost": 2}).params == {"x": 0}
+    assert job.best(max={"cost": 3}).replicate == 2
+    with pytest.raises(nasq.NasqError, match="on average over its architecture's seeds, cost"):
+        job.best(max={"cost": 2.5}, min={"score": 5})
+
+
+def test_repeats_do_not_wait_for_the_baselines_training_and_the_job_says_if_that_is_missed(fleet):
+    job = submit(fleet, baseline={}, deadline="1h")
+    finish(fleet, claim(fleet, job, 1), 5)
+    [training] = job.trials("train")
+    claim(fleet, job, training.id)
+    play(fleet, job, until=lambda: job.summary().finalists and unended(job) == [training.id])
+    fleet.ledger.budget.apply(job.id, Plan(limit_reached="deadline"), fleet.ledger.budget.facts(job.id))
+    assert xs_and_seeds(job) == [(2, 3), (1, 3)]
+    assert f"the baseline had no success, so nothing is compared with it (trial {training.id}: " in job.reason
+
+
 def test_a_decision_that_comes_twice_creates_its_repeats_once(fleet):
     job = submit(fleet)
     play(fleet, job, until=lambda: job.summary().finalists)
@@ -208,6 +259,8 @@ def test_only_an_ended_job_with_a_training_can_be_confirmed(fleet):
     running.cancel()
     with pytest.raises(nasq.InputError, match="has no succeeded train trial"):
         running.confirm()
+    with pytest.raises(nasq.InputError, match="is a pilot"):
+        fleet.client.submit(pilot_of(running.spec, 6)).confirm()
     with pytest.raises(nasq.InputError, match="has no train stage"):
         untrained.confirm()
 

@@ -148,7 +148,7 @@ def test_a_wrong_url_is_refused_without_being_shown(fleet, caplog):
 def test_users_text_stays_text_in_a_notice(fleet):
     job = fleet.client.submit(job_spec(name="<!channel> @everyone\nNext: rm"))
     notice = Notice(job=job.id, name="", kind="failed", reason="[a](b) <x:y|z>\x1b[0m", urls="[]", sent="")
-    lines = compose(notice, job.summary(), "score").body.splitlines()
+    lines = compose(notice, job.summary(), "score", []).body.splitlines()
     assert len(lines) == 4
     assert not [markup for markup in ("<!", "@e", "](", "<x:", "\x1b") if markup in lines[0]]
     assert lines[0].replace("\u200b", "").startswith("Job <!channel> @everyone Next: rm")

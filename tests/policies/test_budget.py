@@ -308,3 +308,29 @@ def test_the_time_left_for_the_search_leaves_room_for_the_last_trainings():
     assert search_seconds_left(job(50)) == 0
     assert search_seconds_left(by_model(0, seconds_left=None, max_gpu_hours=1)) == 1800
     assert search_seconds_left(by_model(0, seconds_left=None)) is None
+
+
+def test_with_seeds_the_search_stops_in_time_for_the_repeats_too():
+    trained = {"top": top("succeeded", "succeeded"), "has_baseline": True, "baseline_seconds": 50}
+    assert plan(job(400, **trained)) == Plan()
+    assert plan(job(400, seeds=3, **trained)) == STOP
+    assert plan(job(600, seeds=3, **trained)) == Plan()
+
+
+def test_the_baselines_training_is_kept_where_another_would_be_cancelled():
+    other = running(200, 1, parent=9)
+    for trial, cancelled in [(other, [200]), (replace(other, baseline=True), [])]:
+        assert list(finishing(30, [trial], "succeeded", "succeeded").cancel) == cancelled
+
+
+def test_only_a_running_repeat_that_cannot_end_in_time_is_cancelled():
+    def repeat(trial):
+        return replace(trial, is_repeat=True, predicted_seconds=100)
+
+    trials = [
+        repeat(running(200, 80, parent=1)),
+        repeat(running(201, 1, parent=2)),
+        repeat(queued(202, 1, None)),
+    ]
+    confirming = {"seeds": 5, "is_confirming": True, "repeats_done": 2}
+    assert list(finishing(40, trials, "succeeded", "succeeded", **confirming).cancel) == [201]

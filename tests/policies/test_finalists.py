@@ -65,7 +65,7 @@ def test_a_finalist_that_is_clearly_behind_gets_no_more_seeds_but_the_baseline_d
     ("results", "wanted"),
     [
         ((1, "failed", 1), [(1, 3)]),
-        ((1, "failed", "infeasible", "failed"), []),
+        ((1, "failed", "infeasible"), []),
         ((1, "cancelled"), []),
         ((1, "running", "queued"), []),
     ],

@@ -53,6 +53,11 @@ def test_a_mistyped_baseline_is_refused(baseline, message):
     assert message in str(error.value)
 
 
+def test_a_number_in_quotes_is_a_number_where_the_space_has_numbers():
+    baseline = spec_with({"lr": "1e-3", "model": {"width": "100"}, "name": "7"}).baseline
+    assert repr(baseline) == "{'lr': 0.001, 'model': {'width': 100}, 'name': '7'}"
+
+
 def test_a_baseline_must_have_what_a_command_without_flags_needs():
     job = {"command": ["train", "--lr={lr}"]}
     check_baseline(spec_with({"lr": 5}, job))

@@ -25,3 +25,7 @@ def with_curve(trial):
     for step in range(1, 9):
         time.sleep(0.03)
         trial.report(step, score=trial.params.get("x", -100) - 1 / step)
+
+
+def objective(trial):
+    return trial.suggest_float("lr", 0, 1) + trial.suggest_float("dropout", 0, 1)

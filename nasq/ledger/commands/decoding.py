@@ -11,6 +11,7 @@ from nasq.artifacts.layout import is_s3_store
 from nasq.model.records import AttemptRecord, JobSummary, RoundRecord, TrialRecord, TrialState
 from nasq.policies.doubts import ResultFacts, doubts
 from nasq.runtime.suggestions import values_of, without_markers
+from nasq.spec.values import flatten
 
 _DOUBT_FACTS = TypeAdapter(ResultFacts)
 _JSON_FIELDS_OF_A_TRIAL = {
@@ -103,6 +104,14 @@ def round_record(fields: dict[str, Any]) -> RoundRecord:
     return RoundRecord.model_validate({**fields, **lists, "number": fields["id"]})
 
 
+def _result_facts(fields: dict[str, Any]) -> ResultFacts:
+    if "baseline" in fields:  # of an Optuna objective
+        given = flatten(without_markers(json.loads(fields["baseline"]["given"])))
+        asked = values_of(json.loads(fields["baseline"]["asked"]))
+        fields["drawn_for_baseline"] = [name for name in asked if name not in given]
+    return _DOUBT_FACTS.validate_python(fields)
+
+
 def job_summary(fields: dict[str, Any]) -> JobSummary:
     names = [each["name"] for each in json.loads(fields["stages"])]
     counts = {
@@ -132,6 +141,6 @@ def job_summary(fields: dict[str, Any]) -> JobSummary:
         decoded["verdict"] = json.loads(fields["verdict"])
     if "paused" in fields:
         decoded["state"] = "paused"
-    decoded["doubts"] = found = doubts(_DOUBT_FACTS.validate_python(fields["doubt_facts"]))
+    decoded["doubts"] = found = doubts(_result_facts(fields["doubt_facts"]))
     decoded["reason"] = "; ".join(filter(None, [fields.get("reason"), *found.values()])) or None
     return JobSummary.model_validate({**fields, **_times(fields), **decoded})

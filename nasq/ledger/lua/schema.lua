@@ -109,7 +109,7 @@
 -- unsuccessful_trainings     how many train trials in a row have failed or are infeasible
 -- baseline, baseline_trial   the baseline's fingerprint, and its sampled trial once that has succeeded
 -- unsuccessful_baseline      the baseline's latest trial that is no repeat, if that has ended without success
--- seeds                      the spec's train.seeds, if that is above 1
+-- seeds, asked_seeds         the spec's train.seeds, if that is above 1; those of a user's latest `confirm`
 -- confirming, confirmed      the number of seeds of the confirmation under way, and of the last; see lib/finalists.lua
 -- confirm_after, confirm_seen                  `trials` when that began, and the stamp of its last decision
 -- finalists, verdict, winner that decision: JSON of the records in model/records.py, and the winner's best trial

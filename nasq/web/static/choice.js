@@ -22,9 +22,16 @@ function readLimits(job) {
   });
 }
 
-const meets = (limits) => (trial) => limits.every(({ name, sign, value }) => sign * metricOf(trial, name) <= sign * value);
-
 const finalistOf = (job, trial) => job.finalists.find(({ trials }) => trials.includes(trial.id));
+
+// Return a metric's mean over the seeds of a finalist's trial, or any other trial's own value.
+function meanOf(job, trial, name) {
+  const ids = finalistOf(job, trial)?.trials ?? [trial.id];
+  return ids.length > 1 ? ids.reduce((sum, id) => sum + metricOf(job.trials[id], name), 0) / ids.length : metricOf(trial, name);
+}
+
+const meets = (job, limits) => (trial) =>
+  limits.every(({ name, sign, value }) => [metricOf(trial, name), meanOf(job, trial, name)].every((each) => sign * each <= sign * value));
 
 // Return a stage's succeeded trials, the best first, as `best_within` in client/choice.py orders them.
 function ranked(job, stage) {
@@ -39,7 +46,7 @@ function ranked(job, stage) {
 function chosenTrial(job, limits) {
   if (!limits.length) return job.trials[job.best];
   const trained = ranked(job, "train");
-  return (trained.length ? trained : ranked(job, "search")).find(meets(limits));
+  return (trained.length ? trained : ranked(job, "search")).find(meets(job, limits));
 }
 
 const paragraph = (kind, ...children) => element("p", { class: kind }, ...children);
@@ -83,7 +90,7 @@ const offerFiles = (job, trial) => [
 
 function describeDiscarded(job, limits) {
   const warning = paragraph("reason", "Its files were not kept, since it is not among the best search trials. A job keeps the best model of each size if the size is one of its objectives.");
-  const other = ranked(job, "search").find((trial) => meets(limits)(trial) && hasFiles(job, trial));
+  const other = ranked(job, "search").find((trial) => meets(job, limits)(trial) && hasFiles(job, trial));
   if (!other) return [warning];
   return [warning, paragraph(null, "Within the limits, the best with files is ", trialLink(job, other), "."), ...offerFiles(job, other)];
 }
@@ -100,7 +107,7 @@ function describeNone(job, limits) {
 
 // Name the best search trial within the limits, unless it has been trained.
 function suggestPromotion(job, limits) {
-  const best = limits.length && job.trials[job.best].stage === "train" && ranked(job, "search").find(meets(limits));
+  const best = limits.length && job.trials[job.best].stage === "train" && ranked(job, "search").find(meets(job, limits));
   const child = best && job.children[best.id];
   if (!best || child?.state === "succeeded") return [];
   const about = paragraph(null, "Within the limits, the search's best is ", trialLink(job, best), ".");
@@ -111,9 +118,9 @@ function suggestPromotion(job, limits) {
 function drawFront(section, job) {
   const limits = readLimits(job);
   const [front, chosen] = [job.front.map((id) => job.trials[id]), chosenTrial(job, limits)];
-  const row = (trial) => element("tr", { "data-key": trial.id, class: trial === chosen ? "chosen" : meets(limits)(trial) ? null : "outside" },
+  const row = (trial) => element("tr", { "data-key": trial.id, class: trial === chosen ? "chosen" : meets(job, limits)(trial) ? null : "outside" },
     element("td", {}, trialLink(job, trial)),
-    ...job.objectives.map((name) => element("td", { "data-label": name }, asNumber(metricOf(trial, name)))));
+    ...job.objectives.map((name) => element("td", { "data-label": name }, asNumber(meanOf(job, trial, name)))));
   const headings = element("tr", {}, ...["Trial", ...job.objectives].map((name) => element("th", {}, name)));
   patch($("table", section), front.length ? [headings, ...thinned(front, MOST.points).map(row)] : []);
   const note = front.length ? `No other ${front[0].stage} trial is better in one objective and as good in the rest.` : "No trial has succeeded.";

@@ -50,7 +50,7 @@ local function add_trainings(facts, job, stage)
   local of_baseline = job.baseline_trial and Trainings.current(job, read_trial(job, job.baseline_trial))
   if of_baseline and of_baseline.state == 'succeeded' then facts.baseline_seconds = seconds_of(of_baseline) end
   facts.has_baseline = job.baseline ~= nil and not job.unsuccessful_baseline
-  facts.seeds, facts.is_confirming, facts.repeats_done = job.seeds, job.confirming ~= nil, 0
+  facts.seeds, facts.is_confirming, facts.repeats_done = Finalists.seeds(job), job.confirming ~= nil, 0
   for _, finalist in ipairs(job.confirming and Finalists.stored(job) or {}) do
     facts.repeats_done = facts.repeats_done + #finalist.trials - 1
   end

@@ -171,6 +171,7 @@ function Client.resume(job, args, bundle)
   if args.configuration then reconfigure_queued(job) end
   if args.retry_failed then retry_failed(job) end
   Trainings.train_baseline(job)
+  Trainings.train_winner(job)
   Jobs.settle(job)
 end
 

@@ -21,6 +21,7 @@ function Confirmation.begin(job, args)
   local refused = why_not_begin(job)
   if refused then return {refused = refused} end
   if not Jobs.is_active(job) then Store.set(job, {fleet = args.fleet}) end
+  Store.set(job, {asked_seeds = args.seeds})
   Finalists.begin(job, args.seeds)
   Trainings.train_baseline(job, true)
   Deliveries.enter_fleet(job)

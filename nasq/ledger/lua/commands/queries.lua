@@ -82,6 +82,8 @@ local function doubt_facts(job, best)
     sampler_errors = job.sampler_errors, sampler_error = job.sampler_error,
     unsuccessful_baseline = quoted(job, job.unsuccessful_baseline),
   }
+  local baseline = job.baseline_trial and Store.trial(job, job.baseline_trial)
+  if baseline and baseline.suggested then facts.baseline = {given = baseline.params, asked = baseline.suggested} end
   local dropped = job.largest_drop and Store.trial(job, Store.words(job.largest_drop)[1])
   if dropped then
     facts.largest_drop = {

@@ -21,14 +21,18 @@ function Finalists.can_be_chosen(job)
   return best ~= nil and Versions.is_current(job, Store.trial(job, best))
 end
 
+-- Return how many train trials each finalist is to have: as in the spec, or as a user has asked since.
+function Finalists.seeds(job) return math.max(num(job.seeds), num(job.asked_seeds), 1) end
+
 -- Whether a job that has nothing else to do must confirm its finalists before it ends.
 function Finalists.are_unconfirmed(job)
-  if not job.seeds or (num(job.confirmed) >= num(job.seeds) and not job.finalists_outdated) then return false end
+  local seeds = Finalists.seeds(job)
+  if seeds == 1 or (num(job.confirmed) >= seeds and not job.finalists_outdated) then return false end
   return Finalists.can_be_chosen(job)
 end
 
 function Finalists.begin(job, seeds)
-  set(job, {confirming = seeds, confirm_after = job.trials, confirm_seen = false})
+  set(job, {confirming = seeds, confirmed = false, confirm_after = job.trials, confirm_seen = false})
   call('SADD', 'nasq:active', job.id)
 end
 

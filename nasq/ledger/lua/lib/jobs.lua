@@ -45,6 +45,8 @@ local function cancel(job, trial, reason)
   Deliveries.withdraw(job, trial)
   Trials.finish(job, trial, 'cancelled', reason)
   call('ZADD', job.key .. ':resumable', trial.id, trial.id)
+  local is_missed = trial.baseline and not trial.replicate and job.state ~= 'cancelled' and job.state ~= 'failed'
+  if is_missed then set(job, {unsuccessful_baseline = trial.id}) end
   Suspensions.note_change(job)
 end
 
@@ -77,6 +79,7 @@ function Jobs.requeue_cancelled(job)
     local trial = Store.trial(job, id)
     if not trial.replicate or Versions.is_current(job, trial) then -- a new version has finalists of its own
       set(trial, {charged = false, failed_on = false, suspects = false})
+      if num(job.unsuccessful_baseline) == trial.id then set(job, {unsuccessful_baseline = false}) end
       Trials.queue(job, trial)
       Suspensions.restore(job, trial)
       if trial.round then Rounds.move(job, Store.round(job, trial.round), 'waiting') end
@@ -266,11 +269,21 @@ function Jobs.conclude(job, why)
   Jobs.finish(job, 'succeeded', why or Proposals.remaining(job) > 0 and 'every architecture of the space was tried')
 end
 
--- End a job whose search and rounds are over, once its finalists are confirmed.
+local function is_only_baseline_left(job)
+  if call('ZCARD', job.key .. ':open') ~= 1 or Store.exists(job.key .. ':rounds') then return false end
+  return Store.trial(job, Store.members(job.key .. ':open')[1]).baseline ~= nil
+end
+
+-- End a job whose search is over, once its trainings are too and its finalists are confirmed. The repeats do not wait
+-- for the baseline's training, which may be much longer than the others.
 local function confirm_or_conclude(job)
-  if job.confirming then return end
-  if Finalists.are_unconfirmed(job) then return Finalists.begin(job, job.seeds) end
-  Jobs.conclude(job, why_cut_short(job))
+  if job.confirming or job.kept_open or Rounds.any_undecided(job) then return end
+  local is_idle = Jobs.is_idle(job)
+  if (is_idle or is_only_baseline_left(job)) and Finalists.are_unconfirmed(job) then
+    Finalists.begin(job, Finalists.seeds(job))
+  elseif is_idle then
+    Jobs.conclude(job, why_cut_short(job))
+  end
 end
 
 -- Start whatever can start, and end the job if nothing is left. Every command that changes a job ends with this.
@@ -288,8 +301,7 @@ function Jobs.settle(job)
         set(job, {vacancies = Stages.promoted(job).parallel})
       end
       set(job, {review_at_end = false})
-      local is_over = Jobs.is_idle(job) and not Rounds.any_undecided(job) and not job.kept_open
-      if is_over then confirm_or_conclude(job) end
+      confirm_or_conclude(job)
     elseif job.confirming then
       set(job, {confirming = false}) -- an update has let the search go on
     end

@@ -34,6 +34,7 @@ function Trainings.create(job, parent, round)
     call('ZREM', job.key .. ':resumable', id)
     call('ZREM', job.key .. ':retryable', id)
   end
+  if parent.baseline then set(job, {unsuccessful_baseline = false}) end
   local trial = Trials.create_promoted(job, parent, round)
   set(parent, {children = parent.children and parent.children .. ' ' .. trial.id or tostring(trial.id), promoted = 1})
   review(job, parent)
@@ -77,6 +78,12 @@ function Trainings.train_baseline(job, again)
   local parent = Store.trial(job, job.baseline_trial)
   local trial = Trainings.current(job, parent)
   if not trial or (again and Trials.has_ended(trial) and trial.state ~= 'succeeded') then Trainings.create(job, parent) end
+end
+
+-- Train the best finalist again under a new version. Its seeds have shown more than the search's ranking does.
+function Trainings.train_winner(job)
+  local parent = job.winner and Stages.promoted(job) and Store.trial(job, Store.trial(job, job.winner).parent)
+  if parent and not Trainings.current(job, parent) then Trainings.create(job, parent) end
 end
 
 -- Return the training that counts for the trial at a place of the top, or nil if it needs one. The leader is trained
