@@ -1,10 +1,11 @@
 """Recognize a job's baseline among its trials. It is the only one that may lie outside the space."""
 
-from nasq.errors import InputError
+import math
+
 from nasq.runtime.suggestions import BY_USER
+from nasq.spec.baseline import is_in_space
 from nasq.spec.job import NasJobSpec
-from nasq.spec.space import Space
-from nasq.spec.values import Params, fingerprint
+from nasq.spec.values import Params, fingerprint, flatten
 
 
 class Baseline:
@@ -26,6 +27,13 @@ class Baseline:
             params = {name: value for name, value in params.items() if name != BY_USER}
         return params == self._params and fingerprint(params) == self._key  # the first test is faster
 
+    def matches_but_for_rounding(self, params: Params) -> bool:
+        """Return whether these are the baseline's params, as encoding and decoding may give them back."""
+        if not self._params:
+            return False
+        own, other = flatten(self._params), flatten(params)
+        return own.keys() == other.keys() and all(_is_close(own[path], other[path]) for path in own)
+
     def is_outside(self, params: Params) -> bool:
         """Return whether these are the params of a baseline that is not in the space.
 
@@ -34,9 +42,8 @@ class Baseline:
         return self.outside_key is not None and self.matches(params)
 
 
-def is_in_space(params: Params, space: Space) -> bool:
-    """Return whether a sampler could propose exactly these params."""
-    try:
-        return fingerprint(space.check(params, ())) == fingerprint(params)
-    except InputError:
-        return False
+def _is_close(one: object, other: object) -> bool:
+    """Compare two values at one path. The items of a list or a dict have paths of their own."""
+    if isinstance(one, float | int) and isinstance(other, float):
+        return math.isclose(one, other)
+    return isinstance(one, dict | list) or one == other

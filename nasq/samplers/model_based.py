@@ -93,6 +93,7 @@ class ModelBasedSampler(ABC):
         for row in rows:
             params = self.genome.decode(row)
             key = fingerprint(params)
-            if key not in history.seen and key not in proposals:
+            is_new = key not in history.seen and key not in proposals
+            if is_new and not self.baseline.matches_but_for_rounding(params):
                 proposals[key] = params
                 return

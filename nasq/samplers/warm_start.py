@@ -9,7 +9,8 @@ from typing import Any
 
 from nasq.errors import InputError
 from nasq.samplers.base import Evaluation
-from nasq.samplers.baseline import Baseline, is_in_space
+from nasq.samplers.baseline import Baseline
+from nasq.spec.baseline import is_in_space
 from nasq.spec.distributions import Choice, Float, Int
 from nasq.spec.job import NasJobSpec
 from nasq.spec.objective import violation

@@ -10,7 +10,7 @@ from nasq.errors import InputError
 from nasq.spec.distributions import Choice, Float, Int
 from nasq.spec.fields import refuse
 from nasq.spec.space import Node, Repeat, Space
-from nasq.spec.values import Params, plain
+from nasq.spec.values import Params, fingerprint, plain
 
 _SIMILAR = 0.8
 """How alike two names must be for one to count as a mistyping of the other."""
@@ -29,12 +29,12 @@ def checked_baseline(given: Any, space: Space) -> Params:
         return params
 
 
-def is_in_space(baseline: Params, space: Space) -> bool:
+def is_in_space(params: Params, space: Space) -> bool:
+    """Return whether a sampler could propose exactly these params."""
     try:
-        space.check(baseline, ())
+        return fingerprint(space.check(params, ())) == fingerprint(params)
     except InputError:
         return False
-    return True
 
 
 def _with_numbers(value: Any, node: Node | None) -> Any:

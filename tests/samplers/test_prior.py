@@ -195,3 +195,10 @@ def test_a_measurement_costs_no_trust():
 )
 def test_trust_falls_further_for_a_result_that_beats_the_baseline(own, other, fields, is_beaten):
     assert (trust(own, [other], **fields) < trust(None, [other] * 2, **fields)) == is_beaten
+
+
+@every_learner
+def test_the_baseline_is_not_proposed_again_with_a_rounding_error(algorithm):
+    space = {"lr": {"type": "float", "low": 1e-4, "high": 1e-1, "log": True}, "width": [32, 64]}
+    spec = job_spec(algorithm=algorithm, space=space, baseline={"lr": 0.001, "width": 64})
+    assert {"lr": pytest.approx(0.001), "width": 64} not in first_proposals(spec)
