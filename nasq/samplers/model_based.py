@@ -13,7 +13,7 @@ from nasq.samplers.encoding.genome import Array, Genome
 from nasq.samplers.observations import Observations
 from nasq.samplers.prior import Prior
 from nasq.samplers.random import RandomSampler
-from nasq.samplers.trust import SHARE_NEAR, trust_in_baseline
+from nasq.samplers.trust import share_near_baseline, trust_in_baseline
 from nasq.spec.job import NasJobSpec
 from nasq.spec.values import Params, fingerprint
 
@@ -59,7 +59,7 @@ class ModelBasedSampler(ABC):
 
     def share_from_prior(self, history: History) -> float:
         """Return the share of the proposals that are drawn from the prior, and are not candidates."""
-        return SHARE_NEAR * self.trust(history)
+        return share_near_baseline(self.spec, self.trust(history))
 
     def first_new(
         self,

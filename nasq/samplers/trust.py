@@ -8,16 +8,21 @@ from nasq.samplers.baseline import Baseline
 from nasq.spec.job import NasJobSpec
 from nasq.spec.objective import violation
 
-SHARE_NEAR = 0.75
+_SHARE_NEAR = {"bayes": 0.75, "evolution": 0.3, "reinforce": 0.3}
 """At full trust, this share of the proposals is drawn near the baseline.
 
-The others show whether the baseline is poor. A larger share gains more from a good baseline,
-and loses more from a poor one.
+The others show whether the baseline is poor. A larger share gains more from a good baseline, and loses more
+from a poor one. Only `bayes` recovers quickly from that.
 """
 _LAST_RESULT = 60
 """Trust falls with each result, and is gone at this many."""
 _KEPT_WHEN_BEATEN = 0.5
 """Each result that is better than the baseline's own also multiplies the trust by this."""
+
+
+def share_near_baseline(spec: NasJobSpec, trust: float) -> float:
+    """Return the share of the proposals to draw near the baseline."""
+    return _SHARE_NEAR.get(spec.algorithm, 0) * trust
 
 
 def trust_in_baseline(spec: NasJobSpec, baseline: Baseline, history: History) -> float:

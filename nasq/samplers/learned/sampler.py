@@ -12,7 +12,7 @@ from nasq.samplers.base import MEASURED, Evaluation, History, Sampler
 from nasq.samplers.baseline import Baseline
 from nasq.samplers.learned.space import Decision, LearnedSpace, SpaceLearner
 from nasq.samplers.random import RandomSampler
-from nasq.samplers.trust import SHARE_NEAR, trust_in_baseline
+from nasq.samplers.trust import share_near_baseline, trust_in_baseline
 from nasq.spec.job import NasJobSpec
 from nasq.spec.space import flat_decisions
 from nasq.spec.values import Params, fingerprint, flatten, trial_seed
@@ -77,7 +77,7 @@ class LearnedSpaceSampler:
     def _blank(self, serial: int, trust: float) -> Params:
         blank: Params = {SERIAL: serial}
         rng = Random(f"{self._spec.seed}:{serial}")
-        if self._spec.learns and rng.random() < SHARE_NEAR * trust:
+        if self._spec.learns and rng.random() < share_near_baseline(self._spec, trust):
             values = flatten(self._spec.baseline)
             names = sorted(name for name, value in values.items() if not isinstance(value, dict))
             blank |= {name: values[name] for name in rng.sample(names, int(_SHARE_KEPT * len(names)))}
