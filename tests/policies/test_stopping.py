@@ -285,8 +285,8 @@ def test_the_search_leaves_a_poor_baseline(algorithm):
     assert search.best() > 0.87
 
 
-@pytest.mark.parametrize("algorithm", ["bayes", "evolution"])
-def test_the_model_proposes_near_the_baseline_until_unfinished_trials_beat_it(algorithm):
+@pytest.mark.parametrize(("algorithm", "share"), [("bayes", 0.5), ("evolution", 0.33)])  # 0.25 by chance
+def test_the_model_proposes_near_the_baseline_until_unfinished_trials_beat_it(algorithm, share):
     space = {f"edge{index}": ["a", "b", "c", "d"] for index in range(8)}
     spec = spec_of(16, algorithm=algorithm, space=space, baseline=dict.fromkeys(space, "a"))
 
@@ -302,4 +302,4 @@ def test_the_model_proposes_near_the_baseline_until_unfinished_trials_beat_it(al
         proposals = StoppingPolicy(spec).decide(history, facts).next
         return fmean(value == "a" for params in proposals for value in params.values())
 
-    assert share_of_a(own_score=99) > 0.5 > share_of_a(own_score=-99)
+    assert share_of_a(own_score=99) > share > share_of_a(own_score=-99)

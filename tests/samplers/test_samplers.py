@@ -307,7 +307,7 @@ OUTSIDE = [
     INSIDE | {"op": "z"},
     INSIDE | {"seed": 1},
     INSIDE | {"deep": {"on": 1}},
-    {"x": "3", "op": None, "deep": [1]},
+    {"x": "three", "op": None, "deep": [1]},
 ]
 
 
