@@ -34,6 +34,7 @@ def test_run_prints_the_job_as_json_and_show_works_afterwards(machine):
     shared = {"id", "stage", "state", "reason", "params", "metrics", "value", "attempts", "worker"}
     shared |= {"accelerator", "workers", "queue", "started_at", "ended_at", "seconds", "last_output_at"}
     shared |= {"peak_gpu_memory", "attributes", "step", "version", "warnings", "suspended", "outlook"}
+    shared |= {"baseline"}
     assert set(printed) >= {
         "id",
         "name",
@@ -45,7 +46,7 @@ def test_run_prints_the_job_as_json_and_show_works_afterwards(machine):
         "rounds",
     }
     assert set(printed["search_trials"][0]) == shared | {"completion"}
-    assert set(printed["best"]) == shared | {"search_trial", "round"}
+    assert set(printed["best"]) == shared | {"search_trial", "round", "replicate"}
     assert set(printed["rounds"][0]) == {"number", "after", "top", "promoted", "state", "closed_by"}
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z", printed["best"]["ended_at"])
     assert printed["best"]["queue"] == "nasq.custom.cpu"

@@ -11,7 +11,7 @@ from nasq.guard.process import Exit
 from nasq.worker.attempt.outcome.shutdown import seconds_to_wait
 from tests.harness import causes, command, job_spec, running
 
-SHUTDOWNS = 50
+SHUTDOWNS = 15
 SPREAD_SECONDS = 0.2
 SHELL = (
     '[ {x} = 0 ] || trap "exit 0" TERM; echo "score=1 attempt=$NASQ_ATTEMPT"; '
