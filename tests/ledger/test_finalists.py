@@ -12,9 +12,8 @@ from nasq.pilot.job import pilot_of
 from nasq.policies.budget_facts import Plan
 from nasq.worker.attempt.outcome.outcomes import infeasible
 from tests.harness import job_spec, unended
-from tests.ledger.test_fuzz import WORKERS, Simulation
+from tests.ledger.test_fuzz import Simulation
 from tests.ledger.test_fuzz_by_hand import ByHand
-from tests.support.invariants import assert_consistent
 from tests.support.stepper import BROKEN, claim, coordinate, finish
 
 
@@ -284,14 +283,7 @@ class WithSeeds(ByHand):
 @pytest.mark.parametrize(("seed", "objectives"), [(0, 1), (2, 2)])
 def test_any_order_of_changes_ends_with_finalists_that_match_their_trials(fleet, seed, objectives):
     simulation = WithSeeds(fleet, Random(seed), objectives)
-    submitted = list(simulation.jobs)
-    for _ in range(20_000):
-        job = simulation.step()
-        if not assert_consistent(fleet, job, WORKERS).active:
-            simulation.jobs.remove(job)
-        if not simulation.jobs:
-            break
-    assert not simulation.jobs
+    submitted = simulation.run_to_end()
     assert any(job.summary().verdict for job in submitted)
     for job in submitted:
         trained = job.trials("train", "succeeded")

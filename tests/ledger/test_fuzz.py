@@ -80,6 +80,18 @@ class Simulation:
         getattr(self, self.rng.choices(list(self.actions), list(self.actions.values()))[0])(job)
         return job
 
+    def run_to_end(self):
+        """Make events happen until every job has ended, with the invariants after each. Return the jobs."""
+        submitted = list(self.jobs)
+        for _ in range(20_000):
+            job = self.step()
+            if not assert_consistent(self.fleet, job, WORKERS).active:
+                self.jobs.remove(job)
+            if not self.jobs:
+                break
+        assert not self.jobs
+        return submitted
+
     def claim(self, job):
         rng = self.rng
         trial, rank = rng.choice(unended(job)[:6] or [1]), rng.random() < 0.3
@@ -191,14 +203,7 @@ def expected_to_keep_files(search, spec):
 @pytest.mark.parametrize(("seed", "objectives"), [(0, 1), (1, 1), (4, 2), (6, 3)])
 def test_any_order_of_events_keeps_every_job_to_the_rules_and_overbooks_nothing(fleet, seed, objectives):
     simulation = Simulation(fleet, Random(seed), objectives)
-    submitted = list(simulation.jobs)
-    for _ in range(20_000):
-        job = simulation.step()
-        if not assert_consistent(fleet, job, WORKERS).active:
-            simulation.jobs.remove(job)
-        if not simulation.jobs:
-            break
-    assert not simulation.jobs
+    submitted = simulation.run_to_end()
     for job in submitted:
         assert_follows_the_rules(job, BUDGET)
         search = job.trials("search")
