@@ -198,6 +198,22 @@ services:
     build: {<<: *build, target: horovod-gpu}
     deploy: *gpus
 
+  pytorch-worker:
+    <<: *worker
+    profiles: [pytorch]
+    build: &pytorch
+      <<: *build
+      target: pytorch
+      args:
+        TORCH: ${TORCH:-}
+        TORCH_INDEX: ${TORCH_INDEX:-}
+
+  pytorch-gpu-worker:
+    <<: *worker
+    profiles: [pytorch-gpu]
+    build: *pytorch
+    deploy: *gpus
+
 volumes:
   backups:
   redis:

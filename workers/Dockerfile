@@ -7,7 +7,7 @@ RUN python -m compileall -q -x '/(site-packages|tests?)/' /usr/local/lib/python3
 # For a job's requirements that come from git or as source, and for torch.compile.
 RUN apt-get update && apt-get install --yes --no-install-recommends g++ git && rm -rf /var/lib/apt/lists/*
 COPY constraints.txt /src/
-RUN pip install tensorflow scikit-learn mpich mpi4py
+RUN pip install scikit-learn mpich mpi4py
 # Install your own libraries here.
 ENV HOME=/tmp NASQ_HOME=/tmp/nasq NASQ_HEARTBEAT_FILE=/tmp/heartbeat
 # A volume takes its mode from the folder that it is mounted on, and the services do not run as root.
@@ -16,7 +16,10 @@ WORKDIR /tmp
 ENTRYPOINT ["nasq"]
 CMD ["worker"]
 
-FROM libraries AS cpu
+FROM libraries AS tensorflow
+RUN HOME=/root pip install tensorflow
+
+FROM tensorflow AS cpu
 COPY pyproject.toml README.md /src/
 COPY nasq /src/nasq
 RUN HOME=/root pip install /src
@@ -33,7 +36,7 @@ RUN sh /src/horovod.sh /venv \
 FROM cpu AS horovod
 COPY --from=horovod-build /built /usr/local/lib/python3.11/site-packages
 
-FROM libraries AS cuda
+FROM tensorflow AS cuda
 COPY workers/tools/common.sh workers/tools/cuda-constraints.txt nasq/runtime/link_cusolver.py workers/tools/tensorflow.sh /src/
 RUN HOME=/root TENSORFLOW='tensorflow[and-cuda]' sh /src/tensorflow.sh /usr/local
 # Which of the host's driver libraries NVIDIA's container toolkit mounts. Older releases default to NVML alone.
@@ -47,6 +50,19 @@ USER 65534:65534
 
 FROM gpu AS horovod-gpu
 COPY --from=horovod-build /built /usr/local/lib/python3.11/site-packages
+
+# PyTorch's default build brings its own CUDA libraries, so one image serves CPUs and GPUs.
+FROM libraries AS pytorch
+# For another release or build; see the recipe. PyTorch's own indexes may lack what constraints.txt pins.
+ARG TORCH
+ARG TORCH_INDEX
+COPY workers/tools/common.sh workers/tools/pytorch.sh /src/
+RUN HOME=/root env -u PIP_CONSTRAINT sh /src/pytorch.sh /usr/local
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+COPY pyproject.toml README.md /src/
+COPY nasq /src/nasq
+RUN HOME=/root pip install /src
+USER 65534:65534
 
 # A build that names no target gives the last stage.
 FROM cpu

@@ -15,3 +15,5 @@ services:
   gpu-worker: *joined
   horovod-worker: *joined
   horovod-gpu-worker: *joined
+  pytorch-worker: *joined
+  pytorch-gpu-worker: *joined

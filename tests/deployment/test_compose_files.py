@@ -144,7 +144,7 @@ def steps_of_images():
 
 
 def test_every_workers_image_installs_git_and_a_compiler():
-    for image in ("cpu", "gpu", "horovod", "horovod-gpu"):
+    for image in ("cpu", "gpu", "horovod", "horovod-gpu", "pytorch"):
         packages = " ".join(re.findall(r"apt-get install ([^&\n]*)", steps_of_images()[image]))
         assert {"git", "g++"} <= set(packages.split())
 
@@ -153,6 +153,35 @@ def test_no_image_installs_cuda_after_nasqs_own_code():
     steps = steps_of_images()
     for image in ("gpu", "horovod-gpu"):
         assert steps[image].rindex("and-cuda") < steps[image].index("COPY nasq")
+    assert steps["pytorch"].rindex("pytorch.sh") < steps["pytorch"].index("COPY nasq")
+
+
+def test_each_image_installs_its_own_framework():
+    installs = {name: re.findall(r"^RUN .*", text, re.MULTILINE) for name, text in steps_of_images().items()}
+    with_tensorflow = {name for name, lines in installs.items() if "tensorflow" in str(lines)}
+    assert {"cpu", "gpu", "horovod", "horovod-gpu"} <= with_tensorflow
+    assert "pytorch" not in with_tensorflow
+    assert "sh /src/pytorch.sh /usr/local" in str(installs["pytorch"])
+
+
+def test_every_worker_can_join_and_only_those_named_for_gpus_get_them(tmp_path):
+    make_env()
+    workers = joined_services(tmp_path)
+    assert {"pytorch-worker", "pytorch-gpu-worker"} <= set(workers)
+    for name, service in workers.items():
+        assert (service["network_mode"], "depends_on" in service) == ("host", False)
+        assert ("nvidia" in str(service.get("deploy"))) == ("gpu" in name)
+        assert f"| `{name}` |" in (ROOT / "docs" / "fleet.md").read_text()
+
+
+def test_the_env_file_chooses_the_build_of_pytorch(tmp_path):
+    (tmp_path / ".env").write_text("TORCH_INDEX=https://index.example/cu126\n")
+    make_env()
+    found = services("docker-compose.yml", tmp_path / ".env")
+    for name in ("pytorch-worker", "pytorch-gpu-worker"):
+        build = found[name]["build"]
+        assert (build["target"], build["args"]["TORCH_INDEX"]) == ("pytorch", "https://index.example/cu126")
+    assert "ARG TORCH_INDEX\n" in steps_of_images()["pytorch"]
 
 
 def test_every_cuda_library_that_tensorflow_asks_for_is_pinned_within_its_range():
