@@ -50,7 +50,8 @@ def test_a_search_begins_near_the_baseline(algorithm, baseline):
 @every_learner
 def test_what_the_baseline_leaves_out_is_drawn_evenly(algorithm):
     proposals = first_proposals(job_spec(algorithm=algorithm, space=CELL, baseline={"edge0": "a"}), 200)
-    assert mean(params["edge0"] == "a" for params in proposals) > 0.4  # 0.25 by chance
+    least = {"bayes": 0.6, "evolution": 0.4, "reinforce": 0.4}[algorithm]  # 0.25 by chance
+    assert mean(params["edge0"] == "a" for params in proposals) > least
     for value in "abcd":
         assert 0.15 < mean(params["edge1"] == value for params in proposals) < 0.35
 
@@ -83,7 +84,8 @@ def test_a_good_baseline_speeds_up_a_short_search(algorithm):
         specs = [job_spec(algorithm=algorithm, space=CELL, seed=seed, **fields) for seed in range(6)]
         return mean(max(map(merit, search(spec, 16, run, in_flight=7)[1:])) for spec in specs)
 
-    assert best(baseline=ideal | {"edge0": "b", "edge1": "c"}) > best() + 0.8
+    gain = {"bayes": 1, "evolution": 0.8, "reinforce": 0.8}[algorithm]
+    assert best(baseline=ideal | {"edge0": "b", "edge1": "c"}) > best() + gain
 
 
 @pytest.mark.parametrize(("algorithm", "trials"), [("bayes", 50), ("evolution", 150), ("reinforce", 150)])
@@ -105,9 +107,10 @@ def test_the_model_of_bayes_stays_near_a_baseline_outside_the_space_where_result
 def test_a_learned_space_is_searched_near_the_baseline_before_and_after_the_first_result(algorithm):
     spec = optuna_spec(algorithm=algorithm, baseline=ALL_A)
     asked = dict.fromkeys(CELL, choice("abcd"))
+    least = {"bayes": 3.5, "evolution": 2.6, "reinforce": 2.6}[algorithm]  # 2 by chance
     for in_flight, count in [(0, 13), (99, 99)]:
         tried = search_objective(spec, asked, lambda values: count_of(values, "a"), count, in_flight)
-        assert mean(count_of(values, "a") for values in tried[1:]) > 2.6  # 2 by chance
+        assert mean(count_of(values, "a") for values in tried[1:]) > least
 
 
 def drawn(space, baseline, count=400):
