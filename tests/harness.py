@@ -259,7 +259,8 @@ class Fleet(Machine):
 
     def start_redis(self, *options, inside=()):
         options = ["--port", self.port, "--requirepass", PASSWORD, *(options or ["--bind", "127.0.0.1"])]
-        durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
+        # Redis writes each change before it replies, so a kill loses nothing even without fsync.
+        durable = ["--appendonly", "yes", "--appendfsync", "no", "--save", ""]
         self.server = self.start(*options, *durable, program=[*inside, redis_server()])
 
         def answers():
