@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 
 from nasq.errors import did_you_mean
-from nasq.launchers.placeholders import OWN_NAMES, likely_placeholders
+from nasq.launchers.placeholders import likely_placeholders, own_names
 from nasq.runtime.script import python_arguments
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.trial import TrialJobSpec
@@ -70,7 +70,8 @@ def _in_script(spec: NasJobSpec, stage: StageName, name: str) -> Iterator[str]:
     if not job.metric_patterns:  # it was written for nasq
         return
     command, source = " ".join(job.command or ()), script.read_text(errors="replace")
-    named = {each for word in job.command or () for each in likely_placeholders(word)} - set(OWN_NAMES)
+    named = {each for word in job.command or () for each in likely_placeholders(word)}
+    named -= set(own_names(spec.data))
     if not (job.flags or named or spec.space_size == 1 or re.search(r"NASQ_PARAMS|current_trial", source)):
         yield f"{name} seems to get none of the parameters; add `flags: argparse`, or placeholders"
     keeps_model = re.search(r"nasq\.output_dir|NASQ_OUTPUT_DIR|(import|from) nasq", f"{command} {source}")

@@ -1,5 +1,6 @@
 """Find likely mistakes in a valid job. They are not errors: workers may have what this machine lacks."""
 
+import re
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -8,7 +9,7 @@ from random import Random
 from nasq.checks.code_mistakes import mistakes_in_code
 from nasq.errors import did_you_mean
 from nasq.launchers.flags import UnsendableError
-from nasq.launchers.placeholders import OWN_NAMES, filled_command, likely_placeholders, presence
+from nasq.launchers.placeholders import filled_command, likely_placeholders, own_names, presence
 from nasq.launchers.registry import launchers
 from nasq.spec.distributions import Float, Int
 from nasq.spec.job import NasJobSpec
@@ -17,6 +18,7 @@ from nasq.spec.trial import TrialJobSpec
 from nasq.spec.values import Params, flatten
 
 _SAMPLES = 30
+_VARIABLE = re.compile(r"\$\{\w+\}|^\$[A-Za-z_]\w*(?=$|[:/])")
 
 
 def likely_mistakes(spec: NasJobSpec) -> Iterator[str]:
@@ -36,8 +38,15 @@ def likely_mistakes(spec: NasJobSpec) -> Iterator[str]:
             hint = did_you_mean(job.tool, launchers())
             yield f"{stage}.job.tool: no launcher for {job.tool} is installed here; {hint}"
         yield from mistakes_in_code(spec, stage)
+        for name, value in job.env.items():
+            variable = _VARIABLE.search(value)
+            if variable:
+                yield (
+                    f"{stage}.job.env.{name}: {variable[0]} stays as it is; to give trials a variable of "
+                    "yours, list its name in the job's `secrets`"
+                )
         if job.protocol in ("nasq", "optuna") and not spec.learns_space:
-            yield from (f"{stage}.job.{mistake}" for mistake in _in_placeholders(spec.space, job))
+            yield from (f"{stage}.job.{mistake}" for mistake in _in_placeholders(spec, job))
 
 
 def _in_space(node: Node, path: str) -> Iterator[str]:
@@ -64,22 +73,23 @@ def _in_space(node: Node, path: str) -> Iterator[str]:
             yield f"{path}: step {node.step:g} is added, also with `log`; {advice}"
 
 
-def _in_placeholders(space: Space, job: TrialJobSpec) -> Iterator[str]:
+def _in_placeholders(spec: NasJobSpec, job: TrialJobSpec) -> Iterator[str]:
+    space, own = spec.space, own_names(spec.data)
     for field, words in (("env", job.env.values()), ("prepare", job.prepare or ())):
         for name in (name for word in words for name in likely_placeholders(word)):
-            if name in OWN_NAMES or presence(space, name) != "never":
+            if name in own or presence(space, name) != "never":
                 yield f"{field}: {{{name}}} stays as it is, since only `command` has placeholders"
     if not job.command:
         return
     rng = Random(0)
     samples: list[Params] = [space.sample(rng) for _ in range(_SAMPLES)]
     for name in (name for word in job.command for name in likely_placeholders(word)):
-        if name in OWN_NAMES:
+        if name in own:
             found = "always"
         else:
             found = presence(space, name)
         if found == "never":
-            known = dict.fromkeys([*(path for params in samples for path in flatten(params)), *OWN_NAMES])
+            known = dict.fromkeys([*(path for params in samples for path in flatten(params)), *own])
             hint = did_you_mean(name, known)
             yield f"command: {{{name}}} names no parameter, so it stays as it is; {hint:.300}"
         elif found == "sometimes" and not job.flags:

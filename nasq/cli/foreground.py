@@ -30,7 +30,9 @@ def foreground_fleet(spec: NasJobSpec, slots: int | None, **hardware: Any) -> Cl
     uses_gpus = any(each.gpu_count for each in jobs)
     if not uses_gpus and not any(map(hardware.get, ("gpus", "accelerator", "gpu_memory"))):
         hardware["gpus"] = []  # the driver need not be asked
-    capabilities = find_capabilities(**hardware, needed={each.tool for each in jobs if not each.requirements})
+    capabilities = find_capabilities(
+        **hardware, needed={each.tool for each in jobs if not each.has_own_environment}
+    )
     if slots:
         chosen = Slots(slots)
     else:

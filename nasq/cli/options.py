@@ -28,10 +28,10 @@ def comma_separated(context: click.Context, option: click.Parameter, text: str |
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def _paths_by_tool(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+def _named_paths(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     for pair in pairs:
         if "=" not in pair:
-            raise click.BadParameter(f"{pair!r} is not TOOL=PATH")
+            raise click.BadParameter(f"{pair!r} is not {option.metavar}")
     return dict(pair.split("=", 1) for pair in pairs)
 
 
@@ -40,7 +40,16 @@ job_id = click.argument("id")
 local = click.option("--local", is_flag=True, help="Use the embedded store even if NASQ_REDIS_URL is set.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
 python = click.option(
-    "--python", multiple=True, callback=_paths_by_tool, metavar="TOOL=PATH", help="A tool's interpreter."
+    "--python", multiple=True, callback=_named_paths, metavar="TOOL=PATH", help="A tool's interpreter."
+)
+data = click.option(
+    "--data", multiple=True, callback=_named_paths, metavar="NAME=PATH", help="Data that jobs expect here."
+)
+containers = click.option(
+    "--containers", metavar="RUNTIME", help="docker, podman or apptainer, for jobs with an image."
+)
+mounts = click.option(
+    "--mount", "mounts", multiple=True, metavar="PATH[:INSIDE][:ro]", help="A folder that containers see."
 )
 slots = click.option(
     "--slots", type=click.IntRange(1, 4096), metavar="N", help="How many trials run at once."
@@ -51,6 +60,9 @@ def hardware(command: _F) -> _F:
     """Add the options that describe a worker, such as --slots and --gpus."""
     for option in (
         python,
+        mounts,
+        containers,
+        data,
         click.option(
             "--label", "labels", multiple=True, metavar="NAME", help="A label that jobs can ask for."
         ),

@@ -83,15 +83,16 @@ def _describe_baseline(baseline: dict[str, Any], spec: "nasq.NasJobSpec") -> str
 def _example_commands(spec: "nasq.NasJobSpec") -> Iterator[str]:
     """Yield each stage's command, as it would run for one architecture."""
     from nasq.launchers.flags import UnsendableError
-    from nasq.launchers.placeholders import OWN_NAMES, filled_command
+    from nasq.launchers.placeholders import filled_command, own_names
     from nasq.spec.values import trial_seed
 
     params = spec.space.sample(Random(spec.seed))
     for stage, job in spec.stages().items():
         if job.command and job.protocol == "nasq" and not spec.learns_space:
             values = ("OUTPUT_DIR", "CHECKPOINT_DIR", str(trial_seed(spec.seed, params)), "1", stage)
+            own = dict(zip(own_names(spec.data), [*values, *map(str.upper, spec.data)], strict=True))
             with suppress(UnsendableError):  # it has been warned of
-                words = filled_command(job, params, spec.space, dict(zip(OWN_NAMES, values, strict=True)))
+                words = filled_command(job, params, spec.space, own)
                 yield f"Example {stage} command: {shlex.join(words)}"
 
 

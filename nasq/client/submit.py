@@ -10,6 +10,7 @@ from nasq.checks.code import checked_code
 from nasq.checks.start import check_can_start
 from nasq.client.admission import admit
 from nasq.client.connection import Connection
+from nasq.client.data import sending_data
 from nasq.client.lookup import find_job, login
 from nasq.client.warm_start import check_not_exhausted, earlier_results
 from nasq.errors import InputError
@@ -52,9 +53,9 @@ def submit_job(connection: Connection, given: Any, first: Iterable[Params]) -> s
             )
     job = new_job_id()
     name_environments(spec, code, job)
-    connection.send(
-        connection.ledger.client.create(job, connection.fleet, spec, code, architectures, earlier)
-    )
+    with sending_data(connection, spec, job):
+        outbox = connection.ledger.client.create(job, connection.fleet, spec, code, architectures, earlier)
+    connection.send(outbox)
     return job
 
 

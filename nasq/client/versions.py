@@ -22,8 +22,8 @@ def changed_stages(old: NasJobSpec, new: NasJobSpec, changed_files: list[str]) -
 
 
 def _block(job: TrialJobSpec) -> dict[str, Any]:
-    """Return a `job` block as its user wrote it. The name of its environment only follows from the code."""
-    return job.model_dump(mode="json", exclude={"requirements_digest"})
+    """Return a `job` block as its user wrote it. Its environment's name only follows from the code."""
+    return job.model_dump(mode="json", exclude={"environment_digest"})
 
 
 def changed_code_files(old: Bundle, new: Bundle) -> list[str]:

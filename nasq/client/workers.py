@@ -9,6 +9,7 @@ from nasq.ledger.connection import NoSuchJob
 from nasq.model.fleet import FleetSnapshot
 from nasq.model.members import WHOLE_GPU, Gpu
 from nasq.model.records import GpuRecord, WorkerRecord
+from nasq.spec.resources import ASSET_VERBS
 
 
 def read_workers(connection: Connection) -> list[WorkerRecord]:
@@ -21,7 +22,9 @@ def read_workers(connection: Connection) -> list[WorkerRecord]:
             continue
         queues = worker.served_queues(depths)
         troubles = bars[worker.fleet, worker.name] | {
-            f"cannot install a job's requirements: {each.cause}" for each in worker.build_failures.values()
+            f"cannot {ASSET_VERBS[each.kind]} a job's {each.kind}: {each.failure}"
+            for each in worker.preparing.values()
+            if each.failure
         }
         derived = {
             "running": fleet.busy.get(worker.id, 0),

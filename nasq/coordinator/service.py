@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from nasq import __version__
 from nasq._util.timer import RepeatingTimer, check_interval
 from nasq.coordinator.doubtful_jobs import notice_doubts
-from nasq.coordinator.failed_builds import fail_unbuildable_jobs
+from nasq.coordinator.failed_assets import fail_jobs_without_assets
 from nasq.coordinator.job_threads import JobThreads
 from nasq.coordinator.notifier import Notifier
 from nasq.coordinator.planner import Planner
@@ -64,7 +64,7 @@ class Coordinator:
             RepeatingTimer(check_interval(lease, 1), self._notifier.send_due),
             RepeatingTimer(check_interval(lease, 0.5), lambda: preempt(self._ledger, fleet)),
             RepeatingTimer(
-                min(lease / 4, 1), lambda: fail_unbuildable_jobs(self._ledger, self._outboxes, fleet)
+                min(lease / 4, 1), lambda: fail_jobs_without_assets(self._ledger, self._outboxes, fleet)
             ),
             RepeatingTimer(min(lease / 4, 3), lambda: notice_doubts(self._ledger, fleet)),
             RepeatingTimer(lease / 2, StuckJobs(self._ledger, fleet, lease).check),

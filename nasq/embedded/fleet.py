@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from nasq._util.timer import RepeatingTimer
 from nasq.client.client import Client, client_on
@@ -40,6 +41,9 @@ def local(
     python: Mapping[str, str] | None = None,
     gpu_memory: str | Sequence[str] | None = None,
     labels: str | Sequence[str] = (),
+    data: Mapping[str, str | Path] | None = None,
+    containers: str | None = None,
+    mounts: Sequence[str] = (),
 ) -> Client:
     """Start a coordinator and a worker on this machine, with the private Redis of `NASQ_HOME`.
 
@@ -55,6 +59,9 @@ def local(
             `{"tensorflow": "/envs/tf/bin/python"}`. The default is this process's interpreter.
         gpu_memory: The most memory that trials may book, such as `"24GB"`, on all GPUs or on each.
         labels: The labels that this machine has, for jobs that name some.
+        data: The path of each folder or file that jobs name as `{from: worker}`.
+        containers: The runtime for jobs with an `image`: `docker`, `podman` or `apptainer`.
+        mounts: Further folders that containers see, each as `nasq worker --mount` takes it.
 
     Returns:
         A client of the new fleet. It refuses jobs that need more than this fleet has.
@@ -75,7 +82,14 @@ def local(
     if isinstance(labels, str):
         labels = [labels]
     capabilities = find_capabilities(
-        python=python, gpus=devices, accelerator=accelerator, gpu_memory=gpu_memory, labels=labels
+        python=python,
+        gpus=devices,
+        accelerator=accelerator,
+        gpu_memory=gpu_memory,
+        labels=labels,
+        data=data,
+        containers=containers,
+        mounts=mounts,
     )
     if slots:
         chosen = Slots(slots)
@@ -100,12 +114,14 @@ def check_fit(spec: NasJobSpec, capabilities: Capabilities, slots: Slots) -> Non
     No other worker can join an embedded fleet, so such a job would otherwise wait for ever.
     """
     worker = capabilities.member("", "", "", slots, 0)
+    for name, data in spec.data.items():
+        if data.source and name not in worker.data:
+            raise InputError(f"data.{name}: is from the worker; say where it is, with --data {name}=PATH")
     for stage, job in spec.stages().items():
-        digest = "unknown" if job.requirements else None
-        job = job.model_copy(update={"requirements_digest": digest})
-        built = worker.as_if_built(job)
-        if not can_hold(job, [built]):
-            raise InputError(f"{stage}.job.{_describe_shortage(job, capabilities, built)}")
+        request = job.resources.model_copy(update={"worker_data": []})
+        built = worker.as_if_built(request)
+        if not can_hold(request, [built]):
+            raise InputError(f"{stage}.job.{_describe_shortage(request, capabilities, built)}")
     if spec.measure and could_deadlock(spec, [], [worker]):
         needed = spec.search.max_parallel_trial_count * spec.search.job.replicas + spec.measure.job.replicas
         advice = f"give this machine {needed} slots, or lower search.max_parallel_trial_count"
@@ -122,6 +138,8 @@ def _describe_shortage(job: ResourceRequest, capabilities: Capabilities, worker:
 
     It starts with the job file's key that asks for the resource: such as `tool` or `gpus`.
     """
+    if job.image and not worker.containers:
+        return "image: needs a container runtime; add --containers docker, podman or apptainer"
     if not worker.has(job.environment):
         unserved = capabilities.unserved.get(job.tool)
         if unserved:
@@ -191,7 +209,7 @@ class EmbeddedFleet(EmbeddedConnection):
         # Only the running worker knows whether each framework works on the GPUs.
         for worker in self.ledger.read.fleet().workers(self.fleet):
             for stage, job in spec.stages().items():
-                if job.gpu_count and not job.requirements and job.tool in worker.gpu_trouble:
+                if job.gpu_count and not job.has_own_environment and job.tool in worker.gpu_trouble:
                     raise InputError(f"{stage}.job.gpus: {worker.gpu_trouble[job.tool]}")
 
     def close(self) -> None:

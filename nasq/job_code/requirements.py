@@ -53,15 +53,16 @@ def check_requirements(spec: NasJobSpec, code: Bundle) -> None:
 
 
 def name_environments(spec: NasJobSpec, code: Bundle, job_id: str) -> None:
-    """Set each stage's `requirements_digest`, by which workers tell which environments they have ready.
+    """Set each stage's `environment_digest`, by which workers tell which environments they have ready.
 
-    It differs between jobs and stages, since the same file may resolve to other versions for each.
+    It differs between jobs and stages, since the same file or tag may resolve to other versions for each.
     """
     for stage, job in spec.stages().items():
-        job.requirements_digest = None
+        job.environment_digest = digest = None
         if job.requirements:
             digest = read_requirements(code, job.requirements).digest
-            job.requirements_digest = short_hash(digest, job_id, stage)
+        if job.has_own_environment:
+            job.environment_digest = short_hash(digest, job.image, job.python, job_id, stage)
 
 
 def short_hash(*values: object) -> str:

@@ -1,7 +1,7 @@
 """Fill the placeholders of a job's command, such as `{lr}` and `{nasq.output_dir}`, and append its flags."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from nasq.launchers.flags import flag_words
@@ -10,13 +10,19 @@ from nasq.spec.space import Branch, Node, Repeat, Space
 from nasq.spec.trial import TrialJobSpec
 from nasq.spec.values import Params, as_word, flatten
 
-OWN_NAMES = ("nasq.output_dir", "nasq.checkpoint_dir", "nasq.seed", "nasq.trial", "nasq.stage")
+_ALWAYS = ("nasq.output_dir", "nasq.checkpoint_dir", "nasq.seed", "nasq.trial", "nasq.stage")
+_DATA_PREFIX = "nasq.data."
 
 Presence = Literal["always", "sometimes", "never"]
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _LIKE_A_NAME = re.compile(r"(?<!\$)\{([^\W\d][\w.-]*)\}")
 """Braces that may be meant as a placeholder, unlike JSON, `${HOME}` or a regular expression's `{2}`."""
+
+
+def own_names(data: Iterable[str]) -> list[str]:
+    """Return the placeholders that nasq fills itself in a job with data of these names."""
+    return [*_ALWAYS, *(_DATA_PREFIX + name for name in data)]
 
 
 def likely_placeholders(word: str) -> list[str]:
@@ -28,7 +34,7 @@ def filled_command(
 ) -> list[str]:
     """Return the job's command for one architecture. Braces that name nothing are kept.
 
-    `own` has the values of `OWN_NAMES`. `space` is None if it is learned from an Optuna objective.
+    `own` has the values of `own_names`. `space` is None if it is learned from an Optuna objective.
     """
     words, values = job.command or [], {**own, **flatten(params)}
 

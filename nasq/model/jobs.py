@@ -13,7 +13,7 @@ class ActiveJob(JobRef):
 
     has_budget: bool
     """Whether it has a `deadline` or `max_gpu_hours`."""
-    has_requirements: bool
+    has_assets: bool
     revision: int
     started_at: int
     """When it was submitted or last resumed, in milliseconds."""

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nasq.model.base import FrozenModel
-from nasq.spec.resources import ResourceRequest, queue_name
+from nasq.spec.resources import AssetKind, ResourceRequest, queue_name
 from nasq.spec.tools import accelerator_matches
 
 NO_COORDINATOR = "no coordinator is running; start one with `nasq coordinator`"
@@ -76,12 +76,15 @@ class Gpu(FrozenModel):
         return text
 
 
-class BuildFailure(FrozenModel):
-    """Why a worker could not build the environment for a job's `requirements`."""
+class Preparation(FrozenModel):
+    """How far a worker is with an asset that is not ready."""
 
-    cause: str
-    jobs_until: int
-    """The `started_at` of the newest job that wanted it. For a later job, the worker tries again."""
+    kind: AssetKind
+    progress: str | None = None
+    failure: str | None = None
+    """Why its last try failed."""
+    jobs_until: int = 0
+    """The `started_at` of the newest job that then wanted it. For a later job, the worker tries again."""
 
 
 class Member(FrozenModel):
@@ -99,15 +102,22 @@ class Member(FrozenModel):
     """How many of its slots trials without GPUs may hold, if not all."""
     tools: list[str] = []
     builds_for: list[str] = []
-    """The tools for which it builds the environments of jobs with `requirements`."""
-    environments: list[str] = []
-    """Those that are ready, as `ResourceRequest.environment` names them. `transports`, `alone` and
-    `gpu_trouble` have these names as keys too."""
-    build_failures: dict[str, BuildFailure] = {}
+    """The tools for which it builds the environments of jobs with `requirements` or an `image`."""
+    containers: str | None = None
+    """Its container runtime."""
+    assets: list[str] = []
+    """The names of the assets that are ready. An environment's is a key of `transports`, `alone` and
+    `gpu_trouble` too."""
+    preparing: dict[str, Preparation] = {}
+    data: list[str] = []
+    """The names of the data that it declares."""
     labels: list[str] = []
     reserved: bool = False
     """Whether it takes only trials that name one of its labels."""
     gpus: list[Gpu] = []
+    cores: int = 0
+    memory: int = 0
+    """The cores and the bytes of main memory that trials can book. A machine's workers share theirs."""
     lease_seconds: float = 30
     machine: str = ""
     """An id shared by workers with the same loopback interface and memory. Each container has its own."""
@@ -171,15 +181,17 @@ class Member(FrozenModel):
         """The capacity of its largest GPU, or -1 if it has none."""
         return max((gpu.capacity for gpu in self.gpus), default=-1)
 
-    def has(self, environment: str) -> bool:
-        """Whether it has a tool, or an environment that it has built."""
-        return environment in self.tools or environment in self.environments
+    def has(self, name: str) -> bool:
+        """Whether it has a tool, or an asset that it has prepared."""
+        return name in self.tools or name in self.assets
 
     def as_if_built(self, request: ResourceRequest) -> "Member":
-        """Return this worker as it will be once it has built a trial's environment, if it builds that."""
-        if not request.requirements_digest or request.tool not in self.builds_for:
+        """Return this worker as it will be once it has prepared those of a trial's assets that it can."""
+        builds = request.tool in self.builds_for and (self.containers or not request.image)
+        names = [asset.name for asset in request.assets if builds or asset.kind == "data"]
+        if not names:
             return self
-        return self.model_copy(update={"environments": [*self.environments, request.environment]})
+        return self.model_copy(update={"assets": [*self.assets, *names]})
 
     def working_gpus(self, environment: str, accelerators: Sequence[str] = ()) -> list[Gpu]:
         if environment in self.gpu_trouble:

@@ -61,7 +61,7 @@ def rerun_trial(job: Job, trial: TrialRecord, machine: Capabilities, *, debug: b
         if task.job.requirements:
             log.warning("Using an environment with %s, which is installed if needed", task.job.requirements)
             cache = EnvironmentCache(settings.home, inherited)
-            environment = jobs_python(job, trial.stage, task.job.requirements, code, cache, python)
+            environment = jobs_python(job, trial.stage, task.job, code, cache, python)
             python = resources.enter_context(environment)
         tool = _tool(task.job, python)
         scratch = tempfile.TemporaryDirectory(prefix="nasq-rerun-", ignore_cleanup_errors=True)
@@ -118,6 +118,8 @@ def _task(job: Job, trial: TrialRecord, spec: NasJobSpec, machine: Capabilities)
         suggested=trial.suggested,
         rank=0,
         devices=devices,
+        data={},
+        secrets={},
         best=best_for_objective(connection_of(job).ledger.read, job.id, spec),
     )
 

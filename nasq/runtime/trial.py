@@ -44,10 +44,12 @@ class Trial:
         output_dir: The output folder. The default is a new temporary folder.
         checkpoint_dir: The checkpoint folder. The default is a new temporary folder.
         seed: The trial's seed.
+        data: The path of each of the job's `data`, by name. The default is none.
 
     Attributes:
         params: The architecture: a value for each parameter of the job's search space.
         args: The `args` of the stage's `job` block, which are the same for all of its trials.
+        data: The path on this machine of each of the job's `data`, by name. It is read-only.
         stage: `measure`, `search` or `train`.
         seed: A seed for random generators, below 2**31. The job's seed and the architecture fix it, so it is
             the same for every rank, attempt and stage.
@@ -64,9 +66,11 @@ class Trial:
         output_dir: str | Path | None = None,
         checkpoint_dir: str | Path | None = None,
         seed: int = 0,
+        data: Mapping[str, str | Path] | None = None,
     ) -> None:
         self.params = params
         self.args = args or {}
+        self.data = {name: Path(path) for name, path in (data or {}).items()}
         self.stage = stage
         self.seed = seed
         self.rank = 0
@@ -222,6 +226,7 @@ def current_trial() -> Trial:
         output_dir=env.get("NASQ_OUTPUT_DIR"),
         checkpoint_dir=env.get("NASQ_CHECKPOINT_DIR"),
         seed=int(env.get("NASQ_SEED", 0)),
+        data=_read_json("NASQ_DATA"),
     )
     trial.rank = int(env.get("NASQ_RANK", 0))
     trial.world_size = int(env.get("NASQ_WORLD_SIZE", 1))

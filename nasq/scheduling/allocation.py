@@ -6,7 +6,7 @@ from itertools import product
 
 from nasq.model.members import WHOLE_GPU, Allocation, Gpu, GpuShare, Member
 from nasq.scheduling.bookings import Bookings, share_of
-from nasq.spec.resources import ResourceRequest
+from nasq.spec.resources import ResourceRequest, data_asset
 
 ONE_MACHINE_ONLY = "openmpi"
 """The communication library with which all replicas of a trial must be on one machine."""
@@ -22,13 +22,23 @@ def can_serve(worker: Member, request: ResourceRequest) -> bool:
     return (
         worker.has(request.environment)
         and has_labels(worker, request)
+        and has_data(worker, request)
         and len(suitable_gpus(request, worker)) >= request.gpu_count
     )
 
 
 def builders(request: ResourceRequest, workers: list[Member]) -> list[Member]:
-    """Return the workers that could run one replica, once they had built the trial's environment."""
+    """Return the workers that could run one replica, once they had prepared the trial's assets."""
     return [worker for worker in workers if can_serve(worker.as_if_built(request), request)]
+
+
+def has_data(worker: Member, request: ResourceRequest) -> bool:
+    """Whether a worker has fetched a trial's data, and declares what is not sent."""
+    if request.sent_data and not all(
+        data_asset(digest).name in worker.assets for digest in request.sent_data
+    ):
+        return False
+    return not request.worker_data or all(name in worker.data for name in request.worker_data)
 
 
 def has_labels(worker: Member, request: ResourceRequest) -> bool:

@@ -16,7 +16,7 @@ from nasq.scheduling.allocation import (
 from nasq.scheduling.bookings import share_of
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.memory import describe_memory
-from nasq.spec.resources import ResourceRequest
+from nasq.spec.resources import Asset, ResourceRequest
 
 
 def blocked_stages(job: JobSummary, spec: NasJobSpec, fleet: FleetSnapshot) -> dict[StageName, str]:
@@ -42,11 +42,11 @@ def shortfall(request: ResourceRequest, workers: list[Member], foreign: Mapping[
 
     `foreign` has the bytes of each GPU's memory that programs outside nasq hold.
     """
-    if request.requirements_digest and not can_hold(request, workers):
-        unready = [worker for worker in builders(request, workers) if not worker.has(request.environment)]
+    if request.assets and not can_hold(request, workers):
+        unready = [worker for worker in builders(request, workers) if not can_serve(worker, request)]
         workers = [worker.as_if_built(request) for worker in workers]
         if can_hold(request, workers):
-            return _waits_for_environment(request.environment, unready)
+            return _waits_for_assets(request, unready)
     able = [worker for worker in workers if can_serve(worker, request)]
     if can_hold(request, workers):
         willing = [worker for worker in able if not worker.trouble]
@@ -86,12 +86,30 @@ def shortfall(request: ResourceRequest, workers: list[Member], foreign: Mapping[
     return "; ".join(causes)
 
 
-def _waits_for_environment(environment: str, unready: list[Member]) -> str:
-    worker = min(unready, key=lambda each: environment in each.build_failures)
-    failure = worker.build_failures.get(environment)
-    if failure:
-        return f"waits for its requirements, which worker {worker.name} cannot install: {failure.cause}"
-    return f"waits for worker {worker.name} to install its requirements"
+def _waits_for_assets(request: ResourceRequest, unready: list[Member]) -> str:
+    """Say what one of these workers is preparing, and how far it is. Prefer one that has not failed."""
+    worker = min(unready, key=lambda each: failed_asset(request, each) is not None)
+    failed = failed_asset(request, worker)
+    if failed:
+        cause = worker.preparing[failed.name].failure
+        return f"waits for its {failed.kind}, which worker {worker.name} cannot {failed.verb}: {cause}"
+    tasks = []
+    for asset in request.assets:
+        if not worker.has(asset.name):
+            task, status = f"{asset.verb} its {asset.kind}", worker.preparing.get(asset.name)
+            if status and status.progress:
+                task += f" ({status.progress})"
+            tasks.append(task)
+    return f"waits for worker {worker.name} to {' and '.join(dict.fromkeys(tasks))}"
+
+
+def failed_asset(request: ResourceRequest, worker: Member, started_at: int = 0) -> Asset | None:
+    """Return an asset of a trial that a worker has failed to prepare since its job's `started_at`, if any."""
+    for asset in request.assets:
+        status = worker.preparing.get(asset.name)
+        if status and status.failure and status.jobs_until >= started_at:
+            return asset
+    return None
 
 
 def _gpu_trouble(request: ResourceRequest, workers: list[Member]) -> str | None:

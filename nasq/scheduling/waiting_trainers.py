@@ -48,8 +48,6 @@ def could_deadlock(spec: NasJobSpec, others: Sequence[NasJobSpec], workers: list
 
 
 def _once_built(job: TrialJobSpec, workers: list[Member]) -> tuple[ResourceRequest, list[Member]]:
-    """Return a stage's request, and the workers as they are once they have installed its requirements."""
+    """Return a stage's request, and the workers as they are once they have prepared its assets."""
     request = job.resources
-    if job.requirements:
-        request = request.model_copy(update={"requirements_digest": "unknown"})
     return request, [worker.as_if_built(request) for worker in workers]

@@ -23,7 +23,7 @@ _DURATION_PART = re.compile(
     r"(\d+(?:\.\d+)?)\s*(days?|hours?|hrs?|minutes?|mins?|seconds?|secs?|[dhms])(?![a-z])\s*"
 )
 MAX_SECONDS = 10**9
-INTERNAL_KEYS = ("pilot", "requirements_digest", "submitter")
+INTERNAL_KEYS = ("pilot", "environment_digest", "sent_data", "worker_data", "stored", "submitter")
 """The keys that nasq sets itself in a stored spec."""
 
 

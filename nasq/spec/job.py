@@ -1,5 +1,6 @@
 """A job's specification: its search space, its objectives, and its stages."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
@@ -20,6 +21,7 @@ from pydantic import (
 from nasq._util.text import describe_deadline
 from nasq.errors import InputError
 from nasq.spec.baseline import checked_baseline, is_in_space
+from nasq.spec.data import MAX_DATA_NAMES, DataName, DataSpec
 from nasq.spec.deadline import Deadline
 from nasq.spec.distributions import Choice, Float, Int
 from nasq.spec.errors import explain
@@ -27,13 +29,14 @@ from nasq.spec.fields import Count, Duration, Integer, Real, Spec, Text, as_list
 from nasq.spec.objective import Constraint, MetricSpec
 from nasq.spec.space import Space, flat_decisions
 from nasq.spec.stage_settings import MeasureTrialSpec, SearchTrialSpec, TrainTrialSpec
-from nasq.spec.trial import TrialJobSpec
+from nasq.spec.trial import TrialJobSpec, check_settable
 from nasq.spec.values import Params
 
 StageName = Literal["measure", "search", "train"]
 Algorithm = Literal["bayes", "evolution", "reinforce", "random", "grid"]
 
 _MAX_NOTIFY_URLS = 20
+_MAX_SECRETS = 64
 _MEASUREMENTS_PER_SEARCH_TRIAL = 20
 _RUNNERS_UP = 4
 """How many architectures beyond the top can be promoted in a row, in place of trainings that fail."""
@@ -107,6 +110,10 @@ class NasJobSpec(Spec):
     """The folder that is sent to the workers."""
     include: Annotated[list[Annotated[Text, AfterValidator(_inside_the_code)]], Field(max_length=1000)] = []
     """Files and folders in it that are sent although nasq would leave them out."""
+    data: Annotated[dict[DataName, DataSpec], Field(max_length=MAX_DATA_NAMES)] = {}
+    """The folders and files that trials read, by name: a path that is sent, or `{from: worker}`."""
+    secrets: Annotated[list[str], Field(max_length=_MAX_SECRETS)] = []
+    """The names of the submitter's variables that this job's trials get. Their values are in no spec."""
     metric: MetricSpec
     objectives: Annotated[list[MetricSpec], Field(max_length=3)] = []
     algorithm: Annotated[Algorithm, one_of(*get_args(Algorithm))] = "bayes"
@@ -143,6 +150,24 @@ class NasJobSpec(Spec):
             return None
         return checked_baseline(given, info.data.get("space") or Space.model_construct({}))
 
+    @field_validator("data", mode="before")
+    @classmethod
+    def _named(cls, given: Any) -> Any:
+        if isinstance(given, str | Path | list):
+            raise ValueError("give each folder or file a name, as in {photos: ./photos}")
+        return given or {}
+
+    @field_validator("secrets", mode="before")
+    @classmethod
+    def _variable_names(cls, given: Any) -> list[str]:
+        """Accept one name or a list of them. No error quotes a value, which may be a secret itself."""
+        names = as_list(given)
+        for index, name in enumerate(names):
+            if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w{0,127}", name, re.ASCII):
+                refuse("give only the names of variables, as in [HF_TOKEN]; nasq reads them at submit", index)
+            check_settable(name, index)
+        return list(dict.fromkeys(names))
+
     @field_validator("notify", mode="before")
     @classmethod
     def _urls(cls, given: Any) -> list[SecretStr]:
@@ -173,6 +198,14 @@ class NasJobSpec(Spec):
                     "give it, or give the job a deadline",
                     *place,
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _secrets_are_not_in_env(self) -> Self:
+        for stage, job in self.stages().items():
+            for name in job.env:
+                if name in self.secrets:
+                    refuse("is among the job's secrets too; remove it here", stage, "job", "env", name)
         return self
 
     @model_validator(mode="after")
@@ -240,7 +273,7 @@ class NasJobSpec(Spec):
         """Read a job file.
 
         Args:
-            path: A YAML or JSON file. A relative `code` in it starts from the file's own folder.
+            path: A YAML or JSON file. A relative `code` or `data` in it starts from the file's own folder.
 
         Returns:
             The spec. Its `name` is by default the file's, without the extension.
@@ -259,6 +292,9 @@ class NasJobSpec(Spec):
         spec.code = (path.parent / spec.code.expanduser()).absolute()
         if not spec.code.is_dir():
             raise InputError(f"{path}:{lines.get(('code',), 1)}: code: {spec.code} is not a folder")
+        for each in spec.data.values():
+            if each.path:
+                each.path = (path.parent / each.path.expanduser()).absolute()
         return spec
 
     def check_deadline(self) -> None:

@@ -1,4 +1,4 @@
-"""Amounts of GPU memory, as users write them and as nasq shows them."""
+"""Amounts of memory, as users write them and as nasq shows them."""
 
 import re
 from typing import Annotated
@@ -16,7 +16,7 @@ def parse_memory(given: object) -> int:
     """Return the bytes in text such as `6GB` or `512 MiB`. An integer is taken as bytes.
 
     Raises:
-        ValueError: If there is no unit, or the amount is below 1 MB or beyond any GPU's.
+        ValueError: If there is no unit, or the amount is below 1 MB or beyond any machine's.
     """
     text = str(given).strip()
     found = re.fullmatch(r"(\d{1,15}(?:\.\d*)?|\.\d+)\s*([mgt])i?b?", text, re.IGNORECASE)

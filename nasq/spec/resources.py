@@ -2,16 +2,35 @@
 
 import math
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AliasChoices, Field, field_validator, model_validator
 
 from nasq.errors import InputError
-from nasq.spec.fields import Integer, Real, Spec, as_list, refuse
+from nasq.spec.fields import Integer, Real, Spec, Text, as_list, refuse
 from nasq.spec.memory import Memory, describe_memory
 from nasq.spec.tools import ToolType, accelerator_name
 
 _MOST_NAMES = 32
+
+AssetKind = Literal["requirements", "image", "data"]
+ASSET_VERBS: dict[AssetKind, str] = {"requirements": "install", "image": "prepare", "data": "fetch"}
+
+
+class Asset(NamedTuple):
+    """Something that a worker prepares before it takes a trial. An `image` includes any requirements."""
+
+    kind: AssetKind
+    name: str
+    """The name by which a worker advertises it."""
+
+    @property
+    def verb(self) -> str:
+        return ASSET_VERBS[self.kind]
+
+
+def data_asset(digest: str) -> Asset:
+    return Asset("data", f"data+{digest}")
 
 
 def _is_name(given: object) -> bool:
@@ -45,8 +64,27 @@ class ResourceRequest(Spec):
     """The labels that a worker must have, all of them."""
     exclusive: bool = False
     """Whether no other trial may run on the same machine meanwhile."""
-    requirements_digest: Annotated[str, Field(pattern="^[0-9a-f]{16}$")] | None = Field(None, repr=False)
-    """Set when a job is submitted, from the job, the stage and the content of its `requirements`."""
+    cpus: Annotated[Integer, Field(ge=1, le=4096)] | None = None
+    """The cores that each replica books. Its libraries start as many threads."""
+    memory: Memory | None = None
+    """The main memory that each replica books, such as 16GB."""
+    image: Text | None = None
+    """The container image in which the trial runs."""
+    environment_digest: Annotated[str, Field(pattern="^[0-9a-f]{16}$")] | None = Field(
+        None, repr=False, validation_alias=AliasChoices("environment_digest", "requirements_digest")
+    )
+    """Set at submit, from the job, the stage, and its `image` and `requirements`. Format 2 has the alias."""
+    sent_data: list[str] = Field([], repr=False)
+    """Set at submit: the digests of the job's data in the artifact store."""
+    worker_data: list[str] = Field([], repr=False)
+    """Set at submit: the names of the job's data that a worker must declare."""
+
+    @field_validator("image")
+    @classmethod
+    def _image_reference(cls, image: str | None) -> str | None:
+        if image is not None and not re.fullmatch(r"[A-Za-z0-9][\w.:/@-]{0,511}", image, re.ASCII):
+            raise ValueError(f"{image!r:.80} is not an image's name, such as registry.example/train:cu126")
+        return image
 
     @field_validator("gpus")
     @classmethod
@@ -96,12 +134,19 @@ class ResourceRequest(Spec):
 
         One for GPU trials has another name, since the worker must also have tested it on its GPUs.
         """
-        if not self.requirements_digest:
+        if not self.environment_digest:
             return self.tool
-        name = f"{self.tool}+{self.requirements_digest}"
+        name = f"{self.tool}+{self.environment_digest}"
         if self.gpu_count:
             name += "+gpu"
         return name
+
+    @property
+    def assets(self) -> list[Asset]:
+        assets = list(map(data_asset, self.sent_data))
+        if self.environment_digest:
+            assets.insert(0, Asset("image" if self.image else "requirements", self.environment))
+        return assets
 
     @property
     def queue(self) -> str:
@@ -127,6 +172,13 @@ class ResourceRequest(Spec):
     def describe(self) -> str:
         """Say what one replica needs, as in `tool custom, label imagenet and 2 h100 GPUs`."""
         needs = [f"tool {self.tool}", *(f"label {label}" for label in self.labels)]
+        needs += [f"--data {name}" for name in self.worker_data]
+        if self.image:
+            needs.append("--containers")
+        if self.cpus:
+            needs.append(f"{self.cpus} {'core' if self.cpus == 1 else 'cores'}")
+        if self.memory:
+            needs.append(f"{describe_memory(self.memory)} of memory")
         kind = ""
         if self.accelerator:
             kind = f"{' or '.join(self.accelerators)} "

@@ -29,8 +29,10 @@ def job_schema() -> dict[str, Any]:
     _also_accept(models["Branch"]["properties"]["options"]["additionalProperties"], {"type": "null"})
     for decision in ("Choice", "Int", "Float", "Subset", "Repeat", "Branch"):
         models[decision]["required"].append("type")
-    for name in ("warm_start", "include"):
+    for name in ("warm_start", "include", "secrets"):
         _also_accept(schema["properties"][name], {"type": "string"})
+    _also_accept(schema["properties"]["data"]["additionalProperties"], {"type": "string"})
+    del models["StoredData"]
     for model in (schema, *models.values()):
         for key in INTERNAL_KEYS:
             model.get("properties", {}).pop(key, None)

@@ -15,9 +15,21 @@ from nasq.spec.values import Json
 Protocol = Literal["nasq", "optuna", "vertex", "batchai"]
 Flags = Literal["argparse", "hydra"]
 
+_OLDEST_PYTHON = 8
+
 
 def _is_dotted(name: str) -> bool:
     return all(part.isidentifier() for part in name.split("."))
+
+
+def check_settable(name: str, place: str | int) -> None:
+    """Refuse the name of a variable that a job cannot give to its trials."""
+    if not name or "=" in name or "\0" in name:
+        refuse("not the name of an environment variable", place)
+    if name.startswith("NASQ_"):
+        refuse("NASQ_ variables are set by the worker", place)
+    if name == "CUDA_VISIBLE_DEVICES":
+        refuse("the worker sets this; ask for GPUs with gpus", place)
 
 
 def _is_forkable(command: list[str]) -> bool:
@@ -40,6 +52,9 @@ class TrialJobSpec(ResourceRequest):
         labels: The labels that a worker must have, all of them.
         exclusive: Whether no other trial may run on the same machine meanwhile. By default, a trial has its
             machine to itself only for a timing that must be exact.
+        cpus: The cores that each replica books. Its libraries start as many threads.
+        memory: The main memory that each replica books, such as `"16GB"`. It reads back as bytes.
+        image: The container image in which the trial runs. It needs a worker with `--containers`.
         args: Values that every trial of the stage finds in `trial.args`.
         env: Environment variables, on top of the worker's.
 
@@ -58,6 +73,8 @@ class TrialJobSpec(ResourceRequest):
     """The form in which each active parameter is appended to `command`."""
     requirements: Text | None = None
     """A requirements file or `pyproject.toml` in the job's code, from which workers build an environment."""
+    python: Text | None = None
+    """The version of Python for `requirements`, such as `"3.12"`."""
     protocol: Annotated[Protocol, one_of(*get_args(Protocol))] = "nasq"
     """The convention by which the code receives its parameters and reports its metrics."""
     prepare: Annotated[list[Text], Field(min_length=1)] | None = None
@@ -146,16 +163,22 @@ class TrialJobSpec(ResourceRequest):
             raise ValueError("give a path inside the job's code folder, which is all that workers get")
         return str(path)
 
+    @field_validator("python")
+    @classmethod
+    def _version(cls, given: str | None) -> str | None:
+        if given is not None and not re.fullmatch(r"3\.\d{1,2}(\.\d{1,2})?", given, re.ASCII):
+            raise ValueError(f'expected a version such as "3.12", not {given!r:.80}')
+        if given and int(given.split(".")[1]) < _OLDEST_PYTHON:
+            raise ValueError(
+                f'trials need Python 3.{_OLDEST_PYTHON} or newer, not {given}; write 3.10 as "3.10"'
+            )
+        return given
+
     @field_validator("env")
     @classmethod
     def _settable(cls, env: dict[str, str]) -> dict[str, str]:
         for name in env:
-            if not name or "=" in name or "\0" in name:
-                refuse("not the name of an environment variable", name)
-            if name.startswith("NASQ_"):
-                refuse("NASQ_ variables are set by the worker", name)
-            if name == "CUDA_VISIBLE_DEVICES":
-                refuse("the worker sets this; ask for GPUs with gpus", name)
+            check_settable(name, name)
         return env
 
     @field_validator("metric_patterns")
@@ -174,6 +197,12 @@ class TrialJobSpec(ResourceRequest):
     def _servers_are_tensorflows(self) -> Self:
         if self.parameter_servers and self.tool != ToolType.TENSORFLOW:
             refuse(f"only tensorflow has these, and the tool is {self.tool}", "parameter_servers")
+        return self
+
+    @model_validator(mode="after")
+    def _python_is_for_requirements(self) -> Self:
+        if self.python and not self.requirements:
+            refuse("is the version for `requirements`, which the job lacks; add that file", "python")
         return self
 
     @model_validator(mode="after")
@@ -196,7 +225,13 @@ class TrialJobSpec(ResourceRequest):
         return self
 
     @property
+    def has_own_environment(self) -> bool:
+        return bool(self.requirements or self.image)
+
+    @property
     def resources(self) -> ResourceRequest:
         """The fields that the scheduler needs to place a trial."""
         fields = {name: getattr(self, name) for name in ResourceRequest.model_fields}
+        if self.has_own_environment and not self.environment_digest:  # it is not yet submitted
+            fields["environment_digest"] = "0" * 16
         return ResourceRequest(**fields | {"exclusive": bool(self.exclusive)})

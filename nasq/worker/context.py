@@ -1,8 +1,8 @@
 """The settings and services shared by all the trials that one worker runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from nasq._util.retry import retry_while_unreachable
 from nasq._util.timer import check_interval
@@ -10,10 +10,11 @@ from nasq.artifacts.base import ArtifactStore
 from nasq.ledger import Ledger
 from nasq.model.members import Member
 from nasq.model.outbox import Outbox
-from nasq.spec.resources import ResourceRequest
+from nasq.spec.job import NasJobSpec
+from nasq.spec.resources import ResourceRequest, data_asset
 from nasq.spec.tools import ToolType
+from nasq.worker.assets.job_assets import JobAssets
 from nasq.worker.attempt.launch.forkserver_pool import ForkServerPool
-from nasq.worker.environments.job_environments import JobEnvironments
 from nasq.worker.gpus.foreign import ForeignMemory
 from nasq.worker.host.disk import Disks
 from nasq.worker.host.probe import Tool
@@ -31,7 +32,9 @@ class WorkerContext:
     """Does the work that a ledger command leaves to its caller."""
     member: Member
     tools: dict[ToolType, Tool]
-    environments: JobEnvironments
+    assets: JobAssets
+    declared_data: Mapping[str, str]
+    """The paths that `--data` gave."""
     address: str | None
     """The address that `--address` gave, at which other ranks reach this worker."""
     grace_seconds: float
@@ -49,12 +52,22 @@ class WorkerContext:
 
     def tool_for(self, request: ResourceRequest) -> Tool:
         """Return the interpreter for a trial: its tool's, or that of the environment built for its job."""
-        if request.requirements_digest:
-            return self.environments.tool(request)
+        if request.environment_digest:
+            return cast(Tool, self.assets.value(request.environment))
         return self.tools[request.tool]
 
+    def data_for(self, spec: NasJobSpec) -> dict[str, str]:
+        """Return the path on this machine of each of a job's data, by name."""
+        paths = {}
+        for name, data in spec.data.items():
+            if data.stored:
+                paths[name] = str(self.assets.value(data_asset(data.stored.digest).name))
+            else:
+                paths[name] = self.declared_data[name]
+        return paths
+
     def gpu_warning(self, request: ResourceRequest) -> str | None:
-        if request.requirements_digest:
+        if request.environment_digest:
             return self.tool_for(request).gpu_warning
         return self.gpu_warnings.get(request.tool)
 

@@ -26,11 +26,12 @@ from nasq.queue.outbox import OutboxRunner
 from nasq.scheduling.slots import Slots, default_worker_slots
 from nasq.settings import Settings
 from nasq.worker.artifact_gc import ArtifactCollector
+from nasq.worker.assets.data import DataProvider
+from nasq.worker.assets.job_assets import JobAssets
 from nasq.worker.attempt.launch.env_vars import inheritance
 from nasq.worker.attempt.launch.forkserver_pool import ForkServerPool
 from nasq.worker.context import WorkerContext
-from nasq.worker.environments.cache import EnvironmentCache
-from nasq.worker.environments.job_environments import JobEnvironments
+from nasq.worker.environments.provider import EnvironmentProvider
 from nasq.worker.gpus.discovery import ask_driver
 from nasq.worker.gpus.foreign import ForeignMemory
 from nasq.worker.gpus.health import GpuHealth
@@ -97,24 +98,24 @@ class Worker:
             folders.insert(0, settings.artifact_folder)
         self._disks = Disks(folders, pause_seconds=10 * settings.lease_seconds)
         inherited = cache(partial(inheritance, dict(os.environ), settings.withheld_variables, cores()))
-        on_this_machine = EnvironmentCache(settings.home, inherited(1))
-        self._environments = JobEnvironments(
-            ledger,
-            on_this_machine,
-            capabilities.base_pythons,
-            self._workspace.folder / "environments",
+        environments = EnvironmentProvider(ledger, settings.home, inherited(1), capabilities)
+        self._assets = JobAssets(
+            ledger.read,
+            {"requirements": environments, "image": environments, "data": DataProvider(settings)},
+            self._workspace.folder / "assets",
             self._heartbeat.tick_now,
         )
-        self._environment_timers = [
-            RepeatingTimer(check_interval(settings.lease_seconds, 2), self._refresh_environments),
-            RepeatingTimer(2 * settings.lease_seconds, on_this_machine.evict),
+        self._asset_timers = [
+            RepeatingTimer(check_interval(settings.lease_seconds, 2), self._refresh_assets),
+            RepeatingTimer(2 * settings.lease_seconds, self._assets.evict),
         ]
         context = WorkerContext(
             ledger=ledger,
             apply=self._outboxes.apply,
             member=self.member,
             tools=capabilities.tools,
-            environments=self._environments,
+            assets=self._assets,
+            declared_data=capabilities.data,
             address=address,
             grace_seconds=settings.grace_seconds,
             artifacts=artifacts,
@@ -135,7 +136,7 @@ class Worker:
         try:
             return consume_trials(self._outboxes.dispatcher.app, self)
         finally:
-            for timer in (self._gpu_timer, self._cleanup_timer, *self._environment_timers):
+            for timer in (self._gpu_timer, self._cleanup_timer, *self._asset_timers):
                 timer.stop(wait=False)
             self._heartbeat.stop()
             with suppress(NasqError):  # then the reservation expires
@@ -147,7 +148,7 @@ class Worker:
         if real:
             with suppress(NasqError):  # the timer measures again
                 self._foreign_memory.measure(real, lambda: ask_driver().devices)
-        for timer in (self._heartbeat, *self._environment_timers):
+        for timer in (self._heartbeat, *self._asset_timers):
             timer.start()
         # Slots that are forked later could not use S3 if this process had. They delete as their trials end.
         if not is_s3_store(self.member.store):
@@ -214,11 +215,11 @@ class Worker:
         member = self.member.model_copy(update={"trouble": trouble} | self._gpu_fields())
         if self._stopping[0]:
             return None
-        return self._environments.described_in(member, self._gpus.status.driver_trouble)
+        return self._assets.described_in(member, self._gpus.status.driver_trouble)
 
-    def _refresh_environments(self) -> None:
+    def _refresh_assets(self) -> None:
         with suppress(UnreachableError):  # the heartbeat logs it
-            self._environments.refresh(self.member.model_copy(update=self._gpu_fields()))
+            self._assets.refresh(self.member.model_copy(update=self._gpu_fields()))
 
     def _gpu_fields(self) -> dict[str, Any]:
         status = self._gpus.status

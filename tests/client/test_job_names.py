@@ -115,7 +115,7 @@ def test_a_warm_start_takes_a_name_and_an_update_keeps_its_job(team):
 def test_a_mistyped_key_is_offered_only_keys_that_users_write(fields):
     with pytest.raises(ValueError, match="unknown key") as error:
         job_spec(**fields)
-    assert not [key for key in ("pilot", "requirements_digest", "submitter") if key in str(error.value)]
+    assert not [key for key in ("pilot", "environment_digest", "submitter") if key in str(error.value)]
 
 
 def test_a_misspelt_job_name_gets_the_right_one(ready):

@@ -8,6 +8,7 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
+from nasq.spec.fields import INTERNAL_KEYS
 from nasq.spec.schema import job_schema
 from tests.docs.test_manual import blocks
 from tests.harness import ROOT, command, job_spec
@@ -46,7 +47,7 @@ def test_the_schema_takes_the_examples_and_the_short_forms(machine):
     )[:1]
     for text in [*texts, JOB.replace("  job: &", "  search_trial_job_spec: &").replace("2024-01-01", "x")]:
         jsonschema.validate(YAML(typ="safe", pure=True).load(text), schema)
-    internal = {"pilot": True, "submitter": True, "search": {"job": {"requirements_digest"}}}
+    internal = {"pilot": True, "submitter": True, "search": {"job": set(INTERNAL_KEYS)}}
     whole = job_spec(space=WHOLE_GRAMMAR, algorithm="bayes").model_dump(mode="json", exclude=internal)
     jsonschema.validate(whole, schema)
 

@@ -219,4 +219,4 @@ def test_a_project_that_requires_another_python_is_not_built(box, tmp_path):
     assert value(box, tmp_path / "code", {"pyproject.toml": text.format(">=3.11")}) == 2
     job = box.client.submit(needing(tmp_path / "code", {"pyproject.toml": text.format(">=3.99")}))
     assert job.wait(60).state == "failed"
-    assert "pyproject.toml requires Python >=3.99, and " in job.reason
+    assert "it needs Python >=3.99, and " in job.reason

@@ -150,10 +150,10 @@ class CoordinatorOps(Commands):
         """
         return self._run("coordinator.resend", job=job, trial=trial, sent_at=sent_at).outbox
 
-    def fail_for_environment(self, job: str, stage: str, started_at: int, reason: str) -> Outbox:
-        """Fail a job because no worker can build a stage's environment, unless waiting may help."""
+    def fail_for_asset(self, job: str, stage: str, started_at: int, reason: str) -> Outbox:
+        """Fail a job because no worker can prepare a stage's assets, unless waiting may help."""
         return self._run(
-            "coordinator.fail_for_environment",
+            "coordinator.fail_for_asset",
             job=job,
             stage=stage,
             started_at=started_at,

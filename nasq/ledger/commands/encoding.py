@@ -84,7 +84,16 @@ def resources(request: ResourceRequest) -> Arguments:
         "carrier": queue_name(request.tool, hardware),
         "replicas": request.replicas,
         "gpus": request.gpu_count,
-        "needs_scheduler": bool(request.labels or request.exclusive or request.requirements_digest),
+        "needs_scheduler": any(
+            [
+                request.labels,
+                request.exclusive,
+                request.assets,
+                request.worker_data,
+                request.cpus,
+                request.memory,
+            ]
+        ),
         "request": request.model_dump_json(exclude_defaults=True),
     }
 
@@ -115,7 +124,7 @@ def configuration(spec: NasJobSpec) -> Arguments:
         "fail_fast": not search.max_failed_trial_count,
         "objectives": bool(spec.objectives),
         "keeps_all": bool(spec.objectives) and search.keep_files == "all",
-        "has_requirements": any(job.requirements_digest for job in spec.stages().values()),
+        "has_assets": any(job.assets for job in spec.stages().values()),
         "inherit": train is not None and train.inherit_checkpoints,
         "skip_superseded": train is not None and train.skip_superseded,
     }

@@ -77,7 +77,7 @@
 --   inherit, frequency, skip_superseded, max_gpu_hours         copied from the spec by encoding.py
 -- objectives, keeps_all      flags: it has several objectives; it then has contenders although it keeps all files
 -- measure_limit, measured_ahead                if proposals are measured first; see policies/lookahead.py
--- has_requirements           flag: workers build an environment for some stage
+-- has_assets                 flag: workers prepare an environment, an image or data for some stage
 -- uncounted                  flag: the spec has no max_trial_count
 -- deadline_at, deadline_in   the spec's deadline, as a time or as a duration
 -- stages                     JSON; see lib/stages.lua

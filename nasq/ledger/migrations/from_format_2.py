@@ -20,13 +20,16 @@ def transactions(redis: Redis, cursor: str) -> Iterator[Transaction]:
     first_job, next_trial = json.loads(cursor or "[0, 1]")
     for index, id in enumerate(redis.zrange("nasq:jobs", first_job, -1), first_job):
         key = f"nasq:job:{id.decode()}"
-        trials, updates, stages = redis.hmget(key, "trials", "updates", "stages")
+        trials, updates, stages, builds = redis.hmget(key, "trials", "updates", "stages", "has_requirements")
         end, version = int(trials or 0) + 1, _version(updates)
         for first in range(next_trial, end, _TRIALS_AT_ONCE):
             ids = range(first, min(first + _TRIALS_AT_ONCE, end))
             yield Transaction(_trials(redis, key, ids, version), json.dumps([index, ids.stop]))
         next_trial = 1
-        yield Transaction(_job(key, stages, version), json.dumps([index + 1, next_trial]))
+        commands = _job(key, stages, version)
+        if builds:
+            commands += [("HDEL", key, "has_requirements"), ("HSET", key, "has_assets", 1)]
+        yield Transaction(commands, json.dumps([index + 1, next_trial]))
 
 
 def _version(updates: bytes | None) -> int:

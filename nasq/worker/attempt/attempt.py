@@ -218,9 +218,9 @@ class Attempt:
         Raises:
             Interruption: The worker stopped the programs, as for a cancel, pruning or a timeout.
         """
-        context, job, launcher = self._context, self._job, launchers()[self._job.tool]
+        context, launcher = self._context, launchers()[self._job.tool]
         self._open_log()
-        request, launch, programs, variables = self._plan(code, peers)
+        request, launch, programs, variables, prepare = self._plan(code, peers)
         modules = modules_to_preload(launcher, request, launch)
         if modules is not None:
             per_attempt = {*variables, *launcher.per_attempt} - {"NASQ_JOB_ID", "CUDA_DEVICE_ORDER"}
@@ -230,8 +230,8 @@ class Attempt:
         if self._lease.gang:
             self._observers.append(OtherRanks(request, launch, peers, self._renewer))
         steps, started = [programs], time.monotonic()
-        if job.prepare:
-            steps.insert(0, [Program(job.prepare, programs[0].env, "prepare")])
+        if prepare:
+            steps.insert(0, [prepare])
         for step in steps:
             program, ended = self._run_step(step, code, has_command=bool(launch.command))
             if ended.status != 0 or ended.abandoned:
@@ -364,6 +364,8 @@ class Attempt:
             suggested=lease.suggested,
             rank=lease.rank,
             devices=self._gpus.devices(),
+            data=context.data_for(self._spec),
+            secrets={},
             jax_fraction=self._gpus.jax_fraction(),
             best=context.retry(best_for_objective, context.ledger.read, lease.job, self._spec),
         )

@@ -6,14 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
-from nasq.errors import last_line
 from nasq.job_code.bundle import Bundle, unpack
 from nasq.job_code.requirements import Requirements
 from nasq.policies.packages import AgreedPins, Pins, versions
+from nasq.worker.environments.interpreter import run_python
 from nasq.worker.environments.uv import BuildError, run_uv
-from nasq.worker.host.subprocesses import run_briefly
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +19,6 @@ _FROM_INDEX = re.compile(r"^([\w.-]+)(?:\[.*?\])?==([\w.!+-]+)", re.MULTILINE)
 _FROM_GIT = re.compile(r"^(([\w.-]+)(?:\[.*?\])? @ git\+\S+@)([0-9a-f]{40})(#\S*)?", re.MULTILINE)
 """A line of uv's result: all before the commit, with the package's name; the commit; and a subfolder."""
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,6 @@ class Installer:
 
     def resolve(self, agreed: AgreedPins) -> Resolution:
         """Choose the packages for this machine. A lock has chosen them already."""
-        self._check_python()
         if self._requirements.is_locked:
             return Resolution()
         at_agreed_commits = []
@@ -94,7 +89,7 @@ class Installer:
         else:
             env = self._held_to(versions(resolution.pins), resolution.git_requirements)
             run_uv(["pip", "install", *options, "--requirements", self._file], self._cwd, env)
-        self._run_python(python, str(_LINK_CUSOLVER))
+        run_python(python, self._env, str(_LINK_CUSOLVER))
 
     def _install_lock(self, folder: Path, options: list[str]) -> None:
         """Install a `uv.lock`. If its addresses do not answer, get the same files from the worker's index."""
@@ -147,32 +142,6 @@ class Installer:
         file = self._scratch / name
         file.write_text("\n".join(lines), "utf-8")
         return file
-
-    def _check_python(self) -> None:
-        """Raise BuildError if the project needs another version of Python. `uv pip` would ignore that."""
-        wanted, path = self._requirements.requires_python, self._requirements.path
-        if not wanted:
-            return
-        version = self._run_python(
-            self._base_python, "-c", "import sys; print(*sys.version_info[:3], sep='.')"
-        )
-        try:
-            suits = SpecifierSet(wanted).contains(version)
-        except InvalidSpecifier:
-            raise BuildError(f"requires-python in {path} is {wanted!r}; write it as in '>=3.11'") from None
-        if not suits:
-            raise BuildError(
-                f"{path} requires Python {wanted}, and {self._base_python} is {version}; "
-                "give the worker such an interpreter with --python TOOL=PATH"
-            )
-
-    def _run_python(self, python: str, *arguments: str) -> str:
-        done = run_briefly([python, "-I", *arguments], _SECONDS, self._env)
-        if done is None:
-            raise BuildError(f"{python} does not run")
-        if done.returncode:
-            raise BuildError(f"{python} does not run: {last_line(done.stderr)}")
-        return last_line(done.stdout)
 
 
 def _as_requirements(pinned: Pins) -> list[str]:

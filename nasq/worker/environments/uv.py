@@ -18,18 +18,19 @@ class BuildError(NasqError):
     """An environment could not be built. The message is uv's, or says why its framework does not work."""
 
 
-def run_uv(arguments: list[str], cwd: Path, env: Mapping[str, str]) -> None:
-    """Run uv so that it ends if this process does. Raise BuildError if it fails."""
+def run_uv(arguments: list[str], cwd: Path, env: Mapping[str, str]) -> str:
+    """Run uv so that it ends if this process does, and return its output. Raise BuildError if it fails."""
     from uv import find_uv_bin
 
     with tempfile.TemporaryFile() as output:
         command = [find_uv_bin(), "--color=never", "--no-progress", *arguments]
         ended = GuardedProcess(command, cwd=cwd, env=dict(env), output=output.fileno(), grace=1).wait()
-        if ended.status != 0:
-            output.seek(0)
-            said = _message(output.read().decode(errors="replace"))
-            cause = said or ended.not_started or f"ended with status {ended.status}"
-            raise BuildError(f"uv: {cause}")
+        output.seek(0)
+        said = output.read().decode(errors="replace")
+    if ended.status != 0:
+        cause = _message(said) or ended.not_started or f"ended with status {ended.status}"
+        raise BuildError(f"uv: {cause}")
+    return said
 
 
 def _message(output: str) -> str:

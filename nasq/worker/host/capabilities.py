@@ -15,9 +15,11 @@ from nasq.errors import InputError, did_you_mean
 from nasq.launchers.registry import launchers
 from nasq.model.members import Gpu, Member
 from nasq.scheduling.slots import Slots
+from nasq.spec.data import data_name
 from nasq.spec.memory import MB, parse_memory
 from nasq.spec.resources import label_name
 from nasq.spec.tools import ToolType
+from nasq.worker.containers.choice import Containers, find_containers
 from nasq.worker.gpus.discovery import (
     ask_driver,
     choose_gpus,
@@ -52,6 +54,9 @@ class Capabilities:
     base_pythons: Mapping[ToolType, str] = field(default_factory=dict)
     """For each tool for which it builds jobs' environments, the interpreter that they are made from."""
     ignore_foreign_memory: bool = False
+    data: Mapping[str, str] = field(default_factory=dict)
+    """The absolute path of each name that `--data` declares."""
+    containers: Containers | None = None
 
     @cached_property
     def gpus(self) -> list[Gpu]:
@@ -108,6 +113,8 @@ class Capabilities:
             reserved=self.reserved,
             tools=list(self.tools),
             builds_for=list(self.base_pythons),
+            containers=self.containers.runtime if self.containers else None,
+            data=list(self.data),
             gpus=self.gpus,
             lease_seconds=lease_seconds,
             machine=this_machine(),
@@ -131,6 +138,9 @@ class Capabilities:
             options.append(f"--gpu-memory={sizes}")
         if self.ignore_foreign_memory:
             options.append("--ignore-foreign-memory")
+        if self.containers:
+            options += self.containers.options()
+        options += [f"--data={name}={path}" for name, path in self.data.items()]
         return options + [f"--label={label}" for label in self.labels]
 
 
@@ -147,6 +157,9 @@ def find_capabilities(
     reserved: bool = False,
     builds_for_any_tool: bool = False,
     ignore_foreign_memory: bool = False,
+    data: Mapping[str, str | Path] | None = None,
+    containers: str | None = None,
+    mounts: Sequence[str] = (),
 ) -> Capabilities:
     """Find this machine's GPUs, and the tools that it can run.
 
@@ -193,6 +206,8 @@ def find_capabilities(
         reserved=reserved,
         base_pythons={name: given.get(name, sys.executable) for name in builds_for},
         ignore_foreign_memory=ignore_foreign_memory,
+        data={name: _data_path(name, path) for name, path in (data or {}).items()},
+        containers=find_containers(containers, mounts),
     )
     if sizes and not driver.trouble and (not found.gpus or len(sizes) not in (1, len(found.gpus))):
         noun = "size" if len(sizes) == 1 else "sizes"
@@ -221,6 +236,17 @@ def _size(given: object) -> int:
         return parse_memory(given)
     except ValueError as error:
         raise InputError(f"gpu-memory: {error}") from None
+
+
+def _data_path(name: str, given: str | Path) -> str:
+    try:
+        data_name(name)
+    except ValueError as error:
+        raise InputError(f"data: {error}") from None
+    path = os.path.realpath(os.path.expanduser(given))  # noqa: PTH111, as Path raises for an unknown user
+    if not given or not os.access(path, os.R_OK):
+        raise InputError(f"data: {name}: {str(given)!r} does not exist, or cannot be read")
+    return path
 
 
 def _tool(name: str, option: str) -> ToolType:

@@ -146,7 +146,7 @@ def test_a_job_stored_by_an_earlier_release_runs_and_an_update_that_changes_noth
     job.cancel()
     for stage in ("search", "train"):  # there, all stages and jobs with one file had one digest
         own = json.loads(hasty.redis.get(f"nasq:job:{job.id}:spec"))[stage]["job"][
-            "requirements_digest"
+            "environment_digest"
         ].encode()
         spec, fields = f"nasq:job:{job.id}:spec", f"nasq:job:{job.id}"
         hasty.redis.set(spec, hasty.redis.get(spec).replace(own, b"0" * 16))

@@ -7,7 +7,7 @@ import pytest
 
 from nasq.job_code.packing import pack
 from nasq.job_code.requirements import read_requirements
-from nasq.policies.environments import KEPT_SECONDS, MOST_UNUSED, to_evict
+from nasq.policies.eviction import KEPT_SECONDS, MOST_UNUSED, to_evict
 from tests.harness import TRIALS, job_spec, until
 from tests.support import packages
 
@@ -73,7 +73,7 @@ def test_two_versions_run_side_by_side_and_each_is_built_once_on_a_machine(hasty
     assert "score: 1.0 (as recorded)" in hasty.nasq("rerun", jobs[0].id, 1).out()
     assert sum(worker.err().count("Installing ") for worker in workers) == 2
 
-    until(lambda: not any(worker.environments for worker in hasty.ledger.read.fleet().live))
+    until(lambda: not any(worker.assets for worker in hasty.ledger.read.fleet().live))
     old, recent = hasty.folder.glob("home/environments/*/nasq-ready")
     os.utime(old, (time.time() - KEPT_SECONDS,) * 2)
     until(lambda: not old.parent.exists())

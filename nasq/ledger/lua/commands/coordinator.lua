@@ -242,10 +242,10 @@ function Coordinator.time_out(job)
   Jobs.settle(job)
 end
 
--- Fail a job because no worker can build a stage's environment, unless a worker once could, or the job is making
+-- Fail a job because no worker can prepare a stage's assets, unless a worker once could, or the job is making
 -- progress. It then waits, since the cause may pass.
--- Input: job, stage, reason; started_at, that of the job when the builds were tried
-function Coordinator.fail_for_environment(job, args)
+-- Input: job, stage, reason; started_at, that of the job when the workers tried
+function Coordinator.fail_for_asset(job, args)
   if job.state ~= 'running' or num(job.started_at) ~= args.started_at then return end
   local has_results = num(job.completions) > num(job.completions_at_start)
   local stage_has_run = num(job[args.stage .. '_last_start']) >= args.started_at

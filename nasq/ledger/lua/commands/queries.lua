@@ -42,12 +42,12 @@ end
 
 -- Output: {jobs}, those with anything left to do; see ActiveJob in model/jobs.py
 function Queries.active()
-  local jobs, fields = {}, {'fleet', 'deadline', 'max_gpu_hours', 'has_requirements', 'revision', 'started_at'}
+  local jobs, fields = {}, {'fleet', 'deadline', 'max_gpu_hours', 'has_assets', 'revision', 'started_at'}
   for i, id in ipairs(call('SMEMBERS', 'nasq:active')) do
     local job = Store.part('nasq:job:' .. id, id, fields)
     jobs[i] = {
       job = id, fleet = job.fleet, has_budget = (job.deadline or job.max_gpu_hours) ~= nil,
-      has_requirements = job.has_requirements ~= nil, revision = job.revision or 0, started_at = job.started_at or 0,
+      has_assets = job.has_assets ~= nil, revision = job.revision or 0, started_at = job.started_at or 0,
     }
   end
   return {jobs = jobs}

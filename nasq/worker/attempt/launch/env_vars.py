@@ -32,8 +32,15 @@ def inheritance(
     # Each library would otherwise start a thread for every core, in every slot.
     share = {}
     if slots > 1:
-        share = dict.fromkeys(_THREAD_COUNTS, str(max(cores // slots, 1)))
+        share = thread_counts(max(cores // slots, 1))
     return share | env
+
+
+def thread_counts(cores: int | None) -> dict[str, str]:
+    """Return the variables that make libraries start a thread for each of so many cores, if that is given."""
+    if not cores:
+        return {}
+    return dict.fromkeys(_THREAD_COUNTS, str(cores))
 
 
 def environment(

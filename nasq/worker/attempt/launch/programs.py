@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nasq.artifacts.layout import AttemptFiles
 from nasq.launchers.base import Launch, Request
-from nasq.launchers.placeholders import OWN_NAMES
+from nasq.launchers.placeholders import own_names
 from nasq.launchers.protocol import LaunchContext, TrialProtocol
 from nasq.launchers.registry import launchers
 from nasq.ledger.commands.queries import Queries
@@ -18,7 +18,7 @@ from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.space import flat_decisions
 from nasq.spec.trial import TrialJobSpec
 from nasq.spec.values import Params, flatten, trial_seed
-from nasq.worker.attempt.launch.env_vars import environment, jax_limit, move_to_files
+from nasq.worker.attempt.launch.env_vars import environment, jax_limit, move_to_files, thread_counts
 from nasq.worker.attempt.launch.processes import Program
 from nasq.worker.gang.setup import Peers
 from nasq.worker.host.probe import Tool
@@ -45,6 +45,9 @@ class RankTask:
     """Its GPUs, as CUDA names them."""
     best: TrialRecord | None
     """What `best_for_objective` returns."""
+    data: Mapping[str, str]
+    """The path of each of the job's data, by name."""
+    secrets: Mapping[str, str] = field(repr=False)
     jax_fraction: float | None = None
     """The part of each GPU that JAX may use."""
 
@@ -72,6 +75,8 @@ class Planned(NamedTuple):
     programs: list[Program]
     variables: dict[str, str]
     """The environment variables that differ from attempt to attempt."""
+    prepare: Program | None
+    """What runs before the `programs`."""
 
 
 def best_for_objective(read: Queries, job_id: str, spec: NasJobSpec) -> TrialRecord | None:
@@ -97,8 +102,11 @@ def plan_programs(
         UnsendableError: The trial's parameters do not fit in its command.
     """
     spec, files = task.spec, folders.files
+    inherited = {**inherited, **thread_counts(task.job.cpus), **task.secrets}
     seed = trial_seed(spec.seed, task.proposal, task.replicate)
-    own_values = map(str, (files.output, files.checkpoints, seed, task.trial, task.stage))
+    own_values = map(
+        str, (files.output, files.checkpoints, seed, task.trial, task.stage, *task.data.values())
+    )
     space = None if spec.learns_space else spec.space
     request = Request(
         task.job,
@@ -110,7 +118,7 @@ def plan_programs(
         peers.interface,
         tool.transport,
         space,
-        dict(zip(OWN_NAMES, own_values, strict=True)),
+        dict(zip(own_names(task.data), own_values, strict=True)),
     )
     variables = {**peers.variables, **_trial_variables(task, request, folders), **extra_variables}
     variables |= jax_limit(task.jax_fraction, {*inherited, *task.job.env})
@@ -126,7 +134,10 @@ def plan_programs(
         for role, each in [(None, launch), *servers]
         if each.command
     ]
-    return Planned(request, launch, programs, variables)
+    prepare = None
+    if task.job.prepare:
+        prepare = Program(task.job.prepare, programs[0].env, "prepare")
+    return Planned(request, launch, programs, variables, prepare)
 
 
 def _params(task: RankTask) -> Params:
@@ -154,6 +165,7 @@ def _trial_variables(task: RankTask, request: Request, folders: RankFolders) -> 
         "CUDA_VISIBLE_DEVICES": ",".join(task.devices),
         "NASQ_PARAMS": json.dumps(request.params),
         "NASQ_ARGS": json.dumps(request.job.args),
+        "NASQ_DATA": json.dumps(dict(task.data)),
         "NASQ_GOALS": json.dumps(goals),
         "NASQ_SEED": request.placeholders["nasq.seed"],
         "NASQ_STAGE": task.stage,

@@ -1,4 +1,4 @@
-"""Decide which of a machine's unused environments to delete."""
+"""Decide which of a machine's unused assets to delete."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -10,7 +10,7 @@ _T = TypeVar("_T")
 
 
 def to_evict(unused_for: Mapping[_T, float], *, disk_is_low: bool) -> list[_T]:
-    """Choose among environments, given the seconds since a job last needed each."""
+    """Choose among the assets of one kind, given the seconds since a job last needed each."""
     newest_first = sorted(unused_for, key=unused_for.__getitem__)
     if disk_is_low:
         return newest_first

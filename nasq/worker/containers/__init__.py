@@ -1,0 +1,1 @@
+"""Run trials in containers, with Docker, Podman or Apptainer."""

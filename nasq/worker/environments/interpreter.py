@@ -1,0 +1,72 @@
+"""Find the Python from which a job's environment is made."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from nasq.errors import last_line
+from nasq.job_code.requirements import Requirements
+from nasq.worker.environments.uv import BuildError, run_uv
+from nasq.worker.host.subprocesses import run_briefly
+
+_SECONDS = 120
+
+
+def choose_python(
+    default: str, version: str | None, requirements: Requirements, env: Mapping[str, str]
+) -> str:
+    """Return an interpreter of the job's `python` version that meets its `requires-python`.
+
+    That is `default` if it will do, or else another on this machine, or else one that uv downloads.
+
+    Raises:
+        BuildError: There is none.
+    """
+    wanted = wanted_versions(version, requirements)
+    if not wanted:
+        return default
+    found = run_python(default, env, "-c", "import sys; print(*sys.version_info[:3], sep='.')")
+    if wanted.contains(found):
+        return default
+    find = ["python", "find", "--system", "--no-project", str(wanted)]
+    with suppress(BuildError):
+        return last_line(run_uv(find, Path("/"), env))
+    try:
+        run_uv(["python", "install", "--no-bin", str(wanted)], Path("/"), env)
+    except BuildError as error:
+        raise BuildError(
+            f"it needs Python {wanted}, and {default} is {found}; put such a Python on the worker's PATH, "
+            f"since none could be downloaded: {error}"
+        ) from None
+    return last_line(run_uv(find, Path("/"), env))
+
+
+def wanted_versions(version: str | None, requirements: Requirements) -> SpecifierSet:
+    """Return the versions of Python that a job allows. `uv pip` would ignore its `requires-python`."""
+    required = requirements.requires_python or ""
+    try:
+        wanted = SpecifierSet(required)
+    except InvalidSpecifier:
+        raise BuildError(
+            f"requires-python in {requirements.path} is {required!r}; write it as in '>=3.11'"
+        ) from None
+    if not version:
+        return wanted
+    releases = [version]
+    if version.count(".") == 1:
+        releases = [f"{version}.{patch}" for patch in range(100)]
+    if not any(map(wanted.contains, releases)):
+        raise BuildError(f"python is {version}, but {requirements.path} requires Python {required}")
+    return wanted & f"=={version}.*"
+
+
+def run_python(python: str, env: Mapping[str, str], *arguments: str) -> str:
+    """Run an interpreter briefly, and return the last line that it prints. Raise BuildError if it fails."""
+    done = run_briefly([python, "-I", *arguments], _SECONDS, env)
+    if done is None:
+        raise BuildError(f"{python} does not run")
+    if done.returncode:
+        raise BuildError(f"{python} does not run: {last_line(done.stderr)}")
+    return last_line(done.stdout)
