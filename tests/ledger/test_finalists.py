@@ -267,10 +267,6 @@ def test_only_an_ended_job_with_a_training_can_be_confirmed(fleet):
 class WithSeeds(ByHand):
     actions = ByHand.actions | {"new_version": 0.1, "update": 0.3, "finish": 30, "coordinate": 15}
 
-    def __init__(self, fleet, rng, objectives):
-        super().__init__(fleet, rng, objectives)
-        self.first_job = self.jobs[0]
-
     def _result(self, lease):
         return Simulation._result(self, lease)
 

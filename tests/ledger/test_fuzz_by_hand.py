@@ -11,8 +11,7 @@ from nasq.coordinator import planner
 from nasq.coordinator.proposer import _JobSampler
 from nasq.policies import budget
 from nasq.worker.attempt.outcome.outcomes import infeasible
-from tests.ledger.test_fuzz import ACTIONS, WORKERS, Simulation
-from tests.support.invariants import assert_consistent
+from tests.ledger.test_fuzz import ACTIONS, Simulation
 from tests.support.rules import best_first, scores_of
 from tests.support.stepper import BROKEN, STOPPED
 
@@ -102,6 +101,7 @@ class ByHand(Simulation):
     def __init__(self, fleet, rng, objectives):
         super().__init__(fleet, rng, objectives)
         self.watched = {job.id: Watched(job) for job in self.jobs}
+        self.first_job = self.jobs[0]
 
     def promote(self, job):
         if searched := job.trials("search", "succeeded"):
@@ -163,17 +163,16 @@ class ByHand(Simulation):
         )[0]
 
 
+class WithTheTopWatched(ByHand):
+    def check(self, job):
+        self.watched[job.id].check_step()
+        summary = super().check(job)
+        if not summary.active:
+            self.watched[job.id].check_end()
+        return summary
+
+
 @pytest.mark.parametrize(("seed", "objectives"), [(0, 1), (1, 1), (3, 1), (11, 2)])
 def test_any_order_of_changes_leaves_the_best_architectures_trained(fleet, seed, objectives):
-    simulation = ByHand(fleet, Random(seed), objectives)
-    simulation.first_job = simulation.jobs[0]
-    for _ in range(20_000):
-        job = simulation.step()
-        simulation.watched[job.id].check_step()
-        if not assert_consistent(fleet, job, WORKERS).active:
-            simulation.watched[job.id].check_end()
-            simulation.jobs.remove(job)
-        if not simulation.jobs:
-            break
-    assert not simulation.jobs
+    WithTheTopWatched(fleet, Random(seed), objectives).run_to_end()
     fleet.assert_nothing_is_held()

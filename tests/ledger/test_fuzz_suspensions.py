@@ -5,9 +5,8 @@ from random import Random
 import pytest
 
 from nasq.policies.stopping.facts import most_suspended
-from tests.ledger.test_fuzz import ACTIONS, BUDGET, WORKERS, Simulation, expected_to_keep_files, random_spec
+from tests.ledger.test_fuzz import ACTIONS, BUDGET, Simulation, expected_to_keep_files, random_spec
 from tests.support.decisions import SUSPENDED, Reading, reach
-from tests.support.invariants import assert_consistent
 from tests.support.rules import assert_follows_the_rules
 
 
@@ -17,7 +16,7 @@ class Suspending(Simulation):
     actions = ACTIONS | {"report": 10, "read": 1, "decide": 2, "coordinate": 3, "update": 0.3, "drain": 0.1}
 
     def __init__(self, fleet, rng, objectives):
-        self.readings, self.curves = {}, {}
+        self.readings, self.curves, self.suspended = {}, {}, set()
         super().__init__(fleet, rng, objectives)
 
     def spec(self, feature):
@@ -26,6 +25,13 @@ class Suspending(Simulation):
         if feature == "gangs":
             spec["search"]["job"]["replicas"] = 2
         return spec
+
+    def check(self, job):
+        summary = super().check(job)
+        assert summary.suspended <= most_suspended(4)
+        if summary.suspended:
+            self.suspended |= {(job.id, trial.id) for trial in job.trials(state="queued") if trial.suspended}
+        return summary
 
     def finish(self, job):
         if self.rng.random() < 0.7:
@@ -70,20 +76,9 @@ class Suspending(Simulation):
 
 @pytest.mark.parametrize(("seed", "objectives"), [(0, 1), (1, 2)])
 def test_any_order_of_events_counts_each_trial_once_and_leaves_none_suspended(fleet, seed, objectives):
-    simulation, suspended = Suspending(fleet, Random(seed), objectives), set()
-    submitted = list(simulation.jobs)
-    for _ in range(20_000):
-        job = simulation.step()
-        summary = assert_consistent(fleet, job, WORKERS)
-        assert summary.suspended <= most_suspended(4)
-        if summary.suspended:
-            suspended |= {(job.id, trial.id) for trial in job.trials(state="queued") if trial.suspended}
-        if not summary.active:
-            simulation.jobs.remove(job)
-        if not simulation.jobs:
-            break
-    assert not simulation.jobs
-    assert len(suspended) >= 3
+    simulation = Suspending(fleet, Random(seed), objectives)
+    submitted = simulation.run_to_end()
+    assert len(simulation.suspended) >= 3
     for job in submitted:
         assert_follows_the_rules(job, BUDGET)
         search = job.trials("search")
