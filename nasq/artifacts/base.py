@@ -26,6 +26,15 @@ class MissingError(NasqError):
     """The artifact store is reachable, but does not have the requested file."""
 
 
+class StoredFile(NamedTuple):
+    """A file in a listing of the store."""
+
+    name: str
+    size: int
+    modified: float
+    """When it was written, in seconds, by the store's clock."""
+
+
 class Output(NamedTuple):
     """One file in a trial's output folder."""
 
@@ -88,6 +97,14 @@ class ArtifactStore(ABC):
     @abstractmethod
     def read(self, key: str, start: int = 0) -> bytes:
         """Return a file's content from the byte offset `start`, or raise MissingError if it is missing."""
+
+    @abstractmethod
+    def read_range(self, key: str, start: int, end: int) -> bytes | memoryview:
+        """Return a file's content between two byte offsets, or raise MissingError if it is missing."""
+
+    @abstractmethod
+    def files_in(self, folder: str) -> Iterator[StoredFile]:
+        """List a folder that has no subfolders, in any order. A missing folder is empty."""
 
     @abstractmethod
     def write(self, key: str, data: bytes) -> None:

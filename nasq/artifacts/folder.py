@@ -19,6 +19,7 @@ from nasq.artifacts.base import (
     MissingError,
     Output,
     OutputSource,
+    StoredFile,
     probe_key,
 )
 from nasq.artifacts.claim import stamp_of
@@ -148,12 +149,17 @@ class FolderStore(ArtifactStore):
         return sorted(parts)
 
     def read(self, key: str, start: int = 0) -> bytes:
-        try:
-            with (self.root / key).open("rb") as file:
-                file.seek(start)
-                return file.read()
-        except FileNotFoundError:
-            raise MissingError(f"{self.root / key} is not there") from None
+        return self._read(key, start, -1)
+
+    def read_range(self, key: str, start: int, end: int) -> bytes:
+        return self._read(key, start, end - start)
+
+    def files_in(self, folder: str) -> Iterator[StoredFile]:
+        with suppress(FileNotFoundError), os.scandir(self.root / folder) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    info = entry.stat()
+                    yield StoredFile(entry.name, info.st_size, info.st_mtime)
 
     def write(self, key: str, data: bytes) -> None:
         path = self.root / key
@@ -201,6 +207,14 @@ class FolderStore(ArtifactStore):
         except PermissionError:  # the trial has changed the permissions of the folder above its own
             grant_access(self.root / job / str(trial))
             super().discard(job, trial)
+
+    def _read(self, key: str, start: int, size: int) -> bytes:
+        try:
+            with (self.root / key).open("rb") as file:
+                file.seek(start)
+                return file.read(size)
+        except FileNotFoundError:
+            raise MissingError(f"{self.root / key} is not there") from None
 
     def _remove_all_but_logs(self, job: str, trial: int) -> None:
         for _, entry in self._entries(job, trial):

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from rich.console import Console, Group
 from rich.live import Live
+from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn, TransferSpeedColumn
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
@@ -42,6 +43,20 @@ def progress_display(read_trials: Callable[..., list[TrialRecord]]) -> Iterator[
         yield show
     finally:
         live.stop()
+
+
+@contextmanager
+def transfer_display(headline: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Print `headline`, and yield a function that adds bytes to a bar, which only a terminal shows."""
+    console = Console(file=lossy(sys.stderr, any_error=True))
+    console.print(text(headline), soft_wrap=True)
+    if not (console.is_terminal or console.is_jupyter):
+        yield lambda size: None
+        return
+    columns = (BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda size: bar.advance(task, size)
 
 
 def _panel(job: JobSummary, line: str, trials: list[TrialRecord]) -> Group:

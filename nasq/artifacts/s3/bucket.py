@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import S3Store
 
-from nasq.artifacts.base import MissingError
+from nasq.artifacts.base import MissingError, StoredFile
 from nasq.artifacts.s3.errors import Operation, translate
 from nasq.errors import NasqError
 from nasq.settings import S3Access
@@ -51,6 +51,18 @@ class Bucket:
         """Return the size in bytes of each object below a prefix, by key."""
         with self._translate_errors("list"):
             return {each["path"]: each["size"] for each in self._client.list(prefix).collect()}
+
+    def files_in(self, prefix: str) -> Iterator[StoredFile]:
+        """Yield the objects below a prefix, each with the rest of its key as its name."""
+        with self._translate_errors("list"):
+            for batch in self._client.list(prefix, chunk_size=1000):
+                for each in batch:
+                    name = each["path"].removeprefix(f"{prefix}/")
+                    yield StoredFile(name, each["size"], each["last_modified"].timestamp())
+
+    def read_range(self, key: str, start: int, end: int) -> memoryview:
+        with self._translate_errors("read"):
+            return memoryview(self._patient_client.get_range(key, start=start, end=end))
 
     def read(self, key: str, start: int = 0) -> bytes:
         options: GetOptions = {}
@@ -110,9 +122,7 @@ class Bucket:
         """Download an object of a known size, and yield it in chunks. The next few are fetched meanwhile."""
 
         def fetch(start: int) -> memoryview:
-            with self._translate_errors("read"):
-                end = min(start + _PART_BYTES, size)
-                return memoryview(self._patient_client.get_range(key, start=start, end=end))
+            return self.read_range(key, start, min(start + _PART_BYTES, size))
 
         check()
         if size <= _PART_BYTES:

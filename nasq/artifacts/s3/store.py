@@ -16,6 +16,7 @@ from nasq.artifacts.base import (
     Download,
     Output,
     OutputSource,
+    StoredFile,
     probe_key,
 )
 from nasq.artifacts.destination import Digests, make_folders, write_file
@@ -97,6 +98,12 @@ class S3Store(ArtifactStore):
 
     def read(self, key: str, start: int = 0) -> bytes:
         return self.bucket.read(key, start)
+
+    def read_range(self, key: str, start: int, end: int) -> memoryview:
+        return self.bucket.read_range(key, start, end)
+
+    def files_in(self, folder: str) -> Iterator[StoredFile]:
+        return self.bucket.files_in(folder)
 
     def write(self, key: str, data: bytes) -> None:
         self.bucket.write(key, data)
