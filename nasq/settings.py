@@ -213,12 +213,16 @@ def _settings_in(variables: Mapping[str, str | None]) -> dict[str, str]:
     return found
 
 
-def _read_dotenv() -> Mapping[str, str | None]:
+def read_dotenv() -> Mapping[str, str | None]:
+    """Return the variables of `.env` in the current folder, if there is one."""
     if not os.path.lexists(".env"):
         return {}
     from dotenv import dotenv_values
 
-    return dotenv_values(".env", encoding="utf-8-sig")
+    try:
+        return dotenv_values(".env", encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f".env cannot be read as UTF-8 text: {error}") from None
 
 
 def load_settings() -> Settings:
@@ -227,12 +231,10 @@ def load_settings() -> Settings:
     This also makes a missing NASQ_HOME, so that it is private whichever part of nasq writes there first.
     """
     try:
-        settings = Settings.model_validate(_settings_in(_read_dotenv()) | _settings_in(os.environ))
+        settings = Settings.model_validate(_settings_in(read_dotenv()) | _settings_in(os.environ))
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"NASQ_{str(problem['loc'][0]).upper()}: {cause(problem)}") from None
-    except (OSError, UnicodeError) as error:
-        raise InputError(f".env cannot be read as UTF-8 text: {error}") from None
     with suppress(OSError):  # a client can do without it, and whatever needs it names the cause
         settings.home.mkdir(mode=0o700, parents=True)
     return settings

@@ -75,12 +75,26 @@ def worker(
     if check:
         sys.exit(_check(settings, address, hardware))
     settings.fleet_url()  # fail on a missing URL before the slow imports of the tools
+    _warn_of_unused_dotenv()
     capabilities = find_capabilities(**hardware, probe_level="import")
     options.wait_for_upgrade()
     chosen = None
     if slots:
         chosen = Slots(slots, cpu_slots)
     sys.exit(Worker(settings, fleet, capabilities, name, chosen, address).serve())
+
+
+def _warn_of_unused_dotenv() -> None:
+    from nasq.settings import read_dotenv
+
+    others = [name for name in read_dotenv() if not name.upper().startswith(("NASQ_", "AWS_", "COMPOSE_"))]
+    unused = ", ".join(name for name in others if name not in os.environ)
+    if unused:
+        logging.getLogger(__name__).warning(
+            "Warning: trials do not get %s from .env; for all jobs, export it before the worker starts, "
+            "and for one job, list it in that job's `secrets`",
+            unused,
+        )
 
 
 def _check(settings: "Settings", address: str | None, hardware: dict[str, Any]) -> int:

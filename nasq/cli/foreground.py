@@ -16,7 +16,8 @@ from nasq.scheduling.slots import Slots, default_run_slots
 from nasq.settings import load_settings
 from nasq.spec.job import NasJobSpec
 from nasq.worker.gpus.driver import Driver
-from nasq.worker.host.capabilities import cores, find_capabilities
+from nasq.worker.host.capabilities import find_capabilities
+from nasq.worker.host.resources import cores
 
 
 def foreground_fleet(spec: NasJobSpec, slots: int | None, **hardware: Any) -> Client:

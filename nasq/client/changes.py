@@ -2,14 +2,17 @@
 
 import logging
 import re
+from contextlib import ExitStack
 from datetime import datetime
 from typing import Any
 
 from nasq.checks.code import checked_code
 from nasq.client.admission import admit, check_can_resume
 from nasq.client.connection import Connection
+from nasq.client.data import sending_data
 from nasq.client.delete import delete_job
 from nasq.client.reasons import why_could_deadlock
+from nasq.client.secrets import check_not_stored, read_secrets
 from nasq.client.stores import check_files_are_own
 from nasq.client.submit import checked_architecture
 from nasq.client.versions import changed_code_files, changed_stages
@@ -21,7 +24,7 @@ from nasq.ledger.connection import NoSuchJob
 from nasq.model.records import JobSummary
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.stage_settings import MAX_SEEDS
-from nasq.spec.update import apply_update, check_scores_comparable, with_limits
+from nasq.spec.update import apply_update, check_same_data, check_scores_comparable, with_limits
 from nasq.spec.values import Params
 
 log = logging.getLogger(__name__)
@@ -45,8 +48,8 @@ class JobChanges:
         return trial
 
     def promote(self, trial: int) -> int:
-        self._check_can_train()
-        trained, outbox = self._write.promote(self._job, trial, self._connection.fleet)
+        secrets = self._prepare_to_train()
+        trained, outbox = self._write.promote(self._job, trial, self._connection.fleet, secrets)
         self._connection.send(outbox)
         return trained
 
@@ -55,15 +58,19 @@ class JobChanges:
             raise InputError(f"seeds: expected a whole number from 2 to {MAX_SEEDS}, not {seeds!r:.80}")
         if self._read.spec(self._job).pilot:
             raise InputError(f"job {self._job} is a pilot, which has no winner to confirm")
-        self._check_can_train()
+        secrets = self._prepare_to_train()
         self._connection.send(
-            self._connection.ledger.confirmation.begin(self._job, seeds, self._connection.fleet)
+            self._connection.ledger.confirmation.begin(self._job, seeds, self._connection.fleet, secrets)
         )
 
-    def _check_can_train(self) -> None:
+    def _prepare_to_train(self) -> dict[str, str]:
+        """Check that the job can train more, and return its secrets if the ledger has deleted them."""
         check_files_are_own(self._connection, self._job)
-        if not self._read.summary(self._job).active:
-            self._connection.admit(self._read.spec(self._job))
+        if self._read.summary(self._job).active:
+            return {}
+        spec = self._read.spec(self._job)
+        self._connection.admit(spec)
+        return read_secrets(spec)
 
     def cancel(self) -> None:
         self._connection.send(self._write.cancel(self._job, _ON_REQUEST))
@@ -124,23 +131,31 @@ class JobChanges:
             spec = _updated(read, current, NasJobSpec.checked(update))
         if max_trial_count is not None:
             spec = spec.with_trial_count(max_trial_count)
+        secrets, must_compare = {}, False
         if summary.state != "running":
-            if summary.counts["search"]["succeeded"] and not keep_scores:
+            must_compare = bool(summary.counts["search"]["succeeded"]) and not keep_scores
+            if must_compare:
                 check_scores_comparable(job, current, spec)
             check_can_resume(spec, summary)
             admit(connection, spec, job)
+            secrets = read_secrets(spec)
         code, files = None, []
-        if update is not None:
-            code = checked_code(spec, connection.settings)
-            name_environments(spec, code, job)
-            files = _changed_files(read, job, code)
-        changed = None
-        if spec is not current:
-            changed = spec
-        stages = changed_stages(current, spec, files)
-        outbox = self._write.resume(
-            job, connection.fleet, changed, code, retry_failed, stages, keep_checkpoints
-        )
+        with ExitStack() as until_stored:
+            if update is not None:
+                code = checked_code(spec, connection.settings)
+                check_not_stored(secrets, spec, code)
+                name_environments(spec, code, job)
+                files = _changed_files(read, job, code)
+                until_stored.enter_context(sending_data(connection, spec, job))
+                if must_compare:
+                    check_same_data(job, current, spec)
+            changed = None
+            if spec is not current:
+                changed = spec
+            stages = changed_stages(current, spec, files)
+            outbox = self._write.resume(
+                job, connection.fleet, changed, code, retry_failed, stages, keep_checkpoints, secrets
+            )
         connection.send(outbox)
         if stages:
             log.warning("%s", _describe_new_version(stages, files, keep_checkpoints))
@@ -180,7 +195,7 @@ def _changed_files(read: Queries, job: str, code: Bundle) -> list[str]:
 
 def _describe_new_version(stages: list[StageName], files: list[str], keep_checkpoints: bool) -> str:
     if not files:
-        cause = "the job block"
+        cause = "the job block or its data"
     elif len(files) == 1:
         cause = files[0]
     else:

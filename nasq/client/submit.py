@@ -12,6 +12,7 @@ from nasq.client.admission import admit
 from nasq.client.connection import Connection
 from nasq.client.data import sending_data
 from nasq.client.lookup import find_job, login
+from nasq.client.secrets import check_not_stored, read_secrets
 from nasq.client.warm_start import check_not_exhausted, earlier_results
 from nasq.errors import InputError
 from nasq.job_code.requirements import name_environments
@@ -30,6 +31,7 @@ def submit_job(connection: Connection, given: Any, first: Iterable[Params]) -> s
     read, spec = connection.ledger.read, NasJobSpec.checked(given)
     set_owner(spec)
     check_can_start(spec)
+    values = read_secrets(spec)
     architectures = _checked_first(spec, first)
     if spec.pilot and not architectures:
         architectures = pilot_architectures(spec, spec.pilot)
@@ -44,6 +46,7 @@ def submit_job(connection: Connection, given: Any, first: Iterable[Params]) -> s
     for warning in read.warnings():
         log.warning("Warning: %s", warning)
     code = checked_code(spec, connection.settings)
+    check_not_stored(values, spec, code)
     source = source_job(given)
     with suppress(NoSuchJob):
         if source and read.code_version(source).digest != code.digest:
@@ -54,7 +57,9 @@ def submit_job(connection: Connection, given: Any, first: Iterable[Params]) -> s
     job = new_job_id()
     name_environments(spec, code, job)
     with sending_data(connection, spec, job):
-        outbox = connection.ledger.client.create(job, connection.fleet, spec, code, architectures, earlier)
+        outbox = connection.ledger.client.create(
+            job, connection.fleet, spec, code, architectures, earlier, values
+        )
     connection.send(outbox)
     return job
 

@@ -18,13 +18,15 @@ from nasq.model.members import Gpu, Member
 from nasq.model.outbox import Outbox
 from nasq.scheduling.allocation import can_hold, has_labels
 from nasq.scheduling.bookings import Bookings
+from nasq.scheduling.explain import describe_pools
 from nasq.scheduling.slots import Slots, default_local_slots
 from nasq.scheduling.waiting_trainers import could_deadlock
 from nasq.settings import Settings, load_settings
 from nasq.spec.job import NasJobSpec
 from nasq.spec.memory import describe_memory
 from nasq.spec.resources import ResourceRequest
-from nasq.worker.host.capabilities import Capabilities, cores, find_capabilities
+from nasq.worker.host.capabilities import Capabilities, find_capabilities
+from nasq.worker.host.resources import cores
 
 log = logging.getLogger(__name__)
 
@@ -161,6 +163,11 @@ def _describe_shortage(job: ResourceRequest, capabilities: Capabilities, worker:
     each = ""
     if job.replicas > 1:
         each = f" for each of {job.replicas} replicas"
+    for pool, amount in worker.pool_needs(job):
+        if amount * job.replicas > pool.size:
+            key = "cpus" if pool == worker.cores else "memory"
+            needs = " and ".join(job.cores_and_memory())
+            return f"{key}: needs {needs}{each}, but this machine has {describe_pools(worker)}"
     models = ", ".join(_describe_gpu(gpu, job) for gpu in capabilities.gpus)
     has = f"these GPUs: {models}" if models else "no GPU"
     causes = [capabilities.driver_trouble, *(gpu.trouble for gpu in capabilities.gpus)]

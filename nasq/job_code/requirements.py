@@ -47,9 +47,25 @@ def check_requirements(spec: NasJobSpec, code: Bundle) -> None:
     """Raise InputError if the code shows that no worker could install a stage's requirements."""
     for stage, job in spec.stages().items():
         if job.requirements:
-            mistakes = read_requirements(code, job.requirements).mistakes
-            if mistakes:
-                raise InputError(f"{stage}.job.requirements: {mistakes[0]}")
+            found = read_requirements(code, job.requirements)
+            if found.mistakes:
+                raise InputError(f"{stage}.job.requirements: {found.mistakes[0]}")
+            if job.python and found.requires_python and not _can_meet(job.python, found.requires_python):
+                required = f"{found.path} requires Python {found.requires_python}"
+                raise InputError(f"{stage}.job.python: is {job.python}, but {required}")
+
+
+def _can_meet(version: str, required: str) -> bool:
+    """Whether some release of a version of Python is among those that a project requires."""
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet  # seldom needed
+
+    releases = [version]
+    if version.count(".") == 1:
+        releases = [f"{version}.{patch}" for patch in range(100)]
+    try:
+        return any(map(SpecifierSet(required).contains, releases))
+    except InvalidSpecifier:  # the build explains it
+        return True
 
 
 def name_environments(spec: NasJobSpec, code: Bundle, job_id: str) -> None:

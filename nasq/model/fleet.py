@@ -28,6 +28,8 @@ class Booking(FrozenModel):
     """The worker's id."""
     shares: Table[int] = {}
     """Its share of each GPU, by the GPU's id."""
+    pools: Table[int] = {}
+    """Its cores and its MB of main memory, by `Pool.id`."""
     exclusive: bool = False
     """Whether it has its machine to itself."""
     job_priority: int = 0
@@ -81,6 +83,8 @@ class FleetSnapshot(FrozenModel):
     """How many slots train trials hold, and trainers that wait for their models to be measured."""
     loads: Counters = {}
     """The share of each GPU that trials hold, by GPU id."""
+    pools: Counters = {}
+    """The cores and the MB of main memory that trials hold, by `Pool.id`."""
     foreign: Counters = {}
     """The bytes of each GPU's memory that are held outside those shares, by GPU id."""
     exclusive: Counters = {}

@@ -1,10 +1,12 @@
 """What each worker and coordinator reports about itself in its heartbeat."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from nasq.model.base import FrozenModel
+from nasq.spec.memory import MB
 from nasq.spec.resources import AssetKind, ResourceRequest, queue_name
 from nasq.spec.tools import accelerator_matches
 
@@ -76,6 +78,13 @@ class Gpu(FrozenModel):
         return text
 
 
+class Pool(FrozenModel):
+    """Cores, or MB of main memory, that trials book. Workers that have the same ones give the same id."""
+
+    id: str = ""
+    size: int = 0
+
+
 class Preparation(FrozenModel):
     """How far a worker is with an asset that is not ready."""
 
@@ -115,9 +124,8 @@ class Member(FrozenModel):
     reserved: bool = False
     """Whether it takes only trials that name one of its labels."""
     gpus: list[Gpu] = []
-    cores: int = 0
-    memory: int = 0
-    """The cores and the bytes of main memory that trials can book. A machine's workers share theirs."""
+    cores: Pool = Pool()
+    memory: Pool = Pool()
     lease_seconds: float = 30
     machine: str = ""
     """An id shared by workers with the same loopback interface and memory. Each container has its own."""
@@ -192,6 +200,15 @@ class Member(FrozenModel):
         if not names:
             return self
         return self.model_copy(update={"assets": [*self.assets, *names]})
+
+    def pool_needs(self, request: ResourceRequest) -> list[tuple[Pool, int]]:
+        """Return how much of its cores and of its memory one replica books, if it names any."""
+        needs = []
+        if request.cpus:
+            needs.append((self.cores, request.cpus))
+        if request.memory:
+            needs.append((self.memory, math.ceil(request.memory / MB)))
+        return needs
 
     def working_gpus(self, environment: str, accelerators: Sequence[str] = ()) -> list[Gpu]:
         if environment in self.gpu_trouble:

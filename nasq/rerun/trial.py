@@ -31,7 +31,8 @@ from nasq.worker.attempt.launch.processes import Program
 from nasq.worker.attempt.launch.programs import RankFolders, RankTask, best_for_objective, plan_programs
 from nasq.worker.environments.cache import EnvironmentCache
 from nasq.worker.gang.setup import single_replica
-from nasq.worker.host.capabilities import Capabilities, cores
+from nasq.worker.host.capabilities import Capabilities
+from nasq.worker.host.resources import cores
 from nasq.worker.host.probe import Tool, Unserved, examine
 from nasq.worker.host.workspace import link_runtime
 

@@ -23,6 +23,7 @@ def can_serve(worker: Member, request: ResourceRequest) -> bool:
         worker.has(request.environment)
         and has_labels(worker, request)
         and has_data(worker, request)
+        and all(amount <= pool.size for pool, amount in worker.pool_needs(request))
         and len(suitable_gpus(request, worker)) >= request.gpu_count
     )
 
@@ -212,14 +213,19 @@ def awaited_allocations(
     def excess(gpu: GpuShare) -> int:
         return max(booked.shares[gpu.id] + own.shares[gpu.id] + gpu.share - gpu.limit, 0)
 
-    def distance(allocation: Allocation) -> tuple[int, int, int]:
+    def distance(allocation: Allocation) -> tuple[int, int, float, int]:
         worker = allocation.worker
         if request.exclusive:
             in_the_way = booked.slots_by_machine
         else:
             in_the_way = booked.exclusive
         slots = booked.slots[worker.id] + own.slots[worker.id] - worker.slots
-        return in_the_way[worker.kernel], sum(map(excess, allocation.gpus)), slots
+        return (
+            in_the_way[worker.kernel],
+            sum(map(excess, allocation.gpus)),
+            own.pool_excess(worker, booked),
+            slots,
+        )
 
     awaited: list[Allocation] = []
     idle = Bookings()
@@ -229,7 +235,7 @@ def awaited_allocations(
         for worker in group:
             usable = own.gpus_with_room(worker, idle, may_double=may_double)
             gpus = sorted(usable, key=excess)[: request.gpu_count]
-            if own.slots[worker.id] < idle.free_slots(request, worker) and len(gpus) == request.gpu_count:
+            if own.has_room(worker, idle) and len(gpus) == request.gpu_count:
                 options.append(Allocation(worker, gpus))
         if not options:
             break
@@ -245,6 +251,7 @@ class _Own:
         self._request, self._foreign = request, foreign
         self.slots: Counter[str] = Counter()
         self.shares: Counter[str] = Counter()
+        self._pools: Counter[str] = Counter()
         self._cards: set[str] = set()
 
     def add(self, allocation: Allocation) -> None:
@@ -252,6 +259,20 @@ class _Own:
         for gpu in allocation.gpus:
             self.shares[gpu.id] += gpu.share
         self._cards.update(gpu.card for gpu in allocation.worker.gpus if gpu.id in self.shares)
+        for pool, amount in allocation.worker.pool_needs(self._request):
+            self._pools[pool.id] += amount
+
+    def has_room(self, worker: Member, booked: Bookings) -> bool:
+        """Whether a worker has a slot, cores and memory for the next replica."""
+        has_slot = self.slots[worker.id] < booked.free_slots(self._request, worker)
+        return has_slot and not self.pool_excess(worker, booked)
+
+    def pool_excess(self, worker: Member, booked: Bookings) -> float:
+        """Return the cores and the memory that the next replica lacks on a worker, as parts of its needs."""
+        excess = 0.0
+        for pool, amount in worker.pool_needs(self._request):
+            excess += max(booked.pools[pool.id] + self._pools[pool.id] + amount - pool.size, 0) / amount
+        return excess
 
     def gpus_with_room(self, worker: Member, booked: Bookings, *, may_double: bool) -> list[GpuShare]:
         """Return what the next replica would book of each of a worker's GPUs with room, smallest first.
@@ -281,7 +302,7 @@ def _fill(
         passes.append(True)
     for doubles, worker in product(passes, workers):
         while len(allocations) < request.replicas:
-            if own.slots[worker.id] >= booked.free_slots(request, worker):
+            if not own.has_room(worker, booked):
                 break
             gpus = own.gpus_with_room(worker, booked, may_double=doubles)
             if len(gpus) < request.gpu_count:

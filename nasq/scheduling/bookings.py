@@ -1,4 +1,4 @@
-"""What is taken of the workers' slots and GPUs, and whether a replica fits in what is left."""
+"""What is taken of the workers' slots, GPUs, cores and memory, and whether a replica fits in what is left."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -46,6 +46,7 @@ class Bookings:
         self.slots: Counter[str] = Counter()
         self.slots_without_gpus: Counter[str] = Counter()
         self.shares: Counter[str] = Counter()
+        self.pools: Counter[str] = Counter()
         self.slots_by_machine: Counter[str] = Counter()
         self.exclusive: Counter[str] = Counter()
         self._kernels: dict[str, str] = {}
@@ -56,6 +57,7 @@ class Bookings:
         bookings.slots.update(fleet.busy)
         bookings.slots_without_gpus.update(fleet.busy_without_gpus)
         bookings.shares.update(fleet.loads)
+        bookings.pools.update(fleet.pools)
         bookings.exclusive.update(fleet.exclusive)
         for member in fleet.live + fleet.gone:
             bookings._kernels[member.id] = member.kernel
@@ -63,7 +65,7 @@ class Bookings:
         return bookings
 
     def add(self, request: ResourceRequest, allocations: Iterable[Allocation], *, slots: bool = True) -> None:
-        """Take the slots and GPUs of a trial's allocations. Without `slots`, leave the slots free."""
+        """Take what a trial's allocations book. Without `slots`, leave the slots free."""
         for worker, gpus in allocations:
             if slots:
                 self.slots[worker.id] += 1
@@ -74,11 +76,13 @@ class Bookings:
                 self.exclusive[worker.kernel] += 1
             for gpu in gpus:
                 self.shares[gpu.id] += gpu.share
+            for pool, amount in worker.pool_needs(request):
+                self.pools[pool.id] += amount
 
     def without(self, released: Iterable[Booking]) -> Self:
         """Return a copy in which these bookings of running trials have been given back."""
         left = copy(self)
-        for name in ("slots", "slots_without_gpus", "shares", "slots_by_machine", "exclusive"):
+        for name in ("slots", "slots_without_gpus", "shares", "pools", "slots_by_machine", "exclusive"):
             setattr(left, name, getattr(self, name).copy())
         for booking in released:
             kernel = self.machine_of(booking)
@@ -89,6 +93,7 @@ class Bookings:
             if booking.exclusive:
                 left.exclusive[kernel] -= 1
             left.shares.subtract(booking.shares)
+            left.pools.subtract(booking.pools)
         return left
 
     def machine_of(self, booking: Booking) -> str:
@@ -107,5 +112,7 @@ class Bookings:
         """Whether a replica might fit on a worker. This quick test rules out most busy workers."""
         shares = self.shares
         if request.gpu_count and all(shares.get(gpu.id, 0) >= WHOLE_GPU for gpu in worker.gpus):
+            return False
+        if any(self.pools[pool.id] + amount > pool.size for pool, amount in worker.pool_needs(request)):
             return False
         return self.free_slots(request, worker) > 0

@@ -15,7 +15,7 @@ from nasq.scheduling.allocation import (
 )
 from nasq.scheduling.bookings import share_of
 from nasq.spec.job import NasJobSpec, StageName
-from nasq.spec.memory import describe_memory
+from nasq.spec.memory import MB, describe_memory
 from nasq.spec.resources import Asset, ResourceRequest
 
 
@@ -112,6 +112,11 @@ def failed_asset(request: ResourceRequest, worker: Member, started_at: int = 0) 
     return None
 
 
+def describe_pools(worker: Member) -> str:
+    noun = "core" if worker.cores.size == 1 else "cores"
+    return f"{worker.cores.size} {noun} and {describe_memory(worker.memory.size * MB)} of memory"
+
+
 def _gpu_trouble(request: ResourceRequest, workers: list[Member]) -> str | None:
     """Describe the fault of a worker that could run the trial if its GPUs worked, if there is one."""
     if not request.gpu_count:
@@ -128,7 +133,14 @@ def _gpu_trouble(request: ResourceRequest, workers: list[Member]) -> str | None:
 
 
 def _near_miss(request: ResourceRequest, workers: list[Member]) -> str | None:
-    """Say what keeps a trial from the workers that lack only its GPU memory, or are reserved for others."""
+    """Say what keeps a trial from the workers that lack only memory or cores, or are reserved."""
+    any_size = request.model_copy(update={"cpus": None, "memory": None})
+    too_small = [worker for worker in workers if can_serve(worker, any_size)]
+    if too_small:
+        largest = max(
+            too_small, key=lambda each: min(pool.size / need for pool, need in each.pool_needs(request))
+        )
+        return f"worker {largest.name} has only {describe_pools(largest)}"
     if request.gpu_memory:
         any_memory = request.model_copy(update={"gpu_memory": None, "gpus": request.gpus or 1})
         able = [worker for worker in workers if can_serve(worker, any_memory)]

@@ -63,7 +63,10 @@ class WaitingReasons:
             never = None
             if trial.resources:
                 never = shortfall(request, fleet.workers(self._job.fleet), fleet.foreign)
-            causes = [f"waits for {_room(trial, request)}", *self._obstacles(trial, request)]
+            causes = [
+                f"waits for {_room(trial, request)}{_with_pools(request)}",
+                *self._obstacles(trial, request),
+            ]
             if request.exclusive and self._stages[trial.stage].job.exclusive is None:
                 causes.append("that is for a timing, and `exclusive: false` takes it beside other trials")
             self._known[key] = never or "; ".join(filter(None, causes))
@@ -92,6 +95,12 @@ class WaitingReasons:
         if taken:
             exclusive = f"an exclusive trial has the machine of worker {taken}"
         return [ahead, exclusive, foreign_use(request, workers, fleet.foreign)]
+
+
+def _with_pools(request: ResourceRequest) -> str:
+    if not request.cores_and_memory():
+        return ""
+    return f", with {' and '.join(request.cores_and_memory())}"
 
 
 def _room(trial: TrialRecord, request: ResourceRequest) -> str:

@@ -1,6 +1,5 @@
 """A job's specification: its search space, its objectives, and its stages."""
 
-import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
@@ -27,16 +26,16 @@ from nasq.spec.distributions import Choice, Float, Int
 from nasq.spec.errors import explain
 from nasq.spec.fields import Count, Duration, Integer, Real, Spec, Text, as_list, one_of, refuse
 from nasq.spec.objective import Constraint, MetricSpec
+from nasq.spec.secrets import SecretNames
 from nasq.spec.space import Space, flat_decisions
 from nasq.spec.stage_settings import MeasureTrialSpec, SearchTrialSpec, TrainTrialSpec
-from nasq.spec.trial import TrialJobSpec, check_settable
+from nasq.spec.trial import TrialJobSpec
 from nasq.spec.values import Params
 
 StageName = Literal["measure", "search", "train"]
 Algorithm = Literal["bayes", "evolution", "reinforce", "random", "grid"]
 
 _MAX_NOTIFY_URLS = 20
-_MAX_SECRETS = 64
 _MEASUREMENTS_PER_SEARCH_TRIAL = 20
 _RUNNERS_UP = 4
 """How many architectures beyond the top can be promoted in a row, in place of trainings that fail."""
@@ -112,7 +111,7 @@ class NasJobSpec(Spec):
     """Files and folders in it that are sent although nasq would leave them out."""
     data: Annotated[dict[DataName, DataSpec], Field(max_length=MAX_DATA_NAMES)] = {}
     """The folders and files that trials read, by name: a path that is sent, or `{from: worker}`."""
-    secrets: Annotated[list[str], Field(max_length=_MAX_SECRETS)] = []
+    secrets: SecretNames = []
     """The names of the submitter's variables that this job's trials get. Their values are in no spec."""
     metric: MetricSpec
     objectives: Annotated[list[MetricSpec], Field(max_length=3)] = []
@@ -156,17 +155,6 @@ class NasJobSpec(Spec):
         if isinstance(given, str | Path | list):
             raise ValueError("give each folder or file a name, as in {photos: ./photos}")
         return given or {}
-
-    @field_validator("secrets", mode="before")
-    @classmethod
-    def _variable_names(cls, given: Any) -> list[str]:
-        """Accept one name or a list of them. No error quotes a value, which may be a secret itself."""
-        names = as_list(given)
-        for index, name in enumerate(names):
-            if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w{0,127}", name, re.ASCII):
-                refuse("give only the names of variables, as in [HF_TOKEN]; nasq reads them at submit", index)
-            check_settable(name, index)
-        return list(dict.fromkeys(names))
 
     @field_validator("notify", mode="before")
     @classmethod

@@ -169,16 +169,22 @@ class ResourceRequest(Spec):
         """Whether a replica books only a part of a GPU."""
         return self.gpu_count > 0 and self.gpus < 1
 
+    def cores_and_memory(self) -> list[str]:
+        """Describe those of `cpus` and `memory` that are given."""
+        needs = []
+        if self.cpus:
+            needs.append(f"{self.cpus} {'core' if self.cpus == 1 else 'cores'}")
+        if self.memory:
+            needs.append(f"{describe_memory(self.memory)} of memory")
+        return needs
+
     def describe(self) -> str:
         """Say what one replica needs, as in `tool custom, label imagenet and 2 h100 GPUs`."""
         needs = [f"tool {self.tool}", *(f"label {label}" for label in self.labels)]
         needs += [f"--data {name}" for name in self.worker_data]
         if self.image:
             needs.append("--containers")
-        if self.cpus:
-            needs.append(f"{self.cpus} {'core' if self.cpus == 1 else 'cores'}")
-        if self.memory:
-            needs.append(f"{describe_memory(self.memory)} of memory")
+        needs += self.cores_and_memory()
         kind = ""
         if self.accelerator:
             kind = f"{' or '.join(self.accelerators)} "

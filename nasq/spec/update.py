@@ -46,11 +46,23 @@ def check_scores_comparable(job: str, current: NasJobSpec, new: NasJobSpec) -> N
     """Raise an InputError if an update changes what the search's scores mean, as more epochs would."""
     for field in ("args", "command"):
         if fingerprint(getattr(current.search.job, field)) != fingerprint(getattr(new.search.job, field)):
-            raise InputError(
-                f"update: search.job.{field} differs from the job's, so new scores would compete with old "
-                f'ones that mean something else. Submit a new job with `warm_start: "{job}"`, or give '
-                "--keep-scores if they still compare"
-            )
+            raise _incomparable(job, f"search.job.{field}")
+
+
+def check_same_data(job: str, current: NasJobSpec, new: NasJobSpec) -> None:
+    """Raise an InputError if data that both specs send under one name has changed."""
+    for name, data in new.data.items():
+        before = current.data.get(name)
+        if before and before.stored and data.stored and before.stored.digest != data.stored.digest:
+            raise _incomparable(job, f"data.{name}")
+
+
+def _incomparable(job: str, field: str) -> InputError:
+    return InputError(
+        f"update: {field} differs from the job's, so new scores would compete with old ones that mean "
+        f'something else. Submit a new job with `warm_start: "{job}"`, or give --keep-scores if they '
+        "still compare"
+    )
 
 
 def with_limits(

@@ -35,9 +35,10 @@ from nasq.worker.environments.provider import EnvironmentProvider
 from nasq.worker.gpus.discovery import ask_driver
 from nasq.worker.gpus.foreign import ForeignMemory
 from nasq.worker.gpus.health import GpuHealth
-from nasq.worker.host.capabilities import Capabilities, cores
+from nasq.worker.host.capabilities import Capabilities
 from nasq.worker.host.disk import Disks
 from nasq.worker.host.network import own_address
+from nasq.worker.host.resources import cores
 from nasq.worker.host.workspace import Workspace
 from nasq.worker.joining import join_store, reserve_name
 from nasq.worker.slot import Slot

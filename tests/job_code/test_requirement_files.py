@@ -31,6 +31,7 @@ def box(tmp_path_factory):
             Index(fleet.folder / "index").publish("sample", 1).publish("sample", 2).publish("other", 1)
         )
         fleet.coordinator()
+        fleet.env["UV_PYTHON_DOWNLOADS"] = "never"
         start_machine(fleet, "box", fleet.index.url)
         yield fleet
 

@@ -15,9 +15,11 @@ from nasq.embedded.connection import EmbeddedConnection
 from nasq.embedded.redis_server import EmbeddedRedis
 from nasq.ledger import Ledger, Upgrade, loader
 from nasq.ledger.backup import backup_file
+from nasq.ledger.commands import encoding
 from nasq.ledger.migrations import from_format_1, from_format_2
 from nasq.ledger.migrations import upgrade as migrations
 from nasq.settings import load_settings
+from nasq.spec.resources import ResourceRequest
 from tests.harness import ROOT, free_port, until
 from tests.support.old_stores import OldStore, contents, release_folder
 
@@ -213,6 +215,24 @@ def test_format_2_gets_children_versions_and_the_architectures_whose_training_fa
     for fields in parents:
         fields["children"] = fields.pop("child")
     assert {key: after[key] for key in before} == before
+
+
+def test_a_job_of_format_2_keeps_the_name_of_its_environment(fleet):
+    job = OldStore(fleet, 2).id("updated")
+    key, old = f"nasq:job:{job}", '{"gpus":1.0,"requirements_digest":"0123456789abcdef"}'
+    stages, spec = json.loads(fleet.redis.hget(key, "stages")), json.loads(fleet.redis.get(f"{key}:spec"))
+    stages[0]["resources"]["request"] = old
+    spec["search"]["job"] |= json.loads(old)
+    fleet.redis.hset(key, mapping={"stages": json.dumps(stages), "has_requirements": 1})
+    fleet.redis.hset(f"{key}:trial:1", "resources", old)
+    fleet.redis.set(f"{key}:spec", json.dumps(spec))
+    upgrade(fleet)
+    request = fleet.ledger.read.spec(job).search.job.resources
+    assert request.environment_digest == "0123456789abcdef"
+    now = encoding.resources(ResourceRequest(gpus=1, environment_digest="0123456789abcdef"))["request"]
+    assert json.loads(fleet.redis.hget(key, "stages"))[0]["resources"]["request"] == now
+    assert fleet.redis.hget(f"{key}:trial:1", "resources").decode() == now
+    assert fleet.redis.hmget(key, "has_assets", "has_requirements") == [b"1", None]
 
 
 @pytest.mark.parametrize("ledger_format", [1, 2])

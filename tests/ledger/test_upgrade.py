@@ -127,7 +127,8 @@ def assert_opens_whole(opened):
     for name in names:
         show = CliRunner().invoke(cli, ["show", opened.id(name), "--json"], env=opened.fleet.env).stdout
         seen, expected = observe(opened.job(name), show, lambda at: fetch(url + at)[1]), opened.expected[name]
-        assert without_new_fields(seen["spec"], expected["spec"]) == expected["spec"], name
+        spec = json.loads(json.dumps(expected["spec"]).replace("requirements_digest", "environment_digest"))
+        assert without_new_fields(seen["spec"], spec) == spec, name
         old = without_running_times(without_wording(expected["show"]))
         if name == "updated":  # only the trainings of the newest version count now
             old["agreement"] = {"pairs": 2, "spearman": None}

@@ -8,13 +8,15 @@ from itertools import combinations, count
 from hypothesis import strategies as st
 
 from nasq.model.fleet import Booking, FleetSnapshot, PendingTrial, RunningTrial
-from nasq.model.members import Gpu, Member
+from nasq.model.members import Gpu, Member, Pool
 from nasq.scheduling.fair_share import in_turn
 from nasq.scheduling.pending import place_pending
 from nasq.spec.resources import ResourceRequest
 
 GB = 2**30
 MODELS = {24: "l4", 48: "l40s", 80: "h100"}
+MACHINES = {"x": (4, 64), "y": (8, 16), "z": (12, 48)}
+"""Each machine's cores and GB of main memory, which its workers share."""
 
 
 def worker(name, slots, sizes=(), machine=None, labels=(), reserved=False, cpu_slots=None):
@@ -24,6 +26,9 @@ def worker(name, slots, sizes=(), machine=None, labels=(), reserved=False, cpu_s
     ]
     where = dict.fromkeys(("host", "machine", "kernel"), machine or name)
     limits = {"slots": slots, "cpu_slots": cpu_slots, "reserved": reserved and bool(labels)}
+    cores, memory = MACHINES.get(machine, (8, 32))
+    limits["cores"] = Pool(id=f"cores-{where['kernel']}", size=cores)
+    limits["memory"] = Pool(id=f"memory-{where['kernel']}", size=memory * 1024)
     return Member(id=name, name=name, fleet="", tools=["custom"], gpus=gpus, labels=labels, **where, **limits)
 
 
@@ -53,6 +58,8 @@ requests = st.builds(
     _gpus,
     replicas=st.sampled_from([1, 1, 1, 2, 3]),
     labels=_labels,
+    cpus=st.sampled_from([None, None, 1, 3, 6]),
+    memory=st.sampled_from([None, None, 7 * GB, 20 * GB]),
     exclusive=st.sampled_from([False] * 9 + [True]),
 )
 
@@ -79,6 +86,8 @@ def suits(request, worker, gpus):
     return (
         set(request.labels) <= set(worker.labels)
         and (request.labels or not worker.reserved)
+        and (request.cpus or 0) <= worker.cores.size
+        and (request.memory or 0) <= worker.memory.size * 2**20
         and len(set(gpus)) == (max(int(request.gpus), 1) if request.gpus or request.gpu_memory else 0)
         and all(gpu in worker.gpus and memory_taken(request, gpu) <= gpu.memory for gpu in gpus)
         and all(not request.accelerator or gpu.accelerator in request.accelerator for gpu in gpus)
@@ -88,7 +97,15 @@ def suits(request, worker, gpus):
 def is_overbooked(replicas):
     """`replicas` has the trial, the worker and the GPUs of each."""
     slots, cpu_slots, memory, trials = Counter(), Counter(), Counter(), {}
+    cores, main_memory = Counter(), Counter()
     for trial, worker, gpus in replicas:
+        cores[worker.kernel] += trial.request.cpus or 0
+        main_memory[worker.kernel] += trial.request.memory or 0
+        if (
+            cores[worker.kernel] > worker.cores.size
+            or main_memory[worker.kernel] > worker.memory.size * 2**20
+        ):
+            return True
         slots[worker.id] += 1
         cpu_slots[worker.id] += not gpus
         memory.update({gpu: memory_taken(trial.request, gpu) for gpu in gpus})
@@ -153,8 +170,9 @@ class Model:
             for worker, shares in allocations:
                 gpus, by_gpu = {gpu.id: gpu for gpu in worker.gpus}, {each.id: each.share for each in shares}
                 trial.places.append((worker, [gpus[id] for id in by_gpu]))
+                pools = {pool.id: amount for pool, amount in worker.pool_needs(trial.request)}
                 trial.bookings.append(
-                    Booking(worker=worker.id, shares=by_gpu, exclusive=trial.request.exclusive)
+                    Booking(worker=worker.id, shares=by_gpu, pools=pools, exclusive=trial.request.exclusive)
                 )
             trial.started_at = self._last_start[trial.job] = self.now
             started.append(trial)
@@ -166,9 +184,10 @@ class Model:
         return [by_id[pending.trial] for pending in in_turn(self.snapshot().pending)]
 
     def snapshot(self):
-        replicas, loads = replicas_of(self.running), Counter()
+        replicas, loads, pools = replicas_of(self.running), Counter(), Counter()
         for booking in (booking for trial in self.running for booking in trial.bookings):
             loads.update(booking.shares)
+            pools.update(booking.pools)
         held = Counter(trial.job for trial, _, _ in replicas)
         pending = [
             PendingTrial(
@@ -190,6 +209,7 @@ class Model:
             busy=Counter(worker.id for _, worker, _ in replicas),
             busy_without_gpus=Counter(worker.id for _, worker, gpus in replicas if not gpus),
             loads=loads,
+            pools=pools,
             exclusive=Counter(worker.kernel for trial, worker, _ in replicas if trial.request.exclusive),
             preempted=[booking for trial in self.preempted for booking in trial.bookings],
         )

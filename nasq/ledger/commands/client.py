@@ -1,6 +1,6 @@
 """The commands that a client sends to the ledger: `lua/commands/client.lua` and `control.lua`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from nasq.job_code.bundle import Bundle
@@ -25,6 +25,7 @@ class ClientOps(Commands):
         code: Bundle,
         first: list[Params],
         earlier: Sequence[object],
+        secrets: Mapping[str, str] | None = None,
     ) -> Outbox:
         """Store a new job.
 
@@ -44,6 +45,7 @@ class ClientOps(Commands):
             first=list(map(encoding.architecture, first)),
             baseline=baseline,
             earlier=encoding.compact(earlier) if earlier else None,
+            secrets=encoding.secrets(secrets),
             slow=True,
             is_new_work=True,
         ).outbox
@@ -64,12 +66,21 @@ class ClientOps(Commands):
         )
         return reply["trial"], reply.outbox
 
-    def promote(self, job: str, trial: int, fleet: str) -> tuple[int, Outbox]:
+    def promote(
+        self, job: str, trial: int, fleet: str, secrets: Mapping[str, str] | None = None
+    ) -> tuple[int, Outbox]:
         """Create a train trial for a search trial's architecture, and return the train trial's id.
 
         If the job had nothing left to do, it moves to the workers of `fleet`.
         """
-        reply = self._run("client.promote", job=job, parent=trial, fleet=fleet, is_new_work=True)
+        reply = self._run(
+            "client.promote",
+            job=job,
+            parent=trial,
+            fleet=fleet,
+            secrets=encoding.secrets(secrets),
+            is_new_work=True,
+        )
         return reply["trial"], reply.outbox
 
     def cancel(self, job: str, reason: str, *, workers_gone: bool = False) -> Outbox:
@@ -112,6 +123,7 @@ class ClientOps(Commands):
         retry_failed: bool,
         changed_stages: Sequence[str] = (),
         keep_checkpoints: bool = False,
+        secrets: Mapping[str, str] | None = None,
     ) -> Outbox:
         """Restart an ended job on the workers of `fleet`, with a new spec or new code if they are given.
 
@@ -133,6 +145,7 @@ class ClientOps(Commands):
             code=about_code,
             changed_stages=list(changed_stages),
             keep_checkpoints=bool(keep_checkpoints),
+            secrets=encoding.secrets(secrets),
             slow=True,
             is_new_work=True,
         ).outbox

@@ -1,6 +1,7 @@
 """The commands that confirm a job's finalists with more seeds: `lua/commands/confirmation.lua`."""
 
 import json
+from collections.abc import Mapping
 from statistics import stdev
 from typing import Any, NamedTuple
 
@@ -36,9 +37,16 @@ class Contest(NamedTuple):
 class ConfirmationOps(Commands):
     """Begins a confirmation, carries out the decisions of `policies/finalists.py`, and reads the result."""
 
-    def begin(self, job: str, seeds: int, fleet: str) -> Outbox:
+    def begin(self, job: str, seeds: int, fleet: str, secrets: Mapping[str, str] | None = None) -> Outbox:
         """Confirm a job that has ended. If it had nothing left to do, it moves to the workers of `fleet`."""
-        return self._run("confirmation.begin", job=job, seeds=seeds, fleet=fleet, is_new_work=True).outbox
+        return self._run(
+            "confirmation.begin",
+            job=job,
+            seeds=seeds,
+            fleet=fleet,
+            secrets=encoding.secrets(secrets),
+            is_new_work=True,
+        ).outbox
 
     def read(self, job: str, spec: NasJobSpec) -> Contest:
         found = self._run("confirmation.read", job=job, grows=False, slow=True)

@@ -69,6 +69,12 @@ def architecture(params: Params) -> Arguments:
     return {"fingerprint": fingerprint(params), "params": compact(params)}
 
 
+def secrets(values: Mapping[str, str] | None) -> str | None:
+    if not values:
+        return None
+    return compact(values)
+
+
 def unwanted(reasons: Mapping[int, str]) -> list[Arguments]:
     """Encode the trials to cancel, each with its reason."""
     return [{"trial": trial, "reason": reason} for trial, reason in reasons.items()]

@@ -55,6 +55,9 @@ class Queries:
     def spec(self, job: str) -> NasJobSpec:
         return stored_spec(json.loads(self._run("queries.spec", job=job)["spec"]), job)
 
+    def secrets(self, job: str) -> dict[str, str]:
+        return dict(json.loads(self._run("queries.secrets", job=job)["secrets"]))
+
     def trial(self, job: str, trial: int) -> TrialRecord | None:
         return next(self.trials(job, after=trial - 1, page=1), None)
 

@@ -82,6 +82,10 @@ def _placement(
     bookings = []
     for worker, gpus in allocations:
         booking = encoding.booking(worker, gpus)
+        booking["pools"] = [
+            {"id": pool.id, "amount": amount, "limit": pool.size}
+            for pool, amount in worker.pool_needs(trial.request)
+        ]
         if trial.request.exclusive:
             booking["neighbours"] = [
                 each.id for each in fleet.live + fleet.gone if each.kernel == worker.kernel

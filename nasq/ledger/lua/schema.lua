@@ -18,6 +18,7 @@
 -- nasq:busy:cpu                  hash    worker -> how many of those have no GPU, if it has a limit on them
 -- nasq:busy:train                hash    worker -> how many of its slots are booked for long; see Stages.stays_long
 -- nasq:gpus                      hash    GPU -> how many billionths of it are booked
+-- nasq:pools                     hash    pool -> how many cores or MB of it are booked; see Pool in model/members.py
 -- nasq:exclusive                 hash    machine -> how many replicas of an exclusive trial it has
 -- nasq:pending                   set     "JOB:KIND" of the kinds that have trials in the pending queue
 -- nasq:placed                    set     "JOB:TRIAL" whose bookings wait for their workers' claims
@@ -33,6 +34,7 @@
 --   :versions                    hash    N, "N:git", "N:spec" -> the code's digest, its commit and the spec at `updates` N;
 --                                        left_out -> the files that were not sent with the current code, as JSON
 --   :notify                      string  its notice URLs as JSON, which the spec leaves out
+--   :secrets                     string  the values of its secrets as JSON, while it is active; no backup has them
 --   :packages                    string  the versions that its machines install, as JSON; see policies/packages.py
 --   :notices                     hash    name -> a notice; see lib/notices.lua
 --   :histories                   hash    "STAGE WORKER" -> how that stage has gone there; see lib/tallies.lua
@@ -183,7 +185,7 @@
 -- running_gpus               how many GPUs that attempt has booked in all
 -- worker, workers, ranks, accelerator          where the latest attempt ran; `ranks` is the most of any attempt
 -- token                      the lease's fencing token, Schema.PLACED or Schema.GANG
--- holder, gpus, shares, gpu_model, cpu_slot, machine, trains   its booking; a gang has these on its allocations
+-- holder, gpus, shares, pools, gpu_model, cpu_slot, machine, trains   its booking; a gang has these on its allocations
 -- gang, unclaimed            a gang's workers by rank, as JSON, and how many allocations are not yet claimed
 -- score, ending              in a gang: rank 0's score once it has succeeded, and the result that stops the gang
 -- halted                     why it was pruned; it ends as "stopped" with its attempt, unless that has a result

@@ -4,11 +4,14 @@ It must always write exactly format 3. So it works on the stored values, and use
 """
 
 import json
+import re
 from collections.abc import Iterator
 
 from nasq.ledger.migrations.transactions import Command, Redis, Transaction
 
 _TRIALS_AT_ONCE = 200
+_JOB_REQUESTS, _TRIAL_REQUESTS = ("stages", "measure_resources"), ("resources", "running_with")
+"""The fields with resource requests. The scheduler compares those as text with what it would write."""
 
 
 def transactions(redis: Redis, cursor: str) -> Iterator[Transaction]:
@@ -20,15 +23,16 @@ def transactions(redis: Redis, cursor: str) -> Iterator[Transaction]:
     first_job, next_trial = json.loads(cursor or "[0, 1]")
     for index, id in enumerate(redis.zrange("nasq:jobs", first_job, -1), first_job):
         key = f"nasq:job:{id.decode()}"
-        trials, updates, stages, builds = redis.hmget(key, "trials", "updates", "stages", "has_requirements")
+        trials, updates, stages = redis.hmget(key, "trials", "updates", "stages")
         end, version = int(trials or 0) + 1, _version(updates)
         for first in range(next_trial, end, _TRIALS_AT_ONCE):
             ids = range(first, min(first + _TRIALS_AT_ONCE, end))
             yield Transaction(_trials(redis, key, ids, version), json.dumps([index, ids.stop]))
         next_trial = 1
         commands = _job(key, stages, version)
-        if builds:
+        if redis.hexists(key, "has_requirements"):
             commands += [("HDEL", key, "has_requirements"), ("HSET", key, "has_assets", 1)]
+        commands += _renamed_digests(key, _JOB_REQUESTS, redis.hmget(key, *_JOB_REQUESTS))
         yield Transaction(commands, json.dumps([index + 1, next_trial]))
 
 
@@ -43,16 +47,26 @@ def _job(key: str, stages: bytes, version: int) -> list[Command]:
     return [("HSET", key, f"{stage['name']}_version", version) for stage in json.loads(stages)]
 
 
+def _renamed_digests(key: str, fields: tuple[str, ...], values: list[bytes | None]) -> list[Command]:
+    commands: list[Command] = []
+    for field, value in zip(fields, values, strict=True):
+        renamed = re.sub(rb'"requirements_digest(\\*":)', rb'"environment_digest\1', value or b"")
+        if value and renamed != value:
+            commands.append(("HSET", key, field, renamed))
+    return commands
+
+
 def _trials(redis: Redis, job_key: str, ids: range, job_version: int) -> list[Command]:
     with redis.pipeline(transaction=False) as reads:
         for id in ids:
-            reads.hmget(f"{job_key}:trial:{id}", "updates", "child", "sent_to")
+            reads.hmget(f"{job_key}:trial:{id}", "updates", "child", "sent_to", *_TRIAL_REQUESTS)
         trials = reads.execute()
     commands: list[Command] = []
-    for id, (updates, child, sent_to) in zip(ids, trials, strict=True):
+    for id, (updates, child, sent_to, *requests) in zip(ids, trials, strict=True):
         key = f"{job_key}:trial:{id}"
         if _version(updates) > 1:
             commands.append(("HSET", key, "version", _version(updates)))
+        commands += _renamed_digests(key, _TRIAL_REQUESTS, requests)
         if sent_to:
             commands.append(("HDEL", key, "sent_to"))
         if child is None:

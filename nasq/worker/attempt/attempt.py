@@ -51,6 +51,7 @@ from nasq.worker.attempt.observers.flower import FlowerReporter
 from nasq.worker.attempt.observers.gpus import AttemptGpus
 from nasq.worker.attempt.observers.judging import Judging
 from nasq.worker.attempt.observers.latency_relay import LatencyRelay, fetch_model
+from nasq.worker.attempt.observers.memory import MemoryKills
 from nasq.worker.attempt.observers.pruning import Pruning
 from nasq.worker.attempt.observers.ranks import OtherRanks
 from nasq.worker.attempt.observers.silence import SilenceTracker
@@ -61,6 +62,7 @@ from nasq.worker.attempt.outcome.conclusion import conclude, outcome_of_error
 from nasq.worker.attempt.outcome.expected import expected_of
 from nasq.worker.attempt.outcome.left_out import with_left_out_files
 from nasq.worker.attempt.outcome.shutdown import is_shutting_down, seconds_to_wait
+from nasq.worker.attempt.secrets import secrets_for
 from nasq.worker.context import WorkerContext
 from nasq.worker.gang.setup import POLL_SECONDS, Peers, join_gang, single_replica
 from nasq.worker.host.disk import fills, size_of
@@ -139,6 +141,7 @@ class Attempt:
             self._silence,
             FeasibilityCheck(observed, constraints),
             self._gpus,
+            MemoryKills(observed),
             AttemptTimings(observed),
             self._stopping,
         ]
@@ -351,6 +354,8 @@ class Attempt:
     def _plan(self, code: Path, peers: Peers) -> Planned:
         """Work out the trial's programs, and write the files that they are told of."""
         context, lease, workspace = self._context, self._lease, self._context.workspace
+        secrets = secrets_for(context, lease, self._spec)
+        self._capture.mask(secrets.values())
         task = RankTask(
             spec=self._spec,
             job=self._job,
@@ -365,7 +370,7 @@ class Attempt:
             rank=lease.rank,
             devices=self._gpus.devices(),
             data=context.data_for(self._spec),
-            secrets={},
+            secrets=secrets,
             jax_fraction=self._gpus.jax_fraction(),
             best=context.retry(best_for_objective, context.ledger.read, lease.job, self._spec),
         )

@@ -30,6 +30,7 @@ from nasq.worker.gpus.discovery import (
 from nasq.worker.gpus.driver import Driver, GpuInfo
 from nasq.worker.host.network import this_kernel, this_machine
 from nasq.worker.host.probe import ProbeLevel, Tool, Unserved, examine
+from nasq.worker.host.resources import core_pool, memory_pool
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,8 @@ class Capabilities:
             containers=self.containers.runtime if self.containers else None,
             data=list(self.data),
             gpus=self.gpus,
+            cores=core_pool(),
+            memory=memory_pool(),
             lease_seconds=lease_seconds,
             machine=this_machine(),
             kernel=this_kernel(),
@@ -222,13 +225,6 @@ def find_capabilities(
 
 def _hides_all_gpus() -> bool:
     return os.environ.get("CUDA_VISIBLE_DEVICES", "unset").strip() in ("", "-1")
-
-
-def cores() -> int:
-    """Return how many CPU cores this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _size(given: object) -> int:

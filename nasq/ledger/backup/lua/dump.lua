@@ -1,6 +1,6 @@
 #!lua flags=no-writes
 -- Read the whole ledger in one atomic step. It writes nothing, so it also works on a Redis that is full.
--- It leaves out the list of workers and coordinators, and keys that expire, such as locks.
+-- It leaves out the list of workers and coordinators, jobs' secrets, and keys that expire, such as locks.
 --
 -- Redis serves nobody else meanwhile. So this takes only each key's DUMP payload, which is much quicker than reading
 -- its value into Lua, and leaves the rest to decode.lua.
@@ -20,7 +20,8 @@ end
 
 local keys, payloads, count = {}, {}, 0
 for _, key in ipairs(call('KEYS', 'nasq:*')) do
-  if not string.find(key, '^nasq:members') and call('PTTL', key) == -1 then
+  local is_left_out = string.find(key, '^nasq:members') or string.find(key, '^nasq:job:%w+:secrets$')
+  if not is_left_out and call('PTTL', key) == -1 then
     count = count + 1
     keys[count], payloads[count] = key, call('DUMP', key)
   end

@@ -10,6 +10,7 @@ local Notices = require('lib.notices')
 local Pending = require('lib.pending')
 local Proposals = require('lib.proposals')
 local Rungs = require('lib.rungs')
+local Secrets = require('lib.secrets')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
 local Trainings = require('lib.trainings')
@@ -20,7 +21,8 @@ local add, call, members, num, set = Store.add, Store.call, Store.members, Store
 
 local Client = {}
 
-local function start(job, fleet)
+local function start(job, fleet, secrets)
+  Secrets.store(job, secrets)
   set(job, {
     state = 'running', fleet = fleet, reason = false, ended_at = false, failures = false, spared = false, asked_at = false,
     started_at = Store.now, times_out_at = job.timeout and Store.now + job.timeout * 1000 or false, stopped_for = false,
@@ -39,7 +41,7 @@ local function release_leases(job)
 end
 
 -- Create a job and ask the coordinator for its proposals. A job that exists is left as it is.
--- Input: job, fleet, configuration, code, first, earlier; baseline, the fingerprint of one of `first`;
+-- Input: job, fleet, configuration, code, first, earlier, secrets; baseline, the fingerprint of one of `first`;
 --        bytes: the code bundle
 function Client.create(existing, args, bundle)
   if existing then return end
@@ -47,7 +49,7 @@ function Client.create(existing, args, bundle)
   set(job, {created_at = Store.now, baseline = args.baseline})
   call('ZADD', 'nasq:jobs', Store.now, job.id)
   Configuration.store(job, args.configuration, args.code, bundle)
-  start(job, args.fleet)
+  start(job, args.fleet, args.secrets)
   for _, first in ipairs(args.first) do Trials.create_first(job, first.fingerprint, first.params, true) end
   if args.earlier then call('SET', job.key .. ':earlier', args.earlier) end
   Jobs.settle(job)
@@ -73,7 +75,7 @@ function Client.enqueue(job, args)
 end
 
 -- Promote a trial outside the rounds. A job that is not active moves to the caller's fleet.
--- Input: job, parent, fleet    Output: {trial}, its latest training, unless that is outdated or without success
+-- Input: job, parent, fleet, secrets    Output: {trial}, its latest training, unless that is outdated or without success
 -- Refused: if the job has no stage to promote to, or the parent is not a succeeded trial of the sampled stage
 function Client.promote(job, args)
   local parent = Store.trial(job, args.parent)
@@ -90,6 +92,7 @@ function Client.promote(job, args)
   local trial = Trainings.current(job, parent)
   if not trial or (Trials.has_ended(trial) and trial.state ~= 'succeeded') then
     if not Jobs.is_active(job) then set(job, {fleet = args.fleet}) end
+    Secrets.store(job, args.secrets)
     trial = Trainings.create(job, parent)
     Deliveries.enter_fleet(job)
     Jobs.settle(job)
@@ -151,7 +154,7 @@ local function why_not_resume(job, args)
 end
 
 -- Run a job that has ended again. A running one is left as it is.
--- Input: job, fleet, retry_failed; optionally a new configuration, and code with its bundle as bytes;
+-- Input: job, fleet, retry_failed, secrets; optionally a new configuration, and code with its bundle as bytes;
 --        changed_stages, which get a new version; keep_checkpoints
 -- Refused: if another fleet runs it, if it runs and would change, or if it has more trials than the new budget
 function Client.resume(job, args, bundle)
@@ -166,7 +169,7 @@ function Client.resume(job, args, bundle)
   end)
   call('UNLINK', job.key .. ':histories') -- the workers may have been mended
   set(job, {has_excused = false})
-  start(job, args.fleet)
+  start(job, args.fleet, args.secrets)
   Jobs.requeue_cancelled(job)
   if args.configuration then reconfigure_queued(job) end
   if args.retry_failed then retry_failed(job) end
@@ -216,6 +219,7 @@ function Client.delete(job, args)
   for _, part in ipairs(Store.words(parts)) do call('UNLINK', job.key .. ':' .. part) end
   call('UNLINK', job.key, job.key .. ':packages')
   Configuration.drop_code(job)
+  Secrets.delete(job)
   call('ZREM', 'nasq:jobs', job.id)
   call('SREM', 'nasq:active', job.id)
   return {workers = workers}

@@ -3,6 +3,7 @@
 local Deliveries = require('lib.deliveries')
 local Finalists = require('lib.finalists')
 local Jobs = require('lib.jobs')
+local Secrets = require('lib.secrets')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
 local Trainings = require('lib.trainings')
@@ -16,11 +17,12 @@ local function why_not_begin(job)
 end
 
 -- Begin a confirmation of a job that has ended. A job that is not active moves to the caller's fleet.
--- Input: job, seeds, fleet    Refused: if the job is running, or has nothing to confirm
+-- Input: job, seeds, fleet, secrets    Refused: if the job is running, or has nothing to confirm
 function Confirmation.begin(job, args)
   local refused = why_not_begin(job)
   if refused then return {refused = refused} end
   if not Jobs.is_active(job) then Store.set(job, {fleet = args.fleet}) end
+  Secrets.store(job, args.secrets)
   Store.set(job, {asked_seeds = args.seeds})
   Finalists.begin(job, args.seeds)
   Trainings.train_baseline(job, true)

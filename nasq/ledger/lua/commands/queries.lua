@@ -11,6 +11,7 @@ local Pending = require('lib.pending')
 local Progress = require('lib.progress')
 local Proposals = require('lib.proposals')
 local Rungs = require('lib.rungs')
+local Secrets = require('lib.secrets')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
 local Trainings = require('lib.trainings')
@@ -39,6 +40,9 @@ function Queries.find(_, args)
   end
   return {named = named, prefixed = prefixed}
 end
+
+-- Input: job    Output: {secrets}, as JSON
+function Queries.secrets(job) return {secrets = Secrets.read(job)} end
 
 -- Output: {jobs}, those with anything left to do; see ActiveJob in model/jobs.py
 function Queries.active()

@@ -1,8 +1,9 @@
 -- The slots and GPUs that trials hold. A trial of one replica has its booking on itself, and a gang on its
 -- allocations. scheduling/bookings.py decides how much of a GPU a replica books, and how much may be booked in all.
 --
--- What a replica wants is {worker, gpus, neighbours}. Each of `gpus` is {id, share, limit}. An exclusive replica
--- has `neighbours`: the ids of all workers of its machine.
+-- What a replica wants is {worker, gpus, pools, neighbours}. Each of `gpus` is {id, share, limit}. Each of `pools`,
+-- its cores and its memory, is {id, amount, limit}. An exclusive replica has `neighbours`: the ids of all workers of
+-- its machine.
 
 local Outbox = require('lib.outbox')
 local Store = require('lib.store')
@@ -34,6 +35,9 @@ function Bookings.fit(replicas)
     for _, gpu in ipairs(wanted.gpus) do
       if not has_room('nasq:gpus', gpu.id, gpu.share, gpu.limit) then return false end
     end
+    for _, pool in ipairs(wanted.pools or {}) do
+      if not has_room('nasq:pools', pool.id, pool.amount, pool.limit) then return false end
+    end
   end
   return true
 end
@@ -45,6 +49,11 @@ function Bookings.book(record, wanted, trains)
     ids[i], shares[i] = gpu.id, gpu.share
     tally('nasq:gpus', gpu.id, gpu.share)
   end
+  local pools = {}
+  for _, pool in ipairs(wanted.pools or {}) do
+    pools[pool.id] = pool.amount
+    tally('nasq:pools', pool.id, pool.amount)
+  end
   tally('nasq:busy', worker.id, 1)
   if is_limited(wanted) then tally('nasq:busy:cpu', worker.id, 1) end
   if trains then tally('nasq:busy:train', worker.id, 1) end
@@ -52,6 +61,7 @@ function Bookings.book(record, wanted, trains)
   Store.set(record, {
     holder = worker.id, gpus = cjson.encode(ids), shares = cjson.encode(shares), gpu_model = wanted.accelerator,
     cpu_slot = is_limited(wanted) and 1, machine = wanted.neighbours and worker.kernel, trains = trains and 1 or false,
+    pools = next(pools) and cjson.encode(pools),
   })
 end
 
@@ -59,7 +69,8 @@ end
 function Bookings.describe(record)
   local shares, amounts = {}, cjson.decode(record.shares)
   for i, id in ipairs(cjson.decode(record.gpus)) do shares[id] = amounts[i] end
-  return {worker = record.holder, shares = shares, exclusive = record.machine ~= nil}
+  local pools = record.pools and cjson.decode(record.pools)
+  return {worker = record.holder, shares = shares, pools = pools, exclusive = record.machine ~= nil}
 end
 
 -- Let other trials onto a record's machine.
@@ -71,7 +82,9 @@ function Bookings.share_machine(record)
 end
 
 function Bookings.unbook(record)
-  for id, share in pairs(Bookings.describe(record).shares) do tally('nasq:gpus', id, -share) end
+  local held = Bookings.describe(record)
+  for id, share in pairs(held.shares) do tally('nasq:gpus', id, -share) end
+  for id, amount in pairs(held.pools or {}) do tally('nasq:pools', id, -amount) end
   tally('nasq:busy', record.holder, -1)
   if record.cpu_slot then tally('nasq:busy:cpu', record.holder, -1) end
   if record.trains then tally('nasq:busy:train', record.holder, -1) end

@@ -79,6 +79,7 @@ function Fleet.snapshot(known_version, most_pending)
     busy = call('HGETALL', 'nasq:busy'), busy_without_gpus = call('HGETALL', 'nasq:busy:cpu'),
     loads = call('HGETALL', 'nasq:gpus'), foreign = call('HGETALL', 'nasq:members:foreign'),
     exclusive = call('HGETALL', 'nasq:exclusive'), busy_training = call('HGETALL', 'nasq:busy:train'),
+    pools = call('HGETALL', 'nasq:pools'),
   }
   if version ~= known_version then
     snapshot.members, snapshot.draining = call('HVALS', 'nasq:members'), call('SMEMBERS', 'nasq:members:draining')

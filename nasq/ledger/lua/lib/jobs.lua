@@ -10,6 +10,7 @@ local Proposals = require('lib.proposals')
 local Rounds = require('lib.rounds')
 local Rungs = require('lib.rungs')
 local Schema = require('schema')
+local Secrets = require('lib.secrets')
 local Stages = require('lib.stages')
 local Store = require('lib.store')
 local Suspensions = require('lib.suspensions')
@@ -312,6 +313,7 @@ function Jobs.settle(job)
     Deliveries.ask_coordinator(job)
   elseif job.state ~= 'running' and Jobs.is_idle(job) and not job.confirming and not Store.exists(job.key .. ':leases') then
     call('SREM', 'nasq:active', job.id)
+    Secrets.delete(job)
   end
 end
 

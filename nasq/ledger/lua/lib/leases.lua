@@ -82,6 +82,7 @@ function Leases.release(job, trial)
   set(trial, {
     token = false, preempted = false,
     holder = false, gpus = false, shares = false, gpu_model = false, cpu_slot = false, machine = false, trains = false,
+    pools = false,
   })
 end
 

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
@@ -12,6 +12,7 @@ from nasq.artifacts.layout import LogPart
 from nasq.model.progress import Progress
 from nasq.policies.pruning import Pruner
 from nasq.policies.thinned_curve import ThinnedCurve
+from nasq.worker.attempt.capture.masking import Masker
 from nasq.worker.attempt.capture.metrics import Metrics
 from nasq.worker.attempt.capture.printed import LineBuffer
 
@@ -118,9 +119,14 @@ class Capture:
         self.log = LogFile(log)
         self._file = MetricsFile(metrics_file)
         self._output = LineBuffer()
+        self._output_masker, self._note_masker = Masker(), Masker()
         self._lock = threading.Lock()
         self._reports = 0
         self._started = time.monotonic()
+
+    def mask(self, secrets: Collection[str]) -> None:
+        """Keep these values out of the log and the reports. Call this before the trial starts."""
+        self._output_masker, self._note_masker = Masker(secrets), Masker(secrets)
 
     def open(self) -> None:
         """Create the log file, whose folder must exist by now. No progress is reported before this call."""
@@ -130,15 +136,21 @@ class Capture:
 
     def add_output(self, data: bytes) -> None:
         with self._lock:
-            self.log.write(data)
-            if self.metrics.reads_output:
-                for line in self._output.feed(data):
-                    self.metrics.read_output(line)
+            self._add_masked(self._output_masker.feed(data))
+
+    def _add_masked(self, output: bytes) -> None:
+        self.log.write(output)
+        if self.metrics.reads_output:
+            for line in self._output.feed(output):
+                self.metrics.read_output(line)
+
+    def _read_report(self, line: str) -> None:
+        self.metrics.read_report(self._output_masker.line(line))
 
     def add_note(self, data: bytes) -> None:
         """Write to the log without looking for metrics."""
         with self._lock:
-            self.log.write(data)
+            self.log.write(self._note_masker.feed(data))
 
     def add_line(self, text: str) -> None:
         """Write a line of nasq's own to the log."""
@@ -147,7 +159,7 @@ class Capture:
     def add_report(self, line: str) -> None:
         """Parse a line as if it were in the metrics file."""
         with self._lock:
-            self.metrics.read_report(line)
+            self._read_report(line)
 
     def add_measured(self, metrics: Mapping[str, float]) -> None:
         with self._lock:
@@ -165,7 +177,7 @@ class Capture:
             if lines is None:
                 return False
             for line in lines:
-                self.metrics.read_report(line)
+                self._read_report(line)
             self._reports += len(lines)
         return True
 
@@ -188,18 +200,20 @@ class Capture:
         Unless the program `is_finished`, the end of its output may be incomplete, and does not count.
         """
         with self._lock:
+            self._add_masked(self._output_masker.flush())
             if is_finished:
                 for line in self._output.flush():
                     self.metrics.read_output(line)
                 self.metrics.finish_output()
             for line in self._file.last_line():
-                self.metrics.read_report(line)
+                self._read_report(line)
 
     def close(self) -> None:
         """End the log with the remarks on the trial's reports, and with its warnings."""
         for text in [*self.metrics.remarks(), *self.warnings]:
             self.add_line(text)
         with self._lock:
+            self.log.write(self._note_masker.flush())
             self.log.close()
 
     def latest(self) -> Mapping[str, float]:

@@ -283,8 +283,6 @@ def _describe_exit(status: int, output: str) -> str:
         return f"exited with status {status}"
     if status == -signal.SIGKILL and _LIGHTNING_KILLS_ITSELF in output:
         return "a rank that Lightning started has failed"
-    if status == -signal.SIGKILL:
-        return "killed by SIGKILL, as happens when memory runs out"
     try:
         return f"killed by {signal.Signals(-status).name}"
     except ValueError:
