@@ -83,14 +83,24 @@ def framework(request):
     return request.param
 
 
-@pytest.fixture(scope="module")
-def walkers(tmp_path_factory):
-    """A fleet for the trials of `tests/support/walks.py`."""
+def _fleet_with_frameworks(tmp_path_factory, slots):
     with closing(Fleet(tmp_path_factory.mktemp("fleet"))) as fleet:
         fleet.coordinator()
         python = f"--python=pytorch={tool_python('pytorch')}"
-        fleet.worker("only", python, slots=2, tools="pytorch,tensorflow")
+        fleet.worker("only", python, slots=slots, tools="pytorch,tensorflow")
         yield fleet
+
+
+@pytest.fixture(scope="module")
+def walker(tmp_path_factory):
+    """A fleet with PyTorch and TensorFlow. It has one slot, since each slot imports them for each job."""
+    yield from _fleet_with_frameworks(tmp_path_factory, slots=1)
+
+
+@pytest.fixture(scope="module")
+def walkers(tmp_path_factory):
+    """The same with two slots."""
+    yield from _fleet_with_frameworks(tmp_path_factory, slots=2)
 
 
 @pytest.fixture(scope="session")

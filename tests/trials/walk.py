@@ -1,7 +1,7 @@
 """What the trials `walk_FRAMEWORK.py` share. Their model is one weight, which each batch moves upwards.
 
 The validation loss is the weight's distance from `target`, so the curve falls and then rises.
-Each has `train(trial)`, and `load(path)`, which returns the weight in a saved model.
+Each has `train(trial)`.
 """
 
 import json
@@ -138,8 +138,19 @@ class Walk:
         os.execve(sys.executable, [sys.executable, "-c", code], env)
 
 
+def saved_weight(framework, path):
+    """Return the weight in a saved model. Lightning and Transformers are slow to import, and not needed."""
+    if framework == "keras":
+        return import_module("nasq.keras").keras.models.load_model(str(path)).get_weights()[0].item()
+    if framework == "transformers":
+        return import_module("safetensors.numpy").load_file(path)["net.weight"][0].item()
+    saved = import_module("torch").load(path, weights_only=framework == "torch")
+    if framework == "lightning":
+        return saved["state_dict"]["net.weight"][0].item()
+    return saved["weight"][0].item()
+
+
 if __name__ == "__main__":  # FRAMEWORK FOLDER...: print the weight in each saved model of each folder
-    load = import_module(f"walk_{sys.argv[1]}").load
     folders = [Path(each) for each in sys.argv[2:]]
     models = [[path for path in folder.iterdir() if path.name != "nasq.json"] for folder in folders]
-    print(json.dumps([{path.name: load(path) for path in paths} for paths in models]))
+    print(json.dumps([{path.name: saved_weight(sys.argv[1], path) for path in paths} for paths in models]))

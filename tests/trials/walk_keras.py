@@ -72,7 +72,3 @@ def fit(walk, model, path):
         history += fit_until(own.initial_epoch + later, initial_epoch=own.initial_epoch)
     walk.batches = 2 * len(epochs)  # the data set reads ahead
     return history
-
-
-def load(path):
-    return keras.models.load_model(str(path)).get_weights()[0].item()

@@ -87,7 +87,3 @@ def fit(walk, module, folder):
     options.update(getattr(walk, "trainer", {}), enable_progress_bar=False, enable_model_summary=False)
     lightning.Trainer(callbacks=chosen, **options).fit(module, data, DataLoader([0.0]))
     return saver
-
-
-def load(path):
-    return torch.load(path, weights_only=False)["state_dict"]["net.weight"][0].item()

@@ -60,7 +60,3 @@ def fit(walk, model):
             walk.trial.report(epoch, val_loss=loss)
         if epoch == getattr(walk, "breaks_at", None):
             break
-
-
-def load(path):
-    return torch.load(path)["weight"][0].item()

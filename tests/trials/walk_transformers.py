@@ -75,7 +75,3 @@ def fit(walk, model):
     schedule = torch.optim.lr_scheduler.StepLR(optimizer, 2, walk.decay)
     data = {"train_dataset": data, "eval_dataset": [EXAMPLE] * walk.trial.world_size}
     Trainer(model, arguments, callbacks=callbacks, optimizers=(optimizer, schedule), **data).train()
-
-
-def load(path):
-    return safetensors.torch.load_file(path)["net.weight"][0].item()
