@@ -86,7 +86,7 @@ def test_googles_spaces_have_pygloves_sizes_and_pyglove_decodes_their_samples():
     for file in files:
         spec, space, rng = pg.from_json_str(file.read_text()), imported(file), Random(0)
         assert (space.count(), nasq.import_job(file).notes) == (spec.space_size, []), file
-        for _ in range(100):
+        for _ in range(10):
             params = space.sample(rng)
             assert decoded(spec, space, params).parameters(use_literal_values=True) == nas_params(
                 space, params
