@@ -74,6 +74,8 @@ def _of_broken_workers(evidence: Json) -> Iterator[str]:
     for fault, name, attempt in recovery.broken_attempts(evidence):
         if attempt["charged"]:
             yield f"trial {name} used up an attempt on the broken worker {fault['worker']}"
+    for fault in of_kind(evidence, "damage_copies"):
+        yield from (f"{file} was not fetched again" for file in fault["unmended"])
     for worker, job, seconds, _ in recovery.returns(evidence):
         if seconds > _LONGEST_BAR_IN_LEASES * evidence["lease"]:
             yield f"the mended worker {worker} got no trial of job {job} for {seconds:.0f} s"

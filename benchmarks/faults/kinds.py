@@ -98,6 +98,24 @@ def lose_interpreter(rig: Rig, rng: Random, worker: str) -> Struck:
     return _take_away(rig.interpreter(worker), rig, rng, worker)
 
 
+def damage_copies(rig: Rig, rng: Random, worker: str) -> Struck:
+    """A file vanishes from each copy of a job's data, until the worker has fetched or evicted that again."""
+    _a_trial(rig, worker)
+    files = list(rig.disk(worker).glob("data/*/files/sent-number"))
+    for file in files:
+        file.unlink(missing_ok=True)
+
+    def damaged() -> list[str]:
+        return [str(file) for file in files if file.parent.exists() and not file.exists()]
+
+    deadline = time.monotonic() + 60
+    while damaged() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    if not files:
+        return None
+    return {"missing": "sent-number", "unmended": damaged()}
+
+
 def stall(rig: Rig, rng: Random, worker: str) -> Struck:
     """One rank of a trial hangs silently, until nasq stops it. After 15 leases it is killed instead."""
     with suppress(psutil.Error):
@@ -259,6 +277,7 @@ OF_A_WORKER: list[Kind] = [
     full_disk,
     lose_data,
     lose_interpreter,
+    damage_copies,
     stall,
 ]
 OF_THE_FLEET: list[Kind] = [

@@ -6,7 +6,7 @@ from typing import Any
 
 Json = dict[str, Any]
 
-BROKEN = {"lose_data", "lose_interpreter"}
+BROKEN = {"lose_data", "lose_interpreter", "damage_copies"}
 HINDERS_SAVING = {"kill_redis", "older_redis", "full_redis", "s3_down", "freeze", "partition", "full_disk"}
 _SAVED_WITHIN_SECONDS = 1.5
 _PLACED_WITHIN_SECONDS = 0.25

@@ -3,6 +3,7 @@
 It must run in a network and a mount namespace that belong to it, so that nothing outside is touched.
 """
 
+import os
 import re
 import subprocess
 import sys
@@ -21,6 +22,7 @@ SLOTS = 3
 EVERY, TOP_N = 20, 3
 PARALLEL, LARGEST_SIZE = 6, 3
 _CURVE_STEPS = 8
+_SENT_FILES = 50
 _SHELL = "import os, sys; os.execvp('bash', ['bash', *sys.argv[1:]])"
 """Trials start through their worker's interpreter, so that they depend on it."""
 
@@ -37,6 +39,10 @@ class Rig:
         self.journal.touch()
         self.redis_folder = folder / "appendonlydir"
         self.services: dict[str, subprocess.Popen[bytes]] = {}
+        self._submitted, self._sent = 0, folder / "sent"
+        self._sent.mkdir()
+        for index in range(_SENT_FILES):
+            (self._sent / f"{index}.bin").write_bytes(os.urandom(2000))
         self._connect()
         (folder / "s3").mkdir()
         self.s3 = Seaweed(folder / "s3", HUB)
@@ -73,10 +79,14 @@ class Rig:
     ) -> nasq.Job:
         """Start a grid search of `budget` trials, whose train trials have so many replicas.
 
+        One file of its data is new, so that each job is uploaded and fetched.
+
         If it is `measured`, a measure stage rejects every fifth architecture. If it `suspends`, its search
         trials report curves, and a model suspends and stops them.
         """
-        command = ["python", "-IS", "-c", _SHELL, "trial.sh", "{x}"]
+        self._submitted += 1
+        (self._sent / "sent-number").write_text(f"{self._submitted}\n")
+        command = ["python", "-IS", "-c", _SHELL, "trial.sh", "{x}", "{nasq.data.sent}", str(self._submitted)]
         block = {
             "command": command,
             "max_attempts": 100,
@@ -90,21 +100,28 @@ class Rig:
         if suspends:
             search["job"] = block | {"command": [*command, str(_CURVE_STEPS)]}
             search["early_stopping"] = {"max_step": _CURVE_STEPS}
-        return self.fleet.client.submit(
-            {
-                **(measure if measured else {}),
-                "code": Path(__file__).with_name("code"),
-                "metric": {"name": "score"},
-                "algorithm": "grid",
-                "space": {"x": {"type": "int", "low": 0, "high": 10**6}},
-                "search": search,
-                "train": {
-                    "frequency": EVERY,
-                    "max_parallel_trial_count": TOP_N,
-                    "job": block | {"replicas": replicas},
-                },
-            }
-        )
+        spec = {
+            **(measure if measured else {}),
+            "code": Path(__file__).with_name("code"),
+            "data": {"sent": self._sent},
+            "metric": {"name": "score"},
+            "algorithm": "grid",
+            "space": {"x": {"type": "int", "low": 0, "high": 10**6}},
+            "search": search,
+            "train": {
+                "frequency": EVERY,
+                "max_parallel_trial_count": TOP_N,
+                "job": block | {"replicas": replicas},
+            },
+        }
+
+        def submitted() -> nasq.Job | None:
+            with suppress(nasq.UnreachableError):  # S3 takes no writes for a while after it was killed
+                return self.fleet.client.submit(spec)
+            return None
+
+        job: nasq.Job = until(submitted, 120, pause=0.5)
+        return job
 
     def trials_with_checkpoints(self) -> list[str]:
         """Return the trials, as JOB:TRIAL, of which S3 has a checkpoint."""

@@ -26,8 +26,8 @@ def checked_code(spec: NasJobSpec, settings: Settings) -> Bundle:
 def pack_code(spec: NasJobSpec, settings: Settings) -> Bundle:
     """Pack a job's code folder, and check each stage's `requirements` in it."""
     urls = [url.get_secret_value() for url in spec.notify] + settings.notify.split()
-    data = [each.path.expanduser().resolve() for each in spec.data.values() if each.path]
-    code = pack(spec.code, [settings.home, settings.artifact_folder, *data], spec.include, urls)
+    data = [each.path.expanduser() for each in spec.data.values() if each.path]
+    code = pack(spec.code, [settings.home, settings.artifact_folder], spec.include, urls, data)
     _warn_of_named_secrets(code)
     check_requirements(spec, code)
     return code

@@ -36,6 +36,9 @@ def check(file: Path) -> None:
         check_can_start(spec)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
+    for name, data in spec.data.items():
+        if data.path and not data.path.exists():
+            raise InputError(f"{file}: data.{name}: {data.path} does not exist")
     code = checked_code(spec, load_settings())
     count = spec.space_size
     if count is None and spec.learns_space:
@@ -51,7 +54,7 @@ def check(file: Path) -> None:
     click.echo(f"Architectures in the space: {size}")
     if spec.baseline is not None:
         click.echo(_describe_baseline(spec.baseline, spec))
-    for line in (*_describe_budgets(spec), *_example_commands(spec)):
+    for line in (*_describe_budgets(spec), *_example_commands(spec), *_describe_brought(spec)):
         click.echo(line)
     click.echo(f"Code: {spec.code}, {len(code.data) / 1000:,.1f} kB packed")
     click.echo(f"Files sent to workers, largest first: {_listed(code.names())}")
@@ -59,6 +62,20 @@ def check(file: Path) -> None:
     not_sent = [*masked, *code.left_out]
     if not_sent:
         click.echo(f"Not sent: {', '.join(not_sent)}")
+
+
+def _describe_brought(spec: "nasq.NasJobSpec") -> Iterator[str]:
+    """Yield a line for each of a job's data, and one for its secrets."""
+    from nasq.client.secrets import read_secrets
+    from nasq.display.text import printable
+
+    for name, data in spec.data.items():
+        yield printable(f"Data {name}: {data.path or 'from the worker'}")
+    if spec.secrets:
+        try:
+            yield f"Secrets: {', '.join(read_secrets(spec))}"
+        except InputError as error:
+            click.echo(f"Warning: {error}", err=True)
 
 
 def _listed(names: list[str]) -> str:

@@ -37,10 +37,10 @@ def init(template: str, folder: Path, framework: str, export: str | None) -> Non
 
     folder = folder.expanduser()
     names = write_template(template, framework, folder, export)
-    advice = "For your own images, set FOLDER in data.py"
+    advice = "For your own images, set FOLDER in data.py, and `data` in job.yaml"
     search = ["nasq run job.yaml", f"nasq download {template} winner"]
     if template == "tabular":
-        advice = "For your own CSV file, set FILE and TARGET in data.py"
+        advice = "For your own CSV file, set FILE and TARGET in data.py, and `data` in job.yaml"
         commands = ["python data.py", *search, "python predict.py winner"]
     elif export is None:
         commands = [*search, "python train.py winner"]

@@ -52,11 +52,17 @@ def _provenance(read: Queries, job: str, trial: TrialRecord) -> dict[str, Any]:
         "seed": trial_seed(version.spec["seed"], trial.proposal, trial.replicate),
         "version": trial.version,
         "code_digest": version.digest if version.is_wanted_one else None,
+        "data_digests": _data_digests(version.spec) if version.is_wanted_one else None,
         "git_commit": version.git.get("git_commit"),
         "git_dirty": version.git.get("git_dirty", False),
         "finalist": finalist.model_dump() if finalist else None,
         "verdict": summary.verdict.model_dump() if summary.verdict else None,
     }
+
+
+def _data_digests(spec: dict[str, Any]) -> dict[str, str | None]:
+    """Return the digest of each of a job's data, or None for what its workers declare."""
+    return {name: (data["stored"] or {}).get("digest") for name, data in spec.get("data", {}).items()}
 
 
 def copy_checkpoints(connection: Connection, job: str, trial: TrialRecord, target: Path) -> None:

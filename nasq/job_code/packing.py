@@ -21,19 +21,24 @@ MAX_FILES = 20_000
 
 _NEVER_SENT = {".git", ".hg", ".svn", ".ipynb_checkpoints", "__pycache__", CODE_MARKER, STAGING}
 _MAX_LEFT_OUT = 200
-_IGNORED = "git ignores it; list it in `include`, or put it on the workers and give its path there"
+_IGNORED = "git ignores it; list it in `include`, or in the job's `data`"
+_IS_DATA = "it is in the job's `data`; take its path from trial.data, or from {nasq.data.NAME} in a command"
 _HOW_TO_SEND = "; if trials need it, list it in `include`"
-_SIZE_ADVICE = "list what trials do not need in .gitignore, or set code to a smaller folder"
+_SIZE_ADVICE = "name data in the job's `data`, and list what trials do not need in .gitignore"
 
 
 def pack(
-    folder: Path, without: Collection[Path] = (), include: Collection[str] = (), notify: Iterable[str] = ()
+    folder: Path,
+    without: Collection[Path] = (),
+    include: Collection[str] = (),
+    notify: Iterable[str] = (),
+    data: Collection[Path] = (),
 ) -> Bundle:
     """Archive a folder, or raise an InputError if it is too large or cannot be read.
 
-    The archive omits the paths in `without`, files that git ignores, virtual environments, credentials and
-    downloads. It has neither the URLs in `notify` nor those of any job file. The files in `include` are sent
-    as they are in any case, and so are its folders, but for the credentials in them.
+    The archive omits the paths in `without` and `data`, files that git ignores, virtual environments,
+    credentials and downloads. It has neither the URLs in `notify` nor those of any job file. The files in
+    `include` are sent as they are in any case, and so are its folders, but for the credentials in them.
     """
     folder = folder.expanduser().resolve()
     if not folder.is_dir():
@@ -41,7 +46,7 @@ def pack(
     for name in include:
         if not (folder / name).exists():
             raise InputError(f"include: {folder} has no {name}")
-    walk = _Walk(set(without), {folder / name for name in include})
+    walk = _Walk(set(without), {folder / name for name in include}, set(map(os.path.realpath, data)))
     buffer = io.BytesIO()
     try:
         files = _within_limits(folder, walk.files(folder, _ignored(folder)))
@@ -97,7 +102,8 @@ def _within_limits(folder: Path, found: Iterator[Path]) -> list[Path]:
 class _Walk:
     """Finds the files to pack, and notes why others are left out."""
 
-    def __init__(self, without: set[Path], included: set[Path]) -> None:
+    def __init__(self, without: set[Path], included: set[Path], data: set[str]) -> None:
+        self._data = data
         self._without = without
         self._included = included
         self._on_the_way = {parent for path in included for parent in path.parents}
@@ -130,7 +136,9 @@ class _Walk:
                 if self._is_never_sent(path):
                     continue
                 cause = None
-                if not is_included:
+                if self._data and os.path.realpath(path) in self._data:
+                    cause = _IS_DATA
+                elif not is_included:
                     cause = skipped.get(path)
                     if not cause and ancestors:
                         cause = skipped.get(folder)

@@ -85,6 +85,16 @@ def test_data_from_the_worker_needs_a_worker_that_declares_it(fleet, tmp_path):
     assert "with --data big=PATH" in fleet.nasq("run", fleet.write(spec), status=2).err()
 
 
+def test_data_in_the_code_folder_is_not_sent_twice_and_a_trial_that_misses_it_is_told(ready, tmp_path):
+    for folder in ("code", "big"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "big/a.txt").write_text("score=1")
+    (tmp_path / "code/photos").symlink_to(tmp_path / "big")
+    block = command("cat", "photos/a.txt", metric_patterns=SCORE)
+    job = ready.run(job_spec(1, job=block, code=tmp_path / "code", data={"photos": "code/photos"}))
+    assert "photos/ was not sent with the job's code, since it is in the job's `data`" in job.trial(1).reason
+
+
 @pytest.mark.parametrize(
     ("written", "cause"),
     [

@@ -1,5 +1,6 @@
 """What `nasq init` writes. `tests/frameworks/test_templates.py` builds and trains its networks."""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from nasq.checks.mistakes import likely_mistakes
 from nasq.job_code.bundle import unpack
 from nasq.job_code.packing import pack
 from nasq.templates.write import write_template
+from tests.harness import job_spec
 
 
 @pytest.mark.parametrize(("framework", "tool"), [("keras", "tensorflow"), ("torch", "pytorch")])
@@ -64,8 +66,35 @@ def test_one_line_switches_to_a_folder_of_images_whose_test_part_stays_apart(tmp
         list(map(load, ("train", "validation", "test")))
 
 
+@pytest.mark.parametrize(("template", "setting"), [("cell", "FOLDER"), ("tabular", "FILE")])
+def test_a_templates_trials_read_the_data_that_was_sent(fleet, tmp_path, template, setting):
+    write_template(template, "keras", code := tmp_path / "code")
+    mine = tmp_path / "mine"
+    if template == "tabular":
+        mine.write_text("size,late\n" + "".join(f"{n % 7},{n % 2}\n" for n in range(100)))
+        count = "len(data.read_table([]).lines)"
+    else:
+        for n in range(100):
+            (mine / f"class-{n % 2}").mkdir(parents=True, exist_ok=True)
+            Image.new("L", (8, 8), n).save(mine / f"class-{n % 2}/{n}.png")
+        count = "sum(len(data.load(part)[0]) for part in ('train', 'validation', 'test'))"
+    (code / "count.py").write_text(f"import data\ndef run(trial):\n    return {count}")
+    job_file, data_file = code / "job.yaml", code / "data.py"
+    job_file.write_text(re.sub(r"# (data: \{\w+:) [^}]+", rf"\1 {mine}", job_file.read_text()))
+    data = nasq.NasJobSpec.from_file(job_file).data
+    spec = job_spec(1, code=code, job={"function": "count:run"}, data=data)
+    without_setting = fleet.client.submit(spec)
+    data_file.write_text(data_file.read_text().replace(f"{setting} = None", f'{setting} = "{mine}"'))
+    job = fleet.client.submit(spec)
+    mine.rename(tmp_path / "gone")
+    fleet.coordinator()
+    fleet.worker("only")
+    assert job.wait(60).best.value == 100
+    assert f"set {setting} in data.py too" in without_setting.wait(60).reason
+
+
 @pytest.mark.parametrize("ignored", ["photos/", "*.png"])
-def test_images_that_git_ignores_are_said_not_to_be_sent(tmp_path, monkeypatch, ignored):
+def test_images_that_git_ignores_are_said_to_need_data(tmp_path, monkeypatch, ignored):
     write_template("cell", "keras", code := tmp_path / "code")
     (code / ".gitignore").write_text(ignored)
     (code / "photos/cat").mkdir(parents=True)
@@ -73,5 +102,5 @@ def test_images_that_git_ignores_are_said_not_to_be_sent(tmp_path, monkeypatch, 
         (code / "photos" / name).touch()
     unpack(pack(code).data, tmp_path / "worker")
     monkeypatch.chdir(tmp_path / "worker")
-    with pytest.raises(ValueError, match="what git ignores is not sent"):
+    with pytest.raises(ValueError, match="name their folder in the `data`"):
         runpy.run_path("data.py")["read_folder"](Path("photos"), "train")

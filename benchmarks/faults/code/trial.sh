@@ -1,15 +1,18 @@
-# A trial that says in a journal when it ran: trial.sh X [STEPS]. Some take a while, and leave a daemon running.
+# A trial that says in a journal when it ran: trial.sh X SENT NUMBER [STEPS]. Some take a while, and leave a daemon running.
 # With STEPS, it takes so many, and reports a learning curve. Those of different X cross.
-# It fails at once without its worker's data. After SIGUSR1 it saves one more checkpoint, and then hangs.
+# It fails at once without its worker's data, or unless the folder SENT, its job's data, has the NUMBER.
+# After SIGUSR1 it saves one more checkpoint, and then hangs.
 set -eu
 trap 'hangs=1' USR1
-x=$1 curve=${2-} run=$$-$EPOCHREALTIME hangs=
+x=$1 curve=${4-} run=$$-$EPOCHREALTIME hangs=
 note() {
   echo "$1 $NASQ_JOB_ID:$NASQ_TRIAL_ID $NASQ_ATTEMPT $NASQ_RANK $SERVICE $run $EPOCHREALTIME $step" \
     "$architecture $saved_by" >>"$JOURNAL"
 }
 
 : <"$DATA"
+read -r number <"$2/sent-number"
+[[ $number == "$3" ]]
 architecture=$NASQ_STAGE-$x saved=$NASQ_CHECKPOINT_DIR/step-$NASQ_RANK step=0 steps=0 saved_by=nobody
 [[ ! -e $saved ]] || read -r step saved_by <"$saved"
 note start

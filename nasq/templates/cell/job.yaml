@@ -1,6 +1,7 @@
 # NAS-Bench-201's space: one of five operations on each of a cell's six edges.
 # The counts are small, so that it ends in minutes on a CPU. Raise them for a real search.
 name: cell
+# data: {images: /data/flowers}  # FOLDER of data.py, which is then sent to the workers
 metric: {name: val_accuracy, goal: maximize}
 objectives:
   - {name: parameters, goal: minimize}

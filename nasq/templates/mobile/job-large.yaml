@@ -1,6 +1,7 @@
 # MnasNet's space as Vertex AI NAS has it, with MobileNetV2 as one of its points. It needs GPUs, and images
 # of 96 pixels or more: set SIZE in data.py.
 name: mobile-large
+# data: {images: /data/flowers}  # FOLDER of data.py, which is then sent to the workers
 metric: {name: val_accuracy, goal: maximize}
 objectives:
   - {name: parameters, goal: minimize}

@@ -1,6 +1,7 @@
 # A smaller form of MnasNet's space, for images of about 32 pixels. job-large.yaml has the whole space.
 # The counts are small, so that it ends in minutes on a CPU. Raise them for a real search.
 name: mobile
+# data: {images: /data/flowers}  # FOLDER of data.py, which is then sent to the workers
 metric: {name: val_accuracy, goal: maximize}
 objectives:
   - {name: parameters, goal: minimize}

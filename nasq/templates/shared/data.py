@@ -1,14 +1,16 @@
-"""The images. To use your own, set FOLDER, or replace `load`."""
+"""The images. To use your own, set FOLDER and the `data` in job.yaml, or replace `load`."""
 
 from __future__ import annotations
 
+import json
+import os
 import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-FOLDER = None  # such as "/data/flowers", with a subfolder for each class; the workers need it, and Pillow
+FOLDER = None  # such as "/data/flowers", with a subfolder for each class; reading it needs Pillow
 SIZE = 32  # each image is cropped to a square and scaled to so many pixels
 
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
@@ -20,9 +22,14 @@ def load(part: str) -> tuple[Any, Any, list[str]]:
 
     The images are bytes, of shape (count, SIZE, SIZE, 3), in a shuffled order. No trial loads "test".
     """
-    if FOLDER is None:
-        return draw_shapes(part)
-    return read_folder(Path(FOLDER).expanduser(), part)
+    sent = json.loads(os.environ.get("NASQ_DATA", "{}")).get("images")  # in a trial, its machine's copy
+    if FOLDER is not None:
+        return read_folder(Path(sent or FOLDER).expanduser(), part)
+    if sent:
+        raise ValueError(
+            "the job has `data`; set FOLDER in data.py too, which the test on your machine reads"
+        )
+    return draw_shapes(part)
 
 
 def read_folder(folder: Path, part: str) -> tuple[Any, Any, list[str]]:
@@ -36,10 +43,8 @@ def read_folder(folder: Path, part: str) -> tuple[Any, Any, list[str]]:
     files = [path for path in files if not any(name.startswith((".", "__")) for name in path.parts)]
     classes = sorted({path.parts[0] for path in files})
     if not files:
-        cause = "does the worker have them?"
-        if not folder.is_absolute():
-            cause = "what git ignores is not sent with the job, unless the job's `include` lists it"
-        raise ValueError(f"there are no images in {folder.absolute()}; {cause}")
+        advice = "to send them to the workers, name their folder in the `data` of job.yaml"
+        raise ValueError(f"there are no images in {folder.absolute()}; {advice}")
     if len(classes) < 2 or "train" in classes:
         raise ValueError(
             f"{folder.absolute()} must have a subfolder of images for each class, and has {classes}"

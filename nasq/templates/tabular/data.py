@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import json
+import os
 import sys
 from collections import Counter
 from pathlib import Path
@@ -36,14 +38,14 @@ def load() -> tuple[dict[str, Any], tuple[Any, Any], tuple[Any, Any]]:
 
 def read_table(columns: list[str]) -> Table:
     needed = [plain(name) for name in (*columns, GROUP) if name]
+    sent = json.loads(os.environ.get("NASQ_DATA", "{}")).get("table")  # in a trial, its machine's copy
+    if FILE is None and sent:
+        raise TableError("the job has `data`; set FILE in data.py too, which the test on your machine reads")
     if FILE is None:
         return parse("the made-up file (FILE in data.py is None)", make_up_deliveries(), needed)
-    file = Path(__file__).parent / Path(FILE).expanduser()
+    file = Path(__file__).parent / Path(sent or FILE).expanduser()
     if not file.exists():
-        raise TableError(
-            f"there is no {file}. A worker gets the files of the job's folder, but not those that git "
-            "ignores, unless the job's `include` lists them. Any other file must be on the worker"
-        )
+        raise TableError(f"there is no {file}. To send it to the workers, name it in the `data` of job.yaml")
     return read(file, needed)
 
 

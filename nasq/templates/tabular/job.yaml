@@ -1,6 +1,7 @@
 # A network for the rows of a CSV file, which data.py names.
 # The counts are small, so that it ends in minutes on a CPU. Raise them for a real search.
 name: tabular
+# data: {table: houses.csv}  # FILE of data.py, which is then sent to the workers
 # The loss on the validation rows: the cross-entropy, or the mean squared error of the scaled target.
 metric: {name: val_loss, goal: minimize, use: best}
 space:

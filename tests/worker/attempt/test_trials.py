@@ -143,6 +143,7 @@ def test_the_environment_is_the_workers_without_the_fleets_settings(ready, tmp_p
         "NASQ_GPUS": "",
         "NASQ_PARAMS": '{"x": 0}',
         "NASQ_ARGS": "{}",
+        "NASQ_DATA": "{}",
         "NASQ_GOALS": '{"objectives": {"score": "maximize"}, "use": "last", "limited": []}',
         "NASQ_VERSION": "1",
         "NASQ_SEED": "1767344258",
