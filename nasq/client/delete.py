@@ -2,8 +2,12 @@
 
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from nasq.client.connection import POLL_SECONDS, Connection
+from nasq.client.data import forget_failed_submits
+from nasq.datasets.sweep import release_data
 from nasq.errors import InputError, NasqError
 from nasq.ledger.backup.borrowing import BORROWED_FILES
 
@@ -24,6 +28,8 @@ def delete_job(connection: Connection, job: str) -> None:
     store = None
     if in_s3 == uses_s3 and not borrowed:
         store = _delete_files(connection, job)
+    if not borrowed:
+        _delete_data(connection, job, has_files_here=in_s3 == uses_s3)
     workers = ledger.delete(job, store)
     while workers is None:
         time.sleep(POLL_SECONDS)
@@ -41,9 +47,30 @@ def delete_job(connection: Connection, job: str) -> None:
 
 def _delete_files(connection: Connection, job: str) -> str | None:
     """Delete a job's files from this client's artifact store, and return that store's id if it has one."""
-    try:
+    with _explained(job):
         connection.artifacts.delete(job)
         return connection.artifacts.read_id()
+
+
+def _delete_data(connection: Connection, job: str, *, has_files_here: bool) -> None:
+    """Delete the data that only this job uses. It may have sent some although no trial has run."""
+    has_sent_data = any(data.stored for data in connection.ledger.read.spec(job).data.values())
+    try:
+        with _explained(job):
+            forget_failed_submits(connection)
+            is_deleted = release_data(connection.artifacts, job)
+    except NasqError:
+        if has_sent_data or has_files_here:
+            raise
+        return
+    if not is_deleted:
+        log.warning("Data is being uploaded, so the data that only job %s used is deleted after that.", job)
+
+
+@contextmanager
+def _explained(job: str) -> Iterator[None]:
+    try:
+        yield
     except NasqError:
         raise
     except OSError as error:

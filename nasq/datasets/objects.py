@@ -1,10 +1,14 @@
 """The layout of data in the artifact store, and the reading of its manifests and pages."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 from nasq.artifacts.base import ArtifactStore, MissingError, StoredFile
 from nasq.datasets.manifest import Manifest, Page
+from nasq.datasets.transfers import map_ahead
 
 _T = TypeVar("_T")
 
@@ -14,6 +18,37 @@ class DamagedError(MissingError):
 
     def __init__(self, where: str, how: str) -> None:
         super().__init__(f"{where} is {how}; submit a job with this data again, which repairs the store")
+
+
+class Use(NamedTuple):
+    """The name of a record that a job needs some data.
+
+    The record is empty once the job is known to be in its ledger. Until then it holds that ledger's name.
+    """
+
+    job: str
+    digest: str
+    submit: str
+    """Tells apart the submit and the updates of one job."""
+
+    @classmethod
+    def named(cls, name: str) -> "Use | None":
+        """Parse the text that `str` gives for a use. Return None for another name, such as a draft's."""
+        found = re.fullmatch(r"(\w+)\.([0-9a-f]{64})\.(\w+)", name)
+        if not found:
+            return None
+        return cls(*found.groups())
+
+    def __str__(self) -> str:
+        return ".".join(self)
+
+
+class Parts(NamedTuple):
+    """The names of the objects that hold some data."""
+
+    manifests: set[str]
+    pages: set[str]
+    blobs: set[str]
 
 
 class Folder:
@@ -57,11 +92,9 @@ class DataObjects:
         self.damaged = Folder(store, "damaged")
         """Names the blobs in which a fetch has found wrong content. An upload does not rely on them."""
         self.uses = Folder(store, "uses")
-        """Has `JOB.DIGEST` for all data that any version of a job names."""
-        self.submits = Folder(store, "submits")
-        """Names the jobs that have uses, and may not have reached their ledger. Each holds its marks."""
+        """Has a `Use` for all data that any version of a job names."""
         self.released = Folder(store, "released")
-        """Names the data of deleted jobs, until a sweep has deleted what nothing else uses of it."""
+        """Has the uses of deleted jobs, until a sweep has deleted what only they needed."""
         self.leases = Folder(store, "leases")
         """Names the uploads and the sweeps that are under way."""
         self.times = Folder(store, "times")
@@ -74,6 +107,35 @@ class DataObjects:
     def page(self, name: str) -> Page:
         """Return a checked page, or raise DamagedError."""
         return _decoded(self.pages, name, Page.decode)
+
+    def parts_of(self, digests: set[str]) -> tuple[Parts, bool]:
+        """Return the objects that these digests lead to, and whether no manifest or page was damaged."""
+        parts, is_whole = Parts(digests, set(), set()), True
+        for manifest in map_ahead(partial(_unless_damaged, self.manifest), digests):
+            if manifest:
+                parts.pages.update(manifest.pages)
+            else:
+                is_whole = False
+        for page in map_ahead(partial(_unless_damaged, self.page), parts.pages):
+            if page:
+                parts.blobs.update(page.blobs())
+            else:
+                is_whole = False
+        return parts, is_whole
+
+    def has(self, parts: Parts) -> bool:
+        """Return whether all these objects are stored, and none is known to be damaged."""
+        return (
+            parts.manifests <= self.manifests.names()
+            and parts.pages <= self.pages.names()
+            and parts.blobs <= self.blobs.names() - self.damaged.names()
+        )
+
+
+def _unless_damaged(read: Callable[[str], _T], name: str) -> _T | None:
+    with suppress(DamagedError):
+        return read(name)
+    return None
 
 
 def _decoded(folder: Folder, name: str, decode: Callable[[bytes, str], _T]) -> _T:

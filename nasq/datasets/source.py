@@ -29,6 +29,7 @@ class Found(NamedTuple):
     """Its path within the data."""
     local: str
     info: os.stat_result
+    is_link: bool
 
     @property
     def is_folder(self) -> bool:
@@ -74,7 +75,7 @@ class Source:
 
     def walk(self) -> Iterator[Found]:
         """Yield the files and the folders in the order of a manifest."""
-        top = Found(self.root.name, str(self.root), _stat(str(self.root)))
+        top = _found(self.root.name, str(self.root))
         if not top.is_folder:
             if self._is_sent(top):
                 yield top
@@ -115,17 +116,17 @@ class Source:
             raise _changed(found)
 
     def _is_sent(self, found: Found) -> bool:
-        if self._is_left_out(found, b""):
-            return False
         if _ODD_NAME.search(found.path):
             raise InputError(f"the name of {found.local!r} has a line break, or is not UTF-8; rename it")
         if not found.is_folder and not stat.S_ISREG(found.info.st_mode):
             raise InputError(f"{found.local} is a socket, a FIFO or a device, which cannot be sent")
-        return True
+        return not self._is_left_out(found, b"")
 
     def _is_left_out(self, found: Found, start: bytes) -> bool:
         try:
             why = self._why_left_out(found.local, start)
+            if found.is_link and not why and not start:
+                why = self._why_left_out(os.path.realpath(found.local), start)
         except OSError as error:
             raise _unreadable(found.local, error) from None
         if why:
@@ -137,7 +138,7 @@ class Source:
             if os.path.samestat(parent.info, folder.info):
                 raise InputError(f"{folder.local} leads back to {parent.local}, so its links form a loop")
         path = Path(folder.local)
-        if not parents or path.is_symlink():
+        if not parents or folder.is_link:
             for name, forbidden in self._forbidden.items():
                 if forbidden.is_relative_to(path.resolve()):
                     raise InputError(f"{path} holds {name} ({forbidden}); give a folder with only the data")
@@ -149,21 +150,25 @@ def _listing(folder: str, prefix: str) -> Iterator[Found]:
     except OSError as error:
         raise _unreadable(folder, error) from None
     for name in names:
-        local = f"{folder}/{name}"
-        yield Found(prefix + name, local, _stat(local))
+        yield _found(prefix + name, f"{folder}/{name}")
 
 
-def _stat(path: str) -> os.stat_result:
+def _found(path: str, local: str) -> Found:
+    is_link = False
     try:
-        return os.stat(path)  # noqa: PTH116
+        info = os.lstat(local)
+        is_link = stat.S_ISLNK(info.st_mode)
+        if is_link:
+            info = Path(local).stat()
+    except FileNotFoundError:
+        if is_link:
+            raise InputError(f"{local} is a link to {Path(local).readlink()}, which does not exist") from None
+        raise InputError(f"{local} does not exist") from None
     except OSError as error:
         if error.errno == errno.ELOOP:
-            raise InputError(f"{path} is a link in a loop") from None
-        if error.errno != errno.ENOENT:
-            raise _unreadable(path, error) from None
-    if Path(path).is_symlink():
-        raise InputError(f"{path} is a link to {Path(path).readlink()}, which does not exist")
-    raise InputError(f"{path} does not exist")
+            raise InputError(f"{local} is a link in a loop") from None
+        raise _unreadable(local, error) from None
+    return Found(path, local, info, is_link)
 
 
 def _read(file: int, size: int, found: Found) -> bytes:

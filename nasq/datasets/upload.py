@@ -20,7 +20,7 @@ from nasq.datasets.manifest import (
     page_name,
     samples_in,
 )
-from nasq.datasets.objects import DamagedError, DataObjects, Folder
+from nasq.datasets.objects import DamagedError, DataObjects, Folder, Parts
 from nasq.datasets.packing import Batch, batches, pack
 from nasq.datasets.source import Source
 from nasq.datasets.transfers import Transfers
@@ -51,30 +51,34 @@ class Upload:
         for each in oldest_first:
             for sample in samples_in(each.name):
                 self._pages_by_sample[sample].append(each.name)
+        self._claimed: set[str] = set()
         self._transfers = Transfers()
         self._lock = threading.Lock()
         self.sent = 0
         """The bytes that have been written to the store."""
-        self.pages: list[str] = []
-        self.blobs: set[str] = set()
-        """With `pages`, all that the data needs in the store."""
+        self.parts = Parts(set(), set(), set())
+        """All that the data needs in the store."""
 
     def run(self) -> StoredData:
         """Store the data, and return its digest."""
         files = size = 0
+        pages: list[str] = []
         with self._transfers:
             for batch in batches(self._entries()):
                 files += sum(entry.kind != "folder" for entry in batch.entries)
                 size += sum(entry.size for entry in batch.entries)
-                self.pages.append(page_name(batch.entries))
-                self._transfers.start(partial(self._store_page, self.pages[-1], batch))
+                pages.append(page_name(batch.entries))
+                self._transfers.start(partial(self._store_page, pages[-1], batch))
         self._source.require_files(files)
         single_file = None
         if not self._source.root.is_dir():
             single_file = self._source.root.name
-        manifest = Manifest(single_file, files, size, self.pages).encode()
-        self._write(self._objects.manifests, hash_of(manifest), manifest)
-        return StoredData(digest=hash_of(manifest), files=files, size=size)
+        manifest = Manifest(single_file, files, size, pages).encode()
+        digest = hash_of(manifest)
+        self._write(self._objects.manifests, digest, manifest)
+        self.parts.manifests.add(digest)
+        self.parts.pages.update(pages)
+        return StoredData(digest=digest, files=files, size=size)
 
     def _entries(self) -> Iterator[tuple[Entry, bytes]]:
         """Yield each entry, with its content if it is a small file. The pieces of large ones are sent."""
@@ -110,7 +114,7 @@ class Upload:
         if page != same:
             self._write(self._objects.pages, name, page.encode())
         with self._lock:
-            self.blobs |= page.blobs()
+            self.parts.blobs.update(page.blobs())
 
     def _similar_pages(self, name: str) -> list[str]:
         """Return the stored pages that share most samples with a page. Newer ones come first among equals."""
@@ -139,8 +143,8 @@ class Upload:
     def _claim(self, name: str, content: bytes) -> bool:
         """Return whether the caller must write a blob, because it is neither stored nor on its way."""
         with self._lock:
-            is_new = self._blob_sizes.get(name) != len(content) and name not in self.blobs
-            self.blobs.add(name)
+            is_new = self._blob_sizes.get(name) != len(content) and name not in self._claimed
+            self._claimed.add(name)
         return is_new
 
     def _write_blob(self, name: str, content: bytes) -> None:

@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -45,18 +47,30 @@ def progress_display(read_trials: Callable[..., list[TrialRecord]]) -> Iterator[
         live.stop()
 
 
+class TransferDisplay(NamedTuple):
+    """What `transfer_display` yields."""
+
+    advance: Callable[[int], None]
+    """Adds a number of bytes to the bar."""
+    say: Callable[[str], None]
+    """Prints a line."""
+
+
 @contextmanager
-def transfer_display(headline: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Print `headline`, and yield a function that adds bytes to a bar, which only a terminal shows."""
+def transfer_display(headline: str, total: int) -> Iterator[TransferDisplay]:
+    """Print `headline`, and in a terminal or notebook show a bar for `total` bytes below it."""
     console = Console(file=lossy(sys.stderr, any_error=True))
-    console.print(text(headline), soft_wrap=True)
+
+    def say(line: str) -> None:
+        console.print(text(line), soft_wrap=True)
+
+    say(headline)
     if not (console.is_terminal or console.is_jupyter):
-        yield lambda size: None
+        yield TransferDisplay(lambda size: None, say)
         return
     columns = (BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn())
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("", total=total)
-        yield lambda size: bar.advance(task, size)
+        yield TransferDisplay(partial(bar.advance, bar.add_task("", total=total)), say)
 
 
 def _panel(job: JobSummary, line: str, trials: list[TrialRecord]) -> Group:

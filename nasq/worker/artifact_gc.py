@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from nasq._util.batches import Batches
 from nasq.artifacts.base import ArtifactStore
+from nasq.datasets.sweep import release_data
 from nasq.errors import NasqError, UnreachableError
 from nasq.ledger.commands.worker import WorkerOps
 
@@ -57,6 +58,7 @@ class ArtifactCollector:
                     self._store.discard(job, trial)
                 else:
                     self._store.delete(job)
+                    release_data(self._store, job)
             except (NasqError, OSError) as error:
                 log.warning("The unwanted files of job %s, trial %d stay for now: %s", job, trial, error)
                 if isinstance(error, UnreachableError):  # the others would wait for the store in vain

@@ -1,6 +1,8 @@
-"""A trial that reads its data."""
+"""Trials that read their data."""
 
+import time
 import zlib
+from pathlib import Path
 
 
 def checksum(root):
@@ -10,4 +12,11 @@ def checksum(root):
 
 
 def run(trial):
+    """With the argument `gate`, it first waits until that file exists."""
+    while not Path(trial.args.get("gate", ".")).exists():
+        time.sleep(0.05)
     return {"score": sum(map(checksum, trial.data.values()))}
+
+
+def clock(trial):
+    return {"score": time.time()}
