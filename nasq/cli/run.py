@@ -201,17 +201,18 @@ def confirm(id: str, seeds: int, as_json: bool, local: bool, **hardware: Any) ->
 @click.option("--pdb", is_flag=True, help="Open the debugger where the trial raises an exception.")
 @click.option("--gpus", callback=options.comma_separated, metavar="0,1", help="The GPUs to choose from.")
 @options.python
+@options.data
+@options.containers
+@options.mounts
 @options.local
-def rerun(
-    id: str, trial: int, pdb: bool, gpus: list[str] | None, python: dict[str, str], local: bool
-) -> None:
+def rerun(id: str, trial: int, pdb: bool, local: bool, **machine: Any) -> None:
     """Run a trial again here, in the foreground, from the code that it ran. Nothing is recorded."""
     from nasq.cli.notes import print_note
     from nasq.display.text import printable
     from nasq.rerun.trial import rerun_trial
     from nasq.worker.host.capabilities import find_capabilities
 
-    capabilities = find_capabilities(python=python, gpus=gpus, needed=())
+    capabilities = find_capabilities(needed=(), **machine)
     with options.open_job(id, local) as job:
         record = job.trial(trial)
         status, metrics = rerun_trial(job, record, capabilities, debug=pdb)

@@ -14,6 +14,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+REAPER_NAME = "nasq-reaper"
+"""The one process that a guard leaves alive, since it removes the containers of the tree that is killed."""
+
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
@@ -34,6 +37,11 @@ def adopt_orphans() -> None:
 def become_root() -> None:
     """Make this process the leader of a new process group, and on Linux have it killed if its parent dies."""
     os.setpgid(0, 0)
+    die_with_parent()
+
+
+def die_with_parent() -> None:
+    """Have this process killed if its parent dies. Linux only."""
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
@@ -43,20 +51,30 @@ def set_process_name(name: str) -> None:
 
 
 def descendants() -> list[int]:
-    """Return the ids of all of this process's descendants."""
+    """Return the ids of all of this process's descendants, except a reaper and its own."""
+    return _descendants()[0]
+
+
+def _descendants() -> tuple[list[int], bool]:
+    """Return the `descendants`, and whether a reaper was left out."""
     if sys.platform != "linux":
         import psutil  # fork servers are Linux-only, so this is nasq's own interpreter
 
-        return [process.pid for process in psutil.Process().children(recursive=True)]
+        return [process.pid for process in psutil.Process().children(recursive=True)], False
     children: dict[int, list[int]] = {}
+    with_reaper = set()
     for folder in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, IndexError):
-            parent = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
-            children.setdefault(parent, []).append(int(folder.name))
+            start, _, fields = (folder / "stat").read_bytes().rpartition(b")")
+            parent = int(fields.split()[1])
+            if start.endswith(REAPER_NAME.encode()):
+                with_reaper.add(parent)
+            else:
+                children.setdefault(parent, []).append(int(folder.name))
     found = children.pop(os.getpid(), [])
     for pid in found:
         found += children.pop(pid, [])
-    return found
+    return found, os.getpid() in with_reaper
 
 
 def _signal(pid: int, number: int) -> None:
@@ -108,7 +126,11 @@ class Tree:
         """Send SIGKILL until every process of the tree has been reaped."""
         _signal(-self.root, signal.SIGKILL)
         while self.reap():
-            self.signal_all(signal.SIGKILL)
+            found, has_reaper = _descendants()
+            if has_reaper and not found:
+                return
+            for pid in found:
+                _signal(pid, signal.SIGKILL)
             time.sleep(0.005)
 
 

@@ -4,6 +4,9 @@ from nasq.launchers.base import Launch, Launcher, Request
 from nasq.launchers.placeholders import filled_command
 from nasq.runtime.script import python_arguments
 
+ENTRYPOINT = "ENTRYPOINT"
+"""As the first word of a command, it stands for that of the job's image."""
+
 
 class Custom(Launcher):
     """The launcher for any function or program, with no setup for a particular framework.
@@ -43,7 +46,7 @@ def modules_to_preload(launcher: Launcher, request: Request, launch: Launch) -> 
     Return None if the trial cannot be forked, and must start a new interpreter.
     """
     job, command = request.job, launch.command or [""]
-    if job.preload is False or job.prepare or request.world_size > 1 or launch.servers:
+    if job.preload is False or job.image or job.prepare or request.world_size > 1 or launch.servers:
         return None
     if job.command:
         can_fork = bool(job.preload and command[0] == request.python and python_arguments(command))

@@ -1,15 +1,29 @@
-"""Decide which versions of a job's packages a machine must install, so that all machines agree.
+"""Decide which versions of a job's packages and images a machine must install, so that all machines agree.
 
 A pin is a version, or `@` and a git commit. It holds no address, and so no password.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 Pins = dict[str, str]
 """By a package's name, its pin."""
 JobPins = dict[str, dict[str, Pins]]
-"""What a job's machines have installed, by the digest of the requirements and then by stage."""
+"""What a job's machines have installed, by the digest of the requirements and then by stage.
+
+Under `images`, it has the fields of an `ImagePin` for each `image`.
+"""
+_IMAGES = "images"
+
+
+@dataclass(frozen=True)
+class ImagePin:
+    """The image that a job's `image` named when the first machine got it. At least one field is set."""
+
+    digest: str | None = None
+    """Its name in a registry, as `registry/repository@sha256:...`."""
+    id: str | None = None
+    """The `sha256:...` by which a machine knows its own copy."""
 
 
 @dataclass(frozen=True)
@@ -48,3 +62,23 @@ def with_pins(job: JobPins, digest: str, stage: str, installed: Pins) -> JobPins
     """Return a job's pins after a machine has installed these. It adds only packages that are new."""
     by_stage = job.get(digest, {})
     return job | {digest: by_stage | {stage: installed | by_stage.get(stage, {})}}
+
+
+def image_pin(job: JobPins, image: str) -> ImagePin | None:
+    """Return the image that all of a job's machines must run, or None before any has prepared it."""
+    fields = job.get(_IMAGES, {}).get(image)
+    return ImagePin(**fields) if fields else None
+
+
+def with_image(job: JobPins, image: str, pin: ImagePin) -> JobPins:
+    """Return a job's pins after a machine has prepared an image. An earlier pin stays."""
+    fields = {name: value for name, value in asdict(pin).items() if value}
+    return job | {_IMAGES: {image: fields} | job.get(_IMAGES, {})}
+
+
+def image_digest(job: JobPins, image: str | None) -> str | None:
+    """Return the digest that a job has recorded for a stage's `image`, or the id of one from no registry."""
+    pin = image_pin(job, image or "")
+    if not pin:
+        return None
+    return pin.digest or pin.id

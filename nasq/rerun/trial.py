@@ -19,7 +19,7 @@ from nasq.job_code.bundle import unpack
 from nasq.launchers.registry import launchers
 from nasq.model.records import TrialRecord
 from nasq.policies.result import Reports
-from nasq.rerun.packages import jobs_python
+from nasq.rerun.packages import jobs_environment, jobs_image
 from nasq.runtime.script import python_arguments
 from nasq.spec.job import NasJobSpec
 from nasq.spec.trial import TrialJobSpec
@@ -29,11 +29,12 @@ from nasq.worker.attempt.launch.env_vars import inheritance
 from nasq.worker.attempt.launch.exec_limits import exceeded_limit
 from nasq.worker.attempt.launch.processes import Program
 from nasq.worker.attempt.launch.programs import RankFolders, RankTask, best_for_objective, plan_programs
+from nasq.worker.containers.container import Container
 from nasq.worker.environments.cache import EnvironmentCache
 from nasq.worker.gang.setup import single_replica
 from nasq.worker.host.capabilities import Capabilities
+from nasq.worker.host.probe import Tool, Unserved, examine, examine_image
 from nasq.worker.host.resources import cores
-from nasq.worker.host.probe import Tool, Unserved, examine
 from nasq.worker.host.workspace import link_runtime
 
 log = logging.getLogger(__name__)
@@ -59,12 +60,16 @@ def rerun_trial(job: Job, trial: TrialRecord, machine: Capabilities, *, debug: b
     metrics = Metrics(reports, task.job.metric_patterns, (), protocol.translate_report)
     with ExitStack() as resources:
         python = machine.base_pythons.get(task.job.tool, sys.executable)
+        container = None
+        if task.job.image:
+            container = resources.enter_context(jobs_image(job, task.job, machine.containers))
         if task.job.requirements:
             log.warning("Using an environment with %s, which is installed if needed", task.job.requirements)
             cache = EnvironmentCache(settings.home, inherited)
-            environment = jobs_python(job, trial.stage, task.job, code, cache, python)
-            python = resources.enter_context(environment)
-        tool = _tool(task.job, python)
+            environment = jobs_environment(job, trial.stage, task.job, code, cache, container or python)
+            built = resources.enter_context(environment)
+            python, container = built.python, built.container
+        tool = _tool(task.job, python, container)
         scratch = tempfile.TemporaryDirectory(prefix="nasq-rerun-", ignore_cleanup_errors=True)
         folders = _folders(Path(resources.enter_context(scratch)), task, code)
         if spec.train and spec.train.inherit_checkpoints and trial.stage == "train" and trial.search_trial:
@@ -76,14 +81,18 @@ def rerun_trial(job: Job, trial: TrialRecord, machine: Capabilities, *, debug: b
         variables = {}
         if debug:
             variables = {"NASQ_PDB": "1", "HYDRA_FULL_ERROR": "1"}  # or Hydra swallows the exception
-        main = plan_programs(task, folders, tool, peers, protocol, inherited, variables).programs[0]
+
+        def in_foreground(main: Program) -> Program:
+            return _debuggable(main, task.job, tool) if debug else main
+
+        planned = plan_programs(
+            task, folders, tool, peers, protocol, inherited, variables, in_foreground=in_foreground
+        )
         status = 0
-        if task.job.prepare:
-            status = _run(Program(task.job.prepare, main.env), folders.code, metrics)
+        if planned.prepare:
+            status = _run(planned.prepare, folders.code, metrics)
         if not status:
-            if debug:
-                main = _debuggable(main, task.job, tool)
-            status = _run(main, folders.code, metrics)
+            status = _run(planned.programs[0], folders.code, metrics)
         for line in folders.metrics_file.read_text(errors="replace").splitlines():
             metrics.read_report(line)
     return status, metrics
@@ -125,12 +134,15 @@ def _task(job: Job, trial: TrialRecord, spec: NasJobSpec, machine: Capabilities)
     )
 
 
-def _tool(job: TrialJobSpec, python: str) -> Tool:
+def _tool(job: TrialJobSpec, python: str, container: Container | None) -> Tool:
     if job.tool not in launchers():
         raise InputError(f"no launcher for {job.tool} is installed here")
-    tool = examine(launchers()[job.tool], python, "find")
-    if isinstance(tool, Unserved):
+    if container:
+        tool, advice = examine_image(launchers()[job.tool], container), "add it to the image"
+    else:
+        tool = examine(launchers()[job.tool], python, "find")
         advice = f"install it, or name another interpreter with --python {job.tool}=PATH"
+    if isinstance(tool, Unserved):
         raise InputError(f"this machine cannot run {job.tool}: {tool.cause}; {advice}")
     return tool
 
@@ -156,9 +168,9 @@ def _debuggable(program: Program, job: TrialJobSpec, tool: Tool) -> Program:
     if job.function:
         return program
     arguments = python_arguments(program.command)
-    if program.command[0] != tool.python or not arguments:
+    if program.command[0] != tool.trials_python or not arguments:
         raise InputError("--pdb needs a function, `python SCRIPT.py` or `python -m MODULE`")
-    return replace(program, command=[tool.python, "-m", "nasq.runtime.script", *arguments])
+    return replace(program, command=[tool.trials_python, "-m", "nasq.runtime.script", *arguments])
 
 
 def _run(program: Program, cwd: Path, metrics: Metrics) -> int:
@@ -166,8 +178,9 @@ def _run(program: Program, cwd: Path, metrics: Metrics) -> int:
     stdout = stderr = None
     if metrics.reads_output:
         stdout, stderr = subprocess.PIPE, subprocess.STDOUT
+    on_host = program.kept or program
     try:
-        process = subprocess.Popen(program.command, cwd=cwd, env=program.env, stdout=stdout, stderr=stderr)
+        process = subprocess.Popen(on_host.command, cwd=cwd, env=on_host.env, stdout=stdout, stderr=stderr)
     except OSError as error:
         too_long = exceeded_limit(program.command, program.env)
         raise NasqError(too_long or f"cannot start {program.command[0]}: {error.strerror}") from None
@@ -189,4 +202,6 @@ def _run(program: Program, cwd: Path, metrics: Metrics) -> int:
         metrics.finish_output()
     for number, handler in handlers.items():
         signal.signal(number, handler)
+    if program.kept:
+        program.kept.raise_if_failed()
     return process.returncode

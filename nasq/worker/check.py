@@ -1,6 +1,7 @@
 """`nasq worker --check`: test everything that a worker on this machine needs, without starting one."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -15,6 +16,7 @@ from nasq.model.base import SHARED_FLEET
 from nasq.model.members import NO_COORDINATOR
 from nasq.queue.dispatcher import Dispatcher
 from nasq.settings import Settings
+from nasq.worker.containers.runtime import describe_runtime
 from nasq.worker.gpus.health import GpuHealth, GpuStatus
 from nasq.worker.host.capabilities import Capabilities
 from nasq.worker.host.network import own_address
@@ -48,6 +50,7 @@ def check_machine(
         yield from _findings("Address", lambda: iter([("ok", own_address(address))]))
     status = GpuHealth(capabilities).status
     yield from _findings("GPUs", lambda: _gpus(capabilities, status))
+    yield from _findings("Containers", lambda: _containers(capabilities))
     for name in sorted(launchers()):
         found: Tool | Unserved = capabilities.tools.get(name) or capabilities.unserved[name]
         if isinstance(found, Tool) and capabilities.tools_on_trust:
@@ -121,6 +124,16 @@ def _gpus(capabilities: Capabilities, status: GpuStatus) -> _Results:
                 yield "warning", gpu.describe()
     for warning in filter(None, [*capabilities.gpu_warnings, status.driver_warning]):
         yield "warning", warning
+
+
+def _containers(capabilities: Capabilities) -> _Results:
+    containers = capabilities.containers
+    if not containers:
+        return
+    yield "ok", describe_runtime(containers)
+    needs_toolkit = containers.runtime != "apptainer" and any(gpu.real for gpu in capabilities.gpus)
+    if needs_toolkit and not shutil.which("nvidia-ctk"):
+        yield "warning", "nvidia-ctk is not on PATH; containers get GPUs through the NVIDIA Container Toolkit"
 
 
 def _tool(name: str, found: Tool | Unserved, named: bool, status: GpuStatus) -> _Results:

@@ -17,8 +17,8 @@ from nasq.artifacts.folder import FolderStore
 from nasq.artifacts.layout import CHECKPOINTS, OUTPUT, AttemptFiles, AttemptId, Stamp, architecture_digest
 from nasq.artifacts.links import AttemptLinks, CopyRule
 from nasq.artifacts.reuse import files_folder
-from nasq.artifacts.s3.snapshot import open_for_writing
 from nasq.errors import NasqError, UnreachableError
+from nasq.guard.own_processes import open_for_writing
 from nasq.ledger.backup.borrowing import why_not_run
 from nasq.model.lease import Lease
 from nasq.model.progress import Outcome, Progress

@@ -1,6 +1,5 @@
 """Find the Python from which a job's environment is made."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,39 +7,43 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from nasq.errors import last_line
 from nasq.job_code.requirements import Requirements
+from nasq.worker.environments.site import Site
 from nasq.worker.environments.uv import BuildError, run_uv
 from nasq.worker.host.subprocesses import run_briefly
 
 _SECONDS = 120
 
 
-def choose_python(
-    default: str, version: str | None, requirements: Requirements, env: Mapping[str, str]
-) -> str:
+def choose_python(default: str | None, version: str | None, requirements: Requirements, site: Site) -> str:
     """Return an interpreter of the job's `python` version that meets its `requires-python`.
 
-    That is `default` if it will do, or else another on this machine, or else one that uv downloads.
+    That is `default` if it will do, or else another at the site, or else one that uv downloads.
 
     Raises:
         BuildError: There is none.
     """
     wanted = wanted_versions(version, requirements)
-    if not wanted:
+    if default and not wanted:
         return default
-    found = run_python(default, env, "-c", "import sys; print(*sys.version_info[:3], sep='.')")
-    if wanted.contains(found):
-        return default
+    if default:
+        found = run_python(default, site, "-c", "import sys; print(*sys.version_info[:3], sep='.')")
+        if wanted.contains(found):
+            return default
+        problem = f"{default} is {found}"
+    else:
+        wanted, problem = wanted or SpecifierSet(">=3.8"), "the image has none"
+    place = "in the image" if site.image else "on the worker's PATH"
     find = ["python", "find", "--system", "--no-project", str(wanted)]
     with suppress(BuildError):
-        return last_line(run_uv(find, Path("/"), env))
+        return last_line(run_uv(find, Path("/"), site))
     try:
-        run_uv(["python", "install", "--no-bin", str(wanted)], Path("/"), env)
+        run_uv(["python", "install", "--no-bin", str(wanted)], Path("/"), site)
     except BuildError as error:
         raise BuildError(
-            f"it needs Python {wanted}, and {default} is {found}; put such a Python on the worker's PATH, "
+            f"it needs Python {wanted}, and {problem}; put such a Python {place}, "
             f"since none could be downloaded: {error}"
         ) from None
-    return last_line(run_uv(find, Path("/"), env))
+    return last_line(run_uv(find, Path("/"), site))
 
 
 def wanted_versions(version: str | None, requirements: Requirements) -> SpecifierSet:
@@ -62,9 +65,15 @@ def wanted_versions(version: str | None, requirements: Requirements) -> Specifie
     return wanted & f"=={version}.*"
 
 
-def run_python(python: str, env: Mapping[str, str], *arguments: str) -> str:
+def run_python(python: str, site: Site, *arguments: str) -> str:
     """Run an interpreter briefly, and return the last line that it prints. Raise BuildError if it fails."""
-    done = run_briefly([python, "-I", *arguments], _SECONDS, env)
+    command = [python, "-I", *arguments]
+    kept = site.keep(command, Path("/"))
+    if kept:
+        done = run_briefly(kept.command, _SECONDS, kept.env)
+        kept.raise_if_failed()
+    else:
+        done = run_briefly(command, _SECONDS, site.env)
     if done is None:
         raise BuildError(f"{python} does not run")
     if done.returncode:

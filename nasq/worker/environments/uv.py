@@ -2,11 +2,11 @@
 
 import re
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 
 from nasq.errors import NasqError
 from nasq.guard.process import GuardedProcess
+from nasq.worker.environments.site import Site
 
 _MAX_MESSAGE = 1500
 _PROGRESS = re.compile(
@@ -18,15 +18,20 @@ class BuildError(NasqError):
     """An environment could not be built. The message is uv's, or says why its framework does not work."""
 
 
-def run_uv(arguments: list[str], cwd: Path, env: Mapping[str, str]) -> str:
+def run_uv(arguments: list[str], cwd: Path, site: Site) -> str:
     """Run uv so that it ends if this process does, and return its output. Raise BuildError if it fails."""
     from uv import find_uv_bin
 
+    command, env = [find_uv_bin(), "--color=never", "--no-progress", *arguments], dict(site.env)
+    kept = site.keep(command, cwd)
+    if kept:
+        command, env = kept.command, kept.env
     with tempfile.TemporaryFile() as output:
-        command = [find_uv_bin(), "--color=never", "--no-progress", *arguments]
-        ended = GuardedProcess(command, cwd=cwd, env=dict(env), output=output.fileno(), grace=1).wait()
+        ended = GuardedProcess(command, cwd=cwd, env=env, output=output.fileno(), grace=1).wait()
         output.seek(0)
         said = output.read().decode(errors="replace")
+    if kept:
+        kept.raise_if_failed()
     if ended.status != 0:
         cause = _message(said) or ended.not_started or f"ended with status {ended.status}"
         raise BuildError(f"uv: {cause}")

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import psutil
 
+from nasq.guard.own_processes import container_around
 from nasq.ledger.commands.scheduler import GpuUse, SchedulerOps
 from nasq.model.members import WHOLE_GPU, Gpu
 from nasq.model.outbox import Outbox
@@ -57,7 +58,9 @@ class ForeignMemory:
 
 
 def _is_outside_nasq(pid: int) -> bool:
-    """Whether a process is visible from here, and no guard of any worker is among its ancestors."""
+    """Whether a process is visible from here, and is under no worker's guard and in no trial's container."""
     with suppress(psutil.Error):
+        if container_around(pid):
+            return False
         return not any("nasq.guard" in " ".join(each.cmdline()) for each in psutil.Process(pid).parents())
     return False

@@ -1,12 +1,10 @@
 """Check that each ML framework can use a worker's GPUs. Most would otherwise silently train on the CPU."""
 
 import json
-import os
 import platform
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,10 +14,10 @@ from nasq.model.members import Gpu
 from nasq.policies.out_of_memory import out_of_memory_error
 from nasq.spec.tools import ToolType
 from nasq.worker.attempt.launch.env_vars import ALLOCATE_ON_DEMAND
+from nasq.worker.containers.container import Container, run_briefly_in
 from nasq.worker.gpus.advice import advice
 from nasq.worker.gpus.discovery import ask_driver
 from nasq.worker.host.probe import Tool
-from nasq.worker.host.subprocesses import run_briefly
 
 _PROBE = (Path(__file__).parents[2] / "runtime" / "gpu_probe.py").read_text()
 _SECONDS = 180
@@ -63,12 +61,21 @@ def check_frameworks(
     one_of_each = {(gpu.accelerator, gpu.memory): gpu for gpu in fullest_first}.values()
     unknown = []
 
-    @cache
-    def failure(python: str, module: str) -> str | None:
+    failures: dict[tuple[str, str], str | None] = {}
+
+    def failure(tool: Tool, module: str) -> str | None:
+        key = (tool.trials_python, module)
+        if key not in failures:
+            failures[key] = first_failure(*key, tool.container)
+        return failures[key]
+
+    def first_failure(python: str, module: str, container: Container | None) -> str | None:
         for gpu in one_of_each:
-            cause, is_known = _test(python, module, gpu, used.get(gpu.id))
+            cause, is_known = _test(python, module, gpu, used.get(gpu.id), container)
             if cause:
-                mend = advice(module, python, requirements, platform.machine())
+                mend = "use an image with a CUDA build that suits this GPU and its driver"
+                if requirements or not container:
+                    mend = advice(module, python, requirements, platform.machine())
                 return f"{module} in {python} cannot use the {gpu.accelerator} GPU: {cause}; {mend}"
             if not is_known:
                 unknown.append(gpu)
@@ -78,7 +85,7 @@ def check_frameworks(
     warnings: dict[str, str] = {}
     for name, tool in tools.items():
         own = [module.partition(".")[0] for module in launchers()[name].modules]
-        causes = list(filter(None, (failure(tool.python, each) for each in own or _COMMON_FRAMEWORKS)))
+        causes = list(filter(None, (failure(tool, each) for each in own or _COMMON_FRAMEWORKS)))
         if causes and own:
             trouble[name] = "; ".join(causes)
         elif causes:
@@ -93,7 +100,7 @@ def _memory_in_use(gpus: list[Gpu]) -> dict[str, int]:
     return {info.uuid: info.used for info in ask_driver().devices if info.used is not None}
 
 
-def _test(python: str, module: str, gpu: Gpu, used: int | None) -> _TestResult:
+def _test(python: str, module: str, gpu: Gpu, used: int | None, container: Container | None) -> _TestResult:
     """Test one framework on one GPU, of whose memory `used` bytes are in use.
 
     On a GPU that is nearly full, the framework only has to find it. That still shows one that would silently
@@ -101,7 +108,7 @@ def _test(python: str, module: str, gpu: Gpu, used: int | None) -> _TestResult:
     """
     computes = _has_room(gpu, used)
     depth = "compute" if computes else "look"
-    cause, errors = _probe(python, module, gpu, depth)
+    cause, errors = _probe(python, module, gpu, depth, container)
     if not cause:
         return _TestResult(None, is_known=computes)
     used_after = _memory_in_use([gpu]).get(gpu.id)  # a trial may have started meanwhile
@@ -123,11 +130,13 @@ def _has_room(gpu: Gpu, used: int | None) -> bool:
     return gpu.memory - gpu.reserved - used >= min(_ROOM_FOR_A_TEST, gpu.memory // 2)
 
 
-def _probe(python: str, module: str, gpu: Gpu, depth: str) -> tuple[str | None, str]:
+def _probe(
+    python: str, module: str, gpu: Gpu, depth: str, container: Container | None
+) -> tuple[str | None, str]:
     """Run `runtime/gpu_probe.py`. Return why the framework failed, or None, and all that it has logged."""
     as_for_a_trial = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": gpu.device}
-    env = os.environ | ALLOCATE_ON_DEMAND | _NAME_MISSING_LIBRARIES | as_for_a_trial
-    done = run_briefly([python, "-c", _PROBE, module, depth], _SECONDS, env)
+    env = ALLOCATE_ON_DEMAND | _NAME_MISSING_LIBRARIES | as_for_a_trial
+    done = run_briefly_in(container, [python, "-c", _PROBE, module, depth], _SECONDS, env)
     if done is None:
         return _TOO_SLOW, ""
     cause = _crash(done.stderr) or f"its test ended with status {done.returncode}"

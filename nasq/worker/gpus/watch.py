@@ -9,10 +9,10 @@ from pathlib import Path
 import psutil
 import pynvml
 
+from nasq.guard.own_processes import is_own
 from nasq.model.members import Gpu
 from nasq.model.progress import GpuPeak
 from nasq.worker.gpus.driver import list_devices, processes_on, used_memory
-from nasq.worker.host.subprocesses import is_descendant
 
 _READING_SECONDS = 0.5
 _READINGS_FOR_EACH_SEARCH = 4
@@ -66,13 +66,13 @@ class GpuWatch:
                 pynvml.nvmlShutdown()
 
     def _read_until_stopped(self, gpus: list[Gpu]) -> None:
-        is_own = lru_cache(maxsize=1024)(is_descendant)
+        is_of_slot = lru_cache(maxsize=1024)(is_own)
         handles = {gpu: pynvml.nvmlDeviceGetHandleByUUID(gpu.id) for gpu in gpus}
         at_start = {gpu: used_memory(each) for gpu, each in handles.items()}
         readings = 0
         while not self._stopped.wait(_READING_SECONDS):
             for gpu, handle in handles.items():
-                held = sum(size for pid, size in processes_on(handle) if is_own(pid))
+                held = sum(size for pid, size in processes_on(handle) if is_of_slot(pid))
                 self._of_processes = _higher(self._of_processes, held, gpu)
                 if self._has_whole_gpus and not self._of_processes:
                     self._of_growth = _higher(self._of_growth, used_memory(handle) - at_start[gpu], gpu)
@@ -99,7 +99,7 @@ def _is_the_trials(pid: int) -> bool:
     In a container, the driver may give the host's ids, and one may match by chance. So there, the process
     must also have been started with other GPUs than the trial's.
     """
-    if not is_descendant(pid):
+    if not is_own(pid):
         return False
     with suppress(OSError, psutil.Error):
         if Path("/proc/self/ns/pid").stat().st_ino == _HOSTS_PID_NAMESPACE:

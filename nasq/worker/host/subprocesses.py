@@ -1,11 +1,7 @@
-"""Run the short programs through which a worker examines its machine, and tell its processes from others."""
+"""Run the short programs through which a worker examines its machine."""
 
-import os
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-
-import psutil
 
 
 def run_briefly(
@@ -33,10 +29,3 @@ def run_briefly(
     finally:
         process.kill()  # without waiting, since a process that hangs in a driver does not die
     return subprocess.CompletedProcess(command, process.returncode, output, errors)
-
-
-def is_descendant(pid: int) -> bool:
-    """Whether this process has started the given one, directly or through others."""
-    with suppress(psutil.Error):
-        return any(each.pid == os.getpid() for each in psutil.Process(pid).parents())
-    return False

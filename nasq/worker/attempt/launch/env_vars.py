@@ -59,7 +59,8 @@ def environment(
     if request.job.shares_gpu:
         env |= ALLOCATE_ON_DEMAND
     env |= {**launch.defaults, **inherited}
-    env["PATH"] = _search_path(request.python, env.get("PATH", os.defpath))
+    if not request.job.image:  # which has its own
+        env["PATH"] = _search_path(request.python, env.get("PATH", os.defpath))
     env |= {**request.job.env, **variables, **launch.env}
     folders = [str(runtime), f"{runtime}/nasq/runtime/startup", env.get("PYTHONPATH")]
     env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))

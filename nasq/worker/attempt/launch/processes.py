@@ -14,7 +14,9 @@ from nasq.guard.forkserver_client import ForkServer
 from nasq.guard.process import Exit, GuardedProcess
 from nasq.model.progress import Outcome
 from nasq.worker.attempt.capture.capture import FLOOD_BYTES, Capture
-from nasq.worker.attempt.outcome.outcomes import flooded, timed_out
+from nasq.worker.attempt.outcome.outcomes import flooded, timed_out, worker_broken
+from nasq.worker.containers.container import Kept
+from nasq.worker.containers.image import ContainerError
 
 TICK_SECONDS = 0.1
 
@@ -29,6 +31,8 @@ class Program:
     """A label such as `server ps 0`, or None for the trial's own command."""
     fork_server: ForkServer | None = None
     """The fork server that starts the program, if any. `env` is then added to the server's environment."""
+    kept: Kept | None = None
+    """For a program in a container, what the worker starts in its place."""
 
 
 class Interruption(Exception):
@@ -92,13 +96,17 @@ def run_programs(
     with FileIO(output), ExitStack() as cleanup:
         with FileIO(writer, "w"):
             for each in programs:
+                if each.kept:
+                    cleanup.callback(each.kept.remove)
+                on_host = each.kept or each
                 process = GuardedProcess(
-                    each.command,
+                    on_host.command,
                     cwd=cwd,
-                    env=each.env,
+                    env=on_host.env,
                     output=writer,
                     grace=grace,
                     heartbeat_timeout=lease_seconds,
+                    root_only=bool(each.kept),  # a keeper passes SIGTERM on
                     reuse=True,
                     guard=each.fork_server,
                 )
@@ -115,7 +123,17 @@ def run_programs(
     capture.read_last_lines(is_finished=not stopped and ended.status == 0)
     if stopped:
         raise stopped
+    _blame_the_runtime(programs[first].kept)
     return programs[first], ended
+
+
+def _blame_the_runtime(kept: Kept | None) -> None:
+    """Raise an `Interruption` that requeues the trial, if its container's runtime has failed."""
+    if kept:
+        try:
+            kept.raise_if_failed()
+        except ContainerError as error:
+            raise Interruption(worker_broken(f"its container failed: {error}")) from None
 
 
 def _follow(

@@ -1,8 +1,9 @@
 """Work out the commands and environments of one rank of a trial, for a worker or for `nasq rerun`."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ from nasq.spec.trial import TrialJobSpec
 from nasq.spec.values import Params, flatten, trial_seed
 from nasq.worker.attempt.launch.env_vars import environment, jax_limit, move_to_files, thread_counts
 from nasq.worker.attempt.launch.processes import Program
+from nasq.worker.containers.choice import Mount
+from nasq.worker.containers.variables import portable
 from nasq.worker.gang.setup import Peers
 from nasq.worker.host.probe import Tool
 
@@ -66,7 +69,7 @@ class RankFolders:
     runtime: Path
     """A folder that holds only the package `nasq`."""
     answer_file: Path | None = None
-    """Where an Optuna objective reads whether it should stop early."""
+    """Where an Optuna objective reads whether it should stop early. A container sees its whole folder."""
 
 
 class Planned(NamedTuple):
@@ -95,13 +98,19 @@ def plan_programs(
     protocol: TrialProtocol,
     inherited: Mapping[str, str],
     extra_variables: Mapping[str, str],
+    *,
+    in_foreground: Callable[[Program], Program] | None = None,
 ) -> Planned:
     """Return a rank's programs, and write the files that they name.
+
+    `in_foreground` is for programs that read a terminal. It may change the trial's own program.
 
     Raises:
         UnsendableError: The trial's parameters do not fit in its command.
     """
     spec, files = task.spec, folders.files
+    if tool.container:
+        inherited = portable(inherited) | tool.container.search_paths
     inherited = {**inherited, **thread_counts(task.job.cpus), **task.secrets}
     seed = trial_seed(spec.seed, task.proposal, task.replicate)
     own_values = map(
@@ -112,7 +121,7 @@ def plan_programs(
         task.job,
         _params(task),
         spec.metric.name,
-        tool.python,
+        tool.trials_python,
         task.rank,
         peers.replicas,
         peers.interface,
@@ -137,7 +146,36 @@ def plan_programs(
     prepare = None
     if task.job.prepare:
         prepare = Program(task.job.prepare, programs[0].env, "prepare")
+    if in_foreground:
+        programs[0] = in_foreground(programs[0])
+    if tool.container:
+        mounts = _mounts(folders, [*task.data.values(), *texts])
+        keep = partial(
+            tool.container.keep, in_gang=request.world_size > 1, is_interactive=bool(in_foreground)
+        )
+
+        def contained(each: Program) -> Program:
+            return replace(each, kept=keep(each.command, each.env, folders.code, folders.scratch, mounts))
+
+        programs = list(map(contained, programs))
+        if prepare:
+            prepare = contained(prepare)
     return Planned(request, launch, programs, variables, prepare)
+
+
+def _mounts(folders: RankFolders, read_only: Iterable[str | Path]) -> list[Mount]:
+    """Return what a trial's container sees of the host. The slot's folder has other jobs' code too."""
+    package = folders.runtime / "nasq"
+    writable = [folders.code, folders.files.output.parent]
+    if not folders.metrics_file.is_relative_to(folders.files.output.parent):
+        writable.append(folders.metrics_file)
+    if folders.answer_file:  # which is replaced, so that a mount of the file itself would go stale
+        writable.append(folders.answer_file.parent)
+    return [
+        Mount(str(package.resolve()), str(package), is_read_only=True),
+        *(Mount.at_same_path(path, is_read_only=True) for path in read_only),
+        *map(Mount.at_same_path, writable),
+    ]
 
 
 def _params(task: RankTask) -> Params:

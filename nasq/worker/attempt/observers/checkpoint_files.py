@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
-from nasq.artifacts.s3.snapshot import open_for_writing
+from nasq.guard.own_processes import open_for_writing
 
 _MOST_WATCHED_FILES = 2000
 _MOST_TIME_SPENT_LOOKING = 0.05
