@@ -136,6 +136,8 @@ class Attempt:
         )
         self._sync: LocalSync | S3Sync = make_sync(context, lease, root, self._renewer, trouble)
         self._stopping = self._stopping_for(observed)
+        if job.image and self._stopping.answer_file:
+            self._stopping.answer_file = context.workspace.in_own_folder(self._stopping.answer_file.name)
         constraints = spec.constraints if is_first else []
         self._observers: list[Observer] = [
             self._silence,

@@ -71,6 +71,12 @@ class Workspace:
         """Return the path of this slot's metrics file, which each attempt empties before it launches."""
         return self.slot_folder() / "metrics.jsonl"
 
+    def in_own_folder(self, name: str) -> Path:
+        """Return a path for one of this slot's files, in a folder that a container may see whole."""
+        folder = self.slot_folder() / f"{name}.d"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder / name
+
     def attempt_folder(self) -> Path:
         """Return a new path for an attempt's files, which no earlier attempt can be writing to."""
         return self.slot_folder() / f"attempt-{secrets.token_hex(4)}"
