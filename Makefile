@@ -3,7 +3,8 @@ VENV ?= .venv
 ADDRESS :=
 WORKER := worker
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder --durations=10
+# Many tests wait for a lease or a deadline, so it takes four processes to keep two cores busy.
+PYTEST := $(BIN)/python -m pytest --numprocesses=4 --dist=loadfile --no-loadscope-reorder --durations=10
 READY := $(VENV)/.installed
 GPU_PYTHON ?= .tools/pytorch/bin/python
 # Docker compose finds an override file by itself only if no file is named.
@@ -12,7 +13,7 @@ JOINED := docker compose $(addprefix --file ,docker-compose.yml $(OVERRIDE) work
 FRAMEWORKS := caffe caffe2 chainer cntk horovod-mpi pytorch tensorflow-gpu
 RUNTIMES := ai-edge-litert onnxruntime
 
-.PHONY: demo test test-system test-tools test-frameworks test-compose test-gpu lint install luacheck system-packages up join join-check down
+.PHONY: demo test test-system test-all test-tools test-frameworks test-compose test-gpu lint install luacheck system-packages up join join-check down
 
 demo: install
 	$(BIN)/nasq demo
@@ -22,6 +23,9 @@ test: install
 
 test-system: test-tools
 	$(PYTEST) -m system
+
+test-all: test-tools
+	$(PYTEST)
 
 test-tools: $(VENV)/.horovod .tools/openmpi/.installed .tools/programs/.installed .tools/pytorch/.trainers .tools/pytorch/.exporter install
 
