@@ -1,6 +1,7 @@
 """Send a folder of small files through S3, and fetch it, beside `rclone copy`: `python -m benchmarks.data`.
 
 Each time and each peak of memory is that of a whole command. "A tenth" has a tenth of the files and the size.
+Nothing is deleted before the end, since ext4 creates files slowly just after many were deleted.
 """
 
 import json
@@ -20,7 +21,6 @@ import click
 import psutil
 
 from nasq import NasJobSpec
-from nasq._util.files import remove_tree
 from tests.harness import NASQ, Fleet, job_spec, until
 from tests.support.seaweed import KEYS, Seaweed
 from tests.trials.reading import checksum
@@ -72,11 +72,10 @@ def send_and_fetch(fleet: Fleet, data: Path) -> tuple[Cost, Cost, NasJobSpec]:
     upload = cost_of(fleet, *NASQ, "submit", fleet.write(spec))
     job = fleet.client.job(data.name)
     job.cancel()
-    home = fleet.folder / "empty-home"
+    home = fleet.folder / f"home-for-{data.name}"
     fetch = cost_of(
         fleet, sys.executable, "-c", FETCH, job.spec.model_dump_json(), env={"NASQ_HOME": str(home)}
     )
-    remove_tree(home)
     return upload, fetch, job.spec
 
 
@@ -85,7 +84,6 @@ def copy_with_rclone(fleet: Fleet, s3: Seaweed, data: Path) -> tuple[Cost, Cost]
     env = KEYS | {f"RCLONE_CONFIG_PEER_{name}": value for name, value in remote.items()}
     upload = cost_of(fleet, "rclone", "copy", data, "peer:nasq/rclone", env=env)
     fetch = cost_of(fleet, "rclone", "copy", "peer:nasq/rclone", fleet.folder / "copied", env=env)
-    remove_tree(fleet.folder / "copied")
     return upload, fetch
 
 
@@ -154,7 +152,7 @@ def measure(fleet: Fleet, s3: Seaweed, files: int, size: int, with_rclone: bool)
             figures[f"{step} by rclone"] = str(peer)
             figures[f"{step}, share of rclone's time"] = round(own.seconds / peer.seconds, 2)
     figures["sent after one file changed"] = f"{share_sent_after_a_change(fleet, s3, whole, size):.4%}"
-    remove_tree(whole)
+    whole.rename(fleet.folder / "moved")  # so that only the store can supply it
     fleet.coordinator()
     figures[f"fetches of each worker, with {SLOTS} slots"] = train_on_two_machines(fleet, spec, expected)
     kinds = {"no data": {}, "a tenth": tenth_spec.data, "all": spec.data}
@@ -165,7 +163,7 @@ def measure(fleet: Fleet, s3: Seaweed, files: int, size: int, with_rclone: bool)
 
 @click.command()
 @click.option("--files", default=100_000, help="The number of files.")
-@click.option("--size", default=2000, help="Their size in MB. The run needs five times that of free disk.")
+@click.option("--size", default=2000, help="Their size in MB. The run needs eight times that of free disk.")
 @click.option("--rclone/--no-rclone", default=True, help="Whether to compare with rclone, from PATH.")
 def main(files: int, size: int, rclone: bool) -> None:
     if rclone and not shutil.which("rclone"):

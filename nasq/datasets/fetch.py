@@ -54,7 +54,6 @@ class Fetch:
 
     def run(self) -> None:
         """Raise DamagedError for a fault of the store, and OSError or NasqError for one of this machine."""
-        self._copy.mark_unfinished()
         if self._copy.root.is_symlink() or not self._copy.root.is_dir():
             remove_tree(self._copy.root)
         self._copy.root.mkdir(parents=True, exist_ok=True)
@@ -66,6 +65,12 @@ class Fetch:
             self._advance(sum(part.size for part, _ in parts))
         for folder in self._folders:
             Path(folder).chmod(stat.S_IMODE(MODES["folder"]))
+        # Such a copy would count as damaged, and be fetched again without end.
+        if not self._copy.was_finished() and self._copy.signature(lambda: None) != self._signature:
+            raise NasqError(
+                f"the disk of {self._root} does not keep files' names, modes and times as they are written; "
+                "set NASQ_HOME to another disk"
+            )
         self._copy.mark_finished(self._manifest.single_file, self._signature)
 
     def _pages(self) -> Iterator[Page]:

@@ -47,8 +47,8 @@ class LocalCopy:
         self.root = folder / "files"
         self._record = folder / "fetched.json"
 
-    def mark_unfinished(self) -> None:
-        self._record.unlink(missing_ok=True)
+    def was_finished(self) -> bool:
+        return self._record.exists()
 
     def mark_finished(self, single_file: str | None, signature: int) -> None:
         with replacing(self._record) as draft:
@@ -59,17 +59,20 @@ class LocalCopy:
         return self.root / str(json.loads(self._record.read_bytes())["path"])
 
     def is_intact(self, pause: Callable[[], None]) -> bool:
-        """Look at every file, and call `pause` now and then. An unfinished copy is not intact."""
+        """Return whether the copy is finished and unchanged. See `signature`."""
         try:
-            expected = json.loads(self._record.read_bytes())["signature"]
-            signature = signature_of("", state_of(self.root.lstat()))
-            for count, (path, info) in enumerate(self.scan(), 1):
-                signature += signature_of(path, state_of(info))
-                if count % _ENTRIES_BETWEEN_PAUSES == 0:
-                    pause()
+            return bool(json.loads(self._record.read_bytes())["signature"] == self.signature(pause))
         except (OSError, ValueError):
             return False
-        return bool(signature == expected)
+
+    def signature(self, pause: Callable[[], None]) -> int:
+        """Look at every file, and call `pause` now and then."""
+        signature = signature_of("", state_of(self.root.lstat()))
+        for count, (path, info) in enumerate(self.scan(), 1):
+            signature += signature_of(path, state_of(info))
+            if count % _ENTRIES_BETWEEN_PAUSES == 0:
+                pause()
+        return signature
 
     def scan(self) -> Iterator[tuple[str, os.stat_result]]:
         """Yield what is there, in the order of a manifest. The caller may delete what it has just got."""

@@ -47,6 +47,7 @@ class DataProvider:
         """Return an intact copy of some data, fetched if need be, which stays until `in_use` closes."""
 
         def fetch(folder: Path) -> None:
+            self._cache.evict()
             fetch_in_process(
                 self._settings,
                 stored.digest,
@@ -58,7 +59,6 @@ class DataProvider:
             return LocalCopy(folder).is_intact(lambda: show(f"{name}, checking its copy"))
 
         show(name)  # while another worker of this machine fetches it
-        self._cache.evict()
         self._cache.hold(stored.digest, in_use, fetch, is_intact)
         return LocalCopy(self._cache.folder / stored.digest)
 
