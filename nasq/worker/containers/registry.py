@@ -9,7 +9,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
-from urllib.error import HTTPError, URLError
+from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import Request, urlopen
 
@@ -22,7 +22,6 @@ _MANIFESTS = (
     "application/vnd.docker.distribution.manifest.list.v2+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 )
-_LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1)(:\d+)?")
 
 
 def current_digest(reference: str) -> str:
@@ -31,9 +30,9 @@ def current_digest(reference: str) -> str:
     if ":" in version:
         return full_name(reference)
     host = "registry-1.docker.io" if registry == DOCKER_HUB else registry
-    path = f"{host}/v2/{repository}/manifests/{version}"
+    scheme = "http" if os.environ.get("APPTAINER_NOHTTPS", "").lower() in ("1", "true") else "https"
     try:
-        manifest = _manifest(path, registry)
+        manifest = _get_signed_in(f"{scheme}://{host}/v2/{repository}/manifests/{version}", registry)
     except HTTPError as error:
         words = " ".join(error.read(500).decode(errors="replace").split())
         raise ContainerError(f"{registry} answers {error.code} for {reference}: {words}") from None
@@ -41,17 +40,6 @@ def current_digest(reference: str) -> str:
         cause = getattr(error, "reason", error)
         raise ContainerError(f"cannot ask {registry} for {reference}: {cause}") from None
     return f"{registry}/{repository}@sha256:{hashlib.sha256(manifest).hexdigest()}"
-
-
-def _manifest(path: str, registry: str) -> bytes:
-    """Get a manifest. As in Apptainer, plain HTTP is only for this machine, or with APPTAINER_NOHTTPS."""
-    try:
-        return _get_signed_in(f"https://{path}", registry)
-    except URLError as error:
-        allows_http = _LOOPBACK.fullmatch(registry) or os.environ.get("APPTAINER_NOHTTPS") in ("1", "true")
-        if isinstance(error, HTTPError) or not allows_http:
-            raise
-    return _get_signed_in(f"http://{path}", registry)
 
 
 def _get_signed_in(url: str, registry: str) -> bytes:
