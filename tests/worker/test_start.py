@@ -20,18 +20,13 @@ def starting_with(machine, code):
     machine.env["PYTHONPATH"] = str(machine.folder / "site")
 
 
-def test_the_readmes_job_succeeds_where_billiard_spawns_by_default(machine):
+def test_a_job_succeeds_where_billiard_spawns_by_default(machine):
     starting_with(
         machine,
         "import billiard.context as c; c._default_context._default_context = c._concrete_contexts['spawn']",
     )
-    readme = (ROOT / "README.md").read_text()
-    (machine.folder / "model.py").write_text(
-        re.search(r"```python\n(# model.py.*?)```", readme, re.DOTALL)[1]
-    )
-    (machine.folder / "job.yaml").write_text(re.search(r"```yaml\n(.*?)```", readme, re.DOTALL)[1])
-    (machine.folder / ".gitignore").write_text("site/\nprocess-*\n")
-    run = machine.start("run", "job.yaml", "--json", env={"FORKED_BY_MULTIPROCESSING": "1"})
+    job = machine.write(job_spec(4, train=(2, 1)))
+    run = machine.start("run", job, "--json", env={"FORKED_BY_MULTIPROCESSING": "1"})
     assert run.wait(120) == 0, run.err()
     assert json.loads(run.out())["best"]["stage"] == "train"
 
