@@ -1,0 +1,86 @@
+"""Containers die with their workers, and a runtime's faults are not held against trials."""
+
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from nasq.guard.own_processes import KEEPER
+from tests.containers.images import spec_in
+from tests.harness import SCORE, causes, command, running, slot_of, until
+
+LEASE = 4
+
+
+def kill(processes):
+    for signal in (psutil.Process.suspend, psutil.Process.kill):  # so that none sees another die
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                signal(process)
+
+
+def tree_of(pid):
+    return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+
+
+def waiting(fleet, image):
+    job = fleet.client.submit(spec_in(image, function="inside:resumable", args=fleet.held()))
+    until(lambda: job.trials(state="running"), 280)  # the image may have to be pulled
+    running(job, 1, "starts")
+    return job
+
+
+@pytest.mark.parametrize("victim", ["main process", "slot", "whole tree"])
+def test_after_sigkill_no_container_is_left_and_the_trial_goes_on_elsewhere(empty, python_image, victim):
+    worker = empty.worker("first")
+    job = waiting(empty, python_image)
+    before = set(empty.containers())
+    [keeper] = empty.processes(argument=f"{KEEPER} ")
+    victims = {"main process": [psutil.Process(worker.pid)], "slot": [slot_of(keeper)]}
+    started = time.monotonic()
+    kill(victims.get(victim) or tree_of(worker.pid))
+    until(lambda: before.isdisjoint(empty.containers()), LEASE)
+    print(f"gone after {time.monotonic() - started:.2f} s")
+    empty.worker("second")
+    running(job, 1, "starts", 2)
+    empty.open("search", 0)
+    job.wait(60)
+    assert job.trial(1).value == 2
+
+
+def test_a_later_worker_removes_what_is_left_when_the_reaper_dies_too(empty, python_image):
+    worker = empty.worker("first")
+    job = waiting(empty, python_image)
+    kill([*empty.processes(name="nasq-reaper"), *tree_of(worker.pid)])
+    job.cancel()
+    empty.worker("second")
+    until(lambda: not empty.containers(), LEASE)
+
+
+def test_a_container_dies_with_nasq_run(empty, python_image):
+    spec = spec_in(python_image, function="inside:resumable", args=empty.held())
+    options = [f"--containers={empty.runtime}", f"--mount={empty.gates}", "--slots=1"]
+    run = empty.start("run", empty.write(spec), *options, env={"NASQ_REDIS_URL": None})
+    until(lambda: list(empty.folder.glob("home/**/checkpoints/starts")) or run.poll() is not None, 280, 0.2)
+    assert empty.containers(), run.err()
+    run.kill()
+    until(lambda: not empty.containers(), 2 * LEASE)
+
+
+def test_a_runtime_that_cannot_start_a_container_is_the_workers_fault(empty, base_image):
+    (gone := empty.folder / "gone").mkdir()
+    empty.worker("broken", f"--mount={gone}")
+    line = 'echo score=1; test $NASQ_TRIAL_ID = 2 || until test -e "$0/go"; do sleep 0.05; done'
+    block = command("sh", "-c", line, str(empty.gates), metric_patterns=SCORE)
+    job = empty.client.submit(spec_in(base_image, 2, **block))
+    until(lambda: job.trials(state="running"), 280)
+    running(job, 1, "score")
+    gone.rmdir()
+    (empty.gates / "go").touch()
+    until(lambda: causes(empty, job, 2)[:1] == ["worker_broken"])
+    reason = empty.ledger.read.attempts(job.id, 2)[0].reason
+    assert f"its container failed: {empty.runtime}:" in reason and "gone" in reason
+    empty.worker("sound")
+    job.wait(60)
+    assert [each.state for each in job.trials()] == ["succeeded"] * 2
