@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 from contextlib import closing
 
@@ -49,6 +50,25 @@ def hasty(tmp_path):
 def s3(tmp_path_factory):
     with closing(Seaweed(tmp_path_factory.mktemp("s3"))) as server:
         yield server
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """The words that run a program with 8 MB at `disk`, which only that program sees."""
+    (tmp_path / "disk").mkdir()
+    words = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o size=8m tmpfs "$0" && exec "$@"',
+        tmp_path / "disk",
+    ]
+    try:
+        subprocess.run([*words, "true"], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("a disk of its own needs root on Linux")
+    return words
 
 
 @pytest.fixture

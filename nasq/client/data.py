@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,7 +14,7 @@ from nasq.datasets.source import Source
 from nasq.datasets.submit import Submit, forget_uses_without_job, submitting
 from nasq.display.progress import transfer_display
 from nasq.errors import InputError, NasqError, UnreachableError
-from nasq.job_code.credentials import BACKUP_START, why_secret
+from nasq.job_code.credentials import why_left_out_of_data
 from nasq.ledger.connection import NoSuchJob
 from nasq.model.base import SHARED_FLEET
 from nasq.spec.data import StoredData
@@ -23,10 +22,6 @@ from nasq.spec.job import NasJobSpec
 
 log = logging.getLogger(__name__)
 
-_VERSION_CONTROL = (".git", ".hg", ".svn")
-# `why_secret` takes longer than to send a small file, so it is asked only about files that it might refuse.
-_SUSPECT_NAME = re.compile(r"^[._]|env|kaggle|credential|secret", re.IGNORECASE)
-_SUSPECT_STARTS = (b"\x1f\x8b", BACKUP_START, b"REDIS", b"*2\r\n")
 _MOST_NAMED = 3
 
 
@@ -100,24 +95,10 @@ def _measure(
     measured = {}
     for name, path in paths.items():
         if os.path.lexists(path) or not spec.data[name].stored:
-            source = Source(path, forbidden, why_left_out)
+            source = Source(path, forbidden, why_left_out_of_data)
             with _explained(name, connection):
                 measured[name] = (source, *source.measure())
     return measured
-
-
-def why_left_out(path: str, start: bytes) -> str | None:
-    """Say why a file or a folder is not sent with data: by its name, or else by the start of its content."""
-    name = path.rpartition("/")[2]
-    if name in _VERSION_CONTROL:
-        return "it belongs to version control"
-    if start:
-        is_suspect = start.startswith(_SUSPECT_STARTS) or b"PRIVATE KEY" in start
-    else:
-        is_suspect = bool(_SUSPECT_NAME.search(name))
-    if is_suspect:
-        return why_secret(Path(path))
-    return None
 
 
 def _send(submit: Submit, name: str, source: Source, files: int, size: int) -> StoredData:

@@ -1,4 +1,4 @@
-"""Recognize the files that hold credentials or a whole ledger, and so are not sent with a job's code."""
+"""Recognize the files that hold credentials or a whole ledger, and so are not sent with a job."""
 
 import re
 import zlib
@@ -21,6 +21,10 @@ _PRIVATE_KEY = re.compile(
 )
 _REDIS_DATA = re.compile(rb"REDIS\d{4}\xfa|\*2\r\n\$6\r\nSELECT\r\n")
 _BYTES_READ = 8192
+_VERSION_CONTROL = (".git", ".hg", ".svn")
+# `why_secret` takes longer than to send a small file, so it is asked only about files that it might refuse.
+_SUSPECT_NAME = re.compile(r"^[._]|env|kaggle|credential|secret", re.IGNORECASE)
+_SUSPECT_STARTS = (b"\x1f\x8b", BACKUP_START, b"REDIS", b"*2\r\n")
 
 
 def why_secret(path: Path) -> str | None:
@@ -40,4 +44,18 @@ def why_secret(path: Path) -> str | None:
         return "it is a backup, with everyone's jobs"
     if path.suffix != ".py" and _PRIVATE_KEY.search(start):
         return "it holds a private key"
+    return None
+
+
+def why_left_out_of_data(path: str, start: bytes) -> str | None:
+    """Say why a file or a folder is not sent with data: by its name, or else by the start of its content."""
+    name = path.rpartition("/")[2]
+    if name in _VERSION_CONTROL:
+        return "it belongs to version control"
+    if start:
+        is_suspect = start.startswith(_SUSPECT_STARTS) or b"PRIVATE KEY" in start
+    else:
+        is_suspect = bool(_SUSPECT_NAME.search(name))
+    if is_suspect:
+        return why_secret(Path(path))
     return None

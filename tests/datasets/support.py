@@ -3,12 +3,12 @@
 import random
 
 from nasq.artifacts import open_store
-from nasq.client.data import why_left_out
 from nasq.datasets.fetch import Fetch
 from nasq.datasets.local_copy import LocalCopy
 from nasq.datasets.objects import DataObjects
 from nasq.datasets.source import Source
 from nasq.datasets.submit import submitting
+from nasq.job_code.credentials import why_left_out_of_data
 
 MB = 1 << 20
 
@@ -37,7 +37,7 @@ def tree(root):
 
 
 def source(path):
-    return Source(path, {}, why_left_out)
+    return Source(path, {}, why_left_out_of_data)
 
 
 class Store:

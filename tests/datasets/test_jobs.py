@@ -16,7 +16,6 @@ from nasq.worker.assets.data import fetched_data
 from tests.datasets.support import MB, Store, noise, photos, tree, write
 from tests.harness import NASQ, Fleet, job_spec, until
 from tests.trials.reading import checksum
-from tests.worker.test_full_disk import small_disk  # noqa: F401
 
 
 def reading(data, count=1, **args):
@@ -164,7 +163,7 @@ def test_a_terminal_gets_a_bar(fleet, tmp_path):
 
 
 @pytest.mark.system
-def test_a_full_disk_is_named_on_either_side(fleet, small_disk, tmp_path):  # noqa: F811
+def test_a_full_disk_is_named_on_either_side(fleet, small_disk, tmp_path):
     spec = reading(write(tmp_path / "data", {"large": noise(9 * MB)}))
     cramped = {"NASQ_ARTIFACTS": str(tmp_path / "disk")}
     said = fleet.nasq("submit", fleet.write(spec), program=[*small_disk, *NASQ], env=cramped, status=1).err()

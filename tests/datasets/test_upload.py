@@ -8,10 +8,9 @@ from itertools import count
 
 import pytest
 
-from nasq.client.data import why_left_out
 from nasq.datasets import source as limits
 from nasq.errors import InputError, NasqError
-from nasq.job_code.credentials import why_secret
+from nasq.job_code.credentials import why_left_out_of_data, why_secret
 from tests.datasets.support import MB, noise, photos, source, tree, write
 
 KEY = b"-----BEGIN OPENSSH PRIVATE KEY-----\nabc\n"
@@ -200,4 +199,6 @@ def test_the_quick_check_for_credentials_misses_nothing_that_the_full_one_finds(
         path = tmp_path / ("".join(draw.choices(words, k=draw.randint(1, 3))).rstrip(".") or "a")
         content = draw.choices(starts, [10, 1, 1, 1, 1])[0]
         path.write_bytes(content)
-        assert (why_left_out(str(path), b"") or why_left_out(str(path), content)) == why_secret(path)
+        assert (
+            why_left_out_of_data(str(path), b"") or why_left_out_of_data(str(path), content)
+        ) == why_secret(path)

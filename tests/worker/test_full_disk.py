@@ -1,6 +1,5 @@
 """A disk that fills up under a worker."""
 
-import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -9,25 +8,6 @@ import pytest
 from tests.harness import Fleet, command, job_spec, running, until
 
 pytestmark = pytest.mark.system
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    """The words that run a program with 8 MB at `disk`, which only that program sees."""
-    (tmp_path / "disk").mkdir()
-    words = [
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        'mount -t tmpfs -o size=8m tmpfs "$0" && exec "$@"',
-        tmp_path / "disk",
-    ]
-    try:
-        subprocess.run([*words, "true"], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip("a disk of its own needs root on Linux")
-    return words
 
 
 def test_a_disk_that_others_fill_pauses_its_worker_and_costs_no_trial(hasty, small_disk, tmp_path):

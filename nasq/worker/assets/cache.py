@@ -68,12 +68,15 @@ class AssetCache:
         _note_use(folder)
         return folder
 
-    def evict(self) -> Eviction:
-        """Delete the unused assets that the policy chooses, and what is left of killed preparations."""
+    def evict(self, needed_bytes: int = 0) -> Eviction:
+        """Delete the unused assets that the policy chooses, and what is left of killed preparations.
+
+        `needed_bytes` are about to be written.
+        """
         folders = [
             lock.with_suffix("") for lock in self.folder.glob("*.lock") if lock.with_suffix("").is_dir()
         ]
-        disk_is_low = bool(folders) and shutil.disk_usage(self.folder).free < _LOW_DISK_BYTES
+        disk_is_low = bool(folders) and shutil.disk_usage(self.folder).free < _LOW_DISK_BYTES + needed_bytes
         unused_for = {}
         for folder in folders:
             with _unless_needed(folder) as is_unused, suppress(FileNotFoundError):

@@ -47,7 +47,7 @@ class DataProvider:
         """Return an intact copy of some data, fetched if need be, which stays until `in_use` closes."""
 
         def fetch(folder: Path) -> None:
-            self._cache.evict()
+            self._cache.evict(stored.size)
             fetch_in_process(
                 self._settings,
                 stored.digest,
