@@ -80,6 +80,8 @@ def _run_engine(create: list[str], record: Path, stop: threading.Event) -> int:
 def _run_apptainer(command: list[str], name: str, stop: threading.Event) -> int:
     _stop_when_asked(stop, name, lambda: False)
     status, errors = _run_attached(command)
+    if status == 128 + signal.SIGCONT:  # its init woke from `terminate`, and found the command gone
+        return -signal.SIGTERM
     fatal = _FATAL.search(errors)
     if status != _APPTAINER_FAILED or not fatal:
         return exit_status(status)

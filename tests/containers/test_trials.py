@@ -23,6 +23,7 @@ def box(new_fleet):
         for name, content in [wheel("kept", 2), wheel("old", 2), wheel("added", 3, "Requires-Dist: kept")]:
             (fleet.folder / "wheels" / name).write_bytes(content)
         env = {"OF_THE_HOST": "1", "NCCL_DEBUG": "WARN", "NASQ_GRACE_SECONDS": "3", "UV_NO_INDEX": "1"}
+        env["UV_PYTHON_DOWNLOADS"] = "never"
         (fleet.folder.parent / "wheels").symlink_to(fleet.folder / "wheels")
         env["UV_FIND_LINKS"] = str(fleet.folder.parent / "wheels")  # uv splits this at commas
         options = [f"--mount={fleet.folder}/shared:/shared:ro", f"--data=photos={fleet.folder}/wheels"]
@@ -39,7 +40,8 @@ def test_a_function_runs_with_the_images_libraries_and_sees_little_of_the_host(b
     hidden = [str(box.folder / "appendonlydir"), str(box.folder / "home" / "containers"), sys.prefix]
     args = {"modules": ["of_image"], "paths": [*hidden, "/shared", str(box.gates)]}
     env = {"TEXT": AWKWARD, "LINE": ' a "b" # $c', "DOCKER_HOST": "unix:///nowhere", "LONG": "x" * 100_000}
-    top = {"space": {"x": [AWKWARD]}, "data": {"photos": {"from": "worker"}}}
+    data = {"photos": {"from": "worker"}, "sent": str(box.folder / "wheels")}
+    top = {"space": {"x": [AWKWARD]}, "data": data}
     prepare = ["sh", "-c", "touch ~/prepared"]
     job = box.run(spec_in(python_image, function="inside:look", args=args, env=env, prepare=prepare, top=top))
     found = found_by(job)
@@ -52,7 +54,7 @@ def test_a_function_runs_with_the_images_libraries_and_sees_little_of_the_host(b
     assert (found["env"]["CUDA_VISIBLE_DEVICES"], found["env"]["NVIDIA_VISIBLE_DEVICES"]) == ("", "void")
     assert found["exists"] == ["/shared", str(box.gates)]
     assert found["writable"] == [str(box.gates)]
-    assert len(found["data"]["photos"]) == 3
+    assert len(found["data"]["photos"]) == len(found["data"]["sent"]) == 3
     assert "prepared" in found["home"]
     assert len(found["slot"]) == 2  # its code and its scratch folder
     assert found["shm"] > psutil.virtual_memory().total / 3
@@ -151,6 +153,13 @@ def test_requirements_add_to_the_images_packages_and_replace_only_what_they_must
     assert found["packages"].count("kept==1") == 1
 
 
+def test_a_python_that_the_image_lacks_is_named(box, base_image, tmp_path):
+    (tmp_path / "requirements.txt").write_text("added\n")
+    spec = spec_in(base_image, **command("python", "-V"), requirements="requirements.txt", python="3.12")
+    spec.code = tmp_path
+    assert "it needs Python ==3.12.*, and the image has none" in box.run(spec).reason
+
+
 def test_a_rerun_uses_the_image(box, python_image):
     job = box.run(spec_in(python_image, function="inside:look"))
     assert "add --containers" in box.nasq("rerun", job.id, 1, status=2).err()
@@ -164,3 +173,7 @@ def test_the_check_tries_the_runtime(box):
     if box.runtime == "docker":
         failed = box.nasq(*check, status=1, env={"DOCKER_HOST": f"unix://{box.folder.parent}/none"})
         assert "Cannot connect to the Docker daemon" in failed.out()
+        failed = box.nasq(
+            *check[:1], *check[2:], status=1, env={"DOCKER_HOST": f"unix://{box.folder.parent}/none"}
+        )
+        assert "Cannot connect to the Docker daemon" in failed.err()

@@ -106,7 +106,7 @@ def test_mounts_are_quoted_and_the_entry_point_runs_in_its_own_folder(runtime):
 def test_only_a_gang_has_the_hosts_shared_memory():
     assert "--ipc=host" not in kept("docker", {}).command
     assert "--ipc=host" in kept("docker", {}, in_gang=True).command
-    assert any("/dev/shm" in word for word in kept("apptainer", {}, in_gang=True).command)
+    assert "--mount=type=bind,source=/dev,destination=/dev" in kept("apptainer", {}, in_gang=True).command
 
 
 def test_files_belong_to_the_workers_user(monkeypatch):

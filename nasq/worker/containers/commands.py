@@ -62,7 +62,7 @@ def apptainer_arguments(run: Run, workdir: str) -> list[str]:
     if run.shared_memory:
         words.append("--ipc")
     else:
-        mounts.append(Mount.at_same_path("/dev/shm"))
+        mounts.append(Mount.at_same_path("/dev"))  # it refuses to mount /dev/shm alone
     if run.gpus:
         words.append("--nv")
     return [*words, *_mount_options(mounts), run.image, *run.command]

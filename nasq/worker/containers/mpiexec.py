@@ -32,7 +32,8 @@ def write_script(container: Container, mpiexec: str) -> str:
 def main(container: str, *command: str) -> None:
     shared = Path(tempfile.gettempdir())  # the rendezvous has its own, where the placeholders write
     inside = _CONTAINER.validate_json(container)
-    kept = inside.keep(command, {}, shared, shared / "container", [Mount.at_same_path(shared)], in_gang=True)
+    env, mounts = {"TMPDIR": str(shared)}, [Mount.at_same_path(shared)]
+    kept = inside.keep(command, env, shared, shared / "container", mounts, in_gang=True)
     os.execve(kept.command[0], kept.command, kept.env)
 
 

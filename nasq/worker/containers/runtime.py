@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from nasq.errors import last_line
+from nasq.errors import UnreachableError, last_line
 from nasq.guard.container_records import start_reaper
 from nasq.job_code.requirements import short_hash
 from nasq.launchers.custom import ENTRYPOINT
@@ -31,9 +31,14 @@ _OLDEST_FOR_FUNCTIONS = [3, 8]
 
 
 class Runtime:
-    """Prepares images for jobs. Until `close`, a reaper removes containers that have lost their keepers."""
+    """Prepares images for jobs. Until `close`, a reaper removes containers that have lost their keepers.
+
+    Raises:
+        ContainerError: The runtime does not answer.
+    """
 
     def __init__(self, containers: Containers, home: Path) -> None:
+        describe_runtime(containers)
         self._containers = containers
         engine = short_hash(
             socket.gethostname(), containers.runtime, *map(os.environ.get, _CHOOSE_THE_ENGINE)
@@ -78,6 +83,13 @@ class Runtime:
                 "use another image, or add `requirements` with `python`"
             )
         return container
+
+    def raise_if_down(self) -> None:
+        """Raise UnreachableError if the runtime does not answer, as while its daemon restarts."""
+        try:
+            describe_runtime(self._containers)
+        except ContainerError as error:
+            raise UnreachableError(str(error)) from None
 
     def evict(self) -> None:
         self._store.evict()

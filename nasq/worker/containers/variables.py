@@ -21,8 +21,8 @@ _ADDS_TO_APPTAINER = re.compile(r"(APPTAINER|SINGULARITY)(ENV_.*|_(BIND|BINDPATH
 
 SEPARATE_PROCESS_IDS = {
     "MPIR_CVAR_CH4_CMA_ENABLE": "0",
-    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
-    "OMPI_MCA_smsc": "^cma",
+    "OMPI_MCA_btl": "self,tcp",  # in shared memory, two ranks with the same id take each other for themselves
+    "OMPI_MCA_btl_tcp_if_include": "lo",
     "PMIX_MCA_gds": "hash",
     "UCX_POSIX_USE_PROC_LINK": "n",
     "UCX_TLS": "^cma",

@@ -17,6 +17,7 @@ from nasq.policies.packages import JobPins, agreement, image_pin, with_image, wi
 from nasq.spec.trial import TrialJobSpec
 from nasq.worker.assets.provider import Prepared, ShowProgress, Wanted
 from nasq.worker.containers.container import Container
+from nasq.worker.containers.image import ContainerError
 from nasq.worker.containers.runtime import Runtime, is_unfailed
 from nasq.worker.environments.cache import EnvironmentCache
 from nasq.worker.environments.uv import BuildError
@@ -45,7 +46,12 @@ class EnvironmentProvider:
         while True:
             before = self._packages.read(job)
             with ExitStack() as attempt:
-                prepared, after = self._prepare_as_pinned(wanted, gpus, before, attempt, show)
+                try:
+                    prepared, after = self._prepare_as_pinned(wanted, gpus, before, attempt, show)
+                except ContainerError:
+                    if self._runtime:  # an outage must not fail the job
+                        self._runtime.raise_if_down()
+                    raise
                 if after == before or self._packages.replace(job, before, after):
                     in_use.push(attempt.pop_all())
                     return prepared

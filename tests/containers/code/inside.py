@@ -87,6 +87,13 @@ def torch_sum(trial):
     return float(total)
 
 
+def tensorflow_sum(trial):
+    import tensorflow as tf
+
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    return float(strategy.reduce("SUM", strategy.run(lambda: tf.constant(trial.rank + 1.0)), axis=None))
+
+
 def resumable(trial):
     saved = trial.checkpoint_dir / "starts"
     starts = int(saved.read_text()) + 1 if saved.exists() else 1

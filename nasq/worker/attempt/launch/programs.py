@@ -150,6 +150,8 @@ def plan_programs(
         programs[0] = in_foreground(programs[0])
     if tool.container:
         mounts = _mounts(folders, [*task.data.values(), *texts])
+        if "PMIX_SERVER_TMPDIR" in peers.variables:  # Open MPI's ranks share files with their mpiexec
+            mounts.append(Mount.at_same_path(peers.variables["PMIX_SERVER_TMPDIR"]))
         keep = partial(
             tool.container.keep, in_gang=request.world_size > 1, is_interactive=bool(in_foreground)
         )
