@@ -113,7 +113,9 @@ def damage_copies(rig: Rig, rng: Random, worker: str) -> Struck:
         time.sleep(0.05)
     if not files:
         return None
-    return {"missing": "sent-number", "unmended": damaged()}
+    unmended = damaged()
+    time.sleep(rig.lease / 4)  # the rest of the fetch
+    return {"missing": "was damaged", "unmended": unmended}
 
 
 def stall(rig: Rig, rng: Random, worker: str) -> Struck:

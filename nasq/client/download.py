@@ -13,9 +13,11 @@ from nasq.artifacts.layout import AttemptId, architecture_digest
 from nasq.client.connection import Connection
 from nasq.errors import InputError, NasqError
 from nasq.job_code.bundle import CODE_MARKER, Bundle, unpack
+from nasq.ledger import Ledger
 from nasq.ledger.commands.queries import Queries
 from nasq.model.jobs import CodeVersion
 from nasq.model.records import TrialRecord
+from nasq.policies.packages import image_digest
 from nasq.spec.values import trial_seed
 
 log = logging.getLogger(__name__)
@@ -24,7 +26,7 @@ log = logging.getLogger(__name__)
 def download(connection: Connection, job: str, trial: TrialRecord, target: Path) -> None:
     """Copy a trial's output folder into `target`, in place of any earlier download there."""
     _check_has_files(connection, job, trial)
-    about = _provenance(connection.ledger.read, job, trial)
+    about = _provenance(connection.ledger, job, trial)
     try:
         with staging_folder(target) as staged:
             copied = _copy_outputs(connection, job, trial, staged)
@@ -37,9 +39,10 @@ def download(connection: Connection, job: str, trial: TrialRecord, target: Path)
         raise InputError(f"cannot download to {target}: {error.strerror}") from None
 
 
-def _provenance(read: Queries, job: str, trial: TrialRecord) -> dict[str, Any]:
+def _provenance(ledger: Ledger, job: str, trial: TrialRecord) -> dict[str, Any]:
     """Return what `nasq.json` says of a trial: enough to tell what it is, and to run it again."""
-    summary, version = read.summary(job), read.code_version(job, trial.updates)
+    summary, version = ledger.read.summary(job), ledger.read.code_version(job, trial.updates)
+    image = (version.spec.get(trial.stage) or version.spec["search"])["job"].get("image")
     result = json.loads(trial.model_dump_json())  # which has null for NaN
     finalist = next((each for each in summary.finalists if trial.id in each.trials), None)
     return {
@@ -53,6 +56,7 @@ def _provenance(read: Queries, job: str, trial: TrialRecord) -> dict[str, Any]:
         "version": trial.version,
         "code_digest": version.digest if version.is_wanted_one else None,
         "data_digests": _data_digests(version.spec) if version.is_wanted_one else None,
+        "image_digest": image and image_digest(ledger.packages.read(job), image),
         "git_commit": version.git.get("git_commit"),
         "git_dirty": version.git.get("git_dirty", False),
         "finalist": finalist.model_dump() if finalist else None,

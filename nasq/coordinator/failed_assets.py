@@ -7,7 +7,6 @@ from nasq.ledger.connection import NoSuchJob
 from nasq.model.members import Member
 from nasq.queue.outbox import OutboxRunner
 from nasq.scheduling.allocation import builders
-from nasq.scheduling.explain import failed_asset
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.resources import Asset, data_asset
 
@@ -35,7 +34,7 @@ def common_failure(spec: NasJobSpec, stage: StageName, workers: list[Member], st
     """Say why a stage's assets cannot be prepared, if every worker that could run the stage has failed."""
     block = spec.stages()[stage]
     tried = builders(block, workers)
-    failed = [failed_asset(block, worker, started_at) for worker in tried]
+    failed = [worker.failed_asset(block, started_at) for worker in tried]
     if not failed or not failed[0] or None in failed:
         return None
     if len(tried) == 1:

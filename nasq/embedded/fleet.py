@@ -116,9 +116,7 @@ def check_fit(spec: NasJobSpec, capabilities: Capabilities, slots: Slots) -> Non
     No other worker can join an embedded fleet, so such a job would otherwise wait for ever.
     """
     worker = capabilities.member("", "", "", slots, 0)
-    for name, data in spec.data.items():
-        if data.source and name not in worker.data:
-            raise InputError(f"data.{name}: is from the worker; say where it is, with --data {name}=PATH")
+    capabilities.declared_data(spec)
     for stage, job in spec.stages().items():
         request = job.resources.model_copy(update={"worker_data": []})
         built = worker.as_if_built(request)

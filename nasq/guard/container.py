@@ -13,6 +13,7 @@ import json
 import os
 import re
 import resource
+import select
 import signal
 import subprocess
 import sys
@@ -33,8 +34,10 @@ _FAULT_STATUS = 125
 _NOT_FOUND_STATUS = 127
 _APPTAINER_FAILED = 255
 _FATAL = re.compile(r"^FATAL: {3}(.*)", re.MULTILINE | re.DOTALL)
-_CANNOT_EXECUTE = re.compile(r'".*": executable file not found|permission denied$|stat |exec |is a directory')
-"""Apptainer's words for a command that is missing from the image, which is the job's mistake."""
+_CANNOT_EXECUTE = re.compile(
+    r'executable file .*not found|exec: "|^(permission denied$|stat |exec |is a directory)'
+)
+"""The runtimes' words for a command that is missing from the image, which is the job's mistake."""
 _DO_NOT_KILL = ("CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG", "WINCH")
 _KILLING_SIGNALS = set(range(1, 32)) - {getattr(signal, f"SIG{name}") for name in _DO_NOT_KILL}
 _LOOKS_BEFORE_ASKING = 20
@@ -65,13 +68,13 @@ def _run_engine(create: list[str], record: Path, stop: threading.Event) -> int:
         start = [client, "start", "--attach", name]
         if create[2] == "--interactive":
             start.insert(2, "--interactive")
-        status, errors = _run_attached(start)
+        status, errors = _run_attached(start, stop)
         inspected = _ask([client, "container", "inspect", "--format={{json .State}}", name])
         if inspected.returncode:
             raise _Fault(inspected.stderr)
         state = json.loads(inspected.stdout)
         if state.get("Error") or state["Status"] not in ("exited", "stopped") or state["ExitCode"] != status:
-            raise _Fault(state.get("Error") or errors.strip().rpartition("\n")[2])
+            return _unless_fault(state.get("Error") or errors.strip().rpartition("\n")[2])
         if status and state.get("OOMKilled"):
             print("nasq: the container ran out of main memory", file=sys.stderr, flush=True)
         return exit_status(status)
@@ -79,29 +82,43 @@ def _run_engine(create: list[str], record: Path, stop: threading.Event) -> int:
 
 def _run_apptainer(command: list[str], name: str, stop: threading.Event) -> int:
     _stop_when_asked(stop, name, lambda: False)
-    status, errors = _run_attached(command)
+    status, errors = _run_attached(command, stop)
     if status == 128 + signal.SIGCONT:  # its init woke from `terminate`, and found the command gone
         return -signal.SIGTERM
     fatal = _FATAL.search(errors)
     if status != _APPTAINER_FAILED or not fatal:
         return exit_status(status)
-    if _CANNOT_EXECUTE.match(fatal[1]):
+    return _unless_fault(fatal[1])
+
+
+def _unless_fault(words: str) -> int:
+    """Return the status of a command that the runtime could not execute. Raise for any other error."""
+    if _CANNOT_EXECUTE.search(words):
         return _NOT_FOUND_STATUS
-    raise _Fault(fatal[1])
+    raise _Fault(words)
 
 
 def _ask(command: list[str], text: str = "") -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, input=text, capture_output=True, encoding="utf-8", errors="replace")
 
 
-def _run_attached(command: list[str]) -> tuple[int, str]:
+def _run_attached(command: list[str], stop: threading.Event) -> tuple[int, str]:
     """Run a runtime's client and pass its output on. Return its status, and the end of its standard error."""
     reader, writer = os.pipe()
     stdout = writer if os.path.sameopenfile(1, 2) else None  # one pipe keeps the order of the lines
     client = subprocess.Popen(command, stdout=stdout, stderr=writer, preexec_fn=die_with_parent)
     os.close(writer)
     end = b""
-    for chunk in iter(lambda: os.read(reader, 65_536), b""):
+    while True:
+        # Processes that outlive the client may hold the pipe. They are waited for only after a stop.
+        is_over = client.poll() is not None and not stop.is_set()
+        if not select.select([reader], [], [], 0 if is_over else 0.5)[0]:
+            if is_over:
+                break
+            continue
+        chunk = os.read(reader, 65_536)
+        if not chunk:
+            break
         sys.stderr.buffer.write(chunk)
         sys.stderr.buffer.flush()
         end = (end + chunk)[-2000:]

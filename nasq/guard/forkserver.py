@@ -59,7 +59,7 @@ def main(idle: float, modules: list[str]) -> None:
     def start(request: dict[str, Any]) -> int:
         child = guard.fork()
         if not child:
-            become_root()
+            become_root(request)
             set_process_name("nasq-trial")
             forked_child.run(request["command"], request["cwd"], request["env"])
         return child

@@ -17,7 +17,7 @@ from nasq.guard.tree import become_root
 def start(request: dict[str, Any]) -> int:
     """Start the request's command as the root of a process tree, and return its process id."""
     root = subprocess.Popen(
-        request["command"], cwd=request["cwd"], env=request["env"], preexec_fn=become_root
+        request["command"], cwd=request["cwd"], env=request["env"], preexec_fn=lambda: become_root(request)
     )
     root.returncode = 0  # `Tree.reap` collects the exit status, so `subprocess` must not
     return root.pid

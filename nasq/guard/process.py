@@ -110,6 +110,7 @@ class GuardedProcess:
         grace: The seconds from SIGTERM to SIGKILL.
         heartbeat_timeout: If given, the tree is also killed after so many seconds without a `heartbeat`.
         root_only: Whether SIGTERM goes only to the root process, and not to its descendants.
+        respects_permissions: Whether even root cannot write to read-only files in the tree. Linux only.
         reuse: Whether the guard may stay for the next tree, for as long as this process lives.
         input: The file descriptor for stdin. The default is /dev/null.
         guard: A fork server to fork the tree from. By default an ordinary guard runs the command.
@@ -125,6 +126,7 @@ class GuardedProcess:
         grace: float,
         heartbeat_timeout: float | None = None,
         root_only: bool = False,
+        respects_permissions: bool = False,
         reuse: bool = False,
         input: int | None = None,
         guard: GuardClient | None = None,
@@ -143,6 +145,7 @@ class GuardedProcess:
             "grace": grace,
             "heartbeat_timeout": heartbeat_timeout,
             "root_only": root_only,
+            "respects_permissions": respects_permissions,
             "last": not reuse,
         }
         with suppress(OSError):  # if the guard is gone, `wait` reports that

@@ -19,7 +19,10 @@ REAPER_NAME = "nasq-reaper"
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
+_PR_CAPBSET_DROP = 24
 _PR_SET_CHILD_SUBREAPER = 36
+_CAP_DAC_OVERRIDE = 1
+_CAPABILITY_VERSION = 0x20080522
 _PF_EXITING = 4
 _linux_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
@@ -34,10 +37,25 @@ def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def become_root() -> None:
+def become_root(request: dict[str, Any]) -> None:
     """Make this process the leader of a new process group, and on Linux have it killed if its parent dies."""
     os.setpgid(0, 0)
+    if request["respects_permissions"]:
+        respect_permissions()
     die_with_parent()
+
+
+def respect_permissions() -> None:
+    """Take from root, for this process and its descendants, the right to write to read-only files."""
+    if os.geteuid() != 0 or sys.platform != "linux":
+        return
+    _prctl(_PR_CAPBSET_DROP, _CAP_DAC_OVERRIDE)  # or the next program would have it again
+    libc = ctypes.CDLL(None)
+    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+    if libc.capget(header, sets) == 0:
+        for index in range(3):  # effective, permitted and inheritable
+            sets[index] &= ~(1 << _CAP_DAC_OVERRIDE)
+        libc.capset(header, sets)
 
 
 def die_with_parent() -> None:

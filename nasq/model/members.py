@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nasq.model.base import FrozenModel
 from nasq.spec.memory import MB
-from nasq.spec.resources import AssetKind, ResourceRequest, queue_name
+from nasq.spec.resources import Asset, AssetKind, ResourceRequest, queue_name
 from nasq.spec.tools import accelerator_matches
 
 NO_COORDINATOR = "no coordinator is running; start one with `nasq coordinator`"
@@ -200,6 +200,14 @@ class Member(FrozenModel):
         if not names:
             return self
         return self.model_copy(update={"assets": [*self.assets, *names]})
+
+    def failed_asset(self, request: ResourceRequest, started_at: int = 0) -> Asset | None:
+        """Return an asset of a trial that it has failed to prepare since the job's `started_at`, if any."""
+        for asset in request.assets:
+            status = self.preparing.get(asset.name)
+            if status and status.failure and status.jobs_until >= started_at:
+                return asset
+        return None
 
     def pool_needs(self, request: ResourceRequest) -> list[tuple[Pool, int]]:
         """Return how much of its cores and of its memory one replica books, if it names any."""

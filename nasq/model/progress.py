@@ -81,6 +81,8 @@ class Outcome(FrozenModel):
     """The same for each of the job's further objectives."""
     at: float | None = None
     """When the attempt or rank ended, by `time.monotonic`. It tells which rank failed first."""
+    bars_worker: bool = False
+    """Whether the worker is known to be at fault, though its heartbeat would still get it such trials."""
     would_harm_another_worker: bool = False
     """Whether the trial filled its log or its disk, so that it is not tried on another worker."""
     retry: Retry | None = None

@@ -138,7 +138,9 @@ def _is_in_doubt(worker: str, evidence: Evidence) -> bool:
         return some_work or not _has_broken_code(evidence)
     # Several workers can be broken in the same way, as when they are on one machine.
     some_are_untried = len(tallies) < _MOST_WORKERS and not set(evidence.alternatives) <= set(tallies)
-    return (some_work or some_are_untried) and not (evidence.works_on(worker) and _has_failed_alike(evidence))
+    if not _has_failed_alike(evidence):
+        return True
+    return (some_work or some_are_untried) and not evidence.works_on(worker)
 
 
 def _has_failed_alike(evidence: Evidence) -> bool:

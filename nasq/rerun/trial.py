@@ -13,6 +13,7 @@ from pathlib import Path
 from nasq.artifacts.layout import AttemptFiles, AttemptId
 from nasq.client.download import code_of, copy_checkpoints
 from nasq.client.job import Job, connection_of
+from nasq.client.secrets import read_secrets
 from nasq.compat.protocols import PROTOCOLS
 from nasq.errors import InputError, NasqError
 from nasq.job_code.bundle import unpack
@@ -23,6 +24,7 @@ from nasq.rerun.packages import jobs_environment, jobs_image
 from nasq.runtime.script import python_arguments
 from nasq.spec.job import NasJobSpec
 from nasq.spec.trial import TrialJobSpec
+from nasq.worker.assets.data import fetched_data
 from nasq.worker.attempt.capture.metrics import Metrics
 from nasq.worker.attempt.capture.printed import LineBuffer
 from nasq.worker.attempt.launch.env_vars import inheritance
@@ -59,6 +61,10 @@ def rerun_trial(job: Job, trial: TrialRecord, machine: Capabilities, *, debug: b
     reports = Reports(spec.metric, trial.stage, _measured(job, trial))
     metrics = Metrics(reports, task.job.metric_patterns, (), protocol.translate_report)
     with ExitStack() as resources:
+        if task.job.sent_data:
+            log.warning("Using the job's data, which is fetched if needed")
+            sent = resources.enter_context(fetched_data(settings, spec))
+            task = replace(task, data={**task.data, **sent})
         python = machine.base_pythons.get(task.job.tool, sys.executable)
         container = None
         if task.job.image:
@@ -128,8 +134,8 @@ def _task(job: Job, trial: TrialRecord, spec: NasJobSpec, machine: Capabilities)
         suggested=trial.suggested,
         rank=0,
         devices=devices,
-        data={},
-        secrets={},
+        data=machine.declared_data(spec),
+        secrets=read_secrets(spec),
         best=best_for_objective(connection_of(job).ledger.read, job.id, spec),
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from nasq.model.fleet import PendingTrial
 from nasq.model.members import Member
 from nasq.policies.blame import WorkerTally
-from nasq.scheduling.allocation import can_hold, can_serve
+from nasq.scheduling.allocation import builders, can_hold
 from nasq.spec.resources import ResourceRequest
 from nasq.spec.stages import Priority
 
@@ -20,9 +20,15 @@ def unbarred(workers: list[Member], tallies: Iterable[WorkerTally]) -> list[Memb
 
 
 def alternatives(request: ResourceRequest, workers: list[Member], avoided: Collection[str]) -> list[Member]:
-    """Return the workers, other than those named, that could run a trial. Empty if they cannot hold it."""
-    others = [worker for worker in workers if worker.name not in avoided and can_serve(worker, request)]
-    if not can_hold(request, others):
+    """Return the workers, other than those named, that could run a trial. Empty if they cannot hold it.
+
+    They include those that are still preparing its assets.
+    """
+    allowed = [
+        worker for worker in workers if worker.name not in avoided and not worker.failed_asset(request)
+    ]
+    others = builders(request, allowed)
+    if not can_hold(request, [worker.as_if_built(request) for worker in others]):
         return []
     return others
 

@@ -16,7 +16,7 @@ from nasq.scheduling.allocation import (
 from nasq.scheduling.bookings import share_of
 from nasq.spec.job import NasJobSpec, StageName
 from nasq.spec.memory import MB, describe_memory
-from nasq.spec.resources import Asset, ResourceRequest
+from nasq.spec.resources import ResourceRequest
 
 
 def blocked_stages(job: JobSummary, spec: NasJobSpec, fleet: FleetSnapshot) -> dict[StageName, str]:
@@ -88,8 +88,8 @@ def shortfall(request: ResourceRequest, workers: list[Member], foreign: Mapping[
 
 def _waits_for_assets(request: ResourceRequest, unready: list[Member]) -> str:
     """Say what one of these workers is preparing, and how far it is. Prefer one that has not failed."""
-    worker = min(unready, key=lambda each: failed_asset(request, each) is not None)
-    failed = failed_asset(request, worker)
+    worker = min(unready, key=lambda each: each.failed_asset(request) is not None)
+    failed = worker.failed_asset(request)
     if failed:
         cause = worker.preparing[failed.name].failure
         return f"waits for its {failed.kind}, which worker {worker.name} cannot {failed.verb}: {cause}"
@@ -101,15 +101,6 @@ def _waits_for_assets(request: ResourceRequest, unready: list[Member]) -> str:
                 task += f" ({status.progress})"
             tasks.append(task)
     return f"waits for worker {worker.name} to {' and '.join(dict.fromkeys(tasks))}"
-
-
-def failed_asset(request: ResourceRequest, worker: Member, started_at: int = 0) -> Asset | None:
-    """Return an asset of a trial that a worker has failed to prepare since its job's `started_at`, if any."""
-    for asset in request.assets:
-        status = worker.preparing.get(asset.name)
-        if status and status.failure and status.jobs_until >= started_at:
-            return asset
-    return None
 
 
 def describe_pools(worker: Member) -> str:

@@ -13,6 +13,7 @@ from nasq.model.outbox import Outbox
 from nasq.spec.job import NasJobSpec
 from nasq.spec.resources import ResourceRequest, data_asset
 from nasq.spec.tools import ToolType
+from nasq.worker.assets.data import DataProvider
 from nasq.worker.assets.job_assets import JobAssets
 from nasq.worker.attempt.launch.forkserver_pool import ForkServerPool
 from nasq.worker.gpus.foreign import ForeignMemory
@@ -33,6 +34,7 @@ class WorkerContext:
     member: Member
     tools: dict[ToolType, Tool]
     assets: JobAssets
+    data: DataProvider
     declared_data: Mapping[str, str]
     """The paths that `--data` gave."""
     address: str | None

@@ -100,9 +100,10 @@ class Worker:
         self._disks = Disks(folders, pause_seconds=10 * settings.lease_seconds)
         inherited = cache(partial(inheritance, dict(os.environ), settings.withheld_variables, cores()))
         environments = EnvironmentProvider(ledger, settings.home, inherited(1), capabilities)
+        data = DataProvider(settings)
         self._assets = JobAssets(
             ledger.read,
-            {"requirements": environments, "image": environments, "data": DataProvider(settings)},
+            {"requirements": environments, "image": environments, "data": data},
             self._workspace.folder / "assets",
             self._heartbeat.tick_now,
         )
@@ -116,6 +117,7 @@ class Worker:
             member=self.member,
             tools=capabilities.tools,
             assets=self._assets,
+            data=data,
             declared_data=capabilities.data,
             address=address,
             grace_seconds=settings.grace_seconds,

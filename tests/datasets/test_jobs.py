@@ -1,5 +1,6 @@
 """Jobs with data, on real fleets."""
 
+import json
 import os
 import pty
 import shutil
@@ -14,7 +15,7 @@ import pytest
 from nasq.errors import InputError
 from nasq.worker.assets.data import fetched_data
 from tests.datasets.support import MB, Store, noise, photos, tree, write
-from tests.harness import NASQ, Fleet, job_spec, until
+from tests.harness import NASQ, Fleet, causes, job_spec, until
 from tests.trials.reading import checksum
 
 
@@ -72,6 +73,40 @@ def test_a_copy_is_repaired_while_its_worker_runs_and_a_store_by_another_submit(
     until(lambda: photo.stat().st_mode & 0o777 == 0o444)
     gate.touch()
     assert job.wait(60).best.value == checksum(data)
+    assert job.trial(1).warnings == [
+        "on worker one, the copy of data.photos was damaged while this trial ran"
+    ]
+
+
+def test_a_trial_that_fails_on_a_damaged_copy_runs_again_at_no_cost(hasty, tmp_path):
+    data = write(tmp_path / "data", {"rows": b"7"})
+    hasty.coordinator()
+    hasty.worker("one")
+    job = hasty.run(
+        job_spec(1, job={"function": "reading:loses_a_file", "max_attempts": 1}, data={"photos": data})
+    )
+    assert (job.best().value, causes(hasty, job, 1)) == (7, ["worker_broken", "succeeded"])
+
+
+@pytest.mark.parametrize("preload", [[], False])
+def test_a_trial_cannot_write_to_the_copy_even_as_root(ready, tmp_path, preload):
+    block = {"function": "reading:tries_to_write", "preload": preload}
+    data = {"photos": write(tmp_path / "data", {"rows": b"7"})}
+    assert ready.run(job_spec(1, job=block, data=data)).best().value == 4
+
+
+def test_a_download_a_rerun_and_an_update_go_by_the_data_that_was_sent(ready, tmp_path):
+    data = write(tmp_path / "data", {"rows": b"1"})
+    expected, job = checksum(data), ready.run(reading(data))
+    digest = job.spec.data["photos"].stored.digest
+    assert json.loads((job.download("best") / "nasq.json").read_text())["data_digests"] == {"photos": digest}
+    write(data, {"rows": b"2"})
+    assert f"score: {expected:.1f} (as recorded)" in ready.nasq("rerun", job.id, 1).out()
+    with pytest.raises(InputError, match=r"update: data\.photos differs from the job's"):
+        job.resume(update=reading(data, 2))
+    job.resume(update=reading(data, 2), keep_scores=True)
+    job.wait(60)
+    assert [(trial.value, trial.version) for trial in job.trials()] == [(expected, 1), (checksum(data), 2)]
 
 
 def test_a_job_shows_its_fetch_and_a_cancel_stops_that(in_s3, proxy, tmp_path):

@@ -5,11 +5,12 @@ import json
 import pytest
 
 from nasq.model.fleet import PendingTrial
+from nasq.model.members import Preparation
 from nasq.policies.blame import Blame, Evidence, WorkerTally, assign_blame
 from nasq.policies.retry import decide
 from nasq.policies.stalls import has_stalled
-from nasq.scheduling.eligibility import eligible
-from nasq.spec.resources import ResourceRequest
+from nasq.scheduling.eligibility import alternatives, eligible
+from nasq.spec.resources import ResourceRequest, data_asset
 from nasq.spec.stages import Priority
 from tests.support.stepper import member
 
@@ -45,6 +46,7 @@ ALL_FAIL = {"succeeded": 0, "failed": 2}
         (evidence("b", "c"), "free"),
         (evidence("b", "c", [tally("a", 1), tally("c", 1)]), None),
         (evidence("b", "c", [tally("a", 1), tally("c", 1)], running={"c": 30}), "free"),
+        (evidence("b", "c", [tally("b", 1, reason="the disk is full"), tally("c", 1)]), "free"),
         (evidence("bc", "d", [tally("a", 1)]), "free"),
         (evidence("bcefghijk", "d", [tally("d")]), None),
         (evidence("", "b", [tally("b", 1, reason="KeyError: 2")], **ALL_FAIL), None),
@@ -85,6 +87,15 @@ def test_a_trial_is_deferred_only_while_other_work_fills_the_alternatives():
 
     assert [defers(), defers(deferred=7), defers(succeeded=0, deferred=1)] == [True] * 3
     assert not any([defers(running={"b": 1}), defers(with_free_slots=["b"]), defers(deferred=8)])
+
+
+def test_a_worker_that_is_still_fetching_is_an_alternative_and_one_that_cannot_is_not():
+    request, asset = ResourceRequest(sent_data=["digest"]), data_asset("digest").name
+    fetching, failed = (
+        member(name).model_copy(update={"preparing": {asset: Preparation(kind="data", failure=failure)}})
+        for name, failure in (("fetching", None), ("failed", "no room"))
+    )
+    assert alternatives(request, [fetching, failed], avoided=[]) == [fetching]
 
 
 def test_which_workers_a_trial_that_has_failed_may_go_to():

@@ -1,5 +1,7 @@
 """Trials that read their data."""
 
+import os
+import subprocess
 import time
 import zlib
 from pathlib import Path
@@ -20,3 +22,27 @@ def run(trial):
 
 def clock(trial):
     return {"score": time.time()}
+
+
+def loses_a_file(trial):
+    """In its first attempt, a file vanishes just before it is read, as if by someone else's hand."""
+    file = trial.data["photos"] / "rows"
+    if os.environ["NASQ_ATTEMPT"] == "1":
+        file.parent.chmod(0o755)
+        file.unlink()
+    return int(file.read_text())
+
+
+def tries_to_write(trial):
+    """Returns how many of its writes to the data were refused, in this process and in a program."""
+    folder, refused = trial.data["photos"], 0
+    for write in (
+        (folder / "rows").unlink,
+        (folder / "cache").mkdir,
+        lambda: (folder / "rows").write_text(""),
+    ):
+        try:
+            write()
+        except PermissionError:
+            refused += 1
+    return refused + bool(subprocess.run(["sh", "-c", 'echo >"$0/rows"', folder]).returncode)

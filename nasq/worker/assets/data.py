@@ -62,6 +62,10 @@ class DataProvider:
         self._cache.hold(stored.digest, in_use, fetch, is_intact)
         return LocalCopy(self._cache.folder / stored.digest)
 
+    def is_intact(self, stored: StoredData) -> bool:
+        """Look at every file of a copy now. A slot may call this."""
+        return LocalCopy(self._cache.folder / stored.digest).is_intact(lambda: None)
+
     def evict(self) -> None:
         self._cache.evict()
 

@@ -32,6 +32,10 @@ _VALUE: TypeAdapter[Tool | str] = TypeAdapter(Tool | str)
 _MOST_LEASES_BETWEEN_TRIES = 32
 
 
+class NotReady(NasqError):
+    """An asset was withdrawn after a trial had been sent to its worker."""
+
+
 class _Unwanted(Exception):
     """Ends the preparation of an asset that no job needs any more."""
 
@@ -60,8 +64,8 @@ class _Asset:
 class JobAssets:
     """Prepares the assets of the active jobs that a worker could serve.
 
-    `value` is for the worker's slots, which read a file in `folder`. All else runs in its main process.
-    `on_change` is called when the worker's record must change.
+    `value`, `ready_since` and `report_damage` are for the worker's slots, which go by a file in `folder`.
+    All else runs in its main process. `on_change` is called when the worker's record must change.
     """
 
     def __init__(
@@ -81,7 +85,17 @@ class JobAssets:
         try:
             return _VALUE.validate_json(self._file(name).read_bytes())
         except FileNotFoundError:
-            raise NasqError("its environment or data was damaged, and is being prepared again") from None
+            raise NotReady("the job's environment or data was damaged, and is being prepared again") from None
+
+    def ready_since(self, name: str) -> int | None:
+        """Return when an asset was last prepared, in nanoseconds, or None if it is not ready."""
+        with suppress(FileNotFoundError):
+            return self._file(name).stat().st_mtime_ns
+        return None
+
+    def report_damage(self, name: str) -> None:
+        """Start no more trials with an asset, and have it prepared again."""
+        self._file(name).unlink(missing_ok=True)
 
     def described_in(self, worker: Member, driver_trouble: str | None) -> Member:
         """Return a worker's record, with the assets that are ready and the status of the others."""
@@ -117,7 +131,7 @@ class JobAssets:
             known = self._known.setdefault(name, _Asset(Preparation(kind=wanted.asset.kind)))
             if known.is_preparing:
                 continue
-            if known.prepared and not known.prepared.is_intact():
+            if known.prepared and not (self.ready_since(name) and known.prepared.is_intact()):
                 log.warning(
                     "This machine's copy of job %s's %s is damaged", wanted.job.job, wanted.asset.kind
                 )

@@ -46,6 +46,7 @@ from nasq.worker.attempt.launch.programs import (
 )
 from nasq.worker.attempt.lease import LeaseRenewer, Trouble, final_tail_bytes
 from nasq.worker.attempt.observers.base import Observed, Observer
+from nasq.worker.attempt.observers.data import DataDamage
 from nasq.worker.attempt.observers.feasibility import FeasibilityCheck
 from nasq.worker.attempt.observers.flower import FlowerReporter
 from nasq.worker.attempt.observers.gpus import AttemptGpus
@@ -144,6 +145,7 @@ class Attempt:
             FeasibilityCheck(observed, constraints),
             self._gpus,
             MemoryKills(observed),
+            DataDamage(observed),
             AttemptTimings(observed),
             self._stopping,
         ]
@@ -450,6 +452,7 @@ class Attempt:
                 while_stopping=self._while_stopping,
                 delay=delay,
                 tick=lambda: min(tick, self._stopping.tick_seconds),
+                has_shared_data=bool(self._job.sent_data),
             )
 
     def _on_tick(self) -> Interruption | None:

@@ -16,6 +16,7 @@ from nasq.launchers.registry import launchers
 from nasq.model.members import Gpu, Member
 from nasq.scheduling.slots import Slots
 from nasq.spec.data import data_name
+from nasq.spec.job import NasJobSpec
 from nasq.spec.memory import MB, parse_memory
 from nasq.spec.resources import label_name
 from nasq.spec.tools import ToolType
@@ -88,6 +89,14 @@ class Capabilities:
         gpus = choose_gpus(devices, visible, self.named_gpus, self.accelerator, this_kernel())
         gpus = [gpu.model_copy(update={"ignores_foreign": self.ignore_foreign_memory}) for gpu in gpus]
         return with_memory(gpus, self.gpu_memory)
+
+    def declared_data(self, spec: NasJobSpec) -> dict[str, str]:
+        """Return the paths of a job's `{from: worker}` data. Raise InputError if one is not declared."""
+        names = [name for name, data in spec.data.items() if data.source]
+        for name in names:
+            if name not in self.data:
+                raise InputError(f"data.{name}: is from the worker; say where it is, with --data {name}=PATH")
+        return {name: self.data[name] for name in names}
 
     def why_no_gpus(self) -> str:
         if self.named_gpus is not None:

@@ -38,6 +38,7 @@ function Tallies.note_failure(job, trial, blame, reason)
   tally.failures, tally.reason, tally.failed_at = tally.failures + 1, reason, Store.now
   if blame.at_fault == 'known' then excuse(job, tally) end
   write(job, tally)
+  if blame.at_fault == 'known' then return end -- that says nothing of the trial, and the bar keeps it away for now
   set(trial, {
     failed_on = with_name(trial.failed_on, blame.worker), failed_at = Store.now, failed_for = reason,
     suspects = blame.at_fault == 'if_it_succeeds' and with_name(trial.suspects, blame.worker) or nil,

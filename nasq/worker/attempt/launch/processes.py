@@ -14,7 +14,7 @@ from nasq.guard.forkserver_client import ForkServer
 from nasq.guard.process import Exit, GuardedProcess
 from nasq.model.progress import Outcome
 from nasq.worker.attempt.capture.capture import FLOOD_BYTES, Capture
-from nasq.worker.attempt.outcome.outcomes import flooded, timed_out, worker_broken
+from nasq.worker.attempt.outcome.outcomes import asset_broken, flooded, timed_out
 from nasq.worker.containers.container import Kept
 from nasq.worker.containers.image import ContainerError
 
@@ -73,6 +73,7 @@ def run_programs(
     while_stopping: Callable[[], None],
     delay: float,
     tick: Callable[[], float],
+    has_shared_data: bool,
 ) -> tuple[Program, Exit]:
     """Run a rank's programs until the first of them ends, and return that program and how it ended.
 
@@ -107,6 +108,7 @@ def run_programs(
                     grace=grace,
                     heartbeat_timeout=lease_seconds,
                     root_only=bool(each.kept),  # a keeper passes SIGTERM on
+                    respects_permissions=has_shared_data and not each.kept,  # a container mounts it read-only
                     reuse=True,
                     guard=each.fork_server,
                 )
@@ -133,7 +135,7 @@ def _blame_the_runtime(kept: Kept | None) -> None:
         try:
             kept.raise_if_failed()
         except ContainerError as error:
-            raise Interruption(worker_broken(f"its container failed: {error}")) from None
+            raise Interruption(asset_broken(f"its container failed: {error}")) from None
 
 
 def _follow(

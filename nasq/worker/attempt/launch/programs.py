@@ -153,7 +153,10 @@ def plan_programs(
         if "PMIX_SERVER_TMPDIR" in peers.variables:  # Open MPI's ranks share files with their mpiexec
             mounts.append(Mount.at_same_path(peers.variables["PMIX_SERVER_TMPDIR"]))
         keep = partial(
-            tool.container.keep, in_gang=request.world_size > 1, is_interactive=bool(in_foreground)
+            tool.container.keep,
+            in_gang=request.world_size > 1,
+            uses_mpi=bool(tool.transport and tool.transport.mpiexec),
+            is_interactive=bool(in_foreground),
         )
 
         def contained(each: Program) -> Program:

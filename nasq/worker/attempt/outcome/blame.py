@@ -9,10 +9,11 @@ from nasq.errors import NasqError, UnreachableError
 from nasq.model.fleet import FleetSnapshot
 from nasq.model.lease import Lease
 from nasq.model.progress import Outcome
-from nasq.policies.blame import assign_blame
+from nasq.policies.blame import Blame, assign_blame
 from nasq.scheduling.allocation import allocate
 from nasq.scheduling.bookings import Bookings
 from nasq.scheduling.eligibility import alternatives
+from nasq.worker.assets.job_assets import NotReady
 from nasq.worker.attempt.outcome.outcomes import worker_broken
 from nasq.worker.context import WorkerContext
 
@@ -21,6 +22,8 @@ _FAILURES = ("trial_error", "timeout", "stalled", "worker_error", "worker_unfit"
 
 def with_blame(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcome:
     """Return an outcome that says whether its failure is held against this worker. Others are unchanged."""
+    if outcome.bars_worker:
+        return outcome.model_copy(update={"blame": Blame(context.member.name, "known")})
     if outcome.cause not in _FAILURES or outcome.would_harm_another_worker:
         return outcome
     name, read = context.member.name, context.ledger.read
@@ -62,7 +65,10 @@ def _fleet_after_heartbeats(context: WorkerContext, lease: Lease, avoided: set[s
 
 def _own_fault(context: WorkerContext, lease: Lease, outcome: Outcome) -> str | None:
     """Return what keeps this worker from running any trial of the tool, or None if nothing is found."""
-    python = context.tool_for(lease.resources).python
+    try:
+        python = context.tool_for(lease.resources).python
+    except NotReady as error:
+        return str(error)
     if not os.access(python, os.X_OK):
         return f"the interpreter {python} is gone or cannot be run"
     if outcome.cause == "worker_error":

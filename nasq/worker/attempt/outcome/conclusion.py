@@ -8,6 +8,7 @@ from nasq._util.timer import RepeatingTimer
 from nasq.errors import NasqError, UnreachableError
 from nasq.model.lease import Lease
 from nasq.model.progress import Outcome, Progress
+from nasq.worker.assets.job_assets import NotReady
 from nasq.worker.attempt.launch.processes import Interruption
 from nasq.worker.attempt.outcome import outcomes
 from nasq.worker.attempt.outcome.blame import with_blame
@@ -75,6 +76,8 @@ def outcome_of_error(error: Exception, worker: str, action: str) -> Outcome:
         return error.outcome
     if isinstance(error, UnreachableError):
         raise error
+    if isinstance(error, NotReady):
+        return outcomes.asset_broken(f"on worker {worker}, {error}")
     reason = f"worker {worker} could not {action}: {error}"
     if isinstance(error, OSError | NasqError):
         log.error("%s", reason)

@@ -114,6 +114,11 @@ def worker_broken(reason: str) -> Outcome:
     return Outcome(cause="worker_broken", reason=_short(reason))
 
 
+def asset_broken(reason: str) -> Outcome:
+    """Return the outcome of a trial whose job's environment, image or data does not work on this worker."""
+    return worker_broken(reason).model_copy(update={"bars_worker": True})
+
+
 def worker_error(reason: str) -> Outcome:
     """Return the outcome of a trial that the worker could not prepare, run or store."""
     return Outcome(cause="worker_error", reason=_short(reason), at=time.monotonic())
