@@ -14,7 +14,7 @@ from nasq.worker.containers.runtime import Runtime
 from nasq.worker.gpus.frameworks import check_frameworks
 from nasq.worker.host.probe import examine_image
 from tests.containers.images import spec_in
-from tests.harness import ROOT
+from tests.harness import ROOT, causes, command, until
 
 
 def mounts_of(prefix):
@@ -38,6 +38,24 @@ def test_two_ranks_add_their_numbers(new_fleet, python_image, prefix, tool, func
         job = fleet.run(spec_in(python_image, function=f"inside:{function}", tool=tool, replicas=2))
         assert job.state == "succeeded", job.reason
         assert job.trial(1).value == 3
+
+
+def test_mpis_ranks_end_as_other_trials_do(new_fleet, python_image):
+    with new_fleet() as fleet:
+        options = [f"--mount={each}" for each in mounts_of(sys.prefix)]
+        fleet.worker("box", *options, slots=2, tools="mpi", env={"NASQ_GRACE_SECONDS": "2"})
+        for words in (["no-such-program"], ["sh", "-c", "sleep 600 & exit 3"]):
+            job = fleet.run(spec_in(python_image, **command(*words), tool="mpi", replicas=2))
+            assert causes(fleet, job, 1) == ["trial_error"], job.reason
+        args = fleet.held(ignores_sigterm=True)
+        job = fleet.client.submit(
+            spec_in(python_image, function="inside:resumable", args=args, tool="mpi", replicas=2)
+        )
+        until(lambda: job.trials(state="running") and job.trial(1).metrics)
+        job.cancel()
+        until(lambda: not fleet.ledger.read.fleet().busy)
+        assert "told to stop" in job.logs(1)
+        until(lambda: not fleet.containers(), 5)
 
 
 @pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="tests/gpu is for a machine with GPUs")

@@ -109,6 +109,15 @@ def test_only_a_gang_has_the_hosts_shared_memory():
     assert "--mount=type=bind,source=/dev,destination=/dev" in kept("apptainer", {}, in_gang=True).command
 
 
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_only_mpis_ranks_have_the_hosts_process_ids(runtime):
+    def has_own(**options):
+        return bool({"--init", "--pid"} & set(kept(runtime, {}, **options).command))
+
+    assert has_own(in_gang=True) and has_own(uses_mpi=True)
+    assert not has_own(in_gang=True, uses_mpi=True)
+
+
 def test_files_belong_to_the_workers_user(monkeypatch):
     monkeypatch.setattr("os.getuid", lambda: 54_321)
     monkeypatch.setattr("os.getgid", lambda: 99)

@@ -21,6 +21,8 @@ class Run:
     gpus: Sequence[str] = ()
     shared_memory: int | None = None
     """The bytes of its own /dev/shm, or None for the host's, through which the ranks of a gang talk."""
+    has_hosts_process_ids: bool = False
+    """MPI's ranks on one machine find each other's memory by process id."""
     user: tuple[int, int] = (0, 0)
     groups: Sequence[int] = ()
     is_interactive: bool = False
@@ -35,7 +37,10 @@ def engine_arguments(runtime: str, run: Run, by_name: Iterable[str]) -> list[str
     if run.is_interactive:
         words.append("--interactive")  # the keeper looks for it in this place
     words += [f"--name={run.name}", "--pull=never", "--network=host", f"--workdir={run.cwd}"]
-    words.append("--init")  # as the first process, the command would ignore signals that it does not handle
+    if run.has_hosts_process_ids:
+        words.append("--pid=host")
+    else:
+        words.append("--init")  # as process 1, the command would ignore signals that it does not handle
     words += ["--entrypoint=", "--no-healthcheck", "--log-driver=none", "--stop-timeout=0", "--pids-limit=-1"]
     words.append("--security-opt=label=disable")  # or SELinux keeps it from the mounts
     words.append(f"--user={run.user[0]}:{run.user[1]}")
@@ -54,8 +59,10 @@ def engine_arguments(runtime: str, run: Run, by_name: Iterable[str]) -> list[str
 
 def apptainer_arguments(run: Run, workdir: str) -> list[str]:
     """Return the arguments with which Apptainer runs a container. `workdir` will hold its /tmp and HOME."""
-    words = ["--silent", "exec", "--contain", "--cleanenv", "--pid", "--no-eval", "--writable-tmpfs"]
+    words = ["--silent", "exec", "--contain", "--cleanenv", "--no-eval", "--writable-tmpfs"]
     words += ["--no-mount=hostfs,cwd", f"--workdir={workdir}", f"--pwd={run.cwd}"]
+    if not run.has_hosts_process_ids:
+        words.append("--pid")
     if run.user[0] == 0:
         words.append("--no-privs")
     mounts = list(run.mounts)

@@ -21,12 +21,7 @@ from nasq.launchers.custom import ENTRYPOINT
 from nasq.worker.containers.choice import Containers, Mount
 from nasq.worker.containers.commands import Run, apptainer_arguments, engine_arguments
 from nasq.worker.containers.image import ContainerError, Image
-from nasq.worker.containers.variables import (
-    SEPARATE_PROCESS_IDS,
-    for_apptainer,
-    for_engine,
-    gpu_variables,
-)
+from nasq.worker.containers.variables import WITHOUT_CMA, for_apptainer, for_engine, gpu_variables
 from nasq.worker.host.subprocesses import run_briefly
 
 
@@ -83,6 +78,7 @@ class Container:
         mounts: Sequence[Mount] = (),
         *,
         in_gang: bool = False,
+        uses_mpi: bool = False,
         is_interactive: bool = False,
     ) -> Kept:
         """Return how to run a program inside, with the GPUs in its CUDA_VISIBLE_DEVICES.
@@ -106,8 +102,8 @@ class Container:
             mounts.append(_passwd(scratch / f"{name}.passwd", login, user, home))
         gpus = list(filter(None, env.get("CUDA_VISIBLE_DEVICES", "").split(",")))
         variables = {**self.search_paths, "HOME": str(home), "USER": login, "LOGNAME": login}
-        if in_gang:
-            variables |= SEPARATE_PROCESS_IDS
+        if in_gang and uses_mpi:
+            variables |= WITHOUT_CMA
         variables |= {**env, **gpu_variables(runtime, gpus), NAME_VARIABLE: name}
         run = Run(
             name=name,
@@ -117,6 +113,7 @@ class Container:
             mounts=mounts,
             gpus=gpus,
             shared_memory=None if in_gang else psutil.virtual_memory().total // 2,  # as on the host
+            has_hosts_process_ids=in_gang and uses_mpi,
             user=user,
             groups=groups,
             is_interactive=is_interactive,

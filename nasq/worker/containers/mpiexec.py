@@ -33,7 +33,7 @@ def main(container: str, *command: str) -> None:
     shared = Path(tempfile.gettempdir())  # the rendezvous has its own, where the placeholders write
     inside = _CONTAINER.validate_json(container)
     env, mounts = {"TMPDIR": str(shared)}, [Mount.at_same_path(shared)]
-    kept = inside.keep(command, env, shared, shared / "container", mounts, in_gang=True)
+    kept = inside.keep(command, env, shared, shared / "container", mounts, in_gang=True, uses_mpi=True)
     os.execve(kept.command[0], kept.command, kept.env)
 
 

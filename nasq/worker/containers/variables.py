@@ -19,15 +19,14 @@ _FITS_IN_FILE = re.compile(r"[\w.-]+=[^\r\n\ud800-\udfff]{0,8000}", re.ASCII)
 """What an `--env-file` can hold: one line of UTF-8, well below its limit of 64 kB."""
 _ADDS_TO_APPTAINER = re.compile(r"(APPTAINER|SINGULARITY)(ENV_.*|_(BIND|BINDPATH|MOUNT|NV|NVCCLI|ROCM))")
 
-SEPARATE_PROCESS_IDS = {
+WITHOUT_CMA = {
     "MPIR_CVAR_CH4_CMA_ENABLE": "0",
-    "OMPI_MCA_btl": "self,tcp",  # in shared memory, two ranks with the same id take each other for themselves
-    "OMPI_MCA_btl_tcp_if_include": "lo",
-    "PMIX_MCA_gds": "hash",
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+    "OMPI_MCA_smsc": "^cma",
     "UCX_POSIX_USE_PROC_LINK": "n",
     "UCX_TLS": "^cma",
 }
-"""MPI's ranks on one machine would reach each other's memory by process id, which differs by container."""
+"""Keeps MPI's ranks from reading each other's memory directly, which a container may not do."""
 
 
 def portable(worker_env: Mapping[str, str]) -> dict[str, str]:

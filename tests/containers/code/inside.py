@@ -96,8 +96,10 @@ def tensorflow_sum(trial):
 
 def resumable(trial):
     saved = trial.checkpoint_dir / "starts"
-    starts = int(saved.read_text()) + 1 if saved.exists() else 1
-    saved.write_text(str(starts))
+    starts = 1
+    if trial.rank == 0:
+        starts += int(saved.read_text()) if saved.exists() else 0
+        saved.write_text(str(starts))
     if trial.args.get("ignores_sigterm"):
         signal.signal(signal.SIGTERM, lambda *_: print("told to stop"))
     trial.report(starts, starts=starts)
