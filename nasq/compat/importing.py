@@ -76,7 +76,7 @@ def import_job(
 
     Raises:
         InputError: If the file cannot be read, is of none of these kinds, or cannot be converted to a valid
-            job, or if a `NasJob` needs `command` or `warm_start` and it is not given.
+            job, or if a `NasJob` needs `warm_start` and it is not given.
     """
     try:
         if isinstance(command, str):

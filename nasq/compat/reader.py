@@ -9,7 +9,7 @@ from nasq.spec.distributions import FieldPath
 from nasq.spec.errors import Lines, format_error
 from nasq.spec.fields import dotted
 
-NO_IMAGES_NOTE = "nasq starts no image, so install its libraries on the workers"
+IMAGE_NOTE = "needs workers with --containers; to use the workers' own libraries, delete `image`"
 ARTIFACT_STORE_NOTE = "outputs go to the artifact store, and `nasq download` fetches them"
 
 

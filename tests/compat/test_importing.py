@@ -13,6 +13,7 @@ from nasq.spec.values import flatten
 from tests.support.foreign import batch_job, nas_job, pool, samples, saved
 
 T4 = {"acceleratorType": "NVIDIA_TESLA_T4", "acceleratorCount": 2}
+IMAGE = "registry.example/trainer"
 MPI = {
     "customMpiSettings": {
         "commandLine": "python $AZ_BATCHAI_INPUT_CODE/a.py --name 'two words'",
@@ -25,12 +26,19 @@ def imported(document, command="python train.py", **options):
     return nasq.import_job(saved(document), command=command, **options)
 
 
+def in_image(document):
+    for part in flatten(document).values():
+        if isinstance(part, dict) and "containerSpec" in part:
+            part["containerSpec"]["imageUri"] = IMAGE
+    return document
+
+
 def paths(job):
     return {note.partition(":")[0].rpartition(".")[2] for note in job.notes}
 
 
 def test_a_nas_job_keeps_both_stages_and_reports_the_rest():
-    job = imported(nas_job(pool(9, **T4), pool(9, "2", **T4), pool(9), pool(1)))
+    job = imported(in_image(nas_job(pool(9, **T4), pool(9, "2", **T4), pool(9), pool(1))))
     spec, env = job.spec, {"ROOT": "/data", "SET": "$(ROOT)/$(CLOUD_ML_TRIAL_ID) $$(ROOT)"}
     assert (spec.name, spec.algorithm, spec.metric.name, spec.timeout) == ("größe", "grid", "top_1", 3600)
     assert job.fields["space"] == {"layers[0]/width": [16, 32, 64]}
@@ -38,7 +46,12 @@ def test_a_nas_job_keeps_both_stages_and_reports_the_rest():
         "max_trial_count": 3,
         "max_parallel_trial_count": 2,
         "max_failed_trial_count": 1,
-        "job": {"protocol": "vertex", "command": ["python", "train.py", "--epochs=2"], "env": env},
+        "job": {
+            "protocol": "vertex",
+            "command": ["python", "train.py", "--epochs=2"],
+            "image": IMAGE,
+            "env": env,
+        },
     }
     train = spec.train.job
     assert (train.replicas, train.parameter_servers, train.gpus, train.accelerator) == (
@@ -51,6 +64,20 @@ def test_a_nas_job_keeps_both_stages_and_reports_the_rest():
     assert any("waits for model_latency.json" in note for note in job.notes)
     Path("job.yaml").write_bytes(job.text.encode())
     assert nasq.NasJobSpec.from_file("job.yaml").model_dump(exclude="code") == spec.model_dump(exclude="code")
+
+
+def test_a_nas_job_without_a_command_runs_its_images_entry_point():
+    job = imported(in_image(nas_job(pool(9), pool(9))), None)
+    assert (job.spec.train.job.image, job.spec.train.job.command) == (IMAGE, ["ENTRYPOINT", "--epochs=9"])
+    assert not [note for note in job.notes if "its own command" in note]
+
+
+@pytest.mark.parametrize("name", ["team/a:1", "x.example/team/a:1"])
+def test_a_batch_job_keeps_its_image_and_not_the_login(name):
+    registry = {"image": name, "serverUrl": "https://x.example/", "credentials": {"password": "hunter2"}}
+    job = imported(batch_job(**MPI, containerSettings={"imageSourceRegistry": registry}), None)
+    assert job.spec.search.job.image == "x.example/team/a:1"
+    assert "credentials" in paths(job) and "hunter2" not in job.text + repr(job.notes)
 
 
 def test_every_json_style_of_the_official_class_gives_the_same_job():
@@ -233,15 +260,13 @@ def test_the_samples_import_or_name_the_option_to_add():
         assert [note for note in job.notes if "nothing like it" in note and "$schema" not in note] == []
     earlier = SimpleNamespace(id="a1", spec=nasq.import_job(jobs[-1], command="python train.py").spec)
     for file in jobs:
-        option, given = (
-            ("warm-start", {"warm_start": earlier})
-            if "resume" in file.name
-            else ("command", {"command": "python train.py"})
-        )
-        with pytest.raises(nasq.InputError, match=f"add --{option} "):
-            nasq.import_job(file)
-        assert nasq.import_job(file, **given).spec.search.job.command[:3] == [
-            "python",
-            "train.py",
-            "--num_epochs=2",
-        ]
+        given = {"command": "python train.py"}
+        if "resume" in file.name:
+            given = {"warm_start": earlier}
+            with pytest.raises(nasq.InputError, match="add --warm-start "):
+                nasq.import_job(file)
+        else:
+            assert nasq.import_job(file).spec.search.job.command[0] == "ENTRYPOINT"
+        job = nasq.import_job(file, **given).spec.search.job
+        assert job.command[:3] == ["python", "train.py", "--num_epochs=2"]
+        assert job.image.endswith("/trainer:latest")

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from nasq.compat.batchai.trial import EXIT_CODE, PS_COMMAND, SHELL, WORKER_COMMAND
-from nasq.compat.reader import ARTIFACT_STORE_NOTE, NO_IMAGES_NOTE, Field, read_env
+from nasq.compat.reader import ARTIFACT_STORE_NOTE, IMAGE_NOTE, Field, read_env
 
 _TOOLS = {
     "caffeSettings": "caffe",
@@ -40,10 +40,14 @@ def batch_job(document: Field) -> dict[str, Any]:
     [(tool, settings)] = given.items()
     nodes = properties["nodeCount"].integer(1)
     job: dict[str, Any] = {"protocol": "batchai", "tool": tool, **_program(tool, settings, nodes)}
+    image = _image(properties["containerSettings"])
+    if image:
+        job["image"] = image
     line = properties["jobPreparation"]["commandLine"].text()
     if line:
         job["prepare"] = [*SHELL, line]
-        properties["jobPreparation"].note("runs before each rank of each trial, and on the worker itself")
+        where = "in a container of its own" if image else "on the worker itself"
+        properties["jobPreparation"].note(f"runs before each rank of each trial, and {where}")
     env = _environment(properties, settings, tool)
     if env:
         job["env"] = env
@@ -144,6 +148,19 @@ def _command(start: list[str], line: Field) -> list[str]:
         line.refuse("has a quotation mark that is not closed")
 
 
+def _image(container: Field) -> str:
+    """Return the name of the job's image with its registry, or nothing if the job has no container."""
+    registry = container["imageSourceRegistry"]
+    image, server = registry["image"].text(), registry["serverUrl"].text().rpartition("://")[2].strip("/")
+    if image:
+        registry["image"].note(IMAGE_NOTE)
+    registry["credentials"].drop("log the workers in to the registry")
+    container["shmSize"].drop("a container may use half of its machine's memory for that")
+    if image and server and not image.startswith(f"{server}/"):
+        return f"{server}/{image}"
+    return image
+
+
 def _environment(properties: Field, settings: Field, tool: str) -> dict[str, str]:
     """Return the job's environment variables, with those for its input and output directories."""
     env = {}
@@ -170,12 +187,11 @@ def _add_notes(properties: Field, job: dict[str, Any]) -> None:
     properties["nodeCount"].note(
         "ranks go wherever slots are free, and get no GPU until you add `gpus: 1` to the job"
     )
-    properties["containerSettings"].drop(NO_IMAGES_NOTE)
     properties["mountVolumes"].drop(
         "put their folders beside the job file, or set AZ_BATCHAI_JOB_MOUNT_ROOT on the workers"
     )
     properties["stdOutErrPathPrefix"].drop("`nasq logs` shows the output")
-    properties["secrets"].drop("a job is stored in clear, so set them in the workers' environment")
+    properties["secrets"].drop("list their names in the job's `secrets`, and set them where you submit it")
     if "AZ_BATCHAI_SHARED_JOB_TEMP" in repr(job):
         properties.note(
             "to span machines, set AZ_BATCHAI_SHARED_JOB_TEMP on the workers to a folder that they share"

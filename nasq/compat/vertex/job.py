@@ -5,7 +5,8 @@ from itertools import pairwise, takewhile
 from typing import Any
 
 from nasq.compat.pyglove import space_of
-from nasq.compat.reader import ARTIFACT_STORE_NOTE, NO_IMAGES_NOTE, Field, read_env
+from nasq.compat.reader import ARTIFACT_STORE_NOTE, IMAGE_NOTE, Field, read_env
+from nasq.launchers.custom import ENTRYPOINT
 from nasq.spec.job import NasJobSpec
 from nasq.spec.loader import read_embedded
 from nasq.spec.tools import accelerator_name
@@ -148,11 +149,13 @@ def _stage(block: Field, entry_point: list[str] | None) -> dict[str, Any]:
     for role, pool in enumerate(pools[:3]):
         if pool:
             counts[role] = max(pool["replicaCount"].integer(), 1)
+    if not entry_point and first["command"][0] != ENTRYPOINT:
+        entry_point = first["command"]
     for role, pool in enumerate(pools[1:3], 1):
         if not pool:
             continue
-        other = _replica(pool, entry_point or first["command"])
-        same = ["command", "env"]
+        other = _replica(pool, entry_point)
+        same = ["image", "command", "env"]
         if role != 2:
             same += ["gpus", "accelerator"]
         differing = [name for name in same if other.get(name) != first.get(name)]
@@ -219,23 +222,28 @@ def _replica(pool: Field, entry_point: list[str] | None) -> dict[str, Any]:
     package = pool["pythonPackageSpec"]
     if package and not pool["containerSpec"]:
         task, program = package, ["python", "-m", package["pythonModule"].required().text()]
-        package["executorImageUri"].drop(NO_IMAGES_NOTE)
+        image = package["executorImageUri"]
         package["packageUris"].drop("put the package's source beside the job file")
     else:
         task = pool["containerSpec"].required()
-        program = [word.text() for word in task["command"]] or entry_point or []
-        if not program:
-            task.refuse(
-                'nasq starts no image; add --command with its entry point, as in --command "python train.py",'
-                ' or for a trainer that imports its own package --command "python -m PACKAGE.NAME"'
-            )
-        task["imageUri"].drop(NO_IMAGES_NOTE)
+        image = task["imageUri"]
+        program = [word.text() for word in task["command"]] or entry_point or [ENTRYPOINT]
+        if program == [ENTRYPOINT]:
+            image.required()
+        elif task["command"] and image.text():
+            task["command"].note("starts in the job's code folder, and not in the image's WORKDIR")
     for word in task["args"]:
         if word.text().startswith("--retrain_search_job_dir"):
             word.note(
                 "the trainer must find this folder itself; to train a nasq job's trials, use `nasq promote`"
             )
     replica: dict[str, Any] = {"command": program + [word.text() for word in task["args"]]}
+    if image.text():
+        replica["image"] = image.text()
+        if program == [ENTRYPOINT]:
+            image.note("needs workers with --containers; to run a trainer beside the job file, add --command")
+        else:
+            image.note(IMAGE_NOTE)
     env = read_env(task["env"])
     if env:
         replica["env"] = env
