@@ -13,7 +13,7 @@ JOINED := docker compose $(addprefix --file ,docker-compose.yml $(OVERRIDE) work
 FRAMEWORKS := caffe caffe2 chainer cntk horovod-mpi pytorch tensorflow-gpu
 RUNTIMES := ai-edge-litert onnxruntime
 
-.PHONY: demo test test-system test-all test-tools test-frameworks test-compose test-gpu lint install luacheck system-packages up join join-check down
+.PHONY: demo test test-system test-all test-tools test-frameworks test-compose test-containers test-gpu lint install luacheck system-packages up join join-check down
 
 demo: install
 	$(BIN)/nasq demo
@@ -34,6 +34,9 @@ test-frameworks: test-tools $(FRAMEWORKS:%=.tools/%/.installed) $(RUNTIMES:%=.to
 
 test-compose: install
 	$(BIN)/python -m pytest --capture=no --verbose tests/compose
+
+test-containers: install
+	$(BIN)/python -m pytest --verbose tests/containers
 
 test-gpu: install $(if $(filter .tools/pytorch/%,$(GPU_PYTHON)),.tools/pytorch/.installed)
 	GPU_PYTHON=$(GPU_PYTHON) $(BIN)/python -m pytest --verbose tests/gpu

@@ -198,7 +198,8 @@ def _of_runners_up(
 
 
 def _of_trials(job: Json, evidence: Json, ends: dict[tuple[str, int, str], str]) -> Iterator[str]:
-    sources = {trial["search_trial"] for trial in job["train_trials"]}
+    # A runner-up, which has no round, may have lost its search trial's files before it was promoted.
+    sources = {trial["search_trial"] for trial in job["train_trials"] if trial["round"]}
     for trial in trials_of(job):
         name, x, last = f"{job['id']}:{trial['id']}", trial["params"]["x"], trial["attempts"]
         attempts = evidence["history"]["attempts"].get(name, [])

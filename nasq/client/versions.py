@@ -10,15 +10,20 @@ from nasq.spec.values import fingerprint
 
 
 def changed_stages(old: NasJobSpec, new: NasJobSpec, changed_files: list[str]) -> list[StageName]:
-    """Return the stages whose code or `job` block differs. A stage that is new is not among them."""
+    """Return the stages whose code, data or `job` block differs. A new stage is not among them."""
     changed = []
+    has_other_data = _digests(old) != _digests(new)
     for name, job in old.stages().items():
         before, after = _block(job), _block(new.stages()[name])
         for block in (before, after):  # an older job has false where its file has nothing
             block["exclusive"] = bool(block["exclusive"])
-        if changed_files or fingerprint(before) != fingerprint(after):
+        if changed_files or has_other_data or fingerprint(before) != fingerprint(after):
             changed.append(name)
     return changed
+
+
+def _digests(spec: NasJobSpec) -> dict[str, str | None]:
+    return {name: data.digest for name, data in spec.data.items()}
 
 
 def _block(job: TrialJobSpec) -> dict[str, Any]:

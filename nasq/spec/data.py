@@ -51,6 +51,11 @@ class DataSpec(Spec):
     stored: StoredData | None = None
     """Set at submit."""
 
+    @property
+    def digest(self) -> str | None:
+        """The digest of what was sent, or None if nothing was."""
+        return self.stored.digest if self.stored else None
+
     @model_validator(mode="wrap")
     @classmethod
     def _plain_path(cls, given: Any, handler: Any) -> Any:

@@ -50,10 +50,10 @@ def check_scores_comparable(job: str, current: NasJobSpec, new: NasJobSpec) -> N
 
 
 def check_same_data(job: str, current: NasJobSpec, new: NasJobSpec) -> None:
-    """Raise an InputError if data that both specs send under one name has changed."""
+    """Raise an InputError if other data now has one of the job's names."""
     for name, data in new.data.items():
         before = current.data.get(name)
-        if before and before.stored and data.stored and before.stored.digest != data.stored.digest:
+        if before and before.digest != data.digest:
             raise _incomparable(job, f"data.{name}")
 
 

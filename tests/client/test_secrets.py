@@ -14,6 +14,7 @@ import nasq
 from nasq.checks.mistakes import likely_mistakes
 from nasq.worker.attempt.capture.masking import Masker
 from tests.harness import job_spec, running, states, until
+from tests.support.packages import needing
 from tests.support.web import fetch, start_dashboard
 
 CORE = "Zq81kWv7Tt"
@@ -139,8 +140,27 @@ def test_a_stream_is_masked_alike_however_it_is_cut(secrets, others, size):
     masker, data = Masker(secrets), text.encode()
     pieces = [masker.feed(data[start : start + size]) for start in range(0, len(data), size)]
     masked = b"".join([*pieces, masker.flush()]).decode()
-    assert masked == Masker(secrets).line(text)
+    assert masked == (masker.feed(data) + masker.flush()).decode()
     assert not any(secret in masked for secret in secrets)
+
+
+def test_a_secret_is_masked_in_a_path_in_bytes_and_where_a_message_was_cut_off():
+    token = "abcdEFGH/1234+xyz\u00e9"
+    message = f"{quote(token)} {token.encode()} {token[:-2]} (at model.py:3) abcd"
+    assert Masker([token]).line(message) == "*** b'***' *** (at model.py:3) abcd"
+
+
+def test_a_secret_is_masked_in_the_error_of_a_build(hasty, monkeypatch, tmp_path):
+    monkeypatch.setenv("TOKEN", CORE)
+    hasty.coordinator()
+    worker = hasty.worker("only", env={"TOKEN": CORE, "UV_OFFLINE": "1"})
+    files = {
+        "requirements.txt": "./lib",
+        "lib/pyproject.toml": "[build-system]\nrequires=[]\nbuild-backend='backend'\nbackend-path=['.']",
+        "lib/backend.py": "import os\nraise SystemExit('refused: ' + os.environ['TOKEN'])",
+    }
+    assert "refused: ***" in hasty.run(needing(tmp_path / "code", files, secrets=["TOKEN"])).reason
+    assert CORE not in worker.err()
 
 
 def test_each_line_of_a_key_is_masked_and_other_output_is_not_held_back():

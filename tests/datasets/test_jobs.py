@@ -88,6 +88,29 @@ def test_a_trial_that_fails_on_a_damaged_copy_runs_again_at_no_cost(hasty, tmp_p
     assert (job.best().value, causes(hasty, job, 1)) == (7, ["worker_broken", "succeeded"])
 
 
+def test_a_trial_that_damages_the_copy_every_time_fails(tmp_path):
+    spec = job_spec(1, job={"function": "reading:loses_a_file"}, args={"always": True})
+    spec.data = {"photos": write(tmp_path / "data", {"rows": b"7"})}
+    with closing(Fleet(tmp_path, lease=2)) as fleet:
+        fleet.coordinator()
+        fleet.worker("one")
+        assert "so this trial seems to change it: FileNotFoundError" in fleet.run(spec).reason
+
+
+def test_a_preloaded_module_finds_the_data_and_an_update_that_swaps_names_is_a_new_version(ready, tmp_path):
+    loader = b"import json, os\nDATA = json.loads(os.environ.get('NASQ_DATA', '{}'))\n"
+    loader += b"ROWS = open(DATA.get('a', os.devnull)).read()"
+    code = write(tmp_path / "code", {"loader.py": loader + b"\ndef run(trial):\n    return len(ROWS)"})
+    write(tmp_path, {"short": b"1", "long": b"123"})
+    block = {"function": "loader:run", "preload": ["loader"]}
+    job = ready.run(job_spec(1, job=block, code=code, data={"a": "short", "b": "long"}))
+    with pytest.raises(InputError, match=r"update: data\.a differs"):
+        job.resume(update=job_spec(2, job=block, code=code, data={"a": {"from": "worker"}}))
+    job.resume(update=job_spec(2, job=block, code=code, data={"a": "long", "b": "short"}), keep_scores=True)
+    job.wait(60)
+    assert [(trial.value, trial.version) for trial in job.trials()] == [(1, 1), (3, 2)]
+
+
 @pytest.mark.parametrize("preload", [[], False])
 def test_a_trial_cannot_write_to_the_copy_even_as_root(ready, tmp_path, preload):
     block = {"function": "reading:tries_to_write", "preload": preload}

@@ -1,4 +1,4 @@
-"""What holds for the scheduler on any fleet of mixed GPUs, cores, memory and labels, with gangs and priorities."""
+"""What holds for the scheduler on any fleet of GPUs, cores, memory and labels, with gangs and priorities."""
 
 from copy import deepcopy
 from random import Random

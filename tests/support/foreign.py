@@ -23,7 +23,6 @@ def saved(document, name="foreign.json"):
 
 def pool(epochs=2, replicas=1, **machine):
     container = {
-        "imageUri": "registry.example/trainer",
         "args": [f"--epochs={epochs}"],
         "env": [
             {"name": "ROOT", "value": "/data"},

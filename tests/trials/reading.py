@@ -25,9 +25,9 @@ def clock(trial):
 
 
 def loses_a_file(trial):
-    """In its first attempt, a file vanishes just before it is read, as if by someone else's hand."""
+    """In its first attempt, or `always`, a file vanishes just before it is read."""
     file = trial.data["photos"] / "rows"
-    if os.environ["NASQ_ATTEMPT"] == "1":
+    if os.environ["NASQ_ATTEMPT"] == "1" or trial.args.get("always"):
         file.parent.chmod(0o755)
         file.unlink()
     return int(file.read_text())

@@ -11,10 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-import psutil
-
 from nasq.artifacts.layout import FOLDERS
 from nasq.errors import NasqError
+from nasq.guard.own_processes import open_for_writing
 
 _PASSES = 4
 _PASSES_WHILE_NAMES_CHANGE = 12
@@ -140,16 +139,3 @@ def _copy(
             return opened, copy
     copy.unlink()
     return None
-
-
-def open_for_writing() -> dict[Path, str]:
-    """Return the files that this process's descendants have open for writing, with their modes.
-
-    Outside Linux the mode is unknown, so files that are open for reading are included too.
-    """
-    modes: dict[Path, str] = {}
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            opened = ((Path(file.path), getattr(file, "mode", "")) for file in process.open_files())
-            modes |= {path: mode for path, mode in opened if mode != "r"}
-    return modes

@@ -24,6 +24,7 @@ from nasq.model.members import Member, Preparation
 from nasq.scheduling.allocation import builders
 from nasq.spec.resources import AssetKind
 from nasq.worker.assets.provider import Prepared, Provider, Wanted
+from nasq.worker.attempt.capture.masking import Masker
 from nasq.worker.host.probe import Tool
 
 log = logging.getLogger(__name__)
@@ -174,8 +175,10 @@ class JobAssets:
 
     def _prepare(self, known: _Asset, wanted: Wanted, worker: Member) -> None:
         """Prepare an asset, and note the outcome in `known`."""
-        asset, job = wanted.asset, wanted.job
+        asset, job, masker = wanted.asset, wanted.job, Masker()
         try:
+            if wanted.spec.secrets:  # a build's output may show them, if the worker has them too
+                masker = Masker(self._read.secrets(job.job).values())
             with ExitStack() as in_use:
                 prepared = self._providers[asset.kind].prepare(wanted, worker, in_use, partial(_show, known))
                 self._folder.mkdir(exist_ok=True)
@@ -192,13 +195,14 @@ class JobAssets:
         except UnreachableError as error:
             known.tell(progress=str(error))
         except Exception as error:
+            cause = masker.line(str(error))
             if not known.status.failure:
                 trace = not isinstance(error, NasqError | OSError)
                 log.warning(
-                    "Cannot %s job %s's %s: %s", asset.verb, job.job, asset.kind, error, exc_info=trace
+                    "Cannot %s job %s's %s: %s", asset.verb, job.job, asset.kind, cause, exc_info=trace
                 )
             known.prepared = None
-            known.tell(progress=None, failure=str(error), jobs_until=job.started_at)
+            known.tell(progress=None, failure=cause, jobs_until=job.started_at)
             known.try_later(worker.lease_seconds)
         finally:
             known.is_preparing = False

@@ -69,6 +69,8 @@ from nasq.worker.gang.setup import POLL_SECONDS, Peers, join_gang, single_replic
 from nasq.worker.host.disk import fills, size_of
 from nasq.worker.host.network import address_towards
 
+_SAME_IN_ALL_TRIALS = {"NASQ_JOB_ID", "NASQ_DATA", "CUDA_DEVICE_ORDER"}
+"""The variables that a fork server has too, so that a preloaded module can read them."""
 _HEAD_START_SECONDS = 0.75
 """Rank 0 gets SIGTERM this much earlier than the other ranks, whose exit could crash it before it saves."""
 
@@ -230,7 +232,7 @@ class Attempt:
         request, launch, programs, variables, prepare = self._plan(code, peers)
         modules = modules_to_preload(launcher, request, launch)
         if modules is not None:
-            per_attempt = {*variables, *launcher.per_attempt} - {"NASQ_JOB_ID", "CUDA_DEVICE_ORDER"}
+            per_attempt = {*variables, *launcher.per_attempt} - _SAME_IN_ALL_TRIALS
             programs[0] = context.fork_servers.attach(
                 programs[0], modules, code, per_attempt, self._capture.add_note, self._renewer.check
             )

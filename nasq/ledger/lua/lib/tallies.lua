@@ -28,7 +28,8 @@ local function excuse(job, tally)
   tally.excused = tally.excused + 1
   set(job, {has_excused = 1})
   if tally.failures == 0 then return end
-  tally.failed_at, tally.blamed_at = Store.now, tally.blamed_at or Store.now
+  -- Only a new failure makes a bar longer. An old one may be excused long after the worker was mended.
+  if not tally.blamed_at then tally.failed_at, tally.blamed_at = Store.now, Store.now end
   Notices.add(job, 'barred', tally.worker, {worker = tally.worker, stage = tally.stage, reason = tally.reason})
 end
 

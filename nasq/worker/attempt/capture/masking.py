@@ -18,6 +18,8 @@ class Masker:
         longest_first = sorted({form for value in values for form in _forms(value)}, key=len, reverse=True)
         self._forms = longest_first
         self._pattern = re.compile(b"|".join(map(re.escape, longest_first)))
+        halves = (form[: max(len(form) // 2, SHORTEST_SECRET)] for form in longest_first)
+        self._first_halves = re.compile(b"|".join(map(re.escape, halves)))
         self._held = b""
 
     def feed(self, data: bytes) -> bytes:
@@ -45,10 +47,19 @@ class Masker:
         return self._pattern.sub(MASK, held)
 
     def line(self, text: str) -> str:
-        """Mask a whole line, which is no part of the stream."""
+        """Mask a message, which is no part of the stream. It may have been cut off within a secret."""
         if not self._forms:
             return text
-        return self._pattern.sub(MASK, text.encode(errors="replace")).decode(errors="replace")
+        data, pieces, position = text.encode(errors="replace"), [], 0
+        while True:
+            found = self._first_halves.search(data, position)
+            if not found:
+                return b"".join([*pieces, data[position:]]).decode(errors="replace")
+            start = found.start()
+            pieces += [data[position:start], MASK]
+            position = start + max(
+                _common_length(form, data[start : start + len(form)]) for form in self._forms
+            )
 
     def _unfinished_from(self, data: bytes, start: int) -> int:
         """Return the first position, from `start`, at which the rest of `data` is the start of a secret."""
@@ -62,9 +73,14 @@ class Masker:
         return earliest
 
 
+def _common_length(one: bytes, other: bytes) -> int:
+    return len(os.path.commonprefix([one, other]))  # noqa: RUF071, as these are no paths
+
+
 def _forms(value: str) -> set[bytes]:
     """Return a value as programs print it: plain, in JSON, in a `repr`, in a URL, and line by line."""
     raw = os.fsencode(value)
-    texts = [value, value.strip(), *map(str.strip, value.splitlines()), quote(raw, safe=""), quote_plus(raw)]
+    texts = [value, value.strip(), *map(str.strip, value.splitlines())]
+    texts += [quote(raw), quote(raw, safe=""), quote_plus(raw), repr(raw)[2:-1]]
     texts += [each[1:-1] for each in (json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value))]
     return {os.fsencode(text) for text in texts if len(text) >= SHORTEST_SECRET}
