@@ -18,6 +18,8 @@ _BROKEN_CODE_FAILURES = 2
 """With this many failed trials and no success, an error that other workers also have is not in doubt."""
 _SLOW_WORKER_FAILURES = 2
 """A timeout or a stall casts doubt on a worker only after this many other failures in a row."""
+FAILURES_IN_DOUBT = ("trial_error", "timeout", "stalled", "worker_error", "diverged")
+"""The causes that may be a trial's own doing, or else its worker's."""
 _MOST_DEFERRED, _MOST_DEFERRED_WITHOUT_SUCCESS = 8, 2
 _SHORTEST_BAR_IN_LEASES, _LONGEST_BAR_IN_LEASES = 2, 20
 
@@ -115,6 +117,16 @@ def assign_blame(cause: Cause, worker: str, evidence: Evidence) -> Blame | None:
     if is_blamed:
         return Blame(worker, "if_it_succeeds", "charged")
     return Blame(worker, "if_it_succeeds")
+
+
+def fair_failures(failed_on: list[str], attempts: Sequence[tuple[Sequence[str], str | None]]) -> list[str]:
+    """Leave out of a trial's `failed_on` the workers that were only unfit for it, as with a full disk.
+
+    `attempts` has the workers and the cause of each of its attempts.
+    """
+    unfit = {worker for workers, cause in attempts if cause == "worker_unfit" for worker in workers}
+    fair = {worker for workers, cause in attempts if cause in FAILURES_IN_DOUBT for worker in workers}
+    return [worker for worker in failed_on if worker in fair or worker not in unfit]
 
 
 def _try_elsewhere(worker: str, evidence: Evidence) -> Blame:

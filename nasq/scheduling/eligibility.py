@@ -41,7 +41,8 @@ def eligible(request: ResourceRequest, workers: list[Member], trial: PendingTria
 
     A trial that has failed first waits for a worker whose latest attempt did not fail. Later it takes any
     other that is not blamed, including one that it failed on if that has had a success since. If no such
-    workers can hold it, it may go to any that is not barred.
+    workers can hold it, it may go to any that is not barred, and last to the one that it has just
+    failed on.
     """
     if not trial.failed_on and not trial.tallies:
         return workers
@@ -58,7 +59,7 @@ def eligible(request: ResourceRequest, workers: list[Member], trial: PendingTria
     else:
         failed_on -= {each.worker for each in trial.tallies if each.cleared_ago < trial.failed_ago}
         choices = [failed_on | blamed, failed_on]
-    for avoided in choices:
+    for avoided in [*choices, {trial.failed_on[-1]}]:
         others = alternatives(request, allowed, avoided)
         if others:
             return others

@@ -6,7 +6,7 @@ import pytest
 
 from nasq.model.fleet import PendingTrial
 from nasq.model.members import Preparation
-from nasq.policies.blame import Blame, Evidence, WorkerTally, assign_blame
+from nasq.policies.blame import Blame, Evidence, WorkerTally, assign_blame, fair_failures
 from nasq.policies.retry import decide
 from nasq.policies.stalls import has_stalled
 from nasq.scheduling.eligibility import alternatives, eligible
@@ -89,6 +89,11 @@ def test_a_trial_is_deferred_only_while_other_work_fills_the_alternatives():
     assert not any([defers(running={"b": 1}), defers(with_free_slots=["b"]), defers(deferred=8)])
 
 
+def test_a_full_disk_is_no_evidence_against_a_trial():
+    attempts = [(["a"], "trial_error"), (["b"], "worker_unfit"), (["c"], "worker_unfit"), (["c"], "timeout")]
+    assert fair_failures(["a", "b", "c"], attempts) == ["a", "c"]
+
+
 def test_a_worker_that_is_still_fetching_is_an_alternative_and_one_that_cannot_is_not():
     request, asset = ResourceRequest(sent_data=["digest"]), data_asset("digest").name
     fetching, failed = (
@@ -109,7 +114,7 @@ def test_which_workers_a_trial_that_has_failed_may_go_to():
         return "".join(worker.name for worker in eligible(ResourceRequest(replicas=replicas), workers, turn))
 
     assert (names(2, "a"), names(3, "a")) == ("bc", "abc")
-    assert names(1, "ab", tally("c", 1, blamed_for=0)) == "ab"
+    assert names(1, "ab", tally("c", 1, blamed_for=0)) == "a"
     on_probation = tally("c", 1, blamed_for=0, failed_ago=10**6)
     assert (names(1, "", on_probation), names(1, "a", on_probation)) == ("abc", "b")
     assert names(1, "", on_probation, priority=Priority.NORMAL) == "cab"

@@ -9,7 +9,7 @@ from nasq.errors import NasqError, UnreachableError
 from nasq.model.fleet import FleetSnapshot
 from nasq.model.lease import Lease
 from nasq.model.progress import Outcome
-from nasq.policies.blame import Blame, assign_blame
+from nasq.policies.blame import FAILURES_IN_DOUBT, Blame, assign_blame, fair_failures
 from nasq.scheduling.allocation import allocate
 from nasq.scheduling.bookings import Bookings
 from nasq.scheduling.eligibility import alternatives
@@ -17,7 +17,7 @@ from nasq.worker.assets.job_assets import NotReady
 from nasq.worker.attempt.outcome.outcomes import worker_broken
 from nasq.worker.context import WorkerContext
 
-_FAILURES = ("trial_error", "timeout", "stalled", "worker_error", "worker_unfit", "diverged")
+_FAILURES = (*FAILURES_IN_DOUBT, "worker_unfit")
 
 
 def with_blame(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcome:
@@ -32,6 +32,10 @@ def with_blame(context: WorkerContext, lease: Lease, outcome: Outcome) -> Outcom
         if fault:
             outcome = worker_broken(f"on worker {name}, {fault}")
     found = context.retry(read.failure_evidence, lease.job, lease.trial)
+    if found.failed_on and outcome.cause != "worker_unfit":
+        attempts = context.retry(read.attempts, lease.job, lease.trial)
+        ends = [(each.workers, each.cause) for each in attempts]
+        found = replace(found, failed_on=fair_failures(found.failed_on, ends))
     barred = [each.worker for each in found.tallies.values() if each.is_barred(context.member.lease_seconds)]
     avoided = {name, *found.failed_on, *barred}
     fleet = _fleet_after_heartbeats(context, lease, avoided)
