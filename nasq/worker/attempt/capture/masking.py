@@ -50,7 +50,8 @@ class Masker:
         """Mask a message, which is no part of the stream. It may have been cut off within a secret."""
         if not self._forms:
             return text
-        data, pieces, position = text.encode(errors="replace"), [], 0
+        data, position = text.encode(errors="replace"), 0
+        pieces: list[bytes] = []
         while True:
             found = self._first_halves.search(data, position)
             if not found:
