@@ -57,11 +57,6 @@ def wanted_versions(version: str | None, requirements: Requirements) -> Specifie
         ) from None
     if not version:
         return wanted
-    releases = [version]
-    if version.count(".") == 1:
-        releases = [f"{version}.{patch}" for patch in range(100)]
-    if not any(map(wanted.contains, releases)):
-        raise BuildError(f"python is {version}, but {requirements.path} requires Python {required}")
     return wanted & f"=={version}.*"
 
 
